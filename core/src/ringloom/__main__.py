@@ -1,0 +1,3 @@
+from ringloom.cli import main
+
+main(prog_name="ringloom")

@@ -1,0 +1,110 @@
+"""What a plugin gives to Ringloom. `docs/plugin-contract.md` specifies the data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import pluggy
+import torch
+
+from ringloom.config import CkksConfig
+from ringloom.errors import RingloomError
+from ringloom.ir.operation import Operation
+
+if TYPE_CHECKING:
+    from ringloom.backend.executable import Executable
+
+CONTRACT_VERSION = 1
+
+hookimpl = pluggy.HookimplMarker("ringloom")
+_hookspec = pluggy.HookspecMarker("ringloom")
+
+Kernel = Callable[..., object]
+"""`kernel(*operands, *results)` fills the result tensors, and changes nothing else."""
+
+Allocator = Callable[[tuple[int, ...], torch.dtype, torch.device, bool], torch.Tensor]
+"""`allocate(shape, dtype, device, secret)`. Memory that will hold a secret must not be pooled."""
+
+
+class Unavailable(RingloomError):
+    """Raised by a hook when this machine lacks what the plugin needs. It causes no warning."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """One operation with the types of its operands and results, which core has validated."""
+
+    operation: Operation
+    operands: tuple[Any, ...]
+    results: tuple[Any, ...]
+    attributes: Mapping[str, Any]
+    config: CkksConfig
+    device: torch.device
+    workspace: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Decline:
+    """Why a backend has no kernel for a request."""
+
+    reason: str
+
+
+def allocate_with_torch(
+    shape: tuple[int, ...], dtype: torch.dtype, device: torch.device, secret: bool
+) -> torch.Tensor:
+    return torch.empty(shape, dtype=dtype, device=device)
+
+
+@dataclass(frozen=True, eq=False)
+class Backend:
+    """Kernels for one type of device. `kernels` answers a Request for each operation it names.
+
+    A higher `priority` is asked first. A `fallback` backend is used only when it is named, or
+    when no other backend has all the primitives for the device. `details` are shown to users.
+    """
+
+    name: str
+    device_type: str
+    kernels: Mapping[str, Callable[[Request], Kernel | Decline]]
+    priority: int = 50
+    fallback: bool = False
+    allocate: Allocator = allocate_with_torch
+    details: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Runner:
+    """Wraps a linked executable, when its name is given to `OperationBackend`."""
+
+    name: str
+    wrap: Callable[[Executable], Executable]
+
+
+@dataclass(frozen=True, eq=False)
+class Extension:
+    """A plugin's own operations, each named `plugin.operation`, and its passes."""
+
+    operations: Sequence[Operation] = ()
+    passes: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+
+
+class Hooks:
+    """A plugin's entry point is a module with `CONTRACT_VERSION` and some of these functions.
+
+    Native code is loaded inside them, after the version has been checked.
+    """
+
+    @_hookspec
+    def ringloom_backends(self) -> None:
+        """Return a list of `Backend`."""
+
+    @_hookspec
+    def ringloom_runners(self) -> None:
+        """Return a list of `Runner`."""
+
+    @_hookspec
+    def ringloom_extensions(self) -> None:
+        """Return a list of `Extension`."""

@@ -1,0 +1,183 @@
+"""Plans buffers at link time: what is constant, what is overwritten and when each is freed."""
+
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from ringloom.backend import rearranging
+from ringloom.backend.contract import Allocator
+from ringloom.backend.schedule import Schedule, Step
+from ringloom.backend.selection import Answer, Lowered
+from ringloom.errors import LinkError
+from ringloom.ir import Node, Ref
+from ringloom.ops import ckks, layout
+from ringloom.values.types import CiphertextType, PublicKeyType, SwitchingKeyType
+
+Encoder = Callable[[torch.Tensor, int, float], torch.Tensor]
+
+
+@dataclass(eq=False)
+class _Buffer:
+    """Memory, and the slots that see it: first the whole of it, then its views."""
+
+    nbytes: int
+    owned: bool  # by this run, which may overwrite or return it
+    secret: bool
+    slots: list[int] = field(default_factory=list)
+    last_use: float = -1
+
+
+@dataclass
+class _Call:
+    step: Step
+    allocate: Allocator
+    results: tuple[Ref, ...]
+    in_place: bool
+
+
+class Planner:
+    def __init__(
+        self, lowered: Lowered, device: torch.device, allocate: Allocator, encode: Encoder
+    ) -> None:
+        self._lowered, self._device = lowered, device
+        self._allocate, self._encode = allocate, encode
+        self._slot_of: dict[int, int] = {}
+        self._tensors: list[Any] = []
+        self._buffer_of: list[_Buffer] = []
+        self._shapes: list[tuple[int, ...]] = []
+        self._calls: list[_Call] = []
+
+    def plan(self, materials: Mapping[str, torch.Tensor], overwrite_first: bool) -> Schedule:
+        """With `overwrite_first`, the first input's memory may become a result."""
+        for position, ref in enumerate(self._lowered.inputs):
+            owned = overwrite_first and position == 0
+            self._new_slot(ref, _Buffer(0, owned, ref.type.is_secret))
+        for symbol, ref in self._lowered.materials.items():
+            self._tensors[self._new_slot(ref, _Buffer(0, False, False))] = materials[symbol]
+        for node, answer in _needed(self._lowered):
+            self._add(node, answer)
+        outputs = [self._own(ref) for ref in self._lowered.outputs]
+        peak_bytes = self._assign_buffers()
+        used = {slot for call in self._calls for slot in call.step.operands}
+        constants = [tensor if slot in used else None for slot, tensor in enumerate(self._tensors)]
+        return Schedule(constants, [call.step for call in self._calls], outputs, peak_bytes)
+
+    def _add(self, node: Node, answer: Answer | None) -> None:
+        operands = tuple(self._slot_of[ref.index] for ref in node.operands)
+        constant = all(self._tensors[slot] is not None for slot in operands)
+        if node.operation is layout.cast:
+            self._slot_of[node.results[0].index] = operands[0]
+        elif node.operation is ckks.encode:
+            if not constant:
+                raise LinkError(f"{node.label} encodes an input. Encode it first, or bind it")
+            slot = self._new_slot(node.results[0], _Buffer(0, False, False))
+            self._tensors[slot] = self._encode(self._tensors[operands[0]], *node.attributes.values())
+        else:
+            call = self._call(node, answer, operands, constant)
+            if constant:
+                if node.operation not in rearranging.VIEWS:
+                    call.step.buffers = tuple(self._fresh(call, r, False) for r in call.results)
+                call.step.run(self._tensors)
+            else:
+                self._calls.append(call)
+
+    def _call(
+        self, node: Node, answer: Answer | None, operands: tuple[int, ...], constant: bool
+    ) -> _Call:
+        if node.operation in rearranging.VIEWS:
+            slot = self._new_slot(node.results[0], self._buffer_of[operands[0]])
+            view = rearranging.VIEWS[node.operation](node)
+            return _Call(Step(node.label, view, operands, (slot,)), self._allocate, (), False)
+        secret = any(self._buffer_of[slot].secret for slot in operands)
+        results = tuple(
+            self._new_slot(ref, _Buffer(self._nbytes(ref), not constant, secret))
+            for ref in node.results
+        )
+        if answer and answer.backend and answer.kernel:
+            label = f"{node.label}, on backend {answer.backend.name},"
+            step, allocate = Step(label, answer.kernel, operands, results), answer.backend.allocate
+        else:
+            step = Step(node.label, rearranging.COPIES[node.operation](node), operands, results)
+            allocate = self._allocate
+        return _Call(step, allocate, node.results, node.operation.in_place)
+
+    def _own(self, ref: Ref) -> int:
+        """Return a slot whose memory belongs to this output alone, copying if need be."""
+        slot = self._slot_of[ref.index]
+        buffer = self._buffer_of[slot]
+        if not buffer.owned or buffer.slots[0] != slot or buffer.last_use > 0:
+            source, buffer = slot, _Buffer(self._nbytes(ref), True, buffer.secret)
+            slot = self._new_slot(ref, buffer)
+            step = Step("copying a result", rearranging.copy, (source,), (slot,))
+            self._calls.append(_Call(step, self._allocate, (ref,), False))
+        buffer.last_use = float("inf")
+        buffer.secret &= not isinstance(ref.type, CiphertextType | PublicKeyType | SwitchingKeyType)
+        return slot
+
+    def _assign_buffers(self) -> int:
+        """Give each result its memory and each step its frees. Return the peak of live bytes."""
+        for time, call in enumerate(self._calls):
+            for slot in (*call.step.operands, *call.step.results):
+                self._buffer_of[slot].last_use = max(self._buffer_of[slot].last_use, time)
+        live = peak = 0
+        for time, call in enumerate(self._calls):
+            step = call.step
+            touched = {self._buffer_of[slot] for slot in (*step.operands, *step.results)}
+            dying = [buffer for buffer in touched if buffer.last_use == time and buffer.owned]
+            made = [self._buffer_of[slot] for slot in step.results[: len(call.results)]]
+            reused = self._overwritable(call, dying) if call.in_place else None
+            if reused is None:
+                pairs = zip(call.results, made, strict=True)
+                step.buffers = tuple(self._fresh(call, ref, buffer.secret) for ref, buffer in pairs)
+            else:
+                step.buffers = (reused,)
+                live -= self._buffer_of[reused].nbytes
+                self._buffer_of[reused].nbytes = 0
+            live += sum(buffer.nbytes for buffer in made)
+            peak = max(peak, live)
+            live -= sum(buffer.nbytes for buffer in dying)
+            step.frees = tuple(slot for buffer in dying for slot in buffer.slots)
+        return peak
+
+    def _overwritable(self, call: _Call, dying: list[_Buffer]) -> int | None:
+        result = self._buffer_of[call.step.results[0]]
+        for slot in call.step.operands:
+            buffer = self._buffer_of[slot]
+            seen_whole = all(
+                other == buffer.slots[0]
+                for other in call.step.operands
+                if self._buffer_of[other] is buffer
+            )
+            fits = self._shapes[slot] == self._shapes[call.step.results[0]]
+            if buffer in dying and seen_whole and fits and buffer.secret >= result.secret:
+                return slot
+        return None
+
+    def _fresh(self, call: _Call, ref: Ref, secret: bool) -> Callable[[], torch.Tensor]:
+        config = self._lowered.config
+        shape, dtype = ref.type.shape(config), ref.type.dtype(config)
+        return functools.partial(call.allocate, shape, dtype, self._device, secret)
+
+    def _new_slot(self, ref: Ref, buffer: _Buffer) -> int:
+        slot = self._slot_of[ref.index] = len(self._tensors)
+        self._tensors.append(None)
+        self._buffer_of.append(buffer)
+        self._shapes.append(ref.type.shape(self._lowered.config))
+        buffer.slots.append(slot)
+        return slot
+
+    def _nbytes(self, ref: Ref) -> int:
+        nbytes: int = ref.type.nbytes(self._lowered.config)
+        return nbytes
+
+
+def _needed(lowered: Lowered) -> list[tuple[Node, Answer | None]]:
+    wanted, steps = {ref.index for ref in lowered.outputs}, []
+    for node, answer in reversed(lowered.steps):
+        if any(ref.index in wanted for ref in node.results):
+            wanted.update(ref.index for ref in node.operands)
+            steps.append((node, answer))
+    return steps[::-1]

@@ -1,0 +1,50 @@
+"""The layout operations in torch, for any device."""
+
+import operator
+from collections.abc import Callable
+
+import torch
+
+from ringloom.backend.contract import Kernel
+from ringloom.ir import Node
+from ringloom.ir.operation import Operation
+from ringloom.ops import layout
+
+View = Callable[[torch.Tensor], torch.Tensor]
+
+
+def _select(node: Node) -> View:
+    return operator.methodcaller("select", node.attributes["axis"], node.attributes["index"])
+
+
+def _rows(node: Node) -> View:
+    span = layout.row_span(node.operands[0].type.primes, node.attributes["primes"])
+    return operator.methodcaller("narrow", -2, span.start, span.stop - span.start)
+
+
+def _spread(node: Node) -> View:
+    axes = node.results[0].type.axes
+    index = (slice(None), *[None] * (len(axes) - len(node.operands[0].type.axes)))
+    return lambda x: x[index].expand(*axes, -1, -1)
+
+
+def _stack(node: Node) -> Kernel:
+    axis = node.attributes["axis"]
+    return lambda *tensors: torch.stack(tensors[:-1], axis, out=tensors[-1])
+
+
+def _join(node: Node) -> Kernel:
+    return lambda *tensors: torch.cat(tensors[:-1], -2, out=tensors[-1])
+
+
+def copy(source: torch.Tensor, result: torch.Tensor) -> None:
+    result.copy_(source)
+
+
+VIEWS: dict[Operation, Callable[[Node], View]] = {
+    layout.cast: lambda node: lambda x: x,
+    layout.select: _select,
+    layout.rows: _rows,
+    layout.spread: _spread,
+}
+COPIES: dict[Operation, Callable[[Node], Kernel]] = {layout.stack: _stack, layout.join: _join}

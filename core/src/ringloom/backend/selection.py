@@ -1,0 +1,140 @@
+"""Offers each operation whole to the backends, and expands it only if all of them decline."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from ringloom.backend.contract import Backend, Decline, Kernel, Request
+from ringloom.backend.manifest import Choice
+from ringloom.backend.rearranging import COPIES, VIEWS
+from ringloom.backend.registry import Registry
+from ringloom.config import CkksConfig
+from ringloom.errors import LinkError
+from ringloom.ir import Builder, Node, Program, Ref
+from ringloom.ir.operation import Operation
+from ringloom.ir.structure import leaves
+from ringloom.ops import ckks
+
+_MAX_EXPANSION_DEPTH = 64
+
+
+@dataclass(frozen=True)
+class Answer:
+    backend: Backend | None
+    kernel: Kernel | None
+    refusals: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """A Program in which every node has a kernel, or is one that core itself runs."""
+
+    config: CkksConfig
+    inputs: list[Ref]
+    materials: dict[str, Ref]
+    steps: list[tuple[Node, Answer | None]]
+    outputs: list[Ref]
+    choices: tuple[Choice, ...]
+
+
+def run_by_core(operation: Operation) -> bool:
+    return operation in VIEWS or operation in COPIES or operation is ckks.encode
+
+
+class Selector(Builder):
+    """A Builder that gives each node a kernel as it is emitted."""
+
+    def __init__(
+        self,
+        config: CkksConfig,
+        registry: Registry,
+        device: torch.device,
+        workspace: Mapping[str, Any],
+    ) -> None:
+        super().__init__(config)
+        self._registry, self._device, self._workspace = registry, device, workspace
+        self._answers: dict[object, Answer] = {}
+        self._steps: list[tuple[Node, Answer | None]] = []
+        self._choices: list[Choice] = []
+        self._expanding: list[str] = []
+
+    def lower(self, program: Program) -> Lowered:
+        inputs = [ref for tree in program.inputs.values() for ref in leaves(tree)]
+        refs = {ref.index: self._new_ref(ref.type) for ref in inputs}
+        refs |= {ref.index: self._new_ref(ref.type) for ref in program.materials.values()}
+        for node in program.operations:
+            self.source = node.source
+            operands = [refs[ref.index] for ref in node.operands]
+            results = self.emit(
+                node.operation, operands, node.attributes, implementation=node.implementation
+            )
+            refs.update(zip((ref.index for ref in node.results), results, strict=True))
+        return Lowered(
+            self.config,
+            [refs[ref.index] for ref in inputs],
+            {symbol: refs[ref.index] for symbol, ref in program.materials.items()},
+            self._steps,
+            [refs[ref.index] for ref in leaves(program.outputs)],
+            tuple(self._choices),
+        )
+
+    def _place(self, node: Node) -> tuple[Ref, ...]:
+        if run_by_core(node.operation):
+            if node.implementation is not None:
+                raise LinkError(f"{node.label} needs no kernel, so it takes no implementation")
+            self._steps.append((node, None))
+            return node.results
+        key = (node.operation, node.operand_types, *node.attributes.values(), node.implementation)
+        answer = self._answers.get(key) or self._answers.setdefault(key, self._offer(node))
+        backend = answer.backend.name if answer.backend else None
+        self._choices.append(Choice(node.name, backend, answer.refusals, node.source))
+        if answer.backend:
+            self._steps.append((node, answer))
+            return node.results
+        reasons = "; ".join(answer.refusals)
+        if node.implementation is not None:
+            raise LinkError(f"{node.label} is assigned to a backend that declines it ({reasons})")
+        if node.operation.expansion is None:
+            within = f", a part of {self._expanding[0]}," if self._expanding else ""
+            raise LinkError(
+                f"no backend takes {node.label}{within} on {self._device} ({reasons}). Add a "
+                "backend that has it, such as 'reference'"
+            )
+        if len(self._expanding) > _MAX_EXPANSION_DEPTH:
+            raise LinkError(f"the expansion of {node.label} does not end")
+        self._expanding.append(node.name)
+        results = self.expand(node)
+        self._expanding.pop()
+        return results
+
+    def _offer(self, node: Node) -> Answer:
+        results = tuple(ref.type for ref in node.results)
+        place = self.config, self._device, self._workspace
+        request = Request(node.operation, node.operand_types, results, node.attributes, *place)
+        if node.implementation is None:
+            backends = self._registry.serving(self._device)
+        else:
+            backends = (self._registry.assigned(node.implementation),)
+        refusals: list[str] = []
+        for backend in backends:
+            answer = _ask(backend, request, node)
+            if not isinstance(answer, Decline):
+                return Answer(backend, answer, tuple(refusals))
+            refusals.append(f"{backend.name}: {answer.reason}")
+        return Answer(None, None, tuple(refusals))
+
+
+def _ask(backend: Backend, request: Request, node: Node) -> Kernel | Decline:
+    if backend.device_type != request.device.type:
+        return Decline(f"runs on {backend.device_type}, not on {request.device}")
+    if node.name not in backend.kernels:
+        return Decline("no such kernel")
+    try:
+        answer = backend.kernels[node.name](request)
+    except Exception as error:
+        raise LinkError(f"backend {backend.name} failed on {node.label}: {error}") from error
+    if not (callable(answer) or isinstance(answer, Decline)):
+        raise LinkError(f"backend {backend.name} gave {answer!r} for {node.label}, not a kernel")
+    return answer

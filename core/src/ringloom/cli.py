@@ -1,0 +1,43 @@
+"""The `ringloom` command."""
+
+import warnings
+
+import click
+
+from ringloom.backend import discovery
+from ringloom.errors import PluginWarning
+
+
+@click.group()
+@click.version_option(package_name="ringloom")
+def main() -> None:
+    """CKKS homomorphic encryption for Python and PyTorch."""
+
+
+@main.command()
+def backends() -> None:
+    """List each installed plugin, its state, and why."""
+    with warnings.catch_warnings(action="ignore", category=PluginWarning):
+        plugins = discovery.plugins()
+    for plugin in plugins:
+        click.echo(f"{plugin.name} ({plugin.package}): {plugin.state}")
+        for line in _details(plugin):
+            click.echo(f"  {line}")
+    if not any(plugin.backends for plugin in plugins):
+        click.echo("No backend is ready. Install ringloom-cpu: `pip install ./plugin_cpu`.")
+
+
+def _details(plugin: discovery.Plugin) -> list[str]:
+    lines = plugin.reason.splitlines()
+    for backend in plugin.backends:
+        use = "only if named or alone" if backend.fallback else f"priority {backend.priority}"
+        lines.append(
+            f"backend {backend.name}: {len(backend.kernels)} operations on "
+            f"{backend.device_type}, {use}"
+        )
+        lines += [f"{name}: {value}" for name, value in backend.details.items()]
+    lines += [f"runner {runner.name}" for runner in plugin.runners]
+    for extension in plugin.extensions:
+        lines += [f"operation {operation.name}" for operation in extension.operations]
+        lines += [f"pass {name}" for name in extension.passes]
+    return lines

@@ -1,0 +1,111 @@
+"""Fills a Compilation's missing bindings from keys that the caller already has."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import torch
+
+from ringloom.backend.bindings import single_owner
+from ringloom.backend.ckks import WORKSPACE_KEY, CkksDeviceResources
+from ringloom.config.arguments import as_items
+from ringloom.errors import MaterialError
+from ringloom.ir import Compilation, Program
+from ringloom.values.types import SwitchingKeyType, ValueType
+from ringloom.values.value import Value, mark_owner, owner_of
+
+
+def prepare_material_bindings(
+    compilation: Compilation,
+    *,
+    resources: CkksDeviceResources | None = None,
+    keys: Mapping[str, Any] | Iterable[Value[Any]] = (),
+) -> list[str]:
+    """Fill missing bindings in place, and return the symbols that are still unbound.
+
+    `keys` maps symbols to values, or is an iterable such as `EvaluationKeys`, whose keys are
+    matched by purpose: a symbol that several of them fit stays unbound. No binding is overwritten
+    and no key is made. After an error, nothing has changed.
+    """
+    if not isinstance(compilation, Compilation):
+        raise MaterialError(f"expected a Compilation, found {type(compilation).__name__}")
+    program, bound = compilation.program, compilation.material_bindings
+    if resources is not None and not (
+        isinstance(resources, CkksDeviceResources) and resources.config == program.config
+    ):
+        raise MaterialError(f"expected CkksDeviceResources for {program.config}, found {resources}")
+    if isinstance(keys, Mapping):
+        offered = list(keys.values())
+        found = _by_symbol(program, keys)
+    else:
+        offered = [keys] if isinstance(keys, Value) else as_items(keys, "keys")
+        found = _by_purpose(program, offered)
+    added = {symbol: data for symbol, data in found.items() if symbol not in bound}
+    key_id = single_owner(bound | added, "prepare_material_bindings")
+    # Keys that fill nothing count too: the caller would believe that they are now in use.
+    owners = {owner_of(item) if torch.is_tensor(item) else item.key_id for item in offered}
+    if key_id and owners - {None} and key_id not in owners:
+        raise MaterialError(
+            f"the Compilation is bound to secret key {key_id}, and these keys come from another. "
+            "Start each client from compilation.without_keys()"
+        )
+    bound.update(added)
+    if resources is not None:
+        compilation.workspace[WORKSPACE_KEY] = resources
+        compilation.device = resources.device
+    return [symbol for symbol in program.materials if symbol not in bound]
+
+
+def _by_symbol(program: Program, named: Mapping[str, Any]) -> dict[str, torch.Tensor]:
+    found = {}
+    for symbol, item in named.items():
+        if not isinstance(item, torch.Tensor):
+            _check_usable(program, item)
+        if symbol not in program.materials:
+            continue
+        wanted = program.materials[symbol].type
+        if isinstance(item, Value) and not _serves(item.type, wanted):
+            raise MaterialError(
+                f"material {symbol!r} must be {wanted.describe()}, found {item.type.describe()}"
+            )
+        found[symbol] = _tensor(item, wanted) if isinstance(item, Value) else item
+    return found
+
+
+def _by_purpose(program: Program, keys: list[Any]) -> dict[str, torch.Tensor]:
+    purposes: dict[str, list[Value[SwitchingKeyType]]] = defaultdict(list)
+    for key in {id(key): key for key in keys}.values():
+        _check_usable(program, key)
+        if isinstance(key.type, SwitchingKeyType):
+            purposes[key.type.name].append(key)
+    found = {}
+    for symbol, ref in program.materials.items():
+        if isinstance(ref.type, SwitchingKeyType):
+            fitting = [key for key in purposes[ref.type.name] if key.type.serves(ref.type)]
+            if len(fitting) == 1:
+                found[symbol] = _tensor(fitting[0], ref.type)
+    return found
+
+
+def _check_usable(program: Program, value: Any) -> None:
+    if not isinstance(value, Value):
+        raise MaterialError(
+            f"expected a key, found {type(value).__name__}. Give a tensor under its symbol"
+        )
+    if value.type.is_secret:
+        raise MaterialError("a secret key is never a material. Pass only evaluation keys")
+    if value.config != program.config:
+        raise MaterialError(
+            f"the Program has parameters {program.config}, but {value} has {value.config}"
+        )
+
+
+def _serves(found: ValueType, wanted: ValueType) -> bool:
+    return found.serves(wanted) if isinstance(found, SwitchingKeyType) else found == wanted
+
+
+def _tensor(value: Value[Any], wanted: ValueType) -> torch.Tensor:
+    data = value.data
+    if isinstance(wanted, SwitchingKeyType) and value.type != wanted:
+        data = data[:, : len(wanted.digits), : len(wanted.primes)]
+    return mark_owner(data, value.key_id)

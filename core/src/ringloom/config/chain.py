@@ -1,0 +1,184 @@
+"""The search for a modulus chain: scaling primes, base, special primes and digits.
+
+Names of parameter sets stand for what this search returns, so its results must never change.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ringloom.config.primes import PrimeSupply, bits
+from ringloom.config.security import max_modulus_bits
+from ringloom.errors import ParameterError
+
+Group = tuple[int, ...]
+
+MAX_PRIMES = 512
+PRIME_BITS = {"int64": 61, "int32": 31}
+_FAST_PRIME_BITS = {"int64": 50, "int32": 31}
+_MAX_DRIFT = 1.07  # just under 0.1 bit
+
+# Key switching adds 3.9 sqrt(digits) D/P times the error of a rounding, for digits of size D.
+_LEAST_MARGIN_BITS = 4
+_AMPLE_MARGIN_BITS = 8
+
+
+@dataclass(frozen=True)
+class Chain:
+    q_groups: tuple[Group, ...]
+    p_moduli: Group
+    digits: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class ChainRequest:
+    depth: int
+    scale_bits: int
+    base_bits: int
+    digits: int | None
+    word: str
+    security_bits: int | None
+
+    def search(self, log_n: int) -> Chain:
+        """Return the chain with the fastest key switch, or say why this ring has none."""
+        least = self.base_bits + self.depth * self.scale_bits
+        limit = 1 << 16
+        if self.security_bits is not None:
+            limit = max_modulus_bits(log_n, self.security_bits)
+        if least < limit:
+            steps = self._scaling_groups(log_n)
+            # A base in smaller primes allows narrower digits, and so a smaller P.
+            fewest = math.ceil(self.base_bits / _FAST_PRIME_BITS[self.word])
+            bases = [base for n in (fewest, fewest + 1) if (base := self._base(log_n, steps, n))]
+            if not bases:
+                raise self._too_few_primes(log_n, f"a base of {self.base_bits} bits")
+            for base in bases:
+                chains = self._chains(log_n, (base, *reversed(steps)), limit)
+                if best := min(chains, key=_key_switch_cost, default=None):
+                    return best
+        split = f" in {self.digits} digits" if self.digits else ""
+        if self.security_bits is None:
+            raise self._too_few_primes(log_n, f"a modulus of {least} bits{split}")
+        raise ParameterError(
+            f"depth {self.depth} at scale 2^{self.scale_bits}{split} needs {least} bits of Q, and "
+            f"special primes wider than a digit; N=2^{log_n} allows {limit} bits in all at "
+            f"{self.security_bits}-bit security. Use more slots, less depth or a smaller scale"
+        )
+
+    def _scaling_groups(self, log_n: int) -> list[Group]:
+        """Pick each depth's primes so that a square, once rescaled, is back near 2^scale_bits."""
+        supply, name = PrimeSupply(1 << log_n), 2.0**self.scale_bits
+        fast, widest = _FAST_PRIME_BITS[self.word], PRIME_BITS[self.word]
+        count = math.ceil(self.scale_bits / min(fast, widest - 1))
+        groups, scale = [], name
+        for _ in range(self.depth):
+            # At scale 2^50 every fast prime is too small, and the scale drifts up. A group with one
+            # more prime then takes it a little too far down, from where one prime can correct it.
+            target = int(scale * scale / name)
+            for product, size in ((target, count), (target + target // 64, count + 1)):
+                group = supply.nearest(product, size, 1 << fast)
+                if group and 1 / _MAX_DRIFT < scale * scale / math.prod(group) / name < _MAX_DRIFT:
+                    break
+            else:
+                raise self._too_few_primes(
+                    log_n, f"depth {self.depth} at scale 2^{self.scale_bits} ({len(groups)} fit)"
+                )
+            supply.used.update(group)
+            groups.append(group)
+            scale = scale * scale / math.prod(group)
+        return groups
+
+    def _base(self, log_n: int, steps: list[Group], count: int) -> Group | None:
+        supply = PrimeSupply(1 << log_n, _flat(steps))
+        target = 1 << self.base_bits
+        base = supply.nearest(target, count, 1 << _FAST_PRIME_BITS[self.word])
+        return base if base and 0.75 < math.prod(base) / target < 8 else None
+
+    def _chains(self, log_n: int, q_groups: tuple[Group, ...], limit: int) -> Iterator[Chain]:
+        """Yield a chain for each number of digits that fits."""
+        q_moduli = _flat(q_groups)
+        room = limit - math.prod(q_moduli).bit_length()
+        fast = _FAST_PRIME_BITS[self.word]
+        counts = range(1, len(q_moduli) + 1)
+        if self.digits and self.digits not in counts:
+            raise ParameterError(
+                f"digits must be 1 to {len(q_moduli)}, the number of primes in Q; "
+                f"found {self.digits}"
+            )
+        for count in [self.digits] if self.digits else counts:
+            digits = even_digits(q_moduli, count)
+            widest = math.ceil(widest_digit_bits(q_moduli, digits) - 0.125)
+            primes = math.ceil((widest + _LEAST_MARGIN_BITS) / fast)
+            width = min(widest + _AMPLE_MARGIN_BITS, primes * fast, room)
+            if width >= widest + _LEAST_MARGIN_BITS and len(q_moduli) + primes <= MAX_PRIMES:
+                special = _special_primes(PrimeSupply(1 << log_n, q_moduli), primes, width)
+                if special and bits(special) > widest + _LEAST_MARGIN_BITS - 1:
+                    yield Chain(q_groups, special, digits)
+
+    def _too_few_primes(self, log_n: int, purpose: str) -> ParameterError:
+        return ParameterError(
+            f"N=2^{log_n} has too few {self.word} primes that are 1 modulo 2N for {purpose}. "
+            "Use another scale or base, less depth, or word='int64'"
+        )
+
+
+def widest_digit_bits(q_moduli: Group, digits: tuple[int, ...]) -> float:
+    return max(bits(digit) for digit in split_digits(q_moduli, digits))
+
+
+def split_digits(primes: Group, digits: tuple[int, ...]) -> tuple[Group, ...]:
+    """Cut `primes`, which may be only the start of Q, into runs of the given sizes."""
+    starts = itertools.accumulate(digits, initial=0)
+    return tuple(run for at, n in zip(starts, digits, strict=False) if (run := primes[at : at + n]))
+
+
+def digits_within(q_moduli: Group, cap: float) -> tuple[int, ...]:
+    """Return the sizes of the fewest runs of at most `cap` bits, or of one prime."""
+    sizes: list[int] = []
+    filled = math.inf
+    for prime in q_moduli:
+        # Sixteenths of a bit, so that no choice rests on the last place of a logarithm.
+        width = round(16 * math.log2(prime)) / 16
+        if filled + width > cap:
+            sizes.append(0)
+            filled = 0
+        sizes[-1] += 1
+        filled += width
+    return tuple(sizes)
+
+
+def even_digits(q_moduli: Group, count: int) -> tuple[int, ...]:
+    """Return `count` run sizes whose widest run is as narrow as it can be."""
+    low, high = 0, 64 * len(q_moduli)
+    while low < high:
+        cap = (low + high) // 2
+        low, high = (low, cap) if len(digits_within(q_moduli, cap)) <= count else (cap + 1, high)
+    sizes = list(digits_within(q_moduli, low))
+    while len(sizes) < count:
+        at = sizes.index(max(sizes))
+        sizes[at : at + 1] = [sizes[at] - sizes[at] // 2, sizes[at] // 2]
+    return tuple(sizes)
+
+
+def _special_primes(supply: PrimeSupply, count: int, width: int) -> Group | None:
+    """Return `count` primes whose product is just below 2^width."""
+    narrow, wider = divmod(width, count)
+    primes: list[int] = []
+    for size, wanted in ((narrow + 1, wider), (narrow, count - wider)):
+        primes += itertools.islice(supply.below(1 << size), wanted)
+        supply.used.update(primes)
+    return tuple(primes) if len(primes) == count else None
+
+
+def _key_switch_cost(chain: Chain) -> int:
+    """Estimate a key switch, in units of one row product of a base conversion."""
+    q, p, digits = sum(chain.digits), len(chain.p_moduli), len(chain.digits)
+    transforms = (digits + 2) * (q + p)
+    conversions = sum(n * (q + p - n) + n * n // 2 for n in chain.digits) + 2 * p * q + p * p
+    key_rows = 2 * digits * (q + p)
+    return 20 * transforms + conversions + 6 * key_rows
+
+
+def _flat(groups: list[Group] | tuple[Group, ...]) -> Group:
+    return tuple(itertools.chain.from_iterable(groups))

@@ -1,0 +1,283 @@
+"""The parameter set that every value and Program refers to."""
+
+import functools
+import hashlib
+import json
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from ringloom.config import chain
+from ringloom.config.arguments import as_integer, as_integers, as_items, is_sequence
+from ringloom.config.presets import Preset
+from ringloom.config.primes import bits, is_prime
+from ringloom.config.security import require_security, security_level
+from ringloom.errors import ParameterError
+
+_MIN_LOG_N, _MIN_SECURE_LOG_N, _MAX_LOG_N = 4, 10, 17
+_MIN_SCALE_BITS, _MAX_SCALE_BITS = 10, 120
+# One bit for the sign, eight for |x| <= 256, and one for the drift of the scale.
+_HEADROOM_BITS = 10
+_NAME = re.compile(r"slots(\d{1,9})_scale(\d{1,9})_(?:depth|levels)(\d{1,9})_(int64|int32)")
+_FIELDS = ("log_n", "q_groups", "p_moduli", "scale_bits", "digits", "word")
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class CkksConfig:
+    """A ring of degree N = 2^log_n and its primes.
+
+    `q_groups[0]` is the base, which the last depth keeps. Each later group is one rescale, and the
+    last group goes first. `p_moduli` are the special primes of key switching, and `digits` the
+    number of primes of Q in each digit: by default the fewest digits that P covers.
+    """
+
+    log_n: int
+    q_groups: tuple[tuple[int, ...], ...]
+    p_moduli: tuple[int, ...]
+    scale_bits: int
+    digits: tuple[int, ...]
+    word: str
+
+    def __init__(
+        self,
+        *,
+        log_n: int,
+        q_groups: Sequence[int | Sequence[int]],
+        p_moduli: Sequence[int],
+        scale_bits: int,
+        digits: Sequence[int] | None = None,
+        word: str = "int64",
+        security_bits: int | None = 128,
+    ) -> None:
+        set_field = functools.partial(object.__setattr__, self)
+        groups = [g if is_sequence(g) else [g] for g in as_items(q_groups, "q_groups")]
+        set_field("log_n", as_integer(log_n, "log_n", _MIN_LOG_N, _MAX_LOG_N))
+        set_field("q_groups", tuple(as_integers(group, "q_groups") for group in groups))
+        set_field("p_moduli", as_integers(p_moduli, "p_moduli"))
+        set_field("scale_bits", _as_scale_bits(scale_bits))
+        set_field("word", _as_word(word))
+        self._check_primes()
+        if digits is None:
+            digits = chain.digits_within(self.q_moduli, bits(self.p_moduli) - 4)
+        set_field("digits", as_integers(digits, "digits"))
+        self._check_digits()
+        if security_bits is not None:
+            require_security(self.log_n, math.prod(self.moduli), security_bits)
+
+    @classmethod
+    def parse(
+        cls,
+        source: "Preset | CkksConfig | Mapping[str, Any] | str",
+        *,
+        security_bits: int | None = 128,
+    ) -> "CkksConfig":
+        """Return the parameters that a Preset, a name or the mapping from `dumps` stands for.
+
+        A name or a mapping is checked against `security_bits`, which only the caller can lower.
+        """
+        if isinstance(source, CkksConfig):
+            return source
+        if isinstance(source, Mapping):
+            if set(source) != set(_FIELDS):
+                found = ", ".join(sorted(map(str, source)))
+                raise ParameterError(f"parameters need {', '.join(_FIELDS)}; found {found}")
+            return cls(**source, security_bits=security_bits)
+        name = source.name if isinstance(source, Preset) else source
+        match = _NAME.fullmatch(name.replace("-", "_")) if isinstance(name, str) else None
+        if match is None:
+            raise ParameterError(
+                "expected a Preset, a config, the mapping from dumps() or a name such as "
+                f"'slots8192_scale40_depth7_int64', found {source!r}"
+            )
+        slots, scale_bits, depth = map(int, match.groups()[:3])
+        for_name = functools.partial(
+            cls.for_depth, depth, scale_bits=scale_bits, slots=slots, word=match[4]
+        )
+        # A name means the same primes whatever level the caller asks for.
+        try:
+            config = for_name()
+        except ParameterError:
+            if security_bits is not None:
+                raise
+            return for_name(security_bits=None)
+        if security_bits is not None:
+            require_security(config.log_n, math.prod(config.moduli), security_bits)
+        return config
+
+    @classmethod
+    def for_depth(
+        cls,
+        depth: int,
+        *,
+        scale_bits: int = 40,
+        slots: int | None = None,
+        security_bits: int | None = 128,
+        base_bits: int | None = None,
+        digits: int | None = None,
+        word: str = "int64",
+    ) -> "CkksConfig":
+        """Return parameters for `depth` rescales, on the smallest secure ring or on `slots`.
+
+        `base_bits` is the modulus at the last depth, by default `scale_bits + 10`. `digits` is
+        the number of key-switching digits, by default the fastest that security allows.
+        """
+        scale_bits = _as_scale_bits(scale_bits)
+        if base_bits is None:
+            base_bits = scale_bits + _HEADROOM_BITS
+        request = chain.ChainRequest(
+            depth=as_integer(depth, "depth", 0, chain.MAX_PRIMES // 2),
+            scale_bits=scale_bits,
+            base_bits=as_integer(base_bits, "base_bits", scale_bits + 2, 4 * _MAX_SCALE_BITS),
+            digits=None if digits is None else as_integer(digits, "digits", 1),
+            word=_as_word(word),
+            security_bits=None
+            if security_bits is None
+            else as_integer(security_bits, "security_bits"),
+        )
+        if slots is not None:
+            return _search(request, _log_n_for(slots))
+        for log_n in range(_MIN_SECURE_LOG_N, _MAX_LOG_N):
+            try:
+                return _search(request, log_n)
+            except ParameterError:
+                continue
+        return _search(request, _MAX_LOG_N)
+
+    def dumps(self) -> dict[str, Any]:
+        """Return a mapping of JSON types that `parse` accepts."""
+        plain: dict[str, Any] = json.loads(json.dumps({f: getattr(self, f) for f in _FIELDS}))
+        return plain
+
+    @property
+    def N(self) -> int:
+        return 1 << self.log_n
+
+    @property
+    def num_slots(self) -> int:
+        return self.N // 2
+
+    @property
+    def max_depth(self) -> int:
+        return len(self.q_groups) - 1
+
+    @property
+    def default_scale(self) -> float:
+        return 2.0**self.scale_bits
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return torch.int64 if self.word == "int64" else torch.int32
+
+    @functools.cached_property
+    def q_moduli(self) -> tuple[int, ...]:
+        return tuple(prime for group in self.q_groups for prime in group)
+
+    @functools.cached_property
+    def moduli(self) -> tuple[int, ...]:
+        """All primes in row order. P comes first, so QP at any depth is a prefix."""
+        return self.p_moduli + self.q_moduli
+
+    @functools.cached_property
+    def security_bits(self) -> int | None:
+        """The highest level that these primes meet: 128, 192, 256, or None for a toy."""
+        return security_level(self.log_n, math.prod(self.moduli))
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(json.dumps(self.dumps()).encode()).hexdigest()[:16]
+
+    def primes_at(self, depth: int) -> tuple[int, ...]:
+        """Return the primes of Q that a value at `depth` still has."""
+        return self._levels[as_integer(depth, "depth", 0, self.max_depth)][0]
+
+    def scale_at(self, depth: int) -> float:
+        """Return the scale that a fresh value has after `depth` squarings and rescales.
+
+        Messages are encoded at it by default, so that they add to such results.
+        """
+        return self._levels[as_integer(depth, "depth", 0, self.max_depth)][1]
+
+    def __repr__(self) -> str:
+        security = f"{self.security_bits}-bit" if self.security_bits else "INSECURE"
+        return (
+            f"<CkksConfig slots{self.num_slots}_scale{self.scale_bits}_depth{self.max_depth}_"
+            f"{self.word} {security} {self.fingerprint}>"
+        )
+
+    @functools.cached_property
+    def _levels(self) -> list[tuple[tuple[int, ...], float]]:
+        levels = [(self.q_moduli, self.default_scale)]
+        for group in reversed(self.q_groups[1:]):
+            primes, scale = levels[-1]
+            scale = scale * scale / math.prod(group)
+            if not 0.5 < scale / self.default_scale < 2:  # explicit primes need not track it
+                scale = self.default_scale
+            levels.append((primes[: -len(group)], scale))
+        return levels
+
+    def _check_primes(self) -> None:
+        if not (self.q_groups and all(self.q_groups) and self.p_moduli):
+            raise ParameterError("q_groups, each of its groups and p_moduli need a prime or more")
+        if len(self.moduli) > chain.MAX_PRIMES:
+            raise ParameterError(f"at most {chain.MAX_PRIMES} primes, found {len(self.moduli)}")
+        limit = chain.PRIME_BITS[self.word]
+        for prime in self.moduli:
+            if prime.bit_length() > limit:
+                raise ParameterError(
+                    f"{self.word} primes have at most {limit} bits, found {prime.bit_length()}"
+                )
+            if not is_prime(prime) or prime % (2 * self.N) != 1:
+                raise ParameterError(f"{prime} must be a prime that is 1 modulo 2N = {2 * self.N}")
+            if self.moduli.count(prime) > 1:
+                raise ParameterError(f"primes must be distinct, and {prime} is repeated")
+        widest = max(map(bits, self.q_groups))
+        if widest > 5 * _MAX_SCALE_BITS:
+            raise ParameterError(f"a group has at most {5 * _MAX_SCALE_BITS} bits, found {widest}")
+
+    def _check_digits(self) -> None:
+        if sum(self.digits) != len(self.q_moduli) or min(self.digits) < 1:
+            raise ParameterError(
+                f"digits must be positive sizes that add up to the {len(self.q_moduli)} primes "
+                f"of Q, found {self.digits}"
+            )
+        widest = chain.widest_digit_bits(self.q_moduli, self.digits)
+        if bits(self.p_moduli) < widest - 0.5:
+            raise ParameterError(
+                f"the special primes have {bits(self.p_moduli):.0f} bits and the widest digit "
+                f"{widest:.0f}, so key switching would drown the message. Add a special prime"
+            )
+
+
+@functools.lru_cache(maxsize=256)
+def _search(request: chain.ChainRequest, log_n: int) -> CkksConfig:
+    found = request.search(log_n)
+    return CkksConfig(
+        log_n=log_n,
+        q_groups=found.q_groups,
+        p_moduli=found.p_moduli,
+        scale_bits=request.scale_bits,
+        digits=found.digits,
+        word=request.word,
+        security_bits=request.security_bits,
+    )
+
+
+def _log_n_for(slots: int) -> int:
+    slots = as_integer(slots, "slots", 1 << (_MIN_LOG_N - 1), 1 << (_MAX_LOG_N - 1))
+    if slots & (slots - 1):
+        raise ParameterError(f"slots must be a power of two, found {slots}")
+    return slots.bit_length()
+
+
+def _as_scale_bits(scale_bits: int) -> int:
+    return as_integer(scale_bits, "scale_bits", _MIN_SCALE_BITS, _MAX_SCALE_BITS)
+
+
+def _as_word(word: str) -> str:
+    if word not in tuple(chain.PRIME_BITS):
+        raise ParameterError(f"word must be 'int64' or 'int32', found {word!r}")
+    return word

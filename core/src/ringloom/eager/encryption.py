@@ -1,0 +1,145 @@
+"""The Engine's way into and out of ciphertexts."""
+
+import itertools
+import math
+import operator
+from typing import Any
+
+import numpy as np
+import torch
+
+from ringloom.config.arguments import as_integer, as_real
+from ringloom.eager.base import Device, EngineBase
+from ringloom.errors import CaptureError, StateError
+from ringloom.ir.operation import Operation
+from ringloom.ops import ckks, rlwe
+from ringloom.values import encoding
+from ringloom.values.keys import PublicKey, SecretKey
+from ringloom.values.messages import as_message
+from ringloom.values.slots import Ciphertext, Plaintext
+from ringloom.values.storage import Resident, active_recorder
+from ringloom.values.types import CiphertextType, IntegerType, MessageType, PlaintextType
+from ringloom.values.value import Value
+
+# Decoding first reads only the rows that hold values up to 2^16, and 40 bits more. An integer too
+# large for those rows leaves all of the 40 bits clear with probability 2^-39.
+_USUAL_BITS, _CHECK_BITS = 16, 40
+# Uniform residues have an RMS of 0.29 of the modulus; a message that fits has under 0.12.
+_NOISE_RMS = 0.125
+
+
+class Encryption(EngineBase):
+    """A message is a number, or a tensor, array or list whose last axis counts slots.
+
+    A short one is padded with zeros, and a number fills every slot. `scale` defaults to
+    `config.scale_at(depth)`.
+    """
+
+    def encode(
+        self, message: Any, *, depth: int = 0, scale: float | None = None, device: Device = None
+    ) -> Plaintext:
+        array, state = as_message(self.config, message), self._state("encode", depth, scale)
+        source: Value[Any]
+        if active_recorder.get():
+            clear = MessageType(array.shape, np.iscomplexobj(array))
+            source = Value(self.config, clear, Resident(torch.from_numpy(array.copy())))
+            operation = ckks.encode
+        else:
+            words = encoding.encode(self.config, array, **state)
+            source = self._integers(words, self._device(device), IntegerType)
+            operation = ckks.embed
+        plaintext: Plaintext = self._dispatcher.apply(operation, source, **state)
+        return plaintext
+
+    def decode(self, plaintext: Plaintext, *, is_real: bool = False) -> torch.Tensor:
+        """Return `[*batch, slots]` on the CPU: complex128, or float64 with `is_real`."""
+        self._expect("decode", plaintext, Plaintext)
+        return self._read(rlwe.read, [plaintext], is_real)
+
+    def prepare_plaintext_for_multiplication(self, plaintext: Plaintext) -> Plaintext:
+        """Return the plaintext in the NTT domain, where `encode` already leaves it."""
+        self._expect("prepare_plaintext_for_multiplication", plaintext, Plaintext)
+        if plaintext.domain == "ntt":
+            return plaintext
+        prepared: Plaintext = self._dispatcher.apply(ckks.to_ntt, plaintext)
+        return prepared
+
+    def encrypt_message(
+        self,
+        message: Any,
+        key: PublicKey | SecretKey,
+        *,
+        depth: int = 0,
+        scale: float | None = None,
+        device: Device = None,
+    ) -> Ciphertext:
+        """Encode and encrypt, with fresh randomness, on `device` or else the key's device."""
+        _refuse_capture("encrypt_message", "every run would reuse its noise")
+        self._expect("encrypt_message", key, PublicKey, SecretKey)
+        state, place = self._state("encrypt_message", depth, scale), self._device(device, key)
+        words = encoding.encode(self.config, as_message(self.config, message), **state)
+        batch = tuple(words.shape[:-2])
+        result: Ciphertext
+        if isinstance(key, PublicKey):
+            draws = self._sampler.ternary(batch), self._sampler.error((2, *batch)), words
+            operands = [key.to(place), *(self._integers(draw, place) for draw in draws)]
+            (result,) = self._dispatcher.run(rlwe.encrypt, operands, state)
+            return result
+        to = CiphertextType.at(self.config, (2, *batch), **state)
+        words[..., :1, :] += self._sampler.error(batch)
+        uniform = self._uniform(batch, to.primes, place)
+        operands = [key.to(place), uniform, self._integers(words, place)]
+        (result,) = self._dispatcher.run(rlwe.sample, operands, {"to": to})
+        result.seeds = uniform.seeds
+        return result
+
+    def decrypt_message(
+        self, ciphertext: Ciphertext, secret: SecretKey, *, is_real: bool = False
+    ) -> torch.Tensor:
+        """Return `[*batch, slots]` on the CPU: complex128, or float64 with `is_real`.
+
+        A result that looks like random noise is an error. That does not catch every overflow.
+        """
+        self._expect("decrypt_message", ciphertext, Ciphertext)
+        self._expect("decrypt_message", secret, SecretKey)
+        return self._read(rlwe.decrypt, [ciphertext, secret], is_real)
+
+    def _state(self, context: str, depth: int, scale: float | None) -> dict[str, Any]:
+        depth = as_integer(depth, f"{context}: depth", 0, self.config.max_depth)
+        scale = self.config.scale_at(depth) if scale is None else as_real(scale, "scale")
+        try:
+            PlaintextType.at(self.config, (), depth, ckks.usable_scale(self.config, scale))
+        except StateError as error:
+            raise StateError(f"{context}: {error}") from None
+        return {"depth": depth, "scale": scale}
+
+    def _read(self, operation: Operation, operands: list[Any], is_real: bool) -> torch.Tensor:
+        _refuse_capture("decrypting or decoding", "a Program never sees a clear value")
+        state = operands[0].type
+        enough = math.ceil(state.scale) << (_USUAL_BITS + _CHECK_BITS)
+        products = itertools.accumulate(state.primes, operator.mul)
+        few = min(1 + sum(product < enough for product in products), len(state.primes))
+        for rows in dict.fromkeys((few, len(state.primes))):
+            (digits,) = self._dispatcher.run(operation, operands, {"rows": rows})
+            integers = encoding.MixedRadix(digits.data, state.primes[:rows])
+            share = integers.share_of_modulus()
+            if np.abs(share).max() < 2.0**-_CHECK_BITS:
+                break
+        else:
+            if np.square(share).mean(axis=-1).max() > _NOISE_RMS**2:
+                raise StateError(_noise_report(state))
+        return encoding.decode(self.config, integers.divided_by(state.scale), is_real)
+
+
+def _noise_report(state: CiphertextType | PlaintextType) -> str:
+    room = math.log2(math.prod(state.primes)) - math.log2(state.scale) - 1
+    return (
+        f"the decoded coefficients look like random noise. Likely causes: a value passed "
+        f"2^{room:.1f}, the most that depth {state.depth} holds at this scale, or overflowed "
+        "earlier; a bound key tensor is for another step or secret; or the data was corrupted"
+    )
+
+
+def _refuse_capture(action: str, reason: str) -> None:
+    if active_recorder.get():
+        raise CaptureError(f"{action} cannot be captured, as {reason}. Do it outside the function")

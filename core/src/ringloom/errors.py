@@ -1,0 +1,64 @@
+"""Everything that Ringloom raises or warns about."""
+
+__all__ = [
+    "CaptureError",
+    "ExecutionError",
+    "FormatError",
+    "LinkError",
+    "MaterialError",
+    "ParameterError",
+    "PluginWarning",
+    "PrecisionWarning",
+    "RingloomError",
+    "SpecializationMiss",
+    "StateError",
+    "TransformError",
+]
+
+
+class RingloomError(Exception):
+    """The base of every Ringloom error."""
+
+
+class ParameterError(RingloomError, ValueError):
+    """Parameters, a message or an argument cannot be used."""
+
+
+class StateError(RingloomError, ValueError):
+    """Operands do not fit the operation or each other: kind, depth, scale, key or device."""
+
+
+class CaptureError(RingloomError):
+    """A function does something that a Program cannot record."""
+
+
+class TransformError(RingloomError):
+    """A Program cannot be transformed as asked."""
+
+
+class MaterialError(RingloomError):
+    """A key or weight is missing, or contradicts its description."""
+
+
+class LinkError(RingloomError):
+    """No installed backend can run an operation."""
+
+
+class SpecializationMiss(RingloomError):
+    """A compiled callable was not prepared for these inputs."""
+
+
+class ExecutionError(RingloomError):
+    """A kernel failed."""
+
+
+class FormatError(RingloomError):
+    """Stored data or Program text is malformed."""
+
+
+class PrecisionWarning(UserWarning):
+    """A message will lose more precision than its scale suggests."""
+
+
+class PluginWarning(UserWarning):
+    """An installed plugin is broken or incompatible, and was left out."""

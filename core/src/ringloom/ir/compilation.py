@@ -1,0 +1,36 @@
+"""A Program together with the data that is bound to it."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+
+from ringloom.ir.program import Program
+from ringloom.values.types import PublicKeyType, SwitchingKeyType
+
+
+@dataclass(eq=False, repr=False)
+class Compilation:
+    """`material_bindings` is a plain dict from symbol to tensor.
+
+    `workspace` holds live objects, which belong to this process. `device` is where the Program
+    will run if no bound tensor says otherwise.
+    """
+
+    program: Program
+    material_bindings: dict[str, torch.Tensor] = field(default_factory=dict)
+    workspace: dict[str, Any] = field(default_factory=dict)
+    device: torch.device | str = "cpu"
+
+    def without_keys(self) -> "Compilation":
+        """Return a copy for the next client, with the weights bound and no key."""
+        keys = {
+            symbol
+            for symbol, ref in self.program.materials.items()
+            if isinstance(ref.type, SwitchingKeyType | PublicKeyType)
+        }
+        weights = {s: data for s, data in self.material_bindings.items() if s not in keys}
+        return replace(self, material_bindings=weights, workspace=dict(self.workspace))
+
+    def __repr__(self) -> str:
+        return f"<Compilation of {self.program}, {len(self.material_bindings)} bound>"

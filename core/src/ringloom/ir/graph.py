@@ -1,0 +1,43 @@
+"""The nodes and values of a Program."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ringloom.config import CkksConfig
+from ringloom.ir.operation import Operation
+from ringloom.values.types import ValueType
+
+
+@dataclass(frozen=True, slots=True)
+class Ref:
+    """An SSA value. `type` is a `ValueType`, of the kind that its consumers' rules demand."""
+
+    index: int
+    type: Any
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    """One use of an operation. `source` is the user's line, `implementation` a backend's name."""
+
+    config: CkksConfig
+    operation: Operation
+    operands: tuple[Ref, ...]
+    attributes: Mapping[str, Any]
+    results: tuple[Ref, ...]
+    source: str | None = None
+    implementation: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.operation.name
+
+    @property
+    def operand_types(self) -> tuple[ValueType, ...]:
+        return tuple(ref.type for ref in self.operands)
+
+    @property
+    def label(self) -> str:
+        """How an error refers to this node."""
+        return f"{self.name} at {self.source}" if self.source else self.name

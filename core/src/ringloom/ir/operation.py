@@ -1,0 +1,140 @@
+"""One definition for each operation: a name, a type rule and, unless primitive, an expansion."""
+
+from __future__ import annotations
+
+import inspect
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ringloom.config import CkksConfig
+from ringloom.config.arguments import as_complex, as_integer, as_integers, as_items, as_real
+from ringloom.errors import ParameterError, RingloomError, StateError
+from ringloom.ir.type_text import parse_type
+from ringloom.values.types import ValueType
+
+if TYPE_CHECKING:
+    from ringloom.ir.builder import Builder
+    from ringloom.ir.graph import Ref
+
+Rule = Callable[..., ValueType | Sequence[ValueType]]
+Expansion = Callable[..., "Ref | Sequence[Ref]"]
+Coercion = Callable[["Builder", "Ref"], "Ref"]
+
+_OPERATIONS: dict[str, Operation] = {}
+# Called when a name is unknown, so that the plugins which define operations get loaded.
+loaders: list[Callable[[], object]] = []
+
+_CONVERTERS: dict[Any, Callable[[Any, str], Any]] = {
+    int: as_integer,
+    float: as_real,
+    complex: lambda v, name: as_complex(complex(*v) if isinstance(v, list) else v, name),
+    tuple[int, ...]: as_integers,
+    tuple[tuple[int, ...], ...]: lambda v, name: tuple(
+        as_integers(row, name) for row in as_items(v, name)
+    ),
+}
+
+
+class Operation:
+    """An operation, read off its type rule `rule(config, *operand_types, **attributes)`.
+
+    The rule's annotations give the kinds of the operands and the attributes. The rule validates
+    the rest and returns the result types. `in_place` promises that a kernel gives the right result
+    when it is handed one of its operands as that result. `coerce` adapts each operand first.
+    """
+
+    def __init__(self, name: str, rule: Rule, in_place: bool, coerce: Coercion | None) -> None:
+        self.name = name
+        self.__doc__ = rule.__doc__
+        self.in_place = in_place
+        self.coerce = coerce
+        self.expansion: Expansion | None = None
+        self._rule = rule
+        hints = typing.get_type_hints(rule)
+        parameters = list(inspect.signature(rule).parameters.values())[1:]
+        self._fixed = [hints[p.name] for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
+        self._rest = next((hints[p.name] for p in parameters if p.kind is p.VAR_POSITIONAL), None)
+        self._attributes = {p.name: hints[p.name] for p in parameters if p.kind is p.KEYWORD_ONLY}
+
+    def expands(self, expansion: Expansion) -> Expansion:
+        """Register `expansion(builder, *operands, **attributes)`, which emits simpler steps."""
+        self.expansion = expansion
+        return expansion
+
+    def __call__(self, builder: Builder, *operands: Ref, **attributes: Any) -> Ref:
+        """Emit this operation, and return its only result."""
+        (result,) = builder.emit(self, operands, attributes)
+        return result
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return find_operation, (self.name,)
+
+    def normalize(self, config: CkksConfig, attributes: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the attributes as plain hashable values, in the rule's order."""
+        if attributes.keys() != self._attributes.keys():
+            raise ParameterError(
+                f"{self.name}: expected attributes {list(self._attributes)}, "
+                f"found {list(attributes)}"
+            )
+        return {
+            name: _convert(config, kind, attributes[name], f"{self.name}: {name}")
+            for name, kind in self._attributes.items()
+        }
+
+    def infer(
+        self, config: CkksConfig, operands: Sequence[ValueType], attributes: Mapping[str, Any]
+    ) -> tuple[ValueType, ...]:
+        try:
+            self._check_kinds(operands)
+            results = self._rule(config, *operands, **attributes)
+        except RingloomError as error:
+            raise type(error)(f"{self.name}: {error}") from None
+        return (results,) if isinstance(results, ValueType) else tuple(results)
+
+    def _check_kinds(self, operands: Sequence[ValueType]) -> None:
+        extra = len(operands) - len(self._fixed)
+        if extra < 1 if self._rest else extra != 0:
+            expected = f"at least {len(self._fixed) + 1}" if self._rest else len(self._fixed)
+            raise StateError(f"expected {expected} operands, found {len(operands)}")
+        kinds = [*self._fixed, *[self._rest] * extra]
+        for position, (operand, kind) in enumerate(zip(operands, kinds, strict=True), 1):
+            if not isinstance(operand, kind):
+                raise StateError(
+                    f"expected {kind.noun} as operand {position}, found {operand.describe()}"
+                )
+
+
+def operation(
+    name: str, *, in_place: bool = False, coerce: Coercion | None = None
+) -> Callable[[Rule], Operation]:
+    """Define the operation `name` by the type rule that this decorates."""
+
+    def define(rule: Rule) -> Operation:
+        if name in _OPERATIONS:
+            raise ParameterError(f"an operation named {name} is already defined")
+        _OPERATIONS[name] = Operation(name, rule, in_place, coerce)
+        return _OPERATIONS[name]
+
+    return define
+
+
+def find_operation(name: str) -> Operation:
+    if name not in _OPERATIONS:
+        for load in loaders:
+            load()
+    if name not in _OPERATIONS:
+        family = name.partition(".")[0]
+        known = any(other.startswith(f"{family}.") for other in _OPERATIONS)
+        remedy = "" if known else f". Install the plugin that defines {family!r} operations"
+        raise ParameterError(f"unknown operation {name!r}{remedy}")
+    return _OPERATIONS[name]
+
+
+def _convert(config: CkksConfig, kind: Any, value: Any, name: str) -> Any:
+    if kind is ValueType:
+        return value if isinstance(value, ValueType) else parse_type(config, str(value))
+    return _CONVERTERS[kind](value, name)

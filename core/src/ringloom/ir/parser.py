@@ -1,0 +1,175 @@
+"""Reads a Program's text through a Builder, so that every type rule runs again."""
+
+import json
+import re
+from typing import Any
+
+from ringloom.config import CkksConfig
+from ringloom.errors import FormatError, RingloomError
+from ringloom.ir import type_text
+from ringloom.ir.builder import Builder
+from ringloom.ir.graph import Ref
+from ringloom.ir.printer import HEADER
+from ringloom.ir.program import Program
+from ringloom.ir.structure import MAX_NESTING, leaves, map_leaves
+from ringloom.values.types import ValueType
+
+_SPACE = re.compile(r"\s*")
+_NAME = re.compile(r"%\w+")
+_WORD = re.compile(r"[\w.]+")
+_TYPE = re.compile(type_text.PATTERN)
+_CLOSERS = {"[": "]", "(": ")", "{": "}"}
+_JSON = json.JSONDecoder()
+
+
+def parse_program(text: str, security_bits: int | None) -> Program:
+    if not isinstance(text, str):
+        raise FormatError(f"expected a Program's text as a str, found {type(text).__name__}")
+    numbered = enumerate(map(str.strip, text.removeprefix("\ufeff").split("\n")), 1)
+    lines = [(number, line) for number, line in numbered if line and not line.startswith("#")]
+    if not lines or lines[0][1].split() != HEADER.split():
+        found = repr(lines[0][1][:40]) if lines else "nothing"
+        raise FormatError(f"a Program starts with {HEADER!r}, found {found}")
+    reader = _Reader(security_bits)
+    for number, line in lines[1:]:
+        try:
+            reader.statement(_Cursor(line))
+        except (RingloomError, ValueError, TypeError, OverflowError, RecursionError) as error:
+            raise FormatError(f"line {number}: {error}") from None
+    if reader.program is None:
+        raise FormatError("the text ends before its `return` line; it may be truncated")
+    return reader.program
+
+
+class _Cursor:
+    def __init__(self, line: str) -> None:
+        self._line = line
+        self._at = 0
+
+    def peek(self, token: str) -> bool:
+        self._at = _SPACE.match(self._line, self._at).end()  # type: ignore[union-attr]
+        return self._line.startswith(token, self._at)
+
+    def accept(self, token: str) -> bool:
+        found = self.peek(token)
+        self._at += len(token) * found
+        return found
+
+    def expect(self, token: str) -> None:
+        if not self.accept(token):
+            raise self.error(repr(token))
+
+    def match(self, pattern: re.Pattern[str], what: str) -> str:
+        self.peek("")
+        if not (found := pattern.match(self._line, self._at)):
+            raise self.error(what)
+        self._at = found.end()
+        return found[0]
+
+    def literal(self, *kinds: type) -> Any:
+        self.peek("")
+        value, end = _JSON.raw_decode(self._line, self._at)
+        if type(value) not in kinds:
+            raise self.error(f"a JSON {kinds[0].__name__}")
+        self._at = end
+        return value
+
+    def listed(self, pattern: re.Pattern[str], what: str) -> list[str]:
+        items = [self.match(pattern, what)]
+        while self.accept(","):
+            items.append(self.match(pattern, what))
+        return items
+
+    def tree(self, nesting: int = MAX_NESTING) -> Any:
+        opener = next((token for token in _CLOSERS if self.accept(token)), None)
+        if opener is None:
+            return self.match(_NAME, "a value such as %0")
+        if not nesting:
+            raise FormatError(f"containers nest at most {MAX_NESTING} deep")
+        items: dict[Any, Any] = {}
+        while not self.accept(_CLOSERS[opener]):
+            if items:
+                self.expect(",")
+            key = len(items)
+            if opener == "{":
+                if (key := self.literal(str, int)) in items:
+                    raise FormatError(f"the key {key!r} is repeated")
+                self.expect(":")
+            items[key] = self.tree(nesting - 1)
+        return items if opener == "{" else (list if opener == "[" else tuple)(items.values())
+
+    def end(self) -> None:
+        if self._line[self._at :].strip():
+            raise self.error("the end of the line")
+
+    def error(self, expected: str) -> FormatError:
+        return FormatError(f"expected {expected}, found {self._line[self._at : self._at + 40]!r}")
+
+
+class _Reader:
+    def __init__(self, security_bits: int | None) -> None:
+        self.program: Program | None = None
+        self._security_bits = security_bits
+        self._builder: Builder | None = None
+        self._refs: dict[str, Ref] = {}
+
+    def statement(self, line: _Cursor) -> None:
+        if self.program is not None:
+            raise line.error("nothing after the `return` line")
+        if (builder := self._builder) is None:
+            line.expect("parameters")
+            config = CkksConfig.parse(line.literal(dict, str), security_bits=self._security_bits)
+            self._builder = Builder(config)
+        elif line.accept("input"):
+            self._input(builder, line)
+        elif line.accept("material"):
+            symbol, name = line.literal(str), line.match(_NAME, "a value such as %0")
+            (value_type,) = self._types(builder, line, 1)
+            self._define([name], [builder.material(symbol, value_type)])
+        elif line.accept("return"):
+            self.program = builder.finish(map_leaves(self._ref, line.tree()))
+        else:
+            self._node(builder, line)
+        line.end()
+
+    def _input(self, builder: Builder, line: _Cursor) -> None:
+        name, tree = line.literal(str), line.tree()
+        types = iter(self._types(builder, line, len(leaves(tree))))
+        refs = builder.input(name, map_leaves(lambda _: next(types), tree))
+        self._define(leaves(tree), leaves(refs))
+
+    def _node(self, builder: Builder, line: _Cursor) -> None:
+        names = line.listed(_NAME, "input, material, return or a value such as %0")
+        line.expect("=")
+        name = line.match(_WORD, "an operation")
+        line.expect("(")
+        operands = [self._ref(operand) for operand in line.listed(_NAME, "an operand")]
+        line.expect(")")
+        attributes = line.literal(dict) if line.peek("{") else {}
+        stated = self._types(builder, line, len(names)) if line.peek(":") else None
+        implementation = line.literal(str) if line.accept("using") else None
+        builder.source = line.literal(str) if line.accept("at") else None
+        results = builder.emit(name, operands, attributes, implementation=implementation)
+        self._define(names, list(results))
+        if stated is not None and stated != [ref.type for ref in results]:
+            actual = ", ".join(type_text.format_type(builder.config, r.type) for r in results)
+            raise FormatError(f"{name} gives {actual}, not the stated type")
+
+    def _types(self, builder: Builder, line: _Cursor, count: int) -> list[ValueType]:
+        line.expect(":")
+        texts = line.listed(_TYPE, "a type") if count else []
+        if len(texts) != count:
+            raise FormatError(f"expected {count} types, found {len(texts)}")
+        return [type_text.parse_type(builder.config, text) for text in texts]
+
+    def _define(self, names: list[str], refs: list[Ref]) -> None:
+        if len(names) != len(refs):
+            raise FormatError(f"expected {len(refs)} results, found {len(names)}")
+        for name, ref in zip(names, refs, strict=True):
+            if self._refs.setdefault(name, ref) is not ref:
+                raise FormatError(f"{name} is defined twice")
+
+    def _ref(self, name: str) -> Ref:
+        if name not in self._refs:
+            raise FormatError(f"{name} is used before it is defined")
+        return self._refs[name]

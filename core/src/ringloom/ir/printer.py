@@ -1,0 +1,74 @@
+"""Writes a Program as text, one statement a line. Users' text appears only as JSON strings."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ringloom.config import CkksConfig
+from ringloom.ir.graph import Node, Ref
+from ringloom.ir.structure import leaves
+from ringloom.ir.type_text import format_type
+from ringloom.values.types import ValueType
+
+if TYPE_CHECKING:
+    from ringloom.ir.program import Program
+
+HEADER = "ringloom.program 1"
+
+
+def print_program(program: Program) -> str:
+    return "".join(f"{line}\n" for line in _Printer(program.config).lines(program))
+
+
+class _Printer:
+    def __init__(self, config: CkksConfig) -> None:
+        self._config = config
+        self._numbers: dict[int, int] = {}
+
+    def lines(self, program: Program) -> Iterator[str]:
+        yield HEADER
+        yield f"parameters {json.dumps(self._config.dumps())}"
+        for name, tree in program.inputs.items():
+            refs = self._define(leaves(tree))
+            yield f"input {json.dumps(name)} {self._tree(tree)} : {self._types(refs)}".rstrip()
+        for symbol, ref in program.materials.items():
+            self._define([ref])
+            yield f"material {json.dumps(symbol)} {self._tree(ref)} : {self._types([ref])}"
+        yield from map(self._node, program.operations)
+        yield f"return {self._tree(program.outputs)}"
+
+    def _node(self, node: Node) -> str:
+        results = ", ".join(map(self._tree, self._define(node.results)))
+        parts = [f"{results} = {node.name}({', '.join(map(self._tree, node.operands))})"]
+        if node.attributes:
+            parts.append(json.dumps(node.attributes, default=self._attribute))
+        parts.append(f": {self._types(node.results)}")
+        if node.implementation is not None:
+            parts.append(f"using {json.dumps(node.implementation)}")
+        if node.source is not None:
+            parts.append(f"at {json.dumps(node.source)}")
+        return " ".join(parts)
+
+    def _define(self, refs: Sequence[Ref]) -> Sequence[Ref]:
+        for ref in refs:
+            self._numbers[ref.index] = len(self._numbers)
+        return refs
+
+    def _types(self, refs: Sequence[Ref]) -> str:
+        return ", ".join(format_type(self._config, ref.type) for ref in refs)
+
+    def _attribute(self, value: ValueType | complex) -> Any:
+        if isinstance(value, ValueType):
+            return format_type(self._config, value)
+        return [value.real, value.imag]
+
+    def _tree(self, tree: Any) -> str:
+        if isinstance(tree, Ref):
+            return f"%{self._numbers[tree.index]}"
+        if isinstance(tree, dict):
+            items = (f"{json.dumps(key)}: {self._tree(item)}" for key, item in tree.items())
+            return f"{{{', '.join(items)}}}"
+        inner = ", ".join(map(self._tree, tree))
+        return f"[{inner}]" if isinstance(tree, list) else f"({inner})"

@@ -1,0 +1,41 @@
+"""Nested lists, tuples and dicts of values, as a Program takes and returns them."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ringloom.errors import ParameterError, StateError
+
+MAX_NESTING = 32
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Any, nesting: int = MAX_NESTING) -> Any:
+    if not isinstance(tree, list | tuple | dict):
+        return function(tree)
+    if not nesting:
+        raise ParameterError(f"inputs and outputs nest at most {MAX_NESTING} containers deep")
+    if isinstance(tree, dict):
+        return {key: map_leaves(function, item, nesting - 1) for key, item in tree.items()}
+    items = [map_leaves(function, item, nesting - 1) for item in tree]
+    return items if isinstance(tree, list) else tuple(items)
+
+
+def leaves(tree: Any) -> list[Any]:
+    found: list[Any] = []
+    map_leaves(found.append, tree)
+    return found
+
+
+def match_leaves(template: Any, tree: Any, path: str) -> Iterator[tuple[str, Any]]:
+    """Yield the path and the item of `tree` at each leaf of `template`, in order."""
+    if isinstance(template, dict):
+        if not isinstance(tree, dict) or tree.keys() != template.keys():
+            raise StateError(f"{path} must be a dict with the keys {list(template)}")
+        for key, item in template.items():
+            yield from match_leaves(item, tree[key], f"{path}[{key!r}]")
+    elif isinstance(template, list | tuple):
+        if not isinstance(tree, list | tuple) or len(tree) != len(template):
+            raise StateError(f"{path} must be a list or tuple of {len(template)} items")
+        for index, item in enumerate(template):
+            yield from match_leaves(item, tree[index], f"{path}[{index}]")
+    else:
+        yield path, tree

@@ -1,0 +1,101 @@
+"""Operations on slots that switch keys: relinearization, rotation and conjugation."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ringloom.config import CkksConfig
+from ringloom.errors import StateError
+from ringloom.ir import Builder, Ref
+from ringloom.ops import basis, ckks, layout, rns
+from ringloom.ops.ckks import on_slots
+from ringloom.values.types import (
+    CiphertextType,
+    ConjugationKeyType,
+    RelinearizationKeyType,
+    RotationKeyType,
+    SwitchingKeyType,
+)
+
+
+@on_slots("ckks.relinearize")
+def relinearize(
+    config: CkksConfig, x: CiphertextType, key: RelinearizationKeyType
+) -> CiphertextType:
+    """(x0, x1) + switch(x2), where switch is mod-up, key product and mod-down."""
+    if x.components != 3:
+        raise StateError("expected a product with 3 components, found 2: it needs no relinearizing")
+    return replace(_served(x, key), axes=(2, *x.batch))
+
+
+@relinearize.expands
+def _(b: Builder, x: Ref, key: Ref) -> Ref:
+    x0, x1, x2 = layout.parts(b, x)
+    y0, y1 = _switch(b, _raise(b, x2, key), key)
+    return layout.stack(b, rns.add(b, x0, y0), rns.add(b, x1, y1), axis=0)
+
+
+@on_slots("ckks.multiply_relinearize_rescale")
+def multiply_relinearize_rescale(
+    config: CkksConfig, x: CiphertextType, y: CiphertextType, key: RelinearizationKeyType
+) -> CiphertextType:
+    """The three steps in turn. A backend may merge the two divisions, as the bits are equal."""
+    ckks.require_depth_left(config, x)
+    (product,) = ckks.multiply.infer(config, (x, y), {})
+    assert isinstance(product, CiphertextType)
+    return ckks.rescaled(config, replace(_served(product, key), axes=(2, *product.batch)))
+
+
+@multiply_relinearize_rescale.expands
+def _(b: Builder, x: Ref, y: Ref, key: Ref) -> Ref:
+    return ckks.rescale(b, relinearize(b, ckks.multiply(b, x, y), key))
+
+
+@on_slots("ckks.rotate")
+def rotate(config: CkksConfig, x: CiphertextType, key: RotationKeyType) -> CiphertextType:
+    """The automorphism of (x0, 0) + switch(x1) that gives `torch.roll(slots, key.step)`."""
+    return _served(ckks.relinearized(x), key)
+
+
+@on_slots("ckks.rotate_many")
+def rotate_many(
+    config: CkksConfig, x: CiphertextType, *keys: RotationKeyType
+) -> list[CiphertextType]:
+    """`ckks.rotate` with each key, bit for bit, sharing one mod-up."""
+    return [_served(ckks.relinearized(x), key) for key in keys]
+
+
+@on_slots("ckks.conjugate")
+def conjugate(config: CkksConfig, x: CiphertextType, key: ConjugationKeyType) -> CiphertextType:
+    """As `ckks.rotate`, with the automorphism X -> 1/X."""
+    return _served(ckks.relinearized(x), key)
+
+
+@rotate.expands
+@rotate_many.expands
+@conjugate.expands
+def _(b: Builder, x: Ref, *keys: Ref) -> Sequence[Ref]:
+    x0, x1 = layout.parts(b, x)
+    raised, results = _raise(b, x1, keys[0]), []
+    for key in keys:
+        y0, y1 = _switch(b, raised, key)
+        switched = layout.stack(b, rns.add(b, x0, y0), y1, axis=0)
+        results.append(rns.automorphism(b, switched, element=key.type.galois_element(b.config)))
+    return results
+
+
+def _served(x: CiphertextType, key: SwitchingKeyType) -> CiphertextType:
+    if x.depth < key.depth:
+        raise StateError(
+            f"the ciphertext is at depth {x.depth}, but this is {key.describe()}. Make the key "
+            f"with depth={x.depth}, or drop the ciphertext to depth {key.depth}"
+        )
+    return x
+
+
+def _raise(b: Builder, x: Ref, key: Ref) -> Ref:
+    return basis.mod_up(b, x, special=key.type.special_primes, digits=key.type.digits)
+
+
+def _switch(b: Builder, raised: Ref, key: Ref) -> list[Ref]:
+    keep = raised.type.primes[len(key.type.special_primes) :]
+    return layout.parts(b, basis.mod_down(b, basis.key_product(b, raised, key), keep=keep))

@@ -1,0 +1,178 @@
+"""Key generation, encryption and decryption. Randomness is an operand, so they are repeatable."""
+
+import math
+from dataclasses import replace
+
+from ringloom.config import CkksConfig
+from ringloom.config.chain import split_digits
+from ringloom.errors import StateError
+from ringloom.ir import Builder, Ref
+from ringloom.ir.operation import operation
+from ringloom.ops import basis, ckks, layout, rns
+from ringloom.values.types import (
+    CiphertextType,
+    Domain,
+    IntegerType,
+    NoiseType,
+    PlaintextType,
+    PolyType,
+    Primes,
+    PublicKeyType,
+    RelinearizationKeyType,
+    SecretKeyType,
+    SlotsType,
+    SwitchingKeyType,
+    ValueType,
+)
+
+
+@operation("rlwe.secret_key")
+def secret_key(config: CkksConfig, ternary: NoiseType) -> SecretKeyType:
+    _require(ternary, NoiseType(()))
+    return SecretKeyType.of(config)
+
+
+@secret_key.expands
+def _(b: Builder, ternary: Ref) -> Ref:
+    return rns.embed(b, ternary, b.config.moduli)
+
+
+@operation("rlwe.sample")
+def sample(
+    config: CkksConfig, secret: SecretKeyType, uniform: PolyType, noise: NoiseType, *, to: ValueType
+) -> ValueType:
+    """(noise - uniform s, uniform): a public key or, with a message in the noise, a ciphertext."""
+    layout.row_span(secret.primes, uniform.primes)
+    _require(noise, NoiseType(uniform.axes, noise.words))
+    (result,) = layout.cast.infer(config, [replace(uniform, axes=(2, *uniform.axes))], {"to": to})
+    rns.require_domain(uniform, Domain.NTT)
+    return result
+
+
+@sample.expands
+def _(b: Builder, secret: Ref, uniform: Ref, noise: Ref, *, to: ValueType) -> Ref:
+    return layout.stack(b, _masked(b, secret, uniform, noise), uniform, axis=0)
+
+
+@operation("rlwe.hide_digits")
+def hide_digits(
+    config: CkksConfig,
+    secret: PolyType,
+    uniform: PolyType,
+    noise: NoiseType,
+    source: PolyType,
+    *,
+    to: ValueType,
+) -> ValueType:
+    """A key of type `to` from `source` to `secret`: digit j is a sample plus P source on its rows.
+
+    Both secrets are over the key's primes.
+    """
+    if not isinstance(to, SwitchingKeyType):
+        raise StateError(f"expected to make an evaluation key, found {to.describe()}")
+    _require(uniform.poly, replace(to.poly, axes=to.axes[1:]))
+    _require(noise, NoiseType(to.axes[1:]))
+    for polynomial in (secret, source):
+        _require(polynomial.poly, replace(to.poly, axes=()))
+    return to
+
+
+@hide_digits.expands
+def _(b: Builder, secret: Ref, uniform: Ref, noise: Ref, source: Ref, to: SwitchingKeyType) -> Ref:
+    factor, terms = math.prod(to.special_primes), []
+    for digit in split_digits(to.primes[len(to.special_primes) :], to.digits):
+        gadget = tuple((factor % q * (q in digit),) * 2 for q in to.primes)
+        terms.append(rns.multiply_scalars(b, source, scalars=gadget))
+    hidden = rns.add(b, _masked(b, secret, uniform, noise), layout.stack(b, *terms, axis=0))
+    return layout.stack(b, hidden, uniform, axis=0)
+
+
+@operation("rlwe.switching_key")
+def switching_key(
+    config: CkksConfig, secret: SecretKeyType, uniform: PolyType, noise: NoiseType, *, to: ValueType
+) -> ValueType:
+    """The relinearization, rotation or conjugation key of type `to`."""
+    rows = replace(secret.poly, primes=uniform.primes)
+    return hide_digits.infer(config, (rows, uniform, noise, rows), {"to": to})[0]
+
+
+@switching_key.expands
+def _(b: Builder, secret: Ref, uniform: Ref, noise: Ref, *, to: SwitchingKeyType) -> Ref:
+    s = layout.on_rows(b, secret, to.primes)
+    if isinstance(to, RelinearizationKeyType):
+        return hide_digits(b, s, uniform, noise, rns.multiply(b, s, s), to=to)
+    undo = pow(to.galois_element(b.config), -1, 2 * b.config.N)
+    return hide_digits(b, rns.automorphism(b, s, element=undo), uniform, noise, s, to=to)
+
+
+@operation("rlwe.encrypt")
+def encrypt(
+    config: CkksConfig,
+    key: PublicKeyType,
+    mask: NoiseType,
+    noise: NoiseType,
+    message: IntegerType,
+    *,
+    depth: int,
+    scale: float,
+) -> CiphertextType:
+    """round((mask key + noise) / p) + (message, 0). The division leaves only a rounding error."""
+    _require(mask, NoiseType(message.axes))
+    _require(noise, NoiseType((2, *message.axes)))
+    return CiphertextType.at(config, noise.axes, depth, ckks.usable_scale(config, scale))
+
+
+@encrypt.expands
+def _(b: Builder, key: Ref, mask: Ref, noise: Ref, message: Ref, depth: int, scale: float) -> Ref:
+    keep = b.config.primes_at(depth)
+    primes = key.type.primes[: 1 + len(keep)]
+    key = layout.on_batch(b, layout.on_rows(b, key, primes), message.type.axes)
+    masked = rns.multiply(b, key, rns.embed(b, mask, primes))
+    zero = basis.mod_down(b, rns.add(b, masked, rns.embed(b, noise, primes)), keep=keep)
+    first, second = layout.parts(b, zero)
+    return layout.stack(b, rns.add(b, first, rns.embed(b, message, keep)), second, axis=0)
+
+
+@ckks.on_slots("rlwe.decrypt")
+def decrypt(config: CkksConfig, x: CiphertextType, secret: SecretKeyType, *, rows: int) -> PolyType:
+    """The mixed-radix digits of x0 + x1 s + ..., modulo the first `rows` primes."""
+    return _digits_type(x, rows)
+
+
+@decrypt.expands
+def _(b: Builder, x: Ref, secret: Ref, *, rows: int) -> Ref:
+    primes = x.type.primes[:rows]
+    s = layout.on_rows(b, secret, primes)
+    *lower, total = layout.parts(b, layout.on_rows(b, x, primes))
+    for component in reversed(lower):
+        total = rns.add(b, rns.multiply(b, total, s), component)
+    return basis.mixed_radix(b, rns.inverse_ntt(b, total))
+
+
+@operation("rlwe.read")
+def read(config: CkksConfig, x: PlaintextType, *, rows: int) -> PolyType:
+    """The mixed-radix digits of a plaintext, modulo the first `rows` primes."""
+    return _digits_type(x, rows)
+
+
+@read.expands
+def _(b: Builder, x: Ref, *, rows: int) -> Ref:
+    x = layout.on_rows(b, x, x.type.primes[:rows])
+    return basis.mixed_radix(b, rns.inverse_ntt(b, x) if x.type.domain == Domain.NTT else x)
+
+
+def _masked(b: Builder, secret: Ref, uniform: Ref, noise: Ref) -> Ref:
+    primes: Primes = uniform.type.primes
+    mask = rns.multiply(b, uniform, layout.on_rows(b, secret, primes))
+    return rns.subtract(b, rns.embed(b, noise, primes), mask)
+
+
+def _digits_type(x: SlotsType, rows: int) -> PolyType:
+    if not 1 <= rows <= len(x.primes):
+        raise StateError(f"expected 1 to {len(x.primes)} rows, found {rows}")
+    return PolyType(x.batch, x.primes[:rows], Domain.COEFFICIENT)
+
+
+def _require(found: ValueType, expected: ValueType) -> None:
+    if found != expected:
+        raise StateError(f"expected {expected}, found {found}")

@@ -1,0 +1,1 @@
+"""Ciphertexts, plaintexts and keys, with their types, encoding and randomness."""

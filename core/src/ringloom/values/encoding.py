@@ -1,0 +1,126 @@
+"""The canonical embedding, on the host: slot j of m is m(zeta^(5^j)), zeta = exp(i pi / N).
+
+With n = N/2, X^n is i at each of those points, so m folds into n complex coefficients
+m[k] + i m[k + n], and the embedding is one FFT of length n after a twist by zeta^k.
+"""
+
+import functools
+import math
+import warnings
+from fractions import Fraction
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ringloom.config import CkksConfig
+from ringloom.errors import ParameterError, PrecisionWarning, StateError
+from ringloom.values.messages import MAX_MAGNITUDE, Message
+from ringloom.values.types import WORD_BITS, Primes, show_scale
+
+Floats = NDArray[np.float64]
+
+_MAX_SPREAD = 2.0**32  # the FFT errs by 2^-52 of the largest value: 2^-20 of the smallest
+
+
+def encode(config: CkksConfig, message: Message, depth: int, scale: float) -> torch.Tensor:
+    """Return the rounded coefficients of `scale * message`, as `[*batch, word, N]`."""
+    slots = np.zeros((*message.shape[:-1], config.num_slots), message.dtype)
+    slots[..., : message.shape[-1] if message.ndim else None] = message
+    _check_magnitudes(config, np.abs(slots), depth, scale)
+    order, twist = _embedding(config.N)
+    folded = np.fft.fft(slots.take(order.inverse, axis=-1), norm="forward")
+    folded *= twist.conj()
+    coefficients = np.concatenate([folded.real, folded.imag], axis=-1)
+    coefficients *= scale
+    return _as_words(np.rint(coefficients, out=coefficients))
+
+
+def decode(config: CkksConfig, coefficients: Floats, is_real: bool) -> torch.Tensor:
+    """Return the slots of `[*batch, N]` coefficients that are already divided by the scale."""
+    order, twist = _embedding(config.N)
+    folded = coefficients[..., : config.num_slots] + 1j * coefficients[..., config.num_slots :]
+    values = np.fft.ifft(folded * twist, norm="forward")
+    return torch.from_numpy((values.real if is_real else values).take(order.forward, axis=-1))
+
+
+def check_capacity(config: CkksConfig, peak: float, depth: int, scale: float) -> None:
+    """Refuse a value that would wrap around the modulus, or that a double holds only roughly."""
+    room = Fraction(15 * math.prod(config.primes_at(depth)), 32) / Fraction(scale)
+    if peak > MAX_MAGNITUDE:
+        raise ParameterError(
+            f"values must be at most 2^53 in magnitude, found {peak:.3g}. Scale the data down"
+        )
+    if peak > room:
+        raise ParameterError(
+            f"depth {depth} at scale {show_scale(scale)} holds values up to {float(room):.3g}, "
+            f"found {peak:.3g}. Scale the data down, or use an earlier depth or more base_bits"
+        )
+
+
+class MixedRadix:
+    """Integers given by their balanced digits: the sum of digit i times the primes before i."""
+
+    def __init__(self, rows: torch.Tensor, primes: Primes) -> None:
+        residues, moduli = rows.cpu().numpy().astype(np.int64), np.array(primes)[:, None]
+        self._digits = (residues - moduli * (residues > moduli // 2)).astype(np.float64)
+        self._primes = primes
+
+    def share_of_modulus(self) -> Floats:
+        """Return each integer over the product of the primes, in [-1/2, 1/2]."""
+        share = np.zeros_like(self._digits[..., 0, :])
+        for row, prime in enumerate(self._primes):
+            share += self._digits[..., row, :]
+            share /= prime
+        return share
+
+    def divided_by(self, scale: float) -> Floats:
+        value = np.zeros_like(self._digits[..., 0, :])
+        with np.errstate(over="ignore"):
+            for row, prime in reversed(list(enumerate(self._primes))):
+                value *= prime
+                value += self._digits[..., row, :] / scale
+        if np.abs(value).max() > 2.0**1000:
+            raise StateError("decode: the values are beyond the range of a float64")
+        return value
+
+
+def _check_magnitudes(config: CkksConfig, sizes: Floats, depth: int, scale: float) -> None:
+    peaks = sizes.max(axis=-1)
+    try:
+        check_capacity(config, float(peaks.max()), depth, scale)
+    except ParameterError as error:
+        raise ParameterError(f"encode: {error}") from None
+    if (peaks > _MAX_SPREAD * np.maximum(sizes.min(axis=-1), 1)).any():
+        warnings.warn(
+            f"encode: beside a value of {peaks.max():.3g}, a double holds the small slots only to "
+            f"about {peaks.max() * 2.0**-52:.1g}. Keep large and small values in separate messages",
+            PrecisionWarning,
+            stacklevel=2,
+        )
+
+
+def _as_words(integers: Floats) -> torch.Tensor:
+    """Split whole doubles into signed words, exactly."""
+    words = []
+    while np.abs(integers).max() >= 2.0**WORD_BITS:
+        high = np.trunc(integers * 2.0**-WORD_BITS)
+        words.append(integers - high * 2.0**WORD_BITS)
+        integers = high
+    return torch.from_numpy(np.stack([*words, integers], axis=-2, dtype=np.int64, casting="unsafe"))
+
+
+class _SlotOrder:
+    """Slot j is output (5^j - 1) / 4 of the FFT."""
+
+    def __init__(self, degree: int) -> None:
+        powers = np.ones(1, np.int64)
+        while len(powers) < degree // 2:
+            powers = np.append(powers, powers * pow(5, len(powers), 2 * degree) % (2 * degree))
+        self.forward = powers // 4
+        self.inverse = np.argsort(self.forward)
+
+
+@functools.cache
+def _embedding(degree: int) -> tuple[_SlotOrder, NDArray[np.complex128]]:
+    return _SlotOrder(degree), np.exp(1j * np.pi * np.arange(degree // 2) / degree)

@@ -1,0 +1,129 @@
+"""Secret, public and evaluation keys."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NoReturn, TypeVar
+
+import torch
+
+from ringloom.config.arguments import as_items
+from ringloom.errors import MaterialError
+from ringloom.values.types import (
+    ConjugationKeyType,
+    PublicKeyType,
+    RelinearizationKeyType,
+    RotationKeyType,
+    SecretKeyType,
+    SwitchingKeyType,
+    reduced_step,
+)
+from ringloom.values.value import Value, common_owner, mark_owner
+
+K = TypeVar("K", bound=SwitchingKeyType)
+
+
+class SecretKey(Value[SecretKeyType], holds=SecretKeyType):
+    """A uniform ternary secret."""
+
+    __slots__ = ()
+
+    def __reduce__(self) -> NoReturn:
+        raise MaterialError("a secret key cannot be pickled, so that it never leaves by accident")
+
+
+class PublicKey(Value[PublicKeyType], holds=PublicKeyType):
+    """Encrypts, and cannot decrypt."""
+
+    __slots__ = ()
+
+
+class SwitchingKey(Value[K]):
+    __slots__ = ()
+
+    @property
+    def data(self) -> torch.Tensor:
+        return mark_owner(super().data, self.key_id)
+
+    @property
+    def depth(self) -> int:
+        """The first depth that this key serves."""
+        return self.type.depth
+
+
+class RelinearizationKey(SwitchingKey[RelinearizationKeyType], holds=RelinearizationKeyType):
+    """Turns the three components of a product back into two."""
+
+    __slots__ = ()
+
+
+class ConjugationKey(SwitchingKey[ConjugationKeyType], holds=ConjugationKeyType):
+    """Conjugates every slot."""
+
+    __slots__ = ()
+
+
+class RotationKey(SwitchingKey[RotationKeyType], holds=RotationKeyType):
+    """Rotates the slots as `torch.roll(x, step)`."""
+
+    __slots__ = ()
+
+    @property
+    def step(self) -> int:
+        """The step, reduced to (-slots/2, slots/2]."""
+        return self.type.step
+
+
+class EvaluationKeys:
+    """The keys that a server needs, all from one secret key. Iterating gives each key."""
+
+    def __init__(self, keys: Iterable[SwitchingKey[Any]]) -> None:
+        items = as_items(keys, "keys")
+        if not items or not all(isinstance(key, SwitchingKey) for key in items):
+            found = ", ".join(sorted({type(key).__name__ for key in items})) or "none"
+            raise MaterialError(
+                f"a key set holds relinearization, rotation and conjugation keys, found {found}"
+            )
+        self.config = items[0].config
+        self.key_id = common_owner(self.config, items, "EvaluationKeys")
+        # Of two keys for one purpose, the one for the earlier depth serves both.
+        self._keys = {key.type.name: key for key in sorted(items, key=lambda key: -key.depth)}
+
+    @property
+    def relinearization(self) -> RelinearizationKey:
+        key: RelinearizationKey = self._find("relinearization", "a relinearization key")
+        return key
+
+    @property
+    def conjugation(self) -> ConjugationKey:
+        key: ConjugationKey = self._find("conjugation", "a conjugation key")
+        return key
+
+    def rotation(self, step: int) -> RotationKey:
+        name = f"rotation_{reduced_step(self.config, step)}"
+        key: RotationKey = self._find(name, f"a rotation key for step {step}")
+        return key
+
+    @property
+    def data(self) -> dict[str, torch.Tensor]:
+        """Each key's tensor, under its default symbol."""
+        return {name: key.data for name, key in self._keys.items()}
+
+    @property
+    def nbytes(self) -> int:
+        return sum(key.nbytes for key in self)
+
+    def to(self, device: torch.device | str) -> "EvaluationKeys":
+        return EvaluationKeys(key.to(device) for key in self)
+
+    def __iter__(self) -> Iterator[SwitchingKey[Any]]:
+        return iter(self._keys.values())
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def __repr__(self) -> str:
+        return f"<EvaluationKeys: {', '.join(self._keys)}>"
+
+    def _find(self, name: str, wanted: str) -> Any:
+        if name not in self._keys:
+            raise MaterialError(f"{self} lacks {wanted}. Make it where the secret key is")
+        return self._keys[name]

@@ -1,0 +1,62 @@
+"""Messages as users hold them, made into float64 or complex128 arrays."""
+
+import numbers
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ringloom.config import CkksConfig
+from ringloom.errors import ParameterError
+
+Message = NDArray[Any]
+
+MAX_MAGNITUDE = 2.0**53  # past this a double cannot tell neighbouring integers apart
+MAX_BATCH_AXES = 8
+
+
+def as_message(config: CkksConfig, message: Any) -> Message:
+    """Return a finite scalar or `[*batch, count]` array, with at most one value for each slot."""
+    try:
+        array = np.asarray(_without_tensors(message, MAX_BATCH_AXES + 1))
+        if array.dtype == object and all(isinstance(x, numbers.Number) for x in array.flat):
+            array = array.astype(np.complex128)
+    except (TypeError, ValueError, OverflowError, RuntimeError) as error:
+        raise ParameterError(f"encode: the message is not an array of numbers: {error}") from error
+    if array.dtype.kind not in "biufc":
+        raise ParameterError(
+            f"encode: expected a tensor, array or list of numbers, found {type(message).__name__} "
+            f"with elements of type {array.dtype}"
+        )
+    check_message_shape(config, array.shape)
+    array = array.astype(np.complex128 if array.dtype.kind == "c" else np.float64, copy=False)
+    if not np.isfinite(array).all():
+        at = tuple(np.argwhere(~np.isfinite(np.atleast_1d(array)))[0].tolist())
+        raise ParameterError(
+            f"encode: values must be finite, found {np.atleast_1d(array)[at]} at index {list(at)}"
+        )
+    return array
+
+
+def check_message_shape(config: CkksConfig, shape: tuple[int, ...]) -> None:
+    if shape and shape[-1] > config.num_slots:
+        raise ParameterError(
+            f"encode: {shape[-1]} values do not fit {config.num_slots} slots. Split them over a "
+            "batch axis, or use parameters with more slots"
+        )
+    if 0 in shape[:-1] or len(shape) > MAX_BATCH_AXES + 1:
+        raise ParameterError(
+            f"encode: a message has at most {MAX_BATCH_AXES} batch axes, none of them empty; "
+            f"found shape {list(shape)}"
+        )
+
+
+def _without_tensors(message: Any, nesting: int) -> Any:
+    if isinstance(message, torch.Tensor):
+        wide = torch.complex128 if message.is_complex() else torch.float64
+        return message.detach().to("cpu").to_dense().to(wide).numpy(force=True)
+    if np.ma.is_masked(message):
+        raise ValueError("it has masked entries; fill them first")
+    nested = isinstance(message, list | tuple) and not set(map(type, message)) <= {int, float}
+    return [_without_tensors(x, nesting - 1) for x in message] if nested and nesting else message

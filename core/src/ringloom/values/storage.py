@@ -1,0 +1,45 @@
+"""The handle between a value and its tensor, and the hook through which capture sees calls."""
+
+from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
+from typing import Any, Protocol
+
+import torch
+
+
+class Storage(Protocol):
+    """Where a value's data is. It need not be a tensor yet."""
+
+    @property
+    def device(self) -> torch.device: ...
+
+    def load(self) -> torch.Tensor: ...
+
+
+class Resident:
+    """Data that is a tensor now."""
+
+    __slots__ = ("_tensor",)
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self._tensor = tensor
+
+    @property
+    def device(self) -> torch.device:
+        return self._tensor.device
+
+    def load(self) -> torch.Tensor:
+        return self._tensor
+
+
+class Recorder(Protocol):
+    """Takes operations in place of running them."""
+
+    def record(
+        self, operation: str, operands: Sequence[Any], attributes: Mapping[str, Any]
+    ) -> list[Any]: ...
+
+    def overwrite(self, target: Any, result: Any) -> None: ...
+
+
+active_recorder: ContextVar[Recorder | None] = ContextVar("active_recorder", default=None)

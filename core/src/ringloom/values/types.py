@@ -1,0 +1,302 @@
+"""What is known about a value before its data exists: layout, depth and scale."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import ClassVar, Self, TypeVar
+
+import torch
+
+from ringloom.config import CkksConfig
+from ringloom.config.arguments import as_integer
+from ringloom.config.chain import split_digits
+from ringloom.errors import StateError
+
+Primes = tuple[int, ...]
+Axes = tuple[int, ...]
+
+WORD_BITS = 62  # the radix of IntegerType
+
+
+class Domain(StrEnum):
+    COEFFICIENT = "coefficient"
+    NTT = "ntt"
+
+
+@dataclass(frozen=True)
+class ValueType(ABC):
+    """The type of one tensor. `axes` are its leading axes."""
+
+    noun: ClassVar[str] = "a value"
+    is_secret: ClassVar[bool] = False
+
+    axes: Axes
+
+    @abstractmethod
+    def shape(self, config: CkksConfig) -> Axes: ...
+
+    @abstractmethod
+    def dtype(self, config: CkksConfig) -> torch.dtype: ...
+
+    def nbytes(self, config: CkksConfig) -> int:
+        return math.prod(self.shape(config)) * self.dtype(config).itemsize
+
+    def describe(self) -> str:
+        return self.noun
+
+
+@dataclass(frozen=True)
+class MessageType(ValueType):
+    """A clear message, on the host. The last of its axes, if it has any, counts slots."""
+
+    noun = "a message"
+
+    is_complex: bool
+
+    def shape(self, config: CkksConfig) -> Axes:
+        return self.axes
+
+    def dtype(self, config: CkksConfig) -> torch.dtype:
+        return torch.complex128 if self.is_complex else torch.float64
+
+
+@dataclass(frozen=True)
+class IntegerType(ValueType):
+    """Polynomials over the integers, `[*axes, word, N]`: signed word k has weight 2^(62 k)."""
+
+    noun = "an integer polynomial"
+
+    words: int = 1
+
+    def shape(self, config: CkksConfig) -> Axes:
+        return (*self.axes, self.words, config.N)
+
+    def dtype(self, config: CkksConfig) -> torch.dtype:
+        return torch.int64
+
+
+@dataclass(frozen=True)
+class NoiseType(IntegerType):
+    """Integer polynomials that must stay private: secrets, errors and masks."""
+
+    noun = "a secret integer polynomial"
+    is_secret = True
+
+
+@dataclass(frozen=True)
+class PolyType(ValueType):
+    """Polynomials in residues, `[*axes, limb, N]`, with row i in [0, primes[i])."""
+
+    noun = "a polynomial"
+
+    primes: Primes
+    domain: Domain
+
+    def shape(self, config: CkksConfig) -> Axes:
+        return (*self.axes, len(self.primes), config.N)
+
+    def dtype(self, config: CkksConfig) -> torch.dtype:
+        return config.dtype
+
+    @property
+    def poly(self) -> "PolyType":
+        """The same tensor, without its CKKS meaning."""
+        return PolyType(self.axes, self.primes, self.domain)
+
+
+@dataclass(frozen=True)
+class SlotsType(PolyType):
+    """Polynomials whose slots hold a message times `scale`."""
+
+    noun = "a ciphertext or plaintext"
+    batch_start: ClassVar[int] = 0
+
+    depth: int
+    scale: float
+
+    @classmethod
+    def at(
+        cls, config: CkksConfig, axes: Axes, depth: int, scale: float, domain: Domain = Domain.NTT
+    ) -> Self:
+        primes = config.primes_at(depth)
+        if not 1 <= scale < min(math.prod(primes) // 2, 1 << 1000):
+            raise StateError(
+                f"the scale would be {show_scale(scale)}, but depth {depth} of {config.max_depth} "
+                f"has a modulus of {math.prod(primes).bit_length()} bits and holds scales from 1 "
+                "to half of that (2^1000 at most). Rescale earlier, or use a deeper chain"
+            )
+        return cls(axes, primes, domain, depth, scale)
+
+    @property
+    def batch(self) -> Axes:
+        return self.axes[self.batch_start :]
+
+    def describe(self) -> str:
+        return (
+            f"{self.noun} with axes {list(self.axes)} at depth {self.depth} and scale "
+            f"{show_scale(self.scale)}, in the {self.domain} domain"
+        )
+
+
+@dataclass(frozen=True)
+class PlaintextType(SlotsType):
+    """`[*batch, limb, N]`."""
+
+    noun = "a plaintext"
+
+
+@dataclass(frozen=True)
+class CiphertextType(SlotsType):
+    """`[component, *batch, limb, N]`, which decrypts to the sum of component i times s^i."""
+
+    noun = "a ciphertext"
+    batch_start = 1
+
+    @property
+    def components(self) -> int:
+        return self.axes[0]
+
+
+@dataclass(frozen=True)
+class SecretKeyType(PolyType):
+    """`[limb, N]` over P and Q."""
+
+    noun = "a secret key"
+    is_secret = True
+
+    @classmethod
+    def of(cls, config: CkksConfig) -> Self:
+        return cls((), config.moduli, Domain.NTT)
+
+
+@dataclass(frozen=True)
+class PublicKeyType(PolyType):
+    """`[2, limb, N]` over the last special prime and Q: (e - a s, a)."""
+
+    noun = "a public key"
+
+    @classmethod
+    def of(cls, config: CkksConfig) -> Self:
+        return cls((2,), config.p_moduli[-1:] + config.q_moduli, Domain.NTT)
+
+
+@dataclass(frozen=True)
+class SwitchingKeyType(PolyType):
+    """`[2, digit, limb, N]` over its special primes and then Q at `depth`.
+
+    Digit j is (e - a t + P f on that digit's rows, a), which switches from secret f to secret t.
+    `digits` holds the number of primes in each. The key serves `depth` and every later depth.
+    """
+
+    noun = "an evaluation key"
+
+    depth: int
+    digits: tuple[int, ...]
+
+    @staticmethod
+    def _fields(config: CkksConfig, depth: int) -> tuple[Axes, Primes, Domain, int, Axes]:
+        primes = config.primes_at(depth)
+        digits = tuple(map(len, split_digits(primes, config.digits)))
+        return (2, len(digits)), config.p_moduli + primes, Domain.NTT, int(depth), digits
+
+    @classmethod
+    def of(cls, config: CkksConfig, depth: int = 0) -> Self:
+        return cls(*cls._fields(config, depth))
+
+    @property
+    def special_primes(self) -> Primes:
+        return self.primes[: len(self.primes) - sum(self.digits)]
+
+    @property
+    def name(self) -> str:
+        """The default symbol of such a key in a Program."""
+        return self.noun.split()[1]
+
+    def galois_element(self, config: CkksConfig) -> int:
+        """Return g of the automorphism X -> X^g that follows a switch with this key."""
+        return 1
+
+    def serves(self, wanted: ValueType) -> bool:
+        """Tell whether the leading digits and rows of this key are a key of type `wanted`."""
+        return (
+            isinstance(wanted, SwitchingKeyType)
+            and self.name == wanted.name
+            and self.primes[: len(wanted.primes)] == wanted.primes
+        )
+
+    def describe(self) -> str:
+        return f"{self.noun} from depth {self.depth} on"
+
+
+@dataclass(frozen=True)
+class RelinearizationKeyType(SwitchingKeyType):
+    """Switches from s^2 to s."""
+
+    noun = "a relinearization key"
+
+
+@dataclass(frozen=True)
+class ConjugationKeyType(SwitchingKeyType):
+    """Switches from s(X) to s(1/X)."""
+
+    noun = "a conjugation key"
+
+    def galois_element(self, config: CkksConfig) -> int:
+        return 2 * config.N - 1
+
+
+@dataclass(frozen=True)
+class RotationKeyType(SwitchingKeyType):
+    """Switches from s(X) to s(X^(5^step)). The automorphism comes last, so digits are shared."""
+
+    noun = "a rotation key"
+
+    step: int
+
+    @classmethod
+    def of(cls, config: CkksConfig, depth: int = 0, step: int = 0) -> Self:
+        return cls(*cls._fields(config, depth), reduced_step(config, step))
+
+    @property
+    def name(self) -> str:
+        return f"rotation_{self.step}"
+
+    def galois_element(self, config: CkksConfig) -> int:
+        return pow(5, -self.step, 2 * config.N)
+
+    def describe(self) -> str:
+        return f"{self.noun} for step {self.step} from depth {self.depth} on"
+
+
+S = TypeVar("S", bound=SlotsType)
+
+
+def reduced_step(config: CkksConfig, step: int) -> int:
+    """Return the equal rotation in (-slots/2, slots/2]."""
+    half = config.num_slots // 2
+    return half - (half - as_integer(step, "step")) % config.num_slots
+
+
+def show_scale(scale: float) -> str:
+    return f"2^{math.log2(scale):.6g} ({scale!r})" if scale > 0 else repr(scale)
+
+
+def same_scale(first: float, second: float) -> bool:
+    """Allow for the roundings of the same factors taken in another order, and for no more."""
+    return math.isclose(first, second, rel_tol=2.0**-48)
+
+
+def stacked(items: Sequence[S]) -> S:
+    """Return the type of `items` along a new first batch axis. Mixed domains give NTT."""
+    first = items[0]
+    domain = first.domain if len({item.domain for item in items}) == 1 else Domain.NTT
+    for item in items:
+        alike = replace(item, scale=first.scale, domain=first.domain) == first
+        if not alike or not same_scale(item.scale, first.scale):
+            raise StateError(
+                f"a batch needs values in one state, found {first.describe()} and {item.describe()}"
+            )
+    axes = (*first.axes[: first.batch_start], len(items), *first.batch)
+    return replace(first, axes=axes, domain=domain)

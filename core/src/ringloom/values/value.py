@@ -1,0 +1,138 @@
+"""What all values share: parameters, a type, an owner and a tensor."""
+
+from collections.abc import Iterable
+from typing import Any, ClassVar, Generic, Self, TypeVar
+
+import torch
+
+from ringloom.config import CkksConfig
+from ringloom.config.arguments import as_device
+from ringloom.errors import StateError
+from ringloom.values.storage import Resident, Storage
+from ringloom.values.types import ValueType
+
+T_co = TypeVar("T_co", bound=ValueType, covariant=True)
+
+
+class Value(Generic[T_co]):
+    """A tensor with its CKKS meaning. Engines and executables make values.
+
+    `key_id` is the random identifier of the secret key that the value belongs to, if any.
+    `seeds` are the public seeds that its uniform polynomials were drawn from.
+    """
+
+    __slots__ = ("_storage", "config", "key_id", "seeds", "type")
+    _classes: ClassVar[dict[type[ValueType], type["Value[Any]"]]] = {}
+    _has_owner: ClassVar[bool] = True
+
+    def __init_subclass__(cls, holds: type[ValueType] | None = None) -> None:
+        super().__init_subclass__()
+        if holds is not None:
+            Value._classes[holds] = cls
+
+    def __init__(
+        self,
+        config: CkksConfig,
+        type: T_co,
+        storage: Storage,
+        key_id: str | None = None,
+        seeds: tuple[bytes, ...] = (),
+    ) -> None:
+        self.config = config
+        self.type = type
+        self.key_id = key_id if self._has_owner else None
+        self.seeds = seeds
+        self._storage = storage
+
+    @property
+    def data(self) -> torch.Tensor:
+        return self._storage.load()
+
+    @property
+    def device(self) -> torch.device:
+        return self._storage.device
+
+    @property
+    def nbytes(self) -> int:
+        return self.type.nbytes(self.config)
+
+    def to(self, device: torch.device | str) -> Self:
+        """Return the same value on `device`: this very object if it is there already."""
+        device = as_device(device)
+        return self if device == self.device else self._holding(self.data.to(device), self.seeds)
+
+    def with_data(self, data: torch.Tensor) -> Self:
+        """Return a value in the same state that holds `data`, without copying it."""
+        check_tensor(self.config, self.type, data, self.type.noun)
+        return self._holding(data, ())
+
+    def __copy__(self) -> Self:
+        return self._holding(self.data.clone(), self.seeds)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self.__copy__()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Pickling a view would write all of its storage, and that may hold anything.
+        data = self.data
+        if data.untyped_storage().nbytes() != self.nbytes:
+            data = data.clone(memory_format=torch.contiguous_format)
+        return type(self), (self.config, self.type, Resident(data), self.key_id, self.seeds)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {self.type.describe()}, on {self.device}>"
+
+    def _holding(self, data: torch.Tensor, seeds: tuple[bytes, ...]) -> Self:
+        return type(self)(self.config, self.type, Resident(data), self.key_id, seeds)
+
+
+def wrap(config: CkksConfig, value_type: ValueType, storage: Storage, key_id: str | None) -> Any:
+    """Return a value of the class that holds `value_type`."""
+    return Value._classes.get(type(value_type), Value)(config, value_type, storage, key_id)
+
+
+def common_owner(config: CkksConfig, values: Iterable[Value[Any]], context: str) -> str | None:
+    """Check that `values` share `config` and one secret key, and return that key's identifier."""
+    key_id = None
+    for value in values:
+        if not isinstance(value, Value):
+            raise StateError(
+                f"{context}: expected a ciphertext, plaintext or key, found "
+                f"{type(value).__name__}. Encode or encrypt a message first"
+            )
+        if value.config is not config and value.config != config:
+            raise StateError(
+                f"{context}: expected parameters {config}, found {value.type.noun} made with "
+                f"{value.config}. Make all operands with the same parameters"
+            )
+        if value.key_id is not None:
+            if key_id not in (None, value.key_id):
+                raise StateError(
+                    f"{context}: expected operands of secret key {key_id}, found "
+                    f"{value.type.noun} of secret key {value.key_id}. Use keys and ciphertexts "
+                    "that come from one secret key"
+                )
+            key_id = value.key_id
+    return key_id
+
+
+def check_tensor(config: CkksConfig, value_type: ValueType, data: Any, name: str) -> None:
+    shape, dtype = value_type.shape(config), value_type.dtype(config)
+    if not isinstance(data, torch.Tensor) or data.layout != torch.strided:
+        raise StateError(f"{name} needs a dense tensor, found {type(data).__name__}")
+    if data.shape != shape or data.dtype != dtype:
+        raise StateError(
+            f"{name} needs a {dtype} tensor of shape {list(shape)}, found {data.dtype} of shape "
+            f"{list(data.shape)}"
+        )
+
+
+# Bindings are plain tensors, so the identifier of their secret key travels on the tensor object.
+def mark_owner(data: torch.Tensor, key_id: str | None) -> torch.Tensor:
+    vars(data)["ringloom_key_id"] = key_id
+    return data
+
+
+def owner_of(data: torch.Tensor) -> str | None:
+    key_id: str | None = getattr(data, "ringloom_key_id", None)
+    return key_id
