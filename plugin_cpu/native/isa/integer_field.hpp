@@ -1,0 +1,83 @@
+// Scalar Montgomery arithmetic for primes of up to 61 bits. Every value is in [0, q), and a
+// constant c is held as c 2^64 mod q.
+#pragma once
+
+#include "row_kernels.hpp"
+
+namespace ringloom {
+namespace {  // each instruction set compiles its own copy, which the linker must not merge
+
+class IntegerField {
+  using Wide = __int128;
+
+ public:
+  using Vec = std::uint64_t;
+  static constexpr int kLanes = 1;
+  static constexpr int kUnroll = 2;
+  static constexpr bool kTight = false;
+
+  explicit IntegerField(const Prime& p) : q_(p.value), inverse_(p.inverse), r2_(p.r_squared) {}
+
+  Work constant(std::uint64_t residue) const { return scale(residue, r2_); }
+  static Vec splat(Work constant) { return constant; }
+  static Vec zero() { return 0; }
+  static Vec load(const Work* at) { return *at; }
+  static void store(Work* at, Vec x) { *at = x; }
+
+  template <class Word>
+  static Vec from_words(const Word* at) {
+    return static_cast<Vec>(*at);
+  }
+  template <class Word>
+  void to_words(Word* at, Vec x) const {
+    *at = static_cast<Word>(x);
+  }
+
+  Vec add(Vec x, Vec y) const { return lifted(x + y - q_); }
+  Vec subtract(Vec x, Vec y) const { return lifted(x - y); }
+  static Vec reduce(Vec x) { return x; }
+  Vec scale(Vec x, Vec constant) const { return montgomery(product(x, constant)); }
+  Vec multiply(Vec x, Vec y) const { return scale(scale(x, y), r2_); }
+
+  Vec lift(const std::int64_t* at, Vec factor, Vec) const {
+    return montgomery(product(static_cast<Vec>(*at), factor));
+  }
+
+  // Each term is at most 2^49 q, so 2^13 of them stay within Montgomery's range.
+  void weigh(const Digits& digits, std::size_t at, Vec (&out)[kUnroll]) const {
+    Wide sums[kUnroll] = {};
+    for (std::size_t i = 0; i < digits.count; ++i) {
+      const auto* row = reinterpret_cast<const double*>(digits.rows + i * digits.stride + at);
+      for (int u = 0; u < kUnroll; ++u) {
+        sums[u] += product(static_cast<Vec>(static_cast<std::int64_t>(row[u])), digits.weights[i]);
+      }
+    }
+    for (int u = 0; u < kUnroll; ++u) out[u] = montgomery(sums[u]);
+  }
+
+  void store_digit(Work* at, std::size_t stride, Vec x) const {
+    auto digit = static_cast<std::int64_t>(x - (q_ & sign(q_ / 2 - x)));
+    if (q_ >> kDoubleBits) {
+      *reinterpret_cast<double*>(at + stride) = static_cast<double>(digit >> kSplitBits);
+      digit &= (1 << kSplitBits) - 1;
+    }
+    *reinterpret_cast<double*>(at) = static_cast<double>(digit);
+  }
+
+ private:
+  static Vec sign(Vec x) { return static_cast<Vec>(static_cast<std::int64_t>(x) >> 63); }
+  static Wide product(Vec x, Vec y) {
+    return Wide{static_cast<std::int64_t>(x)} * static_cast<std::int64_t>(y);
+  }
+  Vec lifted(Vec x) const { return x + (q_ & sign(x)); }
+
+  // x / 2^64 mod q, for |x| <= 2^63 q.
+  Vec montgomery(Wide x) const {
+    return lifted(static_cast<Vec>((x - product(static_cast<Vec>(x) * inverse_, q_)) >> 64));
+  }
+
+  std::uint64_t q_, inverse_, r2_;
+};
+
+}  // namespace
+}  // namespace ringloom

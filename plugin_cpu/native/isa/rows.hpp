@@ -1,0 +1,182 @@
+// The row kernels, written once over a field and a word type. row_kernels.hpp gives their ranges.
+#pragma once
+
+#include <type_traits>
+
+#include "isa/double_field.hpp"
+#include "isa/integer_field.hpp"
+#include "isa/ntt.hpp"
+
+namespace ringloom {
+namespace {
+
+template <class Word>
+struct WordRows {
+  using Unsigned = std::make_unsigned_t<Word>;
+
+  template <class Function>
+  static void fill(const Prime& p, void* out, Span span, Function in_minus_q_to_q) {
+    const auto q = static_cast<Unsigned>(p.value);
+#pragma GCC ivdep
+    for (std::size_t i = span.begin; i < span.end; ++i) {
+      const Unsigned x = in_minus_q_to_q(i, q);
+      static_cast<Unsigned*>(out)[i] = x + (q & -static_cast<Unsigned>(static_cast<Word>(x) < 0));
+    }
+  }
+  static Unsigned at(const void* row, std::size_t i) {
+    return static_cast<const Unsigned*>(row)[i];
+  }
+
+  static void add(const Prime& p, const void* x, const void* y, void* out) {
+    fill(p, out, {0, p.degree}, [=](std::size_t i, Unsigned q) { return at(x, i) + at(y, i) - q; });
+  }
+  static void subtract(const Prime& p, const void* x, const void* y, void* out) {
+    fill(p, out, {0, p.degree}, [=](std::size_t i, Unsigned) { return at(x, i) - at(y, i); });
+  }
+  static void add_scalar(const Prime& p, const void* x, std::uint64_t c, void* out, Span span) {
+    fill(p, out, span, [=](std::size_t i, Unsigned q) { return at(x, i) + Unsigned(c) - q; });
+  }
+};
+
+template <class F, class Word>
+struct FieldRows {
+  using Vec = typename F::Vec;
+  static constexpr std::size_t kLanes = F::kLanes;
+  static constexpr int kUnroll = F::kUnroll;
+
+  static Vec word(const void* row, std::size_t i) {
+    return F::from_words(static_cast<const Word*>(row) + i);
+  }
+
+  static Work constant(const Prime& p, std::uint64_t residue) { return F(p).constant(residue); }
+
+  // Four terms at a time over a block that stays in L1, as a prefetcher follows only so many
+  // streams. Four products and the reduced sum so far are at most 3.5 q.
+  static void sum_products(const Prime& p, const void* const* x, const void* const* y,
+                           std::size_t count, void* out) {
+    const F f(p);
+    constexpr std::size_t kBlock = 1024;
+    alignas(64) Work partial[kBlock];
+    const std::size_t block = p.degree < kBlock ? p.degree : kBlock;
+    for (std::size_t start = 0; start < p.degree; start += block) {
+      for (std::size_t first = 0; first < count; first += 4) {
+        const std::size_t end = first + 4 < count ? first + 4 : count;
+        for (std::size_t i = 0; i < block; i += kLanes) {
+          Vec sum = first ? F::load(partial + i) : F::zero();
+          for (std::size_t t = first; t < end; ++t) {
+            sum = f.add(sum, f.multiply(word(x[t], start + i), word(y[t], start + i)));
+          }
+          if (end == count) {
+            f.to_words(static_cast<Word*>(out) + start + i, sum);
+          } else {
+            F::store(partial + i, f.reduce(sum));
+          }
+        }
+      }
+    }
+  }
+
+  static void load(const Prime& p, const void* words, Work* out) {
+    for (std::size_t i = 0, n = p.degree; i < n; i += kLanes) F::store(out + i, word(words, i));
+  }
+
+  static void combine(const Prime& p, const Sum& terms, void* out, Span span) {
+    const F f(p);
+    const Sum s = terms;
+    const Vec scaled_factor = F::splat(s.scaled_factor), words_factor = F::splat(s.words_factor);
+    for (std::size_t i = span.begin; i < span.end; i += kLanes) {
+      Vec sum = s.plain ? F::load(s.plain + i) : F::zero();
+      if (s.scaled) sum = f.add(sum, f.scale(F::load(s.scaled + i), scaled_factor));
+      if (s.words) sum = f.add(sum, f.scale(word(s.words, i), words_factor));
+      f.to_words(static_cast<Word*>(out) + i, sum);
+    }
+  }
+
+  static void lift(const Prime& p, const std::int64_t* x, const Work* factors, const Work* addend,
+                   Work* out) {
+    const F f(p);
+    const Vec low = F::splat(factors[0]), high = F::splat(factors[1]);
+    for (std::size_t i = 0, n = p.degree; i < n; i += kLanes) {
+      const Vec residue = f.lift(x + i, low, high);
+      F::store(out + i, f.reduce(addend ? f.add(residue, F::load(addend + i)) : residue));
+    }
+  }
+
+  static void evaluate(const Prime& p, const Digits& given, Work* out, Span span) {
+    const F f(p);
+    const Digits digits = given;
+    for (std::size_t i = span.begin; i < span.end; i += kUnroll * kLanes) {
+      Vec sums[kUnroll];
+      f.weigh(digits, i, sums);
+      for (int u = 0; u < kUnroll; ++u) F::store(out + i + u * kLanes, sums[u]);
+    }
+  }
+
+  static void next_digit(const Prime& p, const Digits& given, Work factor, Work* row, Span span) {
+    const F f(p);
+    const Digits earlier = given;
+    for (std::size_t i = span.begin; i < span.end; i += kUnroll * kLanes) {
+      Vec sums[kUnroll];
+      f.weigh(earlier, i, sums);
+      for (int u = 0; u < kUnroll; ++u) {
+        Work* at = row + i + u * kLanes;
+        f.store_digit(at, earlier.stride, f.add(sums[u], f.scale(F::load(at), F::splat(factor))));
+      }
+    }
+  }
+
+  // A reduced digit times a residue is at most 5q/8, so eight terms and a reduced sum stay below 8q.
+  static void key_product(const Prime& p, const KeyRows& given, Work* const* out) {
+    const F f(p);
+    const KeyRows rows = given;
+    Work *const out0 = out[0], *const out1 = out[1];
+    for (std::size_t i = 0, n = p.degree; i < n; i += kLanes) {
+      Vec sum0 = F::zero(), sum1 = F::zero();
+      for (std::size_t j = 0; j < rows.count; ++j) {
+        if (j % 8 == 7) sum0 = f.reduce(sum0), sum1 = f.reduce(sum1);
+        const Vec digit = f.reduce(F::load(rows.raised[j] + i));
+        sum0 = f.add(sum0, f.multiply(digit, word(rows.key[0][j], i)));
+        sum1 = f.add(sum1, f.multiply(digit, word(rows.key[1][j], i)));
+      }
+      F::store(out0 + i, f.reduce(sum0));
+      F::store(out1 + i, f.reduce(sum1));
+    }
+  }
+};
+
+// `Transform` differs from F only in how often its NTT reduces.
+template <class F, class Transform, class Word>
+constexpr RowKernels kKernels = {
+    .constant = FieldRows<F, Word>::constant,
+    .add = WordRows<Word>::add,
+    .subtract = WordRows<Word>::subtract,
+    .add_scalar = WordRows<Word>::add_scalar,
+    .sum_products = FieldRows<F, Word>::sum_products,
+    .load = FieldRows<F, Word>::load,
+    .combine = FieldRows<F, Word>::combine,
+    .lift = FieldRows<F, Word>::lift,
+    .forward = Ntt<Transform>::forward,
+    .inverse = Ntt<Transform>::inverse,
+    .evaluate = FieldRows<F, Word>::evaluate,
+    .next_digit = FieldRows<F, Word>::next_digit,
+    .key_product = FieldRows<F, Word>::key_product,
+};
+
+template <class F, class Transform = F>
+const RowKernels& kernels_of(std::size_t word_bytes) {
+  return word_bytes == 8 ? kKernels<F, Transform, std::int64_t>
+                         : kKernels<F, Transform, std::int32_t>;
+}
+
+template <class V>
+const RowKernels& vector_kernels(const Prime& p, std::size_t word_bytes) {
+  using Tight = DoubleField<V, true>;
+  if (p.value >> kDoubleBits || p.degree < 8 * V::kLanes) {
+    return kernels_of<IntegerField>(word_bytes);
+  }
+  return p.value >> kNarrowBits ? kernels_of<Tight>(word_bytes)
+                                : kernels_of<Tight, DoubleField<V, false>>(word_bytes);
+}
+
+}  // namespace
+}  // namespace ringloom

@@ -1,0 +1,157 @@
+// The Python face of the engine. Tensors arrive as NumPy views, which carry their own shapes, and
+// kernels run without the GIL.
+#include <pybind11/numpy.h>
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <map>
+#include <tuple>
+
+#include "key_switch.hpp"
+#include "pointwise.hpp"
+#include "require.hpp"
+#include "rlwe.hpp"
+
+namespace py = pybind11;
+
+template <>
+struct py::detail::type_caster<ringloom::Tensor> {
+  PYBIND11_TYPE_CASTER(ringloom::Tensor, const_name("numpy.ndarray"));
+
+  bool load(handle source, bool) {
+    if (!py::isinstance<array>(source)) return false;
+    const auto view = reinterpret_borrow<array>(source);
+    const dtype type = view.dtype();
+    if (type.kind() != 'i' || type.byteorder() != '=' || !(view.flags() & npy_api::NPY_ARRAY_ALIGNED_) ||
+        view.ndim() > ringloom::Tensor::kMostAxes) {
+      return false;
+    }
+    loader_life_support::add_patient(source);  // another thread could empty the list that holds it
+    value.data = static_cast<char*>(const_cast<void*>(view.data()));
+    value.rank = static_cast<int>(view.ndim());
+    value.word_bytes = static_cast<std::size_t>(view.itemsize());
+    value.writable = view.writeable() && (view.flags() & array::c_style);
+    std::copy_n(view.shape(), view.ndim(), value.shape.begin());
+    std::copy_n(view.strides(), view.ndim(), value.strides.begin());
+    return true;
+  }
+};
+
+namespace ringloom {
+namespace {
+
+// Returns the object made from these arguments that is still in use, or a new one. Holds the GIL.
+template <class T, class... Arguments>
+std::shared_ptr<T> shared(Arguments... arguments) {
+  static std::map<std::tuple<Arguments...>, std::weak_ptr<T>> made;
+  if (const auto found = made.find({arguments...}); found != made.end()) {
+    if (auto object = found->second.lock()) return object;
+  }
+  std::erase_if(made, [](const auto& entry) { return entry.second.expired(); });
+  auto object = std::make_shared<T>(arguments...);
+  made[{arguments...}] = object;
+  return object;
+}
+
+Basis make_basis(const std::vector<std::pair<std::uint64_t, std::uint64_t>>& primes_and_roots,
+                 std::size_t degree, std::size_t word_bytes, const std::string& instruction_set) {
+  std::vector<std::shared_ptr<Modulus>> moduli;
+  for (const auto& [prime, root] : primes_and_roots) {
+    moduli.push_back(shared<Modulus>(prime, root, degree, word_bytes, instruction_set));
+  }
+  return Basis(std::move(moduli));
+}
+
+py::array empty(const std::vector<std::size_t>& shape, std::size_t word_bytes, bool secret) {
+  require(word_bytes == 4 || word_bytes == 8, "a word has 4 or 8 bytes");
+  std::size_t bytes = word_bytes;
+  for (std::size_t size : shape) {
+    if (__builtin_mul_overflow(bytes, size, &bytes)) throw std::bad_alloc();
+  }
+  auto block = std::make_unique<Block>(bytes, secret ? Contents::kSecret : Contents::kPublic);
+  const py::capsule owner(block.get(), [](void* held) { delete static_cast<Block*>(held); });
+  const auto type = word_bytes == 8 ? py::dtype::of<std::int64_t>() : py::dtype::of<std::int32_t>();
+  return py::array(type, shape, block.release()->data(), owner);
+}
+
+// Plans are made only by functions and held in shared pointers. pybind11 refuses to load the holder
+// of an object that `__new__` alone has made, where a plain reference would see raw memory.
+template <class T>
+using Plan = py::class_<T, std::shared_ptr<T>>;
+
+template <class T>
+const T& built(const std::shared_ptr<T>& plan) {
+  require(plan != nullptr, "expected a plan, found None");
+  return *plan;
+}
+
+template <class T, class... Arguments>
+auto kernel(void (*function)(const T&, Arguments...)) {
+  return [function](const std::shared_ptr<T>& plan, Arguments... arguments) {
+    const py::gil_scoped_release release;
+    function(built(plan), arguments...);
+  };
+}
+
+template <class T, class... Arguments>
+auto kernel(void (T::*method)(Arguments...) const) {
+  return [method](const std::shared_ptr<T>& plan, Arguments... arguments) {
+    const py::gil_scoped_release release;
+    (built(plan).*method)(arguments...);
+  };
+}
+
+void define(py::module_& m) {
+  using std::size_t;
+  using BasisPlan = const std::shared_ptr<Basis>&;
+
+  m.def("instruction_sets", instruction_sets);
+  m.def("use_torch_threads", use_torch_threads);
+  m.def("empty", empty);
+  m.def("idle_pool_bytes", idle_pool_bytes);
+  m.def("trim_pool", trim_pool);
+  m.def("set_pool_limit", set_pool_limit);
+
+  Plan<Basis>(m, "Basis")
+      .def("add", kernel(add))
+      .def("subtract", kernel(subtract))
+      .def("add_scalars", kernel(add_scalars))
+      .def("multiply_scalars", kernel(multiply_scalars))
+      .def("sum_products", kernel(sum_products))
+      .def("ntt", kernel(ntt))
+      .def("inverse_ntt", kernel(inverse_ntt))
+      .def("reduce", kernel(reduce))
+      .def("sample", kernel(sample));
+  m.def("basis", make_basis);
+
+  Plan<Automorphism>(m, "Automorphism")
+      .def("apply", [](const std::shared_ptr<Automorphism>& plan, BasisPlan basis, const Tensor& x,
+                       const Tensor& out) {
+        const py::gil_scoped_release release;
+        built(plan).apply(built(basis), x, out);
+      });
+  m.def("automorphism", shared<Automorphism, size_t, std::uint64_t>);
+
+  Plan<Conversion>(m, "Conversion").def("apply", kernel(&Conversion::apply));
+  m.def("conversion",
+        [](BasisPlan from, BasisPlan to) { return Conversion(built(from), built(to), 1); });
+
+  Plan<Division>(m, "Division")
+      .def("apply", kernel(&Division::apply))
+      .def("encrypt", kernel(encrypt));
+  m.def("division", [](BasisPlan basis, size_t begin, size_t end) {
+    return Division(built(basis), {begin, end});
+  });
+
+  Plan<KeySwitch>(m, "KeySwitch")
+      .def("relinearize", kernel(&KeySwitch::relinearize))
+      .def("multiply", kernel(&KeySwitch::multiply))
+      .def("rotate", kernel(&KeySwitch::rotate));
+  m.def("key_switch", [](BasisPlan basis, size_t special, const std::vector<size_t>& digits,
+                         size_t kept) { return KeySwitch(built(basis), special, digits, kept); });
+}
+
+}  // namespace
+}  // namespace ringloom
+
+PYBIND11_MODULE(_native, m) { ringloom::define(m); }

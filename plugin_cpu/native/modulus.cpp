@@ -1,0 +1,128 @@
+#include "modulus.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <set>
+
+#include "require.hpp"
+
+namespace ringloom {
+namespace {
+
+constexpr std::size_t kMostPrimes = 1024;
+
+struct InstructionSet {
+  std::string name;
+  const RowKernels& (*kernels)(const Prime&, std::size_t);
+};
+
+std::vector<InstructionSet> supported() {
+  std::vector<InstructionSet> sets;
+#if defined(__x86_64__)
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+      __builtin_cpu_supports("bmi2")) {
+    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq")) {
+      sets.push_back({"avx512", avx512_kernels});
+    }
+    sets.push_back({"avx2", avx2_kernels});
+  }
+#elif defined(__aarch64__)
+  sets.push_back({"neon", neon_kernels});
+#endif
+  sets.push_back({"portable", portable_kernels});
+  return sets;
+}
+
+}  // namespace
+
+std::vector<std::string> instruction_sets() {
+  std::vector<std::string> names;
+  for (const auto& set : supported()) names.push_back(set.name);
+  return names;
+}
+
+std::vector<std::uint32_t> bit_reversal(std::size_t degree) {
+  require(std::has_single_bit(degree) && degree >= 16 && degree <= 1 << 17,
+          "the degree must be a power of two from 2^4 to 2^17");
+  std::vector<std::uint32_t> reversed(degree);
+  for (std::size_t i = 1; i < degree; ++i) {
+    reversed[i] = static_cast<std::uint32_t>(reversed[i / 2] / 2 + i % 2 * degree / 2);
+  }
+  return reversed;
+}
+
+Modulus::Modulus(std::uint64_t prime, std::uint64_t root, std::size_t degree,
+                 std::size_t word_bytes, const std::string& instruction_set)
+    : prime_{prime, prime, 0, degree, nullptr, nullptr}, word_bytes_(word_bytes) {
+  const auto reversed = bit_reversal(degree);
+  require(word_bytes == 4 || word_bytes == 8, "a word has 4 or 8 bytes");
+  require(prime > 1 && prime >> (word_bytes == 4 ? 31 : 61) == 0 && prime % (2 * degree) == 1,
+          "a prime must fit its word and be 1 modulo 2N");
+  require(power(root, degree) == prime - 1, "the root must have order 2N");
+  for (int i = 0; i < 5; ++i) prime_.inverse *= 2 - prime * prime_.inverse;  // Newton, from 3 bits
+  prime_.r_squared = power(2, 128);
+
+  const auto sets = supported();
+  const auto set = std::ranges::find(sets, instruction_set, &InstructionSet::name);
+  require(set != sets.end(), "this machine lacks that instruction set");
+  kernels_ = &set->kernels(prime_, word_bytes);
+  one_over_degree_ = constant(invert(degree));
+
+  tables_ = std::make_unique<Block>(2 * degree * sizeof(Work), Contents::kPublic);
+  Work *roots = static_cast<Work*>(tables_->data()), *inverse_roots = roots + degree;
+  std::uint64_t value = 1;
+  for (std::size_t i = 0; i < degree; ++i, value = multiply(value, root)) {
+    roots[reversed[i]] = kernels_->constant(prime_, value);
+    // psi^-(N - i) is -psi^i. Entry 0 of either table is never used.
+    inverse_roots[reversed[(degree - i) % degree]] = kernels_->constant(prime_, prime - value);
+  }
+  prime_.roots = roots;
+  prime_.inverse_roots = inverse_roots;
+}
+
+std::uint64_t Modulus::power(std::uint64_t x, std::uint64_t exponent) const {
+  std::uint64_t result = 1;
+  for (; exponent; exponent /= 2, x = multiply(x, x)) {
+    if (exponent % 2) result = multiply(result, x);
+  }
+  return result;
+}
+
+void Modulus::lift(const void* x, std::uint64_t factor, const Work* addend, Work* out) const {
+  const Work factors[] = {constant(factor), constant(multiply(factor, std::uint64_t{1} << 32))};
+  kernels_->lift(prime_, static_cast<const std::int64_t*>(x), factors, addend, out);
+}
+
+Basis::Basis(std::vector<std::shared_ptr<Modulus>> moduli) : moduli_(std::move(moduli)) {
+  require(!moduli_.empty() && size() <= kMostPrimes, "a basis has 1 to 1024 primes");
+  std::set<std::uint64_t> seen;
+  for (const auto& modulus : moduli_) {
+    require(modulus && modulus->degree() == degree() && modulus->word_bytes() == word_bytes() &&
+                seen.insert(modulus->value()).second,
+            "a basis has distinct primes of one ring and word size");
+  }
+}
+
+Basis Basis::rows(Span span) const {
+  require(span.begin < span.end && span.end <= size(), "rows must lie within the basis");
+  return Basis({moduli_.begin() + span.begin, moduli_.begin() + span.end});
+}
+
+Basis Basis::without(Span span) const {
+  require(span.begin < span.end && span.end <= size(), "rows must lie within the basis");
+  auto others = moduli_;
+  others.erase(others.begin() + span.begin, others.begin() + span.end);
+  return Basis(std::move(others));
+}
+
+bool Basis::same_ring(const Basis& other) const {
+  return degree() == other.degree() && word_bytes() == other.word_bytes();
+}
+
+std::uint64_t Basis::product_modulo(const Modulus& modulus) const {
+  std::uint64_t product = 1;
+  for (const auto& factor : moduli_) product = modulus.multiply(product, factor->value());
+  return product;
+}
+
+}  // namespace ringloom

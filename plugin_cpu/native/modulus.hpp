@@ -1,0 +1,82 @@
+// One prime with its tables and kernels, and a basis of such primes.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "pool.hpp"
+#include "row_kernels.hpp"
+
+namespace ringloom {
+
+// Those that this machine can run, the fastest first.
+std::vector<std::string> instruction_sets();
+
+// The reversal of each index below `degree`.
+std::vector<std::uint32_t> bit_reversal(std::size_t degree);
+
+class Modulus {
+ public:
+  Modulus(std::uint64_t prime, std::uint64_t root, std::size_t degree, std::size_t word_bytes,
+          const std::string& instruction_set);
+
+  std::uint64_t value() const { return prime_.value; }
+  std::size_t degree() const { return prime_.degree; }
+  std::size_t word_bytes() const { return word_bytes_; }
+  Span whole() const { return {0, degree()}; }
+
+  std::uint64_t multiply(std::uint64_t x, std::uint64_t y) const {
+    return static_cast<std::uint64_t>(static_cast<unsigned __int128>(x) * y % value());
+  }
+  std::uint64_t power(std::uint64_t x, std::uint64_t exponent) const;
+  std::uint64_t invert(std::uint64_t x) const { return power(x, value() - 2); }
+  Work constant(std::uint64_t x) const { return kernels_->constant(prime_, x % value()); }
+  Work one_over_degree() const { return one_over_degree_; }
+
+  // Runs one of this prime's kernels: modulus(&RowKernels::forward, row).
+  template <class Kernel, class... Arguments>
+  void operator()(Kernel RowKernels::* kernel, const Arguments&... arguments) const {
+    (kernels_->*kernel)(prime_, arguments...);
+  }
+
+  void combine(const Sum& sum, void* out) const { kernels_->combine(prime_, sum, out, whole()); }
+  void multiply_rows(const void* x, const void* y, void* out) const {
+    kernels_->sum_products(prime_, &x, &y, 1, out);
+  }
+  // out = N times the coefficients of a row of words in the NTT domain.
+  void load_inverse(const void* words, Work* out) const {
+    kernels_->load(prime_, words, out);
+    kernels_->inverse(prime_, out);
+  }
+  // out = addend + factor x, for a row of int64 values. `addend` may be null.
+  void lift(const void* x, std::uint64_t factor, const Work* addend, Work* out) const;
+
+ private:
+  Prime prime_;
+  std::size_t word_bytes_;
+  const RowKernels* kernels_;
+  Work one_over_degree_;
+  std::unique_ptr<Block> tables_;
+};
+
+// One or more distinct primes of one ring and word size.
+class Basis {
+ public:
+  explicit Basis(std::vector<std::shared_ptr<Modulus>> moduli);
+
+  const Modulus& operator[](std::size_t row) const { return *moduli_[row]; }
+  std::size_t size() const { return moduli_.size(); }
+  std::size_t degree() const { return moduli_[0]->degree(); }
+  std::size_t word_bytes() const { return moduli_[0]->word_bytes(); }
+
+  Basis rows(Span span) const;
+  Basis without(Span span) const;
+  bool same_ring(const Basis& other) const;
+  std::uint64_t product_modulo(const Modulus& modulus) const;
+
+ private:
+  std::vector<std::shared_ptr<Modulus>> moduli_;
+};
+
+}  // namespace ringloom

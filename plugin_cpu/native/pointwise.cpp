@@ -1,0 +1,113 @@
+#include "pointwise.hpp"
+
+#include "require.hpp"
+
+namespace ringloom {
+namespace {
+
+using std::size_t;
+
+template <class Kernel>
+void binary(Kernel kernel, const Basis& basis, const Tensor& x, const Tensor& y,
+            const Tensor& out) {
+  const Rows result(out, basis), xs(x, result, basis.size()), ys(y, result, basis.size());
+  for_each_row(basis, result.items(), 0, [&](const Modulus& q, size_t i, size_t row, auto&) {
+    q(kernel, xs(i, row), ys(i, row), result(i, row));
+  });
+}
+
+// Calls body(modulus, row, x's row, out's row, scratch).
+template <class Body>
+void unary(const Basis& basis, const Tensor& x, const Tensor& out, size_t scratch_rows, Body body) {
+  const Rows result(out, basis), xs(x, result, basis.size());
+  for_each_row(basis, result.items(), scratch_rows,
+               [&](const Modulus& q, size_t i, size_t row, const Scratch& scratch) {
+                 body(q, row, xs(i, row), result(i, row), scratch[0]);
+               });
+}
+
+template <class Body>
+void by_halves(const Basis& basis, const Scalars& scalars, const Tensor& x, const Tensor& out,
+               Body body) {
+  require(scalars.size() == basis.size(), "each row needs its scalars");
+  const size_t half = basis.degree() / 2;
+  unary(basis, x, out, 0, [&](const Modulus& q, size_t row, const void* from, void* to, Work*) {
+    for (size_t h : {0, 1}) body(q, from, scalars[row][h], to, Span{h * half, h * half + half});
+  });
+}
+
+}  // namespace
+
+void add(const Basis& basis, const Tensor& x, const Tensor& y, const Tensor& out) {
+  binary(&RowKernels::add, basis, x, y, out);
+}
+
+void subtract(const Basis& basis, const Tensor& x, const Tensor& y, const Tensor& out) {
+  binary(&RowKernels::subtract, basis, x, y, out);
+}
+
+void add_scalars(const Basis& basis, const Scalars& scalars, const Tensor& x, const Tensor& out) {
+  by_halves(basis, scalars, x, out, [](auto& q, auto from, auto scalar, auto to, Span span) {
+    q(&RowKernels::add_scalar, from, scalar % q.value(), to, span);
+  });
+}
+
+void multiply_scalars(const Basis& basis, const Scalars& scalars, const Tensor& x,
+                      const Tensor& out) {
+  by_halves(basis, scalars, x, out, [](auto& q, auto from, auto scalar, auto to, Span span) {
+    q(&RowKernels::combine, Sum{.words = from, .words_factor = q.constant(scalar)}, to, span);
+  });
+}
+
+void sum_products(const Basis& basis, const std::vector<Tensor>& x, const std::vector<Tensor>& y,
+                  const Tensor& out) {
+  require(!x.empty() && x.size() == y.size(), "a sum of products needs pairs of factors");
+  const Rows result(out, basis);
+  std::vector<Rows> factors;
+  for (const auto* side : {&x, &y}) {
+    for (const Tensor& factor : *side) factors.emplace_back(factor, result, basis.size());
+  }
+  for_each_row(basis, result.items(), 0, [&](const Modulus& q, size_t i, size_t row, auto&) {
+    std::vector<const void*> at;
+    at.reserve(factors.size());
+    for (const Rows& factor : factors) at.push_back(factor(i, row));
+    q(&RowKernels::sum_products, at.data(), at.data() + x.size(), x.size(), result(i, row));
+  });
+}
+
+void ntt(const Basis& basis, const Tensor& x, const Tensor& out) {
+  unary(basis, x, out, 1, [](const Modulus& q, size_t, const void* from, void* to, Work* work) {
+    q(&RowKernels::load, from, work);
+    q(&RowKernels::forward, work);
+    q.combine({.plain = work}, to);
+  });
+}
+
+void inverse_ntt(const Basis& basis, const Tensor& x, const Tensor& out) {
+  unary(basis, x, out, 1, [](const Modulus& q, size_t, const void* from, void* to, Work* work) {
+    q.load_inverse(from, work);
+    q.combine({.scaled = work, .scaled_factor = q.one_over_degree()}, to);
+  });
+}
+
+void reduce(const Basis& basis, const Tensor& integers, const Tensor& out) {
+  const Rows result(out, basis);
+  const Integers x(integers, result);
+  for_each_row(basis, result.items(), 1, [&](const Modulus& q, size_t i, size_t row, auto& work) {
+    x.lift(q, i, 1, nullptr, work[0]);
+    q.combine({.plain = work[0]}, result(i, row));
+  });
+}
+
+Integers::Integers(const Tensor& words, const Rows& result)
+    : words_(words.limbs()), rows_(words, result, std::max<size_t>(words_, 1), 8) {}
+
+void Integers::lift(const Modulus& q, size_t item, std::uint64_t factor, const Work* addend,
+                    Work* out) const {
+  for (size_t word = 0; word < words_; ++word, addend = out) {
+    q.lift(rows_(item, word), factor, addend, out);
+    factor = q.multiply(factor, std::uint64_t{1} << 62);
+  }
+}
+
+}  // namespace ringloom

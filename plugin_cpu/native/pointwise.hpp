@@ -1,0 +1,52 @@
+// Operations in which each row of the result depends only on the same row of the operands.
+// Tensors are `[*batch, limb, N]` with residues in [0, q), and `out` may be an operand.
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "parallel.hpp"
+#include "tensor.hpp"
+
+namespace ringloom {
+
+// For each row, the scalars of its first and second half.
+using Scalars = std::vector<std::array<std::uint64_t, 2>>;
+
+void add(const Basis&, const Tensor& x, const Tensor& y, const Tensor& out);
+void subtract(const Basis&, const Tensor& x, const Tensor& y, const Tensor& out);
+void add_scalars(const Basis&, const Scalars&, const Tensor& x, const Tensor& out);
+void multiply_scalars(const Basis&, const Scalars&, const Tensor& x, const Tensor& out);
+void sum_products(const Basis&, const std::vector<Tensor>& x, const std::vector<Tensor>& y,
+                  const Tensor& out);
+void ntt(const Basis&, const Tensor& x, const Tensor& out);
+void inverse_ntt(const Basis&, const Tensor& x, const Tensor& out);
+
+// `integers` is int64 `[*batch, word, N]`, where word k has weight 2^(62 k).
+void reduce(const Basis&, const Tensor& integers, const Tensor& out);
+
+class Integers {
+ public:
+  Integers(const Tensor& words, const Rows& result);
+  // out = addend + factor times the item's integers, at most q. `addend` may be null.
+  void lift(const Modulus&, std::size_t item, std::uint64_t factor, const Work* addend,
+            Work* out) const;
+
+ private:
+  std::size_t words_;
+  Rows rows_;
+};
+
+// Calls body(modulus, item, row, scratch) for each row of each item. Items come innermost, so a
+// row's tables and broadcast operands stay in cache.
+template <class Body>
+void for_each_row(const Basis& basis, std::size_t items, std::size_t scratch_rows, Body body) {
+  parallel_for(basis.size() * items, basis.degree(), [&](Span tasks) {
+    const Scratch scratch(scratch_rows, basis.degree());
+    for (std::size_t task = tasks.begin; task < tasks.end; ++task) {
+      body(basis[task / items], task % items, task / items, scratch);
+    }
+  });
+}
+
+}  // namespace ringloom

@@ -1,0 +1,60 @@
+#include "tensor.hpp"
+
+#include <algorithm>
+
+#include "require.hpp"
+
+namespace ringloom {
+
+Tensor Tensor::operator[](std::ptrdiff_t index) const {
+  require(rank > 2 && index < shape[0], "a tensor lacks a component or digit");
+  Tensor part = *this;
+  part.data += index * strides[0];
+  part.rank -= 1;
+  std::copy(shape.begin() + 1, shape.end(), part.shape.begin());
+  std::copy(strides.begin() + 1, strides.end(), part.strides.begin());
+  return part;
+}
+
+std::size_t Tensor::limbs() const {
+  require(rank >= 2, "a tensor needs a limb axis and a coefficient axis");
+  return static_cast<std::size_t>(shape[rank - 2]);
+}
+
+Rows::Rows(const Tensor& result, const Basis& basis) : view_(result) {
+  require(result.limbs() == basis.size() && result.word_bytes == basis.word_bytes() &&
+              result.shape[result.rank - 1] == static_cast<std::ptrdiff_t>(basis.degree()),
+          "a result must have the rows, degree and word size of its primes");
+  require(result.writable, "a result must be contiguous and writable");
+  for (int axis = 0; axis < result.rank - 2; ++axis) items_ *= result.shape[axis];
+}
+
+Rows::Rows(const Tensor& operand, const Rows& result, std::size_t rows, std::size_t word_bytes)
+    : view_(result.view_), items_(result.items_) {
+  const int last = operand.rank - 1, missing = view_.rank - operand.rank;
+  require(operand.limbs() >= rows && operand.word_bytes == word_bytes &&
+              operand.shape[last] == view_.shape[view_.rank - 1],
+          "an operand must have the rows, degree and word size of its primes");
+  require(operand.strides[last] == static_cast<std::ptrdiff_t>(word_bytes),
+          "an operand's last axis must be contiguous");
+  require(missing >= 0, "an operand has more axes than its result");
+  view_.data = operand.data;
+  view_.strides[view_.rank - 2] = operand.strides[last - 1];
+  for (int axis = 0; axis < view_.rank - 2; ++axis) {
+    const bool repeats = axis < missing || operand.shape[axis - missing] == 1;
+    require(repeats || operand.shape[axis - missing] == view_.shape[axis],
+            "an operand's batch must broadcast to its result's");
+    view_.strides[axis] = repeats ? 0 : operand.strides[axis - missing];
+  }
+}
+
+void* Rows::operator()(std::size_t item, std::size_t row) const {
+  char* at = view_.data + static_cast<std::ptrdiff_t>(row) * view_.strides[view_.rank - 2];
+  auto rest = static_cast<std::ptrdiff_t>(item);
+  for (int axis = view_.rank - 3; rest; rest /= view_.shape[axis--]) {
+    at += rest % view_.shape[axis] * view_.strides[axis];
+  }
+  return at;
+}
+
+}  // namespace ringloom

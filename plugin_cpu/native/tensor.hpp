@@ -1,0 +1,42 @@
+// Checked views of tensors. Every row that a kernel touches is found through `Rows`.
+#pragma once
+
+#include <array>
+#include <cstddef>
+
+#include "modulus.hpp"
+
+namespace ringloom {
+
+struct Tensor {
+  static constexpr int kMostAxes = 16;
+
+  char* data = nullptr;
+  int rank = 0;
+  std::size_t word_bytes = 0;
+  bool writable = false;  // and contiguous
+  std::array<std::ptrdiff_t, kMostAxes> shape{}, strides{};  // strides in bytes
+
+  Tensor operator[](std::ptrdiff_t index) const;
+  std::size_t limbs() const;
+};
+
+// `[*batch, limb, N]`, with the batch broadcast to that of a result and flattened into items.
+class Rows {
+ public:
+  // An operand. It may have more rows than are used.
+  Rows(const Tensor& operand, const Rows& result, std::size_t rows, std::size_t word_bytes);
+  Rows(const Tensor& operand, const Rows& result, std::size_t rows)
+      : Rows(operand, result, rows, result.view_.word_bytes) {}
+  // A result, with exactly the rows of `basis`.
+  Rows(const Tensor& result, const Basis& basis);
+
+  std::size_t items() const { return items_; }
+  void* operator()(std::size_t item, std::size_t row) const;
+
+ private:
+  Tensor view_;
+  std::size_t items_ = 1;
+};
+
+}  // namespace ringloom

@@ -1,0 +1,156 @@
+"""For each operation that the engine takes, the native plan and the call that runs it."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from ringloom.plugin import Decline, Domain, Kernel, Request, ntt_root
+from ringloom_cpu import _native
+
+Primes = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Job:
+    request: Request
+    instruction_set: str
+
+    def basis(self, primes: Primes | None = None) -> _native.Basis:
+        """Return the tables of `primes`, by default the result's. Equal primes share tables."""
+        config = self.request.config
+        roots = [(q, ntt_root(q, config.N)) for q in primes or self.request.results[0].primes]
+        return _native.basis(roots, config.N, config.dtype.itemsize, self.instruction_set)
+
+    def automorphism(self, element: int) -> _native.Automorphism:
+        return _native.automorphism(self.request.config.N, element)
+
+    def key_switch(self) -> _native.KeySwitch:
+        x, key = self.request.operands[0], self.request.operands[-1]
+        ends = sorted({min(end, len(x.primes)) for end in itertools.accumulate(key.digits)})
+        digits = [end - start for start, end in itertools.pairwise([0, *ends])]
+        basis, kept = self.basis(key.special_primes + x.primes), self.request.results[0].primes
+        return _native.key_switch(basis, len(key.special_primes), digits, len(kept))
+
+
+def answer(instruction_set: str, request: Request) -> Kernel | Decline:
+    on_arrays = KERNELS[request.operation.name](Job(request, instruction_set))
+    if isinstance(on_arrays, Decline):
+        return on_arrays
+    return lambda *tensors: on_arrays(*map(torch.Tensor.numpy, tensors))
+
+
+def allocate(
+    shape: tuple[int, ...], dtype: torch.dtype, device: torch.device, secret: bool
+) -> torch.Tensor:
+    return torch.from_numpy(_native.empty(shape, dtype.itemsize, secret))
+
+
+def _sum_products(job: Job) -> Kernel:
+    basis, count = job.basis(), len(job.request.operands) // 2
+    return lambda *arrays: basis.sum_products(arrays[:count], arrays[count:-1], arrays[-1])
+
+
+def _sum_plaintext_products(job: Job) -> Kernel:
+    kernel, count = _sum_products(job), len(job.request.operands) // 2
+
+    def spread(*arrays: Any) -> None:
+        # A ciphertext with fewer batch axes takes the missing ones after its component axis.
+        xs = [x[:, *[None] * (arrays[-1].ndim - x.ndim)] for x in arrays[:count]]
+        kernel(*xs, *arrays[count:])
+
+    return spread
+
+
+def _multiply(job: Job) -> Kernel:
+    basis = job.basis()
+
+    def kernel(x: Any, y: Any, out: Any) -> None:
+        basis.sum_products([x[0]], [y[0]], out[0])
+        basis.sum_products([x[0], x[1]], [y[1], y[0]], out[1])
+        basis.sum_products([x[1]], [y[1]], out[2])
+
+    return kernel
+
+
+def _with_scalars(method: Callable[..., None]) -> Callable[[Job], Kernel]:
+    return lambda job: functools.partial(method, job.basis(), job.request.attributes["scalars"])
+
+
+def _automorphism(job: Job) -> Kernel:
+    return functools.partial(job.automorphism(job.request.attributes["element"]).apply, job.basis())
+
+
+def _convert(job: Job) -> Kernel:
+    return _native.conversion(job.basis(job.request.operands[0].primes), job.basis()).apply
+
+
+def _divide(job: Job) -> Kernel | Decline:
+    x, kept = job.request.operands[0], job.request.results[0].primes
+    if x.domain != Domain.NTT:
+        return Decline("in the coefficient domain there is no NTT to fuse")
+    start = x.primes.index(kept[0])
+    return _native.division(job.basis(x.primes), start, start + len(kept)).apply
+
+
+def _rotate(job: Job) -> Kernel:
+    plan, (_, *keys) = job.key_switch(), job.request.operands
+    automorphisms = [job.automorphism(key.galois_element(job.request.config)) for key in keys]
+    return lambda x, *rest: plan.rotate(x, rest[: len(keys)], automorphisms, rest[len(keys) :])
+
+
+def _sample(job: Job) -> Kernel:
+    basis = job.basis()
+    start = job.request.operands[0].primes.index(job.request.results[0].primes[0])
+    return lambda secret, uniform, noise, out: basis.sample(
+        secret[start:], uniform, noise, None, [], out
+    )
+
+
+def _hide_digits(job: Job) -> Kernel:
+    basis, key = job.basis(), job.request.results[0]
+    factor = math.prod(key.special_primes)
+    ends = itertools.accumulate(key.digits, initial=len(key.special_primes))
+    gadget = [
+        [factor % q * (start <= row < end) for row, q in enumerate(key.primes)]
+        for start, end in itertools.pairwise(ends)
+    ]
+    return lambda secret, uniform, noise, source, out: basis.sample(
+        secret, uniform, noise, source, gadget, out
+    )
+
+
+def _encrypt(job: Job) -> Kernel:
+    primes = job.request.operands[0].primes[:1] + job.request.results[0].primes
+    return _native.division(job.basis(primes), 1, len(primes)).encrypt
+
+
+KERNELS: dict[str, Callable[[Job], Kernel | Decline]] = {
+    "rns.add": lambda job: job.basis().add,
+    "rns.subtract": lambda job: job.basis().subtract,
+    "rns.multiply": _sum_products,
+    "rns.add_scalars": _with_scalars(_native.Basis.add_scalars),
+    "rns.multiply_scalars": _with_scalars(_native.Basis.multiply_scalars),
+    "rns.ntt": lambda job: job.basis().ntt,
+    "rns.inverse_ntt": lambda job: job.basis().inverse_ntt,
+    "rns.automorphism": _automorphism,
+    "rns.convert": _convert,
+    "rns.reduce": lambda job: job.basis().reduce,
+    "rns.sum_products": _sum_products,
+    "rns.mod_down": _divide,
+    "ckks.multiply": _multiply,
+    "ckks.sum_plaintext_products": _sum_plaintext_products,
+    "ckks.rescale": _divide,
+    "ckks.relinearize": lambda job: job.key_switch().relinearize,
+    "ckks.multiply_relinearize_rescale": lambda job: job.key_switch().multiply,
+    "ckks.rotate": _rotate,
+    "ckks.rotate_many": _rotate,
+    "ckks.conjugate": _rotate,
+    "rlwe.sample": _sample,
+    "rlwe.hide_digits": _hide_digits,
+    "rlwe.encrypt": _encrypt,
+}
