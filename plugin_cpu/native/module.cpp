@@ -22,7 +22,8 @@ struct py::detail::type_caster<ringloom::Tensor> {
     if (!py::isinstance<array>(source)) return false;
     const auto view = reinterpret_borrow<array>(source);
     const dtype type = view.dtype();
-    if (type.kind() != 'i' || type.byteorder() != '=' || !(view.flags() & npy_api::NPY_ARRAY_ALIGNED_) ||
+    if (type.kind() != 'i' || type.byteorder() != '=' ||
+        !(view.flags() & npy_api::NPY_ARRAY_ALIGNED_) ||
         view.ndim() > ringloom::Tensor::kMostAxes) {
       return false;
     }

@@ -45,8 +45,8 @@ void parallel_for(std::size_t count, std::size_t elements, const std::function<v
   const ParallelFor split = torch_parallel_for;
   if (count <= grain || !split) return body({0, count});
   Loop loop{body};
-  const auto status = split(0, static_cast<std::int64_t>(count), static_cast<std::int64_t>(grain),
-                            run_part, &loop);
+  const auto status =
+      split(0, static_cast<std::int64_t>(count), static_cast<std::int64_t>(grain), run_part, &loop);
   if (loop.error) std::rethrow_exception(loop.error);
   if (status) throw std::runtime_error("torch_parallel_for failed");
 }

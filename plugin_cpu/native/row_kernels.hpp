@@ -32,7 +32,7 @@ struct Span {
 
 // plain + scaled * scaled_factor + words * words_factor. A null row is left out.
 struct Sum {
-  const Work* plain = nullptr;  // lazy
+  const Work* plain = nullptr;   // lazy
   const Work* scaled = nullptr;  // at most q
   Work scaled_factor = 0;
   const void* words = nullptr;

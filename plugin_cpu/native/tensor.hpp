@@ -14,7 +14,7 @@ struct Tensor {
   char* data = nullptr;
   int rank = 0;
   std::size_t word_bytes = 0;
-  bool writable = false;  // and contiguous
+  bool writable = false;                                     // and contiguous
   std::array<std::ptrdiff_t, kMostAxes> shape{}, strides{};  // strides in bytes
 
   Tensor operator[](std::ptrdiff_t index) const;

@@ -73,7 +73,9 @@ def main():
     for name in args.sets:
         rounds = measure(name, args)
         for preset in PRESETS[name]:
-            for cells in filter(None, (row(name, preset, op, rounds) for op in args.ops.split(","))):
+            for cells in filter(
+                None, (row(name, preset, op, rounds) for op in args.ops.split(","))
+            ):
                 print(f"| {' | '.join(cells)} |", flush=True)
     versions = ", ".join(f"{peer} {rounds[peer][0]['version']}" for peer in PEERS)
     print(f"\nOur instruction set: {rounds[PRESETS[name][0]][0]['instruction set']}.")

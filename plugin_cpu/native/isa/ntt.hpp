@@ -2,9 +2,9 @@
 //
 // Block `node` (the whole row is 1) splits into blocks 2 node and 2 node + 1 by roots[node].
 //
-// Bounds in doubles, in units of q. A product by a root is at most 1/2 + B/8 for an input of at most
-// B < 4, and at most 1/2 + B/128 for a prime below 2^46.
-// Forward, tight: each pass reduces the added half of its first stage, so B <= 3 gives 1.38, 2.05
+// Bounds in doubles, in units of q. A product by a root is at most 1/2 + B/8 for an input of at
+// most B < 4, and at most 1/2 + B/128 for a prime below 2^46. Forward, tight: each pass reduces the
+// added half of its first stage, so B <= 3 gives 1.38, 2.05
 //   and 2.81 after its three stages. Otherwise nothing is reduced, and 17 stages end below 13.
 // Inverse, tight: B <= 1 gives sums of 2, then differences of 4 and so products of 1. Sums are
 //   reduced in the second and last stage of a pass. Otherwise they reach 8, and the last will do.

@@ -125,7 +125,8 @@ struct FieldRows {
     }
   }
 
-  // A reduced digit times a residue is at most 5q/8, so eight terms and a reduced sum stay below 8q.
+  // A reduced digit times a residue is at most 5q/8, so eight terms and a reduced sum stay below
+  // 8q.
   static void key_product(const Prime& p, const KeyRows& given, Work* const* out) {
     const F f(p);
     const KeyRows rows = given;

@@ -52,7 +52,9 @@ class OperationBackend:
         if isinstance(compilation, Program):
             compilation = Compilation(compilation)
         if not isinstance(compilation, Compilation):
-            raise ParameterError(f"link: expected a Compilation, found {type(compilation).__name__}")
+            raise ParameterError(
+                f"link: expected a Compilation, found {type(compilation).__name__}"
+            )
         executable = _link(self, compilation)
         for runner in reversed(self.registry.runners):
             executable = runner.wrap(executable)

@@ -74,7 +74,9 @@ class Planner:
             if not constant:
                 raise LinkError(f"{node.label} encodes an input. Encode it first, or bind it")
             slot = self._new_slot(node.results[0], _Buffer(0, False, False))
-            self._tensors[slot] = self._encode(self._tensors[operands[0]], *node.attributes.values())
+            self._tensors[slot] = self._encode(
+                self._tensors[operands[0]], *node.attributes.values()
+            )
         else:
             call = self._call(node, answer, operands, constant)
             if constant:

@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ringloom.config.primes import PrimeSupply, bits
+from ringloom.config.primes import PrimeSupply, bits, root
 from ringloom.config.security import max_modulus_bits
 from ringloom.errors import ParameterError
 
@@ -71,7 +71,8 @@ class ChainRequest:
         supply, name = PrimeSupply(1 << log_n), 2.0**self.scale_bits
         fast, widest = _FAST_PRIME_BITS[self.word], PRIME_BITS[self.word]
         count = math.ceil(self.scale_bits / min(fast, widest - 1))
-        groups, scale = [], name
+        groups: list[Group] = []
+        scale = name
         for _ in range(self.depth):
             # At scale 2^50 every fast prime is too small, and the scale drifts up. A group with one
             # more prime then takes it a little too far down, from where one prime can correct it.
@@ -98,7 +99,7 @@ class ChainRequest:
     def _chains(self, log_n: int, q_groups: tuple[Group, ...], limit: int) -> Iterator[Chain]:
         """Yield a chain for each number of digits that fits."""
         q_moduli = _flat(q_groups)
-        room = limit - math.prod(q_moduli).bit_length()
+        room = (1 << limit) // math.prod(q_moduli)
         fast = _FAST_PRIME_BITS[self.word]
         counts = range(1, len(q_moduli) + 1)
         if self.digits and self.digits not in counts:
@@ -110,16 +111,18 @@ class ChainRequest:
             digits = even_digits(q_moduli, count)
             widest = math.ceil(widest_digit_bits(q_moduli, digits) - 0.125)
             primes = math.ceil((widest + _LEAST_MARGIN_BITS) / fast)
-            width = min(widest + _AMPLE_MARGIN_BITS, primes * fast, room)
-            if width >= widest + _LEAST_MARGIN_BITS and len(q_moduli) + primes <= MAX_PRIMES:
-                special = _special_primes(PrimeSupply(1 << log_n, q_moduli), primes, width)
-                if special and bits(special) > widest + _LEAST_MARGIN_BITS - 1:
+            ceiling = min(1 << min(widest + _AMPLE_MARGIN_BITS, primes * fast), room)
+            least = 7 << (widest + _LEAST_MARGIN_BITS - 3)
+            if ceiling > least and len(q_moduli) + primes <= MAX_PRIMES:
+                supply = PrimeSupply(1 << log_n, q_moduli)
+                special = tuple(itertools.islice(supply.below(root(ceiling, primes)), primes))
+                if math.prod(special) > least:
                     yield Chain(q_groups, special, digits)
 
     def _too_few_primes(self, log_n: int, purpose: str) -> ParameterError:
         return ParameterError(
             f"N=2^{log_n} has too few {self.word} primes that are 1 modulo 2N for {purpose}. "
-            "Use another scale or base, less depth, or word='int64'"
+            "Use a larger scale or base, or less depth; int32 suits scales 2^30 and 2^50"
         )
 
 
@@ -159,16 +162,6 @@ def even_digits(q_moduli: Group, count: int) -> tuple[int, ...]:
         at = sizes.index(max(sizes))
         sizes[at : at + 1] = [sizes[at] - sizes[at] // 2, sizes[at] // 2]
     return tuple(sizes)
-
-
-def _special_primes(supply: PrimeSupply, count: int, width: int) -> Group | None:
-    """Return `count` primes whose product is just below 2^width."""
-    narrow, wider = divmod(width, count)
-    primes: list[int] = []
-    for size, wanted in ((narrow + 1, wider), (narrow, count - wider)):
-        primes += itertools.islice(supply.below(1 << size), wanted)
-        supply.used.update(primes)
-    return tuple(primes) if len(primes) == count else None
 
 
 def _key_switch_cost(chain: Chain) -> int:

@@ -56,7 +56,7 @@ class PrimeSupply:
             options: list[tuple[int, ...]] = [(p,) for s in sides for p in itertools.islice(s, 1)]
         else:
             # Small primes are sparse, so several first choices are tried for a close product.
-            firsts = self.below(min(_root(target, count), limit - 1))
+            firsts = self.below(min(root(target, count), limit - 1))
             options = []
             for first in list(itertools.islice(firsts, 8 if count == 2 else 1)):
                 self.used.add(first)
@@ -69,10 +69,10 @@ class PrimeSupply:
         return (number for number in candidates if number not in self.used and is_prime(number))
 
 
-def _root(number: int, order: int) -> int:
+def root(number: int, order: int) -> int:
     """Return the integer root. A float root could give other primes on another platform."""
-    root = 0
+    found = 0
     for bit in reversed(range(number.bit_length() // order + 1)):
-        if (root | 1 << bit) ** order <= number:
-            root |= 1 << bit
-    return root
+        if (found | 1 << bit) ** order <= number:
+            found |= 1 << bit
+    return found

@@ -79,18 +79,18 @@ class Encryption(EngineBase):
         state, place = self._state("encrypt_message", depth, scale), self._device(device, key)
         words = encoding.encode(self.config, as_message(self.config, message), **state)
         batch = tuple(words.shape[:-2])
-        result: Ciphertext
+        seeds: tuple[bytes, ...] = ()
         if isinstance(key, PublicKey):
             draws = self._sampler.ternary(batch), self._sampler.error((2, *batch)), words
-            operands = [key.to(place), *(self._integers(draw, place) for draw in draws)]
-            (result,) = self._dispatcher.run(rlwe.encrypt, operands, state)
-            return result
-        to = CiphertextType.at(self.config, (2, *batch), **state)
-        words[..., :1, :] += self._sampler.error(batch)
-        uniform = self._uniform(batch, to.primes, place)
-        operands = [key.to(place), uniform, self._integers(words, place)]
-        (result,) = self._dispatcher.run(rlwe.sample, operands, {"to": to})
-        result.seeds = uniform.seeds
+            operands: list[Value[Any]] = [self._integers(draw, place) for draw in draws]
+            operation = rlwe.encrypt
+        else:
+            to = CiphertextType.at(self.config, (2, *batch), **state)
+            words[..., :1, :] += self._sampler.error(batch)
+            operands = [self._uniform(batch, to.primes, place), self._integers(words, place)]
+            operation, state, seeds = rlwe.sample, {"to": to}, operands[0].seeds
+        result: Ciphertext = self._dispatcher.run(operation, [key.to(place), *operands], state)[0]
+        result.seeds = seeds
         return result
 
     def decrypt_message(

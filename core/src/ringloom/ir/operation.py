@@ -28,7 +28,7 @@ loaders: list[Callable[[], object]] = []
 _CONVERTERS: dict[Any, Callable[[Any, str], Any]] = {
     int: as_integer,
     float: as_real,
-    complex: lambda v, name: as_complex(complex(*v) if isinstance(v, list) else v, name),
+    complex: lambda v, name: as_complex(complex(**v) if isinstance(v, dict) else v, name),
     tuple[int, ...]: as_integers,
     tuple[tuple[int, ...], ...]: lambda v, name: tuple(
         as_integers(row, name) for row in as_items(v, name)
@@ -100,7 +100,7 @@ class Operation:
         if extra < 1 if self._rest else extra != 0:
             expected = f"at least {len(self._fixed) + 1}" if self._rest else len(self._fixed)
             raise StateError(f"expected {expected} operands, found {len(operands)}")
-        kinds = [*self._fixed, *[self._rest] * extra]
+        kinds: list[Any] = [*self._fixed, *[self._rest] * extra]
         for position, (operand, kind) in enumerate(zip(operands, kinds, strict=True), 1):
             if not isinstance(operand, kind):
                 raise StateError(

@@ -62,7 +62,7 @@ class _Printer:
     def _attribute(self, value: ValueType | complex) -> Any:
         if isinstance(value, ValueType):
             return format_type(self._config, value)
-        return [value.real, value.imag]
+        return {"real": value.real, "imag": value.imag}
 
     def _tree(self, tree: Any) -> str:
         if isinstance(tree, Ref):

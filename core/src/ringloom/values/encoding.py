@@ -68,14 +68,14 @@ class MixedRadix:
 
     def share_of_modulus(self) -> Floats:
         """Return each integer over the product of the primes, in [-1/2, 1/2]."""
-        share = np.zeros_like(self._digits[..., 0, :])
+        share: Floats = np.zeros_like(self._digits[..., 0, :])
         for row, prime in enumerate(self._primes):
             share += self._digits[..., row, :]
             share /= prime
         return share
 
     def divided_by(self, scale: float) -> Floats:
-        value = np.zeros_like(self._digits[..., 0, :])
+        value: Floats = np.zeros_like(self._digits[..., 0, :])
         with np.errstate(over="ignore"):
             for row, prime in reversed(list(enumerate(self._primes))):
                 value *= prime

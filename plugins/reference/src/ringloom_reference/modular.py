@@ -19,4 +19,5 @@ def _multiply_add(x: Words, small: Words, addend: Words | int, q: Words) -> Word
     then in (-q, 3q), which int64 holds, so the wrap-around of the two products cancels.
     """
     quotient = (x / q * small).astype(np.int64)
-    return (x * small - quotient * q + addend) % q
+    remainder: Words = x * small - quotient * q
+    return (remainder + addend) % q

@@ -119,11 +119,11 @@ def _roots(request: Request, sign: int) -> Words:
 @functools.lru_cache(maxsize=512)
 def _root_powers(prime: int, degree: int, sign: int) -> Words:
     """Return psi^(sign bitreverse(k)) for each k."""
-    powers = np.ones((1, 1), np.int64)
+    powers: Words = np.ones((1, 1), np.int64)
     while (count := powers.shape[1]) < degree:
         factor = _column([pow(ntt_root(prime, degree), sign * count, prime)])
         powers = np.hstack([powers, modular.multiply(powers, factor, _column([prime]))])
-    return powers[0, _bit_reversal(degree)]
+    return powers.ravel().take(_bit_reversal(degree))
 
 
 @functools.cache

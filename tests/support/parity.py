@@ -1,0 +1,181 @@
+"""Every operation on made-up operands, to compare a backend with the reference bit for bit."""
+
+import functools
+import math
+import zlib
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import torch
+
+from ringloom.backend import OperationBackend
+from ringloom.backend.operation_backend import link_operation
+from ringloom.ir.operation import find_operation
+from ringloom.ops import rns
+from ringloom.values import types
+from ringloom.values.types import Domain, IntegerType, NoiseType, PolyType
+from support.rings import with_prime_sizes
+
+# Between them: each arithmetic at its largest primes, mixes of them, one-prime digits, a single
+# digit, more digits and more primes in a digit than any kernel sums at once, and the least ring.
+CONFIGS = {
+    "fifty": with_prime_sizes(7, [50, 50, 50, 50, 50], [50, 50], (2, 2, 1)),
+    "narrow": with_prime_sizes(8, [46, 40, 40, 40], [46, 46, 47], (3, 1), scale_bits=30),
+    "mixed": with_prime_sizes(6, [61, 40, (51, 20), 50], [61, 50, 45], (2, 3), scale_bits=30),
+    "int32": with_prime_sizes(7, [(31, 31), (25, 25), 30], [31, 31, 31], (2, 3), "int32", 25),
+    "many_digits": with_prime_sizes(6, [50] * 18, [50], (1,) * 18),
+    "one_digit": with_prime_sizes(6, [50] * 18, [50] * 19, (18,)),
+    "least": with_prime_sizes(4, [50, 40, 40], [61], (1, 1, 1)),
+}
+PATTERNS = ("random", "largest", "middle", "edges")
+
+REFERENCE = OperationBackend(["reference"])
+
+
+@dataclass(frozen=True)
+class Case:
+    operation: str
+    operands: tuple
+    attributes: dict = field(default_factory=dict)
+
+    def __str__(self):
+        layouts = [(t.axes, len(getattr(t, "primes", ()))) for t in self.operands]
+        return f"{self.operation} on {layouts}"
+
+
+def depths(config):
+    return sorted({0, config.max_depth // 2, config.max_depth})
+
+
+def rns_cases(config, primes, batch):
+    x = PolyType(batch, primes, Domain.NTT)
+    coefficients, single = replace(x, domain=Domain.COEFFICIENT), replace(x, axes=())
+    for name in ("add", "subtract", "multiply"):
+        yield Case(f"rns.{name}", (x, single))
+    for name in ("add_scalars", "multiply_scalars"):
+        scalars = rns.constant(config, primes, -1, 3**60)
+        yield Case(f"rns.{name}", (x,), {"scalars": scalars})
+    yield Case("rns.ntt", (coefficients,))
+    yield Case("rns.inverse_ntt", (x,))
+    yield Case("rns.automorphism", (x,), {"element": 2 * config.N - 3})
+    yield Case("rns.convert", (coefficients,), {"primes": config.moduli})
+    yield Case("rns.reduce", (IntegerType(batch, 3),), {"primes": primes})
+    yield Case("rns.sum_products", (x, single) * 11)
+    yield Case("rns.mixed_radix", (replace(coefficients, primes=primes[:4]),))
+    for keep in {primes[:-1], primes[1:], primes[1:2]} - {()}:
+        yield Case("rns.mod_down", (x,), {"keep": keep})
+        yield Case("rns.mod_down", (coefficients,), {"keep": keep})
+
+
+def ckks_cases(config, depth, batch):
+    primes, scale = config.primes_at(depth), 2.0**20
+    x = types.CiphertextType.at(config, (2, *batch), depth, scale)
+    single, product = replace(x, axes=(2,)), replace(x, axes=(3, *batch))
+    plain = types.PlaintextType.at(config, batch, depth, scale)
+    state = {"depth": depth, "scale": scale}
+    for name in ("add", "subtract", "multiply"):
+        yield Case(f"ckks.{name}", (single, x))
+    yield Case("ckks.subtract", (x, product))
+    yield Case("ckks.negate", (x,))
+    yield Case("ckks.add_plaintext", (single, plain))
+    yield Case("ckks.multiply_plaintext", (single, plain))
+    yield Case("ckks.sum_plaintext_products", (x, single, x, *[plain] * 3))
+    yield Case("ckks.add_scalar", (x,), {"value": 0.3 - 2j})
+    yield Case("ckks.multiply_scalar", (x,), {"value": -0.3 + 2j, "scale": scale})
+    yield Case("ckks.to_coefficients", (x,))
+    yield Case("ckks.to_ntt", (replace(x, domain=Domain.COEFFICIENT),))
+    yield Case("ckks.embed", (IntegerType(batch, 2),), state)
+    yield Case("ckks.drop", (x,), {"depth": config.max_depth})
+    yield Case("ckks.stack", (x, x))
+    yield Case("ckks.sum_batch", (replace(x, axes=(2, 3, *batch)),), {"axis": 0})
+
+    relinearization = types.RelinearizationKeyType.of(config)
+    rotations = [types.RotationKeyType.of(config, d, step) for d, step in ((0, 1), (depth, -3))]
+    yield Case("ckks.relinearize", (product, relinearization))
+    yield Case("ckks.rotate", (x, rotations[1]))
+    yield Case("ckks.rotate_many", (x, *rotations))
+    yield Case("ckks.conjugate", (x, types.ConjugationKeyType.of(config)))
+    split = {"special": config.p_moduli, "digits": config.digits}
+    yield Case("rns.mod_up", (PolyType(batch, primes, Domain.NTT),), split)
+    raised = PolyType((len(rotations[1].digits), *batch), rotations[1].primes, Domain.NTT)
+    yield Case("rns.key_product", (raised, relinearization))
+    if depth < config.max_depth:
+        divisor = math.prod(config.q_groups[-1 - depth])
+        yield Case("ckks.rescale", (replace(product, scale=scale * divisor),))
+        operands = (single, replace(x, scale=float(divisor)), relinearization)
+        yield Case("ckks.multiply_relinearize_rescale", operands)
+
+    secret, noise = types.SecretKeyType.of(config), NoiseType(batch)
+    uniform = PolyType(batch, primes, Domain.NTT)
+    yield Case("rlwe.secret_key", (NoiseType(()),))
+    yield Case("rlwe.sample", (secret, uniform, NoiseType(batch, 2)), {"to": x})
+    draws = (noise, NoiseType((2, *batch)), IntegerType(batch, 2))
+    yield Case("rlwe.encrypt", (types.PublicKeyType.of(config), *draws), state)
+    yield Case("rlwe.decrypt", (product, secret), {"rows": min(3, len(primes))})
+    yield Case("rlwe.read", (plain,), {"rows": min(3, len(primes))})
+    for key in (relinearization, rotations[1]):
+        uniform, noise = replace(key.poly, axes=key.axes[1:]), NoiseType(key.axes[1:])
+        yield Case("rlwe.switching_key", (secret, uniform, noise), {"to": key})
+    rows = replace(uniform, axes=())
+    yield Case("rlwe.hide_digits", (rows, uniform, noise, rows), {"to": key})
+
+
+def cases(config, batch=()):
+    """Yield the cases at the first, middle and last depth, over Q and over QP."""
+    for depth in depths(config):
+        yield from rns_cases(config, config.primes_at(depth), batch)
+        yield from ckks_cases(config, depth, batch)
+    yield from rns_cases(config, config.moduli, batch)
+
+
+def tensor(config, value_type, pattern, rng):
+    shape = value_type.shape(config)
+    if isinstance(value_type, IntegerType):
+        low, high = np.full((1, 1), -(2**63)), np.full((1, 1), 2**63 - 1)
+    else:
+        high = np.array(value_type.primes)[:, None] - 1
+        low = np.zeros_like(high)
+    middle = low // 2 + high // 2
+    if pattern == "random":
+        array = rng.integers(low, high, shape, endpoint=True)
+    else:
+        options = {"largest": [high], "middle": [middle, middle + 1]}
+        values = options.get(pattern, [low, low + 1, middle, middle + 1, high - 1, high])
+        array = np.choose(rng.integers(len(values), size=shape), values)
+    return torch.from_numpy(array).to(value_type.dtype(config))
+
+
+def scattered(data):
+    """Return an equal tensor whose rows are unaligned, with gaps, and whose axes are reordered."""
+    order = [*reversed(range(data.ndim - 1)), data.ndim - 1]
+    room = torch.full([size + 3 for size in data.permute(order).shape], -1, dtype=data.dtype)
+    view = room.permute(order)[tuple(slice(1, size + 1) for size in data.shape)]
+    return view.copy_(data)
+
+
+def link(backend, config, case, device="cpu"):
+    operation = find_operation(case.operation)
+    place = torch.device(device)
+    return link_operation(backend, config, operation, case.operands, case.attributes, place)
+
+
+def prepared(config, case, pattern):
+    """Return the operands of a case and the reference's results."""
+    rng = np.random.default_rng(zlib.crc32(f"{case} {pattern}".encode()))
+    operands = [tensor(config, value_type, pattern, rng) for value_type in case.operands]
+    return case, operands, link(REFERENCE, config, case).call(operands)
+
+
+@functools.lru_cache(maxsize=2)
+def expectations(config, pattern, batch):
+    return [prepared(config, case, pattern) for case in cases(config, batch)]
+
+
+def check(backend, config, case, operands, expected, *, strided=False, device="cpu"):
+    given = [(scattered(x) if strided else x.clone()).to(device) for x in operands]
+    results = link(backend, config, case, device).call(given)
+    for result, wanted in zip(results, expected, strict=True):
+        assert result.dtype == wanted.dtype, case
+        assert torch.equal(result.cpu(), wanted), f"{case} differs from the reference"
+    for after, before in zip(given, operands, strict=True):
+        assert torch.equal(after.cpu(), before), f"{case} changed an operand"
