@@ -1,5 +1,6 @@
 """Reads a Program's text through a Builder, so that every type rule runs again."""
 
+import io
 import json
 import re
 from typing import Any
@@ -25,7 +26,7 @@ _JSON = json.JSONDecoder()
 def parse_program(text: str, security_bits: int | None) -> Program:
     if not isinstance(text, str):
         raise FormatError(f"expected a Program's text as a str, found {type(text).__name__}")
-    numbered = enumerate(map(str.strip, text.removeprefix("\ufeff").split("\n")), 1)
+    numbered = enumerate(map(str.strip, io.StringIO(text.removeprefix("\ufeff"), newline=None)), 1)
     lines = [(number, line) for number, line in numbered if line and not line.startswith("#")]
     if not lines or lines[0][1].split() != HEADER.split():
         found = repr(lines[0][1][:40]) if lines else "nothing"
