@@ -1,6 +1,8 @@
 """`nox` lints, type-checks and tests each backend. `nox -s benchmark` runs the peers too."""
 
+import os
 import shutil
+from dataclasses import dataclass
 from pathlib import Path
 
 import nox
@@ -9,25 +11,37 @@ nox.options.sessions = ["lint", "types", "tests"]
 nox.options.reuse_venv = "yes"
 
 TORCH = "torch==2.13.0"
-EXAMPLES = ["scikit-learn", "tqdm"]
+CPP = {".cpp", ".cu", ".cuh", ".h", ".hpp"}
 PEERS = ["numpy", "seal-python==4.4.0", "openfhe==1.6.1.0.22.4"]
 
-# For each backend: the packages to install beside core, and the tests to run.
-BACKENDS = {
-    "reference": (["plugins/reference"], ["tests/core", "tests/reference"]),
-    "cpu": (
+
+@dataclass(frozen=True)
+class Suite:
+    plugins: list[str]
+    folders: list[str]
+    tools: list[str]
+
+
+SUITES = {
+    "reference": Suite(["plugins/reference"], ["tests/core", "tests/reference"], []),
+    "cpu": Suite(
         ["plugins/reference", "plugin_cpu"],
         ["tests/core", "tests/plugin_cpu", "tests/examples"],
+        ["scikit-learn", "tqdm"],
+    ),
+    "cuda": Suite(
+        ["plugins/reference", "plugin_cpu", "plugin_cuda", "plugin_cudagraph"],
+        ["tests/plugin_cuda", "tests/plugin_cudagraph"],
+        ["cmake", "pybind11"],
     ),
 }
-SOURCES = ["core/src", "plugins/reference/src", "plugin_cpu/src"]
 
 _wheels: dict[str, str] = {}
 
 
 def install_built(session: nox.Session, packages: list[str]) -> None:
     """Install core and `packages`, each as a wheel that was built from its sdist in this run."""
-    session.install("build", TORCH)
+    session.install("--no-compile", "build", TORCH)
     for package in ["core", *packages]:
         if package not in _wheels:
             folder = session.cache_dir / "dist" / package
@@ -45,25 +59,45 @@ def lint(session: nox.Session) -> None:
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     folders = [*Path().glob("plugin_*/native"), Path("tests")]
-    native = [str(path) for folder in folders for path in folder.rglob("*.[ch]pp")]
+    native = [str(path) for folder in folders for path in folder.rglob("*") if path.suffix in CPP]
     session.run("clang-format", "--dry-run", "--Werror", *native)
-    session.run("lint-imports", env={"PYTHONPATH": ":".join(SOURCES)})
+    sources = [*Path().glob("*/src"), *Path().glob("plugins/*/src")]
+    session.run("lint-imports", env={"PYTHONPATH": os.pathsep.join(map(str, sources))})
 
 
 @nox.session
 def types(session: nox.Session) -> None:
     dependencies = nox.project.load_toml("core/pyproject.toml")["project"]["dependencies"]
-    session.install("mypy==2.5.0", "nox", "types-tqdm", TORCH, *dependencies)
+    session.install("--no-compile", "mypy==2.5.0", "nox", "types-tqdm", TORCH, *dependencies)
     session.run("mypy")
 
 
 @nox.session
-@nox.parametrize("backend", list(BACKENDS), ids=list(BACKENDS))
+@nox.parametrize("backend", list(SUITES), ids=list(SUITES))
 def tests(session: nox.Session, backend: str) -> None:
-    packages, folders = BACKENDS[backend]
-    install_built(session, packages)
-    session.install("pytest", "hypothesis", *(EXAMPLES if "tests/examples" in folders else []))
-    session.run("pytest", f"--backend={backend}", *(session.posargs or folders))
+    """The cuda session runs under emulation, and on the GPU too if there is one."""
+    if backend == "cuda" and not shutil.which("nvcc"):
+        (session.error if os.environ.get("CI") else session.skip)("building plugin_cuda needs nvcc")
+    suite = SUITES[backend]
+    install_built(session, suite.plugins)
+    session.install("--no-compile", "pytest", "hypothesis", *suite.tools)
+    host = "cpu" if backend == "cuda" else backend
+    session.run("pytest", f"--backend={host}", *(session.posargs or suite.folders))
+    if backend == "cuda" and not session.posargs:
+        run_sanitized_shim(session)
+
+
+def run_sanitized_shim(session: nox.Session) -> None:
+    libraries = (
+        str(session.run("g++", f"-print-file-name={name}", external=True, silent=True)).strip()
+        for name in ("libasan.so", "libstdc++.so")
+    )
+    env = {"RINGLOOM_SHIM_SANITIZE": "1"}
+    session.run("python", "tests/support/shim.py", env=env)
+    env |= {"LD_PRELOAD": " ".join(libraries), "ASAN_OPTIONS": "detect_leaks=0"}
+    # Addresses do not depend on residues, so one pattern of them is enough.
+    chosen = "not (gpu or build or largest or middle or edges or order_of_threads or example)"
+    session.run("pytest", "-q", "--capture=sys", "-k", chosen, *SUITES["cuda"].folders, env=env)
 
 
 @nox.session

@@ -6,6 +6,8 @@ import ringloom as fh
 from ringloom.backend import OperationBackend
 from support.rings import TOYS
 
+pytest_plugins = ["support.targets"]
+
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -59,6 +59,8 @@ def test_with_no_backend_the_error_says_what_to_install(install):
         fh.CkksEngine(TOYS["tiny"])
     with pytest.raises(LinkError, match="Install ringloom-reference"):
         OperationBackend(["reference"])
+    with pytest.raises(LinkError, match="Install ringloom-cudagraph"):
+        fh.execution.CudaGraphProgram.capture(print, example_inputs=())
     assert "Install ringloom-cpu" in CliRunner().invoke(cli.main, ["backends"]).output
 
 

@@ -2,6 +2,7 @@ import re
 from pathlib import Path
 
 import pytest
+import torch
 
 ROOT = Path(__file__).parents[2]
 BLOCKS = {
@@ -13,6 +14,8 @@ BLOCKS = {
 
 @pytest.mark.parametrize("name", BLOCKS)
 def test_a_code_block_runs_and_prints_what_its_comments_say(name):
+    if BLOCKS[name].startswith("# Needs a GPU") and not torch.cuda.is_available():
+        pytest.skip("needs a GPU, and torch sees none")
     printed = []
     exec(BLOCKS[name], {"print": printed.append})
     comments = re.findall(r"^print\(.*?(?:  # (.*))?$", BLOCKS[name], re.M)

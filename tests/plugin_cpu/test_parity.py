@@ -3,12 +3,9 @@
 import functools
 
 import pytest
-import torch
 
 from ringloom.ir.operation import _OPERATIONS
-from ringloom.values.types import Domain, PolyType
-from support import integers, parity
-from support.parity import Case
+from support import extremes, parity
 from support.rings import with_prime_sizes
 
 
@@ -55,45 +52,15 @@ def test_the_thread_count_changes_no_bit(every_instruction_set):
 @pytest.mark.parametrize("log_n", range(4, 18))
 def test_every_ntt_size(every_instruction_set, log_n):
     config = with_prime_sizes(log_n, [50, 46, 47], [61])
-    for name, domain in (("rns.ntt", Domain.COEFFICIENT), ("rns.inverse_ntt", Domain.NTT)):
-        case = Case(name, (PolyType((), config.moduli, domain),))
-        for pattern in ("largest", "edges", "random"):
-            expectation = parity.prepared(config, case, pattern)
-            for backend in every_instruction_set:
-                parity.check(backend, config, *expectation)
+    for expectation in extremes.transforms(config):
+        for backend in every_instruction_set:
+            parity.check(backend, config, *expectation)
 
 
-@pytest.mark.parametrize("bits", [50, 46])
-@pytest.mark.parametrize("sign", [1, -1])
-def test_an_ntt_whose_every_stage_adds_the_most_it_can(every_instruction_set, bits, sign):
-    """Entry 0 gains root * x[N / 2^k] in stage k, so each of those can be made +-q/2."""
-    config = with_prime_sizes(17, [bits], [61])
-    (q,), x = config.q_moduli, torch.zeros(1, config.N, dtype=torch.int64)
-    psi = integers.evaluation_points(q, config.N)[0]
-    x[0, 0] = q - 1
-    for position in (1 << k for k in range(config.log_n)):
-        x[0, position] = sign * (q // 2 - q // 1024) * pow(psi, -position, q) % q
-    case = Case("rns.ntt", (PolyType((), (q,), Domain.COEFFICIENT),))
-    expected = parity.link(parity.REFERENCE, config, case).call([x])
+@pytest.mark.parametrize("name", extremes.WORST_CASES)
+def test_the_worst_case_of_a_lazy_bound(every_instruction_set, name):
     for backend in every_instruction_set:
-        parity.check(backend, config, case, [x], expected)
-
-
-def test_a_conversion_whose_digits_are_all_extreme(every_instruction_set):
-    """Every choice of sign for the first nine digits, so some sum has all its terms positive."""
-    config = with_prime_sizes(9, [50] * 19, [50] * 19, (19,))
-    primes, values = config.q_moduli, []
-    for signs in range(config.N):
-        value = 0
-        for row, q in reversed(list(enumerate(primes))):
-            value = value * q + (q // 2 if signs >> row % 9 & 1 else -(q // 2))
-        values.append(value)
-    case = Case(
-        "rns.convert", (PolyType((), primes, Domain.COEFFICIENT),), {"primes": config.moduli}
-    )
-    x, expected = (torch.tensor(integers.to_residues(values, p)) for p in (primes, config.moduli))
-    for backend in every_instruction_set:
-        parity.check(backend, config, case, [x], [expected])
+        parity.check(backend, *extremes.WORST_CASES[name]())
 
 
 @pytest.mark.parametrize(

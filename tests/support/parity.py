@@ -148,7 +148,7 @@ def tensor(config, value_type, pattern, rng):
 def scattered(data):
     """Return an equal tensor whose rows are unaligned, with gaps, and whose axes are reordered."""
     order = [*reversed(range(data.ndim - 1)), data.ndim - 1]
-    room = torch.full([size + 3 for size in data.permute(order).shape], -1, dtype=data.dtype)
+    room = data.new_full([size + 3 for size in data.permute(order).shape], -1)
     view = room.permute(order)[tuple(slice(1, size + 1) for size in data.shape)]
     return view.copy_(data)
 
@@ -172,7 +172,7 @@ def expectations(config, pattern, batch):
 
 
 def check(backend, config, case, operands, expected, *, strided=False, device="cpu"):
-    given = [(scattered(x) if strided else x.clone()).to(device) for x in operands]
+    given = [scattered(x.to(device)) if strided else x.to(device, copy=True) for x in operands]
     results = link(backend, config, case, device).call(given)
     for result, wanted in zip(results, expected, strict=True):
         assert result.dtype == wanted.dtype, case

@@ -1,6 +1,6 @@
 """Ringloom: CKKS homomorphic encryption for Python and PyTorch."""
 
-from ringloom import backend, compile, eager, errors, ir
+from ringloom import backend, compile, eager, errors, execution, ir
 from ringloom.config import CkksConfig, Preset
 from ringloom.eager.key_holder import CkksEngine
 from ringloom.values.keys import (
@@ -29,5 +29,6 @@ __all__ = [
     "compile",
     "eager",
     "errors",
+    "execution",
     "ir",
 ]

@@ -13,9 +13,11 @@ from ringloom.backend.contract import (
 )
 from ringloom.config import CkksConfig
 from ringloom.config.primes import ntt_root
-from ringloom.errors import StateError
+from ringloom.errors import CaptureError, LinkError, ParameterError, StateError
+from ringloom.execution.graphs import CudaGraphProgram, GraphStats
 from ringloom.ir import Builder, Ref
 from ringloom.ir.operation import operation
+from ringloom.ir.structure import leaves, map_leaves, match_leaves
 from ringloom.values.types import (
     WORD_BITS,
     CiphertextType,
@@ -25,19 +27,26 @@ from ringloom.values.types import (
     PolyType,
     SwitchingKeyType,
 )
+from ringloom.values.value import Value
+from ringloom.values.watching import Watcher, watching
 
 __all__ = [
     "WORD_BITS",
     "Backend",
     "Builder",
+    "CaptureError",
     "CiphertextType",
     "CkksConfig",
+    "CudaGraphProgram",
     "Decline",
     "Domain",
     "Executable",
     "Extension",
+    "GraphStats",
     "IntegerType",
     "Kernel",
+    "LinkError",
+    "ParameterError",
     "PlaintextType",
     "PolyType",
     "Ref",
@@ -46,7 +55,13 @@ __all__ = [
     "StateError",
     "SwitchingKeyType",
     "Unavailable",
+    "Value",
+    "Watcher",
     "hookimpl",
+    "leaves",
+    "map_leaves",
+    "match_leaves",
     "ntt_root",
     "operation",
+    "watching",
 ]

@@ -1,7 +1,6 @@
 """For each operation that the engine takes, the native plan and the call that runs it."""
 
 import functools
-import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -31,8 +30,7 @@ class Job:
 
     def key_switch(self) -> _native.KeySwitch:
         x, key = self.request.operands[0], self.request.operands[-1]
-        ends = sorted({min(end, len(x.primes)) for end in itertools.accumulate(key.digits)})
-        digits = [end - start for start, end in itertools.pairwise([0, *ends])]
+        digits = list(map(len, key.runs(x.primes)))
         basis, kept = self.basis(key.special_primes + x.primes), self.request.results[0].primes
         return _native.key_switch(basis, len(key.special_primes), digits, len(kept))
 
@@ -114,11 +112,8 @@ def _sample(job: Job) -> Kernel:
 def _hide_digits(job: Job) -> Kernel:
     basis, key = job.basis(), job.request.results[0]
     factor = math.prod(key.special_primes)
-    ends = itertools.accumulate(key.digits, initial=len(key.special_primes))
-    gadget = [
-        [factor % q * (start <= row < end) for row, q in enumerate(key.primes)]
-        for start, end in itertools.pairwise(ends)
-    ]
+    runs = key.runs(key.primes[len(key.special_primes) :])
+    gadget = [[factor % q * (q in run) for q in key.primes] for run in runs]
     return lambda secret, uniform, noise, source, out: basis.sample(
         secret, uniform, noise, source, gadget, out
     )

@@ -25,7 +25,7 @@ Kernel = Callable[..., object]
 """`kernel(*operands, *results)` fills the result tensors, and changes nothing else."""
 
 Allocator = Callable[[tuple[int, ...], torch.dtype, torch.device, bool], torch.Tensor]
-"""`allocate(shape, dtype, device, secret)`. Memory that will hold a secret must not be pooled."""
+"""`allocate(shape, dtype, device, secret)`. A backend keeps no pool of memory for secrets."""
 
 
 class Unavailable(RingloomError):
@@ -77,10 +77,14 @@ class Backend:
 
 @dataclass(frozen=True, eq=False)
 class Runner:
-    """Wraps a linked executable, when its name is given to `OperationBackend`."""
+    """Wraps a linked executable, when its name is given to `OperationBackend`.
+
+    A runner that can also take an eager callable has `capture(function, example_inputs, warmup)`.
+    """
 
     name: str
     wrap: Callable[[Executable], Executable]
+    capture: Callable[[Any, Sequence[Any], int], Any] | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,9 +10,11 @@ from ringloom.backend.contract import Backend, Runner
 from ringloom.errors import LinkError
 from ringloom.ops.rns import PRIMITIVES
 
-_PACKAGES = {
-    "cpu": "ringloom-cpu (`pip install ./plugin_cpu` in a Ringloom checkout)",
-    "reference": "ringloom-reference (`pip install ./plugins/reference` in a Ringloom checkout)",
+_FOLDERS = {
+    "cpu": "plugin_cpu",
+    "cuda": "plugin_cuda",
+    "cudagraph": "plugin_cudagraph",
+    "reference": "plugins/reference",
 }
 
 
@@ -86,5 +88,9 @@ def _remedy(name: str) -> str:
         f"{plugin.name} ({plugin.state}{': ' * bool(plugin.reason)}{plugin.reason})"
         for plugin in discovery.plugins()
     ]
-    package = _PACKAGES.get(name, "a plugin that provides it")
-    return f"Install {package}. Installed plugins: {', '.join(states) or 'none'}"
+    listed = f"Installed plugins: {', '.join(states) or 'none'}"
+    if discovery.plugins(name):
+        return listed
+    if name not in _FOLDERS:
+        return f"Install a plugin that provides it. {listed}"
+    return f"Install ringloom-{name} (`pip install ./{_FOLDERS[name]}` in a checkout). {listed}"

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from ringloom.errors import ExecutionError, RingloomError
+from ringloom.values.watching import active_watcher
 
 
 @dataclass(slots=True)
@@ -50,6 +51,8 @@ class Schedule:
     peak_bytes: int
 
     def __call__(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        if watcher := active_watcher.get():
+            watcher.on_call(self, inputs)
         slots = self.slots.copy()
         slots[: len(inputs)] = map(with_unit_stride, inputs)
         for step in self.steps:

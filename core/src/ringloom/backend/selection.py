@@ -133,6 +133,8 @@ def _ask(backend: Backend, request: Request, node: Node) -> Kernel | Decline:
         return Decline("no such kernel")
     try:
         answer = backend.kernels[node.name](request)
+    except (MemoryError, torch.OutOfMemoryError):
+        raise
     except Exception as error:
         raise LinkError(f"backend {backend.name} failed on {node.label}: {error}") from error
     if not (callable(answer) or isinstance(answer, Decline)):

@@ -14,6 +14,7 @@ from ringloom.ir.operation import Operation
 from ringloom.values.storage import Resident, active_recorder
 from ringloom.values.types import ValueType
 from ringloom.values.value import Value, check_tensor, common_owner, wrap
+from ringloom.values.watching import active_watcher
 
 _CACHED_PROGRAMS = 1024
 
@@ -70,6 +71,8 @@ class Dispatcher:
         _check_fit(operation, target, result_type)
         if any(size > 1 and not step for size, step in zip(data.shape, data.stride(), strict=True)):
             raise StateError(f"{operation.name}: an expanded tensor cannot be changed in place")
+        if watcher := active_watcher.get():
+            watcher.on_overwrite(data)
         (result,) = executable.call(tensors)
         if result is not data:
             with torch.inference_mode():  # which may write to tensors from either mode

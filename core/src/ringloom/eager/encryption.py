@@ -20,6 +20,7 @@ from ringloom.values.slots import Ciphertext, Plaintext
 from ringloom.values.storage import Resident, active_recorder
 from ringloom.values.types import CiphertextType, IntegerType, MessageType, PlaintextType
 from ringloom.values.value import Value
+from ringloom.values.watching import active_watcher
 
 # Decoding first reads only the rows that hold values up to 2^16, and 40 bits more. An integer too
 # large for those rows leaves all of the 40 bits clear with probability 2^-39.
@@ -45,6 +46,7 @@ class Encryption(EngineBase):
             source = Value(self.config, clear, Resident(torch.from_numpy(array.copy())))
             operation = ckks.encode
         else:
+            _report_host_step("encodes a message")
             words = encoding.encode(self.config, array, **state)
             source = self._integers(words, self._device(device), IntegerType)
             operation = ckks.embed
@@ -115,6 +117,7 @@ class Encryption(EngineBase):
 
     def _read(self, operation: Operation, operands: list[Any], is_real: bool) -> torch.Tensor:
         _refuse_capture("decrypting or decoding", "a Program never sees a clear value")
+        _report_host_step("decrypts or decodes")
         state = operands[0].type
         enough = math.ceil(state.scale) << (_USUAL_BITS + _CHECK_BITS)
         products = itertools.accumulate(state.primes, operator.mul)
@@ -138,6 +141,11 @@ def _noise_report(state: CiphertextType | PlaintextType) -> str:
         f"2^{room:.1f}, the most that depth {state.depth} holds at this scale, or overflowed "
         "earlier; a bound key tensor is for another step or secret; or the data was corrupted"
     )
+
+
+def _report_host_step(action: str) -> None:
+    if watcher := active_watcher.get():
+        watcher.on_host_step(action)
 
 
 def _refuse_capture(action: str, reason: str) -> None:

@@ -56,7 +56,7 @@ def _(b: Builder, x: Ref, *, special: Primes, digits: tuple[int, ...]) -> Ref:
 def key_product(config: CkksConfig, raised: PolyType, key: SwitchingKeyType) -> PolyType:
     """The sum over j of raised digit j times the key's digit j, as `[2, *axes, limb, N]`."""
     rns.require_domain(raised, Domain.NTT)
-    digits = len(split_digits(raised.primes[len(key.special_primes) :], key.digits))
+    digits = len(key.runs(raised.primes[len(key.special_primes) :]))
     if key.primes[: len(raised.primes)] != raised.primes or raised.axes[:1] != (digits,):
         raise StateError(f"the digits were not raised for {key.describe()}")
     return replace(raised.poly, axes=(2, *raised.axes[1:]))

@@ -4,7 +4,6 @@ import math
 from dataclasses import replace
 
 from ringloom.config import CkksConfig
-from ringloom.config.chain import split_digits
 from ringloom.errors import StateError
 from ringloom.ir import Builder, Ref
 from ringloom.ir.operation import operation
@@ -80,7 +79,7 @@ def hide_digits(
 @hide_digits.expands
 def _(b: Builder, secret: Ref, uniform: Ref, noise: Ref, source: Ref, to: SwitchingKeyType) -> Ref:
     factor, terms = math.prod(to.special_primes), []
-    for digit in split_digits(to.primes[len(to.special_primes) :], to.digits):
+    for digit in to.runs(to.primes[len(to.special_primes) :]):
         gadget = tuple((factor % q * (q in digit),) * 2 for q in to.primes)
         terms.append(rns.multiply_scalars(b, source, scalars=gadget))
     hidden = rns.add(b, _masked(b, secret, uniform, noise), layout.stack(b, *terms, axis=0))

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from ringloom.config import CkksConfig
 from ringloom.values.types import Axes, Primes
+from ringloom.values.watching import active_watcher
 
 _COINS = 21  # a centred binomial of 2 x 21 coins has sigma sqrt(10.5) = 3.24
 _CHUNK_WORDS = 1 << 14
@@ -43,6 +44,8 @@ class Sampler:
         self._draws = itertools.count()
 
     def fresh_bytes(self) -> bytes:
+        if watcher := active_watcher.get():
+            watcher.on_randomness()
         if self._insecure_seed is None:
             return os.urandom(32)
         return hashlib.sha256(f"{self._insecure_seed} {next(self._draws)}".encode()).digest()

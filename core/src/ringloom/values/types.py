@@ -209,6 +209,10 @@ class SwitchingKeyType(PolyType):
     def special_primes(self) -> Primes:
         return self.primes[: len(self.primes) - sum(self.digits)]
 
+    def runs(self, primes: Primes) -> tuple[Primes, ...]:
+        """Return the primes of each digit of a value that has these primes of Q."""
+        return split_digits(primes, self.digits)
+
     @property
     def name(self) -> str:
         """The default symbol of such a key in a Program."""

@@ -1,0 +1,5 @@
+"""Ways to run a calculation."""
+
+from ringloom.execution.graphs import CudaGraphProgram
+
+__all__ = ["CudaGraphProgram"]

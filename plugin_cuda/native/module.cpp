@@ -1,0 +1,104 @@
+// The Python face of the engine. Tensors arrive through DLPack, so that the module links no
+// libtorch.
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include "launches.hpp"
+
+#ifndef RINGLOOM_DLPACK_DEVICE
+#define RINGLOOM_DLPACK_DEVICE 2  // CUDA
+#endif
+
+namespace py = pybind11;
+
+namespace {
+
+// The start of what a "dltensor" capsule points to.
+struct DlTensor {
+  char* data;
+  std::int32_t device_type, device, rank;
+  std::uint8_t kind, bits;
+  std::uint16_t lanes;
+  const std::int64_t *shape, *strides;
+  std::uint64_t byte_offset;
+};
+
+py::handle to_dlpack;
+
+}  // namespace
+
+template <>
+struct py::detail::type_caster<ringloom::Tensor> {
+  PYBIND11_TYPE_CASTER(ringloom::Tensor, const_name("torch.Tensor"));
+
+  bool load(handle source, bool) {
+    const object exported = to_dlpack(source);
+    loader_life_support::add_patient(exported);
+    const auto* view = static_cast<DlTensor*>(PyCapsule_GetPointer(exported.ptr(), "dltensor"));
+    if (!view) throw error_already_set();
+    ringloom::require(view->device_type == RINGLOOM_DLPACK_DEVICE, "expected a CUDA tensor");
+    ringloom::require(view->kind == 0 && view->lanes == 1 && view->strides, "expected integers");
+    value = {view->data + view->byte_offset,
+             view->device,
+             view->bits / 8,
+             {view->shape, view->shape + view->rank},
+             {view->strides, view->strides + view->rank}};
+    return true;
+  }
+};
+
+namespace ringloom {
+namespace {
+
+// The powers of `root` in bit-reversed order, each times `first`, as native int64 bytes.
+py::bytearray root_powers(std::uint64_t prime, std::uint64_t root, std::uint64_t first, int log_n) {
+  require(prime > 0 && log_n >= 4 && log_n <= 17, "expected a prime, and log_n from 4 to 17");
+  const auto multiply = [prime](std::uint64_t x, std::uint64_t y) {
+    return static_cast<std::uint64_t>(static_cast<unsigned __int128>(x) * y % prime);
+  };
+  std::vector<std::uint64_t> squares{root}, powers{first};
+  while (static_cast<int>(squares.size()) < log_n) {
+    squares.push_back(multiply(squares.back(), squares.back()));
+  }
+  for (auto factor = squares.rbegin(); factor != squares.rend(); ++factor) {
+    for (std::size_t i = 0, n = powers.size(); i < n; ++i) {
+      powers.push_back(multiply(powers[i], *factor));
+    }
+  }
+  return {reinterpret_cast<const char*>(powers.data()), powers.size() * sizeof(powers[0])};
+}
+
+using PlainContext = std::tuple<int, int, std::uintptr_t>;
+
+template <class... Arguments>
+auto launcher(void (*function)(const Context&, Arguments...)) {
+  return [function](const PlainContext& context, Arguments... arguments) {
+    const auto [arithmetic, device, stream] = context;
+    require(arithmetic >= 0 && arithmetic <= 2, "there are three arithmetics");
+    const py::gil_scoped_release release;
+    function({static_cast<Arithmetic>(arithmetic), device, stream}, arguments...);
+  };
+}
+
+void define(py::module_& m) {
+  to_dlpack = py::object(py::module_::import("torch.utils.dlpack").attr("to_dlpack")).release();
+  m.def("device_problem", device_problem);
+  m.def("has_fast_doubles", has_fast_doubles);
+  m.def("build_description", build_description);
+  m.def("root_powers", root_powers);
+  m.def("add", launcher(add));
+  m.def("apply_scalars", launcher(apply_scalars));
+  m.def("automorphism", launcher(automorphism));
+  m.def("reduce", launcher(reduce));
+  m.def("sum_products", launcher(sum_products));
+  m.def("tensor_product", launcher(tensor_product));
+  m.def("key_product", launcher(key_product));
+  m.def("ntt", launcher(ntt));
+  m.def("inverse_ntt", launcher(inverse_ntt));
+  m.def("convert", launcher(convert));
+}
+
+}  // namespace
+}  // namespace ringloom
+
+PYBIND11_MODULE(_native, m) { ringloom::define(m); }

@@ -1,0 +1,80 @@
+#include "tensor.hpp"
+
+#include <bit>
+
+namespace ringloom {
+
+Tensor Tensor::operator[](std::int64_t index) const {
+  require(shape.size() > 2 && index < shape[0], "a tensor lacks a component or digit");
+  return {static_cast<char*>(data) + index * strides[0] * word_bytes,
+          device,
+          word_bytes,
+          {shape.begin() + 1, shape.end()},
+          {strides.begin() + 1, strides.end()}};
+}
+
+std::int64_t Tensor::from_end(std::size_t axis) const {
+  require(shape.size() >= axis, "a tensor has too few axes");
+  return shape[shape.size() - axis];
+}
+
+Layout::Layout(const Context& context, const Tensor& rows, const Tensor& result)
+    : context_(context), shape_(result.shape), extent_{} {
+  const auto degree = static_cast<std::uint64_t>(result.from_end(1));
+  require(std::has_single_bit(degree) && degree >= 16 && degree <= 1 << 17,
+          "the degree must be a power of two from 2^4 to 2^17");
+  require(result.from_end(2) >= 1 && result.from_end(2) <= 1024, "a result has 1 to 1024 rows");
+  extent_.table = static_cast<const Row*>(table(rows, {result.from_end(2), sizeof(Row) / 8}, 8));
+  extent_.items = 1;
+  extent_.rows = static_cast<std::uint32_t>(result.from_end(2));
+  extent_.log_n = std::countr_zero(degree);
+  for (std::size_t axis = 0; axis + 2 < shape_.size(); ++axis) {
+    if (shape_[axis] == 1) continue;
+    require(extent_.rank < kMostAxes && shape_[axis] > 1 &&
+                shape_[axis] <= (std::int64_t{1} << 31) / extent_.items,
+            "a result has at most 13 leading axes, none empty, and 2^31 polynomials");
+    extent_.items *= extent_.sizes[extent_.rank++] = static_cast<std::uint32_t>(shape_[axis]);
+  }
+}
+
+View Layout::result(const Tensor& tensor) const {
+  table(tensor, shape_, context_.word_bytes());
+  return operand(tensor);
+}
+
+View Layout::operand(const Tensor& tensor, std::int64_t rows) const {
+  return view(tensor, rows < 0 ? extent_.rows : rows, shape_.back(), context_.word_bytes());
+}
+
+View Layout::view(const Tensor& tensor, std::int64_t rows, std::int64_t columns,
+                  int word_bytes) const {
+  require(tensor.device == context_.device, "all tensors must be on the device of the launch");
+  require(tensor.from_end(2) >= rows && tensor.from_end(1) == columns &&
+              tensor.word_bytes == word_bytes && tensor.shape.size() <= shape_.size(),
+          "an operand must have the axes, rows, degree and word size of its result");
+  require(tensor.strides.back() == 1, "an operand's last axis must be contiguous");
+  View view{tensor.data, tensor.strides[tensor.strides.size() - 2]};
+  const std::size_t missing = shape_.size() - tensor.shape.size();
+  for (std::size_t axis = 0, kept = 0; axis + 2 < shape_.size(); ++axis) {
+    const bool repeats = axis < missing || tensor.shape[axis - missing] == 1;
+    require(repeats || tensor.shape[axis - missing] == shape_[axis],
+            "an operand's batch must broadcast to its result's");
+    if (shape_[axis] > 1) view.strides[kept++] = repeats ? 0 : tensor.strides[axis - missing];
+  }
+  return view;
+}
+
+const void* Layout::table(const Tensor& tensor, const std::vector<std::int64_t>& shape,
+                          int word_bytes) const {
+  require(tensor.device == context_.device, "all tensors must be on the device of the launch");
+  require(tensor.shape == shape && tensor.word_bytes == word_bytes,
+          "a result or table has the wrong shape or word size");
+  std::int64_t stride = 1;
+  for (std::size_t axis = shape.size(); axis--; stride *= shape[axis]) {
+    require(shape[axis] == 1 || tensor.strides[axis] == stride,
+            "a result or table must be contiguous");
+  }
+  return tensor.data;
+}
+
+}  // namespace ringloom

@@ -1,0 +1,135 @@
+"""The tensors that kernels take as arguments, made at link time and shared on each device."""
+
+import itertools
+import math
+import weakref
+from collections.abc import Callable, Sequence
+
+import torch
+
+from ringloom.plugin import WORD_BITS, CkksConfig, ntt_root
+from ringloom_cuda.runtime import Arithmetic, Runtime
+
+Primes = tuple[int, ...]
+
+_TARGET_TILE = 4
+_made: weakref.WeakValueDictionary[object, torch.Tensor] = weakref.WeakValueDictionary()
+
+
+class Tables:
+    """`launches.hpp` gives each table's layout. `used` lists all that were asked for."""
+
+    def __init__(self, runtime: Runtime, config: CkksConfig, device: torch.device) -> None:
+        self.arithmetic = runtime.arithmetic(config, device)
+        self.used: list[torch.Tensor] = []
+        self._native, self._config, self._device = runtime.native, config, device
+        self._radix = 1 << 8 * config.dtype.itemsize
+        self._unit = 1 if self.arithmetic == Arithmetic.DOUBLES else self._radix
+
+    def roots(self) -> torch.Tensor:
+        def powers(q: int, sign: int) -> torch.Tensor:
+            root = pow(ntt_root(q, self._config.N), sign, q)
+            data = self._native.root_powers(q, root, self._unit % q, self._config.log_n)
+            residues = torch.frombuffer(data, dtype=torch.int64)
+            return self._words(residues - q * (residues > q // 2))
+
+        def make() -> torch.Tensor:
+            pairs = [torch.stack([powers(q, 1), powers(q, -1)]) for q in self._config.moduli]
+            return torch.stack(pairs)
+
+        return self._table(("roots",), make)
+
+    def rows(
+        self,
+        primes: Primes,
+        factors: Sequence[int] = (),
+        sources: Sequence[int] = (),
+        digits: Sequence[int] = (),
+    ) -> torch.Tensor:
+        """Return one `Row` of `tensor.hpp` for each prime."""
+
+        def make() -> torch.Tensor:
+            table = _integers([[q, 0, self._radix**2 % q, 0, 0, 0, 0, 0] for q in primes])
+            if self.arithmetic == Arithmetic.DOUBLES:
+                table[:, 1] = table[:, 0].double().reciprocal().view(torch.int64)
+            else:
+                table[:, 1] = _integers([_centred(pow(q, -1, 1 << 64), 1 << 64) for q in primes])
+            if factors:
+                table[:, 3] = self._words(_integers(list(map(self._constant, factors, primes))))
+            table[:, 4] = _integers(list(map(self._config.moduli.index, primes)))
+            table[:, 5] = _integers(list(sources or range(len(primes))))
+            table[:, 6] = _integers(list(digits or [-1]))
+            return table
+
+        return self._table(("rows", primes, *map(tuple, (factors, sources, digits))), make)
+
+    def residues(self, scalars: tuple[tuple[int, ...], ...]) -> torch.Tensor:
+        return self._table(("residues", scalars), lambda: _integers(scalars).to(self._config.dtype))
+
+    def constants(self, primes: Primes, values: tuple[tuple[int, ...], ...]) -> torch.Tensor:
+        """Return `values[i]` as constants modulo `primes[i]`, where the primes repeat."""
+
+        def make() -> torch.Tensor:
+            rows = zip(itertools.cycle(primes), values)
+            return self._words(_integers([[self._constant(x, q) for x in row] for q, row in rows]))
+
+        return self._table(("constants", primes, values), make)
+
+    def word_weights(self, primes: Primes, words: int) -> torch.Tensor:
+        weights = tuple(1 << WORD_BITS * k + bit for k in range(words) for bit in (0, 21, 42))
+        return self.constants(primes, (weights,) * len(primes))
+
+    def runs(self, runs: tuple[Primes, ...]) -> torch.Tensor:
+        sizes = tuple(map(len, runs))
+        pairs = list(zip(itertools.accumulate(sizes, initial=0), sizes, strict=False))
+        return self._table(("runs", sizes), lambda: _integers(pairs))
+
+    def weights(self, runs: tuple[Primes, ...], targets: Primes, factor: int) -> torch.Tensor:
+        """Return the weights that convert each run, and divide the result by `factor`."""
+        longest = max(map(len, runs))
+
+        def of_run(run: Primes) -> list[list[int]]:
+            to_digits = zip(run, digit_factors(run), strict=True)
+            columns = [self._column(run[:i], q, -x) for i, (q, x) in enumerate(to_digits)]
+            columns += [[]] * (longest - len(run))
+            columns += [self._column(run, q, pow(factor, -1, q)) for q in targets]
+            columns += [[]] * (-len(targets) % _TARGET_TILE)
+            return [column + [0] * (longest - len(column)) for column in columns]
+
+        return self._table(
+            ("weights", runs, targets, factor),
+            lambda: self._words(_integers(list(map(of_run, runs))).mT.contiguous()),
+        )
+
+    def _column(self, run: Primes, q: int, first: int) -> list[int]:
+        weights = itertools.accumulate(run, lambda weight, prime: weight * prime % q, initial=first)
+        return [self._constant(weight, q) for weight in itertools.islice(weights, len(run))]
+
+    def _constant(self, value: int, q: int) -> int:
+        return _centred(value * self._unit, q)
+
+    def _words(self, centred: torch.Tensor) -> torch.Tensor:
+        if self.arithmetic == Arithmetic.DOUBLES:
+            return centred.double().view(torch.int64)
+        return centred.to(self._config.dtype)
+
+    def _table(self, name: tuple[object, ...], make: Callable[[], torch.Tensor]) -> torch.Tensor:
+        key = (*name, self._config, self._device, self.arithmetic)
+        if (table := _made.get(key)) is None:
+            # This copy waits for its stream, so the table is then ready for every stream.
+            table = _made[key] = make().to(self._device)
+        self.used.append(table)
+        return table
+
+
+def digit_factors(run: Primes) -> list[int]:
+    """Return 1 / W_i modulo prime i, where W_i is the product of the primes before it."""
+    return [pow(math.prod(run[:i]), -1, q) for i, q in enumerate(run)]
+
+
+def _centred(value: int, modulus: int) -> int:
+    return (value + modulus // 2) % modulus - modulus // 2
+
+
+def _integers(values: Sequence[object]) -> torch.Tensor:
+    return torch.tensor(values, dtype=torch.int64, device="cpu")

@@ -1,0 +1,71 @@
+"""What a run of the calculation touches. A graph holds bare pointers, so all of it must be kept."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from ringloom.plugin import CaptureError, leaves
+
+
+class Footprint(TorchDispatchMode):
+    """Sees torch's operations as a dispatch mode, and Ringloom's as a Watcher.
+
+    Memory that the run allocates is not kept: it belongs to the graph's own pool, which reuses it.
+    A warm-up may still draw randomness and use the host, as when a key is made on first use.
+    """
+
+    def __init__(self, inputs: Iterable[torch.Tensor], *, capturing: bool) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.kept: dict[int, object] = {}
+        self._capturing = capturing
+        self._inputs = set(map(_address, inputs))
+        self._made: set[int] = set()
+
+    def made(self, tensor: torch.Tensor) -> bool:
+        return _address(tensor) in self._made
+
+    def __torch_dispatch__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if torch.Tag.nondeterministic_seeded in function.tags:
+            self.on_randomness()
+        operands = [x for x in leaves([args, kwargs]) if isinstance(x, torch.Tensor)]
+        self._keep(operands)
+        result = function(*args, **kwargs or {})
+        results = {_address(x) for x in leaves(result) if isinstance(x, torch.Tensor)}
+        self._made |= results - set(map(_address, operands))
+        return result
+
+    def on_call(self, call: object, inputs: Sequence[torch.Tensor]) -> None:
+        self.kept[id(call)] = call
+        self._keep(inputs)
+
+    def on_overwrite(self, data: torch.Tensor) -> None:
+        if not self.made(data) and _address(data) not in self._inputs:
+            raise CaptureError(
+                "the calculation changes a ciphertext from outside it, which warming up would do "
+                "several times. Pass that ciphertext as an input, and return the result"
+            )
+
+    def on_randomness(self) -> None:
+        if self._capturing:
+            raise CaptureError(
+                "the calculation draws randomness, and every replay would reuse the same noise. "
+                "Encrypt and make keys outside it"
+            )
+
+    def on_host_step(self, action: str) -> None:
+        if self._capturing:
+            raise CaptureError(
+                f"the calculation {action} on the host, which a graph cannot replay. Do that "
+                "outside it, or link it first with capture_eager, which encodes constants once"
+            )
+
+    def _keep(self, tensors: Iterable[torch.Tensor]) -> None:
+        self.kept.update((id(tensor), tensor) for tensor in tensors if not self.made(tensor))
+
+
+def _address(tensor: torch.Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()

@@ -1,0 +1,121 @@
+"""Capture and replay."""
+
+import operator
+import threading
+import time
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from ringloom.plugin import (
+    CaptureError,
+    CudaGraphProgram,
+    Executable,
+    GraphStats,
+    ParameterError,
+    StateError,
+    map_leaves,
+    watching,
+)
+from ringloom_cudagraph.footprint import Footprint
+from ringloom_cudagraph.graph import Graph
+from ringloom_cudagraph.signature import Inputs, borrowed, cloned, tensor_of
+
+_one_capture_at_a_time = threading.RLock()  # as torch demands
+
+
+@dataclass(frozen=True)
+class _Captured:
+    graph: Graph
+    inputs: Inputs
+    outputs: Any
+    kept: object
+
+
+class GraphProgram(CudaGraphProgram):
+    def __init__(
+        self,
+        device_type: str,
+        source: Callable[..., Any] | Executable,
+        examples: Sequence[Any],
+        warmup: int,
+    ) -> None:
+        if not hasattr(warmup, "__index__") or operator.index(warmup) < 0:
+            raise ParameterError(f"warmup must be a count, found {warmup!r}")
+        function = _as_function(source)
+        # Buffers that were made in inference mode could not be written outside it.
+        with _one_capture_at_a_time, torch.inference_mode(False), torch.no_grad():
+            inputs = Inputs(examples, device_type)
+            graph, tensors = Graph(inputs.device), inputs.checked(examples)
+            times = [time.perf_counter()]
+            # What the warm-up linked stays alive, so that the capture has no table to upload.
+            rehearsal = Footprint(inputs.tensors, capturing=False)
+            with graph.warming_up():
+                for _ in range(max(warmup, 1)):
+                    inputs.stage(tensors)
+                    _run(function, inputs, rehearsal)
+            times.append(time.perf_counter())
+            footprint = Footprint(inputs.tensors, capturing=True)
+            with graph.capturing():
+                outputs = _run(function, inputs, footprint)
+            times.append(time.perf_counter())
+        self._lock = threading.Lock()
+        self._state = [_Captured(graph, inputs, outputs, footprint.kept)]
+        self._release = weakref.finalize(self, _release, self._state)
+        self._release.atexit = False
+        self.replay(*examples, synchronize=True)
+        times.append(time.perf_counter())
+        self.stats = GraphStats(*map(operator.sub, times[1:], times))
+
+    def replay(self, *inputs: Any, synchronize: bool = False, copy_output: bool = False) -> Any:
+        with self._lock, torch.no_grad():
+            if not self._state:
+                raise StateError("replay: this CudaGraphProgram is closed. Capture it again")
+            (captured,) = self._state
+            tensors = captured.inputs.checked(inputs)
+            with captured.graph.turn():
+                captured.inputs.stage(tensors)
+                captured.graph.replay()
+                outputs = map_leaves(cloned if copy_output else borrowed, captured.outputs)
+            if synchronize:
+                captured.graph.wait()
+            return outputs
+
+    def close(self) -> None:
+        with self._lock:
+            self._release()
+
+
+def _as_function(source: Callable[..., Any] | Executable) -> Callable[..., Any]:
+    if isinstance(source, Executable):
+        if "cudagraph" in source.manifest.runners:
+            raise CaptureError(
+                "this executable replays a graph already. Link it without the runner"
+            )
+        return source.run
+    if not callable(source):
+        raise CaptureError(f"expected a callable or an executable, found {type(source).__name__}")
+    return source
+
+
+def _run(function: Callable[..., Any], inputs: Inputs, footprint: Footprint) -> Any:
+    def own(leaf: Any) -> Any:
+        """An output that is an input or a constant is copied, so that it has storage of its own."""
+        if (data := tensor_of(leaf)) is None or data.device != inputs.device:
+            found = type(leaf).__name__ if data is None else f"one on {data.device}"
+            raise CaptureError(
+                f"the calculation must return values or tensors on {inputs.device}, or lists, "
+                f"tuples and dicts of them; found {found}"
+            )
+        return leaf if footprint.made(data) else cloned(leaf)
+
+    with watching(footprint), footprint:
+        return map_leaves(own, function(*inputs.arguments()))
+
+
+def _release(state: list[_Captured]) -> None:
+    state[0].graph.wait()
+    state.clear()

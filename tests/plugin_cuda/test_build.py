@@ -1,0 +1,72 @@
+"""The real wheel, as nvcc built it."""
+
+import re
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import torch
+
+import ringloom as fh
+from ringloom.backend import OperationBackend
+from ringloom.errors import LinkError, ParameterError
+from ringloom.execution import CudaGraphProgram
+from ringloom_cuda import _native
+from support.processes import python
+from support.rings import TOYS, error
+
+PLUGIN = Path(__file__).parents[2] / "plugin_cuda"
+without_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
+
+
+@without_gpu
+def test_the_module_is_for_sm_80_and_sm_90_and_needs_no_cuda_library():
+    assert _native.build_description().startswith("sm_80, sm_90, CUDA")
+    needed = subprocess.run(["ldd", _native.__file__], capture_output=True, text=True, check=True)
+    assert "libc.so" in needed.stdout
+    assert not re.search("libcud|libtorch|libc10", needed.stdout)
+    assert "querying the device" in _native.device_problem(0)
+
+
+def test_the_module_refuses_host_memory():
+    x = torch.zeros(1, 16, dtype=torch.int64)
+    with pytest.raises(ValueError, match="CUDA tensor"):
+        _native.add((0, 0, 0), x[:, :8], x, x, False, x)
+
+
+@without_gpu
+def test_with_no_gpu_both_plugins_are_unavailable_and_disturb_nothing():
+    listing = python("-W", "error::UserWarning", "-m", "ringloom", "backends").stdout
+    assert len(re.findall(r"cuda(?:graph)? \(.*\): unavailable\n  .*no GPU", listing)) == 2
+    engine = fh.CkksEngine(TOYS["tiny"])
+    assert error(engine, engine.encrypt_message(1.0), 1) < 1e-8
+    with pytest.raises(LinkError, match=r"'cuda' is unavailable: .*no GPU"):
+        OperationBackend(["cuda"])
+    with pytest.raises(LinkError, match=r"'cudagraph' is unavailable: .*no GPU"):
+        CudaGraphProgram.capture(engine.negate, example_inputs=[engine.encrypt_message(1.0)])
+    with pytest.raises(ParameterError, match="cuda:0"):
+        fh.CkksEngine(TOYS["tiny"], device="cuda:0")
+
+
+def test_no_kernel_spills_or_uses_local_memory_on_sm_90(tmp_path):
+    def report(source):
+        flags = ["-std=c++20", "-O3", "--fmad=false", "-arch=sm_90", "-cubin", "-Xptxas=-v"]
+        command = ["nvcc", *flags, source, "-o", tmp_path / source.stem]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stderr
+
+    with ThreadPoolExecutor(2) as pool:
+        text = "".join(pool.map(report, PLUGIN.glob("native/*.cu")))
+    kernels = dict(re.findall(r"Function properties for (\S+)\n\s*(.*)", text))
+    for name, count in (("ntt_kernel", 48), ("convert_kernel", 3), ("key_product_kernel", 3)):
+        assert sum(name in kernel for kernel in kernels) == count
+    assert set(kernels.values()) == {
+        "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads"
+    }
+
+
+def test_without_nvcc_the_build_says_what_is_missing(tmp_path):
+    command = ["cmake", "-S", PLUGIN, "-B", tmp_path, "-DCMAKE_CUDA_COMPILER=NOTFOUND"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode != 0
+    assert "needs nvcc" in done.stderr
