@@ -23,10 +23,12 @@ class Suite:
 
 
 SUITES = {
-    "reference": Suite(["plugins/reference"], ["tests/core", "tests/reference"], []),
+    "reference": Suite(
+        ["plugins/reference"], ["tests/core", "tests/serialization", "tests/reference"], []
+    ),
     "cpu": Suite(
         ["plugins/reference", "plugin_cpu"],
-        ["tests/core", "tests/plugin_cpu", "tests/examples"],
+        ["tests/core", "tests/serialization", "tests/plugin_cpu", "tests/examples"],
         ["scikit-learn", "tqdm"],
     ),
     "cuda": Suite(
@@ -80,7 +82,7 @@ def tests(session: nox.Session, backend: str) -> None:
         (session.error if os.environ.get("CI") else session.skip)("building plugin_cuda needs nvcc")
     suite = SUITES[backend]
     install_built(session, suite.plugins)
-    session.install("--no-compile", "pytest", "hypothesis", *suite.tools)
+    session.install("--no-compile", "pytest", "hypothesis", "safetensors", *suite.tools)
     host = "cpu" if backend == "cuda" else backend
     session.run("pytest", f"--backend={host}", *(session.posargs or suite.folders))
     if backend == "cuda" and not session.posargs:
@@ -104,6 +106,7 @@ def run_sanitized_shim(session: nox.Session) -> None:
 def benchmark(session: nox.Session) -> None:
     """Arguments after `--` go to tests/benchmarks/compare.py."""
     install_built(session, ["plugin_cpu"])
+    session.run("python", "tests/benchmarks/file_bench.py")
     peers = session.cache_dir / "peers"
     python = str(peers / "bin" / "python")
     # OpenFHE's wheel imports only on Python 3.10. pyenv reads the variable; others ignore it.

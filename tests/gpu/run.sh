@@ -4,7 +4,7 @@
 #   tests/gpu/run.sh [build] [parity] [graphs] [sanitizer] [benchmark]
 #
 # With no stage named, all run. The later ones use what `build` left in build/gpu, where the logs go
-# too. $PYTHON (python3) needs torch, numpy, click, pluggy, cryptography, pytest, hypothesis,
+# too. $PYTHON (python3) needs the dependencies in core/pyproject.toml, pytest, hypothesis,
 # setuptools, scikit-build-core and pybind11; nvcc, CMake and ninja must be on PATH.
 set -uo pipefail
 cd "$(dirname "$0")/../.."
@@ -16,7 +16,7 @@ ALL_STAGES=(build parity graphs sanitizer benchmark)
 DEADLINE=470
 
 stage_build() {
-  "$PYTHON" -c 'import click, cryptography, hypothesis, numpy, pluggy, pytest, torch'
+  "$PYTHON" -c 'import click, cryptography, hypothesis, msgpack, numpy, pluggy, pytest, torch'
   local package builds=()
   for package in core plugins/reference plugin_cpu plugin_cuda plugin_cudagraph; do
     rm -rf "$WORK/wheels/$package" "$package/build"

@@ -7,6 +7,7 @@ import torch
 
 import ringloom as fh
 from ringloom.errors import StateError
+from ringloom.serialization import from_bytes, to_bytes
 from support.parity import REFERENCE
 from support.rings import TOYS, error, same, uniform
 from support.targets import on_gpu
@@ -48,6 +49,8 @@ def test_a_seeded_engine_makes_the_references_keys_and_results(target, name):
         assert same(wanted.to(target.device), value)
     assert engine.decrypt_message(values[-1]).device.type == "cpu"
     assert error(engine, values[-1], clear) < 1e-8
+    loaded = from_bytes(to_bytes(values[-1]), device=target.device, security_bits=None)
+    assert same(loaded, values[-1])
     assert same(pickle.loads(pickle.dumps(values[-1])), values[-1])
 
 

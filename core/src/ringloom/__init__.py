@@ -1,6 +1,6 @@
 """Ringloom: CKKS homomorphic encryption for Python and PyTorch."""
 
-from ringloom import backend, compile, eager, errors, execution, ir
+from ringloom import backend, compile, eager, errors, execution, ir, serialization
 from ringloom.config import CkksConfig, Preset
 from ringloom.eager.key_holder import CkksEngine
 from ringloom.values.keys import (
@@ -31,4 +31,5 @@ __all__ = [
     "errors",
     "execution",
     "ir",
+    "serialization",
 ]

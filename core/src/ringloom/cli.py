@@ -5,7 +5,8 @@ import warnings
 import click
 
 from ringloom.backend import discovery
-from ringloom.errors import PluginWarning
+from ringloom.errors import PluginWarning, RingloomError
+from ringloom.serialization.inspection import describe_file
 
 
 @click.group()
@@ -25,6 +26,16 @@ def backends() -> None:
             click.echo(f"  {line}")
     if not any(plugin.backends for plugin in plugins):
         click.echo("No backend is ready. Install ringloom-cpu: `pip install ./plugin_cpu`.")
+
+
+@main.command()
+@click.argument("file", type=click.Path(exists=True, dir_okay=False))
+def inspect(file: str) -> None:
+    """Check a saved FILE and describe it, without its payload."""
+    try:
+        click.echo("\n".join(describe_file(file)))
+    except (RingloomError, OSError) as error:
+        raise click.ClickException(str(error)) from None
 
 
 def _details(plugin: discovery.Plugin) -> list[str]:

@@ -8,8 +8,9 @@ from ringloom.backend.schedule import with_unit_stride
 from ringloom.config.arguments import as_device
 from ringloom.errors import MaterialError, StateError
 from ringloom.ir import Compilation
+from ringloom.values.provenance import owner_of
 from ringloom.values.types import MessageType
-from ringloom.values.value import check_tensor, owner_of
+from ringloom.values.value import check_tensor
 
 
 @dataclass(frozen=True)

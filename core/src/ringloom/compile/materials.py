@@ -11,8 +11,9 @@ from ringloom.backend.ckks import WORKSPACE_KEY, CkksDeviceResources
 from ringloom.config.arguments import as_items
 from ringloom.errors import MaterialError
 from ringloom.ir import Compilation, Program
+from ringloom.values.provenance import mark_origin, owner_of
 from ringloom.values.types import SwitchingKeyType, ValueType
-from ringloom.values.value import Value, mark_owner, owner_of
+from ringloom.values.value import Value
 
 
 def prepare_material_bindings(
@@ -105,7 +106,8 @@ def _serves(found: ValueType, wanted: ValueType) -> bool:
 
 
 def _tensor(value: Value[Any], wanted: ValueType) -> torch.Tensor:
-    data = value.data
+    data, seeds = value.data, value.seeds
     if isinstance(wanted, SwitchingKeyType) and value.type != wanted:
-        data = data[:, : len(wanted.digits), : len(wanted.primes)]
-    return mark_owner(data, value.key_id)
+        digits = len(wanted.digits)
+        data, seeds = data[:, :digits, : len(wanted.primes)], seeds[:digits]
+    return mark_origin(data, value.key_id, seeds)

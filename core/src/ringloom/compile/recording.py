@@ -11,8 +11,9 @@ import torch
 from ringloom.config import CkksConfig
 from ringloom.errors import CaptureError
 from ringloom.ir import Builder, Ref
+from ringloom.values.provenance import mark_origin
 from ringloom.values.types import CiphertextType, SwitchingKeyType
-from ringloom.values.value import Value, common_owner, mark_owner, wrap
+from ringloom.values.value import Value, common_owner, wrap
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ class Recording:
             self._materials[id(value)] = value, self.builder.material(symbol, value.type)
             data = value.data
             if isinstance(value.type, CiphertextType):  # which an in-place call could change later
-                data = mark_owner(data.clone(), value.key_id)
+                data = mark_origin(data.clone(), value.key_id, value.seeds)
             self.bindings[symbol] = data
         return self._materials[id(value)][1]
 

@@ -14,6 +14,7 @@ from ringloom.values.types import Axes, Domain, Primes, ValueType
 
 PATTERN = r"(\w+)\[([0-9,]*)\]<([^<>]*)>"
 
+_MAX_LENGTH = 4096
 _MAX_AXES = 12
 _MAX_POLYNOMIALS = 1 << 24
 _MAX_WORDS = 32
@@ -35,7 +36,7 @@ def format_type(config: CkksConfig, value_type: ValueType) -> str:
 
 @functools.lru_cache(maxsize=1024)
 def parse_type(config: CkksConfig, text: str) -> ValueType:
-    match = re.fullmatch(PATTERN, text)
+    match = re.fullmatch(PATTERN, text) if len(text) <= _MAX_LENGTH else None
     kind = next((kind for kind in _KINDS.values() if match and kind[0] == match[1]), None)
     if match is None or kind is None:
         raise FormatError(f"{text[:80]!r} is not a type")

@@ -7,6 +7,7 @@ import torch
 
 from ringloom.config.arguments import as_items
 from ringloom.errors import MaterialError
+from ringloom.values.provenance import mark_origin, mark_secret
 from ringloom.values.types import (
     ConjugationKeyType,
     PublicKeyType,
@@ -16,7 +17,7 @@ from ringloom.values.types import (
     SwitchingKeyType,
     reduced_step,
 )
-from ringloom.values.value import Value, common_owner, mark_owner
+from ringloom.values.value import Value, common_owner
 
 K = TypeVar("K", bound=SwitchingKeyType)
 
@@ -25,6 +26,10 @@ class SecretKey(Value[SecretKeyType], holds=SecretKeyType):
     """A uniform ternary secret."""
 
     __slots__ = ()
+
+    @property
+    def data(self) -> torch.Tensor:
+        return mark_secret(super().data)
 
     def __reduce__(self) -> NoReturn:
         raise MaterialError("a secret key cannot be pickled, so that it never leaves by accident")
@@ -41,7 +46,7 @@ class SwitchingKey(Value[K]):
 
     @property
     def data(self) -> torch.Tensor:
-        return mark_owner(super().data, self.key_id)
+        return mark_origin(super().data, self.key_id, self.seeds)
 
     @property
     def depth(self) -> int:

@@ -15,6 +15,7 @@ from ringloom.config import CkksConfig
 from ringloom.values.types import Axes, Primes
 from ringloom.values.watching import active_watcher
 
+SEED_BYTES = 32
 _COINS = 21  # a centred binomial of 2 x 21 coins has sigma sqrt(10.5) = 3.24
 _CHUNK_WORDS = 1 << 14
 _ZEROS = memoryview(bytes(8 * _CHUNK_WORDS))
@@ -47,7 +48,7 @@ class Sampler:
         if watcher := active_watcher.get():
             watcher.on_randomness()
         if self._insecure_seed is None:
-            return os.urandom(32)
+            return os.urandom(SEED_BYTES)
         return hashlib.sha256(f"{self._insecure_seed} {next(self._draws)}".encode()).digest()
 
     def ternary(self, axes: Axes) -> torch.Tensor:

@@ -125,14 +125,3 @@ def check_tensor(config: CkksConfig, value_type: ValueType, data: Any, name: str
             f"{name} needs a {dtype} tensor of shape {list(shape)}, found {data.dtype} of shape "
             f"{list(data.shape)}"
         )
-
-
-# Bindings are plain tensors, so the identifier of their secret key travels on the tensor object.
-def mark_owner(data: torch.Tensor, key_id: str | None) -> torch.Tensor:
-    vars(data)["ringloom_key_id"] = key_id
-    return data
-
-
-def owner_of(data: torch.Tensor) -> str | None:
-    key_id: str | None = getattr(data, "ringloom_key_id", None)
-    return key_id

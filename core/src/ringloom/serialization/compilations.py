@@ -1,0 +1,197 @@
+"""A Program and some of its bindings, as a file."""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+import numpy as np
+import torch
+
+from ringloom.config.arguments import as_device, as_items
+from ringloom.errors import FormatError, MaterialError, ParameterError, RingloomError
+from ringloom.ir import Compilation, Program
+from ringloom.serialization import polynomials
+from ringloom.serialization.atomic import PathLike, as_path, write_atomically
+from ringloom.serialization.container import Reader, Record, Writer, check_count, reading
+from ringloom.serialization.values import Device, refuse_secret, stored_key_id
+from ringloom.serialization.views import (
+    DTYPES,
+    MAX_AXES,
+    View,
+    describe_views,
+    too_sparse,
+    without_repeats,
+)
+from ringloom.values.provenance import mark_origin, owner_of, seeds_of
+from ringloom.values.types import PolyType
+
+Fill = Callable[[torch.Tensor], object]
+
+
+def save_compilation(
+    compilation: Compilation,
+    path: PathLike,
+    *,
+    include_materials: bool | Collection[str] = False,
+    overwrite: bool = False,
+) -> None:
+    """Save the Program with no bindings, all of them, or those of some symbols, atomically.
+
+    Views, strides, repeated objects and shared storage are kept. The workspace and the devices are
+    not. The file is not encrypted.
+    """
+    if not isinstance(compilation, Compilation):
+        raise ParameterError(f"expected a Compilation, found {type(compilation).__name__}")
+    target, program, writer = as_path(path), compilation.program, Writer()
+    chosen = _chosen(compilation, include_materials)
+    _check_ranges(program, chosen, MaterialError)
+    first_symbols = {id(data): symbol for symbol, data in reversed(chosen.items())}
+    symbols = [symbol for symbol, data in chosen.items() if first_symbols[id(data)] == symbol]
+    views, storages = describe_views([chosen[symbol] for symbol in symbols])
+    tensors, written = [], set()
+    for symbol, view in zip(symbols, views, strict=True):
+        entry = view.fields() | {"key_id": owner_of(chosen[symbol])}
+        if view not in written:
+            entry |= _write_elements(writer, program, symbol, view, chosen[symbol])
+        written.add(view)
+        tensors.append(entry)
+    numbers = {id(chosen[symbol]): number for number, symbol in enumerate(symbols)}
+    record = {
+        "kind": "compilation",
+        "program": program.to_text(),
+        "storages": storages,
+        "tensors": tensors,
+        "bindings": [{"symbol": s, "tensor": numbers[id(data)]} for s, data in chosen.items()],
+    }
+    write_atomically(target, writer.seal(record).parts, secret=False, overwrite=overwrite)
+
+
+def load_compilation(
+    path: PathLike, *, device: Device = "cpu", security_bits: int | None = 128
+) -> Compilation:
+    """Load a Compilation for `device`. It runs nothing and prepares nothing."""
+    source, place = as_path(path), as_device(device)
+    with reading(source.open("rb"), source) as reader:
+        program = stored_program(reader, security_bits)
+        return Compilation(program, _read_bindings(reader, program, place), device=place)
+
+
+def stored_program(reader: Reader, security_bits: int | None) -> Program:
+    if reader.record.get("kind", str) != "compilation":
+        raise FormatError("the file holds no Compilation. Use load_value")
+    return Program.parse(reader.record.get("program", str), security_bits=security_bits)
+
+
+def stored_symbols(reader: Reader) -> dict[str, int]:
+    """Return the number of the tensor that is bound to each symbol."""
+    bindings = reader.record.records("bindings")
+    return {entry.get("symbol", str): entry.get("tensor", int) for entry in bindings}
+
+
+def _chosen(compilation: Compilation, include: Any) -> dict[str, torch.Tensor]:
+    bound = compilation.material_bindings
+    if isinstance(include, bool | np.bool_):
+        include = bound if include else ()
+    elif isinstance(include, str):
+        include = [include]
+    symbols = as_items([*include] if isinstance(include, dict) else include, "include_materials")
+    if missing := [s for s in symbols if not isinstance(s, str) or s not in bound]:
+        raise MaterialError(f"include_materials names {missing}, but only {list(bound)} are bound")
+    wanted = set(symbols)
+    check_count(len(wanted), "materials")
+    chosen = {symbol: data for symbol, data in bound.items() if symbol in wanted}
+    for symbol, data in chosen.items():
+        dense = isinstance(data, torch.Tensor) and data.layout == torch.strided and not data.is_meta
+        if not dense or data.dtype not in DTYPES.values() or data.ndim > MAX_AXES:
+            raise MaterialError(
+                f"material {symbol!r} must be a dense tensor of a standard dtype, with at most "
+                f"{MAX_AXES} axes; found {type(data).__name__}"
+            )
+        refuse_secret(data, f"material {symbol!r}")
+    # A lazy conjugate or negation has other values than its storage, so it is saved as a copy.
+    return {s: x.resolve_conj().resolve_neg() for s, x in chosen.items()}
+
+
+def _declared(
+    program: Program, symbol: str, shape: tuple[int, ...], dtype: torch.dtype
+) -> PolyType | None:
+    """Return the material's type, if it holds residues and such a tensor would link as it."""
+    declared = program.materials[symbol].type if symbol in program.materials else None
+    if not isinstance(declared, PolyType):
+        return None
+    fits = (shape, dtype) == (declared.shape(program.config), program.config.dtype)
+    return declared if fits else None
+
+
+def _check_ranges(
+    program: Program, bound: dict[str, torch.Tensor], error: type[RingloomError]
+) -> None:
+    maxima: dict[int, list[int]] = {}  # each tensor is read once, however many symbols it has
+    for symbol, data in bound.items():
+        if poly := _declared(program, symbol, data.shape, data.dtype):
+            if id(data) not in maxima:
+                maxima[id(data)] = polynomials.row_maxima(data)
+            polynomials.check_range(maxima[id(data)], poly, f"material {symbol!r}", error)
+
+
+def _write_elements(
+    writer: Writer, program: Program, symbol: str, view: View, data: torch.Tensor
+) -> dict[str, Any]:
+    if (
+        poly := _declared(program, symbol, view.shape, DTYPES[view.dtype])
+    ) and view.distinct == view.shape:
+        residues = polynomials.write_residues(writer, program.config, poly, data, seeds_of(data))
+        return residues | {"packed_as": symbol}
+    elements = without_repeats(data.detach()).cpu()
+    flat = elements.clone(memory_format=torch.contiguous_format).view(-1)
+    return {"elements": writer.add(flat.view(torch.uint8).numpy())}
+
+
+def _read_bindings(
+    reader: Reader, program: Program, device: torch.device
+) -> dict[str, torch.Tensor]:
+    sizes, entries = reader.record.counts("storages"), reader.record.records("tensors")
+    views, symbols = [View.read(entry, sizes) for entry in entries], stored_symbols(reader)
+    if max(symbols.values(), default=-1) >= len(views):
+        raise FormatError("a binding names a tensor that the file lacks")
+    # Every size is checked against real data before anything is allocated.
+    sources: dict[View, tuple[Fill, polynomials.Seeds]] = {}
+    for view, entry in zip(views, entries, strict=True):
+        if view not in sources:
+            sources[view] = _read_elements(reader, program, view, entry)
+    if too_sparse(views, sizes):
+        raise FormatError(f"the storages claim {sum(sizes)} bytes, far more than their views cover")
+
+    storages = [torch.from_numpy(np.zeros(size, np.uint8)) for size in sizes]
+    seeds = {view: found for view, (_, found) in sources.items()}
+    for view in seeds:
+        sources.pop(view)[0](without_repeats(view.of(storages[view.storage])))
+    on_host = {view: view.of(storages[view.storage]) for view in seeds}
+    # Only now, as a view may overlap one that was filled before it.
+    _check_ranges(program, {s: on_host[views[n]] for s, n in symbols.items()}, FormatError)
+    storages = [storage.to(device) for storage in storages]
+    tensors = [
+        mark_origin(view.of(storages[view.storage]), stored_key_id(entry), seeds[view])
+        for view, entry in zip(views, entries, strict=True)
+    ]
+    return {symbol: tensors[number] for symbol, number in symbols.items()}
+
+
+def _read_elements(
+    reader: Reader, program: Program, view: View, entry: Record
+) -> tuple[Fill, polynomials.Seeds]:
+    if (symbol := entry.optional("packed_as", str)) is not None:
+        if (
+            not (poly := _declared(program, symbol, view.shape, DTYPES[view.dtype]))
+            or view.distinct != view.shape
+        ):
+            raise FormatError(
+                f"a packed tensor does not have the layout of material {symbol[:80]!r}"
+            )
+        return polynomials.read_residues(reader, program.config, poly, entry)
+    read = reader.take(entry.get("elements", str), view.covered)
+
+    def fill(data: torch.Tensor) -> None:
+        if view.covered:
+            data.copy_(torch.from_numpy(read().copy()).view(data.dtype).view(view.distinct))
+
+    return fill, ()

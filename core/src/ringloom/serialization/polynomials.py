@@ -1,0 +1,78 @@
+"""The stored form of a polynomial tensor: packed residues, less a half that seeds reproduce."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ringloom.config import CkksConfig
+from ringloom.errors import FormatError, RingloomError
+from ringloom.serialization import packing
+from ringloom.serialization.container import Reader, Record, Writer
+from ringloom.serialization.views import without_repeats
+from ringloom.values.sampling import SEED_BYTES, expand_seeds
+from ringloom.values.types import PolyType
+
+Seeds = tuple[bytes, ...]
+
+
+def write_residues(
+    writer: Writer, config: CkksConfig, poly: PolyType, data: torch.Tensor, seeds: Seeds
+) -> dict[str, Any]:
+    """Return the entry's fields. The caller checks the residues' range."""
+    rows = data.numpy(force=True)
+    if not _reproduces(config, poly, rows, seeds):
+        return {"residues": writer.add(packing.pack(rows, poly.primes))}
+    return {"residues": writer.add(packing.pack(rows[0], poly.primes)), "seeds": b"".join(seeds)}
+
+
+def read_residues(
+    reader: Reader, config: CkksConfig, poly: PolyType, entry: Record
+) -> tuple[Callable[[torch.Tensor], None], Seeds]:
+    """Check the entry's sizes, and return a function that fills a CPU tensor, and the seeds."""
+    joined, stored = entry.optional("seeds", bytes), math.prod(poly.axes)
+    if joined is not None:
+        stored //= 2
+        if poly.axes[:1] != (2,) or len(joined) != SEED_BYTES * stored:
+            raise FormatError(f"the seeds do not fit {poly.describe()}")
+    seeds = (
+        tuple(joined[i : i + SEED_BYTES] for i in range(0, len(joined), SEED_BYTES))
+        if joined
+        else ()
+    )
+    read = reader.take(
+        entry.get("residues", str), packing.packed_bytes(stored * config.N, poly.primes)
+    )
+
+    def fill(data: torch.Tensor) -> None:
+        rows = data.numpy()
+        packing.unpack(read(), poly.primes, rows[0] if seeds else rows)
+        for index, seed in zip(np.ndindex(poly.axes[1:]), seeds, strict=False):
+            rows[1][index] = expand_seeds(config, [seed], poly.primes)[0]
+
+    return fill, seeds
+
+
+def row_maxima(data: torch.Tensor) -> list[int]:
+    """Return each row's largest word, unsigned, so that a negative one is too large as well."""
+    rows = without_repeats(data).numpy(force=True)
+    maxima = rows.view(f"u{rows.itemsize}").max(axis=(*range(rows.ndim - 2), rows.ndim - 1))
+    return list(map(int, np.broadcast_to(maxima, data.shape[-2])))
+
+
+def check_range(maxima: list[int], poly: PolyType, name: str, error: type[RingloomError]) -> None:
+    for row, (value, prime) in enumerate(zip(maxima, poly.primes, strict=True)):
+        if value >= prime:
+            raise error(f"{name}: row {row} has residues out of range for its prime {prime}")
+
+
+def _reproduces(config: CkksConfig, poly: PolyType, rows: NDArray[Any], seeds: Seeds) -> bool:
+    if poly.axes[:1] != (2,) or len(seeds) != math.prod(poly.axes[1:]):
+        return False
+    return all(
+        np.array_equal(rows[1][index], expand_seeds(config, [seed], poly.primes)[0].numpy())
+        for index, seed in zip(np.ndindex(poly.axes[1:]), seeds, strict=True)
+    )

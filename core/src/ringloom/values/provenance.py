@@ -1,0 +1,34 @@
+"""What a bare tensor remembers of the value that it came from.
+
+Bindings are plain tensors, so these facts travel as attributes of the tensor or of its storage.
+"""
+
+import torch
+
+
+def mark_origin(
+    data: torch.Tensor, key_id: str | None, seeds: tuple[bytes, ...] = ()
+) -> torch.Tensor:
+    vars(data).update(ringloom_key_id=key_id, ringloom_seeds=seeds)
+    return data
+
+
+def owner_of(data: torch.Tensor) -> str | None:
+    """Return the identifier of the secret key that `data` belongs to, if it is known."""
+    key_id: str | None = getattr(data, "ringloom_key_id", None)
+    return key_id
+
+
+def seeds_of(data: torch.Tensor) -> tuple[bytes, ...]:
+    seeds: tuple[bytes, ...] = getattr(data, "ringloom_seeds", ())
+    return seeds
+
+
+def mark_secret(data: torch.Tensor) -> torch.Tensor:
+    """Mark the storage, so that every view of it is known too."""
+    vars(data.untyped_storage())["ringloom_secret"] = True
+    return data
+
+
+def holds_secret(data: torch.Tensor) -> bool:
+    return hasattr(data.untyped_storage(), "ringloom_secret")
