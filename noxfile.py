@@ -24,12 +24,20 @@ class Suite:
 
 SUITES = {
     "reference": Suite(
-        ["plugins/reference"], ["tests/core", "tests/serialization", "tests/reference"], []
+        ["plugins/reference"],
+        ["tests/core", "tests/circuits", "tests/serialization", "tests/reference"],
+        [],
     ),
     "cpu": Suite(
         ["plugins/reference", "plugin_cpu"],
-        ["tests/core", "tests/serialization", "tests/plugin_cpu", "tests/examples"],
-        ["scikit-learn", "tqdm"],
+        [
+            "tests/core",
+            "tests/circuits",
+            "tests/serialization",
+            "tests/plugin_cpu",
+            "tests/examples",
+        ],
+        ["scikit-learn"],
     ),
     "cuda": Suite(
         ["plugins/reference", "plugin_cpu", "plugin_cuda", "plugin_cudagraph"],
@@ -114,3 +122,4 @@ def benchmark(session: nox.Session) -> None:
     session.run(*make, external=True, env={"PYENV_VERSION": "3.10"})
     session.run(python, "-m", "pip", "install", *PEERS, external=True, silent=True)
     session.run("python", "tests/benchmarks/compare.py", "--peer-python", python, *session.posargs)
+    session.run("python", "tests/benchmarks/bootstrap_bench.py", "--peer-python", python)

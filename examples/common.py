@@ -4,7 +4,7 @@ import argparse
 import statistics
 import time
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 
@@ -30,6 +30,22 @@ def make_engine(args: argparse.Namespace) -> fh.CkksEngine:
         return fh.CkksEngine(args.preset, device=args.device)
     except RingloomError as error:
         raise SystemExit(f"error: {error}") from None
+
+
+def add_secure_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--secure", action="store_true", help="128-bit parameters, not a toy ring")
+
+
+def ring_options(args: argparse.Namespace) -> dict[str, Any]:
+    return {} if args.secure else {"slots": 512, "security_bits": None}
+
+
+def show_ring(config: fh.CkksConfig) -> fh.CkksConfig:
+    toy = "a TOY ring with no security; pass --secure for a real one"
+    print(
+        f"N={config.N}: {f'{config.security_bits}-bit security' if config.security_bits else toy}"
+    )
+    return config
 
 
 def error_stats(actual: torch.Tensor, expected: torch.Tensor) -> dict[str, float]:

@@ -25,16 +25,12 @@ Automorphism::Automorphism(std::size_t degree, std::uint64_t element) {
   }
 }
 
-void Automorphism::permute_row(const void* x, void* out, std::size_t word_bytes) const {
-  const auto permute = word_bytes == 8 ? gather<std::int64_t> : gather<std::int32_t>;
-  permute(sources_.data(), degree(), x, out);
-}
-
 void Automorphism::apply(const Basis& basis, const Tensor& x, const Tensor& out) const {
   require(basis.degree() == degree(), "an automorphism must have its operand's degree");
   const Rows result(out, basis), xs(x, result, basis.size());
+  const auto permute = basis.word_bytes() == 8 ? gather<std::int64_t> : gather<std::int32_t>;
   for_each_row(basis, result.items(), 0, [&](auto&, std::size_t item, std::size_t row, auto&) {
-    permute_row(xs(item, row), result(item, row), basis.word_bytes());
+    permute(sources(), degree(), xs(item, row), result(item, row));
   });
 }
 

@@ -13,8 +13,8 @@ class Automorphism {
   Automorphism(std::size_t degree, std::uint64_t element);
 
   std::size_t degree() const { return sources_.size(); }
-  // `out` must not overlap `x`.
-  void permute_row(const void* x, void* out, std::size_t word_bytes) const;
+  // The entry that each entry of the result comes from.
+  const std::uint32_t* sources() const { return sources_.data(); }
   void apply(const Basis&, const Tensor& x, const Tensor& out) const;
 
  private:

@@ -1,6 +1,6 @@
 #include "key_switch.hpp"
 
-#include "parallel.hpp"
+#include "raising.hpp"
 #include "require.hpp"
 
 namespace ringloom {
@@ -8,116 +8,30 @@ namespace ringloom {
 using std::size_t;
 
 struct KeySwitch::Target {
-  std::vector<Rows> key[2];
   std::vector<Rows> out;
-  const Automorphism* automorphism;
+  Key key;
 };
 
-// The switch of one batch item.
-class KeySwitch::Pass {
+// Finishes the rows that are divided by, and then each remaining row.
+class KeySwitch::Pass : Raising {
  public:
   Pass(const KeySwitch& plan, const Source& source, const std::vector<Target>& targets)
-      : plan_(plan),
-        source_(source),
+      : Raising(plan, source),
         targets_(targets),
         division_(plan.division_),
-        degree_(plan.basis_.degree()),
-        group_(std::clamp<size_t>(kRaisedRows / plan.digits_.size(), 1, 4)),
-        digits_(plan.digit_rows_, degree_, Contents::kPublic),
         remainders_(2 * targets.size() * division_.remainder().digit_rows(), degree_,
                     Contents::kPublic) {}
 
   void run(size_t item) {
     item_ = item;
     decompose();
-    for_each_group(division_.dropped().size(), &Pass::drop_rows);
+    for_each_group(division_.dropped().size(),
+                   [&](Span rows, auto& work) { drop_rows(rows, work); });
     division_.remainder().digitize(remainders_[0], 2 * targets_.size());
-    for_each_group(division_.kept().size(), &Pass::keep_rows);
+    for_each_group(division_.kept().size(), [&](Span rows, auto& work) { keep_rows(rows, work); });
   }
 
  private:
-  // Rows are converted a few at a time, as reading the digits again for each would cost more than
-  // the arithmetic.
-  static constexpr size_t kRaisedRows = 12;
-
-  // A thread's rows: two sums and a spare, then for each row of a group its two corrections and its
-  // raised digits.
-  struct Workspace {
-    Scratch rows;
-    size_t per_row;
-    Work* sum(int component) const { return rows[component]; }
-    Work* spare() const { return rows[2]; }
-    Work* correction(size_t i, int component) const { return rows[3 + i * per_row + component]; }
-    Work* raised(size_t i, size_t digit) const { return rows[5 + i * per_row + digit]; }
-  };
-
-  void for_each_group(size_t count, void (Pass::*body)(Span, const Workspace&) const) const {
-    const size_t per_row = 2 + plan_.digits_.size();
-    parallel_for(count, degree_ * per_row, [&](Span rows) {
-      const Workspace work{Scratch(3 + group_ * per_row, degree_, Contents::kPublic), per_row};
-      for (size_t first = rows.begin; first < rows.end; first += group_) {
-        (this->*body)({first, std::min(first + group_, rows.end)}, work);
-      }
-    });
-  }
-
-  void decompose() const {
-    parallel_for(plan_.basis_.size() - plan_.special_, degree_, [&](Span rows) {
-      const Scratch spare(1, degree_, Contents::kPublic);
-      const Digit* digit = plan_.digits_.data();
-      for (size_t i = rows.begin; i < rows.end; ++i) {
-        const size_t row = plan_.special_ + i;
-        while (row >= digit->rows.end) ++digit;
-        const size_t place = digit->first_place + digit->conversion.place(row - digit->rows.begin);
-        plan_.basis_[row].load_inverse(source_(2, item_, i, spare[0]), digits_[place]);
-      }
-    });
-    for (const Digit& digit : plan_.digits_) digit.conversion.digitize(digits_[digit.first_place]);
-  }
-
-  // Raises every digit to the basis rows `row_of(i)`, leaving the NTTs to `transform`.
-  template <class RowOf>
-  void convert(Span group, RowOf row_of, const Workspace& work) const {
-    for (size_t j = 0; j < plan_.digits_.size(); ++j) {
-      const Digit& digit = plan_.digits_[j];
-      for_each_span(degree_, [&](Span span) {
-        for (size_t i = group.begin; i < group.end; ++i) {
-          if (digit.rows.begin <= row_of(i) && row_of(i) < digit.rows.end) continue;
-          digit.conversion.evaluate(digits_[digit.first_place], row_of(i),
-                                    work.raised(i - group.begin, j), span);
-        }
-      });
-    }
-  }
-
-  void transform(size_t i, size_t row, const Workspace& work) const {
-    const Modulus& q = plan_.basis_[row];
-    for (size_t j = 0; j < plan_.digits_.size(); ++j) {
-      if (plan_.digits_[j].rows.begin <= row && row < plan_.digits_[j].rows.end) {
-        q(&RowKernels::load, addend(2, row, work), work.raised(i, j));
-      } else {
-        q(&RowKernels::forward, work.raised(i, j));
-      }
-    }
-  }
-
-  void multiply_key(const Target& target, size_t i, size_t row, const Workspace& work,
-                    Work* const* sums) const {
-    std::vector<const Work*> raised;
-    std::vector<const void*> key[2];
-    for (size_t j = 0; j < plan_.digits_.size(); ++j) {
-      raised.push_back(work.raised(i, j));
-      for (int c : {0, 1}) key[c].push_back(target.key[c][j](0, row));
-    }
-    const KeyRows rows{raised.data(), {key[0].data(), key[1].data()}, raised.size()};
-    plan_.basis_[row](&RowKernels::key_product, rows, sums);
-  }
-
-  const void* addend(int component, size_t row, const Workspace& work) const {
-    if (row < plan_.special_) return nullptr;
-    return source_(component, item_, row - plan_.special_, work.spare());
-  }
-
   Work* remainder(size_t target, int component, size_t place = 0) const {
     return remainders_[(2 * target + component) * division_.remainder().digit_rows() + place];
   }
@@ -131,7 +45,7 @@ class KeySwitch::Pass {
       transform(i - group.begin, row, work);
       for (size_t t = 0; t < targets_.size(); ++t) {
         Work* const sums[] = {remainder(t, 0, place), remainder(t, 1, place)};
-        multiply_key(targets_[t], i - group.begin, row, work, sums);
+        multiply_key(targets_[t].key, i - group.begin, row, q.whole(), work, sums);
         for (int c : {0, 1}) {
           if (const void* words = addend(c, row, work)) {
             const Work factor = q.constant(plan_.special_product_[row]);
@@ -167,24 +81,22 @@ class KeySwitch::Pass {
     const Modulus& q = plan_.basis_[row];
     const std::uint64_t inverse = division_.inverse(kept_row);
     Work* const sums[] = {work.sum(0), work.sum(1)};
-    multiply_key(target, i, row, work, sums);
+    multiply_key(target.key, i, row, q.whole(), work, sums);
     for (int c : {0, 1}) {
       q(&RowKernels::forward, work.correction(i, c));
-      const Sum quotient{work.correction(i, c), sums[c], q.constant(inverse), addend(c, row, work),
-                         q.constant(q.multiply(inverse, plan_.special_product_[row]))};
-      void* out = target.out[c](item_, kept_row);
-      q.combine(quotient, target.automorphism ? sums[c] : out);
-      if (target.automorphism) target.automorphism->permute_row(sums[c], out, q.word_bytes());
+      const Sum quotient{work.correction(i, c),
+                         sums[c],
+                         q.constant(inverse),
+                         addend(c, row, work),
+                         q.constant(q.multiply(inverse, plan_.special_product_[row])),
+                         target.key.automorphism ? target.key.automorphism->sources() : nullptr};
+      q.combine(quotient, target.out[c](item_, kept_row));
     }
   }
 
-  const KeySwitch& plan_;
-  const Source& source_;
   const std::vector<Target>& targets_;
   const Division& division_;
-  const size_t degree_, group_;
-  const Scratch digits_, remainders_;
-  size_t item_ = 0;
+  const Scratch remainders_;
 };
 
 KeySwitch::KeySwitch(Basis basis, size_t special, const std::vector<size_t>& digits, size_t kept)
@@ -203,16 +115,24 @@ KeySwitch::KeySwitch(Basis basis, size_t special, const std::vector<size_t>& dig
   }
 }
 
-KeySwitch::Target KeySwitch::target(const Tensor& key, const Automorphism* automorphism,
-                                    const Tensor& out) const {
-  Target made{{}, {Rows(out[0], division_.kept()), Rows(out[1], division_.kept())}, automorphism};
-  require(key.rank == 4, "a key has the axes component, digit, limb and coefficient");
+KeySwitch::Key KeySwitch::key(const Tensor& tensor, const Automorphism* automorphism,
+                              const Rows& result) const {
+  require(tensor.rank == 4, "a key has the axes component, digit, limb and coefficient");
+  require(!automorphism || automorphism->degree() == basis_.degree(),
+          "an automorphism must have its operand's degree");
+  Key made{{}, automorphism};
   for (int c : {0, 1}) {
     for (size_t j = 0; j < digits_.size(); ++j) {
-      made.key[c].emplace_back(key[c][j], made.out[0], basis_.size());
+      made.halves[c].emplace_back(tensor[c][j], result, basis_.size());
     }
   }
   return made;
+}
+
+KeySwitch::Target KeySwitch::target(const Tensor& tensor, const Automorphism* automorphism,
+                                    const Tensor& out) const {
+  const std::vector rows{Rows(out[0], division_.kept()), Rows(out[1], division_.kept())};
+  return {rows, key(tensor, automorphism, rows[0])};
 }
 
 void KeySwitch::run(const Source& source, const std::vector<Target>& targets) const {
@@ -227,29 +147,39 @@ void KeySwitch::relinearize(const Tensor& x, const Tensor& key, const Tensor& ou
   run([&](int c, size_t item, size_t row, void*) { return xs[c](item, row); }, targets);
 }
 
-void KeySwitch::multiply(const Tensor& x, const Tensor& y, const Tensor& key,
+void KeySwitch::multiply(const std::vector<Tensor>& x, const std::vector<Tensor>& y,
+                         const std::optional<Tensor>& addend, const Tensor& key,
                          const Tensor& out) const {
+  require(!x.empty() && x.size() == y.size(), "a sum of products needs pairs of factors");
   const std::vector targets{target(key, nullptr, out)};
   const auto rows = [&](Tensor t) { return Rows(t, targets[0].out[0], basis_.size() - special_); };
-  const Rows xs[] = {rows(x[0]), rows(x[1])}, ys[] = {rows(y[0]), rows(y[1])};
+  std::vector<std::pair<Rows, Rows>> factors[3];  // of each component of the product
+  for (size_t t = 0; t < x.size(); ++t) {
+    for (int i : {0, 1}) {
+      for (int j : {0, 1}) factors[i + j].emplace_back(rows(x[t][i]), rows(y[t][j]));
+    }
+  }
+  std::vector<Rows> addends;
+  if (addend) addends = {rows((*addend)[0]), rows((*addend)[1])};
   const auto product = [&](int c, size_t item, size_t row, void* spare) {
-    const void* left[] = {xs[c / 2](item, row), xs[1](item, row)};
-    const void* right[] = {ys[c > 0](item, row), ys[0](item, row)};
-    basis_[special_ + row](&RowKernels::sum_products, left, right, size_t{1} + (c == 1), spare);
+    const Modulus& q = basis_[special_ + row];
+    std::vector<const void*> left, right;
+    for (const auto& [xs, ys] : factors[c])
+      left.push_back(xs(item, row)), right.push_back(ys(item, row));
+    q(&RowKernels::sum_products, Products{left.data(), right.data(), left.size(), q.degree()},
+      spare);
+    if (addend && c < 2) q(&RowKernels::add, spare, addends[c](item, row), spare);
     return spare;
   };
   run(product, targets);
 }
 
 void KeySwitch::rotate(const Tensor& x, const std::vector<Tensor>& keys,
-                       const std::vector<std::shared_ptr<Automorphism>>& automorphisms,
-                       const std::vector<Tensor>& out) const {
+                       const Automorphisms& automorphisms, const std::vector<Tensor>& out) const {
   require(!keys.empty() && keys.size() == automorphisms.size() && keys.size() == out.size(),
           "each key needs an automorphism and a result");
   std::vector<Target> targets;
   for (size_t t = 0; t < keys.size(); ++t) {
-    require(automorphisms[t] && automorphisms[t]->degree() == basis_.degree(),
-            "an automorphism must have its operand's degree");
     require(out[t].rank == out[0].rank && out[t].shape == out[0].shape, "results need one shape");
     targets.push_back(target(keys[t], automorphisms[t].get(), out[t]));
   }

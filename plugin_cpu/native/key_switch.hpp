@@ -7,12 +7,15 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "automorphism.hpp"
 #include "conversion.hpp"
 
 namespace ringloom {
+
+using Automorphisms = std::vector<std::shared_ptr<Automorphism>>;
 
 class KeySwitch {
  public:
@@ -22,11 +25,20 @@ class KeySwitch {
             std::size_t kept);
 
   void relinearize(const Tensor& x, const Tensor& key, const Tensor& out) const;
-  void multiply(const Tensor& x, const Tensor& y, const Tensor& key, const Tensor& out) const;
+  // addend + the sum of x_t y_t, relinearized.
+  void multiply(const std::vector<Tensor>& x, const std::vector<Tensor>& y,
+                const std::optional<Tensor>& addend, const Tensor& key, const Tensor& out) const;
   // One result for each key, permuted by its automorphism.
-  void rotate(const Tensor& x, const std::vector<Tensor>& keys,
-              const std::vector<std::shared_ptr<Automorphism>>& automorphisms,
+  void rotate(const Tensor& x, const std::vector<Tensor>& keys, const Automorphisms&,
               const std::vector<Tensor>& out) const;
+
+  // These two divide by nothing, so their results have every row of the basis. `terms[d]` is the
+  // result that diagonal d goes to, and its key: negative for P x itself.
+  void hoisted_sums(const Tensor& x, const Tensor& diagonals, const std::vector<Tensor>& keys,
+                    const Automorphisms&, const std::vector<std::pair<std::size_t, int>>& terms,
+                    const std::vector<Tensor>& out) const;
+  void raised_rotate(const std::shared_ptr<Automorphism>&, const Tensor& x0, const Tensor& x1,
+                     const Tensor& key, const Tensor& out) const;
 
  private:
   // Returns a Q row of an addend (components 0 and 1; null if there is none) or of what is switched
@@ -39,9 +51,16 @@ class KeySwitch {
     std::size_t first_place;
     Conversion conversion;
   };
+  struct Key {
+    std::vector<Rows> halves[2];
+    const Automorphism* automorphism;
+  };
   struct Target;
+  class Raising;
   class Pass;
+  class Hoisting;
 
+  Key key(const Tensor&, const Automorphism*, const Rows& result) const;
   Target target(const Tensor& key, const Automorphism*, const Tensor& out) const;
   void run(const Source&, const std::vector<Target>&) const;
 

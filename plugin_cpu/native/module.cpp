@@ -147,7 +147,9 @@ void define(py::module_& m) {
   Plan<KeySwitch>(m, "KeySwitch")
       .def("relinearize", kernel(&KeySwitch::relinearize))
       .def("multiply", kernel(&KeySwitch::multiply))
-      .def("rotate", kernel(&KeySwitch::rotate));
+      .def("rotate", kernel(&KeySwitch::rotate))
+      .def("hoisted_sums", kernel(&KeySwitch::hoisted_sums))
+      .def("raised_rotate", kernel(&KeySwitch::raised_rotate));
   m.def("key_switch", [](BasisPlan basis, size_t special, const std::vector<size_t>& digits,
                          size_t kept) { return KeySwitch(built(basis), special, digits, kept); });
 }

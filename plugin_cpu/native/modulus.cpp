@@ -9,8 +9,6 @@
 namespace ringloom {
 namespace {
 
-constexpr std::size_t kMostPrimes = 1024;
-
 struct InstructionSet {
   std::string name;
   const RowKernels& (*kernels)(const Prime&, std::size_t);

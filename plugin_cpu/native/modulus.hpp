@@ -10,6 +10,8 @@
 
 namespace ringloom {
 
+inline constexpr std::size_t kMostPrimes = 1024;
+
 // Those that this machine can run, the fastest first.
 std::vector<std::string> instruction_sets();
 
@@ -25,6 +27,11 @@ class Modulus {
   std::size_t degree() const { return prime_.degree; }
   std::size_t word_bytes() const { return word_bytes_; }
   Span whole() const { return {0, degree()}; }
+
+  // A row of words from `count` on. A null row stays null.
+  void* advance(const void* words, std::size_t count) const {
+    return words ? static_cast<char*>(const_cast<void*>(words)) + count * word_bytes_ : nullptr;
+  }
 
   std::uint64_t multiply(std::uint64_t x, std::uint64_t y) const {
     return static_cast<std::uint64_t>(static_cast<unsigned __int128>(x) * y % value());
@@ -42,7 +49,7 @@ class Modulus {
 
   void combine(const Sum& sum, void* out) const { kernels_->combine(prime_, sum, out, whole()); }
   void multiply_rows(const void* x, const void* y, void* out) const {
-    kernels_->sum_products(prime_, &x, &y, 1, out);
+    kernels_->sum_products(prime_, {&x, &y, 1, degree()}, out);
   }
   // out = N times the coefficients of a row of words in the NTT domain.
   void load_inverse(const void* words, Work* out) const {

@@ -64,14 +64,16 @@ void sum_products(const Basis& basis, const std::vector<Tensor>& x, const std::v
   require(!x.empty() && x.size() == y.size(), "a sum of products needs pairs of factors");
   const Rows result(out, basis);
   std::vector<Rows> factors;
-  for (const auto* side : {&x, &y}) {
-    for (const Tensor& factor : *side) factors.emplace_back(factor, result, basis.size());
-  }
+  const int shift = repeat_bits(y[0], basis);
+  for (const Tensor& factor : x) factors.emplace_back(factor, result, basis.size());
+  for (const Tensor& factor : y)
+    factors.emplace_back(factor, result, basis.size(), basis.word_bytes(), shift);
   for_each_row(basis, result.items(), 0, [&](const Modulus& q, size_t i, size_t row, auto&) {
     std::vector<const void*> at;
     at.reserve(factors.size());
     for (const Rows& factor : factors) at.push_back(factor(i, row));
-    q(&RowKernels::sum_products, at.data(), at.data() + x.size(), x.size(), result(i, row));
+    const Products products{at.data(), at.data() + x.size(), x.size(), q.degree(), shift};
+    q(&RowKernels::sum_products, products, result(i, row));
   });
 }
 

@@ -17,6 +17,7 @@ void add(const Basis&, const Tensor& x, const Tensor& y, const Tensor& out);
 void subtract(const Basis&, const Tensor& x, const Tensor& y, const Tensor& out);
 void add_scalars(const Basis&, const Scalars&, const Tensor& x, const Tensor& out);
 void multiply_scalars(const Basis&, const Scalars&, const Tensor& x, const Tensor& out);
+// Each y may be compact: see `repeat_bits`.
 void sum_products(const Basis&, const std::vector<Tensor>& x, const std::vector<Tensor>& y,
                   const Tensor& out);
 void ntt(const Basis&, const Tensor& x, const Tensor& out);

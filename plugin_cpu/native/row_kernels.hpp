@@ -37,6 +37,9 @@ struct Sum {
   Work scaled_factor = 0;
   const void* words = nullptr;
   Work words_factor = 0;
+  // If given, entry i of the result is entry sources[i] mod the span's end of that sum. They keep
+  // aligned blocks together, and the result overlaps no operand.
+  const std::uint32_t* sources = nullptr;
 };
 
 // Rows of mixed-radix digits, as doubles of at most 2^49 in magnitude, each with a constant weight.
@@ -54,6 +57,13 @@ struct KeyRows {
   std::size_t count;
 };
 
+// The sum over t of x[t][i] y[t][i >> shift], for i below `length`. `shift` is 0, or at least 3.
+struct Products {
+  const void *const *x, *const *y;
+  std::size_t count, length;
+  int shift = 0;
+};
+
 struct RowKernels {
   // Returns a residue in the form that factors, weights and roots take.
   Work (*constant)(const Prime&, std::uint64_t residue);
@@ -62,8 +72,7 @@ struct RowKernels {
   void (*add)(const Prime&, const void* x, const void* y, void* out);
   void (*subtract)(const Prime&, const void* x, const void* y, void* out);
   void (*add_scalar)(const Prime&, const void* x, std::uint64_t scalar, void* out, Span);
-  void (*sum_products)(const Prime&, const void* const* x, const void* const* y, std::size_t count,
-                       void* out);
+  void (*sum_products)(const Prime&, const Products&, void* out);
 
   // Words to work of at most q, and back. `out` may start where a work row of the sum does.
   void (*load)(const Prime&, const void* words, Work* out);
@@ -86,7 +95,7 @@ struct RowKernels {
   void (*next_digit)(const Prime&, const Digits& earlier, Work factor, Work* row, Span);
 
   // out[c] = the sum over j of raised[j] * key[c][j], at most q.
-  void (*key_product)(const Prime&, const KeyRows&, Work* const* out);
+  void (*key_product)(const Prime&, const KeyRows&, std::size_t length, Work* const* out);
 };
 
 // Each returns the kernels for a prime, a degree and a word size, on one instruction set.

@@ -1,6 +1,7 @@
 #include "tensor.hpp"
 
 #include <algorithm>
+#include <bit>
 
 #include "require.hpp"
 
@@ -29,11 +30,12 @@ Rows::Rows(const Tensor& result, const Basis& basis) : view_(result) {
   for (int axis = 0; axis < result.rank - 2; ++axis) items_ *= result.shape[axis];
 }
 
-Rows::Rows(const Tensor& operand, const Rows& result, std::size_t rows, std::size_t word_bytes)
+Rows::Rows(const Tensor& operand, const Rows& result, std::size_t rows, std::size_t word_bytes,
+           int shift)
     : view_(result.view_), items_(result.items_) {
   const int last = operand.rank - 1, missing = view_.rank - operand.rank;
   require(operand.limbs() >= rows && operand.word_bytes == word_bytes &&
-              operand.shape[last] == view_.shape[view_.rank - 1],
+              operand.shape[last] == view_.shape[view_.rank - 1] >> shift,
           "an operand must have the rows, degree and word size of its primes");
   require(operand.strides[last] == static_cast<std::ptrdiff_t>(word_bytes),
           "an operand's last axis must be contiguous");
@@ -55,6 +57,14 @@ void* Rows::operator()(std::size_t item, std::size_t row) const {
     at += rest % view_.shape[axis] * view_.strides[axis];
   }
   return at;
+}
+
+int repeat_bits(const Tensor& compact, const Basis& basis) {
+  require(compact.limbs() > 0, "compact rows need a limb");
+  const auto length = static_cast<std::size_t>(compact.shape[compact.rank - 1]);
+  require(std::has_single_bit(length) && (length == basis.degree() || length <= basis.degree() / 8),
+          "a compact row has N words, or a power of two up to N/8");
+  return std::countr_zero(basis.degree() / length);
 }
 
 }  // namespace ringloom

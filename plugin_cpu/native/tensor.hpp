@@ -24,8 +24,9 @@ struct Tensor {
 // `[*batch, limb, N]`, with the batch broadcast to that of a result and flattened into items.
 class Rows {
  public:
-  // An operand. It may have more rows than are used.
-  Rows(const Tensor& operand, const Rows& result, std::size_t rows, std::size_t word_bytes);
+  // An operand. It may have more rows than are used. Its rows have N >> `shift` words.
+  Rows(const Tensor& operand, const Rows& result, std::size_t rows, std::size_t word_bytes,
+       int shift = 0);
   Rows(const Tensor& operand, const Rows& result, std::size_t rows)
       : Rows(operand, result, rows, result.view_.word_bytes) {}
   // A result, with exactly the rows of `basis`.
@@ -38,5 +39,8 @@ class Rows {
   Tensor view_;
   std::size_t items_ = 1;
 };
+
+// For rows in which each word stands for a run of 2^shift equal ones, returns that shift.
+int repeat_bits(const Tensor& compact, const Basis&);
 
 }  // namespace ringloom

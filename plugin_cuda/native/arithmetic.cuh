@@ -134,6 +134,13 @@ void with_arithmetic(const Context& context, Body body) {
   body(Montgomery32{});
 }
 
+// sum += x y, as term number `term`. `finish_products` completes the sum.
+template <class A>
+__device__ void accumulate(const A& f, int term, typename A::Value& sum, typename A::Value x,
+                           typename A::Word y) {
+  sum = f.add(term % 8 == 7 ? f.reduce(sum) : sum, f.product(x, A::from_word(y)));
+}
+
 // sums[t] += the sum over j of digit(j) weights[j stride + t], modulo the prime of fields[t].
 template <class A, int Width, class Digit>
 __device__ void add_weighted(const A (&fields)[Width], int count, Digit digit,

@@ -27,7 +27,7 @@ void automorphism(const Context&, const Tensor& rows, const Tensor& x, std::uint
 void reduce(const Context&, const Tensor& rows, const Tensor& integers, const Tensor& weights,
             const Tensor& out);
 
-// One launch for each 16 terms. With one term, `out` may be a factor.
+// One launch for each 16 terms. With one term, `out` may be a factor. Each y may be compact.
 void sum_products(const Context&, const Tensor& rows, const std::vector<Tensor>& x,
                   const std::vector<Tensor>& y, const Tensor& out);
 // out = (x0 y0, x0 y1 + x1 y0, x1 y1).
@@ -38,6 +38,15 @@ void tensor_product(const Context&, const Tensor& rows, const Tensor& x, const T
 void key_product(const Context&, const Tensor& rows, const Tensor& raised, const Tensor& x,
                  const Tensor& key, const std::vector<Tensor>& addends, int special,
                  const Tensor& out);
+
+// Over QP, out[s] = the sum over baby steps b of diagonals[choices[b][s]] times b, where a negative
+// choice is left out. Baby step b is (Row::factor x0, 0) plus the key product with keys[b], under
+// the automorphism elements[b]. One more choice than keys stands for Row::factor (x0, x1) itself.
+// `x1` has only Q, and `x0` Q or QP. One launch for each 16 baby steps and 4 sums.
+void hoisted_sums(const Context&, const Tensor& rows, const Optional& raised, const Tensor& x0,
+                  const Tensor& x1, const std::vector<Tensor>& keys,
+                  const std::vector<std::uint32_t>& elements, const Optional& diagonals,
+                  const std::vector<std::vector<int>>& choices, const std::vector<Tensor>& out);
 
 // Two launches above N = 2^11, which meet in `middle`; that may be `x`. `out` may be either of
 // those, or the addend, if nothing is permuted. `roots` is `[prime, 2, N]`: psi^bitreverse(k), and

@@ -93,6 +93,7 @@ void define(py::module_& m) {
   m.def("sum_products", launcher(sum_products));
   m.def("tensor_product", launcher(tensor_product));
   m.def("key_product", launcher(key_product));
+  m.def("hoisted_sums", launcher(hoisted_sums));
   m.def("ntt", launcher(ntt));
   m.def("inverse_ntt", launcher(inverse_ntt));
   m.def("convert", launcher(convert));

@@ -8,16 +8,10 @@ namespace {
 
 constexpr std::size_t kTermsInLaunch = 16;
 
-template <class A>
-__device__ void accumulate(const A& f, int term, typename A::Value& sum, typename A::Value x,
-                           typename A::Word y) {
-  sum = f.add(term % 8 == 7 ? f.reduce(sum) : sum, f.product(x, A::from_word(y)));
-}
-
 struct Terms {
   Extent extent;
   View out, x[kTermsInLaunch], y[kTermsInLaunch];
-  int count;
+  int count, shift;
   bool continues;  // a sum that an earlier launch left in `out`
 };
 
@@ -30,7 +24,8 @@ __global__ void __launch_bounds__(kMostThreads) sum_kernel(const __grid_constant
   for (int t = 0; t < p.count; ++t) {
     const Word *x = at.template at<Word>(p.x[t]), *y = at.template at<Word>(p.y[t]);
 #pragma unroll
-    for (int k = 0; k < kEntries; ++k) accumulate(f, t, sums[k], A::from_word(x[at[k]]), y[at[k]]);
+    for (int k = 0; k < kEntries; ++k)
+      accumulate(f, t, sums[k], A::from_word(x[at[k]]), y[at[k] >> p.shift]);
   }
   const Word* earlier = at.template at<Word>(p.out);
 #pragma unroll
@@ -118,10 +113,12 @@ void sum_products(const Context& context, const Tensor& rows, const std::vector<
   const Layout layout(context, rows, out);
   for (std::size_t first = 0; first < x.size(); first += kTermsInLaunch) {
     const int count = static_cast<int>(std::min(kTermsInLaunch, x.size() - first));
-    Terms p{layout.extent(), layout.result(out), {}, {}, count, first > 0};
+    Terms p{layout.extent(), layout.result(out),       {},       {},
+            count,           layout.repeat_bits(y[0]), first > 0};
     for (int t = 0; t < count; ++t) {
       p.x[t] = layout.operand(x[first + t]);
-      p.y[t] = layout.operand(y[first + t]);
+      p.y[t] = layout.view(y[first + t], p.extent.rows, out.from_end(1) >> p.shift,
+                           context.word_bytes());
     }
     with_arithmetic(context, [&](auto a) {
       launch(context, "sum of products", sum_kernel<decltype(a)>, pointwise_shape(p.extent), p);

@@ -64,6 +64,13 @@ View Layout::view(const Tensor& tensor, std::int64_t rows, std::int64_t columns,
   return view;
 }
 
+int Layout::repeat_bits(const Tensor& compact) const {
+  const auto length = static_cast<std::uint64_t>(compact.from_end(1));
+  require(std::has_single_bit(length) && compact.from_end(1) <= shape_.back(),
+          "a compact row has a power of two of words, up to N");
+  return extent_.log_n - std::countr_zero(length);
+}
+
 const void* Layout::table(const Tensor& tensor, const std::vector<std::int64_t>& shape,
                           int word_bytes) const {
   require(tensor.device == context_.device, "all tensors must be on the device of the launch");

@@ -65,6 +65,8 @@ class Layout {
   // At least `rows` rows of N words; by default, as many as the result has.
   View operand(const Tensor&, std::int64_t rows = -1) const;
   View view(const Tensor&, std::int64_t rows, std::int64_t columns, int word_bytes) const;
+  // For rows in which each word stands for a run of 2^shift equal ones, returns that shift.
+  int repeat_bits(const Tensor& compact) const;
   // A contiguous table of exactly this shape.
   const void* table(const Tensor&, const std::vector<std::int64_t>& shape, int word_bytes) const;
 

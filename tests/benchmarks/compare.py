@@ -64,7 +64,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer-python", required=True, help="a Python with both peers installed")
     parser.add_argument("--sets", nargs="+", choices=PRESETS, default=list(PRESETS))
-    parser.add_argument("--ops", default="mul,rotate,encrypt,rotation_keygen")
+    parser.add_argument("--ops", default="mul,rotate,encrypt,rotation_keygen,matvec64,chebyshev31")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=1.0, help="for each op in each round")
     args = parser.parse_args()

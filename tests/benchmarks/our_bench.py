@@ -1,6 +1,7 @@
 """Time Ringloom with the workloads and the method of peer_bench.py, and print one JSON object."""
 
 import argparse
+import functools
 import json
 
 import peer_bench
@@ -8,13 +9,14 @@ import torch
 
 import ringloom as fh
 from ringloom.backend import OperationBackend
+from ringloom.circuits import LinearTransform
 from ringloom.eager import Engine
 
 
 class Ringloom(peer_bench.Peer):
     """The peers rotate left, so each step changes its sign."""
 
-    hoists = True
+    hoists = has_chebyshev = True
 
     def __init__(self, preset):
         self.engine = Engine(preset, backend=OperationBackend(["cpu"]))
@@ -68,6 +70,15 @@ class Ringloom(peer_bench.Peer):
 
     def rotate_many(self, ct, steps):
         return self.engine.rotate_many_with_keys(ct, [self.keys[step] for step in steps])
+
+    def chebyshev(self, ct, coefficients):
+        evaluator = fh.Evaluator(self.engine, fh.EvaluationKeys([self.relinearization]))
+        return evaluator.chebyshev(ct, coefficients)
+
+    def matvec(self, matrix, slots):
+        transform = LinearTransform.from_matrix(matrix, self.engine.config, periodic=True)
+        keys = self.engine.create_evaluation_keys(self.secret, circuits=[transform], progress=False)
+        return functools.partial(transform, fh.Evaluator(self.engine, keys))
 
     def set_rotation_keys(self, steps):
         self.keys.clear()

@@ -16,7 +16,7 @@ ALL_STAGES=(build parity graphs sanitizer benchmark)
 DEADLINE=470
 
 stage_build() {
-  "$PYTHON" -c 'import click, cryptography, hypothesis, msgpack, numpy, pluggy, pytest, torch'
+  "$PYTHON" -c 'import click, cryptography, hypothesis, msgpack, numpy, pluggy, pytest, torch, tqdm'
   local package builds=()
   for package in core plugins/reference plugin_cpu plugin_cuda plugin_cudagraph; do
     rm -rf "$WORK/wheels/$package" "$package/build"

@@ -68,6 +68,8 @@ def test_random_arguments_never_crash():
     automorphisms = [_native.automorphism(N, 5), _native.automorphism(N // 2, 3), None]
     switch, division = _native.key_switch(whole, 3, [2, 3], 5), _native.division(whole, 1, 8)
 
+    key = rows(2, 2, 8, N)
+
     def x():
         axes = rng.choice([(), (), (2,), (2,), (3,), (2, 2), (2, 0), (0,)])
         return rows(*axes, rng.choice([0, 1, 5, 5, 7, 8, 8]), rng.choice([N] * 9 + [N // 2]))
@@ -85,7 +87,16 @@ def test_random_arguments_never_crash():
         lambda: whole.sample(x(), x(), x(), rng.choice([None, x()]), several(lambda: [1] * 8), x()),
         lambda: division.apply(x(), x()),
         lambda: division.encrypt(x(), x(), x(), x(), x()),
-        lambda: switch.multiply(x(), x(), rows(2, 2, 8, N), x()),
+        lambda: switch.multiply(several(x), several(x), rng.choice([None, x()]), key, x()),
+        lambda: switch.raised_rotate(rng.choice(automorphisms), x(), x(), key, x()),
+        lambda: switch.hoisted_sums(
+            x(),
+            rows(2, 8, rng.choice([0, 2, 3, 32, N])),
+            [key],
+            [rng.choice(automorphisms)],
+            several(lambda: (size(), rng.randint(-1, 1))),
+            several(x),
+        ),
         lambda: switch.relinearize(x(), x(), x()),
         lambda: switch.rotate(
             x(), several(x), several(lambda: rng.choice(automorphisms)), several(x)

@@ -10,9 +10,10 @@ from support.rings import with_prime_sizes
 
 
 def test_the_cases_cover_every_operation_that_computes():
-    covered = {case.operation for case in parity.cases(parity.CONFIGS["fifty"])}
+    cases = [*parity.cases(parity.CONFIGS["fifty"]), *parity.composed_cases(parity.BOOTSTRAPPED)]
+    covered = {case.operation for case in cases}
     ours = {name for name in _OPERATIONS if name.split(".")[0] in ("rns", "ckks", "rlwe")}
-    assert covered == ours - {"ckks.encode"}
+    assert covered == ours - {"ckks.encode", "ckks.encode_diagonals"}
 
 
 @pytest.mark.parametrize("pattern", parity.PATTERNS)
@@ -33,11 +34,19 @@ def test_batched_and_strided_operands(every_instruction_set, name, batch):
             parity.check(backend, config, *expectation, strided=True)
 
 
+@pytest.mark.parametrize("pattern", parity.PATTERNS)
+def test_the_operations_of_circuits(every_instruction_set, pattern):
+    for expectation in parity.composed_expectations(pattern):
+        for backend in every_instruction_set:
+            parity.check(backend, parity.BOOTSTRAPPED, *expectation)
+
+
 @functools.cache
 def large_expectations():
     """A ring on which every loop is split among the threads."""
     config = with_prime_sizes(14, [50, 40, 55], [50, 50], (2, 1))
     cases = [*parity.rns_cases(config, config.q_moduli, (2,)), *parity.ckks_cases(config, 0, ())]
+    cases += parity.circuit_cases(config, 0, ())
     return config, [parity.prepared(config, case, "random") for case in cases]
 
 
@@ -72,6 +81,8 @@ def test_the_worst_case_of_a_lazy_bound(every_instruction_set, name):
         "ckks.rescale",
         "ckks.multiply_relinearize_rescale",
         "ckks.rotate_many",
+        "rns.hoisted_sums",
+        "rns.multiply_add",
         "ckks.sum_plaintext_products",
     ],
 )

@@ -58,7 +58,12 @@ def test_no_kernel_spills_or_uses_local_memory_on_sm_90(tmp_path):
     with ThreadPoolExecutor(2) as pool:
         text = "".join(pool.map(report, PLUGIN.glob("native/*.cu")))
     kernels = dict(re.findall(r"Function properties for (\S+)\n\s*(.*)", text))
-    for name, count in (("ntt_kernel", 48), ("convert_kernel", 3), ("key_product_kernel", 3)):
+    for name, count in (
+        ("ntt_kernel", 48),
+        ("convert_kernel", 3),
+        ("key_product_kernel", 3),
+        ("hoisted_kernel", 3),
+    ):
         assert sum(name in kernel for kernel in kernels) == count
     assert set(kernels.values()) == {
         "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads"

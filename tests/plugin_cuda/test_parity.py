@@ -26,6 +26,11 @@ def test_every_operation(target, name, pattern):
     check_all(target, config, parity.expectations(config, pattern, ()))
 
 
+@pytest.mark.parametrize("pattern", parity.PATTERNS)
+def test_the_operations_of_circuits(target, pattern):
+    check_all(target, parity.BOOTSTRAPPED, parity.composed_expectations(pattern))
+
+
 @pytest.mark.parametrize("batch", [(1,), (2, 5)], ids=str)
 @pytest.mark.parametrize("name", ["fifty", "mixed", "int32"])
 def test_batched_and_strided_operands(target, name, batch):
@@ -37,6 +42,7 @@ def test_batched_and_strided_operands(target, name, batch):
 def test_every_operation_where_the_ntt_is_two_kernels(target, word, bits):
     config = with_prime_sizes(12, [bits, 30, bits], [bits, bits], (2, 1), word, 20)
     cases = [*parity.rns_cases(config, config.q_moduli, ()), *parity.ckks_cases(config, 0, (2,))]
+    cases += parity.circuit_cases(config, 0, ())
     check_all(target, config, [parity.prepared(config, case, "random") for case in cases])
 
 

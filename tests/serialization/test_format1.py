@@ -63,3 +63,13 @@ def test_secure_parameters_still_match_their_name():
     assert load_value(FIXTURES / "preset.safetensors") == fh.CkksConfig.parse(
         "slots8192_scale40_depth7_int64"
     )
+
+
+def test_a_bootstraps_keys_still_work(backend):
+    keys, secret = (
+        load_value(FIXTURES / f"bootstrap_{name}.safetensors", **TOY) for name in ("keys", "secret")
+    )
+    engine = Engine(keys.config, backend=backend)
+    bootstrap = fh.circuits.Bootstrap(keys.config, slots=1, periodic=True)
+    result = bootstrap(fh.Evaluator(engine, keys), engine.encrypt_message(1.5j, secret, depth=1))
+    assert (engine.decrypt_message(result, secret) - 1.5j).abs().max() < 2**-12

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import torch
 
+from ringloom import CkksConfig
 from ringloom.backend import OperationBackend
 from ringloom.backend.operation_backend import link_operation
 from ringloom.ir.operation import find_operation
@@ -27,6 +28,7 @@ CONFIGS = {
     "one_digit": with_prime_sizes(6, [50] * 18, [50] * 19, (18,)),
     "least": with_prime_sizes(4, [50, 40, 40], [61], (1, 1, 1)),
 }
+BOOTSTRAPPED = CkksConfig.for_bootstrap(3, scale_bits=50, slots=32, security_bits=None)
 PATTERNS = ("random", "largest", "middle", "edges")
 
 REFERENCE = OperationBackend(["reference"])
@@ -120,11 +122,56 @@ def ckks_cases(config, depth, batch):
     yield Case("rlwe.hide_digits", (rows, uniform, noise, rows), {"to": key})
 
 
+def circuit_cases(config, depth, batch):
+    primes, key = config.primes_at(depth), types.RelinearizationKeyType.of(config)
+    x = types.CiphertextType.at(config, (2, *batch), depth, 2.0**20)
+    yield Case("rns.embedding", (IntegerType(batch),), {"primes": primes})
+    weights = sum((rns.constant(config, primes, 5**k, -(7**k)) for k in range(30, 35)), ())
+    yield Case("rns.combine", (x,) * 5, {"weights": weights, "constant": weights[: len(primes)]})
+    turns = [types.RotationKeyType.of(config, depth * (step % 2), step) for step in (1, -3, 4)]
+    raised = PolyType(batch, config.p_moduli + primes, Domain.NTT)
+    yield Case("rns.raised_rotate", (raised, replace(raised, primes=primes), turns[0]))
+    for period, keys, terms in [
+        (config.num_slots, turns, [(0, -1), (0, 2), (1, 0), (0, 0), (1, 1)]),
+        (config.N // 16, turns[:1], [(0, 0), (1, -1)]),
+        (1, [], [(0, -1)]),
+    ]:
+        diagonals = types.DiagonalsType.of(config, len(terms), depth, period)
+        yield Case("rns.hoisted_sums", (x, diagonals, *keys), {"terms": terms})
+    if depth < config.max_depth:
+        yield Case("rns.multiply_add", (key, *[x] * 7), {"depth": depth})
+
+
+def composed_cases(config, batch=()):
+    """Operations that no engine takes whole, on parameters with a bootstrap."""
+    x = types.CiphertextType.at(config, (2, *batch), 0, config.default_scale)
+    key, steps = types.RelinearizationKeyType.of(config), [(0, 0), (0, 1), (4, 1), (8, 0), (-4, 0)]
+    yield Case("ckks.move", (x,), {"depth": 2, "scale": 1.1 * x.scale})
+    yield Case("ckks.double_angle", (x, key))
+    yield Case("ckks.polynomial", (x, key), {"coefficients": [1, 2j, 0, 3, 4, 5], "chebyshev": 1})
+    turns = [types.RotationKeyType.of(config, 0, step) for step in (1, 4, -4)]
+    operands = (x, types.DiagonalsType.of(config, 5, 0, 2), *turns)
+    yield Case("ckks.linear_transform", operands, {"steps": steps, "scale": x.scale})
+    last = x.at(config, x.axes, config.max_depth, x.scale)
+    into, back = types.EncapsulationKeyType.of(config), types.DecapsulationKeyType.of(config)
+    yield Case("ckks.switch_key", (last, into))
+    yield Case("ckks.mod_raise", (last, into, back), {"scale": 2.0**60})
+    for to in (into, back):
+        draws = replace(to.poly, axes=to.axes[1:]), NoiseType(to.axes[1:]), NoiseType(())
+        yield Case("rlwe.sparse_key", (types.SecretKeyType.of(config), *draws), {"to": to})
+    # More baby steps and more sums than one launch of a kernel takes.
+    turns = [types.RotationKeyType.of(config, 0, step) for step in range(1, 19)]
+    terms = [(number, k) for number in range(5) for k in range(-1, 18) if (number, k) != (1, 6)]
+    diagonals = types.DiagonalsType.of(config, len(terms), 0, 2)
+    yield Case("rns.hoisted_sums", (x, diagonals, *turns), {"terms": terms})
+
+
 def cases(config, batch=()):
     """Yield the cases at the first, middle and last depth, over Q and over QP."""
     for depth in depths(config):
         yield from rns_cases(config, config.primes_at(depth), batch)
         yield from ckks_cases(config, depth, batch)
+        yield from circuit_cases(config, depth, batch)
     yield from rns_cases(config, config.moduli, batch)
 
 
@@ -169,6 +216,10 @@ def prepared(config, case, pattern):
 @functools.lru_cache(maxsize=2)
 def expectations(config, pattern, batch):
     return [prepared(config, case, pattern) for case in cases(config, batch)]
+
+
+def composed_expectations(pattern):
+    return [prepared(BOOTSTRAPPED, case, pattern) for case in composed_cases(BOOTSTRAPPED, (2,))]
 
 
 def check(backend, config, case, operands, expected, *, strided=False, device="cpu"):

@@ -1,6 +1,7 @@
 """Ringloom: CKKS homomorphic encryption for Python and PyTorch."""
 
-from ringloom import backend, compile, eager, errors, execution, ir, serialization
+from ringloom import backend, circuits, compile, eager, errors, execution, ir, serialization
+from ringloom.circuits.evaluator import Evaluator
 from ringloom.config import CkksConfig, Preset
 from ringloom.eager.key_holder import CkksEngine
 from ringloom.values.keys import (
@@ -19,6 +20,7 @@ __all__ = [
     "CkksEngine",
     "ConjugationKey",
     "EvaluationKeys",
+    "Evaluator",
     "Plaintext",
     "Preset",
     "PublicKey",
@@ -26,6 +28,7 @@ __all__ = [
     "RotationKey",
     "SecretKey",
     "backend",
+    "circuits",
     "compile",
     "eager",
     "errors",

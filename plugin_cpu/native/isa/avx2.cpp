@@ -41,6 +41,12 @@ struct Avx2 {
     high = from_mantissa(_mm256_castsi256_pd(_mm256_srli_epi64(x, 32) ^ 0x80000000)) - fill(0x1p31);
   }
 
+  static Vec reorder(Vec x, const std::uint32_t* lanes) {
+    const __m256i wide =
+        _mm256_cvtepu32_epi64(_mm_loadu_si128(reinterpret_cast<const __m128i*>(lanes)));
+    const __m256i halves = _mm256_slli_epi64(wide, 1) | _mm256_slli_epi64(wide, 33) | 0x100000000;
+    return _mm256_castps_pd(_mm256_permutevar8x32_ps(_mm256_castpd_ps(x), halves));
+  }
   static void zip(Vec& x, Vec& y) {
     const Vec even = _mm256_unpacklo_pd(x, y), odd = _mm256_unpackhi_pd(x, y);
     x = _mm256_permute2f128_pd(even, odd, 0x20);

@@ -6,7 +6,8 @@ namespace ringloom {
 namespace {
 
 // Every vector type has these members. `repeat` tiles `count` constants over the lanes,
-// `load_halves` splits int64 values at bit 32, and `zip` interleaves two vectors.
+// `load_halves` splits int64 values at bit 32, `reorder` picks lanes by the low bits of its
+// indices, and `zip` interleaves two vectors.
 struct Avx512 {
   using Vec = __m512d;
   static constexpr int kLanes = 8;
@@ -46,6 +47,10 @@ struct Avx512 {
     high = _mm512_cvtepi64_pd(x >> 32);
   }
 
+  static Vec reorder(Vec x, const std::uint32_t* lanes) {
+    const __m256i narrow = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(lanes));
+    return _mm512_permutexvar_pd(_mm512_cvtepu32_epi64(narrow), x);
+  }
   static void zip(Vec& x, Vec& y) {
     shuffle(x, y, __m512i{0, 8, 1, 9, 2, 10, 3, 11}, __m512i{4, 12, 5, 13, 6, 14, 7, 15});
   }

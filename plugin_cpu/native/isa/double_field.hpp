@@ -25,6 +25,7 @@ class DoubleField : public V {
     return __builtin_bit_cast(Work, static_cast<double>(value - (value > prime_ / 2) * prime_));
   }
   static Vec splat(Work constant) { return V::fill(__builtin_bit_cast(double, constant)); }
+  static Vec fill_word(std::int64_t x) { return V::fill(static_cast<double>(x)); }
   static Vec zero() { return V::fill(0.0); }
 
   template <class Word>

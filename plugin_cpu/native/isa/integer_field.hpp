@@ -20,6 +20,8 @@ class IntegerField {
 
   Work constant(std::uint64_t residue) const { return scale(residue, r2_); }
   static Vec splat(Work constant) { return constant; }
+  static Vec fill_word(std::int64_t x) { return static_cast<Vec>(x); }
+  static Vec reorder(Vec x, const std::uint32_t*) { return x; }
   static Vec zero() { return 0; }
   static Vec load(const Work* at) { return *at; }
   static void store(Work* at, Vec x) { *at = x; }

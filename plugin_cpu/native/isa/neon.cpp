@@ -30,6 +30,9 @@ struct Neon {
     high = vcvtq_f64_s64(vshrq_n_s64(x, 32));
   }
 
+  static Vec reorder(Vec x, const std::uint32_t* lanes) {
+    return vbslq_f64(vdupq_n_u64(-std::uint64_t{lanes[0] & 1}), vextq_f64(x, x, 1), x);
+  }
   static void zip(Vec& x, Vec& y) {
     const Vec first = vzip1q_f64(x, y);
     y = vzip2q_f64(x, y);

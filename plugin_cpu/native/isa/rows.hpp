@@ -44,29 +44,44 @@ struct FieldRows {
   static constexpr std::size_t kLanes = F::kLanes;
   static constexpr int kUnroll = F::kUnroll;
 
+  static constexpr std::size_t kAhead = 512 / sizeof(Word);  // keys come from main memory
+
   static Vec word(const void* row, std::size_t i) {
     return F::from_words(static_cast<const Word*>(row) + i);
   }
 
   static Work constant(const Prime& p, std::uint64_t residue) { return F(p).constant(residue); }
 
+  static void sum_products(const Prime& p, const Products& terms, void* out) {
+    terms.shift ? products<true>(F(p), terms, out) : products<false>(F(p), terms, out);
+  }
+
   // Four terms at a time over a block that stays in L1, as a prefetcher follows only so many
   // streams. Four products and the reduced sum so far are at most 3.5 q.
-  static void sum_products(const Prime& p, const void* const* x, const void* const* y,
-                           std::size_t count, void* out) {
-    const F f(p);
+  template <bool Repeats>
+  static void products(const F f, const Products s, void* out) {
     constexpr std::size_t kBlock = 1024;
     alignas(64) Work partial[kBlock];
-    const std::size_t block = p.degree < kBlock ? p.degree : kBlock;
-    for (std::size_t start = 0; start < p.degree; start += block) {
-      for (std::size_t first = 0; first < count; first += 4) {
-        const std::size_t end = first + 4 < count ? first + 4 : count;
+    std::size_t block = s.length < kBlock ? s.length : kBlock;
+    if (Repeats && block >> s.shift) block = std::size_t{1} << s.shift;
+    for (std::size_t start = 0; start < s.length; start += block) {
+      for (std::size_t first = 0; first < s.count; first += 4) {
+        const std::size_t terms = s.count - first < 4 ? s.count - first : 4;
+        const void *x[4] = {}, *y[4] = {};
+        Vec weights[4] = {};
+        for (std::size_t t = 0; t < terms; ++t) {
+          x[t] = s.x[first + t], y[t] = s.y[first + t];
+          if (Repeats) weights[t] = F::fill_word(static_cast<const Word*>(y[t])[start >> s.shift]);
+        }
         for (std::size_t i = 0; i < block; i += kLanes) {
           Vec sum = first ? F::load(partial + i) : F::zero();
-          for (std::size_t t = first; t < end; ++t) {
-            sum = f.add(sum, f.multiply(word(x[t], start + i), word(y[t], start + i)));
+#pragma GCC unroll 4
+          for (std::size_t t = 0; t < 4; ++t) {
+            if (t >= terms) break;
+            const Vec weight = Repeats ? weights[t] : word(y[t], start + i);
+            sum = f.add(sum, f.multiply(word(x[t], start + i), weight));
           }
-          if (end == count) {
+          if (first + terms == s.count) {
             f.to_words(static_cast<Word*>(out) + start + i, sum);
           } else {
             F::store(partial + i, f.reduce(sum));
@@ -81,14 +96,18 @@ struct FieldRows {
   }
 
   static void combine(const Prime& p, const Sum& terms, void* out, Span span) {
-    const F f(p);
-    const Sum s = terms;
+    terms.sources ? sum<true>(F(p), terms, out, span) : sum<false>(F(p), terms, out, span);
+  }
+
+  template <bool Permutes>
+  static void sum(const F f, const Sum s, void* out, Span span) {
     const Vec scaled_factor = F::splat(s.scaled_factor), words_factor = F::splat(s.words_factor);
-    for (std::size_t i = span.begin; i < span.end; i += kLanes) {
+    for (std::size_t to = span.begin; to < span.end; to += kLanes) {
+      const std::size_t i = Permutes ? s.sources[to] & (span.end - kLanes) : to;
       Vec sum = s.plain ? F::load(s.plain + i) : F::zero();
       if (s.scaled) sum = f.add(sum, f.scale(F::load(s.scaled + i), scaled_factor));
       if (s.words) sum = f.add(sum, f.scale(word(s.words, i), words_factor));
-      f.to_words(static_cast<Word*>(out) + i, sum);
+      f.to_words(static_cast<Word*>(out) + to, Permutes ? F::reorder(sum, s.sources + to) : sum);
     }
   }
 
@@ -127,14 +146,17 @@ struct FieldRows {
 
   // A reduced digit times a residue is at most 5q/8, so eight terms and a reduced sum stay below
   // 8q.
-  static void key_product(const Prime& p, const KeyRows& given, Work* const* out) {
+  static void key_product(const Prime& p, const KeyRows& given, std::size_t length,
+                          Work* const* out) {
     const F f(p);
     const KeyRows rows = given;
     Work *const out0 = out[0], *const out1 = out[1];
-    for (std::size_t i = 0, n = p.degree; i < n; i += kLanes) {
+    for (std::size_t i = 0; i < length; i += kLanes) {
       Vec sum0 = F::zero(), sum1 = F::zero();
       for (std::size_t j = 0; j < rows.count; ++j) {
         if (j % 8 == 7) sum0 = f.reduce(sum0), sum1 = f.reduce(sum1);
+        for (int c = 0; c < 2; ++c)
+          __builtin_prefetch(static_cast<const Word*>(rows.key[c][j]) + i + kAhead);
         const Vec digit = f.reduce(F::load(rows.raised[j] + i));
         sum0 = f.add(sum0, f.multiply(digit, word(rows.key[0][j], i)));
         sum1 = f.add(sum1, f.multiply(digit, word(rows.key[1][j], i)));

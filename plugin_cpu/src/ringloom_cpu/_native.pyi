@@ -47,7 +47,28 @@ class Division:
 
 class KeySwitch:
     def relinearize(self, x: _Array, key: _Array, out: _Array, /) -> None: ...
-    def multiply(self, x: _Array, y: _Array, key: _Array, out: _Array, /) -> None: ...
+    def multiply(
+        self,
+        x: Sequence[_Array],
+        y: Sequence[_Array],
+        addend: _Array | None,
+        key: _Array,
+        out: _Array,
+        /,
+    ) -> None: ...
+    def hoisted_sums(
+        self,
+        x: _Array,
+        diagonals: _Array,
+        keys: Sequence[_Array],
+        automorphisms: Sequence[Automorphism],
+        terms: _Table,
+        out: Sequence[_Array],
+        /,
+    ) -> None: ...
+    def raised_rotate(
+        self, automorphism: Automorphism, x0: _Array, x1: _Array, key: _Array, out: _Array, /
+    ) -> None: ...
     def rotate(
         self,
         x: _Array,

@@ -2,10 +2,11 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 
 from ringloom.plugin import Decline, Domain, Kernel, Request, ntt_root
@@ -28,11 +29,18 @@ class Job:
     def automorphism(self, element: int) -> _native.Automorphism:
         return _native.automorphism(self.request.config.N, element)
 
-    def key_switch(self) -> _native.KeySwitch:
-        x, key = self.request.operands[0], self.request.operands[-1]
-        digits = list(map(len, key.runs(x.primes)))
-        basis, kept = self.basis(key.special_primes + x.primes), self.request.results[0].primes
-        return _native.key_switch(basis, len(key.special_primes), digits, len(kept))
+    def turns(self, keys: Sequence[Any]) -> list[_native.Automorphism]:
+        return [self.automorphism(key.galois_element(self.request.config)) for key in keys]
+
+    def key_switch(self, x: int = 0, key: int = -1) -> _native.KeySwitch:
+        """Return the plan for the operands at these positions."""
+        primes, key_type = self.request.operands[x].primes, self.request.operands[key]
+        return self.switch_of(key_type.special_primes, key_type.runs(primes))
+
+    def switch_of(self, special: Primes, runs: Sequence[Primes]) -> _native.KeySwitch:
+        basis = self.basis(special + tuple(q for run in runs for q in run))
+        kept = sum(q not in special for q in self.request.results[0].primes)
+        return _native.key_switch(basis, len(special), list(map(len, runs)), kept)
 
 
 def answer(instruction_set: str, request: Request) -> Kernel | Decline:
@@ -97,8 +105,46 @@ def _divide(job: Job) -> Kernel | Decline:
 
 def _rotate(job: Job) -> Kernel:
     plan, (_, *keys) = job.key_switch(), job.request.operands
-    automorphisms = [job.automorphism(key.galois_element(job.request.config)) for key in keys]
+    automorphisms = job.turns(keys)
     return lambda x, *rest: plan.rotate(x, rest[: len(keys)], automorphisms, rest[len(keys) :])
+
+
+def _multiply_relinearize_rescale(job: Job) -> Kernel:
+    plan = job.key_switch()
+    return lambda x, y, key, out: plan.multiply([x], [y], None, key, out)
+
+
+def _multiply_add(job: Job) -> Kernel:
+    plan, count = job.key_switch(x=1, key=0), len(job.request.operands) // 2 - 1
+    return lambda key, addend, *xs: plan.multiply(xs[:count], xs[count:-1], addend, key, xs[-1])
+
+
+def _combine(job: Job) -> Kernel:
+    basis, attributes = job.basis(), job.request.attributes
+    constant = attributes["constant"]
+    weights = np.array(attributes["weights"], job.request.config.word).reshape(-1, len(constant), 2)
+    shifts = any(map(any, constant))
+
+    def kernel(*arrays: Any) -> None:
+        basis.sum_products(arrays[:-1], list(weights), out := arrays[-1])
+        if shifts:
+            basis.add_scalars(constant, out[0], out[0])
+
+    return kernel
+
+
+def _hoisted_sums(job: Job) -> Kernel:
+    (x_type, _, *keys), terms = job.request.operands, job.request.attributes["terms"]
+    plan = job.key_switch() if keys else job.switch_of(job.request.config.p_moduli, [x_type.primes])
+    turns, count = job.turns(keys), len(keys)
+    return lambda x, diagonals, *rest: plan.hoisted_sums(
+        x, diagonals, rest[:count], turns, terms, rest[count:]
+    )
+
+
+def _raised_rotate(job: Job) -> Kernel:
+    (turn,) = job.turns(job.request.operands[2:])
+    return functools.partial(job.key_switch(x=1).raised_rotate, turn)
 
 
 def _sample(job: Job) -> Kernel:
@@ -141,7 +187,12 @@ KERNELS: dict[str, Callable[[Job], Kernel | Decline]] = {
     "ckks.sum_plaintext_products": _sum_plaintext_products,
     "ckks.rescale": _divide,
     "ckks.relinearize": lambda job: job.key_switch().relinearize,
-    "ckks.multiply_relinearize_rescale": lambda job: job.key_switch().multiply,
+    "ckks.multiply_relinearize_rescale": _multiply_relinearize_rescale,
+    "rns.multiply_add": _multiply_add,
+    "rns.combine": _combine,
+    "rns.hoisted_sums": _hoisted_sums,
+    "rns.raised_rotate": _raised_rotate,
+    "ckks.switch_key": _rotate,
     "ckks.rotate": _rotate,
     "ckks.rotate_many": _rotate,
     "ckks.conjugate": _rotate,

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ringloom.plugin import Backend, Decline, Domain, Kernel, Request
 from ringloom_cuda.runtime import Runtime
-from ringloom_cuda.steps import Context, Division, Embedding, Job, KeySwitch, scratch
+from ringloom_cuda.steps import Context, Division, Embedding, Job, KeySwitch, Raising, scratch
 from ringloom_cuda.tables import digit_factors
 
 Launches = Callable[..., object]  # launches(context, *operands, *results)
@@ -133,6 +133,62 @@ def _rotate(job: Job) -> Launches:
     return launches
 
 
+def _multiply_add(job: Job) -> Launches:
+    key_switch, rows = KeySwitch(job, x=1, key=0), job.rows(job.request.operands[1].primes)
+    count = len(job.request.operands) // 2 - 1
+
+    def launches(at: Context, key: Tensor, addend: Tensor, *rest: Tensor) -> None:
+        xs, ys, out = rest[:count], rest[count:-1], rest[-1]
+        product = scratch(out, (3, *out.shape[1:-2]), addend.shape[-2])
+        for part, pairs in zip(product, ([(0, 0)], [(0, 1), (1, 0)], [(1, 1)]), strict=True):
+            left, right = [x[i] for i, _ in pairs for x in xs], [y[j] for _, j in pairs for y in ys]
+            job.native.sum_products(at, rows, left, right, part)
+        job.native.add(at, rows, product[:2], addend, False, product[:2])
+        key_switch.relinearize(at, product, key, out)
+
+    return launches
+
+
+def _combine(job: Job) -> Launches:
+    rows, constant = job.rows(job.primes), job.residues(job.request.attributes["constant"])
+    weights = job.residues(job.request.attributes["weights"]).view(-1, len(job.primes), 2).unbind()
+
+    def launches(at: Context, *xs: Tensor) -> None:
+        job.native.sum_products(at, rows, xs[:-1], weights, xs[-1])
+        job.native.apply_scalars(at, rows, xs[-1][0], constant, False, xs[-1][0])
+
+    return launches
+
+
+def _hoisted_sums(job: Job) -> Launches:
+    (x_type, _, *keys), config = job.request.operands, job.request.config
+    factor, count = math.prod(config.p_moduli), len(keys)
+    raising = Raising(job, x_type.primes, keys[0], factor) if keys else None
+    rows = raising.rows if raising else job.rows(job.primes, [factor] * len(job.primes))
+    elements = [key.galois_element(config) for key in keys]
+    choices = [[-1] * len(job.request.results) for _ in range(count + 1)]
+    for diagonal, (number, key) in enumerate(job.request.attributes["terms"]):
+        choices[key][number] = diagonal
+
+    def launches(at: Context, x: Tensor, diagonals: Tensor, *rest: Tensor) -> None:
+        raised = raising.raise_digits(at, x[1]) if raising else None
+        babies = rest[:count], elements, diagonals, choices
+        job.native.hoisted_sums(at, rows, raised, x[0], x[1], *babies, rest[count:])
+
+    return launches
+
+
+def _raised_rotate(job: Job) -> Launches:
+    _, x_type, key_type = job.request.operands
+    raising, elements = (
+        Raising(job, x_type.primes, key_type, 1),
+        [key_type.galois_element(job.request.config)],
+    )
+    return lambda at, x0, x1, key, out: job.native.hoisted_sums(
+        at, raising.rows, raising.raise_digits(at, x1), x0, x1, [key], elements, None, [[0]], [out]
+    )
+
+
 def _sample(job: Job) -> Launches:
     secret_type, _, noise_type, *_ = job.request.operands
     rows, start = job.rows(job.primes), secret_type.primes.index(job.primes[0])
@@ -206,6 +262,11 @@ LAUNCHES: dict[str, Callable[[Job], Launches | Decline]] = {
     "ckks.rescale": _divide,
     "ckks.relinearize": lambda job: KeySwitch(job).relinearize,
     "ckks.multiply_relinearize_rescale": _multiply_relinearize_rescale,
+    "rns.multiply_add": _multiply_add,
+    "rns.combine": _combine,
+    "rns.hoisted_sums": _hoisted_sums,
+    "rns.raised_rotate": _raised_rotate,
+    "ckks.switch_key": _rotate,
     "ckks.rotate": _rotate,
     "ckks.rotate_many": _rotate,
     "ckks.conjugate": _rotate,

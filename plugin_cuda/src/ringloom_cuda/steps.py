@@ -93,23 +93,32 @@ class Division:
         self._native.ntt(at, self._rows, self._roots, rest, rest, kept, undo, False, out)
 
 
-class KeySwitch:
-    """Five launches raise the digits, and six more switch them with one key."""
+class Raising:
+    """The digits of a polynomial over Q, on QP. Five launches. `rows` has `factor` as its own."""
 
-    def __init__(self, job: Job) -> None:
-        x, key = job.request.operands[0], job.request.operands[-1]
-        runs, special = key.runs(x.primes), key.special_primes
-        basis = special + x.primes
-        digits = [-1] * len(special) + [j for j, run in enumerate(runs) for _ in run]
-        self._native, self._roots, self._special = job.native, job.roots(), len(special)
-        self._extension = Extension(job, x.primes, runs, basis, digits, 1)
-        self._rows = job.rows(basis, [math.prod(special)] * len(basis), digits=digits)
-        self._division = Division(job, basis, job.primes)
+    def __init__(self, job: Job, primes: Primes, key: Any, factor: int) -> None:
+        runs, self.basis = key.runs(primes), key.special_primes + primes
+        digits = [-1] * len(key.special_primes) + [j for j, run in enumerate(runs) for _ in run]
+        self._native, self._roots = job.native, job.roots()
+        self._extension = Extension(job, primes, runs, self.basis, digits, 1)
+        self.rows = job.rows(self.basis, [factor] * len(self.basis), digits=digits)
 
     def raise_digits(self, at: Context, x: Tensor) -> Tensor:
         raised = self._extension(at, x)
-        self._native.ntt(at, self._rows, self._roots, raised, raised, None, 1, True, raised)
+        self._native.ntt(at, self.rows, self._roots, raised, raised, None, 1, True, raised)
         return raised
+
+
+class KeySwitch(Raising):
+    """Six more launches switch the digits with one key. `x` and `key` are operands' positions."""
+
+    def __init__(self, job: Job, x: int = 0, key: int = -1) -> None:
+        key_type = job.request.operands[key]
+        super().__init__(
+            job, job.request.operands[x].primes, key_type, math.prod(key_type.special_primes)
+        )
+        self._special = len(key_type.special_primes)
+        self._division = Division(job, self.basis, job.primes)
 
     def switch(
         self,
@@ -122,7 +131,7 @@ class KeySwitch:
         undo: int = 1,
     ) -> None:
         total = scratch(out, out.shape[:-2], raised.shape[-2])
-        self._native.key_product(at, self._rows, raised, x, key, addends, self._special, total)
+        self._native.key_product(at, self.rows, raised, x, key, addends, self._special, total)
         self._division(at, total, out, undo)
 
     def relinearize(self, at: Context, x: Tensor, key: Tensor, out: Tensor) -> None:

@@ -29,10 +29,10 @@ class CkksDeviceResources:
         self._encoded = weakref.WeakValueDictionary()
 
     def _constant(
-        self, message: Any, depth: int, scale: float, encode: Callable[[], torch.Tensor]
+        self, message: Any, form: object, encode: Callable[[], torch.Tensor]
     ) -> torch.Tensor:
         digest = hashlib.sha256(message.tobytes()).digest()
-        key = digest, message.shape, message.dtype, depth, scale
+        key = digest, message.shape, message.dtype, form
         if (data := self._encoded.get(key)) is None:
             data = self._encoded[key] = encode()
         return data

@@ -10,6 +10,7 @@ import torch
 
 from ringloom.backend.bindings import checked_bindings
 from ringloom.backend.ckks import WORKSPACE_KEY, CkksDeviceResources
+from ringloom.backend.constants import Constants
 from ringloom.backend.contract import Backend, Runner
 from ringloom.backend.executable import Executable
 from ringloom.backend.manifest import Manifest
@@ -21,10 +22,7 @@ from ringloom.config.arguments import as_device, as_items
 from ringloom.errors import LinkError, ParameterError
 from ringloom.ir import Builder, Compilation, Node, Program
 from ringloom.ir.operation import Operation, find_operation
-from ringloom.ops import ckks
-from ringloom.values.encoding import encode
-from ringloom.values.messages import as_message
-from ringloom.values.types import IntegerType, ValueType
+from ringloom.values.types import ValueType
 
 
 class OperationBackend:
@@ -55,7 +53,7 @@ class OperationBackend:
             raise ParameterError(
                 f"link: expected a Compilation, found {type(compilation).__name__}"
             )
-        executable = _link(self, compilation)
+        executable = link_plainly(self, compilation)
         for runner in reversed(self.registry.runners):
             executable = runner.wrap(executable)
             runners = (runner.name, *executable.manifest.runners)
@@ -96,10 +94,12 @@ def link_operation(
     """Link the Program of one operation, with no runner."""
     builder = Builder(config)
     results = builder.emit(operation, builder.input("operands", list(types)), attributes)
-    return _link(backend, Compilation(builder.finish(results), device=device), overwrite_first)
+    return link_plainly(
+        backend, Compilation(builder.finish(results), device=device), overwrite_first
+    )
 
 
-def _link(
+def link_plainly(
     backend: OperationBackend, compilation: Compilation, overwrite_first: bool = False
 ) -> Executable:
     _serialize_forks()
@@ -110,24 +110,12 @@ def _link(
     if (resources.config, resources.device) != (config, device):
         raise LinkError(f"link: {resources} cannot serve {config} on {device}")
 
-    @functools.cache
-    def embedding(integers: IntegerType, depth: int, scale: float) -> Executable:
-        state = {"depth": depth, "scale": scale}
-        return link_operation(backend, config, ckks.embed, [integers], state, device)
-
-    def encode_constant(tensor: torch.Tensor, depth: int, scale: float) -> torch.Tensor:
-        def compute() -> torch.Tensor:
-            words = encode(config, message, depth, scale).to(device)
-            integers = IntegerType(tuple(words.shape[:-2]), words.shape[-2])
-            return embedding(integers, depth, scale).call([words])[0]
-
-        message = as_message(config, tensor)
-        data: torch.Tensor = resources._constant(message, depth, scale, compute)
-        return data
-
+    constants = Constants(
+        resources, functools.partial(link_operation, backend, config, device=device)
+    )
     lowered = Selector(config, backend.registry, device, workspace).lower(program)
     allocate = backend.registry.serving(device)[0].allocate
-    planner = Planner(lowered, device, allocate, encode_constant)
+    planner = Planner(lowered, device, allocate, constants)
     schedule = planner.plan(bindings.tensors, overwrite_first)
     manifest = Manifest(device, lowered.choices, schedule.peak_bytes)
     return Executable(program, manifest, schedule, bindings.key_id)

@@ -8,15 +8,16 @@ from typing import Any
 import torch
 
 from ringloom.backend import rearranging
+from ringloom.backend.constants import ENCODINGS
 from ringloom.backend.contract import Allocator
 from ringloom.backend.schedule import Schedule, Step
 from ringloom.backend.selection import Answer, Lowered
 from ringloom.errors import LinkError
 from ringloom.ir import Node, Ref
-from ringloom.ops import ckks, layout
+from ringloom.ops import layout
 from ringloom.values.types import CiphertextType, PublicKeyType, SwitchingKeyType
 
-Encoder = Callable[[torch.Tensor, int, float], torch.Tensor]
+Encoder = Callable[[Node, torch.Tensor], torch.Tensor]
 
 
 @dataclass(eq=False)
@@ -70,13 +71,11 @@ class Planner:
         constant = all(self._tensors[slot] is not None for slot in operands)
         if node.operation is layout.cast:
             self._slot_of[node.results[0].index] = operands[0]
-        elif node.operation is ckks.encode:
+        elif node.operation in ENCODINGS:
             if not constant:
                 raise LinkError(f"{node.label} encodes an input. Encode it first, or bind it")
             slot = self._new_slot(node.results[0], _Buffer(0, False, False))
-            self._tensors[slot] = self._encode(
-                self._tensors[operands[0]], *node.attributes.values()
-            )
+            self._tensors[slot] = self._encode(node, self._tensors[operands[0]])
         else:
             call = self._call(node, answer, operands, constant)
             if constant:

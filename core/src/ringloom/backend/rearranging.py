@@ -37,6 +37,11 @@ def _join(node: Node) -> Kernel:
     return lambda *tensors: torch.cat(tensors[:-1], -2, out=tensors[-1])
 
 
+def _repeat(node: Node) -> Kernel:
+    index, length = node.attributes["index"], node.operands[0].type.length
+    return lambda x, out: out.view(len(out), length, -1).copy_(x[index, ..., None])
+
+
 def copy(source: torch.Tensor, result: torch.Tensor) -> None:
     result.copy_(source)
 
@@ -47,4 +52,8 @@ VIEWS: dict[Operation, Callable[[Node], View]] = {
     layout.rows: _rows,
     layout.spread: _spread,
 }
-COPIES: dict[Operation, Callable[[Node], Kernel]] = {layout.stack: _stack, layout.join: _join}
+COPIES: dict[Operation, Callable[[Node], Kernel]] = {
+    layout.stack: _stack,
+    layout.join: _join,
+    layout.repeat: _repeat,
+}

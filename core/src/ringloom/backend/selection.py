@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from ringloom.backend.constants import ENCODINGS
 from ringloom.backend.contract import Backend, Decline, Kernel, Request
 from ringloom.backend.manifest import Choice
 from ringloom.backend.rearranging import COPIES, VIEWS
@@ -15,7 +16,6 @@ from ringloom.errors import LinkError
 from ringloom.ir import Builder, Node, Program, Ref
 from ringloom.ir.operation import Operation
 from ringloom.ir.structure import leaves
-from ringloom.ops import ckks
 
 _MAX_EXPANSION_DEPTH = 64
 
@@ -40,7 +40,7 @@ class Lowered:
 
 
 def run_by_core(operation: Operation) -> bool:
-    return operation in VIEWS or operation in COPIES or operation is ckks.encode
+    return operation in VIEWS or operation in COPIES or operation in ENCODINGS
 
 
 class Selector(Builder):

@@ -46,6 +46,10 @@ def as_complex(value: Any, name: str) -> complex:
     return number
 
 
+def as_complexes(values: Any, name: str) -> tuple[complex, ...]:
+    return tuple(as_complex(value, f"each of {name}") for value in as_items(values, name))
+
+
 def as_real(value: Any, name: str) -> float:
     number = as_complex(value, name)
     if number.imag:

@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from ringloom.config.bootstrap_plan import REDUCTION_BITS, REDUCTION_DEPTH, BootstrapPlan
 from ringloom.config.primes import PrimeSupply, bits, root
 from ringloom.config.security import max_modulus_bits
 from ringloom.errors import ParameterError
@@ -39,15 +40,23 @@ class ChainRequest:
     digits: int | None
     word: str
     security_bits: int | None
+    bootstrap: BootstrapPlan | None = None
 
     def search(self, log_n: int) -> Chain:
         """Return the chain with the fastest key switch, or say why this ring has none."""
         least = self.base_bits + self.depth * self.scale_bits
+        if plan := self.bootstrap:
+            transforms = zip(
+                plan.level_budget, plan.transform_bits(log_n, self.base_bits), strict=True
+            )
+            least += REDUCTION_DEPTH * REDUCTION_BITS + sum(n * width for n, width in transforms)
         limit = 1 << 16
         if self.security_bits is not None:
             limit = max_modulus_bits(log_n, self.security_bits)
         if least < limit:
-            steps = self._scaling_groups(log_n)
+            supply = PrimeSupply(1 << log_n)
+            steps = self._scaling_groups(log_n, supply, self.depth, self.scale_bits)
+            steps = [*self._bootstrap_groups(log_n, supply), *steps]
             # A base in smaller primes allows narrower digits, and so a smaller P.
             fewest = math.ceil(self.base_bits / _FAST_PRIME_BITS[self.word])
             bases = [base for n in (fewest, fewest + 1) if (base := self._base(log_n, steps, n))]
@@ -58,6 +67,7 @@ class ChainRequest:
                 if best := min(chains, key=_key_switch_cost, default=None):
                     return best
         split = f" in {self.digits} digits" if self.digits else ""
+        split += " with a bootstrap" * bool(self.bootstrap)
         if self.security_bits is None:
             raise self._too_few_primes(log_n, f"a modulus of {least} bits{split}")
         raise ParameterError(
@@ -66,14 +76,16 @@ class ChainRequest:
             f"{self.security_bits}-bit security. Use more slots, less depth or a smaller scale"
         )
 
-    def _scaling_groups(self, log_n: int) -> list[Group]:
+    def _scaling_groups(
+        self, log_n: int, supply: PrimeSupply, depth: int, scale_bits: int
+    ) -> list[Group]:
         """Pick each depth's primes so that a square, once rescaled, is back near 2^scale_bits."""
-        supply, name = PrimeSupply(1 << log_n), 2.0**self.scale_bits
+        name = 2.0**scale_bits
         fast, widest = _FAST_PRIME_BITS[self.word], PRIME_BITS[self.word]
-        count = math.ceil(self.scale_bits / min(fast, widest - 1))
+        count = math.ceil(scale_bits / min(fast, widest - 1))
         groups: list[Group] = []
         scale = name
-        for _ in range(self.depth):
+        for _ in range(depth):
             # At scale 2^50 every fast prime is too small, and the scale drifts up. A group with one
             # more prime then takes it a little too far down, from where one prime can correct it.
             target = int(scale * scale / name)
@@ -83,12 +95,30 @@ class ChainRequest:
                     break
             else:
                 raise self._too_few_primes(
-                    log_n, f"depth {self.depth} at scale 2^{self.scale_bits} ({len(groups)} fit)"
+                    log_n, f"depth {depth} at scale 2^{scale_bits} ({len(groups)} fit)"
                 )
             supply.used.update(group)
             groups.append(group)
             scale = scale * scale / math.prod(group)
         return groups
+
+    def _bootstrap_groups(self, log_n: int, supply: PrimeSupply) -> list[Group]:
+        """Return the groups above depth 0, first used first. A transform's need only be large."""
+        if (plan := self.bootstrap) is None:
+            return []
+        reduction = self._scaling_groups(log_n, supply, REDUCTION_DEPTH, REDUCTION_BITS)
+        fast, sides = _FAST_PRIME_BITS[self.word], []
+        for n, width in zip(
+            plan.level_budget, plan.transform_bits(log_n, self.base_bits), strict=True
+        ):
+            count = math.ceil(width / fast)
+            start = min(root(1 << width, count), (1 << fast) * 15 // 16)
+            primes = list(itertools.islice(supply.above(start, 1 << fast), n * count))
+            if len(primes) < n * count:
+                raise self._too_few_primes(log_n, "a bootstrap's transforms")
+            supply.used.update(primes)
+            sides.append([tuple(primes[i::n]) for i in range(n)])
+        return [*sides[0], *reduction, *sides[1]]
 
     def _base(self, log_n: int, steps: list[Group], count: int) -> Group | None:
         supply = PrimeSupply(1 << log_n, _flat(steps))

@@ -6,13 +6,14 @@ import json
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import torch
 
-from ringloom.config import chain
+from ringloom.config import bootstrap_plan, chain
 from ringloom.config.arguments import as_integer, as_integers, as_items, is_sequence
+from ringloom.config.bootstrap_plan import BootstrapPlan
 from ringloom.config.presets import Preset
 from ringloom.config.primes import bits, is_prime
 from ringloom.config.security import require_security, security_level
@@ -32,7 +33,8 @@ class CkksConfig:
 
     `q_groups[0]` is the base, which the last depth keeps. Each later group is one rescale, and the
     last group goes first. `p_moduli` are the special primes of key switching, and `digits` the
-    number of primes of Q in each digit: by default the fewest digits that P covers.
+    number of primes of Q in each digit: by default the fewest digits that P covers. With a
+    `bootstrap`, the last groups are its own, at negative depths.
     """
 
     log_n: int
@@ -41,6 +43,7 @@ class CkksConfig:
     scale_bits: int
     digits: tuple[int, ...]
     word: str
+    bootstrap: BootstrapPlan | None
 
     def __init__(
         self,
@@ -51,6 +54,7 @@ class CkksConfig:
         scale_bits: int,
         digits: Sequence[int] | None = None,
         word: str = "int64",
+        bootstrap: BootstrapPlan | Mapping[str, Any] | None = None,
         security_bits: int | None = 128,
     ) -> None:
         set_field = functools.partial(object.__setattr__, self)
@@ -60,6 +64,7 @@ class CkksConfig:
         set_field("p_moduli", as_integers(p_moduli, "p_moduli"))
         set_field("scale_bits", _as_scale_bits(scale_bits))
         set_field("word", _as_word(word))
+        set_field("bootstrap", None if bootstrap is None else BootstrapPlan.parse(bootstrap))
         self._check_primes()
         if digits is None:
             digits = chain.digits_within(self.q_moduli, bits(self.p_moduli) - 4)
@@ -67,6 +72,8 @@ class CkksConfig:
         self._check_digits()
         if security_bits is not None:
             require_security(self.log_n, math.prod(self.moduli), security_bits)
+        if self.bootstrap:
+            bootstrap_plan.check_chain(self, security_bits)
 
     @classmethod
     def parse(
@@ -82,7 +89,7 @@ class CkksConfig:
         if isinstance(source, CkksConfig):
             return source
         if isinstance(source, Mapping):
-            if set(source) != set(_FIELDS):
+            if set(source) - {"bootstrap"} != set(_FIELDS):
                 found = ", ".join(sorted(map(str, source)))
                 raise ParameterError(f"parameters need {', '.join(_FIELDS)}; found {found}")
             return cls(**source, security_bits=security_bits)
@@ -138,18 +145,48 @@ class CkksConfig:
             if security_bits is None
             else as_integer(security_bits, "security_bits"),
         )
-        if slots is not None:
-            return _search(request, _log_n_for(slots))
-        for log_n in range(_MIN_SECURE_LOG_N, _MAX_LOG_N):
-            try:
-                return _search(request, log_n)
-            except ParameterError:
-                continue
-        return _search(request, _MAX_LOG_N)
+        return _on_ring(request, slots)
+
+    @classmethod
+    def for_bootstrap(
+        cls,
+        depth: int,
+        *,
+        scale_bits: int = 40,
+        slots: int | None = None,
+        security_bits: int | None = 128,
+        bound: float = 1.0,
+        level_budget: Sequence[int] | None = None,
+        iterations: int = 1,
+        word: str = "int64",
+    ) -> "CkksConfig":
+        """As `for_depth`, where a bootstrap of values up to `bound` returns to depth 0.
+
+        `level_budget` is the depths of its two transforms, by default (4, 3): more are faster, and
+        need a larger modulus. A second iteration doubles its time and adds about 10 bits.
+        """
+        budget = (4, 3) if level_budget is None else level_budget
+        plan = BootstrapPlan.parse(
+            {"bound": bound, "level_budget": budget, "iterations": iterations}
+        )
+        scale_bits = _as_scale_bits(scale_bits)
+        bootstrap_plan.check_security_bits(security_bits)
+        request = chain.ChainRequest(
+            depth=as_integer(depth, "depth", 1, chain.MAX_PRIMES // 4),
+            scale_bits=scale_bits,
+            base_bits=scale_bits + max(_HEADROOM_BITS, plan.headroom_bits),
+            digits=None,
+            word=_as_word(word),
+            security_bits=security_bits,
+            bootstrap=plan,
+        )
+        return _on_ring(request, slots)
 
     def dumps(self) -> dict[str, Any]:
         """Return a mapping of JSON types that `parse` accepts."""
-        plain: dict[str, Any] = json.loads(json.dumps({f: getattr(self, f) for f in _FIELDS}))
+        fields = {name: getattr(self, name) for name in _FIELDS}
+        fields |= {"bootstrap": asdict(self.bootstrap)} if self.bootstrap else {}
+        plain: dict[str, Any] = json.loads(json.dumps(fields))
         return plain
 
     @property
@@ -162,7 +199,12 @@ class CkksConfig:
 
     @property
     def max_depth(self) -> int:
-        return len(self.q_groups) - 1
+        return len(self.q_groups) - 1 + self.min_depth
+
+    @functools.cached_property
+    def min_depth(self) -> int:
+        """0, or less by the depths that only a bootstrap uses."""
+        return -self.bootstrap.depth if self.bootstrap else 0
 
     @property
     def default_scale(self) -> float:
@@ -184,7 +226,8 @@ class CkksConfig:
     @functools.cached_property
     def security_bits(self) -> int | None:
         """The highest level that these primes meet: 128, 192, 256, or None for a toy."""
-        return security_level(self.log_n, math.prod(self.moduli))
+        level = security_level(self.log_n, math.prod(self.moduli))
+        return bootstrap_plan.security_level(self) if level and self.bootstrap else level
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -192,31 +235,36 @@ class CkksConfig:
 
     def primes_at(self, depth: int) -> tuple[int, ...]:
         """Return the primes of Q that a value at `depth` still has."""
-        return self._levels[as_integer(depth, "depth", 0, self.max_depth)][0]
+        return self._levels[as_integer(depth, "depth", self.min_depth, self.max_depth)][0]
+
+    def group_at(self, depth: int) -> tuple[int, ...]:
+        """Return the primes that a rescale from `depth` divides by."""
+        return self.q_groups[self.max_depth - depth]
 
     def scale_at(self, depth: int) -> float:
         """Return the scale that a fresh value has after `depth` squarings and rescales.
 
         Messages are encoded at it by default, so that they add to such results.
         """
-        return self._levels[as_integer(depth, "depth", 0, self.max_depth)][1]
+        return self._levels[as_integer(depth, "depth", self.min_depth, self.max_depth)][1]
 
     def __repr__(self) -> str:
         security = f"{self.security_bits}-bit" if self.security_bits else "INSECURE"
         return (
             f"<CkksConfig slots{self.num_slots}_scale{self.scale_bits}_depth{self.max_depth}_"
-            f"{self.word} {security} {self.fingerprint}>"
+            f"{self.word}{' with bootstrap' * bool(self.bootstrap)} {security} {self.fingerprint}>"
         )
 
     @functools.cached_property
-    def _levels(self) -> list[tuple[tuple[int, ...], float]]:
-        levels = [(self.q_moduli, self.default_scale)]
-        for group in reversed(self.q_groups[1:]):
-            primes, scale = levels[-1]
-            scale = scale * scale / math.prod(group)
-            if not 0.5 < scale / self.default_scale < 2:  # explicit primes need not track it
-                scale = self.default_scale
-            levels.append((primes[: -len(group)], scale))
+    def _levels(self) -> dict[int, tuple[tuple[int, ...], float]]:
+        levels, primes, scale = {}, self.q_moduli, 0.0
+        for depth in range(self.min_depth, self.max_depth + 1):
+            name = self.default_scale if depth >= 0 else 2.0**bootstrap_plan.REDUCTION_BITS
+            restarts = depth == 0 or (self.bootstrap and depth == self.bootstrap.reduction_start)
+            if restarts or not 0.5 < scale / name < 2:  # explicit primes need not track it
+                scale = name
+            levels[depth], group = (primes, scale), self.group_at(depth)
+            primes, scale = primes[: -len(group)], scale * scale / math.prod(group)
         return levels
 
     def _check_primes(self) -> None:
@@ -252,6 +300,17 @@ class CkksConfig:
             )
 
 
+def _on_ring(request: chain.ChainRequest, slots: int | None) -> CkksConfig:
+    if slots is not None:
+        return _search(request, _log_n_for(slots))
+    for log_n in range(_MIN_SECURE_LOG_N, _MAX_LOG_N):
+        try:
+            return _search(request, log_n)
+        except ParameterError:
+            continue
+    return _search(request, _MAX_LOG_N)
+
+
 @functools.lru_cache(maxsize=256)
 def _search(request: chain.ChainRequest, log_n: int) -> CkksConfig:
     found = request.search(log_n)
@@ -262,6 +321,7 @@ def _search(request: chain.ChainRequest, log_n: int) -> CkksConfig:
         scale_bits=request.scale_bits,
         digits=found.digits,
         word=request.word,
+        bootstrap=request.bootstrap,
         security_bits=request.security_bits,
     )
 

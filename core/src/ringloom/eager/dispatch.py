@@ -7,9 +7,10 @@ from typing import Any
 import torch
 
 from ringloom.backend import Executable, OperationBackend
-from ringloom.backend.operation_backend import link_operation
+from ringloom.backend.operation_backend import link_operation, link_plainly
 from ringloom.config import CkksConfig
 from ringloom.errors import ParameterError, StateError
+from ringloom.ir import Builder, Compilation
 from ringloom.ir.operation import Operation
 from ringloom.values.storage import Resident, active_recorder
 from ringloom.values.types import ValueType
@@ -79,6 +80,17 @@ class Dispatcher:
                 data.copy_(result)
         target.type, target.seeds = result_type, ()
         return target
+
+    def constant(
+        self, operation: Operation, message: Value[Any], attributes: dict[str, Any], device: Any
+    ) -> Any:
+        """Encode a message exactly as linking a captured Program would."""
+        if watcher := active_watcher.get():
+            watcher.on_host_step("encodes a message")
+        b = Builder(self.config)
+        (result,) = b.emit(operation, [b.material("message", message.type)], attributes)
+        compilation = Compilation(b.finish(result), {"message": message.data}, device=device)
+        return link_plainly(self.backend, compilation).run()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Dispatcher, (self.config, self.backend)

@@ -1,12 +1,17 @@
 """The Engine's key factories."""
 
+import functools
 from collections.abc import Iterable
 from typing import Any, Protocol
 
+import torch
+from tqdm import tqdm
+
 from ringloom.config.arguments import as_items
+from ringloom.config.bootstrap_plan import SPARSE_WEIGHT
 from ringloom.eager.base import Device, EngineBase
 from ringloom.errors import ParameterError
-from ringloom.ops import rlwe
+from ringloom.ops import bootstrap, rlwe
 from ringloom.values import types
 from ringloom.values.keys import (
     ConjugationKey,
@@ -16,6 +21,8 @@ from ringloom.values.keys import (
     RotationKey,
     SecretKey,
 )
+
+_PROGRESS_BYTES = 10**9
 
 
 class Circuit(Protocol):
@@ -68,8 +75,12 @@ class KeyGeneration(EngineBase):
         rotations: Iterable[int] = (),
         circuits: Iterable[Circuit] = (),
         device: Device = None,
+        progress: bool | None = None,
     ) -> EvaluationKeys:
-        """Return the relinearization key, a key for each rotation, and what `circuits` declare."""
+        """Return the relinearization key, a key for each rotation, and what `circuits` declare.
+
+        By default a progress bar shows when the keys exceed 1 GB.
+        """
         wanted: list[types.SwitchingKeyType] = [types.RelinearizationKeyType.of(self.config)]
         for step in as_items(rotations, "rotations"):
             wanted.append(types.RotationKeyType.of(self.config, 0, step))
@@ -79,15 +90,33 @@ class KeyGeneration(EngineBase):
             if getattr(circuit, "config", self.config) != self.config:
                 raise ParameterError(f"{circuit!r} was not made for {self.config}")
             wanted += circuit.required_keys
-        earliest = {key.name: key for key in sorted(wanted, key=lambda key: -key.depth)}
-        return EvaluationKeys([self._create(key, secret, device) for key in earliest.values()])
+        keys, made = types.earliest_keys(wanted), []
+        # A bootstrap's two keys share one sparse secret, which is then forgotten.
+        sparse = functools.cache(lambda: self._sampler.sparse_ternary(SPARSE_WEIGHT))
+        total = sum(key.nbytes(self.config) for key in keys)
+        quiet = total < _PROGRESS_BYTES if progress is None else not progress
+        with tqdm(desc="making keys", total=total, unit="B", unit_scale=True, disable=quiet) as bar:
+            for key in keys:
+                paired = isinstance(key, types.EncapsulationKeyType | types.DecapsulationKeyType)
+                made.append(self._create(key, secret, device, sparse() if paired else None))
+                bar.update(made[-1].nbytes)
+        return EvaluationKeys(made)
 
-    def _create(self, key_type: types.PolyType, secret: SecretKey, device: Device) -> Any:
+    def _create(
+        self,
+        key_type: types.PolyType,
+        secret: SecretKey,
+        device: Device,
+        sparse: torch.Tensor | None = None,
+    ) -> Any:
         self._expect(f"creating {key_type.noun}", secret, SecretKey)
         place, axes = self._device(device, secret), key_type.axes[1:]
         uniform = self._uniform(axes, key_type.primes, place)
         operands = [secret.to(place), uniform, self._integers(self._sampler.error(axes), place)]
         operation = rlwe.sample if isinstance(key_type, types.PublicKeyType) else rlwe.switching_key
+        if sparse is not None:
+            operation = bootstrap.sparse_key
+            operands.append(self._integers(sparse, place))
         (key,) = self._dispatcher.run(operation, operands, {"to": key_type})
         key.seeds = uniform.seeds
         return key

@@ -25,10 +25,16 @@ _OPERATIONS: dict[str, Operation] = {}
 # Called when a name is unknown, so that the plugins which define operations get loaded.
 loaders: list[Callable[[], object]] = []
 
+
+def _as_complex(value: Any, name: str) -> complex:
+    return as_complex(complex(**value) if isinstance(value, dict) else value, name)
+
+
 _CONVERTERS: dict[Any, Callable[[Any, str], Any]] = {
     int: as_integer,
     float: as_real,
-    complex: lambda v, name: as_complex(complex(**v) if isinstance(v, dict) else v, name),
+    complex: _as_complex,
+    tuple[complex, ...]: lambda v, name: tuple(_as_complex(x, name) for x in as_items(v, name)),
     tuple[int, ...]: as_integers,
     tuple[tuple[int, ...], ...]: lambda v, name: tuple(
         as_integers(row, name) for row in as_items(v, name)
@@ -97,8 +103,8 @@ class Operation:
 
     def _check_kinds(self, operands: Sequence[ValueType]) -> None:
         extra = len(operands) - len(self._fixed)
-        if extra < 1 if self._rest else extra != 0:
-            expected = f"at least {len(self._fixed) + 1}" if self._rest else len(self._fixed)
+        if extra < (not self._fixed) if self._rest else extra != 0:
+            expected = f"at least {len(self._fixed) or 1}" if self._rest else len(self._fixed)
             raise StateError(f"expected {expected} operands, found {len(operands)}")
         kinds: list[Any] = [*self._fixed, *[self._rest] * extra]
         for position, (operand, kind) in enumerate(zip(operands, kinds, strict=True), 1):

@@ -107,6 +107,13 @@ def _poly(config: CkksConfig, axes: Axes, fields: Fields) -> ValueType:
     return types.PolyType(axes, _parse_primes(config, fields["primes"]), Domain(fields["domain"]))
 
 
+def _diagonals(config: CkksConfig, axes: Axes, fields: Fields) -> ValueType:
+    length = int(fields["length"])
+    if len(axes) != 1 or length not in (config.N, *(2 << k for k in range(config.log_n - 3))):
+        raise ValueError("diagonals have one axis, and a length of N or a power of two up to N/8")
+    return types.DiagonalsType(axes, _parse_primes(config, fields["primes"]), length)
+
+
 def _slots(kind: type[types.SlotsType]) -> _Reader:
     def read(config: CkksConfig, axes: Axes, fields: Fields) -> ValueType:
         if kind is types.CiphertextType and axes[:1] not in ((2,), (3,)):
@@ -129,6 +136,9 @@ _KINDS: dict[type[ValueType], tuple[str, tuple[str, ...], _Reader]] = {
     types.PolyType: ("poly", ("primes", "domain"), _poly),
     types.PlaintextType: ("plaintext", _STATE, _slots(types.PlaintextType)),
     types.CiphertextType: ("ciphertext", _STATE, _slots(types.CiphertextType)),
+    types.DiagonalsType: ("diagonals", ("primes", "length"), _diagonals),
+    types.EncapsulationKeyType: ("encapsulation_key", (), _key(types.EncapsulationKeyType.of)),
+    types.DecapsulationKeyType: ("decapsulation_key", (), _key(types.DecapsulationKeyType.of)),
     types.SecretKeyType: ("secret_key", (), _key(types.SecretKeyType.of)),
     types.PublicKeyType: ("public_key", (), _key(types.PublicKeyType.of)),
     types.RelinearizationKeyType: (

@@ -1,5 +1,25 @@
-"""The operations, from the bottom up: layout, rns primitives, rns composites, ckks and rlwe."""
+"""The operations, from the bottom up: layout, rns primitives and composites, ckks and rlwe."""
 
-from ringloom.ops import basis, ckks, key_switching, layout, rlwe, rns
+from ringloom.ops import (
+    basis,
+    bootstrap,
+    ckks,
+    hoisting,
+    key_switching,
+    layout,
+    polynomial,
+    rlwe,
+    rns,
+)
 
-__all__ = ["basis", "ckks", "key_switching", "layout", "rlwe", "rns"]
+__all__ = [
+    "basis",
+    "bootstrap",
+    "ckks",
+    "hoisting",
+    "key_switching",
+    "layout",
+    "polynomial",
+    "rlwe",
+    "rns",
+]

@@ -31,6 +31,8 @@ def in_ntt_domain(b: Builder, x: Ref) -> Ref:
     return to_ntt(b, x) if isinstance(x.type, SlotsType) and x.type.domain != Domain.NTT else x
 
 
+SCALE_SLACK = 2.0**12  # a scale within this factor of its depth's can be moved precisely
+
 on_slots = functools.partial(operation, coerce=in_ntt_domain)
 
 
@@ -226,6 +228,42 @@ def _(b: Builder, x: Ref, *, depth: int) -> Ref:
     return layout.on_rows(b, x, b.config.primes_at(depth))
 
 
+@on_slots("ckks.move")
+def move(config: CkksConfig, x: SlotsType, *, depth: int, scale: float) -> SlotsType:
+    """The same slots at `depth` and `scale`: a product by an integer, then a rescale if need be."""
+    if not x.depth <= depth <= config.max_depth:
+        raise StateError(
+            f"matching the scales needs depth {depth}, but a value at depth {x.depth} can reach "
+            f"only up to max_depth {config.max_depth}. Use a deeper chain, or encode at one scale"
+        )
+    _route(config, x, depth, usable_scale(config, scale))
+    return x.at(config, x.axes, depth, scale)
+
+
+@move.expands
+def _(b: Builder, x: Ref, *, depth: int, scale: float) -> Ref:
+    start, factor = _route(b.config, x.type, depth, scale)
+    x = layout.on_rows(b, x, b.config.primes_at(start))
+    x = x if factor == 1 else rns.times(b, x, factor)
+    return x if start == depth else basis.mod_down(b, x, keep=b.config.primes_at(depth))
+
+
+def _route(config: CkksConfig, x: SlotsType, depth: int, scale: float) -> tuple[int, int]:
+    """Return the latest depth to start from, and the factor, that reach `scale` precisely."""
+    for start in range(depth, x.depth - 1, -1):
+        divisor = math.prod(config.primes_at(start)[len(config.primes_at(depth)) :])
+        factor = Fraction(scale) * divisor / Fraction(x.scale)
+        if (
+            abs(round(factor) / factor - 1) < 2.0**-48
+            or factor > config.default_scale / SCALE_SLACK
+        ):
+            return start, round(factor)
+    raise StateError(
+        f"{x.describe()} cannot reach scale {show_scale(scale)} at depth {depth} without losing "
+        "precision. Encode it at the scale of its depth"
+    )
+
+
 @operation("ckks.stack")
 def stack(config: CkksConfig, *items: SlotsType) -> SlotsType:
     """The operands along a new first batch axis."""
@@ -276,7 +314,7 @@ def relinearized(x: CiphertextType) -> CiphertextType:
     return x
 
 
-def require_depth_left(config: CkksConfig, x: CiphertextType) -> None:
+def require_depth_left(config: CkksConfig, x: SlotsType) -> None:
     if x.depth == config.max_depth:
         raise StateError(
             f"no rescale is left: the ciphertext is at depth {x.depth}, and max_depth is "
@@ -286,7 +324,11 @@ def require_depth_left(config: CkksConfig, x: CiphertextType) -> None:
 
 def rescaled(config: CkksConfig, x: CiphertextType) -> CiphertextType:
     require_depth_left(config, x)
-    scale = x.scale / math.prod(config.q_groups[-1 - x.depth])
+    scale = x.scale / math.prod(config.group_at(x.depth))
+    if same_scale(
+        scale, config.scale_at(x.depth + 1)
+    ):  # or each square would double a last-place error
+        scale = config.scale_at(x.depth + 1)
     try:
         usable_scale(config, scale)
     except StateError as error:

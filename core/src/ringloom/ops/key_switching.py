@@ -11,6 +11,8 @@ from ringloom.ops.ckks import on_slots
 from ringloom.values.types import (
     CiphertextType,
     ConjugationKeyType,
+    DecapsulationKeyType,
+    EncapsulationKeyType,
     RelinearizationKeyType,
     RotationKeyType,
     SwitchingKeyType,
@@ -24,13 +26,13 @@ def relinearize(
     """(x0, x1) + switch(x2), where switch is mod-up, key product and mod-down."""
     if x.components != 3:
         raise StateError("expected a product with 3 components, found 2: it needs no relinearizing")
-    return replace(_served(x, key), axes=(2, *x.batch))
+    return replace(served(x, key), axes=(2, *x.batch))
 
 
 @relinearize.expands
 def _(b: Builder, x: Ref, key: Ref) -> Ref:
     x0, x1, x2 = layout.parts(b, x)
-    y0, y1 = _switch(b, _raise(b, x2, key), key)
+    y0, y1 = _switch(b, raise_digits(b, x2, key), key)
     return layout.stack(b, rns.add(b, x0, y0), rns.add(b, x1, y1), axis=0)
 
 
@@ -42,7 +44,7 @@ def multiply_relinearize_rescale(
     ckks.require_depth_left(config, x)
     (product,) = ckks.multiply.infer(config, (x, y), {})
     assert isinstance(product, CiphertextType)
-    return ckks.rescaled(config, replace(_served(product, key), axes=(2, *product.batch)))
+    return ckks.rescaled(config, replace(served(product, key), axes=(2, *product.batch)))
 
 
 @multiply_relinearize_rescale.expands
@@ -53,7 +55,7 @@ def _(b: Builder, x: Ref, y: Ref, key: Ref) -> Ref:
 @on_slots("ckks.rotate")
 def rotate(config: CkksConfig, x: CiphertextType, key: RotationKeyType) -> CiphertextType:
     """The automorphism of (x0, 0) + switch(x1) that gives `torch.roll(slots, key.step)`."""
-    return _served(ckks.relinearized(x), key)
+    return served(ckks.relinearized(x), key)
 
 
 @on_slots("ckks.rotate_many")
@@ -61,21 +63,32 @@ def rotate_many(
     config: CkksConfig, x: CiphertextType, *keys: RotationKeyType
 ) -> list[CiphertextType]:
     """`ckks.rotate` with each key, bit for bit, sharing one mod-up."""
-    return [_served(ckks.relinearized(x), key) for key in keys]
+    if not keys:
+        raise StateError("expected one or more rotation keys")
+    return [served(ckks.relinearized(x), key) for key in keys]
 
 
 @on_slots("ckks.conjugate")
 def conjugate(config: CkksConfig, x: CiphertextType, key: ConjugationKeyType) -> CiphertextType:
     """As `ckks.rotate`, with the automorphism X -> 1/X."""
-    return _served(ckks.relinearized(x), key)
+    return served(ckks.relinearized(x), key)
 
 
+@on_slots("ckks.switch_key")
+def switch_key(config: CkksConfig, x: CiphertextType, key: SwitchingKeyType) -> CiphertextType:
+    """(x0, 0) + switch(x1), into a bootstrap's sparse secret or back."""
+    if not isinstance(key, EncapsulationKeyType | DecapsulationKeyType):
+        raise StateError(f"expected a key into the sparse secret or back, found {key.describe()}")
+    return served(ckks.relinearized(x), key)
+
+
+@switch_key.expands
 @rotate.expands
 @rotate_many.expands
 @conjugate.expands
 def _(b: Builder, x: Ref, *keys: Ref) -> Sequence[Ref]:
     x0, x1 = layout.parts(b, x)
-    raised, results = _raise(b, x1, keys[0]), []
+    raised, results = raise_digits(b, x1, keys[0]), []
     for key in keys:
         y0, y1 = _switch(b, raised, key)
         switched = layout.stack(b, rns.add(b, x0, y0), y1, axis=0)
@@ -83,7 +96,7 @@ def _(b: Builder, x: Ref, *keys: Ref) -> Sequence[Ref]:
     return results
 
 
-def _served(x: CiphertextType, key: SwitchingKeyType) -> CiphertextType:
+def served(x: CiphertextType, key: SwitchingKeyType) -> CiphertextType:
     if x.depth < key.depth:
         raise StateError(
             f"the ciphertext is at depth {x.depth}, but this is {key.describe()}. Make the key "
@@ -92,7 +105,7 @@ def _served(x: CiphertextType, key: SwitchingKeyType) -> CiphertextType:
     return x
 
 
-def _raise(b: Builder, x: Ref, key: Ref) -> Ref:
+def raise_digits(b: Builder, x: Ref, key: Ref) -> Ref:
     return basis.mod_up(b, x, special=key.type.special_primes, digits=key.type.digits)
 
 

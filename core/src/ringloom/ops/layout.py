@@ -9,7 +9,7 @@ from ringloom.errors import StateError
 from ringloom.ir import Builder, Ref
 from ringloom.ir.operation import operation
 from ringloom.ir.type_text import check_axes
-from ringloom.values.types import Axes, PolyType, Primes, ValueType
+from ringloom.values.types import Axes, DiagonalsType, Domain, PolyType, Primes, ValueType
 
 
 @operation("layout.cast")
@@ -60,6 +60,14 @@ def join(config: CkksConfig, *items: PolyType) -> PolyType:
     if len(joined) > 1 or len(set(primes)) < len(primes):
         raise StateError("expected operands with the same axes and domain, and distinct primes")
     return joined.pop()
+
+
+@operation("layout.repeat")
+def repeat(config: CkksConfig, x: DiagonalsType, *, index: int) -> PolyType:
+    """A copy of one diagonal, with each entry repeated to fill its row."""
+    if not 0 <= index < x.axes[0]:
+        raise StateError(f"there are {x.axes[0]} diagonals, so none has index {index}")
+    return PolyType((), x.primes, Domain.NTT)
 
 
 def row_span(primes: Primes, part: Primes) -> slice:

@@ -37,13 +37,13 @@ def multiply(config: CkksConfig, x: PolyType, y: PolyType) -> PolyType:
 @operation("rns.add_scalars", in_place=True)
 def add_scalars(config: CkksConfig, x: PolyType, *, scalars: Scalars) -> PolyType:
     """Adds `scalars[i][0]` to the first half of row i, and `scalars[i][1]` to its second half."""
-    return _with_scalars(x, scalars)
+    return with_scalars(x, scalars)
 
 
 @operation("rns.multiply_scalars", in_place=True)
 def multiply_scalars(config: CkksConfig, x: PolyType, *, scalars: Scalars) -> PolyType:
     """Multiplies the first half of row i by `scalars[i][0]`, and its second by `scalars[i][1]`."""
-    return _with_scalars(x, scalars)
+    return with_scalars(x, scalars)
 
 
 @operation("rns.ntt", in_place=True)
@@ -95,6 +95,17 @@ PRIMITIVES = (
 )
 
 
+@operation("rns.embedding")
+def embedding(config: CkksConfig, x: IntegerType, *, primes: tuple[int, ...]) -> PolyType:
+    """`rns.reduce` and then `rns.ntt`."""
+    return PolyType(x.axes, known(config, primes), Domain.NTT)
+
+
+@embedding.expands
+def _(b: Builder, x: Ref, *, primes: Primes) -> Ref:
+    return embed(b, x, primes)
+
+
 def pointwise(*operands: PolyType) -> PolyType:
     first = operands[0]
     for other in operands:
@@ -138,7 +149,7 @@ def embed(b: Builder, integers: Ref, primes: Primes) -> Ref:
     return ntt(b, reduce(b, integers, primes=primes))
 
 
-def _with_scalars(x: PolyType, scalars: Scalars) -> PolyType:
+def with_scalars(x: PolyType, scalars: Scalars) -> PolyType:
     if len(scalars) != len(x.primes) or not all(
         len(pair) == 2 and min(pair) >= 0 and max(pair) < q
         for pair, q in zip(scalars, x.primes, strict=True)

@@ -28,12 +28,25 @@ def encode(config: CkksConfig, message: Message, depth: int, scale: float) -> to
     slots = np.zeros((*message.shape[:-1], config.num_slots), message.dtype)
     slots[..., : message.shape[-1] if message.ndim else None] = message
     _check_magnitudes(config, np.abs(slots), depth, scale)
-    order, twist = _embedding(config.N)
+    return _as_words(_rounded_coefficients(slots, scale))
+
+
+def encode_periodic(config: CkksConfig, period: Message, scale: float) -> torch.Tensor:
+    """As `encode` for a vector that repeats: a polynomial in X^(N / 2n), for a period of n."""
+    if np.abs(period).max() > MAX_MAGNITUDE:
+        raise ParameterError("encode: weights must be at most 2^53 in magnitude")
+    coefficients = np.zeros(config.N)
+    coefficients[:: config.num_slots // len(period)] = _rounded_coefficients(period, scale)
+    return _as_words(coefficients)
+
+
+def _rounded_coefficients(slots: Message, scale: float) -> Floats:
+    order, twist = _embedding(2 * slots.shape[-1])
     folded = np.fft.fft(slots.take(order.inverse, axis=-1), norm="forward")
     folded *= twist.conj()
-    coefficients = np.concatenate([folded.real, folded.imag], axis=-1)
+    coefficients: Floats = np.concatenate([folded.real, folded.imag], axis=-1)
     coefficients *= scale
-    return _as_words(np.rint(coefficients, out=coefficients))
+    return np.rint(coefficients, out=coefficients)
 
 
 def decode(config: CkksConfig, coefficients: Floats, is_real: bool) -> torch.Tensor:

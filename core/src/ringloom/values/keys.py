@@ -10,6 +10,8 @@ from ringloom.errors import MaterialError
 from ringloom.values.provenance import mark_origin, mark_secret
 from ringloom.values.types import (
     ConjugationKeyType,
+    DecapsulationKeyType,
+    EncapsulationKeyType,
     PublicKeyType,
     RelinearizationKeyType,
     RotationKeyType,
@@ -77,6 +79,18 @@ class RotationKey(SwitchingKey[RotationKeyType], holds=RotationKeyType):
         return self.type.step
 
 
+class EncapsulationKey(SwitchingKey[EncapsulationKeyType], holds=EncapsulationKeyType):
+    """Takes a ciphertext at the last depth into a bootstrap's sparse secret."""
+
+    __slots__ = ()
+
+
+class DecapsulationKey(SwitchingKey[DecapsulationKeyType], holds=DecapsulationKeyType):
+    """Takes it back. It works only with the encapsulation key that was made with it."""
+
+    __slots__ = ()
+
+
 class EvaluationKeys:
     """The keys that a server needs, all from one secret key. Iterating gives each key."""
 
@@ -107,6 +121,10 @@ class EvaluationKeys:
         key: RotationKey = self._find(name, f"a rotation key for step {step}")
         return key
 
+    def _has_rotation(self, step: int, depth: int) -> bool:
+        key = self._keys.get(f"rotation_{reduced_step(self.config, step)}")
+        return key is not None and key.depth <= depth
+
     @property
     def data(self) -> dict[str, torch.Tensor]:
         """Each key's tensor, under its default symbol."""
@@ -130,5 +148,8 @@ class EvaluationKeys:
 
     def _find(self, name: str, wanted: str) -> Any:
         if name not in self._keys:
-            raise MaterialError(f"{self} lacks {wanted}. Make it where the secret key is")
+            raise MaterialError(
+                f"the key set lacks {wanted}. Make it with create_evaluation_keys, which takes "
+                "rotations and circuits"
+            )
         return self._keys[name]

@@ -56,6 +56,12 @@ class Sampler:
         words, third = self._words(axes), np.uint64(2**64 // 3)
         return torch.from_numpy((words > ~third).astype(np.int64) - (words < third))
 
+    def sparse_ternary(self, weight: int) -> torch.Tensor:
+        """Return `[1, N]` with `weight` entries of +-1, where a draw's words are least."""
+        words = self._words(())
+        chosen = words >> np.uint64(1) <= np.sort(words >> np.uint64(1))[0, weight - 1]
+        return torch.from_numpy(chosen * (2 * (words & np.uint64(1)).astype(np.int64) - 1))
+
     def error(self, axes: Axes) -> torch.Tensor:
         """Return `[*axes, 1, N]`, a difference of bit counts: no branch and no table."""
         words, mask = self._words(axes), np.uint64((1 << _COINS) - 1)

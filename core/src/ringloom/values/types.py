@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import ClassVar, Self, TypeVar
@@ -11,6 +11,7 @@ import torch
 
 from ringloom.config import CkksConfig
 from ringloom.config.arguments import as_integer
+from ringloom.config.bootstrap_plan import sparse_key_primes
 from ringloom.config.chain import split_digits
 from ringloom.errors import StateError
 
@@ -179,7 +180,7 @@ class PublicKeyType(PolyType):
 
     @classmethod
     def of(cls, config: CkksConfig) -> Self:
-        return cls((2,), config.p_moduli[-1:] + config.q_moduli, Domain.NTT)
+        return cls((2,), config.p_moduli[-1:] + config.primes_at(0), Domain.NTT)
 
 
 @dataclass(frozen=True)
@@ -274,7 +275,60 @@ class RotationKeyType(SwitchingKeyType):
         return f"{self.noun} for step {self.step} from depth {self.depth} on"
 
 
+@dataclass(frozen=True)
+class EncapsulationKeyType(SwitchingKeyType):
+    """Switches from s into a bootstrap's sparse secret, which is secure only at a small modulus."""
+
+    noun = "an encapsulation key"
+
+    @classmethod
+    def of(cls, config: CkksConfig, depth: int = 0) -> Self:
+        digits = (len(config.q_groups[0]),)
+        return cls((2, 1), sparse_key_primes(config), Domain.NTT, config.max_depth, digits)
+
+
+@dataclass(frozen=True)
+class DecapsulationKeyType(SwitchingKeyType):
+    """Switches from the sparse secret back to s."""
+
+    noun = "a decapsulation key"
+
+    @classmethod
+    def of(cls, config: CkksConfig, depth: int = 0) -> Self:
+        return cls(*cls._fields(config, config.min_depth))
+
+
+@dataclass(frozen=True)
+class DiagonalsType(ValueType):
+    """Plaintexts over QP in the NTT domain, `[diagonal, limb, length]`.
+
+    A message of period n has only 2n distinct entries in a row, each N / 2n times in a run, so only
+    one of each is held. A run has 1 entry or at least 8, which suits vector kernels.
+    """
+
+    noun = "encoded diagonals"
+
+    primes: Primes
+    length: int
+
+    @classmethod
+    def of(cls, config: CkksConfig, count: int, depth: int, period: int) -> Self:
+        length = 2 * period if 16 * period <= config.N else config.N
+        return cls((count,), config.p_moduli + config.primes_at(depth), length)
+
+    def shape(self, config: CkksConfig) -> Axes:
+        return (*self.axes, len(self.primes), self.length)
+
+    def dtype(self, config: CkksConfig) -> torch.dtype:
+        return config.dtype
+
+
 S = TypeVar("S", bound=SlotsType)
+
+
+def earliest_keys(keys: Iterable[SwitchingKeyType]) -> tuple[SwitchingKeyType, ...]:
+    """Of the keys for one purpose, keep the one that serves the most depths."""
+    return tuple({key.name: key for key in sorted(keys, key=lambda key: -key.depth)}.values())
 
 
 def reduced_step(config: CkksConfig, step: int) -> int:

@@ -1,0 +1,51 @@
+"""Encodes a Program's clear constants while it is linked."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+from ringloom.backend.ckks import CkksDeviceResources
+from ringloom.backend.executable import Executable
+from ringloom.ir import Node
+from ringloom.ir.operation import Operation
+from ringloom.ops import ckks, hoisting, rns
+from ringloom.values import encoding
+from ringloom.values.messages import Message, as_message
+from ringloom.values.types import DiagonalsType, IntegerType, PlaintextType, Primes, ValueType
+
+ENCODINGS = (ckks.encode, hoisting.encode_diagonals)
+
+Link = Callable[[Operation, list[ValueType], Mapping[str, Any]], Executable]
+
+
+class Constants:
+    def __init__(self, resources: CkksDeviceResources, link: Link) -> None:
+        self._resources, self._config = resources, resources.config
+        self._linked = functools.cache(
+            lambda integers, primes: link(rns.embedding, [integers], {"primes": primes})
+        )
+
+    def __call__(self, node: Node, tensor: torch.Tensor) -> torch.Tensor:
+        message, result = as_message(self._config, tensor), node.results[0].type
+        encode = self._plaintext if node.operation is ckks.encode else self._diagonals
+        compute = functools.partial(encode, message, result, node.attributes["scale"])
+        return self._resources._constant(message, (result, node.attributes["scale"]), compute)
+
+    def _plaintext(self, message: Message, result: PlaintextType, scale: float) -> torch.Tensor:
+        return self._embed(
+            encoding.encode(self._config, message, result.depth, scale), result.primes
+        )
+
+    def _diagonals(self, message: Message, result: DiagonalsType, scale: float) -> torch.Tensor:
+        config, device = self._config, self._resources.device
+        data = torch.empty(result.shape(config), dtype=config.dtype, device=device)
+        for index, diagonal in enumerate(message):
+            rows = self._embed(encoding.encode_periodic(config, diagonal, scale), result.primes)
+            data[index] = rows[:, :: config.N // result.length]
+        return data
+
+    def _embed(self, words: torch.Tensor, primes: Primes) -> torch.Tensor:
+        executable = self._linked(IntegerType(tuple(words.shape[:-2]), words.shape[-2]), primes)
+        return executable.call([words.to(self._resources.device)])[0]

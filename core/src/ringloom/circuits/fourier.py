@@ -1,0 +1,60 @@
+"""The canonical embedding of n slots as a few sparse unitary stages, each given by diagonals.
+
+The stages take coefficients w_k = m_k + i m_(k + n), in bit-reversed order, to slots over sqrt(n).
+Nothing between a bootstrap's two transforms depends on the order, so it is never undone.
+"""
+
+import functools
+import itertools
+
+import numpy as np
+
+from ringloom.circuits.linear_transform import Diagonals
+
+
+def stages(slots: int, count: int) -> list[Diagonals]:
+    """Return `count` stages, in the order that they apply. Spare ones are the identity.
+
+    The last stage's diagonals wrap around, which halves their number, so it gets the most levels.
+    """
+    levels = slots.bit_length() - 1
+    ends = [levels * index // count for index in range(count + 1)]
+    return [
+        compose(*(_butterflies(2 << level) for level in reversed(range(start, stop))))
+        for start, stop in itertools.pairwise(ends)
+    ]
+
+
+def compose(*transforms: Diagonals) -> Diagonals:
+    """Return the product, in which the last transform applies first."""
+    return functools.reduce(_product, transforms, {0: np.ones(1, np.complex128)})
+
+
+def inverse(stage: Diagonals) -> Diagonals:
+    return {-k: np.roll(diagonal.conj(), -k) for k, diagonal in stage.items()}
+
+
+def on_period(transform: Diagonals, period: int) -> Diagonals:
+    """Merge the diagonals that are the same rotation of an input with this period."""
+    merged: Diagonals = {}
+    for k, diagonal in transform.items():
+        step = (k + period // 2) % period - period // 2
+        merged[step] = merged.get(step, 0) + diagonal
+    return merged
+
+
+def _butterflies(size: int) -> Diagonals:
+    half = size // 2
+    twiddles = np.exp(0.5j * np.pi / size * np.array([pow(5, j, 4 * size) for j in range(half)]))
+    ones, zeros = np.ones(half), np.zeros(half)
+    halves = {0: (ones, -twiddles), -half: (twiddles, zeros), half: (zeros, ones)}
+    return {k: np.concatenate(pair) / np.sqrt(2) for k, pair in halves.items()}
+
+
+def _product(outer: Diagonals, inner: Diagonals) -> Diagonals:
+    length = max(len(diagonal) for diagonal in (*outer.values(), *inner.values()))
+    result: Diagonals = {}
+    for (i, left), (j, right) in itertools.product(outer.items(), inner.items()):
+        term = np.tile(left, length // len(left)) * np.tile(np.roll(right, i), length // len(right))
+        result[i + j] = result.get(i + j, 0) + term
+    return result

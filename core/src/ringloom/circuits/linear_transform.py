@@ -1,0 +1,161 @@
+"""A public matrix times an encrypted vector, in one depth."""
+
+import functools
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from ringloom.circuits.evaluator import Evaluator
+from ringloom.config import CkksConfig
+from ringloom.config.arguments import as_integer
+from ringloom.eager.dispatch import Dispatcher
+from ringloom.errors import ParameterError, StateError
+from ringloom.ops import ckks, hoisting
+from ringloom.values.messages import Message, as_message
+from ringloom.values.slots import Ciphertext
+from ringloom.values.storage import Resident, active_recorder
+from ringloom.values.types import MessageType, RotationKeyType, reduced_step
+from ringloom.values.value import Value
+
+Diagonals = dict[int, Message]
+
+# A giant step costs about four and a half baby steps. Each baby step also needs a key of its own.
+_GIANT_STEP_COST = 3.5
+_ENCODINGS_KEPT = 2
+
+
+class LinearTransform:
+    """x -> the sum over k of `diagonals[k] * torch.roll(x, k)`.
+
+    `depth` is the earliest at which it will be used; later ones make its keys smaller. It is
+    encoded when first used, and keeps the encodings for its last two depths or scales.
+    """
+
+    def __init__(self, diagonals: Diagonals, config: CkksConfig, depth: int) -> None:
+        """The diagonals have one length, a power of two, and repeat over all slots."""
+        self.config = config
+        nonzero = {k: d for k, d in diagonals.items() if d.any()} or {0: np.zeros(1)}
+        self._steps = _cheapest_split(sorted(nonzero))
+        rows = np.stack([np.roll(nonzero[giant + baby], -giant) for giant, baby in self._steps])
+        while rows.shape[1] > 1 and (np.hsplit(rows, 2)[0] == np.hsplit(rows, 2)[1]).all():
+            rows = np.hsplit(rows, 2)[0].copy()
+        clear = MessageType(rows.shape, np.iscomplexobj(rows))
+        self._message = Value(config, clear, Resident(torch.from_numpy(rows)))
+        self._encoded = functools.lru_cache(_ENCODINGS_KEPT)(
+            functools.partial(_encode, self._message)
+        )
+        rotations = sorted(hoisting.transform_steps(config, self._steps))
+        self.required_keys = tuple(RotationKeyType.of(config, depth, step) for step in rotations)
+
+    @classmethod
+    def from_matrix(
+        cls, matrix: Any, config: Any, *, periodic: bool = False, depth: int = 0
+    ) -> "LinearTransform":
+        """Return x -> matrix @ x, which reads the first slots and leaves zeros after its result.
+
+        With `periodic`, x has a power of two of entries and repeats over all slots. The result,
+        padded to a power of two, then repeats too; that needs half the diagonals, stored compactly.
+        """
+        config = CkksConfig.parse(config)
+        entries, slots = as_message(config, matrix), config.num_slots
+        if entries.ndim != 2 or not entries.size or len(entries) > slots:
+            raise ParameterError(
+                f"expected a matrix with 1 to {slots} rows and columns, found shape "
+                f"{list(entries.shape)}"
+            )
+        rows, columns = entries.shape
+        diagonals: Diagonals = {}
+        if periodic:
+            _require_period(columns, "the number of columns")
+            padded = np.pad(entries, ((0, (1 << (rows - 1).bit_length()) - rows), (0, 0)))
+            at = np.arange(max(padded.shape))
+            diagonals = {k: padded[at % len(padded), (at - k) % columns] for k in range(columns)}
+        else:
+            for k in (k for k in range(1 - columns, rows) if entries.diagonal(-k).any()):
+                target = diagonals.setdefault(
+                    reduced_step(config, k), np.zeros(slots, entries.dtype)
+                )
+                target[max(k, 0) :][: len(entries.diagonal(-k))] += entries.diagonal(-k)
+        return cls(diagonals, config, as_integer(depth, "depth", 0, config.max_depth))
+
+    @classmethod
+    def from_diagonals(
+        cls, diagonals: Mapping[int, Any], config: Any, *, periodic: bool = False, depth: int = 0
+    ) -> "LinearTransform":
+        """Each diagonal is a message: padded with zeros or, with `periodic`, repeated."""
+        config = CkksConfig.parse(config)
+        if not isinstance(diagonals, Mapping):
+            raise ParameterError("expected a mapping from each rotation step to its diagonal")
+        given = [(reduced_step(config, k), as_message(config, d)) for k, d in diagonals.items()]
+        if any(diagonal.ndim > 1 for _, diagonal in given):
+            raise ParameterError("a diagonal is a number or a vector, with no batch axis")
+        length = max((d.size for _, d in given), default=1) if periodic else config.num_slots
+        merged: Diagonals = {}
+        for step, diagonal in given:
+            if periodic or not diagonal.ndim:
+                _require_period(diagonal.size, "a diagonal's length")
+                diagonal = np.tile(diagonal, length // diagonal.size)
+            merged[step] = merged.get(step, 0) + np.pad(diagonal, (0, length - len(diagonal)))
+        return cls(merged, config, as_integer(depth, "depth", 0, config.max_depth))
+
+    def __call__(self, evaluator: Evaluator, x: Ciphertext) -> Ciphertext:
+        require_config(self.config, evaluator)
+        x = evaluator._settled("LinearTransform", x)
+        try:
+            ckks.require_depth_left(self.config, x.type)
+        except StateError as error:
+            raise StateError(f"LinearTransform: {error}") from None
+        return self._apply(evaluator, x, self.config.scale_at(x.depth + 1), 1.0)
+
+    def _apply(
+        self, evaluator: Evaluator, x: Ciphertext, scale: float, factor: float
+    ) -> Ciphertext:
+        """Return `factor` times the transform, at `scale`."""
+        dispatcher = evaluator.engine._dispatcher
+        keys = [evaluator.keys.rotation(key.step) for key in self.required_keys]
+        weight = factor * scale * math.prod(self.config.group_at(x.depth)) / x.scale
+        if active_recorder.get():
+            state = {"depth": x.depth, "scale": weight}
+            diagonals = dispatcher.apply(hoisting.encode_diagonals, self._message, **state)
+        else:
+            diagonals = self._encoded(dispatcher, x.depth, weight, x.device)
+        result: Ciphertext = dispatcher.apply(
+            hoisting.linear_transform, x, diagonals, *keys, steps=self._steps, scale=scale
+        )
+        return result
+
+    def __repr__(self) -> str:
+        return f"<LinearTransform: {len(self._steps)} diagonals, {len(self.required_keys)} keys>"
+
+
+def require_config(config: CkksConfig, evaluator: Evaluator) -> None:
+    if not isinstance(evaluator, Evaluator) or evaluator.config != config:
+        raise StateError(f"expected an Evaluator for {config}, found {evaluator!r}")
+
+
+def _encode(
+    message: Value[MessageType], dispatcher: Dispatcher, depth: int, scale: float, device: Any
+) -> Any:
+    state = {"depth": depth, "scale": scale}
+    return dispatcher.constant(hoisting.encode_diagonals, message, state, device)
+
+
+def _cheapest_split(offsets: list[int]) -> tuple[tuple[int, int], ...]:
+    """Return each offset as (giant, baby), for the span of baby steps that costs least."""
+
+    def cost(steps: tuple[tuple[int, int], ...]) -> float:
+        giants, babies = ({0, *column} for column in zip(*steps, strict=True))
+        return len(babies) + _GIANT_STEP_COST * len(giants)
+
+    stride = math.gcd(*offsets) or 1
+    spans = (stride << bit for bit in range((max(map(abs, offsets)) // stride).bit_length() + 1))
+    splits = [tuple((k - k % span, k % span) for k in offsets) for span in spans]
+    return min([*splits, tuple((0, k) for k in offsets)], key=cost)
+
+
+def _require_period(size: int, name: str) -> None:
+    if size.bit_count() != 1:
+        raise ParameterError(f"with periodic=True, {name} must be a power of two; found {size}")

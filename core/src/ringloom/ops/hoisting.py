@@ -1,0 +1,149 @@
+"""Linear transforms by baby steps and giant steps, doubly hoisted: sums stay over QP."""
+
+import itertools
+import math
+from collections.abc import Iterable
+
+from ringloom.config import CkksConfig
+from ringloom.errors import StateError
+from ringloom.ir import Builder, Ref
+from ringloom.ir.operation import operation
+from ringloom.ops import basis, ckks, layout, rns
+from ringloom.ops.key_switching import raise_digits, served
+from ringloom.values.types import (
+    CiphertextType,
+    DiagonalsType,
+    Domain,
+    MessageType,
+    PolyType,
+    RotationKeyType,
+    reduced_step,
+)
+
+Terms = tuple[tuple[int, ...], ...]
+
+
+@operation("ckks.encode_diagonals")
+def encode_diagonals(
+    config: CkksConfig, message: MessageType, *, depth: int, scale: float
+) -> DiagonalsType:
+    """Each row of a `[diagonal, period]` material, repeated over all slots. Linking computes it."""
+    if len(message.axes) != 2 or message.axes[1].bit_count() != 1 or not 1 <= scale < 2.0**500:
+        raise StateError("expected diagonals whose period is a power of two, and a usable scale")
+    return DiagonalsType.of(config, message.axes[0], depth, message.axes[1])
+
+
+@operation("rns.hoisted_sums")
+def hoisted_sums(
+    config: CkksConfig,
+    x: CiphertextType,
+    diagonals: DiagonalsType,
+    *keys: RotationKeyType,
+    terms: Terms,
+) -> list[PolyType]:
+    """Sums of diagonals times P times rotations of x, over QP and with no mod-down.
+
+    `terms[i]` is (sum, key) for diagonal i. Key -1 stands for x itself.
+    """
+    rns.require_domain(ckks.relinearized(x), Domain.NTT)
+    for key in keys:
+        served(x, key)
+    if diagonals.primes != config.p_moduli + x.primes:
+        raise StateError(f"the diagonals were not encoded for depth {x.depth}")
+    pairs = len(terms) == diagonals.axes[0] and all(len(term) == 2 for term in terms)
+    if not pairs or len(set(terms)) < len(terms) or not all(-1 <= k < len(keys) for _, k in terms):
+        raise StateError("expected a distinct pair of a sum and a key for each diagonal")
+    sums = {number for number, _ in terms}
+    if sums != set(range(len(sums))):
+        raise StateError("the sums must be numbered from 0")
+    return [PolyType(x.axes, diagonals.primes, Domain.NTT)] * len(sums)
+
+
+@hoisted_sums.expands
+def _(b: Builder, x: Ref, diagonals: Ref, *keys: Ref, terms: Terms) -> list[Ref]:
+    extended = rns.convert(b, rns.inverse_ntt(b, x), primes=diagonals.type.primes)
+    lifted = rns.times(b, rns.ntt(b, extended), math.prod(b.config.p_moduli))
+    x0 = layout.parts(b, lifted)[0]
+    raised = [raise_digits(b, layout.parts(b, x)[1], key) for key in keys[:1]]
+    babies = [*(_turned(b, x0, raised[0], key) for key in keys), lifted]
+    sums: dict[int, list[tuple[Ref, Ref]]] = {}
+    for index, (number, key) in enumerate(terms):
+        sums.setdefault(number, []).append((babies[key], layout.repeat(b, diagonals, index=index)))
+    sides = (zip(*sums[number], strict=True) for number in range(len(sums)))
+    return [basis.sum_products(b, *xs, *ys) for xs, ys in sides]
+
+
+@operation("rns.raised_rotate")
+def raised_rotate(config: CkksConfig, x0: PolyType, x1: PolyType, key: RotationKeyType) -> PolyType:
+    """The automorphism of (x0, 0) + the key product of x1, where x0 and the result are over QP."""
+    expected = PolyType(x1.axes, key.special_primes + x1.primes, Domain.NTT)
+    if x0.poly != expected or x1.domain != Domain.NTT or key.primes[: len(x0.primes)] != x0.primes:
+        raise StateError(f"expected a polynomial over QP and one over Q, for {key.describe()}")
+    return PolyType(layout.bounded((2, *x0.axes)), x0.primes, Domain.NTT)
+
+
+@raised_rotate.expands
+def _(b: Builder, x0: Ref, x1: Ref, key: Ref) -> Ref:
+    return _turned(b, x0, raise_digits(b, x1, key), key)
+
+
+@ckks.on_slots("ckks.linear_transform")
+def linear_transform(
+    config: CkksConfig,
+    x: CiphertextType,
+    diagonals: DiagonalsType,
+    *keys: RotationKeyType,
+    steps: Terms,
+    scale: float,
+) -> CiphertextType:
+    """The sum of roll(diagonal * roll(x, baby), giant), rescaled and declared to be at `scale`.
+
+    `steps[i]` is (giant, baby) for diagonal i. The keys are those that `transform_steps` lists.
+    """
+    ckks.require_depth_left(config, x)
+    if len(steps) != diagonals.axes[0] or any(len(pair) != 2 for pair in steps):
+        raise StateError("expected a giant step and a baby step for each diagonal")
+    if missing := transform_steps(config, steps) - {key.step for key in keys}:
+        raise StateError(f"the rotation keys for steps {sorted(missing)} are missing")
+    for key in keys:
+        served(ckks.relinearized(x), key)
+    return CiphertextType.at(config, x.axes, x.depth + 1, ckks.usable_scale(config, scale))
+
+
+@linear_transform.expands
+def _(b: Builder, x: Ref, diagonals: Ref, *keys: Ref, steps: Terms, scale: float) -> Ref:
+    by_step = {key.type.step: key for key in keys}
+    giants, babies = (_numbered(column) for column in zip(*steps, strict=True))
+    turns = _numbered(baby for baby in babies if baby)
+    terms = tuple((giants[giant], turns.get(baby, -1)) for giant, baby in steps)
+    operands = [x, diagonals, *(by_step[reduced_step(b.config, baby)] for baby in turns)]
+    sums = dict(zip(giants, b.emit(hoisted_sums, operands, {"terms": terms}), strict=True))
+    for giant, nearer in _horner(giants):
+        x0, x1 = layout.parts(b, sums.pop(giant))
+        key = by_step[reduced_step(b.config, giant - nearer)]
+        turned = raised_rotate(b, x0, basis.mod_down(b, x1, keep=x.type.primes), key)
+        sums[nearer] = rns.add(b, turned, sums[nearer]) if nearer in sums else turned
+    return basis.mod_down(b, sums[0], keep=b.config.primes_at(x.type.depth + 1))
+
+
+def transform_steps(config: CkksConfig, steps: Terms) -> set[int]:
+    """Return the rotations that a transform with these (giant, baby) steps needs keys for."""
+    gaps = (giant - nearer for giant, nearer in _horner(giant for giant, _ in steps))
+    return {reduced_step(config, step) for step in (*gaps, *(baby for _, baby in steps if baby))}
+
+
+def _horner(giants: Iterable[int]) -> list[tuple[int, int]]:
+    """Pair each giant step with the next one toward 0, so that evenly spaced ones share a key."""
+    ordered = sorted({0, *giants})
+    below, above = ordered[: ordered.index(0) + 1], ordered[ordered.index(0) :]
+    return [*itertools.pairwise(below), *itertools.pairwise(reversed(above))]
+
+
+def _numbered(steps: Iterable[int]) -> dict[int, int]:
+    return {step: number for number, step in enumerate(dict.fromkeys(steps))}
+
+
+def _turned(b: Builder, x0: Ref, raised: Ref, key: Ref) -> Ref:
+    y0, y1 = layout.parts(b, basis.key_product(b, raised, key))
+    switched = layout.stack(b, rns.add(b, x0, y0), y1, axis=0)
+    return rns.automorphism(b, switched, element=key.type.galois_element(b.config))
