@@ -227,6 +227,7 @@ def test_each_option_is_honoured_or_refused():
         (lambda: make(2, iterations=3), "iterations must be 1 to 2"),
         (lambda: make(2, level_budget=(0, 3)), "level_budget"),
         (lambda: make(2, bound=0), "bound"),
+        (lambda: make(2, bound=2**-20, slots=32768), "scale_bits of at least 49"),
         (
             lambda: make(1, scale_bits=120, bound=2**40, level_budget=(2, 2), slots=16384),
             "868 bits",

@@ -22,6 +22,7 @@ COSINE_DEPTH, DOUBLE_ANGLES, REDUCTION_BITS = 5, 3, 60
 REDUCTION_DEPTH = COSINE_DEPTH + DOUBLE_ANGLES
 # Values are kept 2^8 below the base, where a sine is within 2^-13.3 of a straight line.
 MESSAGE_RATIO_BITS = 8
+_WORST_BITS = 13
 MAX_STAGE_BITS = 8  # one depth does at most this many levels of the FFT
 
 # The most bits of a modulus under the sparse secret at 128-bit security (ePrint 2026/279).
@@ -113,6 +114,11 @@ def check_chain(config: CkksConfig, security_bits: int | None) -> None:
         raise ParameterError(
             f"a bootstrap with level_budget {plan.level_budget} needs a chain of depth "
             f"{plan.depth + 1} or more, found {len(config.q_groups) - 1}"
+        )
+    if (needed := config.log_n + _WORST_BITS - math.log2(plan.bound)) > config.scale_bits:
+        raise ParameterError(
+            f"values up to {plan.bound} need scale_bits of at least {math.ceil(needed)} at "
+            f"N=2^{config.log_n}, or rounding outweighs a bootstrap's own error"
         )
     into, back = plan.transform_bits(config.log_n, round(bits(config.q_groups[0])))
     least = [into] * plan.level_budget[0] + [REDUCTION_BITS] * REDUCTION_DEPTH
