@@ -122,8 +122,8 @@ void hoisted_sums(const Context& context, const Tensor& rows, const Optional& ra
     p.diagonal_stride = diagonals->strides[0];
   }
   for (const auto& choice : choices) {
-    require(choice.size() == out.size() &&
-                std::ranges::max(choice) < (diagonals ? diagonals->shape[0] : 1),
+    require(choice.size() == out.size() && *std::max_element(choice.begin(), choice.end()) <
+                                               (diagonals ? diagonals->shape[0] : 1),
             "each baby step names its diagonal in each sum");
   }
 
