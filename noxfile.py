@@ -13,6 +13,7 @@ nox.options.reuse_venv = "yes"
 TORCH = "torch==2.13.0"
 CPP = {".cpp", ".cu", ".cuh", ".h", ".hpp"}
 PEERS = ["numpy", "seal-python==4.4.0", "openfhe==1.6.1.0.22.4"]
+ON_ANY_BACKEND = ["tests/core", "tests/circuits", "tests/compile", "tests/serialization"]
 
 
 @dataclass(frozen=True)
@@ -25,18 +26,12 @@ class Suite:
 SUITES = {
     "reference": Suite(
         ["plugins/reference"],
-        ["tests/core", "tests/circuits", "tests/serialization", "tests/reference"],
+        [*ON_ANY_BACKEND, "tests/reference"],
         [],
     ),
     "cpu": Suite(
         ["plugins/reference", "plugin_cpu"],
-        [
-            "tests/core",
-            "tests/circuits",
-            "tests/serialization",
-            "tests/plugin_cpu",
-            "tests/examples",
-        ],
+        [*ON_ANY_BACKEND, "tests/plugin_cpu", "tests/examples"],
         ["scikit-learn"],
     ),
     "cuda": Suite(
@@ -114,7 +109,9 @@ def run_sanitized_shim(session: nox.Session) -> None:
 def benchmark(session: nox.Session) -> None:
     """Arguments after `--` go to tests/benchmarks/compare.py."""
     install_built(session, ["plugin_cpu"])
+    session.install("--no-compile", "scikit-learn")
     session.run("python", "tests/benchmarks/file_bench.py")
+    session.run("python", "tests/benchmarks/compile_bench.py")
     peers = session.cache_dir / "peers"
     python = str(peers / "bin" / "python")
     # OpenFHE's wheel imports only on Python 3.10. pyenv reads the variable; others ignore it.

@@ -73,3 +73,18 @@ def test_a_bootstraps_keys_still_work(backend):
     bootstrap = fh.circuits.Bootstrap(keys.config, slots=1, periodic=True)
     result = bootstrap(fh.Evaluator(engine, keys), engine.encrypt_message(1.5j, secret, depth=1))
     assert (engine.decrypt_message(result, secret) - 1.5j).abs().max() < 2**-12
+
+
+def test_a_compiled_model_still_works(backend):
+    """It is sigmoid(w @ x[::2]) under the key "y", for an encrypted x and a public w."""
+    folder = FIXTURES / "compiled"
+    interface, secret, keys, request = (
+        load_value(folder / f"{name}.safetensors", **TOY)
+        for name in ("interface", "secret", "keys", "request")
+    )
+    model, w = load_compilation(folder / "model.safetensors", **TOY), X.real[:6].view(2, 3)
+    assert fc.prepare_material_bindings(model, keys=keys) == []
+    client, executable = fh.Client(interface, secret_key=secret, **TOY), backend.link(model)
+    for x in (request, client.encrypt(X.real[:5])):
+        result = client.release(executable.run(x, w))["y"]
+        assert (result - (w @ X.real[:5:2]).sigmoid()).abs().max() < 2**-8

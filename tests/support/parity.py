@@ -89,6 +89,7 @@ def ckks_cases(config, depth, batch):
     yield Case("ckks.embed", (IntegerType(batch, 2),), state)
     yield Case("ckks.drop", (x,), {"depth": config.max_depth})
     yield Case("ckks.stack", (x, x))
+    yield Case("ckks.take", (replace(x, axes=(2, 3, *batch)),), {"index": 1})
     yield Case("ckks.sum_batch", (replace(x, axes=(2, 3, *batch)),), {"axis": 0})
 
     relinearization = types.RelinearizationKeyType.of(config)

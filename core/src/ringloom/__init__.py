@@ -2,6 +2,7 @@
 
 from ringloom import backend, circuits, compile, eager, errors, execution, ir, serialization
 from ringloom.circuits.evaluator import Evaluator
+from ringloom.client import Client
 from ringloom.config import CkksConfig, Preset
 from ringloom.eager.key_holder import CkksEngine
 from ringloom.values.keys import (
@@ -18,6 +19,7 @@ __all__ = [
     "Ciphertext",
     "CkksConfig",
     "CkksEngine",
+    "Client",
     "ConjugationKey",
     "EvaluationKeys",
     "Evaluator",

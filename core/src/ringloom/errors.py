@@ -1,5 +1,7 @@
 """Everything that Ringloom raises or warns about."""
 
+from typing import Any
+
 __all__ = [
     "CaptureError",
     "ExecutionError",
@@ -17,7 +19,13 @@ __all__ = [
 
 
 class RingloomError(Exception):
-    """The base of every Ringloom error."""
+    """The base of every Ringloom error.
+
+    One from the compiler has the `stage` that failed and, if any, the last good `compilation`.
+    """
+
+    stage: str | None = None
+    compilation: Any = None
 
 
 class ParameterError(RingloomError, ValueError):
@@ -57,7 +65,7 @@ class FormatError(RingloomError):
 
 
 class PrecisionWarning(UserWarning):
-    """A message will lose more precision than its scale suggests."""
+    """A message will lose more precision than its scale suggests, or a result may have."""
 
 
 class PluginWarning(UserWarning):

@@ -9,7 +9,6 @@ from ringloom.config.arguments import as_device
 from ringloom.errors import MaterialError, StateError
 from ringloom.ir import Compilation
 from ringloom.values.provenance import owner_of
-from ringloom.values.types import MessageType
 from ringloom.values.value import check_tensor
 
 
@@ -35,7 +34,7 @@ def checked_bindings(compilation: Compilation) -> Bindings:
             check_tensor(program.config, ref.type, bound[symbol], f"link: material {symbol!r}")
         except StateError as error:
             raise MaterialError(f"{error}. It is the `.data` of {ref.type.describe()}") from None
-        if not isinstance(ref.type, MessageType):
+        if not ref.type.on_host:
             devices.setdefault(bound[symbol].device, symbol)
     if len(devices) > 1:
         listed = " and ".join(f"{symbol!r} on {device}" for device, symbol in devices.items())

@@ -1,4 +1,4 @@
-"""Encodes a Program's clear constants while it is linked."""
+"""Encodes the clear messages of a Program."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -28,10 +28,20 @@ class Constants:
         )
 
     def __call__(self, node: Node, tensor: torch.Tensor) -> torch.Tensor:
-        message, result = as_message(self._config, tensor), node.results[0].type
+        """Encode a material, or share the tensor of an equal one."""
+        message, form = (
+            as_message(self._config, tensor),
+            (node.results[0].type, node.attributes["scale"]),
+        )
+        return self._resources._constant(
+            message, form, functools.partial(self.encode, node, message)
+        )
+
+    def encode(self, node: Node, message: Any) -> torch.Tensor:
         encode = self._plaintext if node.operation is ckks.encode else self._diagonals
-        compute = functools.partial(encode, message, result, node.attributes["scale"])
-        return self._resources._constant(message, (result, node.attributes["scale"]), compute)
+        return encode(
+            as_message(self._config, message), node.results[0].type, node.attributes["scale"]
+        )
 
     def _plaintext(self, message: Message, result: PlaintextType, scale: float) -> torch.Tensor:
         return self._embed(

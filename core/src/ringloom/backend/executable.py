@@ -8,8 +8,10 @@ import torch
 
 from ringloom.backend.manifest import Manifest
 from ringloom.errors import CaptureError, StateError
-from ringloom.ir import Program
+from ringloom.ir import Interface, Program
+from ringloom.ir.interface import Port
 from ringloom.ir.structure import leaves, map_leaves, match_leaves
+from ringloom.values.messages import as_array, as_real_array
 from ringloom.values.storage import Resident, active_recorder
 from ringloom.values.types import SlotsType, ValueType, same_scale
 from ringloom.values.value import check_tensor, common_owner, wrap
@@ -27,6 +29,7 @@ class Executable:
     manifest: Manifest
     call: Callable[[Sequence[torch.Tensor]], Sequence[torch.Tensor]]
     key_id: str | None
+    interface: Interface | None = None
 
     def run(self, /, *inputs: Any, **named: Any) -> Any:
         """Return the Program's results, in memory of their own. No input is changed."""
@@ -49,27 +52,55 @@ class Executable:
             for name, template in self.program.inputs.items()
             for item in match_leaves(template, given[name], f"run: input {name}")
         ]
-        key_id = common_owner(self.program.config, (value for _, value in paths), "run")
+        types = [ref.type for ref in self.program.input_refs]
+        values = (value for (_, value), t in zip(paths, types, strict=True) if not t.on_host)
+        key_id = common_owner(self.program.config, values, "run")
         if key_id and self.key_id and key_id != self.key_id:
             raise StateError(
                 f"run: the bound keys are for secret key {self.key_id}, but the input is "
                 f"encrypted under {key_id}. Bind that client's keys and link again"
             )
-        refs = [ref for tree in self.program.inputs.values() for ref in leaves(tree)]
-        pairs = zip(paths, refs, strict=True)
-        return [self._tensor(*item, ref.type) for item, ref in pairs], key_id or self.key_id
+        ports = list(self.interface.inputs.values()) if self.interface else [None] * len(types)
+        tensors = [
+            (self._public if expected.on_host else self._tensor)(*item, expected, port)
+            for item, expected, port in zip(paths, types, ports, strict=True)
+        ]
+        return tensors, key_id or self.key_id
 
     def pack(self, tensors: Sequence[torch.Tensor], key_id: str | None) -> Any:
         """Return result tensors as values, in the Program's structure."""
         config, data = self.program.config, iter(tensors)
-        return map_leaves(
+        results = map_leaves(
             lambda ref: wrap(config, ref.type, Resident(next(data)), key_id), self.program.outputs
         )
+        if self.interface:
+            for value, port in zip(leaves(results), leaves(self.interface.outputs), strict=True):
+                value.packing = port.tag(config.num_slots)
+        return results
 
     def __repr__(self) -> str:
         return f"<Executable of {self.program} on {self.manifest.device}>"
 
-    def _tensor(self, path: str, value: Any, expected: ValueType) -> torch.Tensor:
+    def _public(
+        self, path: str, value: Any, expected: ValueType, port: Port | None
+    ) -> torch.Tensor:
+        dtype = expected.dtype(self.program.config)
+        convert = port.admit if port else as_array if dtype.is_complex else as_real_array
+        if (array := convert(value, path)).shape != expected.axes:
+            raise StateError(
+                f"{path} must have shape {list(expected.axes)}, found {list(array.shape)}"
+            )
+        return torch.from_numpy(array.copy()).to(dtype)
+
+    def _tensor(
+        self, path: str, value: Any, expected: ValueType, port: Port | None
+    ) -> torch.Tensor:
+        if value.packing != (port and port.tag(self.program.config.num_slots)):
+            remedy = "Client(interface).encrypt" if port else "encrypt_message"
+            raise StateError(
+                f"{path} is not packed into its slots as this Program reads them. Encrypt it with "
+                f"{remedy}"
+            )
         if not _matches(value.type, expected):
             raise StateError(
                 f"{path} must be {expected.describe()}, found {value.type.describe()}. Bring it "

@@ -21,6 +21,7 @@ from ringloom.config import CkksConfig
 from ringloom.config.arguments import as_device, as_items
 from ringloom.errors import LinkError, ParameterError
 from ringloom.ir import Builder, Compilation, Node, Program
+from ringloom.ir.graph import is_encrypted_tensor
 from ringloom.ir.operation import Operation, find_operation
 from ringloom.values.types import ValueType
 
@@ -103,6 +104,9 @@ def link_plainly(
     backend: OperationBackend, compilation: Compilation, overwrite_first: bool = False
 ) -> Executable:
     _serialize_forks()
+    inputs = compilation.program.input_refs
+    if not compilation.program.config or any(map(is_encrypted_tensor, inputs)):
+        raise LinkError("link: the Program is still one of logical tensors. Run fc.lower first")
     program, bindings = compilation.program, checked_bindings(compilation)
     config, device = program.config, bindings.device
     workspace = backend.workspace | compilation.workspace
@@ -118,16 +122,12 @@ def link_plainly(
     planner = Planner(lowered, device, allocate, constants)
     schedule = planner.plan(bindings.tensors, overwrite_first)
     manifest = Manifest(device, lowered.choices, schedule.peak_bytes)
-    return Executable(program, manifest, schedule, bindings.key_id)
+    return Executable(program, manifest, schedule, bindings.key_id, compilation.interface)
 
 
 def _program_of(node: Node) -> Program:
     builder = Builder(node.config)
-    builder.source = node.source
-    operands = builder.input("operands", list(node.operand_types))
-    return builder.finish(
-        builder.emit(node.operation, operands, node.attributes, implementation=node.implementation)
-    )
+    return builder.finish(builder.copy(node, builder.input("operands", list(node.operand_types))))
 
 
 @functools.cache

@@ -7,17 +7,14 @@ from typing import Any
 
 import torch
 
-from ringloom.backend import rearranging
-from ringloom.backend.constants import ENCODINGS
-from ringloom.backend.contract import Allocator
+from ringloom.backend import host, rearranging
+from ringloom.backend.constants import Constants
+from ringloom.backend.contract import Allocator, allocate_with_torch
 from ringloom.backend.schedule import Schedule, Step
 from ringloom.backend.selection import Answer, Lowered
-from ringloom.errors import LinkError
 from ringloom.ir import Node, Ref
 from ringloom.ops import layout
 from ringloom.values.types import CiphertextType, PublicKeyType, SwitchingKeyType
-
-Encoder = Callable[[Node, torch.Tensor], torch.Tensor]
 
 
 @dataclass(eq=False)
@@ -41,10 +38,10 @@ class _Call:
 
 class Planner:
     def __init__(
-        self, lowered: Lowered, device: torch.device, allocate: Allocator, encode: Encoder
+        self, lowered: Lowered, device: torch.device, allocate: Allocator, constants: Constants
     ) -> None:
         self._lowered, self._device = lowered, device
-        self._allocate, self._encode = allocate, encode
+        self._allocate, self._constants = allocate, constants
         self._slot_of: dict[int, int] = {}
         self._tensors: list[Any] = []
         self._buffer_of: list[_Buffer] = []
@@ -71,11 +68,10 @@ class Planner:
         constant = all(self._tensors[slot] is not None for slot in operands)
         if node.operation is layout.cast:
             self._slot_of[node.results[0].index] = operands[0]
-        elif node.operation in ENCODINGS:
-            if not constant:
-                raise LinkError(f"{node.label} encodes an input. Encode it first, or bind it")
+        elif constant and host.runs_on_host(node.operation):
             slot = self._new_slot(node.results[0], _Buffer(0, False, False))
-            self._tensors[slot] = self._encode(node, self._tensors[operands[0]])
+            compute = host.at_link_time(node, self._constants)
+            self._tensors[slot] = compute(*(self._tensors[x] for x in operands))
         else:
             call = self._call(node, answer, operands, constant)
             if constant:
@@ -100,6 +96,9 @@ class Planner:
         if answer and answer.backend and answer.kernel:
             label = f"{node.label}, on backend {answer.backend.name},"
             step, allocate = Step(label, answer.kernel, operands, results), answer.backend.allocate
+        elif host.runs_on_host(node.operation):
+            step = Step(node.label, host.at_run_time(node, self._constants), operands, results)
+            allocate = self._allocate
         else:
             step = Step(node.label, rearranging.COPIES[node.operation](node), operands, results)
             allocate = self._allocate
@@ -160,6 +159,8 @@ class Planner:
     def _fresh(self, call: _Call, ref: Ref, secret: bool) -> Callable[[], torch.Tensor]:
         config = self._lowered.config
         shape, dtype = ref.type.shape(config), ref.type.dtype(config)
+        if ref.type.on_host:
+            return functools.partial(allocate_with_torch, shape, dtype, torch.device("cpu"), secret)
         return functools.partial(call.allocate, shape, dtype, self._device, secret)
 
     def _new_slot(self, ref: Ref, buffer: _Buffer) -> int:

@@ -6,18 +6,19 @@ from typing import Any
 
 import torch
 
-from ringloom.backend.constants import ENCODINGS
 from ringloom.backend.contract import Backend, Decline, Kernel, Request
+from ringloom.backend.host import runs_on_host
 from ringloom.backend.manifest import Choice
 from ringloom.backend.rearranging import COPIES, VIEWS
 from ringloom.backend.registry import Registry
 from ringloom.config import CkksConfig
 from ringloom.errors import LinkError
 from ringloom.ir import Builder, Node, Program, Ref
+from ringloom.ir.graph import is_encrypted_tensor
 from ringloom.ir.operation import Operation
 from ringloom.ir.structure import leaves
 
-_MAX_EXPANSION_DEPTH = 64
+MAX_EXPANSION_DEPTH = 64
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Lowered:
 
 
 def run_by_core(operation: Operation) -> bool:
-    return operation in VIEWS or operation in COPIES or operation in ENCODINGS
+    return operation in VIEWS or operation in COPIES or runs_on_host(operation)
 
 
 class Selector(Builder):
@@ -61,15 +62,11 @@ class Selector(Builder):
         self._expanding: list[str] = []
 
     def lower(self, program: Program) -> Lowered:
-        inputs = [ref for tree in program.inputs.values() for ref in leaves(tree)]
+        inputs = program.input_refs
         refs = {ref.index: self._new_ref(ref.type) for ref in inputs}
         refs |= {ref.index: self._new_ref(ref.type) for ref in program.materials.values()}
         for node in program.operations:
-            self.source = node.source
-            operands = [refs[ref.index] for ref in node.operands]
-            results = self.emit(
-                node.operation, operands, node.attributes, implementation=node.implementation
-            )
+            results = self.copy(node, [refs[ref.index] for ref in node.operands])
             refs.update(zip((ref.index for ref in node.results), results, strict=True))
         return Lowered(
             self.config,
@@ -81,6 +78,8 @@ class Selector(Builder):
         )
 
     def _place(self, node: Node) -> tuple[Ref, ...]:
+        if any(map(is_encrypted_tensor, node.operands)):
+            raise LinkError(f"{node.label} is on an encrypted tensor. Run fc.lower first")
         if run_by_core(node.operation):
             if node.implementation is not None:
                 raise LinkError(f"{node.label} needs no kernel, so it takes no implementation")
@@ -102,7 +101,7 @@ class Selector(Builder):
                 f"no backend takes {node.label}{within} on {self._device} ({reasons}). Add a "
                 "backend that has it, such as 'reference'"
             )
-        if len(self._expanding) > _MAX_EXPANSION_DEPTH:
+        if len(self._expanding) > MAX_EXPANSION_DEPTH:
             raise LinkError(f"the expansion of {node.label} does not end")
         self._expanding.append(node.name)
         results = self.expand(node)

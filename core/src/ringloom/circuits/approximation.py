@@ -93,11 +93,15 @@ class Sign:
                 f"this accuracy needs {depth} depths, but the ciphertext is at depth {x.depth} of "
                 f"{evaluator.config.max_depth}. Use a deeper chain, or allow more error"
             )
-        *stages, last = self._stages
-        for number, series in enumerate([*stages, chebyshev.chebadd(factor * last, [shift])]):
+        for number, series in enumerate(self._scaled_stages(factor, shift)):
             reach = 1 if number else self._bound
-            x = evaluator.chebyshev(x, series.tolist(), (-reach, reach))
+            x = evaluator.chebyshev(x, series, (-reach, reach))
         return x
+
+    def _scaled_stages(self, factor: float, shift: float) -> tuple[tuple[float, ...], ...]:
+        *stages, last = self._stages
+        last = np.asarray(chebyshev.chebadd(factor * last, [shift]))
+        return tuple(tuple(series.tolist()) for series in (*stages, last))
 
     def _in_the_clear(self, x: Floats) -> Floats:
         x = x / self._bound
@@ -128,6 +132,10 @@ class ReLU:
 
     def __call__(self, evaluator: Evaluator, x: Ciphertext) -> Ciphertext:
         return evaluator.multiply(x, self._sign._evaluate(evaluator, x, 0.5, 0.5, self.depth))
+
+    def _gate_stages(self, factor: float) -> tuple[tuple[float, ...], ...]:
+        """Return the series whose composition is `factor` times the step from 0 to 1."""
+        return self._sign._scaled_stages(factor / 2, factor / 2)
 
 
 def _odd_minimax(low: float, degree: int) -> tuple[Floats, float]:

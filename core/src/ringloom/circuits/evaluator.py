@@ -14,7 +14,7 @@ from ringloom.ops import ckks, polynomial
 from ringloom.values.keys import EvaluationKeys
 from ringloom.values.messages import as_message
 from ringloom.values.slots import Ciphertext, Plaintext
-from ringloom.values.types import reduced_step, same_scale
+from ringloom.values.types import MessageType, reduced_step, same_scale
 from ringloom.values.value import Value
 
 
@@ -54,7 +54,7 @@ class Evaluator:
             return self.engine.subtract(*self._for_sum(first, second))
         if not isinstance(x, Ciphertext):
             return self.add(self.negate(first), second)
-        if isinstance(second, Plaintext):
+        if isinstance(second, Value):
             return self.negate(self.add(self.negate(first), second))
         return self.add(first, -second)
 
@@ -136,6 +136,8 @@ class Evaluator:
         if not isinstance(x, Ciphertext):
             x, y = y, x
         x = self._settled(name, x)
+        if isinstance(y, Value) and isinstance(y.type, MessageType):  # a Program's input
+            return x, y
         if isinstance(y, Value):
             self.engine._expect(name, y, Ciphertext, Plaintext)
             return x, self._settled(name, y) if isinstance(y, Ciphertext) else y

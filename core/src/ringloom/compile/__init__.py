@@ -1,7 +1,33 @@
-"""Capturing calculations as Programs, and binding their materials."""
+"""From a PyTorch model or a function of Engine calls to a Program that links."""
 
+from ringloom.compile import passes
+from ringloom.compile.capture import capture
+from ringloom.compile.clear import evaluate
+from ringloom.compile.compiled import Compiled, Specialization, compile
 from ringloom.compile.eager_capture import capture_eager
+from ringloom.compile.inputs import encrypted, message, static
+from ringloom.compile.lowering import default_pipeline, lower
 from ringloom.compile.materials import prepare_material_bindings
-from ringloom.ir import Compilation
+from ringloom.compile.pipeline import Pipeline
+from ringloom.compile.rewriting import Rewriter
+from ringloom.ir import Compilation, Report
 
-__all__ = ["Compilation", "capture_eager", "prepare_material_bindings"]
+__all__ = [
+    "Compilation",
+    "Compiled",
+    "Pipeline",
+    "Report",
+    "Rewriter",
+    "Specialization",
+    "capture",
+    "capture_eager",
+    "compile",
+    "default_pipeline",
+    "encrypted",
+    "evaluate",
+    "lower",
+    "message",
+    "passes",
+    "prepare_material_bindings",
+    "static",
+]

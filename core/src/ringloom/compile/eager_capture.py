@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ringloom.compile.recording import Recording
+from ringloom.compile.stages import stage
 from ringloom.errors import CaptureError
 from ringloom.ir import Compilation, Ref
 from ringloom.ir.structure import leaves, map_leaves
@@ -25,17 +26,24 @@ def capture_eager(
     argument is fixed in the Program. Other values that the function uses become bound materials,
     under their symbols in `material_names` or else under default ones.
     """
-    call = _bind(function, arguments)
+    with stage("capture_eager"):
+        return _record(function, arguments, _names(material_names))
+
+
+def _record(
+    function: Callable[..., Any], arguments: Mapping[str, Any], names: Mapping[str, Value[Any]]
+) -> Compilation:
+    call = bind_by_name(function, arguments)
     inputs = {name: arguments[name] for name in _in_order(call, arguments)}
     inputs = {name: tree for name, tree in inputs.items() if _is_input(name, tree)}
-    examples = [value for tree in inputs.values() for value in leaves(tree)]
+    examples = [x for tree in inputs.values() for x in leaves(tree) if not x.type.on_host]
     if not examples:
-        raise CaptureError("capture_eager: no argument is a ciphertext or plaintext")
+        raise CaptureError("no argument is a ciphertext or plaintext")
     if len(devices := {value.device for value in examples}) > 1:
-        raise CaptureError(f"capture_eager: the arguments are on several devices, {devices}")
-    recording = Recording(examples[0].config, examples[0].device, _names(material_names))
+        raise CaptureError(f"the arguments are on several devices, {devices}")
+    recording = Recording(examples[0].config, examples[0].device, names)
     symbolic = {name: _declare(recording, name, tree) for name, tree in inputs.items()}
-    call = _bind(function, {**arguments, **symbolic})
+    call = bind_by_name(function, {**arguments, **symbolic})
     token = active_recorder.set(recording)
     try:
         result = function(*call.args, **call.kwargs)
@@ -44,24 +52,24 @@ def capture_eager(
     program = recording.builder.finish(map_leaves(lambda x: _output(recording, x), result))
     if unused := recording.unused_names:
         raise CaptureError(
-            f"capture_eager: material_names has {unused}, which the function never took from "
+            f"material_names has {unused}, which the function never took from "
             "outside its arguments. Name the very objects that it uses"
         )
     return Compilation(program, recording.bindings, device=examples[0].device)
 
 
-def _bind(function: Callable[..., Any], arguments: Mapping[str, Any]) -> inspect.BoundArguments:
+def bind_by_name(
+    function: Callable[..., Any], arguments: Mapping[str, Any]
+) -> inspect.BoundArguments:
     if not isinstance(arguments, Mapping):
-        raise CaptureError("capture_eager: `arguments` must map parameter names to values")
+        raise CaptureError("`arguments` must map parameter names to values")
     try:
         signature, named = inspect.signature(function), dict(arguments)
         by_position = [p for p in signature.parameters.values() if p.kind is p.POSITIONAL_ONLY]
         positional = [named.pop(p.name) for p in by_position if p.name in named]
         return signature.bind(*positional, **named)
     except (TypeError, ValueError) as error:
-        raise CaptureError(
-            f"capture_eager: cannot call {function!r} with {list(arguments)}: {error}"
-        ) from error
+        raise CaptureError(f"cannot call {function!r} with {list(arguments)}: {error}") from error
 
 
 def _in_order(call: inspect.BoundArguments, arguments: Mapping[str, Any]) -> list[str]:
@@ -73,7 +81,7 @@ def _is_input(name: str, tree: Any) -> bool:
     kinds = {isinstance(leaf, Value) for leaf in leaves(tree)}
     if len(kinds) > 1:
         raise CaptureError(
-            f"capture_eager: argument {name!r} mixes CKKS values with other objects. Pass them as "
+            f"argument {name!r} mixes CKKS values with other objects. Pass them as "
             "separate arguments"
         )
     return True in kinds
@@ -85,11 +93,9 @@ def _names(material_names: Mapping[str, Value[Any]] | None) -> Mapping[str, Valu
         symbol and isinstance(symbol, str) and isinstance(value, Value)
         for symbol, value in names.items()
     ):
-        raise CaptureError(
-            "capture_eager: `material_names` must map symbols to keys, plaintexts or ciphertexts"
-        )
+        raise CaptureError("`material_names` must map symbols to keys, plaintexts or ciphertexts")
     if len(set(map(id, names.values()))) < len(names):
-        raise CaptureError("capture_eager: `material_names` gives one value several symbols")
+        raise CaptureError("`material_names` gives one value several symbols")
     return names
 
 
@@ -105,7 +111,7 @@ def _declare(recording: Recording, name: str, tree: Any) -> Any:
 def _output(recording: Recording, value: Any) -> Ref:
     if not isinstance(value, Value):
         raise CaptureError(
-            "capture_eager: the function must return ciphertexts, or lists, tuples and dicts of "
+            "the function must return ciphertexts, or lists, tuples and dicts of "
             f"them; found {type(value).__name__}"
         )
     return recording.ref(value)

@@ -1,9 +1,11 @@
 """Turns Engine calls into the nodes of a Program."""
 
 import inspect
+import traceback
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from types import TracebackType
 from typing import Any, NoReturn
 
 import torch
@@ -15,12 +17,14 @@ from ringloom.values.provenance import mark_origin
 from ringloom.values.types import CiphertextType, SwitchingKeyType
 from ringloom.values.value import Value, common_owner, wrap
 
+_LIBRARIES = ("ringloom", "torch", "contextlib")
+
 
 @dataclass(frozen=True)
-class _Symbolic:
+class Symbolic:
     """The storage of a value that exists only in a Program."""
 
-    recording: "Recording"
+    recording: object
     ref: Ref
     device: torch.device
 
@@ -46,7 +50,7 @@ class Recording:
         self._owner: Value[Any] | None = None
 
     def placeholder(self, ref: Ref, key_id: str | None) -> Any:
-        return wrap(self.builder.config, ref.type, _Symbolic(self, ref, self._device), key_id)
+        return wrap(self.builder.config, ref.type, Symbolic(self, ref, self._device), key_id)
 
     def record(
         self, operation: str, operands: Sequence[Any], attributes: Mapping[str, Any]
@@ -57,7 +61,7 @@ class Recording:
         return [self.placeholder(r, key_id) for r in self.builder.emit(operation, refs, attributes)]
 
     def overwrite(self, target: Any, result: Any) -> None:
-        if not isinstance(target._storage, _Symbolic):
+        if not isinstance(target._storage, Symbolic):
             raise CaptureError(
                 f"an in-place call at {user_line()} changes a value from outside the function, "
                 "which a Program cannot do. Pass that value as an argument, and return the result"
@@ -75,7 +79,7 @@ class Recording:
 
     def ref(self, value: Value[Any]) -> Ref:
         storage = value._storage
-        if isinstance(storage, _Symbolic):
+        if isinstance(storage, Symbolic):
             if storage.recording is not self:
                 raise CaptureError(f"{value} belongs to another capture (at {user_line()})")
             return storage.ref
@@ -103,9 +107,17 @@ class Recording:
                 return symbol
 
 
-def user_line() -> str | None:
-    """Return `file:line` of the nearest caller outside Ringloom, without the file's folders."""
-    frame = inspect.currentframe()
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "ringloom":
-        frame = frame.f_back
-    return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}" if frame else None
+def user_line(failure: TracebackType | None = None) -> str | None:
+    """Return `file:line`, without folders, of the nearest caller outside Ringloom and torch.
+
+    With `failure`, look only at the calls that it passed through.
+    """
+    stack = (
+        reversed([*traceback.walk_tb(failure)])
+        if failure
+        else traceback.walk_stack(inspect.currentframe())
+    )
+    for frame, line in stack:
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES:
+            return f"{Path(frame.f_code.co_filename).name}:{line}"
+    return None

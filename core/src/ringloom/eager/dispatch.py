@@ -78,7 +78,7 @@ class Dispatcher:
         if result is not data:
             with torch.inference_mode():  # which may write to tensors from either mode
                 data.copy_(result)
-        target.type, target.seeds = result_type, ()
+        target.type, target.seeds, target.packing = result_type, (), None
         return target
 
     def constant(

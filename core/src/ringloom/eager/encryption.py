@@ -39,15 +39,18 @@ class Encryption(EngineBase):
     def encode(
         self, message: Any, *, depth: int = 0, scale: float | None = None, device: Device = None
     ) -> Plaintext:
-        array, state = as_message(self.config, message), self._state("encode", depth, scale)
+        state = self._state("encode", depth, scale)
         source: Value[Any]
-        if active_recorder.get():
+        if isinstance(message, Value) and isinstance(message.type, MessageType):
+            source, operation = message, ckks.encode  # a Program's input, during capture
+        elif active_recorder.get():
+            array = as_message(self.config, message)
             clear = MessageType(array.shape, np.iscomplexobj(array))
             source = Value(self.config, clear, Resident(torch.from_numpy(array.copy())))
             operation = ckks.encode
         else:
             _report_host_step("encodes a message")
-            words = encoding.encode(self.config, array, **state)
+            words = encoding.encode(self.config, as_message(self.config, message), **state)
             source = self._integers(words, self._device(device), IntegerType)
             operation = ckks.embed
         plaintext: Plaintext = self._dispatcher.apply(operation, source, **state)

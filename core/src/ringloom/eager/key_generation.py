@@ -90,6 +90,15 @@ class KeyGeneration(EngineBase):
             if getattr(circuit, "config", self.config) != self.config:
                 raise ParameterError(f"{circuit!r} was not made for {self.config}")
             wanted += circuit.required_keys
+        return self._create_keys(secret, wanted, device, progress)
+
+    def _create_keys(
+        self,
+        secret: SecretKey,
+        wanted: Iterable[types.SwitchingKeyType],
+        device: Device = None,
+        progress: bool | None = None,
+    ) -> EvaluationKeys:
         keys, made = types.earliest_keys(wanted), []
         # A bootstrap's two keys share one sparse secret, which is then forgotten.
         sparse = functools.cache(lambda: self._sampler.sparse_ternary(SPARSE_WEIGHT))
@@ -100,7 +109,7 @@ class KeyGeneration(EngineBase):
                 paired = isinstance(key, types.EncapsulationKeyType | types.DecapsulationKeyType)
                 made.append(self._create(key, secret, device, sparse() if paired else None))
                 bar.update(made[-1].nbytes)
-        return EvaluationKeys(made)
+        return EvaluationKeys(made, config=self.config)
 
     def _create(
         self,

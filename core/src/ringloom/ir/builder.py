@@ -1,9 +1,11 @@
 """Programs made one operation at a time."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ringloom.config import CkksConfig
+from ringloom.config.unchosen import UNCHOSEN
 from ringloom.errors import MaterialError, ParameterError, RingloomError, StateError
 from ringloom.ir.graph import Node, Ref
 from ringloom.ir.operation import Operation, find_operation
@@ -13,10 +15,13 @@ from ringloom.values.types import ValueType
 
 
 class Builder:
-    """Applies each operation's type rule and appends a node. `source` labels the next nodes."""
+    """Applies each operation's type rule and appends a node. `source` labels the next nodes.
 
-    def __init__(self, config: CkksConfig) -> None:
-        self.config = CkksConfig.parse(config)
+    A Program of tensor operations needs no `config`.
+    """
+
+    def __init__(self, config: CkksConfig | None = None) -> None:
+        self.config = UNCHOSEN if config is None or config is UNCHOSEN else CkksConfig.parse(config)
         self.source: str | None = None
         self._refs: list[Ref] = []
         self._inputs: dict[str, Any] = {}
@@ -64,6 +69,17 @@ class Builder:
         return self._place(
             Node(self.config, operation, tuple(operands), attributes, results, *origin)
         )
+
+    def copy(self, node: Node, operands: Sequence[Ref]) -> tuple[Ref, ...]:
+        """Append another Program's `node`, on these operands, and return its results."""
+        self.source = node.source
+        if node.config is not self.config or node.operand_types != tuple(x.type for x in operands):
+            return self.emit(
+                node.operation, operands, node.attributes, implementation=node.implementation
+            )
+        self._check_own(operands)
+        results = tuple(self._new_ref(ref.type) for ref in node.results)
+        return self._place(replace(node, operands=tuple(operands), results=results))
 
     def expand(self, node: Node) -> tuple[Ref, ...]:
         """Emit the expansion of `node`, and return values of its result types."""

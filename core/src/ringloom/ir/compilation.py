@@ -1,12 +1,24 @@
 """A Program together with the data that is bound to it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 
+from ringloom.ir.interface import Interface
 from ringloom.ir.program import Program
 from ringloom.values.types import PublicKeyType, SwitchingKeyType
+
+
+@dataclass(frozen=True)
+class Report:
+    """What one pass counted, what it had to say, and what it chose."""
+
+    name: str = ""
+    stats: Mapping[str, Any] = field(default_factory=dict)
+    diagnostics: tuple[str, ...] = ()
+    decisions: tuple[str, ...] = ()
 
 
 @dataclass(eq=False, repr=False)
@@ -14,13 +26,16 @@ class Compilation:
     """`material_bindings` is a plain dict from symbol to tensor.
 
     `workspace` holds live objects, which belong to this process. `device` is where the Program
-    will run if no bound tensor says otherwise.
+    will run if no bound tensor says otherwise. `interface` is what a Client needs, once a Program
+    of encrypted tensors has been lowered.
     """
 
     program: Program
     material_bindings: dict[str, torch.Tensor] = field(default_factory=dict)
     workspace: dict[str, Any] = field(default_factory=dict)
     device: torch.device | str = "cpu"
+    reports: tuple[Report, ...] = ()
+    interface: Interface | None = None
 
     def without_keys(self) -> "Compilation":
         """Return a copy for the next client, with the weights bound and no key."""

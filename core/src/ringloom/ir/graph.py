@@ -6,7 +6,7 @@ from typing import Any
 
 from ringloom.config import CkksConfig
 from ringloom.ir.operation import Operation
-from ringloom.values.types import ValueType
+from ringloom.values.types import TensorType, ValueType
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,3 +41,7 @@ class Node:
     def label(self) -> str:
         """How an error refers to this node."""
         return f"{self.name} at {self.source}" if self.source else self.name
+
+
+def is_encrypted_tensor(ref: Ref) -> bool:
+    return isinstance(ref.type, TensorType) and ref.type.encrypted

@@ -30,9 +30,19 @@ def _as_complex(value: Any, name: str) -> complex:
     return as_complex(complex(**value) if isinstance(value, dict) else value, name)
 
 
+def _as_text(value: Any, name: str) -> str:
+    if not isinstance(value, str):
+        raise ParameterError(f"{name} must be a string, found {type(value).__name__}")
+    return value
+
+
 _CONVERTERS: dict[Any, Callable[[Any, str], Any]] = {
     int: as_integer,
     float: as_real,
+    str: _as_text,
+    tuple[tuple[float, ...], ...]: lambda v, name: tuple(
+        tuple(as_real(x, name) for x in as_items(row, name)) for row in as_items(v, name)
+    ),
     complex: _as_complex,
     tuple[complex, ...]: lambda v, name: tuple(_as_complex(x, name) for x in as_items(v, name)),
     tuple[int, ...]: as_integers,

@@ -42,6 +42,16 @@ def parse_program(text: str, security_bits: int | None) -> Program:
     return reader.program
 
 
+def parse_tree(text: str) -> Any:
+    """Read what `format_tree` wrote with leaves such as %0, which stay strings."""
+    try:
+        tree = (cursor := _Cursor(text)).tree()
+    except (ValueError, RecursionError) as error:
+        raise FormatError(f"the structure is malformed: {error}") from None
+    cursor.end()
+    return tree
+
+
 class _Cursor:
     def __init__(self, line: str) -> None:
         self._line = line
@@ -119,7 +129,8 @@ class _Reader:
             raise line.error("nothing after the `return` line")
         if (builder := self._builder) is None:
             line.expect("parameters")
-            config = CkksConfig.parse(line.literal(dict, str), security_bits=self._security_bits)
+            source, level = line.literal(dict, str, type(None)), self._security_bits
+            config = None if source is None else CkksConfig.parse(source, security_bits=level)
             self._builder = Builder(config)
         elif line.accept("input"):
             self._input(builder, line)

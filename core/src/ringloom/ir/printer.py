@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ringloom.config import CkksConfig
@@ -22,6 +22,17 @@ def print_program(program: Program) -> str:
     return "".join(f"{line}\n" for line in _Printer(program.config).lines(program))
 
 
+def format_tree(tree: Any, name: Callable[[Any], str]) -> str:
+    """Write nested containers, with `name` for each leaf."""
+    if not isinstance(tree, list | tuple | dict):
+        return name(tree)
+    if isinstance(tree, dict):
+        items = (f"{json.dumps(key)}: {format_tree(item, name)}" for key, item in tree.items())
+        return f"{{{', '.join(items)}}}"
+    inner = ", ".join(format_tree(item, name) for item in tree)
+    return f"[{inner}]" if isinstance(tree, list) else f"({inner})"
+
+
 class _Printer:
     def __init__(self, config: CkksConfig) -> None:
         self._config = config
@@ -29,7 +40,7 @@ class _Printer:
 
     def lines(self, program: Program) -> Iterator[str]:
         yield HEADER
-        yield f"parameters {json.dumps(self._config.dumps())}"
+        yield f"parameters {json.dumps(self._config.dumps() if self._config else None)}"
         for name, tree in program.inputs.items():
             refs = self._define(leaves(tree))
             yield f"input {json.dumps(name)} {self._tree(tree)} : {self._types(refs)}".rstrip()
@@ -65,10 +76,4 @@ class _Printer:
         return {"real": value.real, "imag": value.imag}
 
     def _tree(self, tree: Any) -> str:
-        if isinstance(tree, Ref):
-            return f"%{self._numbers[tree.index]}"
-        if isinstance(tree, dict):
-            items = (f"{json.dumps(key)}: {self._tree(item)}" for key, item in tree.items())
-            return f"{{{', '.join(items)}}}"
-        inner = ", ".join(map(self._tree, tree))
-        return f"[{inner}]" if isinstance(tree, list) else f"({inner})"
+        return format_tree(tree, lambda ref: f"%{self._numbers[ref.index]}")

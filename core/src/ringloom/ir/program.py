@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from ringloom.config import CkksConfig
+from ringloom.ir.drawing import draw_program
 from ringloom.ir.graph import Node, Ref
 from ringloom.ir.printer import print_program
+from ringloom.ir.structure import leaves
 from ringloom.values.types import SwitchingKeyType
 
 
@@ -15,7 +17,8 @@ class Program:
     """Operations in order, over named inputs and materials. It holds no data and no key.
 
     `inputs` maps each argument's name to a Ref or to nested lists, tuples and dicts of Refs, and
-    `outputs` is such a structure too. Build one with `ir.Builder` or by capture.
+    `outputs` is such a structure too. Build one with `ir.Builder` or by capture. `config` is false
+    until parameters have been chosen.
     """
 
     config: CkksConfig
@@ -23,6 +26,11 @@ class Program:
     materials: Mapping[str, Ref]
     operations: tuple[Node, ...]
     outputs: Any
+
+    @property
+    def input_refs(self) -> list[Ref]:
+        """The leaves of `inputs`, in order."""
+        return [ref for tree in self.inputs.values() for ref in leaves(tree)]
 
     @property
     def material_descriptions(self) -> dict[str, str]:
@@ -41,6 +49,10 @@ class Program:
 
     def to_text(self) -> str:
         return print_program(self)
+
+    def to_dot(self) -> str:
+        """Return a Graphviz drawing, with a colour for each level of operation."""
+        return draw_program(self)
 
     @staticmethod
     def parse(text: str, *, security_bits: int | None = 128) -> "Program":

@@ -14,6 +14,9 @@ from ringloom.values.types import Axes, Domain, Primes, ValueType
 
 PATTERN = r"(\w+)\[([0-9,]*)\]<([^<>]*)>"
 
+MAX_ENCRYPTED_BITS = 24
+
+_MAX_PUBLIC_BITS = 28
 _MAX_LENGTH = 4096
 _MAX_AXES = 12
 _MAX_POLYNOMIALS = 1 << 24
@@ -47,7 +50,7 @@ def parse_type(config: CkksConfig, text: str) -> ValueType:
         if sorted(pair[0] for pair in pairs) != sorted(names):
             raise ValueError(f"{name} has the fields {list(names)}")
         value_type = read(config, axes, dict(pairs))
-        if not isinstance(value_type, types.MessageType):
+        if not value_type.on_host:
             check_axes(axes)
         if value_type.axes != axes:
             raise ValueError(f"its axes must be {list(value_type.axes)}")
@@ -59,6 +62,19 @@ def parse_type(config: CkksConfig, text: str) -> ValueType:
 def check_axes(axes: Axes) -> None:
     if len(axes) > _MAX_AXES or min(axes, default=1) < 1 or math.prod(axes) > _MAX_POLYNOMIALS:
         raise ValueError(f"at most {_MAX_AXES} axes, none empty, and 2^24 polynomials in all")
+
+
+def check_tensor_shape(tensor: types.TensorType) -> None:
+    least, limit = (1, MAX_ENCRYPTED_BITS) if tensor.encrypted else (0, _MAX_PUBLIC_BITS)
+    if (
+        len(tensor.axes) > _MAX_AXES
+        or min(tensor.axes, default=1) < least
+        or tensor.size > 1 << limit
+    ):
+        kind = "an encrypted" if tensor.encrypted else "a public"
+        raise ValueError(
+            f"{kind} tensor has at most {_MAX_AXES} axes, and {least} to 2^{limit} elements"
+        )
 
 
 def _prime_names(config: CkksConfig) -> dict[int, tuple[str, int]]:
@@ -89,9 +105,18 @@ def _parse_primes(config: CkksConfig, text: str) -> Primes:
 
 def _message(config: CkksConfig, axes: Axes, fields: Fields) -> ValueType:
     check_message_shape(config, axes)
-    if fields["is_complex"] not in ("True", "False"):
-        raise ValueError("is_complex is True or False")
-    return types.MessageType(axes, fields["is_complex"] == "True")
+    return types.MessageType(axes, _flag(fields, "is_complex"))
+
+
+def _tensor(config: CkksConfig, axes: Axes, fields: Fields) -> ValueType:
+    check_tensor_shape(tensor := types.TensorType(axes, _flag(fields, "encrypted")))
+    return tensor
+
+
+def _flag(fields: Fields, name: str) -> bool:
+    if fields[name] not in ("True", "False"):
+        raise ValueError(f"{name} is True or False")
+    return fields[name] == "True"
 
 
 def _integers(kind: type[types.IntegerType]) -> _Reader:
@@ -130,6 +155,7 @@ def _key(make: Callable[..., ValueType]) -> _Reader:
 
 _STATE = ("depth", "scale", "domain")
 _KINDS: dict[type[ValueType], tuple[str, tuple[str, ...], _Reader]] = {
+    types.TensorType: ("tensor", ("encrypted",), _tensor),
     types.MessageType: ("message", ("is_complex",), _message),
     types.IntegerType: ("integer", ("words",), _integers(types.IntegerType)),
     types.NoiseType: ("noise", ("words",), _integers(types.NoiseType)),

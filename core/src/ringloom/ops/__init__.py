@@ -1,4 +1,4 @@
-"""The operations, from the bottom up: layout, rns primitives and composites, ckks and rlwe."""
+"""The operations, from the bottom up: layout, rns primitives and composites, ckks, rlwe, tensor."""
 
 from ringloom.ops import (
     basis,
@@ -10,6 +10,7 @@ from ringloom.ops import (
     polynomial,
     rlwe,
     rns,
+    tensor,
 )
 
 __all__ = [
@@ -22,4 +23,5 @@ __all__ = [
     "polynomial",
     "rlwe",
     "rns",
+    "tensor",
 ]

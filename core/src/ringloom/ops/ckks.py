@@ -58,7 +58,7 @@ def _(b: Builder, x: Ref) -> Ref:
 
 @operation("ckks.encode")
 def encode(config: CkksConfig, message: MessageType, *, depth: int, scale: float) -> PlaintextType:
-    """The plaintext of a material. Linking computes it once, on the host."""
+    """The plaintext of a message, made on the host: once, when linking, if it is a material."""
     return PlaintextType.at(config, message.axes[:-1], depth, usable_scale(config, scale))
 
 
@@ -277,6 +277,19 @@ def _(b: Builder, *items: Ref) -> Ref:
     if len({item.type.domain for item in items}) > 1:
         items = tuple(in_ntt_domain(b, item) for item in items)
     return layout.stack(b, *items, axis=items[0].type.batch_start)
+
+
+@operation("ckks.take")
+def take(config: CkksConfig, x: CiphertextType, *, index: int) -> CiphertextType:
+    """One position on the first batch axis."""
+    if not x.batch or not 0 <= index < x.batch[0]:
+        raise StateError(f"the batch shape {list(x.batch)} has no position {index}")
+    return replace(x, axes=(x.components, *x.batch[1:]))
+
+
+@take.expands
+def _(b: Builder, x: Ref, *, index: int) -> Ref:
+    return layout.select(b, x, axis=1, index=index)
 
 
 @on_slots("ckks.sum_batch")

@@ -8,11 +8,12 @@ import torch
 
 from ringloom.config.arguments import as_device, as_items
 from ringloom.errors import FormatError, MaterialError, ParameterError, RingloomError
-from ringloom.ir import Compilation, Program
+from ringloom.ir import Compilation, Interface, Program
 from ringloom.serialization import polynomials
 from ringloom.serialization.atomic import PathLike, as_path, write_atomically
 from ringloom.serialization.container import Reader, Record, Writer, check_count, reading
-from ringloom.serialization.values import Device, refuse_secret, stored_key_id
+from ringloom.serialization.interfaces import check_fit, read_interface, write_interface
+from ringloom.serialization.values import Device, read_value, refuse_secret, stored_key_id
 from ringloom.serialization.views import (
     DTYPES,
     MAX_AXES,
@@ -36,8 +37,8 @@ def save_compilation(
 ) -> None:
     """Save the Program with no bindings, all of them, or those of some symbols, atomically.
 
-    Views, strides, repeated objects and shared storage are kept. The workspace and the devices are
-    not. The file is not encrypted.
+    Views, strides, repeated objects and shared storage are kept. The workspace, the reports and
+    the devices are not. The file is not encrypted.
     """
     if not isinstance(compilation, Compilation):
         raise ParameterError(f"expected a Compilation, found {type(compilation).__name__}")
@@ -55,14 +56,22 @@ def save_compilation(
         written.add(view)
         tensors.append(entry)
     numbers = {id(chosen[symbol]): number for number, symbol in enumerate(symbols)}
-    record = {
+    record: dict[str, Any] = {
         "kind": "compilation",
         "program": program.to_text(),
         "storages": storages,
         "tensors": tensors,
         "bindings": [{"symbol": s, "tensor": numbers[id(data)]} for s, data in chosen.items()],
     }
+    if compilation.interface:
+        record["interface"] = write_interface(writer, compilation.interface)
     write_atomically(target, writer.seal(record).parts, secret=False, overwrite=overwrite)
+
+
+def save_model(compilation: Compilation, path: PathLike, *, overwrite: bool = False) -> None:
+    """Save the Program with its weights and interface, and no key, for `load_compilation`."""
+    model = compilation.without_keys() if isinstance(compilation, Compilation) else compilation
+    save_compilation(model, path, include_materials=True, overwrite=overwrite)
 
 
 def load_compilation(
@@ -72,13 +81,37 @@ def load_compilation(
     source, place = as_path(path), as_device(device)
     with reading(source.open("rb"), source) as reader:
         program = stored_program(reader, security_bits)
-        return Compilation(program, _read_bindings(reader, program, place), device=place)
+        bindings, interface = (
+            _read_bindings(reader, program, place),
+            stored_interface(reader, program),
+        )
+        return Compilation(program, bindings, device=place, interface=interface)
+
+
+def load_interface(path: PathLike) -> Interface:
+    """Load a saved interface, or that of a saved model. Its parameters must be secure."""
+    source = as_path(path)
+    with reading(source.open("rb"), source) as reader:
+        if reader.record.get("kind", str) == "compilation":
+            found = stored_interface(reader, stored_program(reader, 128))
+        else:
+            found = read_value(reader, torch.device("cpu"), 128)
+        if not isinstance(found, Interface):
+            raise FormatError("the file has no interface. Save one, or a model from fc.lower")
+        return found
 
 
 def stored_program(reader: Reader, security_bits: int | None) -> Program:
     if reader.record.get("kind", str) != "compilation":
         raise FormatError("the file holds no Compilation. Use load_value")
     return Program.parse(reader.record.get("program", str), security_bits=security_bits)
+
+
+def stored_interface(reader: Reader, program: Program) -> Interface | None:
+    if reader.record.optional("interface", dict) is None:
+        return None
+    check_fit(interface := read_interface(reader, program.config), program)
+    return interface
 
 
 def stored_symbols(reader: Reader) -> dict[str, int]:

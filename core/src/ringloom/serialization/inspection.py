@@ -5,10 +5,13 @@ from collections.abc import Iterator
 
 from ringloom.config import CkksConfig
 from ringloom.errors import FormatError
+from ringloom.ir import Interface
+from ringloom.ir.interface import show_range
 from ringloom.ir.structure import leaves, match_leaves
 from ringloom.serialization.atomic import PathLike, as_path
-from ringloom.serialization.compilations import stored_program, stored_symbols
+from ringloom.serialization.compilations import stored_interface, stored_program, stored_symbols
 from ringloom.serialization.container import VERSION, Reader, reading
+from ringloom.serialization.interfaces import read_interface
 from ringloom.serialization.values import stored_key_id, stored_type
 
 
@@ -24,6 +27,11 @@ def describe_file(path: PathLike) -> list[str]:
 def _values(reader: Reader) -> Iterator[str]:
     kind = reader.record.get("kind", str)
     config = CkksConfig.parse(reader.record.get("parameters", dict), security_bits=None)
+    if kind == "interface":
+        yield "kind: interface"
+        yield from _parameters(config)
+        yield from _interface(read_interface(reader, config))
+        return
     entries = [] if kind == "config" else reader.record.records("values")
     types = [stored_type(config, entry) for entry in entries]
     names = {"config": "parameters", "keys": "key set"}
@@ -52,6 +60,8 @@ def _compilation(reader: Reader) -> Iterator[str]:
     ]
     yield from _section("inputs", inputs)
     yield from _section("outputs", [ref.type.describe() for ref in leaves(program.outputs)])
+    if interface := stored_interface(reader, program):
+        yield from _interface(interface)
     described = program.material_descriptions
     yield from _section(
         "included materials", [f"{s!r}: {described.get(s, 'unused')}" for s in bound]
@@ -60,7 +70,27 @@ def _compilation(reader: Reader) -> Iterator[str]:
     yield from _section("unresolved materials", unresolved)
 
 
+def _interface(interface: Interface) -> Iterator[str]:
+    inputs = [(repr(name), port) for name, port in interface.inputs.items()]
+    results = match_leaves(interface.outputs, interface.outputs, "result")
+    yield from _section(
+        "tensors",
+        [
+            f"{name}: {'encrypted' if port.layout else 'public'} {list(port.shape)} in "
+            f"{show_range(port.range)}"
+            for name, port in (*inputs, *results)
+        ],
+    )
+    keys = interface.required_keys
+    yield f"keys needed: {len(keys)}, {_size(sum(key.nbytes(interface.config) for key in keys))}"
+    if interface.error_bound is not None:
+        yield f"error bound: {interface.error_bound:.2g}, with {interface.releases} releases"
+
+
 def _parameters(config: CkksConfig) -> Iterator[str]:
+    if not config:
+        yield "parameters: none yet"
+        return
     yield (
         f"parameters: {config.num_slots} slots, scale 2^{config.scale_bits}, depth "
         f"{config.max_depth}, {config.word}, {math.prod(config.moduli).bit_length()} bits of QP, "

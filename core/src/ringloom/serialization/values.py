@@ -1,4 +1,4 @@
-"""Parameters, plaintexts, ciphertexts, keys and key sets, as files and as bytes."""
+"""Parameters, interfaces, plaintexts, ciphertexts, keys and key sets, as files and as bytes."""
 
 import io
 import re
@@ -10,11 +10,12 @@ import torch
 from ringloom.config import CkksConfig
 from ringloom.config.arguments import as_device
 from ringloom.errors import FormatError, MaterialError, ParameterError, StateError
-from ringloom.ir import Compilation
+from ringloom.ir import Compilation, Interface
 from ringloom.ir.type_text import format_type, parse_type
 from ringloom.serialization import polynomials
 from ringloom.serialization.atomic import PathLike, as_path, write_atomically
 from ringloom.serialization.container import Reader, Record, Sealed, Writer, check_count, reading
+from ringloom.serialization.interfaces import read_interface, write_interface
 from ringloom.values.keys import EvaluationKeys, SecretKey
 from ringloom.values.provenance import holds_secret
 from ringloom.values.storage import Resident
@@ -27,7 +28,7 @@ Device = torch.device | str
 def save_value(
     value: Any, path: PathLike, *, allow_secret: bool = False, overwrite: bool = False
 ) -> None:
-    """Save a config, plaintext, ciphertext, key or key set, atomically.
+    """Save a config, interface, plaintext, ciphertext, key or key set, atomically.
 
     A secret key needs `allow_secret=True`, and its file is readable only by its owner.
     """
@@ -61,6 +62,9 @@ def seal_value(value: Any, allow_secret: bool) -> Sealed:
     writer = Writer()
     if isinstance(value, CkksConfig):
         return writer.seal({"kind": "config", "parameters": value.dumps()})
+    if isinstance(value, Interface) and value.config:
+        record = {"kind": "interface", "parameters": value.config.dumps()}
+        return writer.seal(record | {"interface": write_interface(writer, value)})
     if isinstance(value, SecretKey) and allow_secret is not True:
         raise MaterialError("a secret key is stored only with allow_secret=True")
     items: list[Value[Any]]
@@ -72,7 +76,7 @@ def seal_value(value: Any, allow_secret: bool) -> Sealed:
     else:
         remedy = ". Use save_compilation" if isinstance(value, Compilation) else ""
         raise ParameterError(
-            "expected a config, plaintext, ciphertext, key or key set, found "
+            "expected a config, interface, plaintext, ciphertext, key or key set, found "
             f"{type(value).__name__}{remedy}"
         )
     entries = [_write_entry(writer, item) for item in items]
@@ -81,22 +85,24 @@ def seal_value(value: Any, allow_secret: bool) -> Sealed:
 
 def read_value(reader: Reader, device: torch.device, security_bits: int | None) -> Any:
     kind = reader.record.get("kind", str)
-    if kind not in ("config", "value", "keys"):
+    if kind not in ("config", "interface", "value", "keys"):
         remedy = ". Use load_compilation" if kind == "compilation" else ""
         raise FormatError(f"the file holds a {kind[:40]!r}, not a value{remedy}")
     config = CkksConfig.parse(reader.record.get("parameters", dict), security_bits=security_bits)
     if kind == "config":
         return config
+    if kind == "interface":
+        return read_interface(reader, config)
     entries = reader.record.records("values")
     types = [stored_type(config, entry) for entry in entries]
     if kind == "value" and len(entries) != 1:
         raise FormatError(f"expected one value, found {len(entries)}")
-    if kind == "keys" and not (types and all(isinstance(t, SwitchingKeyType) for t in types)):
-        raise FormatError("a key set holds one or more evaluation keys, and nothing else")
+    if kind == "keys" and not all(isinstance(t, SwitchingKeyType) for t in types):
+        raise FormatError("a key set holds evaluation keys, and nothing else")
     values = [
         _read_entry(reader, config, *pair).to(device) for pair in zip(types, entries, strict=True)
     ]
-    return EvaluationKeys(values) if kind == "keys" else values[0]
+    return EvaluationKeys(values, config=config) if kind == "keys" else values[0]
 
 
 def stored_type(config: CkksConfig, entry: Record) -> PolyType:
@@ -120,7 +126,8 @@ def _write_entry(writer: Writer, value: Value[PolyType]) -> dict[str, Any]:
         refuse_secret(data, noun)
     polynomials.check_range(polynomials.row_maxima(data), value.type, f"saving {noun}", StateError)
     residues = polynomials.write_residues(writer, config, value.type, data, value.seeds)
-    return {"type": format_type(config, value.type), "key_id": value.key_id, **residues}
+    packing = {"packing": value.packing} if value.packing else {}
+    return {"type": format_type(config, value.type), "key_id": value.key_id, **residues, **packing}
 
 
 def refuse_secret(data: torch.Tensor, name: str) -> None:
@@ -134,5 +141,5 @@ def _read_entry(reader: Reader, config: CkksConfig, poly: PolyType, entry: Recor
     fill(data)
     polynomials.check_range(polynomials.row_maxima(data), poly, poly.noun, FormatError)
     value = wrap(config, poly, Resident(data), stored_key_id(entry))
-    value.seeds = seeds
+    value.seeds, value.packing = seeds, entry.optional("packing", str)
     return value

@@ -5,6 +5,7 @@ from typing import Any, NoReturn, TypeVar
 
 import torch
 
+from ringloom.config import CkksConfig
 from ringloom.config.arguments import as_items
 from ringloom.errors import MaterialError
 from ringloom.values.provenance import mark_origin, mark_secret
@@ -94,14 +95,17 @@ class DecapsulationKey(SwitchingKey[DecapsulationKeyType], holds=DecapsulationKe
 class EvaluationKeys:
     """The keys that a server needs, all from one secret key. Iterating gives each key."""
 
-    def __init__(self, keys: Iterable[SwitchingKey[Any]]) -> None:
+    def __init__(
+        self, keys: Iterable[SwitchingKey[Any]], *, config: CkksConfig | None = None
+    ) -> None:
+        """With `config`, the set may be empty."""
         items = as_items(keys, "keys")
-        if not items or not all(isinstance(key, SwitchingKey) for key in items):
+        if not (items or config) or not all(isinstance(key, SwitchingKey) for key in items):
             found = ", ".join(sorted({type(key).__name__ for key in items})) or "none"
             raise MaterialError(
                 f"a key set holds relinearization, rotation and conjugation keys, found {found}"
             )
-        self.config = items[0].config
+        self.config: CkksConfig = CkksConfig.parse(config or items[0].config)
         self.key_id = common_owner(self.config, items, "EvaluationKeys")
         # Of two keys for one purpose, the one for the earlier depth serves both.
         self._keys = {key.type.name: key for key in sorted(items, key=lambda key: -key.depth)}
@@ -135,7 +139,7 @@ class EvaluationKeys:
         return sum(key.nbytes for key in self)
 
     def to(self, device: torch.device | str) -> "EvaluationKeys":
-        return EvaluationKeys(key.to(device) for key in self)
+        return EvaluationKeys((key.to(device) for key in self), config=self.config)
 
     def __iter__(self) -> Iterator[SwitchingKey[Any]]:
         return iter(self._keys.values())

@@ -18,23 +18,36 @@ MAX_BATCH_AXES = 8
 
 def as_message(config: CkksConfig, message: Any) -> Message:
     """Return a finite scalar or `[*batch, count]` array, with at most one value for each slot."""
+    array = as_array(message, "encode")
+    check_message_shape(config, array.shape)
+    return array
+
+
+def as_real_array(value: Any, context: str) -> NDArray[np.float64]:
+    array = as_array(value, context)
+    if np.iscomplexobj(array) and array.imag.any():
+        raise ParameterError(f"{context}: expected real numbers, found complex ones")
+    return array.real
+
+
+def as_array(value: Any, context: str) -> Message:
     try:
-        array = np.asarray(_without_tensors(message, MAX_BATCH_AXES + 1))
+        array = np.asarray(_without_tensors(value, MAX_BATCH_AXES + 1))
         if array.dtype == object and all(isinstance(x, numbers.Number) for x in array.flat):
             array = array.astype(np.complex128)
     except (TypeError, ValueError, OverflowError, RuntimeError) as error:
-        raise ParameterError(f"encode: the message is not an array of numbers: {error}") from error
+        raise ParameterError(f"{context}: this is not an array of numbers: {error}") from error
     if array.dtype.kind not in "biufc":
         raise ParameterError(
-            f"encode: expected a tensor, array or list of numbers, found {type(message).__name__} "
-            f"with elements of type {array.dtype}"
+            f"{context}: expected a tensor, array or list of numbers, found "
+            f"{type(value).__name__} with elements of type {array.dtype}"
         )
-    check_message_shape(config, array.shape)
     array = array.astype(np.complex128 if array.dtype.kind == "c" else np.float64, copy=False)
     if not np.isfinite(array).all():
         at = tuple(np.argwhere(~np.isfinite(np.atleast_1d(array)))[0].tolist())
         raise ParameterError(
-            f"encode: values must be finite, found {np.atleast_1d(array)[at]} at index {list(at)}"
+            f"{context}: values must be finite, found {np.atleast_1d(array)[at]} at index "
+            f"{list(at)}"
         )
     return array
 

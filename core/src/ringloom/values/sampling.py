@@ -68,6 +68,11 @@ class Sampler:
         heads, tails = np.bitwise_count(words & mask), np.bitwise_count(words & mask << 32)
         return torch.from_numpy(np.subtract(heads, tails, dtype=np.int64))
 
+    def normal(self, count: int) -> NDArray[np.float64]:
+        """Return independent standard normal numbers, by the method of Box and Muller."""
+        radii, angles = (_Stream(self.fresh_bytes()).words(2 * count).reshape(2, -1) + 0.5) / 2**64
+        return np.asarray(np.sqrt(-2 * np.log(radii)) * np.cos(2 * np.pi * angles))
+
     def uniform(self, axes: Axes, primes: Primes) -> tuple[torch.Tensor, tuple[bytes, ...]]:
         """Return `[*axes, limb, N]` and the public seed of each polynomial."""
         seeds = tuple(self.fresh_bytes() for _ in range(math.prod(axes)))

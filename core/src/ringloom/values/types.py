@@ -32,6 +32,7 @@ class ValueType(ABC):
 
     noun: ClassVar[str] = "a value"
     is_secret: ClassVar[bool] = False
+    on_host: ClassVar[bool] = False  # whatever the Program's device
 
     axes: Axes
 
@@ -49,10 +50,34 @@ class ValueType(ABC):
 
 
 @dataclass(frozen=True)
+class TensorType(ValueType):
+    """Real numbers in their logical shape. A public one is on the host."""
+
+    noun = "a tensor"
+    on_host = True
+
+    encrypted: bool
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.axes)
+
+    def shape(self, config: CkksConfig) -> Axes:
+        return self.axes
+
+    def dtype(self, config: CkksConfig) -> torch.dtype:
+        return torch.float64
+
+    def describe(self) -> str:
+        return f"{'an encrypted' if self.encrypted else 'a public'} tensor {list(self.axes)}"
+
+
+@dataclass(frozen=True)
 class MessageType(ValueType):
     """A clear message, on the host. The last of its axes, if it has any, counts slots."""
 
     noun = "a message"
+    on_host = True
 
     is_complex: bool
 

@@ -18,10 +18,12 @@ class Value(Generic[T_co]):
     """A tensor with its CKKS meaning. Engines and executables make values.
 
     `key_id` is the random identifier of the secret key that the value belongs to, if any.
-    `seeds` are the public seeds that its uniform polynomials were drawn from.
+    `seeds` are the public seeds that its uniform polynomials were drawn from. `packing`
+    identifies the layout in which a Client or a compiled Program put its message, unless that is
+    the layout of `encrypt_message`. The results of eager arithmetic have none.
     """
 
-    __slots__ = ("_storage", "config", "key_id", "seeds", "type")
+    __slots__ = ("_storage", "config", "key_id", "packing", "seeds", "type")
     _classes: ClassVar[dict[type[ValueType], type["Value[Any]"]]] = {}
     _has_owner: ClassVar[bool] = True
 
@@ -37,11 +39,13 @@ class Value(Generic[T_co]):
         storage: Storage,
         key_id: str | None = None,
         seeds: tuple[bytes, ...] = (),
+        packing: str | None = None,
     ) -> None:
         self.config = config
         self.type = type
         self.key_id = key_id if self._has_owner else None
         self.seeds = seeds
+        self.packing = packing
         self._storage = storage
 
     @property
@@ -77,13 +81,14 @@ class Value(Generic[T_co]):
         data = self.data
         if data.untyped_storage().nbytes() != self.nbytes:
             data = data.clone(memory_format=torch.contiguous_format)
-        return type(self), (self.config, self.type, Resident(data), self.key_id, self.seeds)
+        origin = self.key_id, self.seeds, self.packing
+        return type(self), (self.config, self.type, Resident(data), *origin)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self.type.describe()}, on {self.device}>"
 
     def _holding(self, data: torch.Tensor, seeds: tuple[bytes, ...]) -> Self:
-        return type(self)(self.config, self.type, Resident(data), self.key_id, seeds)
+        return type(self)(self.config, self.type, Resident(data), self.key_id, seeds, self.packing)
 
 
 def wrap(config: CkksConfig, value_type: ValueType, storage: Storage, key_id: str | None) -> Any:

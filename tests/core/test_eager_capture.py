@@ -129,7 +129,7 @@ def test_an_error_is_the_eager_one_with_the_users_line(engine):
     with pytest.raises(StateError) as captured:
         fc.capture_eager(function, arguments={"x": a})
     line = function.__code__.co_firstlineno + 1
-    assert str(captured.value) == f"{eager.value} (at test_capture.py:{line})"
+    assert str(captured.value) == f"capture_eager: {eager.value} (at test_eager_capture.py:{line})"
     assert error(engine, engine.add(a, a), 2) < 1e-8  # and the capture is over
 
 

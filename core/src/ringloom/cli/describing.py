@@ -1,21 +1,15 @@
-"""The `ringloom` command."""
+"""The commands that describe plugins and files."""
 
 import warnings
 
 import click
 
 from ringloom.backend import discovery
-from ringloom.errors import PluginWarning, RingloomError
+from ringloom.errors import PluginWarning
 from ringloom.serialization.inspection import describe_file
 
 
-@click.group()
-@click.version_option(package_name="ringloom")
-def main() -> None:
-    """CKKS homomorphic encryption for Python and PyTorch."""
-
-
-@main.command()
+@click.command()
 def backends() -> None:
     """List each installed plugin, its state, and why."""
     with warnings.catch_warnings(action="ignore", category=PluginWarning):
@@ -28,14 +22,11 @@ def backends() -> None:
         click.echo("No backend is ready. Install ringloom-cpu: `pip install ./plugin_cpu`.")
 
 
-@main.command()
+@click.command()
 @click.argument("file", type=click.Path(exists=True, dir_okay=False))
 def inspect(file: str) -> None:
     """Check a saved FILE and describe it, without its payload."""
-    try:
-        click.echo("\n".join(describe_file(file)))
-    except (RingloomError, OSError) as error:
-        raise click.ClickException(str(error)) from None
+    click.echo("\n".join(describe_file(file)))
 
 
 def _details(plugin: discovery.Plugin) -> list[str]:
@@ -52,3 +43,6 @@ def _details(plugin: discovery.Plugin) -> list[str]:
         lines += [f"operation {operation.name}" for operation in extension.operations]
         lines += [f"pass {name}" for name in extension.passes]
     return lines
+
+
+COMMANDS = (backends, inspect)

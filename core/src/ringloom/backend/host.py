@@ -1,0 +1,41 @@
+"""The steps that core runs on the host: arithmetic on public tensors, and encoding."""
+
+from collections.abc import Callable
+
+import torch
+
+from ringloom.backend.constants import ENCODINGS, Constants
+from ringloom.backend.contract import Kernel
+from ringloom.ir import Node
+from ringloom.ir.operation import Operation
+from ringloom.ops import tensor
+from ringloom.values.watching import active_watcher
+
+
+def runs_on_host(operation: Operation) -> bool:
+    return operation in ENCODINGS or operation in tensor.OPERATIONS
+
+
+def at_link_time(node: Node, constants: Constants) -> Callable[..., torch.Tensor]:
+    if node.operation in ENCODINGS:
+        return lambda message: constants(node, message)
+    return _on_public_tensors(node)
+
+
+def at_run_time(node: Node, constants: Constants) -> Kernel:
+    def encode(message: torch.Tensor) -> torch.Tensor:
+        return constants.encode(node, message)
+
+    compute = encode if node.operation in ENCODINGS else _on_public_tensors(node)
+
+    def kernel(*tensors: torch.Tensor) -> None:
+        if watcher := active_watcher.get():
+            watcher.on_host_step("encodes a public input")
+        tensors[-1].copy_(compute(*tensors[:-1]))
+
+    return kernel
+
+
+def _on_public_tensors(node: Node) -> Callable[..., torch.Tensor]:
+    function = tensor.in_the_clear(node.operation, node.config, **node.attributes)
+    return lambda *operands: function(*(x.detach().cpu() for x in operands))

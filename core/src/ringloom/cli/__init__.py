@@ -1,0 +1,37 @@
+"""The `ringloom` command."""
+
+import warnings
+from typing import Any
+
+import click
+
+from ringloom.cli import deploying, describing
+from ringloom.errors import RingloomError
+
+
+def _show_warning(message: Warning | str, *args: Any, **kwargs: Any) -> None:
+    click.echo(f"Warning: {message}", err=True)
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        """Show an error or a warning as one message, with no traceback."""
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            try:
+                return super().invoke(ctx)
+            except BrokenPipeError:
+                raise
+            except (RingloomError, OSError) as error:
+                text = str(error).replace("overwrite=True", "--overwrite")
+                raise click.ClickException(text) from None
+
+
+@click.group(cls=_Commands)
+@click.version_option(package_name="ringloom")
+def main() -> None:
+    """CKKS homomorphic encryption for Python and PyTorch."""
+
+
+for _command in (*describing.COMMANDS, *deploying.COMMANDS):
+    main.add_command(_command)

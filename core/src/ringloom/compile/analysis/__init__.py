@@ -1,0 +1,1 @@
+"""Ranges, depths and errors of a linearized tensor Program, found before any key exists."""

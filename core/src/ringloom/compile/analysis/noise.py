@@ -1,0 +1,113 @@
+"""The variance that each packed operation adds to the real part of a slot."""
+
+import functools
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.polynomial import chebyshev
+
+from ringloom.compile.analysis.depths import Depths
+from ringloom.compile.diagonals import MatrixPlan
+from ringloom.config import CkksConfig
+from ringloom.config.chain import split_digits
+from ringloom.ir import Node, Ref
+from ringloom.ir.interface import Port
+from ringloom.ops import tensor
+from ringloom.ops.activations import Approximation
+from ringloom.values.sparse import Floats
+
+_DOUBLE = 2.0**-49  # the relative error of an FFT, and of two scales that count as equal
+_ERROR_VARIANCE = 10.5
+_NEAR_ZERO = np.geomspace(2.0**-24, 1, 4096)
+_GRID = np.concatenate([np.cos(np.linspace(0, np.pi, 8193)), _NEAR_ZERO, -_NEAR_ZERO])
+
+
+class Noise:
+    """`key_share` is the noise that a switching key adds, in roundings."""
+
+    def __init__(self, depths: Depths, scale: float, key_share: float) -> None:
+        self._depths, degree = depths, 2 * depths.slots
+        self._unit = 1 / 12 / scale**2  # of one rounded integer
+        # A rescale rounds both components, and the second is multiplied by the ternary secret.
+        self.rounding = depths.slots * (1 + 2 * degree / 3) * self._unit
+        self._from_key = key_share * self.rounding
+        self._key_switch = self.rounding + self._from_key
+        self._encoding = degree * self._unit
+
+    def of_input(self, port: Port, size: float) -> float:
+        """Only a Client can pack an input its own way, and it encrypts with the secret key."""
+        fresh = (
+            12 * _ERROR_VARIANCE * self._encoding / 2
+            if port.tag(self._depths.slots)
+            else self.rounding
+        )
+        return fresh + self._encoding + (_DOUBLE * size) ** 2
+
+    def of_operand(self, node: Node, ref: Ref, size: float) -> float:
+        depths = self._depths
+        if node.operation is tensor.linear:  # the baby steps' keys, before the weights apply
+            return self._from_key * depths.plans[node.results[0].index].depth
+        if ref.index in depths.of:
+            moves = depths.of[ref.index] < depths.entry(node)
+            return moves * (self.rounding + self._unit * size**2)
+        return 0.0
+
+    def of_result(self, node: Node, sizes: list[float], size: float) -> float:
+        cancels = node.operation in (tensor.add, tensor.subtract)
+        depths, variance = self._depths, (_DOUBLE * max([size, *sizes * cancels])) ** 2
+        if node.operation is tensor.linear:
+            return variance + self._of_matrix(depths.plans[node.results[0].index], sizes[0])
+        if node.operation is tensor.approximate:
+            return variance + self.rounding * _gains(Approximation(**node.attributes))[1] ** 2
+        rescales = depths.of[node.results[0].index] > depths.entry(node)
+        for ref, other in zip(node.operands, reversed(sizes), strict=True):
+            if ref.index not in depths.of:
+                encoded = self._unit if ref.type.size == 1 else self._encoding
+                variance += encoded * (
+                    rescales * other**2 if node.operation is tensor.multiply else 1
+                )
+        return variance + rescales * self.rounding
+
+    def _of_matrix(self, plan: MatrixPlan, size: float) -> float:
+        totals: dict[int, float] = defaultdict(float)
+        for number, block in enumerate(plan.blocks):
+            if plan.factors is None:
+                encoded = 2 * plan.length * self._unit * len(block.steps) * size**2
+                variance = self.rounding + encoded
+            else:
+                weights = (c for step, c in plan.factors[number].items() if step)
+                variance = self._key_switch * sum(c**2 for c in weights)
+            totals[block.target] += variance
+        return plan.copies * max(totals.values(), default=0) + (plan.copies - 1) * self._key_switch
+
+
+def key_share(config: CkksConfig) -> float:
+    """Each digit D meets the key's error and is divided by P. A rounding meets the secret."""
+    special, digits = math.prod(config.p_moduli), split_digits(config.q_moduli, config.digits)
+    return _ERROR_VARIANCE / (2 / 3) * sum((math.prod(digit) / special) ** 2 for digit in digits)
+
+
+def steepest(polynomial: Approximation) -> float:
+    return _gains(polynomial)[0]
+
+
+def series_gain(series: Sequence[float]) -> float:
+    """Return a series' own noise, in roundings. T_k amplifies that of T_2 up to k^2 / 4 times."""
+    sizes, degrees = np.abs(series), np.arange(len(series))
+    return float(sizes @ degrees**2 / 3 + math.sqrt(len(series)) * (1 + sizes[1:].sum()))
+
+
+@functools.lru_cache(maxsize=256)
+def _gains(polynomial: Approximation) -> tuple[float, float]:
+    """Return the largest gain for the argument's noise, and the polynomial's own in roundings."""
+    y: Floats = _GRID
+    slope, own = np.ones_like(y), np.zeros_like(y)
+    for stage in polynomial.stages:
+        gain = chebyshev.chebval(y, chebyshev.chebder(stage))
+        slope, own = slope * gain, np.hypot(own * gain, series_gain(stage))
+        y = np.asarray(chebyshev.chebval(y, stage))
+    if polynomial.is_gated:
+        slope, own = y + _GRID * slope, np.hypot(own * _GRID, 1 + np.abs(y))
+    return float(np.abs(slope).max()), float(own.max())

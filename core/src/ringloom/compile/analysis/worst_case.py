@@ -1,0 +1,109 @@
+"""Bounds that hold for all inputs within their ranges."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ringloom.compile.analysis.noise import steepest
+from ringloom.ir.interface import Port, Range
+from ringloom.ops.activations import Approximation, activation
+from ringloom.values.sparse import Floats, SparseMatrix
+
+# A slot's noise has Laplace tails, so it passes 12 deviations with probability 2^-24.
+TAIL = 12
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """For each element: its range, its error from polynomials, and the deviation of its noise.
+
+    Elements that share noise can add it up. So `cover` is a diagonal that exceeds the covariance
+    matrix of the noise, and a sum may treat it as the variances of independent terms.
+    """
+
+    low: Floats
+    high: Floats
+    bias: Floats
+    deviation: Floats
+    cover: Floats
+
+    @classmethod
+    def exact(cls, low: Floats, high: Floats) -> "Bounds":
+        zero = np.zeros(len(low))
+        return cls(low, high, zero, zero, zero)
+
+    @property
+    def reach(self) -> Floats:
+        return np.maximum(-self.low, self.high) + self.bias + TAIL * self.deviation
+
+    def amplified(self, gain: Floats | float) -> "Bounds":
+        errors = self.bias * gain, self.deviation * gain, self.cover * gain**2
+        return Bounds(self.low, self.high, *errors)
+
+
+class WorstCase:
+    def input(self, name: str, port: Port) -> Bounds:
+        ends = (np.full(math.prod(port.shape), end) for end in port.range or (-np.inf, np.inf))
+        return Bounds.exact(*(map(port.layout.spread, ends) if port.layout else ends))
+
+    def constant(self, values: Floats) -> Bounds:
+        return Bounds.exact(values, values)
+
+    def add(self, x: Bounds, y: Bounds, sign: int) -> Bounds:
+        low, high = (y.low, y.high) if sign > 0 else (-y.high, -y.low)
+        return _with_errors_of(x, y, x.low + low, x.high + high)
+
+    def multiply(self, x: Bounds, y: Bounds) -> Bounds:
+        corners = np.stack([x.low * y.low, x.high * y.high, x.low * y.high, x.high * y.low])
+        low = corners.min(axis=0)
+        if x is y:
+            low = np.maximum(low, 0)
+        return _with_errors_of(x.amplified(y.reach), y.amplified(x.reach), low, corners.max(axis=0))
+
+    def linear(self, matrix: SparseMatrix, x: Bounds) -> Bounds:
+        sizes = abs(matrix)
+        centre, radius = matrix.times((x.low + x.high) / 2), sizes.times((x.high - x.low) / 2)
+        # Gershgorin's bound on the new covariance, with each row scaled to unit variance.
+        rows = np.sqrt(matrix.squared().times(x.cover))
+        shares = sizes.transposed_times(np.divide(1, rows, np.zeros_like(rows), where=rows > 0))
+        deviation = np.minimum(rows, sizes.times(x.deviation))
+        cover = rows * sizes.times(x.cover * shares)
+        return Bounds(centre - radius, centre + radius, sizes.times(x.bias), deviation, cover)
+
+    def activate(self, function: str, x: Bounds) -> Bounds:
+        low, high = activation(function).image(x.low, x.high)
+        if function == "reciprocal":
+            pole = (x.low <= 0) & (x.high >= 0)
+            low, high = np.where(pole, -np.inf, low), np.where(pole, np.inf, high)
+        return replace(x, low=low, high=high)
+
+    def approximate(self, polynomial: Approximation, x: Bounds) -> Bounds:
+        ends = (polynomial.argument(end.clip(-1, 1)) for end in (x.low, x.high))
+        low, high = activation(polynomial.function).image(*ends)
+        y = x.amplified(steepest(polynomial))
+        return replace(y, low=low, high=high, bias=y.bias + polynomial.error)
+
+    def within(self, x: Bounds, low: float, high: float) -> Bounds:
+        return replace(
+            x, low=np.fmax(x.low, low).clip(max=high), high=np.fmin(x.high, high).clip(low)
+        )
+
+    def noisy(self, x: Bounds, variance: float) -> Bounds:
+        deviation = np.sqrt(x.deviation**2 + variance)
+        return Bounds(x.low, x.high, x.bias, deviation, x.cover + variance)
+
+    def range(self, x: Bounds) -> Range:
+        return float(x.low.min()), float(x.high.max())
+
+    def errors(self, x: Bounds) -> tuple[float, float]:
+        return float(x.bias.max()), TAIL * float(x.deviation.max())
+
+
+def _with_errors_of(x: Bounds, y: Bounds, low: Floats, high: Floats) -> Bounds:
+    """The covariance of a sum is at most A / s + B / (1 - s), for any share s and correlation."""
+    first, second = math.sqrt(x.cover.max()), math.sqrt(y.cover.max())
+    cover = x.cover + y.cover
+    if first and second:
+        cover = (first + second) * (x.cover / first + y.cover / second)
+    return Bounds(low, high, x.bias + y.bias, x.deviation + y.deviation, cover)

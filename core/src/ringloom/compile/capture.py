@@ -1,0 +1,157 @@
+"""The front end for PyTorch functions and modules."""
+
+import contextlib
+import inspect
+import itertools
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from ringloom.compile.eager_capture import bind_by_name
+from ringloom.compile.inputs import Input, Static
+from ringloom.compile.recording import user_line
+from ringloom.compile.stages import stage
+from ringloom.compile.tracing.trace import Trace
+from ringloom.compile.tracing.traced import Traced
+from ringloom.errors import CaptureError
+from ringloom.ir import Compilation, Ref
+from ringloom.ir.structure import map_leaves
+
+SAMPLES_KEY = "samples"
+
+Inputs = Sequence[Input | Static] | Mapping[str, Input | Static]
+
+
+def capture(function: Callable[..., Any], *, inputs: Inputs) -> Compilation:
+    """Trace a PyTorch function or `nn.Module` into a Program of tensor operations.
+
+    `inputs` describes the arguments, in order or by name, with `encrypted`, `message` and `static`.
+    Every other tensor that the function uses is copied into a material.
+    """
+    with stage("capture"):
+        described = named_inputs(function, inputs)
+        tensors = {name: item for name, item in described.items() if isinstance(item, Input)}
+        if not any(item.type.encrypted for item in tensors.values()):
+            raise CaptureError("no input is encrypted. Describe one with fc.encrypted(shape)")
+        state = _state_of(function)
+        trace = Trace({data.untyped_storage().data_ptr(): name for name, data in state})
+        dtype = next((data.dtype for _, data in state if data.is_floating_point()), torch.float64)
+        with torch.inference_mode(False), torch.no_grad():
+            arguments = {n: _argument(trace, n, item, dtype) for n, item in described.items()}
+            with _buffers_kept(function):
+                result = _run(function, arguments)
+        outputs = map_leaves(lambda value: _output(trace, value), result)
+        trace.is_open = False
+        workspace = _samples(tensors)
+        return Compilation(trace.builder.finish(outputs), trace.bindings, workspace)
+
+
+def parameters_of(function: Callable[..., Any]) -> inspect.Signature | None:
+    """Return the signature, which torch's built-in functions lack."""
+    if not callable(function):
+        raise CaptureError(f"expected a function or an nn.Module, found {type(function).__name__}")
+    try:
+        return inspect.signature(_forward(function))
+    except ValueError:
+        return None
+
+
+def positional_names(signature: inspect.Signature | None, count: int) -> list[str]:
+    """Name the first arguments. Those beyond the declared parameters are `input.N`."""
+    declared = signature.parameters.values() if signature else ()
+    names = [p.name for p in declared if p.kind <= p.POSITIONAL_OR_KEYWORD][:count]
+    return names + [f"input.{number}" for number in range(len(names), count)]
+
+
+def named_inputs(function: Callable[..., Any], inputs: Inputs) -> dict[str, Input | Static]:
+    """Return the descriptions by name, in the order of the function's parameters."""
+    if isinstance(inputs, Mapping):
+        signature = parameters_of(function)
+        declared = [name for name in (signature.parameters if signature else ()) if name in inputs]
+        named = {name: inputs[name] for name in (*declared, *inputs)}
+    elif isinstance(inputs, list | tuple):
+        named = dict(
+            zip(positional_names(parameters_of(function), len(inputs)), inputs, strict=True)
+        )
+    else:
+        raise CaptureError("`inputs` is a list or a mapping, such as [fc.encrypted((1, 64))]")
+    for name, item in named.items():
+        if not isinstance(item, Input | Static):
+            raise CaptureError(
+                f"input {name!r} must be fc.encrypted(...), fc.message(...) or fc.static(...), "
+                f"found {type(item).__name__}"
+            )
+    return named
+
+
+def _forward(function: Callable[..., Any]) -> Callable[..., Any]:
+    return function.forward if isinstance(function, torch.nn.Module) else function
+
+
+def _state_of(function: Callable[..., Any]) -> list[tuple[str, torch.Tensor]]:
+    module = getattr(function, "__self__", function)
+    if not isinstance(module, torch.nn.Module):
+        return []
+    state = itertools.chain(module.named_parameters(), module.named_buffers())
+    return [(name, data) for name, data in state if data.layout == torch.strided]
+
+
+@contextlib.contextmanager
+def _buffers_kept(function: Callable[..., Any]) -> Iterator[None]:
+    """A batch norm in training mode counts the batch before it can be refused."""
+    buffers = function.buffers() if isinstance(function, torch.nn.Module) else ()
+    counters = [(data, data.clone()) for data in buffers if not data.ndim]
+    try:
+        yield
+    except CaptureError:
+        for data, before in counters:
+            data.copy_(before)
+        raise
+
+
+def _argument(trace: Trace, name: str, item: Input | Static, dtype: torch.dtype) -> Any:
+    if isinstance(item, Static):
+        return item.value
+    ref = trace.builder.input(name, item.type)
+    if item.range:
+        ref = trace.emit("within", ref, low=item.range[0], high=item.range[1])
+    return Traced.of(trace, ref, dtype)
+
+
+def _run(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+    if list(arguments) == positional_names(parameters_of(function), len(arguments)):
+        args, kwargs = tuple(arguments.values()), {}
+    else:
+        call = bind_by_name(_forward(function), arguments)
+        args, kwargs = call.args, call.kwargs
+    try:
+        return function(*args, **kwargs)
+    except (MemoryError, torch.OutOfMemoryError):
+        raise
+    except Exception as error:
+        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+        owners = (frame.f_locals.get("self") for frame in reversed(frames))
+        layer = next((type(x).__name__ for x in owners if isinstance(x, torch.nn.Module)), None)
+        line = user_line(error.__traceback__) or user_line()
+        cause = error if isinstance(error, CaptureError) else f"{type(error).__name__}: {error}"
+        cause = str(cause).removesuffix(f" (at {line})")
+        raise CaptureError(f"{cause} (at {line}{f', in {layer}' if layer else ''})") from error
+
+
+def _output(trace: Trace, value: Any) -> Ref:
+    if not isinstance(value, Traced) or not value.ref_in(trace).type.encrypted:
+        found = "a tensor in the clear" if torch.is_tensor(value) else type(value).__name__
+        raise CaptureError(
+            "the function must return tensors that depend on an encrypted input, or lists, tuples "
+            f"and dicts of them; found {found}"
+        )
+    return value.ref_in(trace)
+
+
+def _samples(tensors: Mapping[str, Input]) -> dict[str, Any]:
+    samples = {name: item.samples for name, item in tensors.items() if item.samples is not None}
+    if len(counts := {len(stack) for stack in samples.values()}) > 1:
+        raise CaptureError(f"each input needs the same number of samples, found {sorted(counts)}")
+    return {SAMPLES_KEY: samples} if samples else {}

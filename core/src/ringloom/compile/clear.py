@@ -1,0 +1,164 @@
+"""Evaluates a Program of tensor and ckks operations with no encryption, and so with no noise."""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.polynomial import chebyshev, polynomial
+
+from ringloom.compile.lowering import as_compilation
+from ringloom.compile.rewriting import last_uses
+from ringloom.config import CkksConfig
+from ringloom.eager import Engine
+from ringloom.errors import MaterialError, ParameterError, StateError
+from ringloom.ir import Compilation, Node, Program, Ref
+from ringloom.ir.interface import Port
+from ringloom.ir.structure import leaves, map_leaves, match_leaves
+from ringloom.ops import tensor
+from ringloom.values.messages import Message, as_array, as_message, as_real_array
+from ringloom.values.storage import Resident
+from ringloom.values.types import PlaintextType, SlotsType, SwitchingKeyType, TensorType
+from ringloom.values.value import wrap
+
+
+def evaluate(source: Compilation | Program, /, *inputs: Any) -> Any:
+    """Return the results for inputs in the clear, which stand for any that would be encrypted.
+
+    They are tensors in their logical shapes. For a Program with neither tensors nor an interface
+    they are messages, and each result is complex `[*batch, slots]`. Keys are not needed.
+    """
+    compilation = as_compilation(source)
+    program, interface = compilation.program, compilation.interface
+    if len(inputs) != len(program.inputs):
+        raise ParameterError(f"expected the inputs {list(program.inputs)}, found {len(inputs)}")
+    values: dict[int, Any] = {}
+    for (name, tree), given in zip(program.inputs.items(), inputs, strict=True):
+        port = interface.inputs[name] if interface else None
+        for (path, value), ref in zip(match_leaves(tree, given, name), leaves(tree), strict=True):
+            values[ref.index] = _input(program.config, ref, value, port, path)
+    values |= {r.index: _material(compilation, s, r) for s, r in program.materials.items()}
+    dying = last_uses(program)
+    for at, node in enumerate(program.operations):
+        results = _results(node, [values[ref.index] for ref in node.operands])
+        values.update(zip((ref.index for ref in node.results), results, strict=True))
+        for index in dying.get(at, ()):
+            del values[index]
+    ports = iter(leaves(interface.outputs) if interface else ())
+
+    def output(ref: Ref) -> torch.Tensor:
+        result = torch.tensor(np.array(values[ref.index]))
+        port: Port | None = next(ports, None)
+        return port.from_slots(result.real) if port else result
+
+    return map_leaves(output, program.outputs)
+
+
+def _input(config: CkksConfig, ref: Ref, value: Any, port: Port | None, path: str) -> Any:
+    if isinstance(ref.type, SwitchingKeyType):
+        return ref.type
+    if port:
+        value = Port(port.shape, None).admit(value, path)
+        if port.layout:
+            packed = isinstance(ref.type, TensorType)
+            value = (
+                port.layout.spread(value.ravel())
+                if packed
+                else port.to_slots(value, config.num_slots)
+            )
+    if isinstance(ref.type, SlotsType):
+        array, shape = (
+            _in_slots(config, as_message(config, value)),
+            (*ref.type.batch, config.num_slots),
+        )
+    else:
+        convert = as_real_array if isinstance(ref.type, TensorType) else as_array
+        array, shape = convert(value, path), ref.type.axes
+    if array.shape != shape:
+        raise ParameterError(f"{path} must have shape {list(shape)}, found {list(array.shape)}")
+    return array
+
+
+def _material(compilation: Compilation, symbol: str, ref: Ref) -> Any:
+    config, data = compilation.program.config, compilation.material_bindings.get(symbol)
+    if isinstance(ref.type, SwitchingKeyType):
+        return ref.type
+    if data is None or not (ref.type.on_host or isinstance(ref.type, PlaintextType)):
+        raise MaterialError(
+            f"material {symbol!r} must be bound, to something that is not encrypted"
+        )
+    if isinstance(ref.type, PlaintextType):
+        return Engine(config).decode(wrap(config, ref.type, Resident(data), None)).numpy()
+    return as_array(data, f"material {symbol!r}")
+
+
+def _results(node: Node, operands: list[Any]) -> list[Any]:
+    if node.operation in tensor.OPERATIONS:
+        function = tensor.in_the_clear(node.operation, node.config, **node.attributes)
+        return [function(*(torch.tensor(np.array(x)) for x in operands)).numpy()]
+    if node.name == "ckks.rotate_many":
+        return [_rolled(node, operands[0], key) for key in operands[1:]]
+    if node.name not in _ON_SLOTS:
+        raise StateError(f"{node.label} has no meaning in the clear, as it is not on slots")
+    return [_ON_SLOTS[node.name](node, *operands)]
+
+
+def _in_slots(config: CkksConfig, message: Message) -> Message:
+    slots = np.zeros((*message.shape[:-1], config.num_slots), np.complex128)
+    slots[..., : message.shape[-1] if message.ndim else None] = message
+    return slots
+
+
+def _rolled(node: Node, x: Message, key: Any) -> Message:
+    return np.roll(x, key.step, -1)
+
+
+def _transform(node: Node, x: Message, diagonals: Message, *keys: Any) -> Any:
+    terms = (
+        np.roll(np.resize(diagonal, x.shape[-1]) * np.roll(x, baby, -1), giant, -1)
+        for diagonal, (giant, baby) in zip(diagonals, node.attributes["steps"], strict=True)
+    )
+    return functools.reduce(operator.add, terms)
+
+
+def _series(node: Node, x: Message, *key: Any) -> Any:
+    function: Any = chebyshev.chebval if node.attributes["chebyshev"] else polynomial.polyval
+    return function(x, node.attributes["coefficients"])
+
+
+def _same(node: Node, x: Message, *keys: Any) -> Message:
+    return x
+
+
+_ON_SLOTS: dict[str, Callable[..., Any]] = {
+    "ckks.add": lambda node, x, y: x + y,
+    "ckks.add_plaintext": lambda node, x, y: x + y,
+    "ckks.add_scalar": lambda node, x: x + node.attributes["value"],
+    "ckks.conjugate": lambda node, x, key: x.conj(),
+    "ckks.double_angle": lambda node, x, key: 2 * x * x - 1,
+    "ckks.drop": _same,
+    "ckks.encode": lambda node, x: _in_slots(node.config, x),
+    "ckks.encode_diagonals": _same,
+    "ckks.linear_transform": _transform,
+    "ckks.move": _same,
+    "ckks.multiply": lambda node, x, y: x * y,
+    "ckks.multiply_plaintext": lambda node, x, y: x * y,
+    "ckks.multiply_relinearize_rescale": lambda node, x, y, key: x * y,
+    "ckks.multiply_scalar": lambda node, x: x * node.attributes["value"],
+    "ckks.negate": lambda node, x: -x,
+    "ckks.polynomial": _series,
+    "ckks.relinearize": _same,
+    "ckks.rescale": _same,
+    "ckks.rotate": _rolled,
+    "ckks.stack": lambda node, *items: np.stack(items),
+    "ckks.subtract": lambda node, x, y: x - y,
+    "ckks.sum_batch": lambda node, x: x.sum(node.attributes["axis"] % (x.ndim - 1)),
+    "ckks.sum_plaintext_products": lambda node, *xs: sum(
+        map(operator.mul, xs[: len(xs) // 2], xs[len(xs) // 2 :])
+    ),
+    "ckks.take": lambda node, x: x[node.attributes["index"]],
+    "ckks.to_coefficients": _same,
+    "ckks.to_ntt": _same,
+}

@@ -1,0 +1,44 @@
+"""Lets the rotations of one ciphertext share its decomposition. The bits stay the same."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from ringloom.compile.pipeline import Outcome
+from ringloom.compile.rewriting import Made, Rewriter, makers
+from ringloom.ir import Compilation, Node, Report
+from ringloom.ops import key_switching
+
+_MOST_AT_ONCE = 32  # as all the results of a group are in memory together
+
+
+@dataclass(frozen=True)
+class HoistRotations:
+    def __call__(self, compilation: Compilation) -> Outcome:
+        computed, by_operand = makers(compilation.program), defaultdict(list)
+        for node in compilation.program.operations:
+            free = node.operation is key_switching.rotate and node.implementation is None
+            if free and node.operands[1].index not in computed:
+                by_operand[node.operands[0].index].append(node)
+        groups = [
+            group
+            for nodes in by_operand.values()
+            for start in range(0, len(nodes), _MOST_AT_ONCE)
+            if len(group := nodes[start : start + _MOST_AT_ONCE]) > 1
+        ]
+        group_of, new = (
+            {id(node): group for group in groups for node in group},
+            Rewriter(compilation),
+        )
+
+        def hoist(node: Node) -> Made:
+            if (group := group_of.get(id(node))) is None:
+                return None
+            if node is group[0]:
+                operands = [new[node.operands[0]], *(new[item.operands[1]] for item in group)]
+                results = new.builder.emit(key_switching.rotate_many, operands)
+                for item, result in zip(group, results, strict=True):
+                    new[item.results[0]] = result
+            return ()
+
+        stats = {"groups": len(groups), "rotations": len(group_of)}
+        return new.rewrite(hoist) if groups else compilation, Report(stats=stats)

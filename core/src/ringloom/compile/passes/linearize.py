@@ -1,0 +1,185 @@
+"""Rewrites every tensor operation with sparse linear maps and elementwise sums and products.
+
+Afterwards two operands have one shape, unless one is a constant number.
+"""
+
+import functools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.lib.stride_tricks import sliding_window_view
+
+from ringloom.compile.pipeline import Outcome
+from ringloom.compile.rewriting import Made, Rewriter, on_tensors
+from ringloom.errors import TransformError
+from ringloom.ir import Compilation, Node, Ref, Report
+from ringloom.ops import tensor
+from ringloom.values.sparse import Indices, SparseMatrix
+from ringloom.values.types import Axes
+
+_MAX_TERM_BITS = 26
+_MOST_TERMS_AT_ONCE = 4096  # of a product of two inputs that are both matrices
+
+
+@dataclass(frozen=True)
+class Linearize:
+    @on_tensors
+    def __call__(self, compilation: Compilation) -> Outcome:
+        result = _Linearizer(compilation).run()
+        maps = sum(node.operation is tensor.linear for node in result.program.operations)
+        return result, Report(stats={"linear_maps": maps})
+
+
+class _Linearizer(Rewriter):
+    def run(self) -> Compilation:
+        return self.rewrite(self._rule)
+
+    def _rule(self, node: Node) -> Made:
+        x, shape, attributes = node.operands[0], node.results[0].type.axes, node.attributes
+        match node.operation:
+            case tensor.add | tensor.subtract | tensor.multiply:
+                return node.operation(
+                    self.builder, *(self._spread(r, shape) for r in node.operands)
+                )
+            case tensor.power:
+                return self._power(self[x], attributes["exponent"])
+            case tensor.matmul:
+                return self._matmul(node)
+            case tensor.conv:
+                return self._bilinear(node, *_conv_terms(node))
+            case tensor.sum_over:
+                rows = np.broadcast_to(_numbers(shape), x.type.axes)
+                matrix = SparseMatrix.of(
+                    math.prod(shape), x.type.size, rows, _numbers(x.type.axes), 1
+                )
+                return self.linear(self[x], matrix, shape)
+            case tensor.roll:
+                numbers = _numbers(x.type.axes or (1,))
+                rolled = np.roll(numbers, attributes["step"], attributes["axis"])
+                return self._gather(self[x], rolled.reshape(shape))
+            case tensor.gather:
+                return self._gather(self[x], self.constants[node.operands[1]])
+            case tensor.cat:
+                return self._cat(node)
+        return None
+
+    def _spread(self, old: Ref, shape: Axes) -> Ref:
+        if old in self.constants:
+            return self.elementwise(np.broadcast_to(self.constants[old], shape), shape)
+        if old.type.size == math.prod(shape):
+            return self.reshape(self[old], shape)
+        return self._gather(self[old], np.broadcast_to(_numbers(old.type.axes), shape))
+
+    def _gather(self, x: Ref, indices: np.ndarray) -> Ref:
+        return self.linear(x, tensor.gathering(x.type.size, torch.tensor(indices)), indices.shape)
+
+    def _power(self, x: Ref, exponent: int) -> Ref:
+        multiply, squares = functools.partial(tensor.multiply, self.builder), [x]
+        while exponent >> len(squares):
+            squares.append(multiply(squares[-1], squares[-1]))
+        return functools.reduce(
+            multiply, (y for bit, y in enumerate(squares) if exponent >> bit & 1)
+        )
+
+    def _cat(self, node: Node) -> Ref:
+        shape, axis = node.results[0].type.axes, node.attributes["axis"]
+        items = [ref for ref in node.operands if ref.type.size]
+        cuts = np.cumsum([ref.type.axes[axis] for ref in items])[:-1]
+        fixed, parts = np.zeros(math.prod(shape)), []
+        for ref, rows in zip(items, np.split(_numbers(shape), cuts, axis), strict=True):
+            if ref in self.constants:
+                fixed[rows] = self.constants[ref]
+            else:
+                placing = SparseMatrix.of(len(fixed), rows.size, rows, _numbers(rows.shape), 1)
+                parts.append(self.linear(self[ref], placing, shape))
+        parts += [self.elementwise(fixed, shape)] if fixed.any() or not parts else []
+        return functools.reduce(functools.partial(tensor.add, self.builder), parts)
+
+    def _matmul(self, node: Node) -> Ref:
+        x, y = node.operands
+        left, right = _numbers(x.type.axes), _numbers(y.type.axes)
+        left, right = (
+            left[None] if left.ndim == 1 else left,
+            right[:, None] if right.ndim == 1 else right,
+        )
+        (m, k), n = left.shape[-2:], right.shape[-1]
+        _check_terms(node, node.results[0].type.size * k)
+        large = min(m, n) > 1 and node.results[0].type.size * k > _MOST_TERMS_AT_ONCE
+        if large and x not in self.constants and y not in self.constants:
+            return self._by_shifts(node, left, right)
+        return self._bilinear(node, left[..., None, :], right.swapaxes(-1, -2)[..., None, :, :])
+
+    def _bilinear(self, node: Node, left: Indices, right: Indices) -> Ref:
+        """Each result is the sum over the last axis of the products of these elements (-1 is 0)."""
+        (x, y), shape = node.operands, node.results[0].type.axes
+        size, (left, right) = math.prod(shape), np.broadcast_arrays(left, right)
+        if x in self.constants:
+            x, y, left, right = y, x, right, left
+        rows = np.arange(size).reshape(*left.shape[:-1], 1)
+        if y in self.constants:
+            weights = self.constants[y].ravel()[right] * ((left >= 0) & (right >= 0))
+            matrix = SparseMatrix.of(size, x.type.size, rows, left.clip(0), weights)
+            return self.linear(self[x], matrix, shape)
+        factors = (
+            self._gather(self[r], np.moveaxis(at, -1, 0)) for r, at in ((x, left), (y, right))
+        )
+        terms = tensor.multiply(self.builder, *factors)
+        every = np.arange(terms.type.size)
+        return self.linear(terms, SparseMatrix.of(size, len(every), every % size, every, 1), shape)
+
+    def _by_shifts(self, node: Node, left: Indices, right: Indices) -> Ref:
+        """Skew both matrices, and sum the products of their shifts (Jiang et al., 2018)."""
+        b, (m, k), n = self.builder, left.shape[-2:], right.shape[-1]
+        batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+        i, j = np.indices((max(m, k), max(n, k)))
+        skews = (
+            np.where((i < m) & (j < k), left[..., i % m, (i + j) % k], -1),
+            np.where((i < k) & (j < n), right[..., (i + j) % k, j % n], -1),
+        )
+        numbers, inside = _numbers((*batch, *i.shape)), (i < m) & (j < n)
+        x, y = (
+            tensor.in_order(b, self._gather(self[ref], np.broadcast_to(skew, numbers.shape)))
+            for ref, skew in zip(node.operands, skews, strict=True)
+        )
+        products = (
+            tensor.multiply(
+                b,
+                self._gather(x, np.where(inside, numbers[..., i, (j + t) % k], -1)),
+                self._gather(y, np.where(inside, numbers[..., (i + t) % k, j], -1)),
+            )
+            for t in range(k)
+        )
+        total = tensor.in_order(b, functools.reduce(functools.partial(tensor.add, b), products))
+        return self._gather(total, numbers[..., :m, :n])
+
+
+def _conv_terms(node: Node) -> tuple[Indices, Indices]:
+    """Return the operands' elements as `[batch, group, channel, *place, term]`."""
+    (x, weight), options = (ref.type.axes for ref in node.operands), node.attributes
+    _check_terms(node, node.results[0].type.size * math.prod(weight[1:]))
+    spatial, groups = tuple(range(2, len(x))), options["groups"]
+    padding = [(n, n) for n in (0, 0, *options["padding"])]
+    padded = np.pad(_numbers(x), padding, constant_values=-1)
+    spans = [
+        (size - 1) * gap + 1 for size, gap in zip(weight[2:], options["dilation"], strict=True)
+    ]
+    steps = (slice(None, None, step) for step in (1, 1, *options["stride"], *options["dilation"]))
+    windows = sliding_window_view(padded, spans, spatial)[tuple(steps)]
+    places = windows.shape[2 : len(x)]
+    windows = np.moveaxis(windows.reshape(x[0], groups, 1, -1, *windows.shape[2:]), 3, len(x) + 1)
+    kernels = _numbers(weight).reshape(groups, weight[0] // groups, *[1] * len(places), -1)
+    return windows.reshape(x[0], groups, 1, *places, -1), kernels
+
+
+def _check_terms(node: Node, count: int) -> None:
+    if count > 1 << _MAX_TERM_BITS:
+        raise TransformError(
+            f"{node.label} has {count} products, and the limit is 2^{_MAX_TERM_BITS}. Use a "
+            "smaller layer or a smaller batch"
+        )
+
+
+def _numbers(shape: Axes) -> Indices:
+    return np.arange(math.prod(shape)).reshape(shape)

@@ -1,0 +1,41 @@
+"""Computes equal expressions once."""
+
+import hashlib
+from dataclasses import dataclass
+
+from ringloom.compile.pipeline import Outcome
+from ringloom.compile.rewriting import Rewriter
+from ringloom.ir import Compilation, Node, Ref, Report
+from ringloom.ops import ckks, key_switching, tensor
+
+_COMMUTATIVE = (
+    tensor.add,
+    tensor.multiply,
+    ckks.add,
+    ckks.multiply,
+    key_switching.multiply_relinearize_rescale,
+)
+
+
+@dataclass(frozen=True)
+class ShareSubexpressions:
+    def __call__(self, compilation: Compilation) -> Outcome:
+        new = Rewriter(compilation)
+        made: dict[object, tuple[Ref, ...]] = {}
+        contents: dict[int, object] = {}
+        for symbol, ref in compilation.program.materials.items():
+            if ref in new.constants and symbol in compilation.material_bindings:
+                digest = hashlib.sha256(new.constants[ref].tobytes()).digest()
+                contents[ref.index] = ref.type.axes, digest
+
+        def share(node: Node) -> tuple[Ref, ...]:
+            operands = tuple(contents.get(ref.index) or new[ref].index for ref in node.operands)
+            if node.operation in _COMMUTATIVE:
+                operands = (frozenset(operands[:2]), *operands[2:])
+            key = node.operation, operands, *node.attributes.values(), node.implementation
+            if key not in made:
+                made[key] = new.copied(node)
+            return made[key]
+
+        result = new.rewrite(share)
+        return result, Report(stats={"shared": len(compilation.program.operations) - len(made)})

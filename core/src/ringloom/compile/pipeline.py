@@ -1,0 +1,111 @@
+"""Passes in order."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any
+
+from ringloom.backend import discovery
+from ringloom.compile.stages import stage
+from ringloom.errors import ParameterError, RingloomError, TransformError
+from ringloom.ir import Compilation, Report
+from ringloom.values.types import earliest_keys
+
+Outcome = tuple[Compilation, Report]
+Pass = Callable[[Compilation], Compilation | Outcome | None]
+
+
+class Pipeline(list[Pass | str]):
+    """A list of passes, or of the names of plugins' passes.
+
+    A pass takes a Compilation and returns the next, or that and a `Report`, or None for no change.
+    """
+
+    @property
+    def names(self) -> list[str]:
+        return [name_of(item) for item in self]
+
+    def before(self, name: str, *passes: Pass | str) -> "Pipeline":
+        """Return a copy with `passes` ahead of the first pass called `name`."""
+        at = self._places(name)[0]
+        return Pipeline([*self[:at], *passes, *self[at:]])
+
+    def after(self, name: str, *passes: Pass | str) -> "Pipeline":
+        """Return a copy with `passes` behind the last pass called `name`."""
+        at = self._places(name)[-1] + 1
+        return Pipeline([*self[:at], *passes, *self[at:]])
+
+    def without(self, *names: str) -> "Pipeline":
+        dropped = {at for name in names for at in self._places(name)}
+        return Pipeline(item for at, item in enumerate(self) if at not in dropped)
+
+    def run(self, compilation: Compilation) -> Compilation:
+        """Run each pass and add its report. An error's `compilation` is the last good one."""
+        for name, step in [(name_of(item), _resolved(item)) for item in self]:
+            with stage(f"pass {name}", compilation):
+                compilation = _run(name, step, compilation)
+        return compilation
+
+    def _places(self, name: str) -> list[int]:
+        if places := [at for at, found in enumerate(self.names) if found == name]:
+            return places
+        raise ParameterError(f"the pipeline has no pass {name!r}, only {self.names}")
+
+
+def name_of(step: Any) -> str:
+    """A class's name is given in snake case."""
+    name = step if isinstance(step, str) else getattr(step, "__name__", None)
+    return name or re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(step).__name__).lower()
+
+
+def as_pipeline(passes: Iterable[Pass | str]) -> Pipeline:
+    if isinstance(passes, str) or not isinstance(passes, Iterable):
+        raise ParameterError(f"a pipeline is a list of passes, found {type(passes).__name__}")
+    return Pipeline(passes)
+
+
+def copy_of(compilation: Compilation) -> Compilation:
+    bindings, workspace = dict(compilation.material_bindings), dict(compilation.workspace)
+    return replace(compilation, material_bindings=bindings, workspace=workspace)
+
+
+def _resolved(step: Pass | str) -> Pass:
+    if isinstance(step, str):
+        extensions = [item for plugin in discovery.plugins() for item in plugin.extensions]
+        offered = {name: found for item in extensions for name, found in item.passes.items()}
+        if step not in offered:
+            raise ParameterError(f"no plugin has a pass {step!r}; they offer {list(offered)}")
+        return offered[step]
+    if isinstance(step, type) or not callable(step):
+        raise ParameterError(f"a pass is a function, or an instance of its class; found {step!r}")
+    return step
+
+
+def _run(name: str, step: Pass, before: Compilation) -> Compilation:
+    given = copy_of(before)
+    try:
+        outcome = step(given)
+    except (RingloomError, MemoryError):
+        raise
+    except Exception as error:
+        raise TransformError(f"{type(error).__name__}: {error}") from error
+    match outcome:
+        case None:
+            after, report = given, Report()
+        case Compilation():
+            after, report = outcome, Report()
+        case (Compilation() as after, Report() as report):
+            pass
+        case _:
+            raise TransformError(
+                "a pass returns a Compilation, that and a Report, or None; found "
+                f"{type(outcome).__name__}"
+            )
+    counts = {
+        "operations_before": len(before.program.operations),
+        "operations_after": len(after.program.operations),
+    }
+    report = replace(report, name=report.name or name, stats={**counts, **report.stats})
+    keys = earliest_keys(after.program.required_keys)
+    interface = after.interface and replace(after.interface, required_keys=keys)
+    return replace(after, reports=(*before.reports, report), interface=interface)

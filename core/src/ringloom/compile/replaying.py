@@ -1,0 +1,70 @@
+"""An Evaluator whose calls become nodes of a Program that a pass is writing."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from ringloom.circuits.evaluator import Evaluator
+from ringloom.compile.recording import Symbolic
+from ringloom.compile.rewriting import Rewriter
+from ringloom.eager import Engine
+from ringloom.ir import Ref
+from ringloom.values.keys import EvaluationKeys
+from ringloom.values.storage import active_recorder
+from ringloom.values.types import RelinearizationKeyType, RotationKeyType, SwitchingKeyType
+from ringloom.values.value import Value, wrap
+
+
+class Replay:
+    def __init__(self, rewriter: Rewriter) -> None:
+        self._rewriter, self._config = rewriter, rewriter.builder.config
+        self._keys: dict[str, Any] = {}
+        self.evaluator = Evaluator(Engine(self._config), _DeclaredKeys(self))
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        token = active_recorder.set(self)
+        try:
+            yield
+        finally:
+            active_recorder.reset(token)
+
+    def value(self, ref: Ref) -> Any:
+        return wrap(self._config, ref.type, Symbolic(self, ref, torch.device("cpu")), None)
+
+    def ref(self, value: Value[Any]) -> Ref:
+        """A value that has data is the diagonals of a transform."""
+        if isinstance(value._storage, Symbolic):
+            return value._storage.ref
+        return self._rewriter.material("diagonals", value.type, value.data)
+
+    def key(self, wanted: SwitchingKeyType) -> Any:
+        if wanted.name not in self._keys:
+            self._keys[wanted.name] = self.value(self._rewriter.material(wanted.name, wanted, None))
+        return self._keys[wanted.name]
+
+    def record(
+        self, operation: str, operands: Sequence[Any], attributes: Mapping[str, Any]
+    ) -> list[Any]:
+        refs = self._rewriter.builder.emit(operation, list(map(self.ref, operands)), attributes)
+        return list(map(self.value, refs))
+
+    def overwrite(self, target: Any, result: Any) -> None:
+        target._storage, target.type = result._storage, result.type
+
+
+class _DeclaredKeys(EvaluationKeys):
+    """Has no key, and declares each one that is asked for as a material."""
+
+    def __init__(self, replay: Replay) -> None:
+        super().__init__([], config=replay._config)
+        self._replay = replay
+
+    @property
+    def relinearization(self) -> Any:
+        return self._replay.key(RelinearizationKeyType.of(self.config))
+
+    def rotation(self, step: int) -> Any:
+        return self._replay.key(RotationKeyType.of(self.config, 0, step))

@@ -1,0 +1,55 @@
+"""Draws a Program in Graphviz's language. Users' text appears only inside escaped strings."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from ringloom.ir.graph import Ref
+from ringloom.ir.structure import match_leaves
+from ringloom.ir.type_text import format_type
+
+if TYPE_CHECKING:
+    from ringloom.ir.program import Program
+
+_COLOURS = {"tensor": "lightblue", "ckks": "palegreen", "rns": "orange", "layout": "lightgrey"}
+_OTHER_COLOUR = "plum"
+# Graphviz reads backslashes and HTML entities in a label.
+_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
+
+
+def draw_program(program: Program) -> str:
+    body = "".join(f"  {line};\n" for line in _statements(program))
+    return f"digraph program {{\n{body}}}\n"
+
+
+def _statements(program: Program) -> Iterator[str]:
+    makers: dict[int, str] = {}
+
+    def edge(ref: Ref, target: str) -> str:
+        label = _label(format_type(program.config, ref.type))
+        return f"{makers[ref.index]} -> {target} [label={label}]"
+
+    yield "node [style=filled, fillcolor=white]"
+    yield "edge [fontsize=9]"
+    inputs = [pair for n, tree in program.inputs.items() for pair in match_leaves(tree, tree, n)]
+    for shape, sources in (("ellipse", inputs), ("note", list(program.materials.items()))):
+        for name, ref in sources:
+            makers[ref.index] = f"v{ref.index}"
+            yield f"v{ref.index} [shape={shape}, label={_label(name)}]"
+    for number, node in enumerate(program.operations):
+        colour = _COLOURS.get(node.name.partition(".")[0], _OTHER_COLOUR)
+        using = node.implementation and f"using {node.implementation}"
+        label = _label(*filter(None, (node.name, using, node.source)))
+        yield f"n{number} [shape=box, fillcolor={colour}, label={label}]"
+        yield from (edge(ref, f"n{number}") for ref in node.operands)
+        makers.update((ref.index, f"n{number}") for ref in node.results)
+    results = match_leaves(program.outputs, program.outputs, "result")
+    for number, (path, ref) in enumerate(results):
+        yield f"r{number} [shape=ellipse, label={_label(path)}]"
+        yield edge(ref, f"r{number}")
+
+
+def _label(*lines: str) -> str:
+    shown = ("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in lines)
+    return '"' + "\\n".join(line.translate(_ESCAPES) for line in shown) + '"'

@@ -1,0 +1,108 @@
+"""An Interface, as an entry of a file's record."""
+
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+
+from ringloom.config import CkksConfig
+from ringloom.errors import FormatError
+from ringloom.ir import Interface, Program
+from ringloom.ir.interface import MAX_PERIOD, Layout, Port
+from ringloom.ir.parser import parse_tree
+from ringloom.ir.printer import format_tree
+from ringloom.ir.structure import leaves, map_leaves
+from ringloom.ir.type_text import check_tensor_shape, format_type, parse_type
+from ringloom.serialization.container import Reader, Record, Writer
+from ringloom.values.types import CiphertextType, SwitchingKeyType, TensorType
+
+
+def write_interface(writer: Writer, interface: Interface) -> dict[str, Any]:
+    """The entry leaves the parameters to the record that holds it."""
+    config, numbers = interface.config, itertools.count()
+
+    def entry(port: Port) -> dict[str, Any]:
+        fields: dict[str, Any] = {"shape": list(port.shape)}
+        fields |= {"low": float(port.range[0]), "high": float(port.range[1])} if port.range else {}
+        fields |= {"type": format_type(config, port.type)} if port.type else {}
+        if port.layout:
+            fields["period"] = port.layout.period
+            if not port.layout.is_in_order:
+                fields["positions"] = writer.add(port.layout.positions.astype("<u4").view(np.uint8))
+        return fields
+
+    return {
+        "inputs": [{"name": name, **entry(port)} for name, port in interface.inputs.items()],
+        "outputs": [entry(port) for port in leaves(interface.outputs)],
+        "structure": format_tree(interface.outputs, lambda _: f"%{next(numbers)}"),
+        "keys": [{"type": format_type(config, key)} for key in interface.required_keys],
+        "error_bound": interface.error_bound,
+        "noise_bound": interface.noise_bound,
+        "releases": interface.releases,
+    }
+
+
+def read_interface(reader: Reader, config: CkksConfig) -> Interface:
+    record = Record(reader.record.get("interface", dict))
+    inputs = {x.get("name", str): _port(reader, config, x) for x in record.records("inputs")}
+    outputs = [_port(reader, config, entry) for entry in record.records("outputs")]
+    structure, ports = parse_tree(record.get("structure", str)), iter(outputs)
+    if len(leaves(structure)) != len(outputs) or not all(port.layout for port in outputs):
+        raise FormatError("the interface's results do not fit their structure, or lack a layout")
+    keys = [parse_type(config, entry.get("type", str)) for entry in record.records("keys")]
+    wanted = tuple(key for key in keys if isinstance(key, SwitchingKeyType))
+    error, noise = bounds = [
+        record.optional(name, float) for name in ("error_bound", "noise_bound")
+    ]
+    if len(wanted) < len(keys) or not all(x is None or 0 <= x < math.inf for x in bounds):
+        raise FormatError("the interface needs evaluation keys only, and finite error bounds")
+    results = map_leaves(lambda _: next(ports), structure)
+    return Interface(config, inputs, results, wanted, error, noise, record.get("releases", int))
+
+
+def check_fit(interface: Interface, program: Program) -> None:
+    ports = [*interface.inputs.values(), *leaves(interface.outputs)]
+    refs = [*program.input_refs, *leaves(program.outputs)]
+    if (
+        list(interface.inputs) != list(program.inputs)
+        or len(ports) != len(refs)
+        or any(_type_of(port) != ref.type for port, ref in zip(ports, refs, strict=True))
+    ):
+        raise FormatError("the interface does not describe the Program's inputs and results")
+
+
+def _type_of(port: Port) -> Any:
+    vector = port.layout and TensorType((port.layout.period,), True)
+    return port.type or vector or TensorType(port.shape, False)
+
+
+def _port(reader: Reader, config: CkksConfig, entry: Record) -> Port:
+    shape, period = entry.counts("shape"), entry.optional("period", int)
+    try:
+        check_tensor_shape(TensorType(shape, period is not None))
+    except ValueError as error:
+        raise FormatError(str(error)) from None
+    ends = None
+    if entry.optional("low", float) is not None:
+        ends = entry.get("low", float), entry.get("high", float)
+        if not -math.inf < ends[0] <= ends[1] < math.inf:
+            raise FormatError(f"a range must be finite and in order, found {ends}")
+    if period is None:
+        return Port(shape, ends)
+    positions = np.arange(math.prod(shape))
+    if (name := entry.optional("positions", str)) is not None:
+        positions = reader.take(name, 4 * len(positions))().view("<u4").astype(np.int64)
+    distinct = name is None or len(np.unique(positions)) == len(positions)
+    if period.bit_count() != 1 or not positions.max() < period <= MAX_PERIOD or not distinct:
+        raise FormatError(
+            "a layout needs distinct positions, within a period that is a power of two"
+        )
+    layout = Layout(period, positions)
+    if (text := entry.optional("type", str)) is None:
+        return Port(shape, ends, layout)
+    state = parse_type(config, text)
+    count = layout.ciphertexts(config.num_slots)
+    if not isinstance(state, CiphertextType) or math.prod(state.batch) != count:
+        raise FormatError(f"a layout over {count} ciphertexts does not fit {state.describe()}")
+    return Port(shape, ends, layout, state)

@@ -1,0 +1,161 @@
+import inspect
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from ringloom import compile as fc
+from ringloom.backend import OperationBackend
+from ringloom.errors import CaptureError, LinkError, ParameterError, StateError
+from support.compiling import distance, uniform
+
+X = fc.encrypted((1, 4))
+
+
+def assigns(x):
+    x[0, 0] = 1
+    return x
+
+
+def accumulates(x):
+    total = torch.zeros(1, 4)
+    total += x
+    return total
+
+
+def reads_a_stale_view(x):
+    y = x * 2
+    part = y[0]
+    y += 1
+    return part * 2
+
+
+def changes_what_may_be_a_copy(x):
+    y = x.expand(2, 4).T
+    y.contiguous().add_(1)
+    return y * 2
+
+
+@pytest.mark.parametrize(
+    ("function", "below", "advice"),
+    [
+        (lambda x: nn.functional.max_pool1d(x, 2), 0, "max_pool.* Use average pooling"),
+        (lambda x: x if x.sum() > 0 else -x, 0, "do not compare.* both sides"),
+        (lambda x: x if x.sum() else -x, 0, "decide a branch"),
+        (lambda x: x * float(x[0, 0]), 0, "cannot be read"),
+        (lambda x: x * x.tolist()[0][0], 0, "cannot be read"),
+        (lambda x: np.sin(x), 0, "cannot be read"),
+        (lambda x: x.softmax(1), 0, "softmax .* after decrypting"),
+        (lambda x: x.abs(), 0, "with relu"),
+        (lambda x: torch.sin(x), 0, "sin has no encrypted form. Write it with"),
+        (lambda x: 1 / x, 0, "divisor must be public"),
+        (lambda x: x**-1, 0, "divisor must be public"),
+        (lambda x: x / torch.zeros(4), 0, "has a zero"),
+        (lambda x: x**0.5, 0, "one fixed integer"),
+        (lambda x: 2**x, 0, "one fixed integer"),
+        (lambda x: x.long(), 0, "floating point"),
+        (lambda x: x * 1j, 0, "complex"),
+        (lambda x: x * float("nan"), 0, "finite"),
+        (lambda x: x + torch.ones(3), 0, r"\[1, 4\] and \[3\] do not fit"),
+        (lambda x: x.no_such_method(), 0, "AttributeError"),
+        (assigns, 1, "torch.cat"),
+        (accumulates, 2, r"x = x \+ y"),
+        (changes_what_may_be_a_copy, 3, "changed in place"),
+        (reads_a_stale_view, 4, "changed in place"),
+    ],
+)
+def test_a_refusal_gives_the_users_line_and_an_alternative(function, below, advice):
+    line = inspect.getsourcelines(function)[1] + below
+    with pytest.raises(
+        CaptureError, match=f"^capture: .*{advice}.*test_capture.py:{line}"
+    ) as raised:
+        fc.capture(function, inputs=[X])
+    assert raised.value.stage == "capture"
+
+
+@pytest.mark.parametrize(
+    ("layer", "advice"),
+    [
+        (nn.MaxPool1d(2), "average pooling.*in MaxPool1d"),
+        (nn.Dropout(), r"model.eval\(\).*in Dropout"),
+        (nn.BatchNorm1d(2), r"model.eval\(\).*in BatchNorm1d"),
+        (nn.ConvTranspose1d(2, 2, 2), "Upsample"),
+    ],
+)
+def test_a_refused_layer_is_named_and_left_as_it_was(layer, advice):
+    before = {name: data.clone() for name, data in layer.state_dict().items()}
+    with pytest.raises(CaptureError, match=advice):
+        fc.capture(nn.Sequential(layer), inputs=[fc.encrypted((2, 2, 4))])
+    assert all(torch.equal(data, before[name]) for name, data in layer.state_dict().items())
+
+
+@pytest.mark.parametrize("result", [None, 1.0, torch.ones(2)])
+def test_a_result_must_depend_on_an_encrypted_input(result):
+    with pytest.raises(CaptureError, match="depend on an encrypted input"):
+        fc.capture(lambda x: (x, result), inputs=[X])
+
+
+def test_a_tensor_kept_from_another_capture_is_refused():
+    kept = []
+    fc.capture(lambda x: kept.append(x) or x, inputs=[X])
+    with pytest.raises(CaptureError, match="another capture"):
+        fc.capture(lambda x: x + kept[0], inputs=[X])
+
+
+def test_inputs_by_name_follow_the_parameters_and_static_ones_are_fixed():
+    def function(x, power, /, *, w):
+        return x**power * w
+
+    inputs = {"w": fc.message(4), "power": fc.static(3), "x": X}
+    captured, x, w = fc.capture(function, inputs=inputs), uniform(1, 4), uniform(4)
+    assert list(captured.program.inputs) == ["x", "w"]
+    assert distance(fc.evaluate(captured, x, w), x**3 * w) < 1e-15
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64])
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_weights_are_copied_under_their_own_names(dtype, mode):
+    model, x = nn.Sequential(nn.Linear(4, 2), nn.BatchNorm1d(2)).to(dtype).eval(), uniform(1, 4)
+    with mode():
+        captured = fc.capture(model, inputs=[X])
+    assert {"0.weight", "0.bias"} <= set(captured.program.material_descriptions)
+    expected = model.double()(x)
+    nn.init.zeros_(model[0].weight)
+    assert distance(fc.evaluate(captured, x), expected) < 1e-14
+
+
+def test_a_captured_program_has_no_parameters_until_it_is_lowered():
+    captured = fc.capture(torch.square, inputs=[X])
+    assert not captured.program.config
+    with pytest.raises(StateError, match=r"fc\.lower chooses"):
+        captured.program.config.N  # noqa: B018
+    with pytest.raises(LinkError, match=r"Run fc\.lower"):
+        OperationBackend().link(captured)
+
+
+@pytest.mark.parametrize(
+    ("shape", "options", "cause"),
+    [
+        ((0, 2), {}, "at least 1"),
+        ((1 << 13, 1 << 12), {}, r"2\^24 elements"),
+        (2, {"bound": 0}, "positive"),
+        (2, {"bound": (3, 1)}, "low < high"),
+        (2, {"bound": float("inf")}, "finite"),
+        (2, {"samples": np.ones((5, 3))}, "on a new first axis"),
+        (2, {"samples": np.ones((0, 2))}, "one or more"),
+        (2, {"samples": [[0, 3]], "bound": 2}, r"value 3, outside \[-2, 2\]"),
+    ],
+)
+def test_a_wrong_description_is_refused(shape, options, cause):
+    with pytest.raises(ParameterError, match=cause):
+        fc.encrypted(shape, **options)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "cause"),
+    [(X, "a list or a mapping"), ([uniform(4)], "fc.encrypted"), ([fc.message(4)], "no input is")],
+)
+def test_wrong_inputs_are_refused(inputs, cause):
+    with pytest.raises(CaptureError, match=cause):
+        fc.capture(torch.square, inputs=inputs)
