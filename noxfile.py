@@ -31,7 +31,13 @@ SUITES = {
     ),
     "cpu": Suite(
         ["plugins/reference", "plugin_cpu"],
-        [*ON_ANY_BACKEND, "tests/plugin_cpu", "tests/examples"],
+        [
+            *ON_ANY_BACKEND,
+            "tests/plugin_cpu",
+            "tests/execution",
+            "tests/distributed",
+            "tests/examples",
+        ],
         ["scikit-learn"],
     ),
     "cuda": Suite(
@@ -84,6 +90,9 @@ def tests(session: nox.Session, backend: str) -> None:
     if backend == "cuda" and not shutil.which("nvcc"):
         (session.error if os.environ.get("CI") else session.skip)("building plugin_cuda needs nvcc")
     suite = SUITES[backend]
+    # Tests start many interpreters, and without bytecode each would compile torch again.
+    bytecode = str(session.cache_dir.resolve() / "bytecode")
+    session.env.update(PYTHONDONTWRITEBYTECODE="", PYTHONPYCACHEPREFIX=bytecode)
     install_built(session, suite.plugins)
     session.install("--no-compile", "pytest", "hypothesis", "safetensors", *suite.tools)
     host = "cpu" if backend == "cuda" else backend
@@ -112,6 +121,7 @@ def benchmark(session: nox.Session) -> None:
     session.install("--no-compile", "scikit-learn")
     session.run("python", "tests/benchmarks/file_bench.py")
     session.run("python", "tests/benchmarks/compile_bench.py")
+    session.run("python", "tests/benchmarks/scale_bench.py")
     peers = session.cache_dir / "peers"
     python = str(peers / "bin" / "python")
     # OpenFHE's wheel imports only on Python 3.10. pyenv reads the variable; others ignore it.

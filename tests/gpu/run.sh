@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Builds every package offline and checks the CUDA plugins on a real GPU, within 8 minutes.
 #
-#   tests/gpu/run.sh [build] [parity] [graphs] [sanitizer] [benchmark]
+#   tests/gpu/run.sh [build] [parity] [graphs] [devices] [sanitizer] [benchmark]
 #
 # With no stage named, all run. The later ones use what `build` left in build/gpu, where the logs go
 # too. $PYTHON (python3) needs the dependencies in core/pyproject.toml, pytest, hypothesis,
@@ -12,7 +12,7 @@ cd "$(dirname "$0")/../.."
 export PYTHON=${PYTHON:-python3} PYTHONUNBUFFERED=1
 export WORK=$PWD/build/gpu
 export PYTHONPATH=$WORK/site${PYTHONPATH:+:$PYTHONPATH}
-ALL_STAGES=(build parity graphs sanitizer benchmark)
+ALL_STAGES=(build parity graphs devices sanitizer benchmark)
 DEADLINE=470
 
 stage_build() {
@@ -45,6 +45,12 @@ stage_parity() {
 stage_graphs() {
   need_gpu
   "$PYTHON" -m pytest -q -m gpu tests/plugin_cuda/test_engine.py tests/plugin_cudagraph
+}
+
+# Cases that need two GPUs are skipped where there is one, and the summary says which.
+stage_devices() {
+  need_gpu
+  "$PYTHON" -m pytest -q -rs -m gpu tests/plugin_cuda/test_placement.py
 }
 
 stage_sanitizer() {

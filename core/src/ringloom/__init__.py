@@ -1,6 +1,16 @@
 """Ringloom: CKKS homomorphic encryption for Python and PyTorch."""
 
-from ringloom import backend, circuits, compile, eager, errors, execution, ir, serialization
+from ringloom import (
+    backend,
+    circuits,
+    compile,
+    distributed,
+    eager,
+    errors,
+    execution,
+    ir,
+    serialization,
+)
 from ringloom.circuits.evaluator import Evaluator
 from ringloom.client import Client
 from ringloom.config import CkksConfig, Preset
@@ -32,6 +42,7 @@ __all__ = [
     "backend",
     "circuits",
     "compile",
+    "distributed",
     "eager",
     "errors",
     "execution",

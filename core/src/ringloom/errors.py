@@ -3,6 +3,7 @@
 from typing import Any
 
 __all__ = [
+    "BudgetError",
     "CaptureError",
     "ExecutionError",
     "FormatError",
@@ -52,12 +53,18 @@ class LinkError(RingloomError):
     """No installed backend can run an operation."""
 
 
+class BudgetError(LinkError):
+    """A Residency's budget is too small. `least_budgets` has the bytes that would do, by kind."""
+
+    least_budgets: dict[str, int]
+
+
 class SpecializationMiss(RingloomError):
     """A compiled callable was not prepared for these inputs."""
 
 
 class ExecutionError(RingloomError):
-    """A kernel failed."""
+    """A kernel, a spill file or another rank failed."""
 
 
 class FormatError(RingloomError):

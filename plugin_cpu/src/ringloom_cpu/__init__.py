@@ -43,6 +43,7 @@ def backend(instruction_set: str | None = None) -> Backend:
         "cpu",
         {name: functools.partial(kernels.answer, chosen) for name in kernels.KERNELS},
         allocate=kernels.allocate,
+        trim=trim_pool,
         details={"instruction set": f"{chosen} (of {', '.join(available)})"},
     )
 

@@ -18,7 +18,9 @@ Launches = Callable[..., object]  # launches(context, *operands, *results)
 def make_backend(runtime: Runtime) -> Backend:
     kernels = dict.fromkeys(LAUNCHES, functools.partial(_answer, runtime))
     details = {"built for": runtime.native.build_description()}
-    return Backend("cuda", runtime.device_type, kernels, details=details)
+    return Backend(
+        "cuda", runtime.device_type, kernels, details=details, trim=torch.cuda.empty_cache
+    )
 
 
 def _answer(runtime: Runtime, request: Request) -> Kernel | Decline:

@@ -1,14 +1,14 @@
 """The checks that linking makes on bound tensors."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 
 import torch
 
-from ringloom.backend.schedule import with_unit_stride
 from ringloom.config.arguments import as_device
 from ringloom.errors import MaterialError, StateError
-from ringloom.ir import Compilation
-from ringloom.values.provenance import owner_of
+from ringloom.ir import Compilation, Program
+from ringloom.values.provenance import device_of, owner_of
 from ringloom.values.value import check_tensor
 
 
@@ -20,30 +20,40 @@ class Bindings:
 
 
 def checked_bindings(compilation: Compilation) -> Bindings:
+    program, tensors = compilation.program, checked_tensors(compilation)
+    require_bound(program, tensors)
+    placed = (symbol for symbol, ref in program.materials.items() if not ref.type.on_host)
+    devices = {device_of(tensors[symbol]): symbol for symbol in reversed(list(placed))}
+    if len(devices) > 1:
+        listed = " and ".join(
+            f"{symbol!r} on {device}" for device, symbol in reversed(devices.items())
+        )
+        raise MaterialError(f"link: materials must share a device, found {listed}")
+    device = next(iter(devices), None) or as_device(compilation.device)
+    return Bindings(tensors, device, single_owner(tensors, "link"))
+
+
+def checked_tensors(compilation: Compilation) -> dict[str, torch.Tensor]:
+    """Return the bindings of those of the Program's materials that have one."""
     program, bound = compilation.program, compilation.material_bindings
-    if missing := [symbol for symbol in program.materials if symbol not in bound]:
+    tensors = {symbol: bound[symbol] for symbol in program.materials if symbol in bound}
+    for symbol, data in tensors.items():
+        wanted = program.materials[symbol].type
+        try:
+            check_tensor(program.config, wanted, data, f"link: material {symbol!r}")
+        except StateError as error:
+            raise MaterialError(f"{error}. It is the `.data` of {wanted.describe()}") from None
+    return tensors
+
+
+def require_bound(program: Program, symbols: Container[str]) -> None:
+    if missing := [symbol for symbol in program.materials if symbol not in symbols]:
         described = program.material_descriptions
         listed = "".join(f"\n  {symbol!r}: {described[symbol]}" for symbol in missing)
         raise MaterialError(
             f"link: these materials are not bound. Supply them with prepare_material_bindings, "
             f"or assign them in material_bindings:{listed}"
         )
-    devices: dict[torch.device, str] = {}
-    for symbol, ref in program.materials.items():
-        try:
-            check_tensor(program.config, ref.type, bound[symbol], f"link: material {symbol!r}")
-        except StateError as error:
-            raise MaterialError(f"{error}. It is the `.data` of {ref.type.describe()}") from None
-        if not ref.type.on_host:
-            devices.setdefault(bound[symbol].device, symbol)
-    if len(devices) > 1:
-        listed = " and ".join(f"{symbol!r} on {device}" for device, symbol in devices.items())
-        raise MaterialError(f"link: materials must share a device, found {listed}")
-    return Bindings(
-        {symbol: with_unit_stride(bound[symbol]) for symbol in program.materials},
-        next(iter(devices), None) or as_device(compilation.device),
-        single_owner({symbol: bound[symbol] for symbol in program.materials}, "link"),
-    )
 
 
 def single_owner(tensors: dict[str, torch.Tensor], context: str) -> str | None:

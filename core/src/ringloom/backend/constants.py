@@ -29,19 +29,13 @@ class Constants:
 
     def __call__(self, node: Node, tensor: torch.Tensor) -> torch.Tensor:
         """Encode a material, or share the tensor of an equal one."""
-        message, form = (
-            as_message(self._config, tensor),
-            (node.results[0].type, node.attributes["scale"]),
-        )
-        return self._resources._constant(
-            message, form, functools.partial(self.encode, node, message)
-        )
+        message = as_message(self._config, tensor)
+        form = node.results[0].type, node.attributes["scale"]
+        return self._resources._constant(message, form, lambda: self.encode(*form, message))
 
-    def encode(self, node: Node, message: Any) -> torch.Tensor:
-        encode = self._plaintext if node.operation is ckks.encode else self._diagonals
-        return encode(
-            as_message(self._config, message), node.results[0].type, node.attributes["scale"]
-        )
+    def encode(self, result: Any, scale: float, message: Any) -> torch.Tensor:
+        encode = self._plaintext if isinstance(result, PlaintextType) else self._diagonals
+        return encode(as_message(self._config, message), result, scale)
 
     def _plaintext(self, message: Message, result: PlaintextType, scale: float) -> torch.Tensor:
         return self._embed(

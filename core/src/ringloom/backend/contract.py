@@ -58,12 +58,17 @@ def allocate_with_torch(
     return torch.empty(shape, dtype=dtype, device=device)
 
 
+def _nothing_to_trim() -> None:
+    pass
+
+
 @dataclass(frozen=True, eq=False)
 class Backend:
     """Kernels for one type of device. `kernels` answers a Request for each operation it names.
 
     A higher `priority` is asked first. A `fallback` backend is used only when it is named, or
     when no other backend has all the primitives for the device. `details` are shown to users.
+    `trim` gives the memory that `allocate` keeps for reuse back to the system.
     """
 
     name: str
@@ -73,6 +78,7 @@ class Backend:
     fallback: bool = False
     allocate: Allocator = allocate_with_torch
     details: Mapping[str, str] = field(default_factory=dict)
+    trim: Callable[[], object] = _nothing_to_trim
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,6 @@
 """A linked Program, and the check of its inputs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,13 +8,16 @@ import torch
 
 from ringloom.backend.manifest import Manifest
 from ringloom.errors import CaptureError, StateError
-from ringloom.ir import Interface, Program
+from ringloom.ir import Compilation, Interface, Program
 from ringloom.ir.interface import Port
 from ringloom.ir.structure import leaves, map_leaves, match_leaves
 from ringloom.values.messages import as_array, as_real_array
-from ringloom.values.storage import Resident, active_recorder
+from ringloom.values.storage import Resident, Storage, active_recorder
 from ringloom.values.types import SlotsType, ValueType, same_scale
 from ringloom.values.value import check_tensor, common_owner, wrap
+
+# Takes the inputs and their key's identifier, and returns the results and theirs.
+StoredCall = Callable[[Sequence[Storage] | None, str | None], tuple[list[Storage], str | None]]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -22,7 +25,8 @@ class Executable:
     """Keeps the tensors that were bound when it was linked. Threads may share it.
 
     `call` maps the flat input tensors to the flat result tensors; a runner replaces it.
-    `key_id` identifies the secret key of the bound keys, where that is known.
+    `key_id` identifies the secret key of the bound keys, where that is known. `stored` is the call
+    of a Residency or a sharding, which leaves each value where it is until it is needed.
     """
 
     program: Program
@@ -30,16 +34,31 @@ class Executable:
     call: Callable[[Sequence[torch.Tensor]], Sequence[torch.Tensor]]
     key_id: str | None
     interface: Interface | None = None
+    stored: StoredCall | None = None
 
     def run(self, /, *inputs: Any, **named: Any) -> Any:
         """Return the Program's results, in memory of their own. No input is changed."""
         if active_recorder.get():
             raise CaptureError("an executable cannot run during capture. Call its source instead")
-        tensors, key_id = self.unpack(*inputs, **named)
-        return self.pack(self.call(tensors), key_id)
+        if self.stored is None:
+            tensors, key_id = self.unpack(*inputs, **named)
+            return self.pack(self.call(tensors), key_id)
+        if self.manifest.shards and self.program.inputs and not inputs and not named:
+            return self._results(*self.stored(None, self.key_id))  # another rank has the inputs
+        return self._results(*self.stored(*self._checked(inputs, named)))
 
     def unpack(self, /, *inputs: Any, **named: Any) -> tuple[list[torch.Tensor], str | None]:
         """Check the inputs against the signature. Return their tensors and their key's id."""
+        storages, key_id = self._checked(inputs, named)
+        return [storage.load() for storage in storages], key_id
+
+    def pack(self, tensors: Sequence[torch.Tensor], key_id: str | None) -> Any:
+        """Return result tensors as values, in the Program's structure."""
+        return self._results(map(Resident, tensors), key_id)
+
+    def _checked(
+        self, inputs: Sequence[Any], named: dict[str, Any]
+    ) -> tuple[list[Storage], str | None]:
         names = list(self.program.inputs)
         if len(inputs) > len(names) or set(named) != set(names[len(inputs) :]):
             raise StateError(
@@ -61,17 +80,16 @@ class Executable:
                 f"encrypted under {key_id}. Bind that client's keys and link again"
             )
         ports = list(self.interface.inputs.values()) if self.interface else [None] * len(types)
-        tensors = [
-            (self._public if expected.on_host else self._tensor)(*item, expected, port)
+        storages = [
+            (self._public if expected.on_host else self._storage)(*item, expected, port)
             for item, expected, port in zip(paths, types, ports, strict=True)
         ]
-        return tensors, key_id or self.key_id
+        return storages, key_id or self.key_id
 
-    def pack(self, tensors: Sequence[torch.Tensor], key_id: str | None) -> Any:
-        """Return result tensors as values, in the Program's structure."""
-        config, data = self.program.config, iter(tensors)
+    def _results(self, storages: Iterable[Storage], key_id: str | None) -> Any:
+        config, data = self.program.config, iter(storages)
         results = map_leaves(
-            lambda ref: wrap(config, ref.type, Resident(next(data)), key_id), self.program.outputs
+            lambda ref: wrap(config, ref.type, next(data), key_id), self.program.outputs
         )
         if self.interface:
             for value, port in zip(leaves(results), leaves(self.interface.outputs), strict=True):
@@ -81,20 +99,16 @@ class Executable:
     def __repr__(self) -> str:
         return f"<Executable of {self.program} on {self.manifest.device}>"
 
-    def _public(
-        self, path: str, value: Any, expected: ValueType, port: Port | None
-    ) -> torch.Tensor:
+    def _public(self, path: str, value: Any, expected: ValueType, port: Port | None) -> Storage:
         dtype = expected.dtype(self.program.config)
         convert = port.admit if port else as_array if dtype.is_complex else as_real_array
         if (array := convert(value, path)).shape != expected.axes:
             raise StateError(
                 f"{path} must have shape {list(expected.axes)}, found {list(array.shape)}"
             )
-        return torch.from_numpy(array.copy()).to(dtype)
+        return Resident(torch.from_numpy(array.copy()).to(dtype))
 
-    def _tensor(
-        self, path: str, value: Any, expected: ValueType, port: Port | None
-    ) -> torch.Tensor:
+    def _storage(self, path: str, value: Any, expected: ValueType, port: Port | None) -> Storage:
         if value.packing != (port and port.tag(self.program.config.num_slots)):
             remedy = "Client(interface).encrypt" if port else "encrypt_message"
             raise StateError(
@@ -106,13 +120,24 @@ class Executable:
                 f"{path} must be {expected.describe()}, found {value.type.describe()}. Bring it "
                 "to that state, or capture the Program again with this input"
             )
-        data: torch.Tensor = value.data
-        check_tensor(self.program.config, expected, data, path)
-        if data.device != self.manifest.device:
+        storage: Storage = value._storage
+        if isinstance(storage, Resident):
+            check_tensor(self.program.config, expected, storage.load(), path)
+        if value.device != self.manifest.device and not self.manifest.shards:
             raise StateError(
-                f"{path} must be on {self.manifest.device}, found {data.device}. Move it with .to()"
+                f"{path} must be on {self.manifest.device}, found {value.device}. Move it with "
+                ".to()"
             )
-        return data
+        return storage
+
+
+def on_storage(
+    compilation: Compilation, manifest: Manifest, stored: StoredCall, key_id: str | None
+) -> Executable:
+    def call(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        return [storage.load(True) for storage in stored(list(map(Resident, tensors)), key_id)[0]]
+
+    return Executable(compilation.program, manifest, call, key_id, compilation.interface, stored)
 
 
 def _matches(found: ValueType, expected: ValueType) -> bool:

@@ -24,7 +24,7 @@ def at_link_time(node: Node, constants: Constants) -> Callable[..., torch.Tensor
 
 def at_run_time(node: Node, constants: Constants) -> Kernel:
     def encode(message: torch.Tensor) -> torch.Tensor:
-        return constants.encode(node, message)
+        return constants.encode(node.results[0].type, node.attributes["scale"], message)
 
     compute = encode if node.operation in ENCODINGS else _on_public_tensors(node)
 

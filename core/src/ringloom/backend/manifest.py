@@ -24,6 +24,7 @@ class Manifest:
     choices: tuple[Choice, ...]
     peak_bytes: int
     runners: tuple[str, ...] = ()
+    shards: int = 0
 
     @property
     def backends(self) -> tuple[str, ...]:
@@ -31,6 +32,7 @@ class Manifest:
 
     def __str__(self) -> str:
         lines = [f"device {self.device}, peak buffers {self.peak_bytes / 2**20:.1f} MiB"]
+        lines += [f"one of {self.shards} shards"] * bool(self.shards)
         lines += [f"runner {name}" for name in self.runners]
         counts = Counter((c.operation, c.backend or "expanded", c.refusals) for c in self.choices)
         for (operation, backend, refusals), count in counts.items():

@@ -1,20 +1,15 @@
 """The linker's public face."""
 
-import functools
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import torch
 
-from ringloom.backend.bindings import checked_bindings
-from ringloom.backend.ckks import WORKSPACE_KEY, CkksDeviceResources
-from ringloom.backend.constants import Constants
 from ringloom.backend.contract import Backend, Runner
 from ringloom.backend.executable import Executable
-from ringloom.backend.manifest import Manifest
-from ringloom.backend.planner import Planner
+from ringloom.backend.linker import link_plainly, one_operation
+from ringloom.backend.placement import RESIDENCY_KEY, SHARDING_KEY, Placer, placer_in
 from ringloom.backend.registry import Registry
 from ringloom.backend.selection import Selector, run_by_core
 from ringloom.config import CkksConfig
@@ -30,7 +25,8 @@ class OperationBackend:
     """Links Programs to the installed plugins.
 
     `backends` lists backends and runners in order of preference, by name or as objects. If it has
-    no backend, all installed ones are used, by priority. `workspace` holds live objects for them.
+    no backend, all installed ones are used, by priority. `workspace` holds live objects for them,
+    and may have a "residency" and a "sharding".
     """
 
     def __init__(
@@ -45,6 +41,11 @@ class OperationBackend:
             raise ParameterError(f"backends must be names, such as ['cpu']; found {choices}")
         self.registry = Registry(choices)
         self.workspace = dict(workspace or {})
+        for key in (RESIDENCY_KEY, SHARDING_KEY):
+            placer_in(self.workspace, key)
+        for key, item in self.workspace.items():
+            if isinstance(item, Placer) and key != item._workspace_key:
+                raise ParameterError(f"workspace[{key!r}] belongs under {item._workspace_key!r}")
 
     def link(self, compilation: Compilation | Program) -> Executable:
         """Choose a kernel for every operation, encode the constants and plan the buffers."""
@@ -54,9 +55,15 @@ class OperationBackend:
             raise ParameterError(
                 f"link: expected a Compilation, found {type(compilation).__name__}"
             )
-        executable = link_plainly(self, compilation)
+        program, workspace = compilation.program, self.workspace | compilation.workspace
+        if not program.config or any(map(is_encrypted_tensor, program.input_refs)):
+            raise LinkError("link: the Program is still one of logical tensors. Run fc.lower first")
+        if placer := placer_in(workspace, SHARDING_KEY) or placer_in(workspace, RESIDENCY_KEY):
+            executable = placer._link(self.registry, workspace, compilation, False)
+        else:
+            executable = link_plainly(self.registry, workspace, compilation)
         for runner in reversed(self.registry.runners):
-            executable = runner.wrap(executable)
+            executable = replace(runner.wrap(executable), stored=None)
             runners = (runner.name, *executable.manifest.runners)
             executable = replace(executable, manifest=replace(executable.manifest, runners=runners))
         return executable
@@ -92,46 +99,11 @@ def link_operation(
     device: torch.device,
     overwrite_first: bool = False,
 ) -> Executable:
-    """Link the Program of one operation, with no runner."""
-    builder = Builder(config)
-    results = builder.emit(operation, builder.input("operands", list(types)), attributes)
-    return link_plainly(
-        backend, Compilation(builder.finish(results), device=device), overwrite_first
-    )
-
-
-def link_plainly(
-    backend: OperationBackend, compilation: Compilation, overwrite_first: bool = False
-) -> Executable:
-    _serialize_forks()
-    inputs = compilation.program.input_refs
-    if not compilation.program.config or any(map(is_encrypted_tensor, inputs)):
-        raise LinkError("link: the Program is still one of logical tensors. Run fc.lower first")
-    program, bindings = compilation.program, checked_bindings(compilation)
-    config, device = program.config, bindings.device
-    workspace = backend.workspace | compilation.workspace
-    resources = workspace.get(WORKSPACE_KEY) or CkksDeviceResources(config=config, device=device)
-    if (resources.config, resources.device) != (config, device):
-        raise LinkError(f"link: {resources} cannot serve {config} on {device}")
-
-    constants = Constants(
-        resources, functools.partial(link_operation, backend, config, device=device)
-    )
-    lowered = Selector(config, backend.registry, device, workspace).lower(program)
-    allocate = backend.registry.serving(device)[0].allocate
-    planner = Planner(lowered, device, allocate, constants)
-    schedule = planner.plan(bindings.tensors, overwrite_first)
-    manifest = Manifest(device, lowered.choices, schedule.peak_bytes)
-    return Executable(program, manifest, schedule, bindings.key_id, compilation.interface)
+    """Link the Program of one operation, plainly."""
+    compilation = one_operation(config, operation, types, attributes, device)
+    return link_plainly(backend.registry, backend.workspace, compilation, overwrite_first)
 
 
 def _program_of(node: Node) -> Program:
     builder = Builder(node.config)
     return builder.finish(builder.copy(node, builder.input("operands", list(node.operand_types))))
-
-
-@functools.cache
-def _serialize_forks() -> None:
-    """OpenMP's threads do not survive a fork, and a child that waits for them hangs."""
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))

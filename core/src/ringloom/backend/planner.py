@@ -10,7 +10,7 @@ import torch
 from ringloom.backend import host, rearranging
 from ringloom.backend.constants import Constants
 from ringloom.backend.contract import Allocator, allocate_with_torch
-from ringloom.backend.schedule import Schedule, Step
+from ringloom.backend.schedule import Schedule, Step, refuse_alone
 from ringloom.backend.selection import Answer, Lowered
 from ringloom.ir import Node, Ref
 from ringloom.ops import layout
@@ -54,7 +54,7 @@ class Planner:
             owned = overwrite_first and position == 0
             self._new_slot(ref, _Buffer(0, owned, ref.type.is_secret))
         for symbol, ref in self._lowered.materials.items():
-            self._tensors[self._new_slot(ref, _Buffer(0, False, False))] = materials[symbol]
+            self._new_constant(ref, materials[symbol])
         for node, answer in _needed(self._lowered):
             self._add(node, answer)
         outputs = [self._own(ref) for ref in self._lowered.outputs]
@@ -68,18 +68,26 @@ class Planner:
         constant = all(self._tensors[slot] is not None for slot in operands)
         if node.operation is layout.cast:
             self._slot_of[node.results[0].index] = operands[0]
-        elif constant and host.runs_on_host(node.operation):
-            slot = self._new_slot(node.results[0], _Buffer(0, False, False))
+        elif node.operation.communicates or not (constant and self._fold(node, answer, operands)):
+            self._calls.append(self._call(node, answer, operands, False))
+
+    def _fold(self, node: Node, answer: Answer | None, operands: tuple[int, ...]) -> bool:
+        """Compute now what depends only on materials, unless that just takes up more memory."""
+        if node.operation in (layout.repeat, layout.zeros):
+            return False
+        if host.runs_on_host(node.operation):
             compute = host.at_link_time(node, self._constants)
-            self._tensors[slot] = compute(*(self._tensors[x] for x in operands))
-        else:
-            call = self._call(node, answer, operands, constant)
-            if constant:
-                if node.operation not in rearranging.VIEWS:
-                    call.step.buffers = tuple(self._fresh(call, r, False) for r in call.results)
-                call.step.run(self._tensors)
-            else:
-                self._calls.append(call)
+            self._new_constant(node.results[0], compute(*(self._tensors[x] for x in operands)))
+            return True
+        call = self._call(node, answer, operands, True)
+        if node.operation not in rearranging.VIEWS:
+            call.step.buffers = tuple(self._fresh(call, ref, False) for ref in call.results)
+        call.step.run(self._tensors)
+        return True
+
+    def _new_constant(self, ref: Ref, data: Any) -> int:
+        self._tensors[slot := self._new_slot(ref, _Buffer(0, False, False))] = data
+        return slot
 
     def _call(
         self, node: Node, answer: Answer | None, operands: tuple[int, ...], constant: bool
@@ -96,6 +104,11 @@ class Planner:
         if answer and answer.backend and answer.kernel:
             label = f"{node.label}, on backend {answer.backend.name},"
             step, allocate = Step(label, answer.kernel, operands, results), answer.backend.allocate
+        elif node.operation.communicates:
+            step, allocate = (
+                Step(node.label, refuse_alone, operands, results, exchange=node),
+                self._allocate,
+            )
         elif host.runs_on_host(node.operation):
             step = Step(node.label, host.at_run_time(node, self._constants), operands, results)
             allocate = self._allocate
@@ -179,7 +192,7 @@ class Planner:
 def _needed(lowered: Lowered) -> list[tuple[Node, Answer | None]]:
     wanted, steps = {ref.index for ref in lowered.outputs}, []
     for node, answer in reversed(lowered.steps):
-        if any(ref.index in wanted for ref in node.results):
+        if node.operation.communicates or any(ref.index in wanted for ref in node.results):
             wanted.update(ref.index for ref in node.operands)
             steps.append((node, answer))
     return steps[::-1]

@@ -42,6 +42,16 @@ def _repeat(node: Node) -> Kernel:
     return lambda x, out: out.view(len(out), length, -1).copy_(x[index, ..., None])
 
 
+def _narrow(node: Node) -> View:
+    axis, start, stop = node.attributes.values()
+    return operator.methodcaller("narrow", axis, start, stop - start)
+
+
+def _pick(node: Node) -> Kernel:
+    indices = node.attributes["indices"]
+    return lambda x, out: torch.stack([x[index] for index in indices], out=out)
+
+
 def copy(source: torch.Tensor, result: torch.Tensor) -> None:
     result.copy_(source)
 
@@ -51,9 +61,12 @@ VIEWS: dict[Operation, Callable[[Node], View]] = {
     layout.select: _select,
     layout.rows: _rows,
     layout.spread: _spread,
+    layout.narrow: _narrow,
 }
 COPIES: dict[Operation, Callable[[Node], Kernel]] = {
     layout.stack: _stack,
     layout.join: _join,
     layout.repeat: _repeat,
+    layout.pick: _pick,
+    layout.zeros: lambda node: torch.Tensor.zero_,
 }

@@ -1,13 +1,18 @@
 """The loop that runs a linked Program over a table of tensors."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
 from ringloom.errors import ExecutionError, RingloomError
+from ringloom.ir import Node
+from ringloom.values.storage import Resident, Storage
 from ringloom.values.watching import active_watcher
+
+Exchanges = Generator[tuple[Node, list[torch.Tensor]], torch.Tensor, list[Storage]]
+"""A run that stops at each exchange with its operands, and is sent the result."""
 
 
 @dataclass(slots=True)
@@ -23,20 +28,30 @@ class Step:
     results: tuple[int, ...]
     buffers: tuple[Callable[[], torch.Tensor] | int, ...] = ()
     frees: tuple[int, ...] = ()
+    exchange: Node | None = None
 
     def run(self, slots: list[Any]) -> None:
+        operands = [slots[slot] for slot in self.operands]
+        if self.buffers:
+            self.fill(operands, results := self.allocated(slots))
+        else:
+            results = [self.function(*operands)]
+        self.finish(slots, results)
+
+    def allocated(self, slots: Sequence[Any]) -> list[torch.Tensor]:
+        return [slots[b] if isinstance(b, int) else b() for b in self.buffers]
+
+    def fill(self, operands: list[torch.Tensor], results: list[torch.Tensor]) -> None:
         try:
-            if self.buffers:
-                results = [slots[b] if isinstance(b, int) else b() for b in self.buffers]
-                self.function(*[slots[slot] for slot in self.operands], *results)
-                for slot, result in zip(self.results, results, strict=True):
-                    slots[slot] = result
-            else:
-                slots[self.results[0]] = self.function(slots[self.operands[0]])
+            self.function(*operands, *results)
         except (RingloomError, MemoryError, torch.OutOfMemoryError):
             raise
         except Exception as error:
             raise ExecutionError(f"{self.label} failed: {error}") from error
+
+    def finish(self, slots: list[Any], results: list[torch.Tensor]) -> None:
+        for slot, result in zip(self.results, results, strict=True):
+            slots[slot] = result
         for slot in self.frees:
             slots[slot] = None
 
@@ -51,13 +66,40 @@ class Schedule:
     peak_bytes: int
 
     def __call__(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        slots = self._start(inputs)
+        for step in self.steps:
+            step.run(slots)
+        return [slots[slot] for slot in self.outputs]
+
+    def stepwise(self, inputs: Sequence[Storage]) -> Exchanges:
+        slots = self._start([storage.load() for storage in inputs])
+        for step in self.steps:
+            if step.exchange:
+                step.finish(slots, [(yield step.exchange, [slots[x] for x in step.operands])])
+            else:
+                step.run(slots)
+        return [Resident(slots[slot]) for slot in self.outputs]
+
+    def _start(self, inputs: Sequence[torch.Tensor]) -> list[Any]:
         if watcher := active_watcher.get():
             watcher.on_call(self, inputs)
         slots = self.slots.copy()
         slots[: len(inputs)] = map(with_unit_stride, inputs)
-        for step in self.steps:
-            step.run(slots)
-        return [slots[slot] for slot in self.outputs]
+        return slots
+
+
+def run_alone(run: Exchanges) -> list[Storage]:
+    try:
+        next(run)
+    except StopIteration as end:
+        results: list[Storage] = end.value
+        return results
+    run.close()
+    refuse_alone()
+
+
+def refuse_alone(*tensors: torch.Tensor) -> NoReturn:
+    raise ExecutionError("this is the Program of one shard, which cannot run without the others")
 
 
 def with_unit_stride(tensor: torch.Tensor) -> torch.Tensor:

@@ -41,7 +41,8 @@ class Lowered:
 
 
 def run_by_core(operation: Operation) -> bool:
-    return operation in VIEWS or operation in COPIES or runs_on_host(operation)
+    rearranges = operation in VIEWS or operation in COPIES
+    return rearranges or runs_on_host(operation) or operation.communicates
 
 
 class Selector(Builder):

@@ -19,6 +19,7 @@ from ringloom.ir.interface import Port
 from ringloom.ir.structure import leaves, map_leaves, match_leaves
 from ringloom.ops import tensor
 from ringloom.values.messages import Message, as_array, as_message, as_real_array
+from ringloom.values.provenance import resolved
 from ringloom.values.storage import Resident
 from ringloom.values.types import PlaintextType, SlotsType, SwitchingKeyType, TensorType
 from ringloom.values.value import wrap
@@ -90,7 +91,7 @@ def _material(compilation: Compilation, symbol: str, ref: Ref) -> Any:
             f"material {symbol!r} must be bound, to something that is not encrypted"
         )
     if isinstance(ref.type, PlaintextType):
-        return Engine(config).decode(wrap(config, ref.type, Resident(data), None)).numpy()
+        return Engine(config).decode(wrap(config, ref.type, Resident(resolved(data)), None)).numpy()
     return as_array(data, f"material {symbol!r}")
 
 

@@ -178,7 +178,7 @@ class Compiled:
         with stage("link", compilation):
             executable = self._backend.link(compilation)
         with stage("run", compilation):
-            executable.unpack(*(arguments[name] for name in executable.program.inputs))
+            executable._checked([arguments[name] for name in executable.program.inputs], {})
         return Specialization(compilation, executable)
 
     def _goal_for(self, arguments: dict[str, Any], values: list[Value[Any]]) -> Goal:

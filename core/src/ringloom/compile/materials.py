@@ -11,7 +11,7 @@ from ringloom.backend.ckks import WORKSPACE_KEY, CkksDeviceResources
 from ringloom.config.arguments import as_items
 from ringloom.errors import MaterialError
 from ringloom.ir import Compilation, Program
-from ringloom.values.provenance import mark_origin, owner_of, seeds_of
+from ringloom.values.provenance import mark_origin, owner_of, seeds_of, stand_in, storage_of
 from ringloom.values.types import SwitchingKeyType, ValueType
 from ringloom.values.value import Value
 
@@ -106,7 +106,7 @@ def _serves(found: ValueType, wanted: ValueType) -> bool:
 
 
 def _tensor(value: Value[Any], wanted: ValueType) -> torch.Tensor:
-    data = mark_origin(value.data, value.key_id, value.seeds)
+    data = value._binding()
     narrower = isinstance(wanted, SwitchingKeyType) and value.type != wanted
     return serving_part(data, wanted) if narrower else data
 
@@ -114,4 +114,5 @@ def _tensor(value: Value[Any], wanted: ValueType) -> torch.Tensor:
 def serving_part(key: torch.Tensor, wanted: Any) -> torch.Tensor:
     """Return the view of a key that is the key of type `wanted`, for a later depth."""
     digits = len(wanted.digits)
-    return mark_origin(key[:, :digits, : len(wanted.primes)], owner_of(key), seeds_of(key)[:digits])
+    part = stand_in(key[:, :digits, : len(wanted.primes)], storage_of(key))
+    return mark_origin(part, owner_of(key), seeds_of(key)[:digits])

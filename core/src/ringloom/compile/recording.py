@@ -28,7 +28,7 @@ class Symbolic:
     ref: Ref
     device: torch.device
 
-    def load(self) -> NoReturn:
+    def load(self, writable: bool = False) -> NoReturn:
         raise CaptureError(
             f"a captured value has no data (at {user_line()}). Inside the function, pass it only "
             "to Engine methods; to get results, link the Compilation and run it"
@@ -87,10 +87,10 @@ class Recording:
             self.admit(value)
             symbol = self._names.pop(id(value), None) or self._new_symbol(value)
             self._materials[id(value)] = value, self.builder.material(symbol, value.type)
-            data = value.data
             if isinstance(value.type, CiphertextType):  # which an in-place call could change later
-                data = mark_origin(data.clone(), value.key_id, value.seeds)
-            self.bindings[symbol] = data
+                self.bindings[symbol] = mark_origin(value.data.clone(), value.key_id, value.seeds)
+            else:
+                self.bindings[symbol] = value._binding()
         return self._materials[id(value)][1]
 
     @property

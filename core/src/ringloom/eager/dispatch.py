@@ -1,18 +1,20 @@
 """Runs an eager call as a one-operation Program, linked once and kept in a bounded cache."""
 
 import functools
+import time
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from ringloom.backend import Executable, OperationBackend
-from ringloom.backend.operation_backend import link_operation, link_plainly
+from ringloom.backend.linker import Linker, link_plainly, one_operation
+from ringloom.backend.placement import RESIDENCY_KEY, SHARDING_KEY, Placer, placer_in
 from ringloom.config import CkksConfig
 from ringloom.errors import ParameterError, StateError
-from ringloom.ir import Builder, Compilation
 from ringloom.ir.operation import Operation
-from ringloom.values.storage import Resident, active_recorder
+from ringloom.ops import ckks
+from ringloom.values.storage import Divided, Resident, active_recorder
 from ringloom.values.types import ValueType
 from ringloom.values.value import Value, check_tensor, common_owner, wrap
 from ringloom.values.watching import active_watcher
@@ -51,6 +53,8 @@ class Dispatcher:
     ) -> list[Any]:
         """Run an operation now, even during capture."""
         key_id = common_owner(self.config, operands, operation.name)
+        if placer := self._placer(operands):
+            return self._run_placed(placer, operation, operands, attributes, key_id)
         tensors = self._tensors(operation, operands)
         executable = self._executable(operation, operands, attributes, tensors[0].device, False)
         results = zip(executable.program.outputs, executable.call(tensors), strict=True)
@@ -65,20 +69,16 @@ class Dispatcher:
             _check_fit(operation, target, result.type)
             recorder.overwrite(target, result)
             return target
-        data, *others = tensors = self._tensors(operation, operands)
-        direct = data.is_contiguous() and not any(_partly_shared(data, x) for x in others)
-        executable = self._executable(operation, operands, attributes, data.device, direct)
-        result_type = executable.program.outputs[0].type
-        _check_fit(operation, target, result_type)
-        if any(size > 1 and not step for size, step in zip(data.shape, data.stride(), strict=True)):
-            raise StateError(f"{operation.name}: an expanded tensor cannot be changed in place")
-        if watcher := active_watcher.get():
-            watcher.on_overwrite(data)
-        (result,) = executable.call(tensors)
-        if result is not data:
-            with torch.inference_mode():  # which may write to tensors from either mode
-                data.copy_(result)
+        placer = self._placer(operands)
+        if placer and placer._workspace_key == SHARDING_KEY:
+            (result,) = self.run(operation, operands, attributes)
+            _check_fit(operation, target, result.type)
+            target._storage, result_type = result._storage, result.type
+        else:
+            result_type = self._overwrite(operation, operands, attributes)
         target.type, target.seeds, target.packing = result_type, (), None
+        for value in operands if placer else ():
+            self._admit(value, RESIDENCY_KEY)
         return target
 
     def constant(
@@ -87,24 +87,108 @@ class Dispatcher:
         """Encode a message exactly as linking a captured Program would."""
         if watcher := active_watcher.get():
             watcher.on_host_step("encodes a message")
-        b = Builder(self.config)
-        (result,) = b.emit(operation, [b.material("message", message.type)], attributes)
-        compilation = Compilation(b.finish(result), {"message": message.data}, device=device)
-        return link_plainly(self.backend, compilation).run()
+        (state,) = operation.infer(self.config, [message.type], attributes)
+        linker = Linker(self.backend.registry, self.backend.workspace, self.config, device)
+        encode = functools.partial(
+            linker.constants.encode, state, attributes["scale"], message.data
+        )
+        start = time.perf_counter()
+        value = wrap(self.config, state, Resident(encode()), None)
+        self._admit(value, SHARDING_KEY, encode)
+        self._admit(value, RESIDENCY_KEY, encode, time.perf_counter() - start)
+        return value
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Dispatcher, (self.config, self.backend)
 
+    def _placer(self, operands: Operands) -> Placer | None:
+        """Sharded operands bring their own sharding."""
+        for value in operands:
+            if type(value._storage) is not Resident and isinstance(value._storage, Divided):
+                sharding: Placer = value._storage.sharding
+                return sharding
+        workspace = self.backend.workspace
+        if not workspace:
+            return None
+        return placer_in(workspace, SHARDING_KEY) or placer_in(workspace, RESIDENCY_KEY)
+
+    def _admit(self, value: Value[Any], key: str, *remaking: Any) -> None:
+        if placer := placer_in(self.backend.workspace, key):
+            placer._admit(value, *remaking)
+
+    def _run_placed(
+        self,
+        placer: Placer,
+        operation: Operation,
+        operands: Operands,
+        attributes: dict[str, Any],
+        key_id: str | None,
+    ) -> list[Any]:
+        # Whatever involves a secret or draws randomness runs in one place.
+        private = operation.name.startswith("rlwe.")
+        chosen = placer_in(self.backend.workspace, RESIDENCY_KEY) if private else placer
+        self._check(
+            operation, operands, one_device=private or placer._workspace_key != SHARDING_KEY
+        )
+        for value in operands:
+            if isinstance(value._storage, Resident | Divided):
+                self._admit(value, RESIDENCY_KEY)
+        executable = self._executable(
+            operation, operands, attributes, operands[0].device, False, chosen
+        )
+        start, inputs = time.perf_counter(), [value._storage for value in operands]
+        if executable.stored:
+            storages, key_id = executable.stored(inputs, key_id)
+        else:
+            storages = list(map(Resident, executable.call([storage.load() for storage in inputs])))
+        outputs = executable.program.outputs
+        results = [wrap(self.config, ref.type, storages.pop(0), key_id) for ref in outputs]
+        if operation is ckks.embed and placer._workspace_key == RESIDENCY_KEY:
+            seconds, words = time.perf_counter() - start, operands[0].data
+            plain = self._executable(operation, operands, attributes, words.device, False)
+            placer._admit(results[0], functools.partial(_embed, plain, words.cpu()), seconds)
+        for value in results if private else ():
+            self._admit(value, SHARDING_KEY)
+            self._admit(value, RESIDENCY_KEY)
+        return results
+
+    def _overwrite(
+        self, operation: Operation, operands: Operands, attributes: dict[str, Any]
+    ) -> ValueType:
+        self._check(operation, operands, one_device=True)
+        data, others = operands[0].data, [value._storage.load() for value in operands[1:]]
+        others = [
+            data if value is operands[0] else x
+            for value, x in zip(operands[1:], others, strict=True)
+        ]
+        direct = data.is_contiguous() and not any(_partly_shared(data, x) for x in others)
+        executable = self._executable(operation, operands, attributes, data.device, direct)
+        result_type: ValueType = executable.program.outputs[0].type
+        _check_fit(operation, operands[0], result_type)
+        if any(size > 1 and not step for size, step in zip(data.shape, data.stride(), strict=True)):
+            raise StateError(f"{operation.name}: an expanded tensor cannot be changed in place")
+        if watcher := active_watcher.get():
+            watcher.on_overwrite(data)
+        (result,) = executable.call([data, *others])
+        if result is not data:
+            with torch.inference_mode():  # which may write to tensors from either mode
+                data.copy_(result)
+        return result_type
+
     def _tensors(self, operation: Operation, operands: Operands) -> list[torch.Tensor]:
-        tensors = [value.data for value in operands]
-        for value, data in zip(operands, tensors, strict=True):
-            check_tensor(self.config, value.type, data, operation.name)
-            if data.device != tensors[0].device:
+        self._check(operation, operands, one_device=True)
+        return [value._storage.load() for value in operands]
+
+    def _check(self, operation: Operation, operands: Operands, one_device: bool) -> None:
+        device = operands[0].device
+        for value in operands:
+            if type(value._storage) is Resident:
+                check_tensor(self.config, value.type, value._storage.load(), operation.name)
+            if one_device and value.device != device:
                 raise StateError(
-                    f"{operation.name}: expected operands on one device, found "
-                    f"{tensors[0].device} and {data.device}. Move them with .to()"
+                    f"{operation.name}: expected operands on one device, found {device} and "
+                    f"{value.device}. Move them with .to()"
                 )
-        return tensors
 
     def _executable(
         self,
@@ -113,10 +197,11 @@ class Dispatcher:
         attributes: dict[str, Any],
         device: torch.device,
         overwrite_first: bool,
+        placer: Placer | None = None,
     ) -> Executable:
         types = tuple([value.type for value in operands])
         items = tuple(operation.normalize(self.config, attributes).items()) if attributes else ()
-        return self._linked(operation, types, items, device, overwrite_first)
+        return self._linked(operation, types, items, device, overwrite_first, placer)
 
 
 def _link(
@@ -127,8 +212,16 @@ def _link(
     items: tuple[tuple[str, Any], ...],
     device: torch.device,
     overwrite_first: bool,
+    placer: Placer | None,
 ) -> Executable:
-    return link_operation(backend, config, operation, types, dict(items), device, overwrite_first)
+    compilation = one_operation(config, operation, types, dict(items), device)
+    if placer:
+        return placer._link(backend.registry, backend.workspace, compilation, True)
+    return link_plainly(backend.registry, backend.workspace, compilation, overwrite_first)
+
+
+def _embed(executable: Executable, words: torch.Tensor) -> torch.Tensor:
+    return executable.call([words.to(executable.manifest.device)])[0]
 
 
 def _check_fit(operation: Operation, target: Value[Any], result: ValueType) -> None:

@@ -58,9 +58,13 @@ class Operation:
     The rule's annotations give the kinds of the operands and the attributes. The rule validates
     the rest and returns the result types. `in_place` promises that a kernel gives the right result
     when it is handed one of its operands as that result. `coerce` adapts each operand first.
+    One that `communicates` is run by all shards together, even by those that need no result.
     """
 
-    def __init__(self, name: str, rule: Rule, in_place: bool, coerce: Coercion | None) -> None:
+    def __init__(
+        self, name: str, rule: Rule, in_place: bool, coerce: Coercion | None, communicates: bool
+    ) -> None:
+        self.communicates = communicates
         self.name = name
         self.__doc__ = rule.__doc__
         self.in_place = in_place
@@ -113,7 +117,7 @@ class Operation:
 
     def _check_kinds(self, operands: Sequence[ValueType]) -> None:
         extra = len(operands) - len(self._fixed)
-        if extra < (not self._fixed) if self._rest else extra != 0:
+        if extra < (not self._fixed and not self.communicates) if self._rest else extra != 0:
             expected = f"at least {len(self._fixed) or 1}" if self._rest else len(self._fixed)
             raise StateError(f"expected {expected} operands, found {len(operands)}")
         kinds: list[Any] = [*self._fixed, *[self._rest] * extra]
@@ -125,14 +129,14 @@ class Operation:
 
 
 def operation(
-    name: str, *, in_place: bool = False, coerce: Coercion | None = None
+    name: str, *, in_place: bool = False, coerce: Coercion | None = None, communicates: bool = False
 ) -> Callable[[Rule], Operation]:
     """Define the operation `name` by the type rule that this decorates."""
 
     def define(rule: Rule) -> Operation:
         if name in _OPERATIONS:
             raise ParameterError(f"an operation named {name} is already defined")
-        _OPERATIONS[name] = Operation(name, rule, in_place, coerce)
+        _OPERATIONS[name] = Operation(name, rule, in_place, coerce, communicates)
         return _OPERATIONS[name]
 
     return define

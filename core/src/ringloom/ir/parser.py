@@ -155,7 +155,7 @@ class _Reader:
         line.expect("=")
         name = line.match(_WORD, "an operation")
         line.expect("(")
-        operands = [self._ref(operand) for operand in line.listed(_NAME, "an operand")]
+        operands = [] if line.peek(")") else [*map(self._ref, line.listed(_NAME, "an operand"))]
         line.expect(")")
         attributes = line.literal(dict) if line.peek("{") else {}
         stated = self._types(builder, line, len(names)) if line.peek(":") else None

@@ -2,11 +2,12 @@
 
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from ringloom.config import CkksConfig
 from ringloom.errors import StateError
-from ringloom.ir import Builder, Ref
+from ringloom.ir import Builder, Node, Ref
 from ringloom.ir.operation import operation
 from ringloom.ops import basis, ckks, layout, rns
 from ringloom.ops.key_switching import raise_digits, served
@@ -61,16 +62,38 @@ def hoisted_sums(
 
 @hoisted_sums.expands
 def _(b: Builder, x: Ref, diagonals: Ref, *keys: Ref, terms: Terms) -> list[Ref]:
-    extended = rns.convert(b, rns.inverse_ntt(b, x), primes=diagonals.type.primes)
-    lifted = rns.times(b, rns.ntt(b, extended), math.prod(b.config.p_moduli))
+    special = b.config.p_moduli  # on whose rows P x is zero
+    zeros = layout.zeros(b, like=PolyType(x.type.axes, special, Domain.NTT))
+    lifted = layout.join(b, zeros, rns.times(b, x, math.prod(special)))
     x0 = layout.parts(b, lifted)[0]
     raised = [raise_digits(b, layout.parts(b, x)[1], key) for key in keys[:1]]
     babies = [*(_turned(b, x0, raised[0], key) for key in keys), lifted]
-    sums: dict[int, list[tuple[Ref, Ref]]] = {}
-    for index, (number, key) in enumerate(terms):
-        sums.setdefault(number, []).append((babies[key], layout.repeat(b, diagonals, index=index)))
-    sides = (zip(*sums[number], strict=True) for number in range(len(sums)))
-    return [basis.sum_products(b, *xs, *ys) for xs, ys in sides]
+    sums = []
+    for wanted in range(1 + max(number for number, _ in terms)):
+        indices = [index for index, (number, _) in enumerate(terms) if number == wanted]
+        weights = [layout.repeat(b, diagonals, index=index) for index in indices]
+        sums.append(basis.sum_products(b, *(babies[terms[i][1]] for i in indices), *weights))
+    return sums
+
+
+def partial_sums(
+    b: Builder, node: Node, operands: Sequence[Any], keys: Iterable[int]
+) -> dict[int, Ref]:
+    """Emit the terms of a `hoisted_sums` that use these keys, and return the sums that have any."""
+    wanted, terms = set(keys), node.attributes["terms"]
+    if not (indices := [index for index, (_, key) in enumerate(terms) if key in wanted]):
+        return {}
+    sums = _numbered(terms[index][0] for index in indices)
+    used = _numbered(terms[index][1] for index in indices if terms[index][1] >= 0)
+    renumbered = [(sums[terms[index][0]], used.get(terms[index][1], -1)) for index in indices]
+    diagonals = (
+        layout.pick(b, operands[1], indices=indices) if terms[len(indices) :] else operands[1]
+    )
+    chosen = [operands[0], diagonals, *(operands[2 + key] for key in used)]
+    results = b.emit(
+        hoisted_sums, chosen, {"terms": renumbered}, implementation=node.implementation
+    )
+    return dict(zip(sums, results, strict=True))
 
 
 @operation("rns.raised_rotate")

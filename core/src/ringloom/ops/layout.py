@@ -70,6 +70,29 @@ def repeat(config: CkksConfig, x: DiagonalsType, *, index: int) -> PolyType:
     return PolyType((), x.primes, Domain.NTT)
 
 
+@operation("layout.pick")
+def pick(config: CkksConfig, x: DiagonalsType, *, indices: tuple[int, ...]) -> DiagonalsType:
+    """A copy of some diagonals."""
+    if not indices or not all(0 <= index < x.axes[0] for index in indices):
+        raise StateError(f"there are {x.axes[0]} diagonals, so {indices} cannot be picked")
+    return replace(x, axes=(len(indices),))
+
+
+@operation("layout.narrow")
+def narrow(config: CkksConfig, x: PolyType, *, axis: int, start: int, stop: int) -> PolyType:
+    """A view of consecutive positions on a leading axis."""
+    if not (0 <= axis < len(x.axes) and 0 <= start < stop <= x.axes[axis]):
+        raise StateError(f"axes {list(x.axes)} have no run from {start} to {stop} on axis {axis}")
+    return replace(x.poly, axes=(*x.axes[:axis], stop - start, *x.axes[axis + 1 :]))
+
+
+@operation("layout.zeros")
+def zeros(config: CkksConfig, *, like: ValueType) -> PolyType:
+    if not isinstance(like, PolyType):
+        raise StateError(f"expected a polynomial's type, found {like.describe()}")
+    return like.poly
+
+
 def row_span(primes: Primes, part: Primes) -> slice:
     start = primes.index(part[0]) if part and part[0] in primes else 0
     if not part or primes[start : start + len(part)] != part:

@@ -22,7 +22,7 @@ from ringloom.serialization.views import (
     too_sparse,
     without_repeats,
 )
-from ringloom.values.provenance import mark_origin, owner_of, seeds_of
+from ringloom.values.provenance import mark_origin, owner_of, resolved, seeds_of
 from ringloom.values.types import PolyType
 
 Fill = Callable[[torch.Tensor], object]
@@ -131,7 +131,7 @@ def _chosen(compilation: Compilation, include: Any) -> dict[str, torch.Tensor]:
         raise MaterialError(f"include_materials names {missing}, but only {list(bound)} are bound")
     wanted = set(symbols)
     check_count(len(wanted), "materials")
-    chosen = {symbol: data for symbol, data in bound.items() if symbol in wanted}
+    chosen = {symbol: resolved(data) for symbol, data in bound.items() if symbol in wanted}
     for symbol, data in chosen.items():
         dense = isinstance(data, torch.Tensor) and data.layout == torch.strided and not data.is_meta
         if not dense or data.dtype not in DTYPES.values() or data.ndim > MAX_AXES:

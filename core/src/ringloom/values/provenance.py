@@ -5,6 +5,8 @@ Bindings are plain tensors, so these facts travel as attributes of the tensor or
 
 import torch
 
+from ringloom.values.storage import Storage
+
 
 def mark_origin(
     data: torch.Tensor, key_id: str | None, seeds: tuple[bytes, ...] = ()
@@ -22,6 +24,29 @@ def owner_of(data: torch.Tensor) -> str | None:
 def seeds_of(data: torch.Tensor) -> tuple[bytes, ...]:
     seeds: tuple[bytes, ...] = getattr(data, "ringloom_seeds", ())
     return seeds
+
+
+def stand_in(data: torch.Tensor, storage: Storage | None) -> torch.Tensor:
+    """Let a tensor without data stand for the leading corner of what `storage` holds."""
+    vars(data)["ringloom_storage"] = storage
+    return data
+
+
+def storage_of(data: torch.Tensor) -> Storage | None:
+    storage: Storage | None = getattr(data, "ringloom_storage", None)
+    return storage
+
+
+def device_of(data: torch.Tensor) -> torch.device:
+    return (storage_of(data) or data).device
+
+
+def resolved(data: torch.Tensor) -> torch.Tensor:
+    """Return the tensor that `data` stands for, or else `data`."""
+    if (storage := storage_of(data)) is None:
+        return data
+    corner = storage.load()[tuple(map(slice, data.shape))]
+    return mark_origin(corner, owner_of(data), seeds_of(data))
 
 
 def mark_secret(data: torch.Tensor) -> torch.Tensor:

@@ -1,5 +1,6 @@
 """The handle between a value and its tensor, and the hook through which capture sees calls."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, Protocol
@@ -13,7 +14,8 @@ class Storage(Protocol):
     @property
     def device(self) -> torch.device: ...
 
-    def load(self) -> torch.Tensor: ...
+    def load(self, writable: bool = False) -> torch.Tensor:
+        """With `writable`, the caller may change a ciphertext's tensor."""
 
 
 class Resident:
@@ -28,8 +30,22 @@ class Resident:
     def device(self) -> torch.device:
         return self._tensor.device
 
-    def load(self) -> torch.Tensor:
+    def load(self, writable: bool = False) -> torch.Tensor:
         return self._tensor
+
+
+class Divided(ABC):
+    """Data that `sharding` has spread over shards. `parts` are those in this process."""
+
+    parts: dict[int, Storage]
+    sharding: Any
+
+    @property
+    @abstractmethod
+    def device(self) -> torch.device: ...
+
+    @abstractmethod
+    def load(self, writable: bool = False) -> torch.Tensor: ...
 
 
 class Recorder(Protocol):

@@ -8,6 +8,7 @@ import torch
 from ringloom.config import CkksConfig
 from ringloom.config.arguments import as_device
 from ringloom.errors import StateError
+from ringloom.values.provenance import mark_origin, stand_in
 from ringloom.values.storage import Resident, Storage
 from ringloom.values.types import ValueType
 
@@ -50,7 +51,7 @@ class Value(Generic[T_co]):
 
     @property
     def data(self) -> torch.Tensor:
-        return self._storage.load()
+        return self._storage.load(writable=True)
 
     @property
     def device(self) -> torch.device:
@@ -59,6 +60,15 @@ class Value(Generic[T_co]):
     @property
     def nbytes(self) -> int:
         return self.type.nbytes(self.config)
+
+    def _binding(self) -> torch.Tensor:
+        """Return a tensor for `material_bindings`, without loading or gathering the data."""
+        if isinstance(self._storage, Resident):
+            return mark_origin(self.data, self.key_id, self.seeds)
+        data = torch.empty(
+            self.type.shape(self.config), dtype=self.type.dtype(self.config), device="meta"
+        )
+        return mark_origin(stand_in(data, self._storage), self.key_id, self.seeds)
 
     def to(self, device: torch.device | str) -> Self:
         """Return the same value on `device`: this very object if it is there already."""

@@ -1,14 +1,15 @@
 """Replaces composites by their expansions, down to the primitives."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from ringloom.backend.selection import MAX_EXPANSION_DEPTH
 from ringloom.compile.pipeline import Outcome
 from ringloom.compile.rewriting import Rewriter
+from ringloom.config import CkksConfig
 from ringloom.errors import TransformError
 from ringloom.ir import Builder, Compilation, Node, Ref, Report
-from ringloom.ir.operation import Operation, find_operation
+from ringloom.ir.operation import find_operation
 
 
 @dataclass(frozen=True)
@@ -19,18 +20,21 @@ class LowerOperations:
 
     def __call__(self, compilation: Compilation) -> Outcome:
         names = [self.preserve] if isinstance(self.preserve, str) else self.preserve
-        builder = _Expander(compilation, set(map(find_operation, names)))
+        preserved = set(map(find_operation, names))
+        builder = Expander(compilation.program.config, lambda node: node.operation in preserved)
         result = Rewriter(compilation, builder).rewrite(lambda node: None)
         return result, Report(stats={"expanded": builder.expanded})
 
 
-class _Expander(Builder):
-    def __init__(self, compilation: Compilation, preserved: set[Operation]) -> None:
-        super().__init__(compilation.program.config)
-        self.expanded, self._preserved, self._nesting = 0, preserved, 0
+class Expander(Builder):
+    """A Builder that expands each composite, unless `keeps` it or it has an implementation."""
+
+    def __init__(self, config: CkksConfig, keeps: Callable[[Node], bool]) -> None:
+        super().__init__(config)
+        self.expanded, self._keeps, self._nesting = 0, keeps, 0
 
     def _place(self, node: Node) -> tuple[Ref, ...]:
-        whole = node.operation in self._preserved or node.implementation is not None
+        whole = self._keeps(node) or node.implementation is not None
         if whole or node.operation.expansion is None:
             return super()._place(node)
         if self._nesting > MAX_EXPANSION_DEPTH:

@@ -1,0 +1,103 @@
+"""Links Programs for one device."""
+
+import functools
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from ringloom.backend.bindings import checked_bindings
+from ringloom.backend.ckks import WORKSPACE_KEY, CkksDeviceResources
+from ringloom.backend.constants import Constants
+from ringloom.backend.executable import Executable
+from ringloom.backend.manifest import Manifest
+from ringloom.backend.planner import Planner
+from ringloom.backend.registry import Registry
+from ringloom.backend.schedule import Schedule, with_unit_stride
+from ringloom.backend.selection import Selector
+from ringloom.config import CkksConfig
+from ringloom.errors import LinkError
+from ringloom.ir import Builder, Compilation, Program
+from ringloom.ir.operation import Operation
+from ringloom.values.provenance import resolved
+from ringloom.values.types import ValueType
+
+
+class Linker:
+    def __init__(
+        self,
+        registry: Registry,
+        workspace: Mapping[str, Any],
+        config: CkksConfig,
+        device: torch.device,
+    ) -> None:
+        _serialize_forks()
+        self.registry, self.workspace, self.config, self.device = (
+            registry,
+            workspace,
+            config,
+            device,
+        )
+        resources = workspace.get(WORKSPACE_KEY) or CkksDeviceResources(
+            config=config, device=device
+        )
+        if (resources.config, resources.device) != (config, device):
+            raise LinkError(f"link: {resources} cannot serve {config} on {device}")
+        self.constants = Constants(
+            resources, functools.partial(_link_embedding, registry, workspace, resources)
+        )
+
+    def schedule(
+        self, program: Program, tensors: Mapping[str, torch.Tensor], overwrite_first: bool = False
+    ) -> tuple[Schedule, Manifest]:
+        lowered = Selector(self.config, self.registry, self.device, self.workspace).lower(program)
+        allocate = self.registry.serving(self.device)[0].allocate
+        materials = {symbol: with_unit_stride(resolved(data)) for symbol, data in tensors.items()}
+        planner = Planner(lowered, self.device, allocate, self.constants)
+        schedule = planner.plan(materials, overwrite_first)
+        return schedule, Manifest(self.device, lowered.choices, schedule.peak_bytes)
+
+
+def link_plainly(
+    registry: Registry,
+    workspace: Mapping[str, Any],
+    compilation: Compilation,
+    overwrite_first: bool = False,
+) -> Executable:
+    """Link with no runner, no Residency and no sharding."""
+    program, bindings = compilation.program, checked_bindings(compilation)
+    linker = Linker(registry, workspace, program.config, bindings.device)
+    schedule, manifest = linker.schedule(program, bindings.tensors, overwrite_first)
+    return Executable(program, manifest, schedule, bindings.key_id, compilation.interface)
+
+
+def one_operation(
+    config: CkksConfig,
+    operation: Operation,
+    types: Sequence[ValueType],
+    attributes: Mapping[str, Any],
+    device: torch.device,
+) -> Compilation:
+    builder = Builder(config)
+    results = builder.emit(operation, builder.input("operands", list(types)), attributes)
+    return Compilation(builder.finish(results), device=device)
+
+
+def _link_embedding(
+    registry: Registry,
+    workspace: Mapping[str, Any],
+    resources: CkksDeviceResources,
+    operation: Operation,
+    types: Sequence[ValueType],
+    attributes: Mapping[str, Any],
+) -> Executable:
+    compilation = one_operation(resources.config, operation, types, attributes, resources.device)
+    return link_plainly(registry, workspace, compilation)
+
+
+@functools.cache
+def _serialize_forks() -> None:
+    """OpenMP's threads do not survive a fork, and a child that waits for them hangs."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))

@@ -1,0 +1,40 @@
+"""How linking reaches a Residency or a sharding, which decide where values are kept."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
+
+from ringloom.backend.executable import Executable
+from ringloom.backend.registry import Registry
+from ringloom.errors import ParameterError
+from ringloom.ir import Compilation
+from ringloom.values.value import Value
+
+RESIDENCY_KEY, SHARDING_KEY = "residency", "sharding"
+
+Remake = Callable[[], Any]
+
+
+class Placer(ABC):
+    _workspace_key: ClassVar[str]
+
+    @abstractmethod
+    def _link(
+        self,
+        registry: Registry,
+        workspace: Mapping[str, Any],
+        compilation: Compilation,
+        eager: bool,
+    ) -> Executable:
+        """Return an executable whose `stored` call takes and returns storage handles."""
+
+    @abstractmethod
+    def _admit(self, value: Value[Any], remake: Remake | None = None, seconds: float = 0) -> None:
+        """Take over a value that was made without this. `remake` makes its tensor in `seconds`."""
+
+
+def placer_in(workspace: Mapping[str, Any], key: str) -> Placer | None:
+    placer = workspace.get(key)
+    if placer is not None and not (isinstance(placer, Placer) and key == placer._workspace_key):
+        raise ParameterError(f"workspace[{key!r}] must be a {key}, found {type(placer).__name__}")
+    return placer

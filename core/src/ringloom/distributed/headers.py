@@ -1,0 +1,61 @@
+"""Values and key sets as ranks announce them to each other: plain JSON, and never a pickle."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from ringloom.config import CkksConfig
+from ringloom.distributed.transport import blank
+from ringloom.errors import MaterialError, ParameterError
+from ringloom.ir.type_text import format_type, parse_type
+from ringloom.values.keys import EvaluationKeys
+from ringloom.values.provenance import holds_secret
+from ringloom.values.storage import Resident, Storage
+from ringloom.values.types import ValueType
+from ringloom.values.value import Value, check_tensor, wrap
+
+Header = dict[str, Any]
+Receive = Callable[[int, CkksConfig, ValueType], Storage]
+
+
+def members(item: Any) -> list[Value[Any]]:
+    """Return a value, or the keys of a set, if they may leave their device."""
+    if not isinstance(item, Value | EvaluationKeys):
+        raise ParameterError(f"expected a value or a key set, found {type(item).__name__}")
+    values: list[Value[Any]] = [item] if isinstance(item, Value) else list(item)
+    for value in values:
+        data = value._storage.load() if isinstance(value._storage, Resident) else None
+        if value.type.is_secret or (data is not None and holds_secret(data)):
+            raise MaterialError("a secret key is never sent or sharded. Decrypt where it is")
+        if data is not None:
+            check_tensor(value.config, value.type, data, value.type.noun)
+    return values
+
+
+def header_of(item: Any) -> Header:
+    entries = [[format_type(x.config, x.type), x.key_id, x.packing] for x in members(item)]
+    return {
+        "parameters": item.config.dumps(),
+        "is_set": not isinstance(item, Value),
+        "entries": entries,
+    }
+
+
+def rebuilt(header: Header, receive: Receive) -> Any:
+    """Return what `header` describes, asking `receive` for the storage of each member in turn."""
+    config, values = CkksConfig.parse(header["parameters"], security_bits=None), []
+    for number, (text, key_id, packing) in enumerate(header["entries"]):
+        value_type = parse_type(config, text)
+        values.append(wrap(config, value_type, receive(number, config, value_type), key_id))
+        values[-1].packing = packing
+    return EvaluationKeys(values, config=config) if header["is_set"] else values[0]
+
+
+def check_security(headers: Sequence[Header | None], security_bits: int | None) -> None:
+    for header in filter(None, headers):
+        CkksConfig.parse(header["parameters"], security_bits=security_bits)
+
+
+def like(config: CkksConfig, value_type: ValueType) -> torch.Tensor:
+    return blank(value_type.shape(config), value_type.dtype(config))

@@ -1,0 +1,158 @@
+"""Measure a bootstrap under memory budgets, eviction against LRU, and the ways to shard."""
+
+import argparse
+import hashlib
+import json
+import os
+import resource
+import statistics
+import sys
+import tempfile
+import time
+
+import torch
+import torch.distributed as dist
+import torch.multiprocessing
+from compare import run
+
+import ringloom as fh
+from ringloom import compile as fc
+from ringloom.backend import OperationBackend
+from ringloom.circuits import Bootstrap, LinearTransform
+from ringloom.distributed import ByBatch, ByLimb, ByRotation
+from ringloom.execution import Residency
+
+GIB = 1 << 30
+S14, S15 = "slots8192_scale40_depth7_int64", "slots16384_scale40_depth14_int64"
+BUDGETS = {"keys": GIB, "plaintexts": GIB // 2, "ciphertexts": GIB // 2}
+FORMS = ("no budget", "eager", "executable")
+
+
+def timed(function, *arguments):
+    start = time.perf_counter()
+    result = function(*arguments)
+    return time.perf_counter() - start, result
+
+
+def one_bootstrap(form):
+    residency = Residency(**BUDGETS)
+    backend = OperationBackend(workspace={"residency": residency} if form != FORMS[0] else {})
+    engine = fh.CkksEngine(fh.CkksConfig.for_bootstrap(10), backend=backend, insecure_seed=0)
+    bootstrap = Bootstrap(engine.config)
+    keys = engine.create_evaluation_keys(engine.secret_key, circuits=[bootstrap], progress=False)
+    evaluator, x = fh.Evaluator(engine, keys), engine.encrypt_message(0.5, depth=10)
+
+    def refresh(x):
+        return bootstrap(evaluator, x)
+
+    if form == "executable":
+        refresh = backend.link(fc.capture_eager(refresh, arguments={"x": x})).run
+    seconds, results = zip(*(timed(refresh, x) for _ in range(4)), strict=True)
+    return {
+        "seconds": statistics.median(seconds[1:]),
+        "rss": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20,
+        "digest": hashlib.sha256(results[-1].data.numpy().tobytes()).hexdigest(),
+    }
+
+
+def bootstraps():
+    reports = {form: run(sys.executable, "scale_bench.py", "--bootstrap", form) for form in FORMS}
+    plain = reports[FORMS[0]]
+    print(
+        "| Bootstrap | Time, s | Over no budget | Peak RSS, GiB | Same bits |\n" + "|---" * 5 + "|"
+    )
+    for form, report in reports.items():
+        ratio, same = report["seconds"] / plain["seconds"], report["digest"] == plain["digest"]
+        print(f"| {form} | {report['seconds']:.2f} | {ratio:.2f} | {report['rss']:.2f} | {same} |")
+
+
+def key_cycle():
+    backend = OperationBackend(workspace={"residency": (residency := Residency())})
+    engine = fh.CkksEngine(S14, backend=backend)
+    keys, x = [engine.rotation_key(step) for step in range(1, 17)], engine.encrypt_message(1)
+
+    def cycle(x):
+        for key in keys * 8:
+            x = engine.rotate_with_key(x, key)
+        return x
+
+    residency.keys.budget = 12 * keys[0].nbytes
+    executable = backend.link(fc.capture_eager(cycle, arguments={"x": x}))
+    print("\n128 rotations in a cycle of 16 keys, with room for 12:")
+    for name, function in (("LRU", cycle), ("executable", executable.run)):
+        residency.keys.offload()
+        residency.keys.reset()
+        print(f"{name}: {timed(function, x)[0]:.2f} s, {residency.keys.misses} misses")
+
+
+def one_rank(rank, folder, rounds):
+    """Rank 0 alone and both ranks together take turns at a batch of 16 matrix products."""
+    torch.set_num_threads(1)
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
+    torch.manual_seed(0)
+    engine = fh.CkksEngine(S14, insecure_seed=0)
+    transform = LinearTransform.from_matrix(torch.rand(64, 64) / 64, engine.config, periodic=True)
+    evaluator = fh.Evaluator(
+        engine, engine.create_evaluation_keys(engine.secret_key, circuits=[transform])
+    )
+    x = engine.encrypt_message(torch.rand(16, 64))
+    compilation = fc.capture_eager(lambda x: transform(evaluator, x), arguments={"x": x})
+    alone = OperationBackend().link(compilation)
+    lines = [
+        "\n| Two ranks | Throughput over one rank (range) | With dealing and gathering |",
+        "|---|---|---|",
+    ]
+    for mode in (ByBatch, ByRotation, ByLimb):
+        sharding = mode()
+        executable = OperationBackend(workspace={"sharding": sharding}).link(compilation)
+        sharded, ratios = sharding.shard(x), []
+        for _ in range(rounds + 1):
+            single = 0 if rank else timed(alone.run, x)[0]
+            dist.barrier()
+            both = timed(lambda e=executable, y=sharded: (e.run(y), dist.barrier()))[0]
+            whole = timed(lambda e=executable, s=sharding: s.gather(e.run() if rank else e.run(x)))[
+                0
+            ]
+            ratios.append((single / both, single / whole))
+        kept, moved = zip(*ratios[1:], strict=True)
+        lines.append(
+            f"| {mode.__name__} | {statistics.median(kept):.2f} ({min(kept):.2f}-{max(kept):.2f}) "
+            f"| {statistics.median(moved):.2f} |"
+        )
+    if not rank:
+        print("\n".join(lines), flush=True)
+    dist.destroy_process_group()
+
+
+def ranks(rounds=15):
+    with tempfile.TemporaryDirectory() as folder:
+        torch.multiprocessing.spawn(one_rank, (folder, rounds), nprocs=2)
+
+
+def limb_shares():
+    engine, sharding = fh.CkksEngine(S15), ByLimb(["cpu"] * 4)
+    print(f"\nThe fullest of 4 limb shards, on {S15}:")
+    for name, value in (("key", engine.rotation_key(1)), ("ciphertext", engine.encrypt_message(1))):
+        parts = sharding.shard(value)._storage.parts.values()
+        most = max(part.load().untyped_storage().nbytes() for part in parts)
+        print(f"{name}: {100 * most / value.nbytes:.1f}%")
+
+
+PARTS = {"bootstrap": bootstraps, "cycle": key_cycle, "ranks": ranks, "limbs": limb_shares}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--bootstrap", choices=FORMS, help="measure one form, and print JSON")
+    args = parser.parse_args()
+    torch.set_num_threads(1)
+    if args.bootstrap:
+        return print(json.dumps(one_bootstrap(args.bootstrap)))
+    for name in args.parts:
+        PARTS[name]()
+
+
+if __name__ == "__main__":
+    main()
