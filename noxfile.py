@@ -36,6 +36,7 @@ SUITES = {
             "tests/plugin_cpu",
             "tests/execution",
             "tests/distributed",
+            "tests/compat",
             "tests/examples",
         ],
         ["scikit-learn"],
@@ -114,6 +115,29 @@ def run_sanitized_shim(session: nox.Session) -> None:
     session.run("pytest", "-q", "--capture=sys", "-k", chosen, *SUITES["cuda"].folders, env=env)
 
 
+def install_peers(session: nox.Session) -> str:
+    """Return a Python that has SEAL and OpenFHE."""
+    peers = session.cache_dir / "peers"
+    python = str(peers / "bin" / "python")
+    # OpenFHE's wheel imports only on Python 3.10. pyenv reads the variable; others ignore it.
+    make = ["python3.10", "-m", "venv", str(peers)]
+    session.run(*make, external=True, env={"PYENV_VERSION": "3.10"})
+    session.run(python, "-m", "pip", "install", *PEERS, external=True, silent=True)
+    return python
+
+
+@nox.session
+def openfhe(session: nox.Session) -> None:
+    """Run seeded programs through the real OpenFHE and through ours. The argument is a count."""
+    install_built(session, ["plugin_cpu"])
+    session.install("--no-compile", "pytest", "hypothesis")
+    record, (count,) = str(Path(session.create_tmp(), "openfhe.json")), session.posargs or ["240"]
+    recorder = "tests/support/openfhe_programs.py"
+    session.run(install_peers(session), recorder, "openfhe", count, record, external=True)
+    env = {"RINGLOOM_OPENFHE_RECORD": record}
+    session.run("pytest", "-q", "tests/compat/test_against_openfhe.py", env=env)
+
+
 @nox.session
 def benchmark(session: nox.Session) -> None:
     """Arguments after `--` go to tests/benchmarks/compare.py."""
@@ -122,11 +146,7 @@ def benchmark(session: nox.Session) -> None:
     session.run("python", "tests/benchmarks/file_bench.py")
     session.run("python", "tests/benchmarks/compile_bench.py")
     session.run("python", "tests/benchmarks/scale_bench.py")
-    peers = session.cache_dir / "peers"
-    python = str(peers / "bin" / "python")
-    # OpenFHE's wheel imports only on Python 3.10. pyenv reads the variable; others ignore it.
-    make = ["python3.10", "-m", "venv", str(peers)]
-    session.run(*make, external=True, env={"PYENV_VERSION": "3.10"})
-    session.run(python, "-m", "pip", "install", *PEERS, external=True, silent=True)
+    python = install_peers(session)
+    session.run("python", "tests/benchmarks/compat_bench.py", "--peer-python", python)
     session.run("python", "tests/benchmarks/compare.py", "--peer-python", python, *session.posargs)
     session.run("python", "tests/benchmarks/bootstrap_bench.py", "--peer-python", python)

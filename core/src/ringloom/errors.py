@@ -9,6 +9,7 @@ __all__ = [
     "FormatError",
     "LinkError",
     "MaterialError",
+    "NotSupportedError",
     "ParameterError",
     "PluginWarning",
     "PrecisionWarning",
@@ -69,6 +70,10 @@ class ExecutionError(RingloomError):
 
 class FormatError(RingloomError):
     """Stored data or Program text is malformed."""
+
+
+class NotSupportedError(RingloomError, NotImplementedError, AttributeError):
+    """`ringloom.compat` lacks a name or an option of the library that it stands for."""
 
 
 class PrecisionWarning(UserWarning):

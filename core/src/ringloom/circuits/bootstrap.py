@@ -75,22 +75,30 @@ class Bootstrap:
                 f"Bootstrap: at scale {types.show_scale(x.scale)}, values up to {self._plan.bound} "
                 "are too close to the base modulus. Use the scale of the last depth"
             )
+        zoom_bits = _SECOND_PASS_BITS if self._plan.iterations == 2 else None
         x = evaluator.engine.drop_to_depth(x, last)
-        result = self._refresh(evaluator, x, 1)
-        if self._plan.iterations == 1:
-            return result
-        correction = self._refresh(evaluator, evaluator.subtract(x, result), 1 << _SECOND_PASS_BITS)
-        return evaluator.engine.add_(result, correction)
+        return self._passes(evaluator, x, zoom_bits, self.config.default_scale)
 
     def __repr__(self) -> str:
         return f"<Bootstrap of {self.slots} slots, {len(self.required_keys)} keys, {self.config}>"
+
+    def _passes(
+        self, evaluator: Evaluator, x: Ciphertext, zoom_bits: int | None, scale: float
+    ) -> Ciphertext:
+        result = self._refresh(evaluator, x, 1, scale)
+        if zoom_bits is None:
+            return result
+        correction = self._refresh(evaluator, evaluator.subtract(x, result), 1 << zoom_bits, scale)
+        return evaluator.engine.add_(result, correction)
 
     def _gain(self, scale: float) -> int:
         """Return the integer that takes the bound to 2^-8 of the base, give or take the drift."""
         room = math.prod(self.config.q_groups[0]) / (scale * self._plan.bound)
         return int(1.05 * room / 2**MESSAGE_RATIO_BITS)
 
-    def _refresh(self, evaluator: Evaluator, x: Ciphertext, zoom: int) -> Ciphertext:
+    def _refresh(
+        self, evaluator: Evaluator, x: Ciphertext, zoom: int, final_scale: float
+    ) -> Ciphertext:
         """One pass, over values that are within the bound over `zoom`."""
         engine, config, keys = evaluator.engine, self.config, evaluator.keys
         base, gain = math.prod(config.q_groups[0]), self._gain(x.scale) * zoom
@@ -112,7 +120,7 @@ class Bootstrap:
             imaginary = evaluator.multiply(engine.subtract(y, mirrored), -1j)
             engine.add_(result, evaluator.multiply(self._reduce(evaluator, imaginary), 1j))
         factor = base * root / (2 * math.pi * gain * x.scale)
-        return _chain(evaluator, self._back, result, factor, config.default_scale)
+        return _chain(evaluator, self._back, result, factor, final_scale)
 
     def _reduce(self, evaluator: Evaluator, x: Ciphertext) -> Ciphertext:
         """From t over the overflow bound to sin(2 pi t)."""

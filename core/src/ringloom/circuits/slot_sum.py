@@ -30,16 +30,15 @@ class SlotSum:
                 f"{count} terms with stride {stride} must be distinct slots among "
                 f"{self.config.num_slots}"
             )
-        sizes = [1 << bit for bit in range((self._count - 1).bit_length())]
         self.required_keys = tuple(
             RotationKeyType.of(self.config, depth, -size * self._stride)
-            for size in (*sizes, *(3 * size for size in self._fourfold_sizes()))
+            for size in doubling_steps(self._count)
         )
 
     def __call__(self, evaluator: Evaluator, x: Ciphertext) -> Ciphertext:
         engine, keys, size = evaluator.engine, evaluator.keys, 1
         block, total = evaluator.rotate(x, 0), None  # `block` sums `size` terms
-        fourfold = set(self._fourfold_sizes())
+        fourfold = set(_fourfold_sizes(self._count))
         while True:
             step = -size * self._stride
             if self._count & size:
@@ -52,11 +51,18 @@ class SlotSum:
                 block = engine.add_(turned, block)
             size *= radix
 
-    def _fourfold_sizes(self) -> Iterator[int]:
-        size = 1
-        while 4 * size <= self._count:
-            if self._count & 2 * size:
-                size *= 2
-            else:
-                yield size
-                size *= 4
+
+def doubling_steps(count: int) -> list[int]:
+    """Return the rotations, in strides, that sum `count` terms. The powers of two are enough."""
+    sizes = [1 << bit for bit in range((as_integer(count, "count", 1) - 1).bit_length())]
+    return [*sizes, *(3 * size for size in _fourfold_sizes(count))]
+
+
+def _fourfold_sizes(count: int) -> Iterator[int]:
+    size = 1
+    while 4 * size <= count:
+        if count & 2 * size:
+            size *= 2
+        else:
+            yield size
+            size *= 4

@@ -56,15 +56,14 @@ class ChainRequest:
         if least < limit:
             supply = PrimeSupply(1 << log_n)
             steps = self._scaling_groups(log_n, supply, self.depth, self.scale_bits)
-            steps = [*self._bootstrap_groups(log_n, supply), *steps]
+            steps = [*self.bootstrap_groups(log_n, supply), *steps]
             # A base in smaller primes allows narrower digits, and so a smaller P.
             fewest = math.ceil(self.base_bits / _FAST_PRIME_BITS[self.word])
             bases = [base for n in (fewest, fewest + 1) if (base := self._base(log_n, steps, n))]
             if not bases:
                 raise self._too_few_primes(log_n, f"a base of {self.base_bits} bits")
             for base in bases:
-                chains = self._chains(log_n, (base, *reversed(steps)), limit)
-                if best := min(chains, key=_key_switch_cost, default=None):
+                if best := self.fastest(log_n, (base, *reversed(steps)), limit):
                     return best
         split = f" in {self.digits} digits" if self.digits else ""
         split += " with a bootstrap" * bool(self.bootstrap)
@@ -75,6 +74,9 @@ class ChainRequest:
             f"special primes wider than a digit; N=2^{log_n} allows {limit} bits in all at "
             f"{self.security_bits}-bit security. Use more slots, less depth or a smaller scale"
         )
+
+    def fastest(self, log_n: int, q_groups: tuple[Group, ...], limit: int) -> Chain | None:
+        return min(self._chains(log_n, q_groups, limit), key=_key_switch_cost, default=None)
 
     def _scaling_groups(
         self, log_n: int, supply: PrimeSupply, depth: int, scale_bits: int
@@ -102,7 +104,7 @@ class ChainRequest:
             scale = scale * scale / math.prod(group)
         return groups
 
-    def _bootstrap_groups(self, log_n: int, supply: PrimeSupply) -> list[Group]:
+    def bootstrap_groups(self, log_n: int, supply: PrimeSupply, spare_bits: int = 0) -> list[Group]:
         """Return the groups above depth 0, first used first. A transform's need only be large."""
         if (plan := self.bootstrap) is None:
             return []
@@ -111,8 +113,8 @@ class ChainRequest:
         for n, width in zip(
             plan.level_budget, plan.transform_bits(log_n, self.base_bits), strict=True
         ):
-            count = math.ceil(width / fast)
-            start = min(root(1 << width, count), (1 << fast) * 15 // 16)
+            count = math.ceil((width + spare_bits) / fast)
+            start = min(root(1 << width + spare_bits, count), (1 << fast) * 15 // 16)
             primes = list(itertools.islice(supply.above(start, 1 << fast), n * count))
             if len(primes) < n * count:
                 raise self._too_few_primes(log_n, "a bootstrap's transforms")

@@ -18,6 +18,11 @@ if TYPE_CHECKING:
 NextUse = Callable[["Entry"], float]
 
 
+def as_budget(nbytes: float | None, name: str) -> int | None:
+    whole = math.floor(as_real(nbytes, name)) if isinstance(nbytes, float) else nbytes
+    return None if whole is None else as_integer(whole, name, 0)
+
+
 class Account:
     """`budget` is in bytes, or None for no limit. Lowering it evicts at once.
 
@@ -38,9 +43,7 @@ class Account:
 
     @budget.setter
     def budget(self, nbytes: float | None) -> None:
-        name = f"the budget for {self.name}"
-        whole = math.floor(as_real(nbytes, name)) if isinstance(nbytes, float) else nbytes
-        self._budget = None if whole is None else as_integer(whole, name, 0)
+        self._budget = as_budget(nbytes, f"the budget for {self.name}")
         self._make_room(0)
 
     def offload(self) -> None:

@@ -27,6 +27,10 @@ def describe_file(path: PathLike) -> list[str]:
 def _values(reader: Reader) -> Iterator[str]:
     kind = reader.record.get("kind", str)
     config = CkksConfig.parse(reader.record.get("parameters", dict), security_bits=None)
+    if kind == "openfhe":
+        yield f"kind: {reader.record.get('holds', str)[:40]!r} of ringloom.compat.openfhe"
+        yield from _parameters(config)
+        return
     if kind == "interface":
         yield "kind: interface"
         yield from _parameters(config)

@@ -1,0 +1,1 @@
+"""Other libraries' Python interfaces: `ringloom.compat.openfhe` and `ringloom.compat.fideslib`."""
