@@ -60,6 +60,15 @@ def test_an_input_outside_what_was_compiled_for_is_refused(doubler, tensors, cau
         doubler.client.encrypt(*tensors)
 
 
+def test_run_takes_several_inputs_as_encrypt_returns_them(backend):
+    deployment = deployed(lowered(torch.sub, (1,), (1,)), backend)
+    client, run = deployment.client, deployment.executable.run
+    request = client.encrypt([1], [0.25])
+    assert [float(client.decrypt(y)) for y in (run(request), run(*request))] == pytest.approx(
+        [0.75] * 2
+    )
+
+
 def test_a_public_input_is_checked_too(backend):
     deployment = deployed(lowered(lambda x, w: x * w, (2,), fc.message(2, bound=4)), backend)
     with pytest.raises(ParameterError, match=r"input w .* \[-4, 4\], found 5"):

@@ -6,7 +6,7 @@ from torch import nn
 from torch.nn import functional
 
 from ringloom import compile as fc
-from support.compiling import agree, depth, toy, uniform
+from support.compiling import agree, depth, distance, toy, uniform
 
 torch.manual_seed(1)
 W, V, KERNEL = uniform(5, 3), uniform(5), uniform(2, 2, 2, 3)
@@ -63,6 +63,12 @@ EXPRESSIONS = {
 def test_an_expression_agrees_with_torch(name, backend):
     function, shapes, most = EXPRESSIONS[name]
     assert depth(agree(function, [uniform(*shape) for shape in shapes], backend)) <= most
+
+
+def test_numpy_arrays_may_be_constants():
+    v, w, x = V.numpy(), W.numpy(), uniform(5)
+    captured = fc.capture(lambda x: (v * x - v[::-1] + x / (v + 2)) @ w, inputs=[fc.encrypted(5)])
+    assert distance(fc.evaluate(captured, x), (V * x - V.flip(0) + x / (V + 2)) @ W) < 1e-14
 
 
 def batch_norm(kind, channels, **options):

@@ -263,6 +263,18 @@ def test_threads_share_a_residency(engine, residency):
         assert all(error(engine, x, n) < 1e-6 for n, x in enumerate(pool.map(turn, values)))
 
 
+def test_a_pickled_engine_gets_budgets_of_its_own(residency):
+    residency.keys.budget = 5
+    engine = pickle.loads(
+        pickle.dumps(
+            fh.eager.Engine(
+                CONFIG, backend=fh.backend.OperationBackend(workspace={"residency": residency})
+            )
+        )
+    )
+    assert engine.backend.workspace["residency"].keys.budget == 5
+
+
 def test_wrong_arguments_are_refused(residency, tmp_path):
     assert Residency(keys=1.5 * 2**30, directory=os.fsencode(tmp_path)).keys.budget == 3 << 29
     for options in ({"keys": -1}, {"plaintexts": "1GB"}, {"ciphertexts": float("nan")}):

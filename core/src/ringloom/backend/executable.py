@@ -14,7 +14,7 @@ from ringloom.ir.structure import leaves, map_leaves, match_leaves
 from ringloom.values.messages import as_array, as_real_array
 from ringloom.values.storage import Resident, Storage, active_recorder
 from ringloom.values.types import SlotsType, ValueType, same_scale
-from ringloom.values.value import check_tensor, common_owner, wrap
+from ringloom.values.value import Value, check_tensor, common_owner, wrap
 
 # Takes the inputs and their key's identifier, and returns the results and theirs.
 StoredCall = Callable[[Sequence[Storage] | None, str | None], tuple[list[Storage], str | None]]
@@ -60,6 +60,9 @@ class Executable:
         self, inputs: Sequence[Any], named: dict[str, Any]
     ) -> tuple[list[Storage], str | None]:
         names = list(self.program.inputs)
+        if self.interface and len(inputs) == 1 and isinstance(inputs[0], tuple) and names[1:]:
+            # Client.encrypt returns such a tuple for several inputs.
+            inputs = inputs[0] if all(isinstance(x, Value) for x in inputs[0]) else inputs
         if len(inputs) > len(names) or set(named) != set(names[len(inputs) :]):
             raise StateError(
                 f"run: expected the inputs {names}, found {len(inputs)} by position and "

@@ -17,6 +17,7 @@ _ALTERNATIVES = {
         "Write it with relu, as in max(a, b) = b + relu(a - b), or apply it after decrypting"
     ),
     "native_dropout empty_like bernoulli": "If this is dropout, call model.eval() first",
+    "new_empty": "If this is circular padding, write it with torch.cat and slices",
     "native_layer_norm native_group_norm": "Use batch norm, in eval mode",
     "copy index_put fill scatter": "Build the tensor with torch.cat, not by assigning to it",
 }

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 
 from ringloom.compile.recording import user_line
@@ -11,6 +12,14 @@ from ringloom.compile.tracing.trace import Trace
 from ringloom.errors import CaptureError
 from ringloom.ir import Ref
 from ringloom.ir.structure import leaves, map_leaves
+
+_OPERATORS: dict[str, Any] = {
+    "add": torch.add,
+    "subtract": torch.sub,
+    "multiply": torch.mul,
+    "divide": torch.div,
+    "matmul": torch.matmul,
+}
 
 
 class Traced(torch.Tensor):
@@ -68,6 +77,13 @@ class Traced(torch.Tensor):
     def contiguous(self, *args: Any, **kwargs: Any) -> Any:
         """Whether torch would copy depends on strides, so the two are treated as views."""
         return self.view(self.shape)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
+        """Let NumPy's arrays and numbers be the other operand of an operator."""
+        if ufunc.__name__ not in _OPERATORS or method != "__call__" or options:
+            raise CaptureError(f"NumPy's {ufunc.__name__} cannot be captured. Use torch's")
+        tensors = (x if torch.is_tensor(x) else torch.as_tensor(np.array(x)) for x in operands)
+        return _OPERATORS[ufunc.__name__](*tensors)
 
     def numpy(self, *, force: bool = False) -> Any:
         raise refusal("item")
