@@ -152,6 +152,11 @@ def test_ranks_that_disagree_fail_at_the_start():
         compilation, x = captured(engine, lambda e, x: e.negate(x))
         with pytest.raises(StateError, match="input 0 differs among the ranks"):
             backend.link(compilation).run(engine.add_scalar(x, rank))
+        pair = sharding.shard(x), sharding.shard(engine.negate(x))
+        with pytest.raises(StateError, match="input 0 differs among the ranks"):
+            engine.negate(pair[rank])
+        with pytest.raises(StateError, match="different calls"):
+            sharding.gather(pair[rank])
         with pytest.raises(StateError, match="different Programs"):
             engine.multiply_scalar(sharding.shard(x), rank + 1.5)
 

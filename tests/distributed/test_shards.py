@@ -1,5 +1,8 @@
 """Several shards in one process."""
 
+import gc
+import weakref
+
 import pytest
 import torch
 
@@ -54,6 +57,21 @@ def test_an_executable_gives_the_same_bits_also_under_budgets(mode):
     residency = Residency(keys=job.keys.nbytes // 8, plaintexts=1 << 20, ciphertexts=1 << 19)
     assert as_expected(placed(sharding=sharding, residency=residency).link(compilation).run(job.x))
     assert 0 < residency.keys.peak_bytes <= residency.keys.budget
+
+
+def test_an_executable_keeps_only_the_parts_of_its_keys():
+    engine = fh.CkksEngine(TOYS["int64"], backend=placed())
+    keys, x = [engine.create_rotation_key(1, engine.secret_key)], engine.encrypt_message(1)
+    captured = fc.capture_eager(lambda x: engine.rotate_with_key(x, keys[0]), arguments={"x": x})
+    executable = placed(sharding=ByLimb(["cpu"] * 2)).link(captured)
+    whole, expected = (
+        weakref.ref(keys[0].data.untyped_storage()),
+        engine.rotate_with_key(x, keys.pop()),
+    )
+    del captured
+    gc.collect()
+    assert whole() is None
+    assert same(executable.run(x), expected)
 
 
 def test_sharded_values_under_eager_budgets():

@@ -38,6 +38,14 @@ def test_every_operation_under_the_least_budgets():
     assert all(map(within_budgets, residencies))
 
 
+def test_every_operation_as_an_eager_call_with_no_room_at_all():
+    backend = placed(residency=(residency := Residency(**dict.fromkeys(KINDS, 0))))
+    check_operations(
+        lambda c: residency._link(backend.registry, backend.workspace, c, True), secrets=True
+    )
+    assert residency.ciphertexts.misses
+
+
 @pytest.mark.parametrize("items", [0, 1])
 def test_eager_calls_and_a_bootstrap_under_budgets_of_one_item(items):
     plain = Job.on(placed())

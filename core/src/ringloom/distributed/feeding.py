@@ -16,13 +16,13 @@ from ringloom.errors import StateError
 from ringloom.ir import Program, Ref
 from ringloom.ops import tensor
 from ringloom.values.provenance import holds_secret
-from ringloom.values.storage import Divided, Resident, Storage
+from ringloom.values.storage import Resident, Storage
 from ringloom.values.types import CiphertextType
 
 if TYPE_CHECKING:
     from ringloom.distributed.sharding import Sharding
 
-SHARDED = "sharded"
+_SHARDED = "sharded"
 
 
 class Feeder:
@@ -41,9 +41,9 @@ class Feeder:
 
     def summary(self, ref: Ref, storage: Storage | None) -> Any:
         """Return what ranks compare of a value, or None if this one lacks it."""
-        if isinstance(storage, Divided):
+        if isinstance(storage, Sharded):
             if storage.sharding is self._sharding:
-                return SHARDED
+                return f"{_SHARDED} {storage.number}"
             if not storage.sharding._transport.is_one_process:
                 raise StateError(f"{ref.type.noun} is under {storage.sharding}. Gather it first")
         if storage is None or self._transport.is_one_process:
@@ -58,7 +58,8 @@ class Feeder:
     def source(self, what: str, summaries: Sequence[Any]) -> int | None:
         """Return the first rank that has a value, if those that have one agree."""
         found = {rank: summary for rank, summary in enumerate(summaries) if summary is not None}
-        if len(set(found.values())) > 1 or (SHARDED in summaries and None in summaries):
+        is_sharded = any(str(summary).startswith(_SHARDED) for summary in summaries)
+        if len(set(found.values())) > 1 or (is_sharded and None in summaries):
             raise StateError(
                 f"{what} differs among the ranks. Give each the same one, or the same sharded "
                 "one, or give it on one rank only"

@@ -49,14 +49,11 @@ class ShardedCall:
         compilation: Compilation,
         eager: bool,
     ) -> None:
-        self._sharding, self._transport, self._compilation = (
-            sharding,
-            sharding._transport,
-            compilation,
-        )
+        self._sharding, self._transport = sharding, sharding._transport
+        # Only the parts of the bound tensors are kept.
+        self._unbound = replace(compilation, material_bindings={}, workspace={})
         transport, config = self._transport, compilation.program.config
         self._config, self._digest = config, _digest(compilation.program)
-        self._key_id: str | None = None
         self._public: dict[int, torch.Tensor] = {}
         shared = {key: item for key, item in workspace.items() if key != WORKSPACE_KEY}
         with self._agreeing("link", eager) as facts:
@@ -86,10 +83,8 @@ class ShardedCall:
                     budgeted = Budgeted(
                         residency, linker, local, materials, eager, self._signature(local)
                     )
-                    self._runs[shard], self._manifest = (
-                        (local, budgeted.stepwise),
-                        budgeted.manifest,
-                    )
+                    self._runs[shard] = local, budgeted.stepwise
+                    self._manifest = budgeted.manifest
                 else:
                     schedule, self._manifest = linker.schedule(local, materials)
                     self._runs[shard] = local, schedule.stepwise
@@ -97,7 +92,7 @@ class ShardedCall:
 
     def executable(self) -> Executable:
         manifest = replace(self._manifest, shards=self._transport.size)
-        return on_storage(self._compilation, manifest, self, self._key_id)
+        return on_storage(self._unbound, manifest, self, self._key_id)
 
     def __call__(
         self, inputs: Sequence[Storage] | None, key_id: str | None

@@ -93,6 +93,7 @@ class Sharded(Divided):
         parts: dict[int, Storage],
     ) -> None:
         self.sharding, self.placement, self.like, self.parts = sharding, placement, like, parts
+        self.number = next(sharding._numbers)  # the same on all ranks, as they keep in step
 
     @property
     def device(self) -> torch.device:
@@ -103,7 +104,7 @@ class Sharded(Divided):
         if self.placement.axis is None:
             return next(iter(self.parts.values())).load().clone()
         transport: Transport = self.sharding._transport
-        transport.share(f"gathering a tensor of shape {list(self.like.shape)}", None)
+        transport.share(f"gathering sharded value {self.number}", None)
         parts = {shard: part.load() for shard, part in self.parts.items()}
         targets = [0] if transport.is_one_process else range(transport.size)
         (whole,) = gathered(transport, self.placement, parts, self.like, targets).values()

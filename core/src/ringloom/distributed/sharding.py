@@ -1,6 +1,7 @@
 """What the ways to spread a Program have in common."""
 
 import copy
+import itertools
 import threading
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
@@ -44,6 +45,7 @@ class Sharding(Placer):
     ) -> None:
         if devices is not None and group is not None:
             raise ParameterError("give a list of devices or a process group, not both")
+        self._numbers = itertools.count()
         self._turn = threading.RLock()  # as the exchanges of two runs must not mix
         self._transport: Transport = Ranks(group, timeout) if devices is None else Devices(devices)
 
