@@ -13,7 +13,7 @@ nox.options.reuse_venv = "yes"
 TORCH = "torch==2.13.0"
 CPP = {".cpp", ".cu", ".cuh", ".h", ".hpp"}
 PEERS = ["numpy", "seal-python==4.4.0", "openfhe==1.6.1.0.22.4"]
-ON_ANY_BACKEND = ["tests/core", "tests/circuits", "tests/compile", "tests/serialization"]
+ON_ANY_BACKEND = ["tests/core", "tests/circuits", "tests/serialization"]
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,7 @@ SUITES = {
         [
             *ON_ANY_BACKEND,
             "tests/plugin_cpu",
+            "tests/compile",
             "tests/execution",
             "tests/distributed",
             "tests/compat",
