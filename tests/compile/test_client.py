@@ -48,6 +48,7 @@ def test_inputs_as_people_hold_them(doubler):
     ("tensors", "cause"),
     [
         ([torch.ones(6)], r"shape \[2, 3\], found \[6\]"),
+        ([np.broadcast_to(np.int8(1), 1 << 50)], r"shape \[2, 3\], found"),
         ([torch.full((2, 3), 3.01)], r"values in \[-0.1, 3\], found 3.0"),
         ([torch.full((2, 3), -0.2)], "found -0.2"),
         ([torch.full((2, 3), math.nan)], "finite"),

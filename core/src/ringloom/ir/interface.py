@@ -1,5 +1,6 @@
 """What a client must know of a compiled Program. It holds no weight."""
 
+import functools
 import hashlib
 import math
 import reprlib
@@ -94,12 +95,7 @@ class Port:
 
     def admit(self, value: Any, name: str) -> Floats:
         """Return `value` as an array, if it has this shape and lies in this range."""
-        array = as_real_array(value, name)
-        if array.shape != self.shape:
-            raise ParameterError(
-                f"{name} was compiled for shape {list(self.shape)}, found {list(array.shape)}. "
-                "Reshape it, or compile for that shape"
-            )
+        array = as_real_array(value, name, functools.partial(self._check_shape, name))
         if (worst := self.farthest_outside(array)) is not None:
             raise ParameterError(
                 f"{name} was compiled for values in {show_range(self.range)}, found {worst:.9g}. "
@@ -137,6 +133,13 @@ class Port:
             plain = self.layout in (None, Layout.of_message(self.shape, slots))
             self._tags[slots] = None if plain else self._digest()
         return self._tags[slots]
+
+    def _check_shape(self, name: str, shape: Axes) -> None:
+        if shape != self.shape:
+            raise ParameterError(
+                f"{name} was compiled for shape {list(self.shape)}, found {list(shape)}. "
+                "Reshape it, or compile for that shape"
+            )
 
     def _digest(self) -> str:
         assert self.layout is not None

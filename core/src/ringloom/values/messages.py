@@ -1,6 +1,8 @@
 """Messages as users hold them, made into float64 or complex128 arrays."""
 
+import functools
 import numbers
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from ringloom.config import CkksConfig
 from ringloom.errors import ParameterError
 
 Message = NDArray[Any]
+ShapeCheck = Callable[[tuple[int, ...]], None] | None
 
 MAX_MAGNITUDE = 2.0**53  # past this a double cannot tell neighbouring integers apart
 MAX_BATCH_AXES = 8
@@ -18,19 +21,18 @@ MAX_BATCH_AXES = 8
 
 def as_message(config: CkksConfig, message: Any) -> Message:
     """Return a finite scalar or `[*batch, count]` array, with at most one value for each slot."""
-    array = as_array(message, "encode")
-    check_message_shape(config, array.shape)
-    return array
+    return as_array(message, "encode", functools.partial(check_message_shape, config))
 
 
-def as_real_array(value: Any, context: str) -> NDArray[np.float64]:
-    array = as_array(value, context)
+def as_real_array(value: Any, context: str, check_shape: ShapeCheck = None) -> NDArray[np.float64]:
+    array = as_array(value, context, check_shape)
     if np.iscomplexobj(array) and array.imag.any():
         raise ParameterError(f"{context}: expected real numbers, found complex ones")
     return array.real
 
 
-def as_array(value: Any, context: str) -> Message:
+def as_array(value: Any, context: str, check_shape: ShapeCheck = None) -> Message:
+    """`check_shape` can refuse an array before its elements are read or copied."""
     try:
         array = np.asarray(_without_tensors(value, MAX_BATCH_AXES + 1))
         if array.dtype == object and all(isinstance(x, numbers.Number) for x in array.flat):
@@ -42,6 +44,8 @@ def as_array(value: Any, context: str) -> Message:
             f"{context}: expected a tensor, array or list of numbers, found "
             f"{type(value).__name__} with elements of type {array.dtype}"
         )
+    if check_shape:
+        check_shape(array.shape)
     array = array.astype(np.complex128 if array.dtype.kind == "c" else np.float64, copy=False)
     if not np.isfinite(array).all():
         at = tuple(np.argwhere(~np.isfinite(np.atleast_1d(array)))[0].tolist())
