@@ -10,7 +10,7 @@ import torch
 
 from ringloom import CkksConfig
 from ringloom.backend import OperationBackend
-from ringloom.backend.operation_backend import link_operation
+from ringloom.backend.linker import link_plainly, one_operation
 from ringloom.ir.operation import find_operation
 from ringloom.ops import rns
 from ringloom.values import types
@@ -204,7 +204,8 @@ def scattered(data):
 def link(backend, config, case, device="cpu"):
     operation = find_operation(case.operation)
     place = torch.device(device)
-    return link_operation(backend, config, operation, case.operands, case.attributes, place)
+    compilation = one_operation(config, operation, case.operands, case.attributes, place)
+    return link_plainly(backend.registry, backend.workspace, compilation)
 
 
 def prepared(config, case, pattern):

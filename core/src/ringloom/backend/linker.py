@@ -10,6 +10,7 @@ import torch
 from ringloom.backend.bindings import checked_bindings
 from ringloom.backend.ckks import WORKSPACE_KEY, CkksDeviceResources
 from ringloom.backend.constants import Constants
+from ringloom.backend.contract import Backend
 from ringloom.backend.executable import Executable
 from ringloom.backend.manifest import Manifest
 from ringloom.backend.planner import Planner
@@ -33,12 +34,8 @@ class Linker:
         device: torch.device,
     ) -> None:
         _serialize_forks()
-        self.registry, self.workspace, self.config, self.device = (
-            registry,
-            workspace,
-            config,
-            device,
-        )
+        self.registry, self.workspace = registry, workspace
+        self.config, self.device = config, device
         resources = workspace.get(WORKSPACE_KEY) or CkksDeviceResources(
             config=config, device=device
         )
@@ -48,13 +45,17 @@ class Linker:
             resources, functools.partial(_link_embedding, registry, workspace, resources)
         )
 
+    @property
+    def allocating(self) -> Backend:
+        """The backend whose memory the device's buffers come from."""
+        return self.registry.serving(self.device)[0]
+
     def schedule(
         self, program: Program, tensors: Mapping[str, torch.Tensor], overwrite_first: bool = False
     ) -> tuple[Schedule, Manifest]:
         lowered = Selector(self.config, self.registry, self.device, self.workspace).lower(program)
-        allocate = self.registry.serving(self.device)[0].allocate
         materials = {symbol: with_unit_stride(resolved(data)) for symbol, data in tensors.items()}
-        planner = Planner(lowered, self.device, allocate, self.constants)
+        planner = Planner(lowered, self.device, self.allocating.allocate, self.constants)
         schedule = planner.plan(materials, overwrite_first)
         return schedule, Manifest(self.device, lowered.choices, schedule.peak_bytes)
 

@@ -1,6 +1,6 @@
 """The linker's public face."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -8,17 +8,15 @@ import torch
 
 from ringloom.backend.contract import Backend, Runner
 from ringloom.backend.executable import Executable
-from ringloom.backend.linker import link_plainly, one_operation
+from ringloom.backend.linker import link_plainly
 from ringloom.backend.placement import RESIDENCY_KEY, SHARDING_KEY, Placer, placer_in
 from ringloom.backend.registry import Registry
 from ringloom.backend.selection import Selector, run_by_core
-from ringloom.config import CkksConfig
 from ringloom.config.arguments import as_device, as_items
 from ringloom.errors import LinkError, ParameterError
 from ringloom.ir import Builder, Compilation, Node, Program
 from ringloom.ir.graph import is_encrypted_tensor
 from ringloom.ir.operation import Operation, find_operation
-from ringloom.values.types import ValueType
 
 
 class OperationBackend:
@@ -88,20 +86,6 @@ class OperationBackend:
             return () if usable else (f"no backend takes {found.name} on {place}",)
         except (LinkError, ParameterError) as error:
             return (str(error),)
-
-
-def link_operation(
-    backend: OperationBackend,
-    config: CkksConfig,
-    operation: Operation,
-    types: Sequence[ValueType],
-    attributes: Mapping[str, Any],
-    device: torch.device,
-    overwrite_first: bool = False,
-) -> Executable:
-    """Link the Program of one operation, plainly."""
-    compilation = one_operation(config, operation, types, attributes, device)
-    return link_plainly(backend.registry, backend.workspace, compilation, overwrite_first)
 
 
 def _program_of(node: Node) -> Program:

@@ -20,6 +20,12 @@ _GRID = 4096
 _OVERSHOOT = 1.001
 
 
+def series_depth(degree: int, interval: tuple[float, float]) -> int:
+    """Return the depths that the Evaluator uses for a series, with the mapping of its interval."""
+    low, high = interval
+    return degree.bit_length() + (degree > 1 and not (2 / (high - low)).is_integer())
+
+
 class Chebyshev:
     """The series that meets `function`, called on one float at a time, at the Chebyshev nodes.
 
@@ -31,11 +37,11 @@ class Chebyshev:
     def __init__(
         self, function: Callable[[float], complex], degree: int, interval: Sequence[float] = (-1, 1)
     ) -> None:
-        self.interval = low, high = as_interval(interval)
+        self.interval = as_interval(interval)
         degree = as_integer(degree, "degree", 0, MAX_DEGREE)
 
         def sampled(points: Any) -> Any:
-            xs = np.interp(points, (-1, 1), (low, high)).tolist()
+            xs = np.interp(points, (-1, 1), self.interval).tolist()
             values = np.array([complex(function(x)) for x in xs])
             if not np.isfinite(values).all():
                 raise ParameterError(f"the function is not finite all over {self.interval}")
@@ -46,8 +52,7 @@ class Chebyshev:
         self.coefficients = series if series.imag.any() else series.real
         grid = np.cos(np.linspace(0, np.pi, max(_GRID, 8 * degree) + 1))
         self.error = float(np.abs(chebyshev.chebval(grid, series) - sampled(grid)).max())
-        used = len(np.trim_zeros(series[1:], "b"))
-        self.depth = used.bit_length() + (used > 1 and not (2 / (high - low)).is_integer())
+        self.depth = series_depth(len(np.trim_zeros(series[1:], "b")), self.interval)
 
     def __call__(self, evaluator: Evaluator, x: Ciphertext) -> Ciphertext:
         return evaluator.chebyshev(x, self.coefficients.tolist(), self.interval)

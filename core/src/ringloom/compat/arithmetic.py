@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ringloom.circuits import Chebyshev
+from ringloom.circuits.approximation import series_depth
 from ringloom.circuits.evaluator import as_interval
 from ringloom.circuits.slot_sum import doubling_steps
 from ringloom.compat.context import Context
@@ -121,18 +122,10 @@ class Arithmetic(Context):
     def _series(
         self, call: str, x: Ciphertext, series: list[Any], interval: tuple[float, float] | None
     ) -> Ciphertext:
-        x, degree = (
-            self._own(call, x, Ciphertext),
-            max((k for k, c in enumerate(series) if c), default=0),
-        )
-        maps = (
-            interval is not None
-            and degree > 1
-            and not (2 / (interval[1] - interval[0])).is_integer()
-        )
-        state = self._levels.checked(
-            self._levels.after_series(x._state, degree.bit_length() + maps), call
-        )
+        x = self._own(call, x, Ciphertext)
+        degree = max((k for k, c in enumerate(series) if c), default=0)
+        depths = series_depth(degree, interval or (-1, 1))
+        state = self._levels.checked(self._levels.after_series(x._state, depths), call)
         evaluator = self._evaluator(x, *[_RELINEARIZATION] * (degree > 1))
         if interval is None:
             return Ciphertext(self, evaluator.polynomial(x._value, series), state, x._slots)

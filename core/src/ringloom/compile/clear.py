@@ -18,6 +18,7 @@ from ringloom.ir import Compilation, Node, Program, Ref
 from ringloom.ir.interface import Port
 from ringloom.ir.structure import leaves, map_leaves, match_leaves
 from ringloom.ops import tensor
+from ringloom.values import encoding
 from ringloom.values.messages import Message, as_array, as_message, as_real_array
 from ringloom.values.provenance import resolved
 from ringloom.values.storage import Resident
@@ -107,9 +108,7 @@ def _results(node: Node, operands: list[Any]) -> list[Any]:
 
 
 def _in_slots(config: CkksConfig, message: Message) -> Message:
-    slots = np.zeros((*message.shape[:-1], config.num_slots), np.complex128)
-    slots[..., : message.shape[-1] if message.ndim else None] = message
-    return slots
+    return encoding.in_slots(config, message.astype(np.complex128))
 
 
 def _rolled(node: Node, x: Message, key: Any) -> Message:

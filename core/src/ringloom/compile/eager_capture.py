@@ -9,7 +9,7 @@ from ringloom.compile.stages import stage
 from ringloom.errors import CaptureError
 from ringloom.ir import Compilation, Ref
 from ringloom.ir.structure import leaves, map_leaves
-from ringloom.values.storage import active_recorder
+from ringloom.values.storage import recorded_by
 from ringloom.values.value import Value
 
 
@@ -44,11 +44,8 @@ def _record(
     recording = Recording(examples[0].config, examples[0].device, names)
     symbolic = {name: _declare(recording, name, tree) for name, tree in inputs.items()}
     call = bind_by_name(function, {**arguments, **symbolic})
-    token = active_recorder.set(recording)
-    try:
+    with recorded_by(recording):
         result = function(*call.args, **call.kwargs)
-    finally:
-        active_recorder.reset(token)
     program = recording.builder.finish(map_leaves(lambda x: _output(recording, x), result))
     if unused := recording.unused_names:
         raise CaptureError(

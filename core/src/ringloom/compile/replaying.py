@@ -1,7 +1,6 @@
 """An Evaluator whose calls become nodes of a Program that a pass is writing."""
 
-import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -12,7 +11,6 @@ from ringloom.compile.rewriting import Rewriter
 from ringloom.eager import Engine
 from ringloom.ir import Ref
 from ringloom.values.keys import EvaluationKeys
-from ringloom.values.storage import active_recorder
 from ringloom.values.types import RelinearizationKeyType, RotationKeyType, SwitchingKeyType
 from ringloom.values.value import Value, wrap
 
@@ -22,14 +20,6 @@ class Replay:
         self._rewriter, self._config = rewriter, rewriter.builder.config
         self._keys: dict[str, Any] = {}
         self.evaluator = Evaluator(Engine(self._config), _DeclaredKeys(self))
-
-    @contextlib.contextmanager
-    def recording(self) -> Iterator[None]:
-        token = active_recorder.set(self)
-        try:
-            yield
-        finally:
-            active_recorder.reset(token)
 
     def value(self, ref: Ref) -> Any:
         return wrap(self._config, ref.type, Symbolic(self, ref, torch.device("cpu")), None)

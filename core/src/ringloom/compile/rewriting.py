@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
+from ringloom.compile.symbols import Symbols
 from ringloom.config import CkksConfig
 from ringloom.errors import MaterialError
 from ringloom.ir import Builder, Compilation, Node, Program, Ref, Report
@@ -66,8 +67,7 @@ class Rewriter:
         self.bindings: dict[str, torch.Tensor] = {}
         self._refs: dict[int, Ref] = {}
         self._deferred: dict[int, tuple[str | None, Callable[[], Ref]]] = {}
-        self._taken = {*self.program.materials, *compilation.material_bindings}
-        self._counts: Counter[str] = Counter()
+        self._symbols = Symbols([*self.program.materials, *compilation.material_bindings])
         self._numbers: dict[float, Ref] = {}
 
     def __getitem__(self, old: Ref) -> Ref:
@@ -111,11 +111,7 @@ class Rewriter:
         return self.builder.copy(node, [self[ref] for ref in node.operands])
 
     def material(self, stem: str, value_type: ValueType, data: torch.Tensor | None) -> Ref:
-        symbol = stem
-        while symbol in self._taken:
-            self._counts[stem] += 1
-            symbol = f"{stem}.{self._counts[stem]}"
-        self._taken.add(symbol)
+        symbol = self._symbols.new(stem)
         if data is not None:
             self.bindings[symbol] = data
         return self.builder.material(symbol, value_type)

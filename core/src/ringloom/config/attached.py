@@ -4,9 +4,8 @@ import math
 
 from ringloom.config import bootstrap_plan, chain
 from ringloom.config.bootstrap_plan import BootstrapPlan
-from ringloom.config.parameters import CkksConfig
+from ringloom.config.parameters import CkksConfig, config_of
 from ringloom.config.primes import PrimeSupply, bits
-from ringloom.config.security import max_modulus_bits
 from ringloom.errors import ParameterError
 
 _SPARE_BITS = 8  # in each transform's primes, as such a chain often has a wide scale to live up to
@@ -22,22 +21,13 @@ def attached_config(
     request = chain.ChainRequest(
         0, config.scale_bits, base_bits, None, config.word, security_bits, plan
     )
-    limit = max_modulus_bits(config.log_n, security_bits) if security_bits else 1 << 16
     for spare in (_SPARE_BITS, 0):
         supply = PrimeSupply(config.N, config.primes_at(depth))
         groups = (*kept, *reversed(request.bootstrap_groups(config.log_n, supply, spare)))
-        if found := request.fastest(config.log_n, groups, limit):
-            return CkksConfig(
-                log_n=config.log_n,
-                q_groups=found.q_groups,
-                p_moduli=found.p_moduli,
-                scale_bits=config.scale_bits,
-                digits=found.digits,
-                word=config.word,
-                bootstrap=plan,
-                security_bits=security_bits,
-            )
+        if found := request.fastest(config.log_n, groups):
+            return config_of(request, config.log_n, found)
     raise ParameterError(
         f"this bootstrap needs {math.ceil(sum(map(bits, groups)))} bits of Q, and special primes; "
-        f"N=2^{config.log_n} allows {limit} in all. Use a larger ring or a smaller level budget"
+        f"N=2^{config.log_n} allows {request.limit(config.log_n)} in all. Use a larger ring or a "
+        "smaller level budget"
     )

@@ -50,10 +50,7 @@ class ChainRequest:
                 plan.level_budget, plan.transform_bits(log_n, self.base_bits), strict=True
             )
             least += REDUCTION_DEPTH * REDUCTION_BITS + sum(n * width for n, width in transforms)
-        limit = 1 << 16
-        if self.security_bits is not None:
-            limit = max_modulus_bits(log_n, self.security_bits)
-        if least < limit:
+        if least < (limit := self.limit(log_n)):
             supply = PrimeSupply(1 << log_n)
             steps = self._scaling_groups(log_n, supply, self.depth, self.scale_bits)
             steps = [*self.bootstrap_groups(log_n, supply), *steps]
@@ -63,7 +60,7 @@ class ChainRequest:
             if not bases:
                 raise self._too_few_primes(log_n, f"a base of {self.base_bits} bits")
             for base in bases:
-                if best := self.fastest(log_n, (base, *reversed(steps)), limit):
+                if best := self.fastest(log_n, (base, *reversed(steps))):
                     return best
         split = f" in {self.digits} digits" if self.digits else ""
         split += " with a bootstrap" * bool(self.bootstrap)
@@ -75,8 +72,14 @@ class ChainRequest:
             f"{self.security_bits}-bit security. Use more slots, less depth or a smaller scale"
         )
 
-    def fastest(self, log_n: int, q_groups: tuple[Group, ...], limit: int) -> Chain | None:
-        return min(self._chains(log_n, q_groups, limit), key=_key_switch_cost, default=None)
+    def limit(self, log_n: int) -> int:
+        """Return the most bits that QP may have."""
+        if self.security_bits is None:
+            return 1 << 16
+        return max_modulus_bits(log_n, self.security_bits)
+
+    def fastest(self, log_n: int, q_groups: tuple[Group, ...]) -> Chain | None:
+        return min(self._chains(log_n, q_groups), key=_key_switch_cost, default=None)
 
     def _scaling_groups(
         self, log_n: int, supply: PrimeSupply, depth: int, scale_bits: int
@@ -128,10 +131,10 @@ class ChainRequest:
         base = supply.nearest(target, count, 1 << _FAST_PRIME_BITS[self.word])
         return base if base and 0.75 < math.prod(base) / target < 8 else None
 
-    def _chains(self, log_n: int, q_groups: tuple[Group, ...], limit: int) -> Iterator[Chain]:
+    def _chains(self, log_n: int, q_groups: tuple[Group, ...]) -> Iterator[Chain]:
         """Yield a chain for each number of digits that fits."""
         q_moduli = _flat(q_groups)
-        room = (1 << limit) // math.prod(q_moduli)
+        room = (1 << self.limit(log_n)) // math.prod(q_moduli)
         fast = _FAST_PRIME_BITS[self.word]
         counts = range(1, len(q_moduli) + 1)
         if self.digits and self.digits not in counts:

@@ -313,7 +313,10 @@ def _on_ring(request: chain.ChainRequest, slots: int | None) -> CkksConfig:
 
 @functools.lru_cache(maxsize=256)
 def _search(request: chain.ChainRequest, log_n: int) -> CkksConfig:
-    found = request.search(log_n)
+    return config_of(request, log_n, request.search(log_n))
+
+
+def config_of(request: chain.ChainRequest, log_n: int, found: chain.Chain) -> CkksConfig:
     return CkksConfig(
         log_n=log_n,
         q_groups=found.q_groups,

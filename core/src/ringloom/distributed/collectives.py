@@ -11,7 +11,7 @@ import torch
 
 from ringloom.config import CkksConfig
 from ringloom.config.arguments import as_integer, as_items
-from ringloom.distributed.headers import Header, check_security, header_of, like, members, rebuilt
+from ringloom.distributed.headers import Header, check_security, header_of, members, rebuilt
 from ringloom.distributed.transport import DEFAULT_TIMEOUT, Ranks
 from ringloom.errors import ParameterError, StateError
 from ringloom.values.slots import Ciphertext, Plaintext
@@ -113,7 +113,7 @@ def _moved(ranks: Ranks, item: Any, header: Header, source: int, targets: Sequen
 
     def receive(number: int, config: CkksConfig, value_type: ValueType) -> Storage:
         data = values[number]._storage.load() if values else None
-        arrived = ranks.send(data, shape := like(config, value_type), source, targets)
+        arrived = ranks.send(data, shape := value_type.blank(config), source, targets)
         found = arrived.get(ranks.rank, shape)
         return Resident(found.clone() if found is data else found)
 

@@ -10,12 +10,11 @@ import torch
 
 from ringloom.backend.constants import ENCODINGS, Constants
 from ringloom.backend.host import runs_on_host
-from ringloom.distributed.headers import like
 from ringloom.distributed.parts import Sharded, dealt
 from ringloom.errors import StateError
 from ringloom.ir import Program, Ref
 from ringloom.ops import tensor
-from ringloom.values.provenance import holds_secret
+from ringloom.values.provenance import holds_secret, leading_corner
 from ringloom.values.storage import Resident, Storage
 from ringloom.values.types import CiphertextType
 
@@ -91,8 +90,8 @@ class Feeder:
         """With `keep` the parts are copies, so that they do not hold the whole in memory."""
         if isinstance(storage, Sharded) and storage.sharding is self._sharding:
             return storage.parts
-        whole = like(self._config, ref.type)
-        corner = storage and Resident(storage.load()[tuple(map(slice, whole.shape))])
+        whole = ref.type.blank(self._config)
+        corner = storage and Resident(leading_corner(storage.load(), whole.shape))
         if keep:
             return self._sharding._dealt(self._config, ref.type, corner, source).parts
         placement = self._sharding._placement(self._config, ref.type)

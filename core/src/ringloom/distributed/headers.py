@@ -3,10 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
-
 from ringloom.config import CkksConfig
-from ringloom.distributed.transport import blank
 from ringloom.errors import MaterialError, ParameterError
 from ringloom.ir.type_text import format_type, parse_type
 from ringloom.values.keys import EvaluationKeys
@@ -55,7 +52,3 @@ def rebuilt(header: Header, receive: Receive) -> Any:
 def check_security(headers: Sequence[Header | None], security_bits: int | None) -> None:
     for header in filter(None, headers):
         CkksConfig.parse(header["parameters"], security_bits=security_bits)
-
-
-def like(config: CkksConfig, value_type: ValueType) -> torch.Tensor:
-    return blank(value_type.shape(config), value_type.dtype(config))

@@ -20,7 +20,6 @@ from ringloom.backend.placement import RESIDENCY_KEY
 from ringloom.backend.registry import Registry
 from ringloom.backend.schedule import Exchanges
 from ringloom.distributed.feeding import Feeder
-from ringloom.distributed.headers import like
 from ringloom.distributed.parts import Placement, Sharded, gathered
 from ringloom.distributed.splitting import sources_of
 from ringloom.errors import StateError
@@ -28,7 +27,7 @@ from ringloom.execution.budgeted import Budgeted
 from ringloom.execution.planning import Signature
 from ringloom.ir import Compilation, Node, Program, Ref
 from ringloom.ir.structure import leaves
-from ringloom.values.provenance import stand_in, storage_of
+from ringloom.values.provenance import leading_corner, stand_in, storage_of
 from ringloom.values.storage import Resident, Storage
 
 if TYPE_CHECKING:
@@ -76,7 +75,7 @@ class ShardedCall:
         self._runs: dict[int, tuple[Program, Callable[[Sequence[Storage]], Exchanges]]] = {}
         with self._agreeing("link", eager) as facts:
             for shard, linker in reversed(linkers.items()):
-                transport.allocators[linker.device] = registry.serving(linker.device)[0].allocate
+                transport.allocators[linker.device] = linker.allocating.allocate
                 local = sharding._splitter()(sharding, config, shard).split(program)
                 materials = {s: _bound(local, s, parts[int(s)][shard]) for s in local.materials}
                 if residency := workspace.get(RESIDENCY_KEY):
@@ -113,7 +112,7 @@ class ShardedCall:
             Sharded(
                 self._sharding,
                 self._sharding._placement(self._config, ref.type),
-                like(self._config, ref.type),
+                ref.type.blank(self._config),
                 {shard: made[shard][number] for shard in sorted(made) if number in made[shard]},
             )
             for number, ref in enumerate(leaves(self._program.outputs))
@@ -224,16 +223,16 @@ class ShardedCall:
 
     def _exchange(self, node: Node, offered: dict[int, torch.Tensor]) -> dict[int, torch.Tensor]:
         transport, attributes, state = self._transport, node.attributes, node.results[0].type
-        whole = like(self._config, state)
+        whole = state.blank(self._config)
         placement = Placement(attributes["axis"], attributes["positions"])
         return gathered(transport, placement, offered, whole, range(transport.size))
 
 
 def _bound(program: Program, symbol: str, part: Storage) -> torch.Tensor:
     """A key's part may be that of a larger key, of which the Program reads the leading corner."""
-    shape = like(program.config, program.materials[symbol].type)
+    shape = program.materials[symbol].type.blank(program.config)
     if isinstance(part, Resident):
-        return part.load()[tuple(map(slice, shape.shape))]
+        return leading_corner(part.load(), shape.shape)
     return stand_in(shape, part)
 
 

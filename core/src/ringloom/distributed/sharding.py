@@ -14,7 +14,7 @@ from ringloom.backend.placement import SHARDING_KEY, Placer, Remake
 from ringloom.backend.registry import Registry
 from ringloom.config import CkksConfig
 from ringloom.config.arguments import as_integer
-from ringloom.distributed.headers import header_of, like, members, rebuilt
+from ringloom.distributed.headers import header_of, members, rebuilt
 from ringloom.distributed.linking import ShardedCall
 from ringloom.distributed.parts import Placement, Sharded, dealt
 from ringloom.distributed.splitting import Splitter
@@ -89,7 +89,7 @@ class Sharding(Placer):
         """Return how much of a value or key set each shard holds, once it is sharded."""
         totals = [0] * self.size
         for item in members(value):
-            placement, whole = self._placement(item.config, item.type), like(item.config, item.type)
+            placement, whole = self._placement(item.config, item.type), item.type.blank(item.config)
             for shard in filter(placement.holds, range(self.size)):
                 totals[shard] += placement.part(whole, shard).nbytes
         return totals
@@ -103,9 +103,9 @@ class Sharding(Placer):
     def programs(self, program: Program) -> dict[int, Program]:
         """Return the Program of each shard in this process, with its exchanges made explicit."""
         splitter = self._splitter()
+        expanded = splitter.expanded(program)
         return {
-            s: splitter(self, program.config, s).split(splitter.expanded(program))
-            for s in self._transport.devices
+            s: splitter(self, program.config, s).split(expanded) for s in self._transport.devices
         }
 
     def __repr__(self) -> str:
@@ -150,7 +150,7 @@ class Sharding(Placer):
     def _dealt(
         self, config: CkksConfig, value_type: ValueType, storage: Storage | None, source: int
     ) -> Sharded:
-        placement, whole = self._placement(config, value_type), like(config, value_type)
+        placement, whole = self._placement(config, value_type), value_type.blank(config)
         data = storage.load() if storage and source in self._transport.devices else None
         parts: dict[int, Storage] = {
             shard: Resident(

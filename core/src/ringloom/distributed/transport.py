@@ -180,11 +180,6 @@ class Ranks(Transport):
 _failures: "weakref.WeakKeyDictionary[Any, str]" = weakref.WeakKeyDictionary()
 
 
-def blank(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
-    """Return a tensor with no data, which tells a receiver what to expect."""
-    return torch.empty(shape, dtype=dtype, device="meta")
-
-
 def _refuse_graph() -> None:
     if watcher := active_watcher.get():
         watcher.on_host_step("exchanges data between shards")

@@ -20,6 +20,7 @@ from ringloom.execution.splitting import KINDS, kind_of
 from ringloom.ir import Node, Program, Ref
 from ringloom.ir.structure import leaves
 from ringloom.ops import layout
+from ringloom.values.provenance import leading_corner
 from ringloom.values.storage import Resident, Storage
 from ringloom.values.types import ValueType
 
@@ -70,8 +71,7 @@ class EvictingPlanner(Planner):
     """Only encodings are made ahead, and nothing is overwritten, so the accounts see every byte."""
 
     def __init__(self, lowered: Lowered, linker: Linker, unmade: Unmade) -> None:
-        allocate = linker.registry.serving(linker.device)[0].allocate
-        super().__init__(lowered, linker.device, allocate, linker.constants)
+        super().__init__(lowered, linker.device, linker.allocating.allocate, linker.constants)
         self._unmade = unmade
         self._types: dict[int, ValueType] = {}
         self._encodings: dict[int, tuple[Node, torch.Tensor]] = {}
@@ -93,9 +93,11 @@ class EvictingPlanner(Planner):
         }
         paths: dict[int, tuple[int, tuple[View, ...]]] = {}
         for slot, (storage, wanted) in enumerate(zip(schedule.slots, types, strict=True)):
-            prefix = tuple(map(slice, wanted.shape(config)))
-            narrow = (lambda x, prefix=prefix: x[prefix],) if isinstance(storage, Entry) else ()
-            paths[slot] = first.get(id(storage), slot), narrow
+            corner = functools.partial(leading_corner, shape=wanted.shape(config))
+            paths[slot] = (
+                first.get(id(storage), slot),
+                (corner,) if isinstance(storage, Entry) else (),
+            )
         tasks, uses = [], defaultdict(list)
         for step in schedule.steps:
             if step.buffers or step.exchange:

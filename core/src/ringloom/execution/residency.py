@@ -174,7 +174,7 @@ class Residency(Placer):
 
     def _learn(self, linker: Linker) -> None:
         """Values come back in the backend's own memory, which is pooled."""
-        backend = linker.registry.serving(linker.device)[0]
+        backend = linker.allocating
         self._place(linker.device).allocate = backend.allocate
         self._trims.add(backend.trim)
 

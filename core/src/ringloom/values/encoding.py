@@ -23,10 +23,16 @@ Floats = NDArray[np.float64]
 _MAX_SPREAD = 2.0**32  # the FFT errs by 2^-52 of the largest value: 2^-20 of the smallest
 
 
-def encode(config: CkksConfig, message: Message, depth: int, scale: float) -> torch.Tensor:
-    """Return the rounded coefficients of `scale * message`, as `[*batch, word, N]`."""
+def in_slots(config: CkksConfig, message: Message) -> Message:
+    """Return `[*batch, slots]`. A vector is padded with zeros, and a scalar fills every slot."""
     slots = np.zeros((*message.shape[:-1], config.num_slots), message.dtype)
     slots[..., : message.shape[-1] if message.ndim else None] = message
+    return slots
+
+
+def encode(config: CkksConfig, message: Message, depth: int, scale: float) -> torch.Tensor:
+    """Return the rounded coefficients of `scale * message`, as `[*batch, word, N]`."""
+    slots = in_slots(config, message)
     _check_magnitudes(config, np.abs(slots), depth, scale)
     return _as_words(_rounded_coefficients(slots, scale))
 

@@ -3,6 +3,8 @@
 Bindings are plain tensors, so these facts travel as attributes of the tensor or of its storage.
 """
 
+from collections.abc import Sequence
+
 import torch
 
 from ringloom.values.storage import Storage
@@ -26,6 +28,10 @@ def seeds_of(data: torch.Tensor) -> tuple[bytes, ...]:
     return seeds
 
 
+def leading_corner(data: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
+    return data[tuple(map(slice, shape))]
+
+
 def stand_in(data: torch.Tensor, storage: Storage | None) -> torch.Tensor:
     """Let a tensor without data stand for the leading corner of what `storage` holds."""
     vars(data)["ringloom_storage"] = storage
@@ -45,7 +51,7 @@ def resolved(data: torch.Tensor) -> torch.Tensor:
     """Return the tensor that `data` stands for, or else `data`."""
     if (storage := storage_of(data)) is None:
         return data
-    corner = storage.load()[tuple(map(slice, data.shape))]
+    corner = leading_corner(storage.load(), data.shape)
     return mark_origin(corner, owner_of(data), seeds_of(data))
 
 

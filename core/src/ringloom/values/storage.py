@@ -1,7 +1,8 @@
 """The handle between a value and its tensor, and the hook through which capture sees calls."""
 
+import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, Protocol
 
@@ -59,3 +60,12 @@ class Recorder(Protocol):
 
 
 active_recorder: ContextVar[Recorder | None] = ContextVar("active_recorder", default=None)
+
+
+@contextlib.contextmanager
+def recorded_by(recorder: Recorder) -> Iterator[None]:
+    token = active_recorder.set(recorder)
+    try:
+        yield
+    finally:
+        active_recorder.reset(token)

@@ -45,6 +45,10 @@ class ValueType(ABC):
     def nbytes(self, config: CkksConfig) -> int:
         return math.prod(self.shape(config)) * self.dtype(config).itemsize
 
+    def blank(self, config: CkksConfig) -> torch.Tensor:
+        """Return a tensor of this shape and dtype, with no data."""
+        return torch.empty(self.shape(config), dtype=self.dtype(config), device="meta")
+
     def describe(self) -> str:
         return self.noun
 

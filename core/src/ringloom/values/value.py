@@ -65,9 +65,7 @@ class Value(Generic[T_co]):
         """Return a tensor for `material_bindings`, without loading or gathering the data."""
         if isinstance(self._storage, Resident):
             return mark_origin(self.data, self.key_id, self.seeds)
-        data = torch.empty(
-            self.type.shape(self.config), dtype=self.type.dtype(self.config), device="meta"
-        )
+        data = self.type.blank(self.config)
         return mark_origin(stand_in(data, self._storage), self.key_id, self.seeds)
 
     def to(self, device: torch.device | str) -> Self:

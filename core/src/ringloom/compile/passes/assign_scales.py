@@ -18,6 +18,7 @@ from ringloom.ir.interface import Port
 from ringloom.ir.structure import leaves, map_leaves
 from ringloom.ops import ckks, tensor
 from ringloom.values.slots import Ciphertext
+from ringloom.values.storage import recorded_by
 from ringloom.values.types import CiphertextType
 
 Parts = list[Ciphertext]
@@ -32,7 +33,7 @@ class AssignScales:
             raise TransformError("this needs layouts and parameters. Run Pack and SelectParameters")
         scheduler = _Scheduler(compilation, compilation.interface)
         try:
-            with scheduler.replay.recording():
+            with recorded_by(scheduler.replay):
                 result = scheduler.rewrite(scheduler.rule, scheduler.output)
         except StateError as error:
             raise TransformError(str(error)) from error

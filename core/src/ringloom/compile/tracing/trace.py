@@ -1,12 +1,12 @@
 """The Program that a running PyTorch function is writing."""
 
 import hashlib
-from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 
+from ringloom.compile.symbols import Symbols
 from ringloom.ir import Builder, Ref
 from ringloom.values.messages import as_real_array
 from ringloom.values.types import TensorType
@@ -21,7 +21,7 @@ class Trace:
         self.is_open = True
         self._names = names
         self._constants: dict[object, Ref] = {}
-        self._counts: Counter[str] = Counter()
+        self._symbols = Symbols()
 
     def operand(self, value: Any, stem: str = "constant") -> Ref:
         """Return a Ref as it is, and anything else as a material that holds a copy of it."""
@@ -32,10 +32,7 @@ class Trace:
         array = as_real_array(value, stem).copy()
         key = array.shape, hashlib.sha256(array.tobytes()).digest()
         if key not in self._constants:
-            symbol = stem
-            while symbol in self.bindings:
-                self._counts[stem] += 1
-                symbol = f"{stem}.{self._counts[stem]}"
+            symbol = self._symbols.new(stem)
             self._constants[key] = self.builder.material(symbol, TensorType(array.shape, False))
             self.bindings[symbol] = torch.from_numpy(array)
         return self._constants[key]
