@@ -1,16 +1,10 @@
 """Ringloom: CKKS homomorphic encryption for Python and PyTorch."""
 
-from ringloom import (
-    backend,
-    circuits,
-    compile,
-    distributed,
-    eager,
-    errors,
-    execution,
-    ir,
-    serialization,
-)
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from ringloom import backend, circuits, eager, errors, ir
 from ringloom.circuits.evaluator import Evaluator
 from ringloom.client import Client
 from ringloom.config import CkksConfig, Preset
@@ -49,3 +43,19 @@ __all__ = [
     "ir",
     "serialization",
 ]
+
+# These load on first use, to keep `import ringloom` short. None of them defines an operation.
+_LAZY = ("compile", "distributed", "execution", "serialization")
+
+if TYPE_CHECKING:
+    from ringloom import compile, distributed, execution, serialization
+else:  # a type checker that saw `__getattr__` would accept any misspelt name
+
+    def __getattr__(name: str) -> ModuleType:
+        if name not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return importlib.import_module(f"{__name__}.{name}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LAZY})
