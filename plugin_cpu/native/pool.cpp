@@ -10,6 +10,10 @@
 #include <new>
 #include <vector>
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#endif
+
 namespace ringloom {
 namespace {
 
@@ -20,6 +24,16 @@ constexpr std::size_t kMostBlocks = 1024;
 
 std::size_t round_up(std::size_t x, std::size_t unit) { return (x + unit - 1) / unit * unit; }
 
+#ifdef __SANITIZE_ADDRESS__
+// AddressSanitizer guards the ends of what malloc returns, but not those of a mapping. `expose`
+// has it guard a block's unused tail too, and the whole of an idle block.
+void* map(std::size_t bytes) { return std::aligned_alloc(64, bytes); }
+void unmap(void* data, std::size_t) { std::free(data); }
+void expose(void* data, std::size_t bytes, std::size_t capacity) {
+  __asan_poison_memory_region(data, capacity);
+  __asan_unpoison_memory_region(data, bytes);
+}
+#else
 // Large blocks start on a huge page.
 void* map(std::size_t bytes) {
   const std::size_t slack = bytes >= kHugePage ? kHugePage : 0;
@@ -37,6 +51,9 @@ void* map(std::size_t bytes) {
 #endif
   return start;
 }
+void unmap(void* data, std::size_t bytes) { munmap(data, bytes); }
+void expose(void*, std::size_t, std::size_t) {}
+#endif
 
 class Pool {
  public:
@@ -61,7 +78,8 @@ class Pool {
 
   void give(void* data, std::size_t bytes) {
     std::lock_guard lock(mutex_);
-    if (bytes > limit_) return static_cast<void>(munmap(data, bytes));
+    if (bytes > limit_) return unmap(data, bytes);
+    expose(data, 0, bytes);
     idle_.push_back({data, bytes});
     idle_bytes_ += bytes;
     shrink(limit_);
@@ -96,7 +114,7 @@ class Pool {
 
   void shrink(std::size_t bytes) {
     while (idle_bytes_ > bytes || idle_.size() > kMostBlocks) {
-      munmap(idle_.front().data, idle_.front().bytes);
+      unmap(idle_.front().data, idle_.front().bytes);
       idle_bytes_ -= idle_.front().bytes;
       idle_.erase(idle_.begin());
     }
@@ -120,11 +138,12 @@ Block::Block(std::size_t bytes, Contents contents) : bytes_(bytes), contents_(co
     if (!data_) trim_pool(), data_ = map(capacity_);
   }
   if (!data_) throw std::bad_alloc();
+  expose(data_, bytes, capacity_);
 }
 
 Block::~Block() {
   if (bytes_ >= kSmall && contents_ == Contents::kSecret) {
-    munmap(data_, capacity_);
+    unmap(data_, capacity_);
     return;
   }
   if (contents_ != Contents::kPublic) {
