@@ -100,6 +100,20 @@ def test_a_result_beyond_what_the_samples_showed_is_not_silent(backend):
         deployment([9, 9])
 
 
+@pytest.mark.parametrize("row", [7, 500])
+@pytest.mark.parametrize(
+    ("function", "outlier"),
+    [(torch.sum, [300, 0]), (torch.square, [30, 30]), (lambda x: (x[0] - x[1]) ** 4, [4, -4])],
+)
+def test_chosen_parameters_hold_a_rare_large_sample(function, outlier, row, backend):
+    """In the last case the input is ordinary, and only a value made from it is large."""
+    samples = 4 * uniform(1000, 1) + 0.1 * uniform(1000, 2)
+    samples[row] = torch.tensor(outlier)
+    compilation = lowered(function, fc.encrypted(2, samples=samples), config=None)
+    error = distance(deployed(compilation, backend)(samples[row]), function(samples[row]))
+    assert error < compilation.interface.error_bound <= 2**-12
+
+
 def test_a_saved_model_has_weights_and_an_interface_and_no_key(tmp_path, backend):
     layer, x = nn.Conv1d(1, 2, 2, stride=2).double(), uniform(1, 1, 70)
     compilation = deployed(

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ringloom.compile import passes
+from ringloom.compile.analysis.forecast import OUTLIERS_KEY
 from ringloom.compile.capture import SAMPLES_KEY
 from ringloom.compile.goal import GOAL_KEY, Goal
 from ringloom.compile.pipeline import Pass, Pipeline, as_pipeline, copy_of
@@ -73,7 +74,8 @@ def lower_to(
     result = (default_pipeline() if pipeline is None else as_pipeline(pipeline)).run(start)
     del result.workspace[GOAL_KEY]
     if result.interface and result.interface.config:
-        result.workspace.pop(SAMPLES_KEY, None)  # private data, which nothing needs any more
+        for key in (SAMPLES_KEY, OUTLIERS_KEY):  # private data, which nothing needs any more
+            result.workspace.pop(key, None)
     return result
 
 

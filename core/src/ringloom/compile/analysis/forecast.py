@@ -17,6 +17,7 @@ from ringloom.ir.structure import leaves
 from ringloom.ops import tensor
 from ringloom.values.sparse import Floats
 
+OUTLIERS_KEY = "outliers"  # in the workspace: the numbers of unusually large samples, worst first
 SLACK = 1 / 64  # of a polynomial's interval, which is kept for the error of its argument
 _STAGE_SLACK = 1e-3  # what each stage of a sign allows beyond 1
 _MOST_SAMPLES, _SAMPLED_ELEMENTS = 64, 1 << 21
@@ -48,6 +49,12 @@ def sample_count(compilation: Compilation) -> int:
     return min(max(_SAMPLED_ELEMENTS // largest, 8), _MOST_SAMPLES)
 
 
+def spaced_rows(compilation: Compilation, samples: dict[str, Floats]) -> list[int]:
+    """Return the numbers of the samples that stand for all the ordinary ones."""
+    last = len(next(iter(samples.values()))) - 1
+    return [round(row) for row in np.linspace(0, last, sample_count(compilation))]
+
+
 def has_ranges(compilation: Compilation) -> bool:
     return all(port.range for port in input_ports(compilation).values())
 
@@ -55,8 +62,9 @@ def has_ranges(compilation: Compilation) -> bool:
 def forecast(compilation: Compilation, noise: Noise | None = None) -> Forecast:
     model: Model[Any] = WorstCase()
     if samples := samples_of(compilation):
-        rows = np.linspace(0, len(next(iter(samples.values()))) - 1, sample_count(compilation))
-        model = Sampled({name: stack[rows.round().astype(int)] for name, stack in samples.items()})
+        rows = spaced_rows(compilation, samples)
+        rows += compilation.workspace.get(OUTLIERS_KEY, [])[: len(rows)]
+        model = Sampled({name: stack[rows] for name, stack in samples.items()})
     walk, strains = Walk(compilation, model, noise), [(0.0, 0.0)]
     inputs = filter(is_encrypted_tensor, compilation.program.input_refs)
     magnitudes = {ref.index: walk.magnitude(walk[ref]) for ref in inputs}

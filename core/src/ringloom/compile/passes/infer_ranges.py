@@ -1,16 +1,23 @@
 """Marks the range of each activation's argument and of each result, with `tensor.within`."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from ringloom.compile.analysis.forecast import has_ranges, sample_count, samples_of
+from ringloom.compile.analysis.forecast import (
+    OUTLIERS_KEY,
+    has_ranges,
+    sample_count,
+    samples_of,
+    spaced_rows,
+)
 from ringloom.compile.analysis.sampled import Sampled
 from ringloom.compile.analysis.walk import Model, Walk
 from ringloom.compile.analysis.worst_case import WorstCase
 from ringloom.compile.capture import SAMPLES_KEY
-from ringloom.compile.inputs import with_margin
+from ringloom.compile.inputs import MARGIN, with_margin
 from ringloom.compile.pipeline import Outcome
 from ringloom.compile.rewriting import Rewriter, on_tensors
 from ringloom.errors import TransformError
@@ -20,17 +27,21 @@ from ringloom.ir.interface import Range, show_range
 from ringloom.ir.structure import leaves, match_leaves
 from ringloom.ops import tensor
 from ringloom.values.messages import MAX_MAGNITUDE
+from ringloom.values.sparse import Floats
 
 
 @dataclass(frozen=True)
 class InferRanges:
-    """With samples, a range is theirs plus a margin, where that is narrower than the worst case."""
+    """With samples, a range is theirs plus a margin, where that is narrower than the worst case.
+
+    It also notes the outliers among the samples, which the forecast could otherwise pass over.
+    """
 
     @on_tensors
     def __call__(self, compilation: Compilation) -> Outcome:
         if not has_ranges(compilation):
             return compilation, Report(diagnostics=("an input has no bound, so no range is known",))
-        program, ranges = compilation.program, _ranges(compilation)
+        program, (ranges, outliers) = compilation.program, _ranges(compilation)
         results = match_leaves(program.outputs, program.outputs, "result")
         labels = {ref.index: path for path, ref in results}
         for node in filter(_is_activation, program.operations):
@@ -42,7 +53,8 @@ class InferRanges:
                     "2^53. Give the inputs samples or tighter bounds, and a divisor a bound of "
                     "(low, high) that leaves out 0"
                 )
-        new = Rewriter(compilation)
+        noted = {OUTLIERS_KEY: outliers} if outliers else {}
+        new = Rewriter(replace(compilation, workspace=compilation.workspace | noted))
 
         def marked(old: Ref) -> Ref:
             low, high = ranges[old.index]
@@ -62,30 +74,56 @@ class InferRanges:
         )
 
 
-def _ranges(compilation: Compilation) -> dict[int, Range]:
+def _ranges(compilation: Compilation) -> tuple[dict[int, Range], list[int]]:
     worst = _observed(compilation, WorstCase())
     if not (samples := samples_of(compilation)):
-        return worst
+        return worst, []
     step, chunks = sample_count(compilation), []
+    sizes: dict[int, list[Floats]] = {}
+
+    def measure(ref: Ref, value: Floats) -> None:
+        sizes.setdefault(ref.index, []).append(np.abs(value[0]).max(axis=1))
+
     for start in range(0, len(next(iter(samples.values()))), step):
         chunk = {name: stack[start : start + step] for name, stack in samples.items()}
-        chunks.append(_observed(compilation, Sampled(chunk, has_margin=False)))
+        chunks.append(_observed(compilation, Sampled(chunk, has_margin=False), measure))
     ranges = {}
     for index, (least, most) in worst.items():
         seen = np.array([chunk[index] for chunk in chunks])
         low, high = with_margin(float(seen.min()), float(seen.max()))
         # A worst case that overflowed is NaN, which these comparisons pass over.
         ranges[index] = (least if least > low else low), (most if most < high else high)
-    return {index: (min(ends), max(ends)) for index, ends in ranges.items()}
+    outliers = _outliers(
+        list(map(np.concatenate, sizes.values())), spaced_rows(compilation, samples)
+    )
+    return {index: (min(ends), max(ends)) for index, ends in ranges.items()}, outliers
 
 
-def _observed(compilation: Compilation, model: Model[Any]) -> dict[int, Range]:
-    walk = Walk(compilation, model)
-    ranges = {
-        node.operands[0].index: model.range(walk[node.operands[0]])
-        for node in walk
-        if _is_activation(node)
-    }
+def _outliers(sizes: list[Floats], spaced: list[int]) -> list[int]:
+    """Return the samples at which a value peaks beyond the spaced samples' margin, worst first.
+
+    `sizes` has, for each encrypted value, its magnitude in each sample.
+    """
+    with np.errstate(all="ignore"):
+        peaks = [(size.max() / size[spaced].max(), int(size.argmax())) for size in sizes]
+    beyond = sorted((peak for peak in peaks if peak[0] > 1 + MARGIN), reverse=True)
+    return list(dict.fromkeys(row for _, row in beyond))
+
+
+def _observed(
+    compilation: Compilation,
+    model: Model[Any],
+    measure: Callable[[Ref, Any], None] = lambda ref, value: None,
+) -> dict[int, Range]:
+    """`measure` is shown each encrypted value."""
+    walk, ranges = Walk(compilation, model), {}
+    for ref in filter(is_encrypted_tensor, compilation.program.input_refs):
+        measure(ref, walk[ref])
+    for node in walk:
+        if is_encrypted_tensor(result := node.results[0]):
+            measure(result, walk[result])
+        if _is_activation(node):
+            ranges[node.operands[0].index] = model.range(walk[node.operands[0]])
     return ranges | {
         ref.index: model.range(walk[ref]) for ref in leaves(compilation.program.outputs)
     }
