@@ -107,9 +107,16 @@ class Client:
         assert port.type is not None
         slots, state = self.interface.config.num_slots, port.type
         message = port.to_slots(port.admit(tensor, f"encrypt: input {name!r}"), slots)
-        result = self._engine.encrypt_message(
-            message, self.secret_key, depth=state.depth, scale=state.scale
-        )
+        try:
+            result = self._engine.encrypt_message(
+                message, self.secret_key, depth=state.depth, scale=state.scale
+            )
+        except ParameterError as error:  # only samples give parameters less room than the bound
+            raise ParameterError(
+                f"encrypt: input {name!r} has a value of magnitude {abs(message).max():.3g}, "
+                "which its bound allows but the parameters do not hold, as they were chosen for "
+                "the samples. Compile with samples more like this input, or with none"
+            ) from error
         result.packing = port.tag(slots)
         return result
 
@@ -125,6 +132,12 @@ class Client:
             raise StateError(
                 f"{path} is not what this interface's Program returns, so its layout is unknown. "
                 "Decrypt the very result of run"
+            )
+        owner, own = value.key_id, self.secret_key.key_id
+        if owner and own and owner != own:
+            raise StateError(
+                f"{path} is encrypted under secret key {owner}, and this Client has {own}. Each "
+                "Client makes a new one: decrypt with the secret key that encrypted the input"
             )
         value = value.to(self.secret_key.device)
         tensor = port.from_slots(self._engine.decrypt_message(value, self.secret_key, is_real=True))

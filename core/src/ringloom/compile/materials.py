@@ -97,7 +97,8 @@ def _check_usable(program: Program, value: Any) -> None:
         raise MaterialError("a secret key is never a material. Pass only evaluation keys")
     if value.config != program.config:
         raise MaterialError(
-            f"the Program has parameters {program.config}, but {value} has {value.config}"
+            f"the Program has parameters {program.config}, but {value} has {value.config}. Make "
+            "the keys for this Program, from its interface or with its config"
         )
 
 

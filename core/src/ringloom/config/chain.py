@@ -66,10 +66,12 @@ class ChainRequest:
         split += " with a bootstrap" * bool(self.bootstrap)
         if self.security_bits is None:
             raise self._too_few_primes(log_n, f"a modulus of {least} bits{split}")
+        has_larger = max_modulus_bits(log_n + 1, self.security_bits)
+        remedy = "Use more slots, less depth" if has_larger else "No ring is larger. Use less depth"
         raise ParameterError(
             f"depth {self.depth} at scale 2^{self.scale_bits}{split} needs {least} bits of Q, and "
             f"special primes wider than a digit; N=2^{log_n} allows {limit} bits in all at "
-            f"{self.security_bits}-bit security. Use more slots, less depth or a smaller scale"
+            f"{self.security_bits}-bit security. {remedy} or a smaller scale"
         )
 
     def limit(self, log_n: int) -> int:

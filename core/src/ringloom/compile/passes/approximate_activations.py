@@ -59,8 +59,8 @@ class ApproximateActivations:
                 raise TransformError(
                     f"precision_bits={goal.precision_bits:g} needs the polynomials to add an error "
                     f"of at most {allowed:.2g}, and the best ones add {found.bias:.2g} "
-                    f"({'; '.join(decisions)}). Ask for fewer bits, give the inputs samples, or "
-                    "use a smooth activation such as SiLU"
+                    f"({'; '.join(decisions)}). Ask for fewer bits, give the inputs samples or a "
+                    "smaller bound, or replace a ReLU by SiLU"
                 )
             previous, reached = chosen, max(p.error for p in chosen.values())
             tolerance = min(tolerance, reached) / min(max(1.1 * excess, 1.5), 2**12)
