@@ -1,24 +1,174 @@
+"""Each code block of the manual runs, is an excerpt, is no code, or is accounted for below.
+
+A page's blocks run in order in one empty folder. A Python block starts with no names, unless its
+first line is `# Continued.`
+"""
+
+import os
 import re
-from pathlib import Path
+import subprocess
+import sysconfig
+import textwrap
 
 import pytest
 import torch
 
-ROOT = Path(__file__).parents[2]
-BLOCKS = {
-    f"{page.name}-{number}": code
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-    for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.S))
+from support.manual import PAGES, ROOT, Block, blocks, prose
+
+BLOCKS = [block for page in PAGES for block in blocks(page)]
+NOT_CODE = {"text", "mermaid"}
+SHELL_TESTED_APART = {"writing-a-backend.md": "tests/examples/test_backend_example.py"}
+
+# Commands that take minutes, each with the file that does the same work and the words that do it.
+RUN_ELSEWHERE = {
+    r"python3 -m venv \.venv": (".ci/run", "python3 -m venv .venv"),
+    r"\.venv/bin/pip install nox": (".ci/run", ".venv/bin/pip install nox"),
+    r"(\.venv/bin/)?nox": (".ci/run", ".venv/bin/nox"),
+    r'nox -s "?(?P<session>\w+)(\(\w+\))?"?( -- .*)?': ("noxfile.py", "def {session}(session"),
+    r'\.venv/bin/pip install "\.\[examples\]"': ("noxfile.py", "install_built(session, suite"),
+    r'pip install "\.\[cuda\]"': ("noxfile.py", '"plugin_cuda", "plugin_cudagraph"'),
+    r"\.venv/bin/python examples/encrypted_digits\.py": (
+        "tests/examples/test_classifiers.py",
+        'run("encrypted_digits.py"',
+    ),
 }
 
 
-@pytest.mark.parametrize("name", BLOCKS)
-def test_a_code_block_runs_and_prints_what_its_comments_say(name):
-    if BLOCKS[name].startswith("# Needs a GPU") and not torch.cuda.is_available():
-        pytest.skip("needs a GPU, and torch sees none")
+def commands(block):
+    lines = (re.sub(r"(^|\s)#.*", "", line) for line in block.code.splitlines())
+    return [command.strip() for line in lines for command in line.split("&&") if command.strip()]
+
+
+def runs_elsewhere(command):
+    for pattern, (path, words) in RUN_ELSEWHERE.items():
+        if found := re.fullmatch(pattern, command):
+            return words.format(**found.groupdict()) in (ROOT / path).read_text()
+    return False
+
+
+def runs_here(block):
+    if block.excerpt_of:
+        return False
+    if block.language == "sh":
+        return block.page not in SHELL_TESTED_APART and not any(
+            map(runs_elsewhere, commands(block))
+        )
+    return block.language == "python"
+
+
+def is_accounted_for(block):
+    if runs_here(block) or block.excerpt_of or block.language in NOT_CODE:
+        return True
+    if block.language == "sh" and block.page in SHELL_TESTED_APART:
+        return block.page in (ROOT / SHELL_TESTED_APART[block.page]).read_text()
+    return block.language == "sh" and all(map(runs_elsewhere, commands(block)))
+
+
+def run_python(block, names):
+    """A comment after `print(...)` lists the numbers that it prints."""
     printed = []
-    exec(BLOCKS[name], {"print": printed.append})
-    comments = re.findall(r"^print\(.*?(?:  # (.*))?$", BLOCKS[name], re.M)
-    for value, comment in zip(printed, comments, strict=True):
-        if comment:
-            assert value.tolist() == pytest.approx(list(map(float, comment.split(","))), abs=1e-6)
+    names["print"] = lambda *values: printed.append(values)
+    exec(compile("\n" * block.line + block.code, block.page, "exec"), names)
+    comments = re.findall(r"^ *print\(.*?(?:  # (.*))?$", block.code, re.M)
+    if any(comments):
+        for values, comment in zip(printed, comments, strict=True):
+            if comment:
+                expected = list(map(float, comment.split(",")))
+                assert values[0].tolist() == pytest.approx(expected, abs=1e-6), block
+
+
+def run_shell(block):
+    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
+    done = subprocess.run(
+        ["bash", "-euo", "pipefail", "-c", block.code],
+        env=os.environ | {"PATH": path, "PIP_NO_INDEX": "1"},
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert done.returncode == 0, f"{block}\n{done.stdout}{done.stderr}"
+
+
+def stands_in(excerpt, source):
+    """Each run of lines between two `...` stands whole in the source, in order, at one indent."""
+    parts = [part.strip("\n") for part in re.split(r"(?m)^ *\.\.\.$", excerpt) if part.strip()]
+
+    def found_at(indent):
+        rest = f"\n{source}\n"
+        for part in parts:
+            _, found, rest = rest.partition(f"\n{textwrap.indent(part, ' ' * indent)}\n")
+            if not found:
+                return False
+            rest = f"\n{rest}"
+        return True
+
+    return bool(parts) and any(map(found_at, range(33)))
+
+
+@pytest.mark.parametrize("page", dict.fromkeys(block.page for block in BLOCKS if runs_here(block)))
+def test_a_page_runs_and_prints_what_its_comments_say(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names, lacked_a_gpu = {}, False
+    for block in (block for block in BLOCKS if block.page == page and runs_here(block)):
+        if block.code.startswith("# Needs a GPU") and not torch.cuda.is_available():
+            compile(block.code, page, "exec")
+            lacked_a_gpu = True
+        elif block.language == "sh":
+            run_shell(block)
+        else:
+            names = names if block.code.startswith("# Continued.\n") else {"__name__": "__main__"}
+            run_python(block, names)
+    if lacked_a_gpu:
+        pytest.skip("a block needs a GPU, and torch sees none")
+
+
+def test_no_block_goes_unchecked():
+    assert [str(block) for block in BLOCKS if not is_accounted_for(block)] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_all_code_is_in_closed_fences(page):
+    assert not re.findall(r"```|~~~|<pre|\n\n(?: {4}|\t).*", prose(page))
+
+
+@pytest.mark.parametrize(
+    ("language", "code"),
+    [
+        ("", "1 / 0"),
+        ("py", "1 / 0"),
+        ("bash", "false"),
+        ("cpp", "int x;"),
+        ("sh", "nox && false"),
+        ("sh", "nox\nnox -s no_such_session"),
+    ],
+)
+def test_a_block_that_nothing_would_run_is_noticed(language, code):
+    assert not is_accounted_for(Block("page.md", 1, language, code))
+
+
+def test_each_excerpt_stands_in_its_file():
+    stale = [
+        f"{block} from {path}"
+        for block in BLOCKS
+        if (path := block.excerpt_of)
+        and not stands_in(block.code.partition("\n")[2], (ROOT / path).read_text())
+    ]
+    assert stale == []
+
+
+@pytest.mark.parametrize(
+    ("excerpt", "stands"),
+    [
+        ("def f():\n    a = 1\n\n    b = 2\n", True),
+        ("def f():\n    ...\n    return a\n", True),
+        ("a = 1\n...\nb = 2\n", True),
+        ("b = 2\n...\na = 1\n", False),
+        ("def f():\n    return a\n", False),
+        ("def f():\n...\nreturn a\n", False),
+        ("a =\n", False),
+        ("...\n", False),
+    ],
+)
+def test_an_excerpt_may_only_lose_an_indent_and_marked_lines(excerpt, stands):
+    source = "class C:\n    def f():\n        a = 1\n\n        b = 2\n        return a\n"
+    assert stands_in(excerpt, source) == stands
