@@ -17,7 +17,11 @@ struct WordRows {
   template <class Function>
   static void fill(const Prime& p, void* out, Span span, Function in_minus_q_to_q) {
     const auto q = static_cast<Unsigned>(p.value);
+#ifdef __clang__
+#pragma clang loop vectorize(assume_safety)
+#else
 #pragma GCC ivdep
+#endif
     for (std::size_t i = span.begin; i < span.end; ++i) {
       const Unsigned x = in_minus_q_to_q(i, q);
       static_cast<Unsigned*>(out)[i] = x + (q & -static_cast<Unsigned>(static_cast<Word>(x) < 0));
