@@ -102,56 +102,82 @@ auto kernel(void (T::*method)(Arguments...) const) {
   };
 }
 
+std::map<std::string, std::string> build_manifest() {
+#if defined(__clang__)
+  const std::string compiler = "Clang " __clang_version__;
+#else
+  const std::string compiler = "GCC " __VERSION__;
+#endif
+  std::string sets;
+  for (const std::string& name : built_instruction_sets())
+    sets += (sets.empty() ? "" : ", ") + name;
+  return {{"contract version", "1"}, {"compiler", compiler}, {"built for", sets}};
+}
+
 void define(py::module_& m) {
+  using namespace py::literals;
   using std::size_t;
   using BasisPlan = const std::shared_ptr<Basis>&;
 
+  m.def("build_manifest", build_manifest);
   m.def("instruction_sets", instruction_sets);
-  m.def("use_torch_threads", use_torch_threads);
-  m.def("empty", empty);
+  m.def("use_torch_threads", use_torch_threads, "library"_a);
+  m.def("empty", empty, "shape"_a, "word_bytes"_a, "secret"_a);
   m.def("idle_pool_bytes", idle_pool_bytes);
   m.def("trim_pool", trim_pool);
-  m.def("set_pool_limit", set_pool_limit);
+  m.def("set_pool_limit", set_pool_limit, "nbytes"_a);
 
   Plan<Basis>(m, "Basis")
-      .def("add", kernel(add))
-      .def("subtract", kernel(subtract))
-      .def("add_scalars", kernel(add_scalars))
-      .def("multiply_scalars", kernel(multiply_scalars))
-      .def("sum_products", kernel(sum_products))
-      .def("ntt", kernel(ntt))
-      .def("inverse_ntt", kernel(inverse_ntt))
-      .def("reduce", kernel(reduce))
-      .def("sample", kernel(sample));
-  m.def("basis", make_basis);
+      .def("add", kernel(add), "x"_a, "y"_a, "out"_a)
+      .def("subtract", kernel(subtract), "x"_a, "y"_a, "out"_a)
+      .def("add_scalars", kernel(add_scalars), "scalars"_a, "x"_a, "out"_a)
+      .def("multiply_scalars", kernel(multiply_scalars), "scalars"_a, "x"_a, "out"_a)
+      .def("sum_products", kernel(sum_products), "x"_a, "y"_a, "out"_a)
+      .def("ntt", kernel(ntt), "x"_a, "out"_a)
+      .def("inverse_ntt", kernel(inverse_ntt), "x"_a, "out"_a)
+      .def("reduce", kernel(reduce), "integers"_a, "out"_a)
+      .def("sample", kernel(sample), "secret"_a, "uniform"_a, "noise"_a, "source"_a, "gadget"_a,
+           "out"_a);
+  m.def("basis", make_basis, "primes_and_roots"_a, "degree"_a, "word_bytes"_a, "instruction_set"_a);
 
-  Plan<Automorphism>(m, "Automorphism")
-      .def("apply", [](const std::shared_ptr<Automorphism>& plan, BasisPlan basis, const Tensor& x,
-                       const Tensor& out) {
-        const py::gil_scoped_release release;
-        built(plan).apply(built(basis), x, out);
-      });
-  m.def("automorphism", shared<Automorphism, size_t, std::uint64_t>);
+  const auto permute = [](const std::shared_ptr<Automorphism>& plan, BasisPlan basis,
+                          const Tensor& x, const Tensor& out) {
+    const py::gil_scoped_release release;
+    built(plan).apply(built(basis), x, out);
+  };
+  Plan<Automorphism>(m, "Automorphism").def("apply", permute, "basis"_a, "x"_a, "out"_a);
+  m.def("automorphism", shared<Automorphism, size_t, std::uint64_t>, "degree"_a, "element"_a);
 
-  Plan<Conversion>(m, "Conversion").def("apply", kernel(&Conversion::apply));
-  m.def("conversion",
-        [](BasisPlan from, BasisPlan to) { return Conversion(built(from), built(to), 1); });
+  Plan<Conversion>(m, "Conversion").def("apply", kernel(&Conversion::apply), "x"_a, "out"_a);
+  m.def(
+      "conversion",
+      [](BasisPlan from, BasisPlan to) { return Conversion(built(from), built(to), 1); },
+      "source"_a, "target"_a);
 
   Plan<Division>(m, "Division")
-      .def("apply", kernel(&Division::apply))
-      .def("encrypt", kernel(encrypt));
-  m.def("division", [](BasisPlan basis, size_t begin, size_t end) {
-    return Division(built(basis), {begin, end});
-  });
+      .def("apply", kernel(&Division::apply), "x"_a, "out"_a)
+      .def("encrypt", kernel(encrypt), "key"_a, "mask"_a, "noise"_a, "message"_a, "out"_a);
+  m.def(
+      "division",
+      [](BasisPlan basis, size_t begin, size_t end) {
+        return Division(built(basis), {begin, end});
+      },
+      "basis"_a, "begin"_a, "end"_a);
 
   Plan<KeySwitch>(m, "KeySwitch")
-      .def("relinearize", kernel(&KeySwitch::relinearize))
-      .def("multiply", kernel(&KeySwitch::multiply))
-      .def("rotate", kernel(&KeySwitch::rotate))
-      .def("hoisted_sums", kernel(&KeySwitch::hoisted_sums))
-      .def("raised_rotate", kernel(&KeySwitch::raised_rotate));
-  m.def("key_switch", [](BasisPlan basis, size_t special, const std::vector<size_t>& digits,
-                         size_t kept) { return KeySwitch(built(basis), special, digits, kept); });
+      .def("relinearize", kernel(&KeySwitch::relinearize), "x"_a, "key"_a, "out"_a)
+      .def("multiply", kernel(&KeySwitch::multiply), "x"_a, "y"_a, "addend"_a, "key"_a, "out"_a)
+      .def("rotate", kernel(&KeySwitch::rotate), "x"_a, "keys"_a, "automorphisms"_a, "out"_a)
+      .def("hoisted_sums", kernel(&KeySwitch::hoisted_sums), "x"_a, "diagonals"_a, "keys"_a,
+           "automorphisms"_a, "terms"_a, "out"_a)
+      .def("raised_rotate", kernel(&KeySwitch::raised_rotate), "automorphism"_a, "x0"_a, "x1"_a,
+           "key"_a, "out"_a);
+  m.def(
+      "key_switch",
+      [](BasisPlan basis, size_t special, const std::vector<size_t>& digits, size_t kept) {
+        return KeySwitch(built(basis), special, digits, kept);
+      },
+      "basis"_a, "special"_a, "digits"_a, "kept"_a);
 }
 
 }  // namespace

@@ -12,32 +12,41 @@ namespace {
 struct InstructionSet {
   std::string name;
   const RowKernels& (*kernels)(const Prime&, std::size_t);
+  bool runs_here;
 };
 
-std::vector<InstructionSet> supported() {
+std::vector<InstructionSet> built() {
   std::vector<InstructionSet> sets;
 #if defined(__x86_64__)
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-      __builtin_cpu_supports("bmi2")) {
-    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq")) {
-      sets.push_back({"avx512", avx512_kernels});
-    }
-    sets.push_back({"avx2", avx2_kernels});
-  }
+  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+                    __builtin_cpu_supports("bmi2");
+  const bool avx512 =
+      avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq");
+  sets.push_back({"avx512", avx512_kernels, avx512});
+  sets.push_back({"avx2", avx2_kernels, avx2});
 #elif defined(__aarch64__)
-  sets.push_back({"neon", neon_kernels});
+  sets.push_back({"neon", neon_kernels, true});
 #endif
-  sets.push_back({"portable", portable_kernels});
+  sets.push_back({"portable", portable_kernels, true});
   return sets;
+}
+
+std::vector<InstructionSet> supported() {
+  auto sets = built();
+  std::erase_if(sets, [](const InstructionSet& set) { return !set.runs_here; });
+  return sets;
+}
+
+std::vector<std::string> names_of(const std::vector<InstructionSet>& sets) {
+  std::vector<std::string> names;
+  for (const auto& set : sets) names.push_back(set.name);
+  return names;
 }
 
 }  // namespace
 
-std::vector<std::string> instruction_sets() {
-  std::vector<std::string> names;
-  for (const auto& set : supported()) names.push_back(set.name);
-  return names;
-}
+std::vector<std::string> built_instruction_sets() { return names_of(built()); }
+std::vector<std::string> instruction_sets() { return names_of(supported()); }
 
 std::vector<std::uint32_t> bit_reversal(std::size_t degree) {
   require(std::has_single_bit(degree) && degree >= 16 && degree <= 1 << 17,

@@ -12,7 +12,8 @@ namespace ringloom {
 
 inline constexpr std::size_t kMostPrimes = 1024;
 
-// Those that this machine can run, the fastest first.
+// Those in this build, and those of them that this machine can run. The fastest is first.
+std::vector<std::string> built_instruction_sets();
 std::vector<std::string> instruction_sets();
 
 // The reversal of each index below `degree`.

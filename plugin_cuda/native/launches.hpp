@@ -5,6 +5,7 @@
 // arithmetic.cuh gives for the context's arithmetic.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 
@@ -73,6 +74,6 @@ void convert(const Context&, const Tensor& rows, const Tensor& sources, const Te
 // Empty if kernels can run on `device`.
 std::string device_problem(int device);
 bool has_fast_doubles(int device);
-std::string build_description();
+std::map<std::string, std::string> build_manifest();
 
 }  // namespace ringloom

@@ -82,21 +82,26 @@ auto launcher(void (*function)(const Context&, Arguments...)) {
 
 void define(py::module_& m) {
   to_dlpack = py::object(py::module_::import("torch.utils.dlpack").attr("to_dlpack")).release();
-  m.def("device_problem", device_problem);
-  m.def("has_fast_doubles", has_fast_doubles);
-  m.def("build_description", build_description);
-  m.def("root_powers", root_powers);
-  m.def("add", launcher(add));
-  m.def("apply_scalars", launcher(apply_scalars));
-  m.def("automorphism", launcher(automorphism));
-  m.def("reduce", launcher(reduce));
-  m.def("sum_products", launcher(sum_products));
-  m.def("tensor_product", launcher(tensor_product));
-  m.def("key_product", launcher(key_product));
-  m.def("hoisted_sums", launcher(hoisted_sums));
-  m.def("ntt", launcher(ntt));
-  m.def("inverse_ntt", launcher(inverse_ntt));
-  m.def("convert", launcher(convert));
+  using namespace py::literals;
+  m.def("build_manifest", build_manifest);
+  m.def("device_problem", device_problem, "device"_a);
+  m.def("has_fast_doubles", has_fast_doubles, "device"_a);
+  m.def("root_powers", root_powers, "prime"_a, "root"_a, "first"_a, "log_n"_a);
+  const auto launch = [&m](const char* name, auto function, auto... operands) {
+    m.def(name, launcher(function), "context"_a, "rows"_a, operands..., "out"_a);
+  };
+  launch("add", add, "x"_a, "y"_a, "subtract"_a);
+  launch("apply_scalars", apply_scalars, "x"_a, "scalars"_a, "multiply"_a);
+  launch("automorphism", automorphism, "x"_a, "element"_a);
+  launch("reduce", reduce, "integers"_a, "weights"_a);
+  launch("sum_products", sum_products, "x"_a, "y"_a);
+  launch("tensor_product", tensor_product, "x"_a, "y"_a);
+  launch("key_product", key_product, "raised"_a, "x"_a, "key"_a, "addends"_a, "special"_a);
+  launch("hoisted_sums", hoisted_sums, "raised"_a, "x0"_a, "x1"_a, "keys"_a, "elements"_a,
+         "diagonals"_a, "choices"_a);
+  launch("ntt", ntt, "roots"_a, "x"_a, "middle"_a, "addend"_a, "undo"_a, "digits"_a);
+  launch("inverse_ntt", inverse_ntt, "roots"_a, "x"_a);
+  launch("convert", convert, "sources"_a, "runs"_a, "weights"_a, "x"_a);
 }
 
 }  // namespace

@@ -12,6 +12,14 @@ int attribute(cudaDeviceAttr which, int device) {
   return value;
 }
 
+std::string architectures() {
+  std::string text;
+  for (int number : kArchitectures) {
+    text += (text.empty() ? "sm_" : ", sm_") + std::to_string(number / 10);
+  }
+  return text;
+}
+
 }  // namespace
 
 // Attributes need no context, so asking costs no memory on a device that is never used.
@@ -21,7 +29,7 @@ std::string device_problem(int device) {
                            attribute(cudaDevAttrComputeCapabilityMinor, device);
     if (10 * capability >= kArchitectures[0]) return "";
     return "the device is sm_" + std::to_string(capability) + " and this build is for " +
-           build_description() + "; build it with CUDAARCHS=" + std::to_string(capability);
+           architectures() + "; build it with CUDAARCHS=" + std::to_string(capability);
   } catch (const std::runtime_error& error) {
     return error.what();
   }
@@ -31,11 +39,11 @@ bool has_fast_doubles(int device) {
   return attribute(cudaDevAttrSingleToDoublePrecisionPerfRatio, device) <= 4;
 }
 
-std::string build_description() {
-  std::string text;
-  for (int architecture : kArchitectures) text += "sm_" + std::to_string(architecture / 10) + ", ";
-  return text + "CUDA " + std::to_string(CUDART_VERSION / 1000) + "." +
-         std::to_string(CUDART_VERSION % 1000 / 10);
+std::map<std::string, std::string> build_manifest() {
+  const std::string compiler = "CUDA " + std::to_string(CUDART_VERSION / 1000) + "." +
+                               std::to_string(CUDART_VERSION % 1000 / 10) +
+                               ", host compiler " __VERSION__;
+  return {{"contract version", "1"}, {"compiler", compiler}, {"built for", architectures()}};
 }
 
 }  // namespace ringloom

@@ -4,7 +4,7 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from ringloom import backend, circuits, eager, errors, ir
+from ringloom import backend, circuits, eager, errors, ir, operators
 from ringloom.circuits.evaluator import Evaluator
 from ringloom.client import Client
 from ringloom.config import CkksConfig, Preset
@@ -41,6 +41,7 @@ __all__ = [
     "errors",
     "execution",
     "ir",
+    "operators",
     "serialization",
 ]
 

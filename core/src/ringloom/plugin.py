@@ -10,21 +10,26 @@ from ringloom.backend.contract import (
     Runner,
     Unavailable,
     hookimpl,
+    native_details,
 )
+from ringloom.compile import Rewriter
 from ringloom.config import CkksConfig
 from ringloom.config.primes import ntt_root
 from ringloom.errors import CaptureError, LinkError, ParameterError, StateError
 from ringloom.execution.graphs import CudaGraphProgram, GraphStats
-from ringloom.ir import Builder, Ref
+from ringloom.ir import Builder, Compilation, Node, Ref, Report
 from ringloom.ir.operation import operation
 from ringloom.ir.structure import leaves, map_leaves, match_leaves
 from ringloom.values.types import (
     WORD_BITS,
     CiphertextType,
+    ConjugationKeyType,
     Domain,
     IntegerType,
     PlaintextType,
     PolyType,
+    RelinearizationKeyType,
+    RotationKeyType,
     SwitchingKeyType,
 )
 from ringloom.values.value import Value
@@ -37,6 +42,8 @@ __all__ = [
     "CaptureError",
     "CiphertextType",
     "CkksConfig",
+    "Compilation",
+    "ConjugationKeyType",
     "CudaGraphProgram",
     "Decline",
     "Domain",
@@ -46,11 +53,16 @@ __all__ = [
     "IntegerType",
     "Kernel",
     "LinkError",
+    "Node",
     "ParameterError",
     "PlaintextType",
     "PolyType",
     "Ref",
+    "RelinearizationKeyType",
+    "Report",
     "Request",
+    "Rewriter",
+    "RotationKeyType",
     "Runner",
     "StateError",
     "SwitchingKeyType",
@@ -61,6 +73,7 @@ __all__ = [
     "leaves",
     "map_leaves",
     "match_leaves",
+    "native_details",
     "ntt_root",
     "operation",
     "watching",

@@ -5,7 +5,7 @@ import os
 
 import torch
 
-from ringloom.plugin import Backend, hookimpl
+from ringloom.plugin import Backend, hookimpl, native_details
 
 __all__ = ["backend", "idle_pool_bytes", "instruction_sets", "set_pool_limit", "trim_pool"]
 
@@ -30,7 +30,7 @@ def backend(instruction_set: str | None = None) -> Backend:
     """Return the engine on one instruction set, for `OperationBackend([...])`."""
     from ringloom_cpu import _native, kernels
 
-    available = instruction_sets()
+    built, available = native_details(_native), instruction_sets()
     chosen = available[0] if instruction_set is None else instruction_set
     if chosen not in available:
         raise ValueError(
@@ -44,7 +44,7 @@ def backend(instruction_set: str | None = None) -> Backend:
         {name: functools.partial(kernels.answer, chosen) for name in kernels.KERNELS},
         allocate=kernels.allocate,
         trim=trim_pool,
-        details={"instruction set": f"{chosen} (of {', '.join(available)})"},
+        details={"instruction set": f"{chosen} (of {', '.join(available)})", **built},
     )
 
 

@@ -1,11 +1,11 @@
 """Ringloom's CUDA engine, on torch's memory and torch's current stream."""
 
-import importlib
 import os
+from collections.abc import Callable
 
 import torch
 
-from ringloom.plugin import Backend, Unavailable, hookimpl
+from ringloom.plugin import Backend, Unavailable, hookimpl, native_details
 from ringloom_cuda.kernels import make_backend
 from ringloom_cuda.runtime import Runtime
 
@@ -30,12 +30,18 @@ def backend(arithmetic: str | None = None) -> Backend:
             "the arithmetic (RINGLOOM_CUDA_ARITHMETIC) must be 'doubles' or 'integers', "
             f"found {arithmetic!r}"
         )
+    from ringloom_cuda import _native  # only now, as core checks the version above first
+
+    if problems := _problems(_native.device_problem):
+        raise Unavailable("; ".join(dict.fromkeys(problems)), native_details(_native))
+    return make_backend(Runtime(_native, arithmetic))
+
+
+def _problems(of_device: Callable[[int], str]) -> list[str]:
+    """Return why no device can be used, or nothing if one can."""
     if torch.version.cuda is None:
-        raise Unavailable(f"torch {torch.__version__} was built without CUDA, so it sees no GPU")
+        return [f"torch {torch.__version__} was built without CUDA, so it sees no GPU"]
     if not torch.cuda.is_available():
-        raise Unavailable("torch sees no GPU. Check the NVIDIA driver and CUDA_VISIBLE_DEVICES")
-    native = importlib.import_module("ringloom_cuda._native")
-    problems = [native.device_problem(index) for index in range(torch.cuda.device_count())]
-    if all(problems):
-        raise Unavailable("; ".join(dict.fromkeys(problems)))
-    return make_backend(Runtime(native, arithmetic))
+        return ["torch sees no GPU. Check the NVIDIA driver and CUDA_VISIBLE_DEVICES"]
+    problems = list(map(of_device, range(torch.cuda.device_count())))
+    return problems if all(problems) else []

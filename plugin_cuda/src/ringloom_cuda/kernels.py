@@ -7,7 +7,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from ringloom.plugin import Backend, Decline, Domain, Kernel, Request
+from ringloom.plugin import Backend, Decline, Domain, Kernel, Request, native_details
 from ringloom_cuda.runtime import Runtime
 from ringloom_cuda.steps import Context, Division, Embedding, Job, KeySwitch, Raising, scratch
 from ringloom_cuda.tables import digit_factors
@@ -17,7 +17,7 @@ Launches = Callable[..., object]  # launches(context, *operands, *results)
 
 def make_backend(runtime: Runtime) -> Backend:
     kernels = dict.fromkeys(LAUNCHES, functools.partial(_answer, runtime))
-    details = {"built for": runtime.native.build_description()}
+    details = native_details(runtime.native)
     return Backend(
         "cuda", runtime.device_type, kernels, details=details, trim=torch.cuda.empty_cache
     )

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import pluggy
 import torch
 
 from ringloom.config import CkksConfig
-from ringloom.errors import RingloomError
+from ringloom.errors import LinkError, RingloomError
 from ringloom.ir.operation import Operation
 
 if TYPE_CHECKING:
@@ -29,7 +30,14 @@ Allocator = Callable[[tuple[int, ...], torch.dtype, torch.device, bool], torch.T
 
 
 class Unavailable(RingloomError):
-    """Raised by a hook when this machine lacks what the plugin needs. It causes no warning."""
+    """Raised by a hook when this machine lacks what the plugin needs. It causes no warning.
+
+    `details` are shown to users, as those of a `Backend` are.
+    """
+
+    def __init__(self, reason: str, details: Mapping[str, str] | None = None) -> None:
+        super().__init__(reason)
+        self.details = details or {}
 
 
 @dataclass(frozen=True)
@@ -79,6 +87,20 @@ class Backend:
     allocate: Allocator = allocate_with_torch
     details: Mapping[str, str] = field(default_factory=dict)
     trim: Callable[[], object] = _nothing_to_trim
+
+
+def native_details(module: ModuleType) -> dict[str, str]:
+    """Return a native module's `build_manifest()` and its path, for `Backend.details`.
+
+    A module that was left from a build for another contract is refused.
+    """
+    manifest: dict[str, str] = module.build_manifest()
+    if (version := manifest.get("contract version")) != str(CONTRACT_VERSION):
+        raise LinkError(
+            f"{module.__file__} was built for contract version {version}, and this Ringloom needs "
+            f"{CONTRACT_VERSION}. Install the plugin again"
+        )
+    return {**manifest, "loaded from": str(module.__file__)}
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,6 +5,7 @@ import warnings
 import click
 
 from ringloom.backend import discovery
+from ringloom.backend.contract import Unavailable
 from ringloom.errors import PluginWarning
 from ringloom.serialization.inspection import describe_file
 
@@ -31,6 +32,8 @@ def inspect(file: str) -> None:
 
 def _details(plugin: discovery.Plugin) -> list[str]:
     lines = plugin.reason.splitlines()
+    if isinstance(plugin.cause, Unavailable):
+        lines += [f"{name}: {value}" for name, value in plugin.cause.details.items()]
     for backend in plugin.backends:
         use = "only if named or alone" if backend.fallback else f"priority {backend.priority}"
         lines.append(

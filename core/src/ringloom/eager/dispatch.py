@@ -11,6 +11,7 @@ from ringloom.backend import Executable, OperationBackend
 from ringloom.backend.linker import Linker, link_plainly, one_operation
 from ringloom.backend.placement import RESIDENCY_KEY, SHARDING_KEY, Placer, placer_in
 from ringloom.config import CkksConfig
+from ringloom.eager.overwriting import call_in_place
 from ringloom.errors import ParameterError, StateError
 from ringloom.ir.operation import Operation
 from ringloom.ops import ckks
@@ -161,19 +162,16 @@ class Dispatcher:
             data if value is operands[0] else x
             for value, x in zip(operands[1:], others, strict=True)
         ]
-        direct = data.is_contiguous() and not any(_partly_shared(data, x) for x in others)
-        executable = self._executable(operation, operands, attributes, data.device, direct)
-        result_type: ValueType = executable.program.outputs[0].type
-        _check_fit(operation, operands[0], result_type)
-        if any(size > 1 and not step for size, step in zip(data.shape, data.stride(), strict=True)):
-            raise StateError(f"{operation.name}: an expanded tensor cannot be changed in place")
-        if watcher := active_watcher.get():
-            watcher.on_overwrite(data)
-        (result,) = executable.call([data, *others])
-        if result is not data:
-            with torch.inference_mode():  # which may write to tensors from either mode
-                data.copy_(result)
-        return result_type
+
+        def link(direct: bool) -> Executable:
+            executable = self._executable(operation, operands, attributes, data.device, direct)
+            _check_fit(operation, operands[0], executable.program.outputs[0].type)
+            return executable
+
+        result: ValueType = (
+            call_in_place(operation.name, link, data, others).program.outputs[0].type
+        )
+        return result
 
     def _tensors(self, operation: Operation, operands: Operands) -> list[torch.Tensor]:
         self._check(operation, operands, one_device=True)
@@ -230,12 +228,3 @@ def _check_fit(operation: Operation, target: Value[Any], result: ValueType) -> N
             f"{operation.name}: a result with axes {list(result.axes)} does not fit in place of "
             f"{list(target.type.axes)}. Use the form without the final underscore"
         )
-
-
-def _partly_shared(target: torch.Tensor, other: torch.Tensor) -> bool:
-    if other is target:
-        return False
-    start, storage = target.data_ptr(), other.untyped_storage()
-    return start < storage.data_ptr() + storage.nbytes() and (
-        storage.data_ptr() < start + target.nbytes
-    )

@@ -73,9 +73,11 @@ class Operation:
         self._rule = rule
         hints = typing.get_type_hints(rule)
         parameters = list(inspect.signature(rule).parameters.values())[1:]
-        self._fixed = [hints[p.name] for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
-        self._rest = next((hints[p.name] for p in parameters if p.kind is p.VAR_POSITIONAL), None)
-        self._attributes = {p.name: hints[p.name] for p in parameters if p.kind is p.KEYWORD_ONLY}
+        operands = [p for p in parameters if p.kind is not p.KEYWORD_ONLY]
+        self.operand_kinds: dict[str, Any] = {p.name: hints[p.name] for p in operands}
+        self.variadic = next((p.name for p in operands if p.kind is p.VAR_POSITIONAL), None)
+        self.attribute_kinds = {p.name: hints[p.name] for p in parameters[len(operands) :]}
+        self.returns_many = typing.get_origin(hints.get("return")) is list
 
     def expands(self, expansion: Expansion) -> Expansion:
         """Register `expansion(builder, *operands, **attributes)`, which emits simpler steps."""
@@ -95,14 +97,14 @@ class Operation:
 
     def normalize(self, config: CkksConfig, attributes: Mapping[str, Any]) -> dict[str, Any]:
         """Return the attributes as plain hashable values, in the rule's order."""
-        if attributes.keys() != self._attributes.keys():
+        if attributes.keys() != self.attribute_kinds.keys():
             raise ParameterError(
-                f"{self.name}: expected attributes {list(self._attributes)}, "
+                f"{self.name}: expected attributes {list(self.attribute_kinds)}, "
                 f"found {list(attributes)}"
             )
         return {
             name: _convert(config, kind, attributes[name], f"{self.name}: {name}")
-            for name, kind in self._attributes.items()
+            for name, kind in self.attribute_kinds.items()
         }
 
     def infer(
@@ -115,12 +117,20 @@ class Operation:
             raise type(error)(f"{self.name}: {error}") from None
         return (results,) if isinstance(results, ValueType) else tuple(results)
 
+    def kinds_of(self, count: int) -> list[Any]:
+        """Return the class of type that each of `count` operands must have."""
+        kinds = list(self.operand_kinds.values())
+        if self.variadic is None:
+            if count != len(kinds):
+                raise StateError(f"expected {len(kinds)} operands, found {count}")
+            return kinds
+        *fixed, rest = kinds
+        if count < (least := len(fixed) or int(not self.communicates)):
+            raise StateError(f"expected at least {least} operands, found {count}")
+        return [*fixed, *[rest] * (count - len(fixed))]
+
     def _check_kinds(self, operands: Sequence[ValueType]) -> None:
-        extra = len(operands) - len(self._fixed)
-        if extra < (not self._fixed and not self.communicates) if self._rest else extra != 0:
-            expected = f"at least {len(self._fixed) or 1}" if self._rest else len(self._fixed)
-            raise StateError(f"expected {expected} operands, found {len(operands)}")
-        kinds: list[Any] = [*self._fixed, *[self._rest] * extra]
+        kinds = self.kinds_of(len(operands))
         for position, (operand, kind) in enumerate(zip(operands, kinds, strict=True), 1):
             if not isinstance(operand, kind):
                 raise StateError(

@@ -356,7 +356,8 @@ def _require_one_depth(x: SlotsType, y: SlotsType) -> None:
     if x.depth != y.depth:
         raise StateError(
             f"expected operands at one depth, found depth {x.depth} and depth {y.depth}. Bring "
-            f"both to depth {max(x.depth, y.depth)} with drop_to_depth, or encode there"
+            f"both to depth {max(x.depth, y.depth)}: with drop_to_depth before a product, and by "
+            "multiply_scalar(x, 1.0) and a rescale before a sum. An Evaluator does this itself"
         )
 
 

@@ -1,0 +1,133 @@
+"""From the shapes and tables of an operator's call to the types that its rule takes."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from ringloom.config import CkksConfig
+from ringloom.config.chain import PRIME_BITS, split_digits
+from ringloom.config.primes import PrimeSupply
+from ringloom.errors import ParameterError, StateError
+from ringloom.operators.schemas import Operator
+from ringloom.values.types import (
+    Axes,
+    CiphertextType,
+    IntegerType,
+    PolyType,
+    Primes,
+    RotationKeyType,
+    SwitchingKeyType,
+    ValueType,
+)
+
+_WORDS = {torch.int64: "int64", torch.int32: "int32"}
+
+
+@dataclass(frozen=True)
+class Call:
+    """All that decides a kernel. `settings` has the other arguments, with tables as tuples."""
+
+    operator: Operator
+    shapes: tuple[Axes, ...]
+    dtype: torch.dtype
+    settings: tuple[tuple[str, Any], ...]
+
+    def typed(self) -> tuple[CkksConfig, list[ValueType], dict[str, Any]]:
+        """Return parameters that have the call's primes, its operands' types and its attributes."""
+        operation, settings = self.operator.operation, dict(self.settings)
+        config, kinds = self._config(settings), operation.kinds_of(len(self.shapes))
+        steps = list(settings.get("steps", [settings["step"]] if "step" in settings else []))
+        if len(steps) != kinds.count(RotationKeyType):
+            raise StateError(f"expected a step for each key, found {len(steps)} steps")
+        types = [
+            self._type(config, kind, shape[:-2], shape[-2], settings, steps)
+            for kind, shape in zip(kinds, self.shapes, strict=True)
+        ]
+        if self.operator.rescales:  # the rule wants a scale that survives the division
+            scale = 4.0 * config.N * math.prod(config.group_at(0))
+            types[0] = replace(types[0], scale=scale)
+        return config, types, {name: settings[name] for name in operation.attribute_kinds}
+
+    def with_stand_in_tables(self) -> "Call":
+        """Replace the length of each table by primes that pass any check that real ones pass."""
+        lengths, supply = dict(self.settings), PrimeSupply(self._degree)
+        limit = 1 << PRIME_BITS[self._word]
+        tables: dict[str, Any] = {
+            name: _first(supply.above(8 * self._degree, limit), lengths[name])
+            for name in ("basis", "primes", "keep")
+            if name in lengths
+        }
+        if "special" in lengths:
+            tables["special"] = _first(supply.below(limit), lengths["special"])
+        if "scalars" in lengths:
+            tables["scalars"] = ((0, 0),) * lengths["scalars"]
+        return replace(self, settings=tuple((lengths | tables).items()))
+
+    @property
+    def _degree(self) -> int:
+        if (degree := self.shapes[0][-1]).bit_count() != 1:
+            raise StateError(f"the last axis is the ring's degree, a power of two; found {degree}")
+        return degree
+
+    @property
+    def _word(self) -> str:
+        if self.dtype not in _WORDS:
+            raise StateError(f"expected residues in int64 or int32, found {self.dtype}")
+        return _WORDS[self.dtype]
+
+    def _config(self, settings: Mapping[str, Any]) -> CkksConfig:
+        basis = settings.get("basis", ())
+        primes = (*basis, *(q for q in settings.get("primes", ()) if q not in basis))
+        groups: list[Primes] = [(q,) for q in primes]
+        if self.operator.rescales:
+            keep = settings["keep"]
+            if keep != basis[: len(keep)] or keep == basis:
+                raise ParameterError("keep must be the first primes of basis, and not all of them")
+            groups[len(keep) :] = [basis[len(keep) :]]
+        digits = settings.get("digits", (1,) * len(primes))
+        if sum(digits) < len(primes) or min(digits) < 1:
+            raise ParameterError(f"digits {list(digits)} do not cover {len(primes)} rows")
+        return CkksConfig(
+            log_n=self._degree.bit_length() - 1,
+            q_groups=groups,
+            p_moduli=settings.get("special") or self._spare(primes),
+            scale_bits=20,
+            digits=list(map(len, split_digits(primes, digits))),
+            word=self._word,
+            security_bits=None,
+        )
+
+    def _spare(self, primes: Primes) -> Primes:
+        """Parameters need a special prime. One below 2^50 leaves a backend on its fast path."""
+        width = min(max(50, max(primes).bit_length()), PRIME_BITS[self._word])
+        return _first(PrimeSupply(self._degree, primes).below(1 << width), 1)
+
+    def _type(
+        self,
+        config: CkksConfig,
+        kind: type[ValueType],
+        axes: Axes,
+        rows: int,
+        settings: Mapping[str, Any],
+        steps: list[int],
+    ) -> Any:
+        if kind is IntegerType:
+            return IntegerType(axes, rows)
+        if kind is RotationKeyType:
+            return RotationKeyType.of(config, 0, steps.pop(0))
+        if issubclass(kind, SwitchingKeyType):
+            return kind.of(config)
+        if kind is CiphertextType:
+            if axes[:1] not in ((2,), (3,)):
+                raise StateError(f"a ciphertext starts with 2 or 3 components, found {list(axes)}")
+            return CiphertextType.at(config, axes, 0, 1.0)
+        primes = config.moduli if self.operator.raised else settings["basis"]
+        return PolyType(axes, primes, self.operator.domain)
+
+
+def _first(primes: Iterator[int], count: int) -> Primes:
+    return tuple(itertools.islice(primes, count))
