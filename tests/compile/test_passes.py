@@ -11,6 +11,7 @@ from ringloom.compile import passes
 from ringloom.errors import MaterialError, ParameterError, StateError, TransformError
 from ringloom.ir import Builder, Program, TensorType
 from ringloom.serialization import to_bytes
+from ringloom_conformance.rings import with_prime_sizes
 from support.compiling import (
     agree,
     deployed,
@@ -22,7 +23,7 @@ from support.compiling import (
     toy,
     uniform,
 )
-from support.rings import error, same, with_prime_sizes
+from support.rings import error, same
 
 
 def mlp():

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from ringloom.errors import ParameterError, PrecisionWarning, RingloomError
-from support import integers
+from ringloom_conformance import integers
 from support.rings import error, same, uniform
 
 

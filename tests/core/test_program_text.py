@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from ringloom import CkksConfig
 from ringloom.errors import FormatError, RingloomError, StateError
 from ringloom.ir import Builder, Program
-from support import parity
+from ringloom_conformance import cases, rings
 
 HEAD = 'ringloom.program 1\nparameters "slots4096_scale40_depth2_int64"\n'
 TYPE = "ciphertext[2]<depth=0 scale=1099511627776.0 domain=ntt>"
@@ -35,8 +35,8 @@ def test_hand_written_text_parses():
 
 
 def test_every_operation_and_its_expansion_round_trips():
-    config = parity.CONFIGS["int32"]
-    for case in parity.cases(config, (2,)):
+    config = rings.CONFIGS["int32"]
+    for case in cases.cases(config, (2,)):
         b = Builder(config)
         results = b.emit(case.operation, b.input("x", list(case.operands)), case.attributes)
         node = b.finish(results).operations[-1]

@@ -18,7 +18,7 @@ DEADLINE=470
 stage_build() {
   "$PYTHON" -c 'import click, cryptography, hypothesis, msgpack, numpy, pluggy, pytest, torch, tqdm'
   local package builds=()
-  for package in core plugins/reference plugin_cpu plugin_cuda plugin_cudagraph; do
+  for package in core plugins/* plugin_cpu plugin_cuda plugin_cudagraph; do
     rm -rf "$WORK/wheels/$package" "$package/build"
     "$PYTHON" -m pip wheel --quiet --no-index --no-deps --no-build-isolation \
       --wheel-dir "$WORK/wheels/$package" "./$package" &
@@ -29,7 +29,7 @@ stage_build() {
   find "$WORK/wheels" -name '*.whl' -exec \
     "$PYTHON" -m pip install --quiet --no-index --no-deps --target "$WORK/site" {} +
   "$PYTHON" -m ringloom backends
-  "$PYTHON" -c 'from ringloom_cuda import _native; print("built for", _native.build_description())'
+  "$PYTHON" -c 'from ringloom_cuda import _native; print(_native.build_manifest())'
 }
 
 # Without this, a machine with no GPU would skip every test and pass.
@@ -39,7 +39,9 @@ need_gpu() {
 
 stage_parity() {
   need_gpu
-  "$PYTHON" -m pytest -q -m gpu tests/plugin_cuda/test_parity.py
+  RINGLOOM_CUDA_ARITHMETIC=integers "$PYTHON" -m ringloom_conformance cuda &
+  RINGLOOM_CUDA_ARITHMETIC=doubles "$PYTHON" -m ringloom_conformance cuda cudagraph
+  wait $!
 }
 
 stage_graphs() {
@@ -59,8 +61,8 @@ stage_sanitizer() {
   for tool in memcheck racecheck synccheck; do
     # Torch's cache would hide the ends of tensors from memcheck.
     PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --tool "$tool" --error-exitcode 1 \
-      --kernel-name kns=ringloom "$PYTHON" -m pytest -q -m gpu tests/plugin_cuda/test_parity.py \
-      -k 'two_kernels or (ntt_plan and int64-50) or too_long' &
+      --kernel-name kns=ringloom "$PYTHON" -m ringloom_conformance cuda \
+      -k 'ring_of_4096 or (ntt_size and narrow) or sixty_primes' &
     runs+=($!)
   done
   for run in "${runs[@]}"; do wait "$run"; done

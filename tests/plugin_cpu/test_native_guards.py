@@ -10,11 +10,11 @@ import torch
 import ringloom_cpu
 from ringloom.errors import RingloomError
 from ringloom.plugin import ntt_root
+from ringloom_conformance import rings
 from ringloom_cpu import _native
-from support import parity
 from support.processes import python
 
-CONFIG = parity.CONFIGS["mixed"]
+CONFIG = rings.CONFIGS["mixed"]
 N = CONFIG.N
 
 

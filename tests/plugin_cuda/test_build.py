@@ -22,7 +22,7 @@ without_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a mach
 
 @without_gpu
 def test_the_module_is_for_sm_80_and_sm_90_and_needs_no_cuda_library():
-    assert _native.build_description().startswith("sm_80, sm_90, CUDA")
+    assert _native.build_manifest()["built for"] == "sm_80, sm_90"
     needed = subprocess.run(["ldd", _native.__file__], capture_output=True, text=True, check=True)
     assert "libc.so" in needed.stdout
     assert not re.search("libcud|libtorch|libc10", needed.stdout)
@@ -39,6 +39,8 @@ def test_the_module_refuses_host_memory():
 def test_with_no_gpu_both_plugins_are_unavailable_and_disturb_nothing():
     listing = python("-W", "error::UserWarning", "-m", "ringloom", "backends").stdout
     assert len(re.findall(r"cuda(?:graph)? \(.*\): unavailable\n  .*no GPU", listing)) == 2
+    assert re.search(r"compiler: CUDA 1\d.*\n  contract version: 1\n", listing)
+    assert f"loaded from: {_native.__file__}" in listing
     engine = fh.CkksEngine(TOYS["tiny"])
     assert error(engine, engine.encrypt_message(1.0), 1) < 1e-8
     with pytest.raises(LinkError, match=r"'cuda' is unavailable: .*no GPU"):

@@ -8,10 +8,12 @@ import torch
 import ringloom_cpu
 from ringloom.errors import ExecutionError, LinkError
 from ringloom.values.types import Domain, PolyType
+from ringloom_conformance import cases, rings, samples
+from ringloom_conformance.rings import with_prime_sizes
 from ringloom_cuda import steps
-from support import emulated_cuda, parity, shim
+from support import emulated_cuda, shim
 from support.processes import python
-from support.rings import error, with_prime_sizes
+from support.rings import error
 
 
 def test_the_engine_takes_all_that_the_cpu_engine_takes(emulated):
@@ -24,9 +26,9 @@ def test_a_key_switch_is_at_most_12_launches(emulated, controls, depth, batch):
     config = with_prime_sizes(12, [50] + [40] * 7, [49, 49], (2, 2, 2, 2))
     expected = {"ckks.rotate": 11, "ckks.relinearize": 11, "ckks.multiply_relinearize_rescale": 12}
     counted = {}
-    for case in parity.ckks_cases(config, depth, batch):
+    for case in cases.ckks_cases(config, depth, batch):
         if case.operation in expected:
-            before, executable = controls.launches, parity.link(emulated.backend(), config, case)
+            before, executable = controls.launches, samples.link(emulated.backend(), config, case)
             operands = [torch.zeros(t.shape(config), dtype=config.dtype) for t in case.operands]
             with emulated_cuda.graph(
                 recorder := emulated_cuda.CUDAGraph(), stream=emulated_cuda.Stream()
@@ -40,8 +42,13 @@ def test_a_key_switch_is_at_most_12_launches(emulated, controls, depth, batch):
 def transform(log_n, name):
     config = with_prime_sizes(log_n, [40], [50])
     domain = Domain.COEFFICIENT if name == "rns.ntt" else Domain.NTT
-    case = parity.Case(name, (PolyType((), config.q_moduli, domain),))
-    return config, *parity.prepared(config, case, "random")
+    case = samples.Case(name, (PolyType((), config.q_moduli, domain),))
+    return samples.sample(config, case)
+
+
+def is_right(emulated, given):
+    (result,) = samples.link(emulated.backend(), given.config, given.case).call(given.operands)
+    return torch.equal(result, given.expected[0])
 
 
 @pytest.mark.parametrize("order", shim.ORDERS)
@@ -49,21 +56,18 @@ def transform(log_n, name):
 @pytest.mark.parametrize("log_n", range(4, 18))
 def test_the_order_of_threads_changes_no_bit(emulated, controls, log_n, name, order):
     controls.order = shim.ORDERS[order]
-    parity.check(emulated.backend(), *transform(log_n, name))
+    assert is_right(emulated, transform(log_n, name))
 
 
 @pytest.mark.parametrize("name", ["rns.ntt", "rns.inverse_ntt"])
 @pytest.mark.parametrize(("log_n", "barriers"), [(4, 2), (11, 4), (16, 3)])
-def test_removing_any_barrier_makes_the_parity_check_fail(
-    emulated, controls, log_n, barriers, name
-):
-    expectation = transform(log_n, name)
+def test_removing_any_barrier_changes_the_result(emulated, controls, log_n, barriers, name):
+    given = transform(log_n, name)
     controls.order = shim.ORDERS["ascending"]
     for controls.skipped_barrier in range(barriers):
-        with pytest.raises(AssertionError, match="differs from the reference"):
-            parity.check(emulated.backend(), *expectation)
+        assert not is_right(emulated, given)
     controls.skipped_barrier = barriers  # one past the last
-    parity.check(emulated.backend(), *expectation)
+    assert is_right(emulated, given)
 
 
 @pytest.mark.parametrize(
@@ -141,9 +145,7 @@ def test_the_arithmetic_follows_the_primes_and_the_device(emulated, controls):
     from ringloom_cuda.runtime import Runtime
 
     def chosen(name):
-        return (
-            Runtime(shim.load().native).arithmetic(parity.CONFIGS[name], torch.device("cpu")).name
-        )
+        return Runtime(shim.load().native).arithmetic(rings.CONFIGS[name], torch.device("cpu")).name
 
     assert [*map(chosen, ("fifty", "mixed", "int32"))] == [
         "DOUBLES",

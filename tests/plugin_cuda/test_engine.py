@@ -8,7 +8,7 @@ import torch
 import ringloom as fh
 from ringloom.errors import StateError
 from ringloom.serialization import from_bytes, to_bytes
-from support.parity import REFERENCE
+from ringloom_conformance.samples import reference
 from support.rings import TOYS, error, same, uniform
 from support.targets import on_gpu
 
@@ -39,7 +39,7 @@ def story(engine, x):
 def test_a_seeded_engine_makes_the_references_keys_and_results(target, name):
     engine, host = (
         target.engine(TOYS[name]),
-        fh.CkksEngine(TOYS[name], backend=REFERENCE, insecure_seed=1),
+        fh.CkksEngine(TOYS[name], backend=reference(), insecure_seed=1),
     )
     x = uniform(engine, 2)
     (values, clear), (expected, _) = story(engine, x), story(host, x)

@@ -19,7 +19,7 @@ from ringloom.serialization import from_bytes, load_compilation, save_compilatio
 from ringloom.serialization.inspection import describe_file
 from ringloom.values.storage import Resident
 from ringloom.values.value import wrap
-from support import parity
+from ringloom_conformance import cases, rings, samples
 from support.files import TOY, capture_model, opened, resealed, sealed
 from support.rings import TOYS
 
@@ -148,7 +148,7 @@ def use(loaded, backend):
             config, rng = loaded.program.config, np.random.default_rng(0)
 
             def made_up(ref):
-                data = parity.tensor(config, ref.type, "random", rng)
+                data = samples.tensor(config, ref.type, "random", rng)
                 return wrap(config, ref.type, Resident(data), None)
 
             backend.link(loaded).run(**map_leaves(made_up, dict(loaded.program.inputs)))
@@ -206,8 +206,8 @@ def test_any_changed_bytes_under_a_valid_checksum_are_refused_or_harmless(
 @pytest.fixture(scope="module")
 def programs():
     """Every operation beside its expansion, without the result types that would catch a change."""
-    config, texts = parity.CONFIGS["least"], []
-    for case in parity.cases(config, (2,)):
+    config, texts = rings.CONFIGS["least"], []
+    for case in cases.cases(config, (2,)):
         b = Builder(config)
         results = b.emit(case.operation, b.input("x", list(case.operands)), case.attributes)
         node = b.finish(results).operations[-1]

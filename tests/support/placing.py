@@ -13,7 +13,7 @@ from ringloom.backend.linker import one_operation
 from ringloom.circuits import Bootstrap, LinearTransform
 from ringloom.eager import Engine
 from ringloom.ir.operation import find_operation
-from support import parity
+from ringloom_conformance import cases, rings, samples
 
 CONFIG = fh.CkksConfig.for_bootstrap(4, slots=32, security_bits=None)
 
@@ -25,19 +25,18 @@ def placed(backend="cpu", **workspace):
 @functools.cache
 def operations(name="mixed"):
     """Return each operation as a Compilation, with operands and the reference's results."""
-    config, found = parity.CONFIGS[name], {}
-    cases = [(config, case) for case in parity.cases(config, (3,))]
-    cases += [
-        (parity.BOOTSTRAPPED, case) for case in parity.composed_cases(parity.BOOTSTRAPPED, (2,))
-    ]
-    for config, case in cases:  # the first and the last case of each
+    config, found = rings.CONFIGS[name], {}
+    every = [(config, case) for case in cases.cases(config, (3,))]
+    every += [(rings.BOOTSTRAPPED, case) for case in cases.composed_cases(rings.BOOTSTRAPPED, (2,))]
+    for config, case in every:  # the first and the last case of each
         found.setdefault((case.operation, 0), (config, case))
         found[case.operation, 1] = config, case
     prepared = []
     for config, case in {id(case): (config, case) for config, case in found.values()}.values():
         operation, cpu = find_operation(case.operation), torch.device("cpu")
         compilation = one_operation(config, operation, case.operands, case.attributes, cpu)
-        prepared.append((compilation, *parity.prepared(config, case, "random")))
+        given = samples.sample(config, case)
+        prepared.append((compilation, case, given.operands, given.expected))
     return prepared
 
 

@@ -1,33 +1,9 @@
 """Small parameter sets, and random messages for them."""
 
-import itertools
-
 import torch
 
 import ringloom as fh
-from ringloom.config.primes import PrimeSupply
-
-
-def with_prime_sizes(log_n, q_bits, p_bits, digits=None, word="int64", scale_bits=40):
-    """Return a toy config with the largest primes of these sizes. A tuple of sizes is a group."""
-    supply = PrimeSupply(1 << log_n)
-
-    def take(sizes):
-        for size in sizes if isinstance(sizes, tuple) else [sizes]:
-            (prime,) = itertools.islice(supply.below(1 << size), 1)
-            supply.used.add(prime)
-            yield prime
-
-    return fh.CkksConfig(
-        log_n=log_n,
-        q_groups=[tuple(take(sizes)) for sizes in q_bits],
-        p_moduli=tuple(take(tuple(p_bits))),
-        scale_bits=scale_bits,
-        digits=digits,
-        word=word,
-        security_bits=None,
-    )
-
+from ringloom_conformance.rings import with_prime_sizes
 
 TOYS = {
     "int64": fh.CkksConfig.for_depth(3, slots=64, security_bits=None, digits=2),

@@ -50,6 +50,10 @@ def controls():
 
 @pytest.fixture
 def emulated(monkeypatch, controls):
+    return emulate(monkeypatch)
+
+
+def emulate(monkeypatch):
     from ringloom_cuda.kernels import make_backend
     from ringloom_cuda.runtime import Runtime
     from ringloom_cudagraph.runner import make_runner

@@ -1,13 +1,17 @@
 """Polynomials in Python's own integers: the oracle that shares no code with any backend."""
 
 import math
+from collections.abc import Iterable, Sequence
+
+Integers = Sequence[int]
+Rows = list[list[int]]
 
 
-def centred(value, modulus):
+def centred(value: int, modulus: int) -> int:
     return (value + modulus // 2) % modulus - modulus // 2
 
 
-def from_residues(rows, primes):
+def from_residues(rows: Iterable[Integers], primes: Integers) -> list[int]:
     """Return the centred integers of `[limb][N]` residues, by the Chinese remainder theorem."""
     modulus = math.prod(primes)
     weights = [modulus // q * pow(modulus // q, -1, q) for q in primes]
@@ -15,11 +19,11 @@ def from_residues(rows, primes):
     return [centred(sum(map(int.__mul__, column, weights)), modulus) for column in columns]
 
 
-def to_residues(integers, primes):
+def to_residues(integers: Integers, primes: Integers) -> Rows:
     return [[value % q for value in integers] for q in primes]
 
 
-def product(x, y):
+def product(x: Integers, y: Integers) -> list[int]:
     """Return x y modulo X^N + 1."""
     result = [0] * len(x)
     for i, left in enumerate(x):
@@ -29,7 +33,7 @@ def product(x, y):
     return result
 
 
-def substituted(x, element):
+def substituted(x: Integers, element: int) -> list[int]:
     """Return x(X^element) modulo X^N + 1."""
     result = [0] * len(x)
     for i, value in enumerate(x):
@@ -38,33 +42,23 @@ def substituted(x, element):
     return result
 
 
-def evaluation_points(prime, degree):
+def _evaluation_points(prime: int, degree: int) -> list[int]:
     """Return the points of the boundary format's NTT, from its definition in the docs."""
     generator = next(g for g in range(2, prime) if pow(g, (prime - 1) // 2, prime) == prime - 1)
     psi, width = pow(generator, (prime - 1) // (2 * degree), prime), degree.bit_length() - 1
     return [pow(psi, 2 * int(f"{k:0{width}b}"[::-1], 2) + 1, prime) for k in range(degree)]
 
 
-def evaluated(integers, primes):
+def evaluated(integers: Integers, primes: Integers) -> Rows:
     """Return the NTT rows of a polynomial."""
     return [
         [
             sum(value * pow(point, i, q) for i, value in enumerate(integers)) % q
-            for point in evaluation_points(q, len(integers))
+            for point in _evaluation_points(q, len(integers))
         ]
         for q in primes
     ]
 
 
-def interpolated(rows, primes):
-    """Return the centred integer polynomial with these NTT rows."""
-    coefficients = []
-    for row, q in zip(rows, primes, strict=True):
-        pairs = list(zip(row, evaluation_points(q, len(row)), strict=True))
-        sums = (sum(value * pow(point, -i, q) for value, point in pairs) for i in range(len(row)))
-        coefficients.append([total * pow(len(row), -1, q) % q for total in sums])
-    return from_residues(coefficients, primes)
-
-
-def rounded_quotient(integers, divisor):
+def rounded_quotient(integers: Integers, divisor: int) -> list[int]:
     return [(value + divisor // 2) // divisor for value in integers]

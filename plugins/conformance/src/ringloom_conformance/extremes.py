@@ -1,23 +1,18 @@
 """Inputs built to reach the bounds of lazy reduction, which random ones never come near."""
 
 import functools
+from collections.abc import Callable
 
 import torch
 
 from ringloom.plugin import ntt_root
 from ringloom.values.types import Domain, PolyType
-from support import integers, parity
-from support.parity import Case
-from support.rings import with_prime_sizes
+from ringloom_conformance import integers
+from ringloom_conformance.rings import with_prime_sizes
+from ringloom_conformance.samples import Case, Sample
 
 
-def transforms(config, patterns=("largest", "edges", "random")):
-    for name, domain in (("rns.ntt", Domain.COEFFICIENT), ("rns.inverse_ntt", Domain.NTT)):
-        case = Case(name, (PolyType((), config.moduli, domain),))
-        yield from (parity.prepared(config, case, pattern) for pattern in patterns)
-
-
-def growing_ntt(bits, sign):
+def growing_ntt(bits: int, sign: int) -> Sample:
     """Entry 0 gains a root times x[N / 2^k] in stage k, and each of those is made nearly q/2."""
     config = with_prime_sizes(17, [bits], [50])
     (q,), x = config.q_moduli, torch.zeros(1, config.N, dtype=torch.int64)
@@ -25,10 +20,10 @@ def growing_ntt(bits, sign):
     for position in (1 << k for k in range(config.log_n)):
         x[0, position] = sign * (q // 2 - q // 1024) * pow(ntt_root(q, config.N), -position, q) % q
     case = Case("rns.ntt", (PolyType((), (q,), Domain.COEFFICIENT),))
-    return config, case, [x], parity.link(parity.REFERENCE, config, case).call([x])
+    return Sample(config, case, [x])
 
 
-def extreme_digits(bits, word):
+def extreme_digits(bits: int, word: str) -> Sample:
     """Every choice of sign for nine digits in a row, so some sum has all its terms positive."""
     config = with_prime_sizes(9, [bits] * 19, [bits] * 19, (19,), word, 20)
     primes, values = config.q_moduli, []
@@ -42,19 +37,21 @@ def extreme_digits(bits, word):
         torch.tensor(integers.to_residues(values, basis), dtype=config.dtype)
         for basis in (primes, config.moduli)
     )
-    return config, Case("rns.convert", (source,), {"primes": config.moduli}), [x], [expected]
+    return Sample(
+        config, Case("rns.convert", (source,), {"primes": config.moduli}), [x], [expected]
+    )
 
 
-def growing_sum():
+def growing_sum() -> Sample:
     """Forty products that each leave nearly q/2, and an odd one, which a rounded sum would lose."""
     config = with_prime_sizes(6, [50], [50])
     (q,), poly = config.q_moduli, PolyType((), config.q_moduli, Domain.NTT)
     x = q // 2 - 1 - torch.arange(config.N)[None]
     case, operands = Case("rns.sum_products", (poly,) * 82), [x] * 41 + [torch.ones_like(x)] * 41
-    return config, case, operands, [41 * x % q]
+    return Sample(config, case, operands, [41 * x % q])
 
 
-WORST_CASES = {
+WORST_CASES: dict[str, Callable[[], Sample]] = {
     "NTT upward": functools.partial(growing_ntt, 50, 1),
     "NTT downward": functools.partial(growing_ntt, 50, -1),
     "narrow NTT": functools.partial(growing_ntt, 46, 1),

@@ -1,55 +1,21 @@
-"""Every operation on made-up operands, to compare a backend with the reference bit for bit."""
+"""Every operation that computes, on operands of several types."""
 
-import functools
 import math
-import zlib
-from dataclasses import dataclass, field, replace
-
-import numpy as np
-import torch
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from ringloom import CkksConfig
-from ringloom.backend import OperationBackend
-from ringloom.backend.linker import link_plainly, one_operation
-from ringloom.ir.operation import find_operation
 from ringloom.ops import rns
 from ringloom.values import types
-from ringloom.values.types import Domain, IntegerType, NoiseType, PolyType
-from support.rings import with_prime_sizes
-
-# Between them: each arithmetic at its largest primes, mixes of them, one-prime digits, a single
-# digit, more digits and more primes in a digit than any kernel sums at once, and the least ring.
-CONFIGS = {
-    "fifty": with_prime_sizes(7, [50, 50, 50, 50, 50], [50, 50], (2, 2, 1)),
-    "narrow": with_prime_sizes(8, [46, 40, 40, 40], [46, 46, 47], (3, 1), scale_bits=30),
-    "mixed": with_prime_sizes(6, [61, 40, (51, 20), 50], [61, 50, 45], (2, 3), scale_bits=30),
-    "int32": with_prime_sizes(7, [(31, 31), (25, 25), 30], [31, 31, 31], (2, 3), "int32", 25),
-    "many_digits": with_prime_sizes(6, [50] * 18, [50], (1,) * 18),
-    "one_digit": with_prime_sizes(6, [50] * 18, [50] * 19, (18,)),
-    "least": with_prime_sizes(4, [50, 40, 40], [61], (1, 1, 1)),
-}
-BOOTSTRAPPED = CkksConfig.for_bootstrap(3, scale_bits=50, slots=32, security_bits=None)
-PATTERNS = ("random", "largest", "middle", "edges")
-
-REFERENCE = OperationBackend(["reference"])
+from ringloom.values.types import Axes, Domain, IntegerType, NoiseType, PolyType, Primes
+from ringloom_conformance.samples import Case
 
 
-@dataclass(frozen=True)
-class Case:
-    operation: str
-    operands: tuple
-    attributes: dict = field(default_factory=dict)
-
-    def __str__(self):
-        layouts = [(t.axes, len(getattr(t, "primes", ()))) for t in self.operands]
-        return f"{self.operation} on {layouts}"
-
-
-def depths(config):
+def depths(config: CkksConfig) -> list[int]:
     return sorted({0, config.max_depth // 2, config.max_depth})
 
 
-def rns_cases(config, primes, batch):
+def rns_cases(config: CkksConfig, primes: Primes, batch: Axes) -> Iterator[Case]:
     x = PolyType(batch, primes, Domain.NTT)
     coefficients, single = replace(x, domain=Domain.COEFFICIENT), replace(x, axes=())
     for name in ("add", "subtract", "multiply"):
@@ -64,12 +30,12 @@ def rns_cases(config, primes, batch):
     yield Case("rns.reduce", (IntegerType(batch, 3),), {"primes": primes})
     yield Case("rns.sum_products", (x, single) * 11)
     yield Case("rns.mixed_radix", (replace(coefficients, primes=primes[:4]),))
-    for keep in {primes[:-1], primes[1:], primes[1:2]} - {()}:
+    for keep in sorted({primes[:-1], primes[1:], primes[1:2]} - {()}):
         yield Case("rns.mod_down", (x,), {"keep": keep})
         yield Case("rns.mod_down", (coefficients,), {"keep": keep})
 
 
-def ckks_cases(config, depth, batch):
+def ckks_cases(config: CkksConfig, depth: int, batch: Axes) -> Iterator[Case]:
     primes, scale = config.primes_at(depth), 2.0**20
     x = types.CiphertextType.at(config, (2, *batch), depth, scale)
     single, product = replace(x, axes=(2,)), replace(x, axes=(3, *batch))
@@ -123,7 +89,7 @@ def ckks_cases(config, depth, batch):
     yield Case("rlwe.hide_digits", (rows, uniform, noise, rows), {"to": key})
 
 
-def circuit_cases(config, depth, batch):
+def circuit_cases(config: CkksConfig, depth: int, batch: Axes) -> Iterator[Case]:
     primes, key = config.primes_at(depth), types.RelinearizationKeyType.of(config)
     x = types.CiphertextType.at(config, (2, *batch), depth, 2.0**20)
     yield Case("rns.embedding", (IntegerType(batch),), {"primes": primes})
@@ -143,8 +109,8 @@ def circuit_cases(config, depth, batch):
         yield Case("rns.multiply_add", (key, *[x] * 7), {"depth": depth})
 
 
-def composed_cases(config, batch=()):
-    """Operations that no engine takes whole, on parameters with a bootstrap."""
+def composed_cases(config: CkksConfig, batch: Axes = ()) -> Iterator[Case]:
+    """The operations of circuits, on parameters with a bootstrap."""
     x = types.CiphertextType.at(config, (2, *batch), 0, config.default_scale)
     key, steps = types.RelinearizationKeyType.of(config), [(0, 0), (0, 1), (4, 1), (8, 0), (-4, 0)]
     yield Case("ckks.move", (x,), {"depth": 2, "scale": 1.1 * x.scale})
@@ -167,68 +133,10 @@ def composed_cases(config, batch=()):
     yield Case("rns.hoisted_sums", (x, diagonals, *turns), {"terms": terms})
 
 
-def cases(config, batch=()):
-    """Yield the cases at the first, middle and last depth, over Q and over QP."""
-    for depth in depths(config):
+def cases(config: CkksConfig, batch: Axes = (), at: Sequence[int] | None = None) -> Iterator[Case]:
+    """Yield the cases over Q and over QP, by default at the first, middle and last depth."""
+    for depth in at or depths(config):
         yield from rns_cases(config, config.primes_at(depth), batch)
         yield from ckks_cases(config, depth, batch)
         yield from circuit_cases(config, depth, batch)
     yield from rns_cases(config, config.moduli, batch)
-
-
-def tensor(config, value_type, pattern, rng):
-    shape = value_type.shape(config)
-    if isinstance(value_type, IntegerType):
-        low, high = np.full((1, 1), -(2**63)), np.full((1, 1), 2**63 - 1)
-    else:
-        high = np.array(value_type.primes)[:, None] - 1
-        low = np.zeros_like(high)
-    middle = low // 2 + high // 2
-    if pattern == "random":
-        array = rng.integers(low, high, shape, endpoint=True)
-    else:
-        options = {"largest": [high], "middle": [middle, middle + 1]}
-        values = options.get(pattern, [low, low + 1, middle, middle + 1, high - 1, high])
-        array = np.choose(rng.integers(len(values), size=shape), values)
-    return torch.from_numpy(array).to(value_type.dtype(config))
-
-
-def scattered(data):
-    """Return an equal tensor whose rows are unaligned, with gaps, and whose axes are reordered."""
-    order = [*reversed(range(data.ndim - 1)), data.ndim - 1]
-    room = data.new_full([size + 3 for size in data.permute(order).shape], -1)
-    view = room.permute(order)[tuple(slice(1, size + 1) for size in data.shape)]
-    return view.copy_(data)
-
-
-def link(backend, config, case, device="cpu"):
-    operation = find_operation(case.operation)
-    place = torch.device(device)
-    compilation = one_operation(config, operation, case.operands, case.attributes, place)
-    return link_plainly(backend.registry, backend.workspace, compilation)
-
-
-def prepared(config, case, pattern):
-    """Return the operands of a case and the reference's results."""
-    rng = np.random.default_rng(zlib.crc32(f"{case} {pattern}".encode()))
-    operands = [tensor(config, value_type, pattern, rng) for value_type in case.operands]
-    return case, operands, link(REFERENCE, config, case).call(operands)
-
-
-@functools.lru_cache(maxsize=2)
-def expectations(config, pattern, batch):
-    return [prepared(config, case, pattern) for case in cases(config, batch)]
-
-
-def composed_expectations(pattern):
-    return [prepared(BOOTSTRAPPED, case, pattern) for case in composed_cases(BOOTSTRAPPED, (2,))]
-
-
-def check(backend, config, case, operands, expected, *, strided=False, device="cpu"):
-    given = [scattered(x.to(device)) if strided else x.to(device, copy=True) for x in operands]
-    results = link(backend, config, case, device).call(given)
-    for result, wanted in zip(results, expected, strict=True):
-        assert result.dtype == wanted.dtype, case
-        assert torch.equal(result.cpu(), wanted), f"{case} differs from the reference"
-    for after, before in zip(given, operands, strict=True):
-        assert torch.equal(after.cpu(), before), f"{case} changed an operand"

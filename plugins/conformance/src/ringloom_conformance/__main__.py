@@ -1,0 +1,3 @@
+from ringloom_conformance.command import main
+
+main(prog_name="ringloom-conformance")

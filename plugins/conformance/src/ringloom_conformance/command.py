@@ -1,0 +1,103 @@
+"""The `ringloom-conformance` command."""
+
+import os
+import pkgutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+import pytest
+import torch
+
+from ringloom.backend.registry import find
+from ringloom.config.arguments import as_device
+from ringloom.errors import RingloomError
+from ringloom.plugin import Backend, Runner
+from ringloom_conformance import report
+from ringloom_conformance.panel import Panel
+from ringloom_conformance.subject import Subject
+
+LADDER = Path(__file__).parent / "ladder"
+
+
+class Run:
+    """The pytest plugin that gives the tests their panel, and prints the report."""
+
+    def __init__(self, panel: Panel, whole_suite: bool) -> None:
+        self._panel, self._whole_suite = panel, whole_suite
+
+    @pytest.fixture
+    def panel(self) -> Panel:
+        return self._panel
+
+    def pytest_terminal_summary(self, terminalreporter: Any, exitstatus: int) -> None:
+        subjects = self._panel.subjects
+        # A run that was cut short, or that failed through no subject's fault, proves too little.
+        explained = exitstatus == pytest.ExitCode.TESTS_FAILED and any(s.is_wrong for s in subjects)
+        self._whole_suite &= exitstatus == pytest.ExitCode.OK or explained
+        for subject in subjects:
+            terminalreporter.section("conformance")
+            terminalreporter.line("\n".join(report.lines(subject, self._whole_suite)))
+
+
+@click.command()
+@click.argument("names", nargs=-1, required=True)
+@click.option("--device", help="Where the operands are. By default, the backend's first device.")
+@click.option(
+    "--cases",
+    multiple=True,
+    metavar="MODULE:FUNCTION",
+    help="More cases, for a plugin's own operations: function(config, depth, batch) yields them.",
+)
+@click.option("-k", "selection", help="Run only the tests that this pytest expression selects.")
+def main(
+    names: tuple[str, ...],
+    device: str | None,
+    cases: tuple[str, ...],
+    selection: str | None,
+) -> None:
+    """Check backends and runners against the plugin contract, bit for bit.
+
+    Each of NAMES is an installed one, or MODULE:FUNCTION for a function that returns a list of
+    them. A runner wraps the first backend that is named, or else the installed ones.
+    """
+    try:
+        panel = Panel(list(_subjects(names, device)), list(map(_imported, cases)))
+    except RingloomError as error:
+        raise click.UsageError(str(error)) from None
+    # Neither the caller's pytest settings nor its plugins may change the suite.
+    os.environ.update(PYTEST_DISABLE_PLUGIN_AUTOLOAD="1", PYTEST_ADDOPTS="", PYTEST_PLUGINS="")
+    options = ["-q", "-rN", "--capture=sys", "--noconftest", "-p", "no:cacheprovider"]
+    options += ["-c", os.devnull, f"--rootdir={LADDER}", "--import-mode=importlib"]
+    options += [f"-k={selection}"] * bool(selection)
+    whole_suite = not selection
+    status = pytest.main([str(LADDER), *options], plugins=[Run(panel, whole_suite)])
+    failed = any(report.verdict(subject, whole_suite) for subject in panel.subjects)
+    raise SystemExit(int(status) or int(failed))
+
+
+def _subjects(names: Sequence[str], device: str | None) -> Iterator[Subject]:
+    found = [
+        item for name in names for item in (_imported(name)() if ":" in name else [find(name)])
+    ]
+    if not found or not all(isinstance(item, Backend | Runner) for item in found):
+        raise click.UsageError(f"expected backends or runners, found {found}")
+    beneath = [item for item in found if isinstance(item, Backend)][:1]
+    default = beneath[0].device_type if beneath else "cuda" if torch.cuda.is_available() else "cpu"
+    for item in found:
+        own = item.device_type if isinstance(item, Backend) else None
+        place = as_device(device or own or default)
+        if own not in (None, place.type):
+            raise click.UsageError(f"{item.name} runs on {own}, not on {place}")
+        yield Subject(item, place, beneath)
+
+
+def _imported(name: str) -> Any:
+    try:
+        found = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise click.UsageError(f"cannot import {name}: {error}") from None
+    if not callable(found):
+        raise click.UsageError(f"{name} must be a function, found {type(found).__name__}")
+    return found

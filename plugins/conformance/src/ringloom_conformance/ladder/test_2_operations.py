@@ -1,0 +1,21 @@
+"""Every operation against the reference: at three depths, over Q and QP, and on single rows."""
+
+import pytest
+
+from ringloom_conformance import cases
+from ringloom_conformance.panel import Panel
+from ringloom_conformance.rings import BOOTSTRAPPED, CONFIGS
+from ringloom_conformance.samples import PATTERNS, sample
+
+
+@pytest.mark.parametrize("pattern", PATTERNS)
+@pytest.mark.parametrize("name", CONFIGS)
+def test_every_operation(panel: Panel, name: str, pattern: str) -> None:
+    config = CONFIGS[name]
+    panel.compare(sample(config, case, pattern) for case in panel.cases(config))
+
+
+@pytest.mark.parametrize("pattern", PATTERNS)
+def test_the_operations_of_circuits(panel: Panel, pattern: str) -> None:
+    composed = cases.composed_cases(BOOTSTRAPPED, (2,))
+    panel.compare(sample(BOOTSTRAPPED, case, pattern) for case in composed)

@@ -1,0 +1,45 @@
+"""Every size of ring, long digits, and residues that reach the bounds of lazy reduction."""
+
+import pytest
+
+from ringloom.values.types import Domain, PolyType
+from ringloom_conformance import cases
+from ringloom_conformance.extremes import WORST_CASES
+from ringloom_conformance.panel import Panel
+from ringloom_conformance.rings import with_prime_sizes
+from ringloom_conformance.samples import Case, sample
+
+# A backend may choose its arithmetic by each prime, or by the widest of them all.
+PRIMES = {"narrow": ([46], 50, "int64"), "wide": ([47], 61, "int64"), "int32": ([30], 31, "int32")}
+
+
+@pytest.mark.parametrize("primes", PRIMES)
+@pytest.mark.parametrize("log_n", range(4, 18))
+def test_every_ntt_size(panel: Panel, log_n: int, primes: str) -> None:
+    q_bits, p_bits, word = PRIMES[primes]
+    config = with_prime_sizes(log_n, q_bits, [p_bits], word=word, scale_bits=20)
+    panel.kernels_only.compare(
+        sample(config, Case(name, (PolyType((), config.moduli, domain),)), pattern)
+        for name, domain in (("rns.ntt", Domain.COEFFICIENT), ("rns.inverse_ntt", Domain.NTT))
+        for pattern in ("largest", "edges", "random")
+    )
+
+
+@pytest.mark.parametrize(("word", "bits"), [("int64", 50), ("int32", 31)])
+def test_every_operation_on_a_ring_of_4096(panel: Panel, word: str, bits: int) -> None:
+    config = with_prime_sizes(12, [bits, 30, bits], [bits, bits], (2, 1), word, 20)
+    every = panel.cases(config, (2,), depths=[0])
+    panel.kernels_only.compare(sample(config, case) for case in every)
+
+
+def test_a_digit_of_sixty_primes(panel: Panel) -> None:
+    config = with_prime_sizes(7, [50] * 60, [50] * 61, (60,))
+    rotations = (
+        case for case in cases.ckks_cases(config, 0, ()) if case.operation == "ckks.rotate"
+    )
+    panel.kernels_only.compare(sample(config, case) for case in rotations)
+
+
+@pytest.mark.parametrize("name", WORST_CASES)
+def test_the_worst_case_of_a_lazy_bound(panel: Panel, name: str) -> None:
+    panel.kernels_only.compare([WORST_CASES[name]()])

@@ -1,0 +1,44 @@
+"""`torch.ops.ringloom` on the backend: the results, the mutating forms and the fake kernels."""
+
+import pytest
+import torch
+from torch import Tensor
+from torch._subclasses import FakeTensorMode
+from torch.utils._pytree import tree_map_only
+
+from ringloom import operators
+from ringloom.backend import Executable
+from ringloom_conformance.dispatching import arguments, operators_for
+from ringloom_conformance.panel import Panel, require_results
+from ringloom_conformance.rings import CONFIGS
+from ringloom_conformance.samples import Sample, sample
+from ringloom_conformance.subject import Subject, Wrong
+
+
+@pytest.mark.parametrize("name", ["fifty", "mixed", "int32"])
+def test_every_operator(panel: Panel, name: str) -> None:
+    config = CONFIGS[name]
+    served = (case for case in panel.cases(config, (2,)) if operators_for(case))
+    panel.backends.attempt((sample(config, case) for case in served), _dispatch)
+
+
+def _dispatch(subject: Subject, executable: Executable, given: Sample) -> None:
+    for operator in operators_for(given.case):
+        function = getattr(torch.ops.ringloom, operator.name)
+        operands = [x.to(subject.device, copy=True) for x in given.operands]
+        values = arguments(operator, given, operands)
+        with FakeTensorMode() as mode:
+            fakes = _listed(function(*tree_map_only(Tensor, mode.from_tensor, values)))
+        with operators.served_by(subject.backend):
+            results = _listed(function(*values))
+        require_results(subject, operands[:1] if operator.mutates else results, given)
+        if list(map(_layout, fakes)) != list(map(_layout, results)):
+            raise Wrong(f"{operator.name} gives results unlike those of its fake kernel")
+
+
+def _listed(results: Tensor | list[Tensor] | None) -> list[Tensor]:
+    return [results] if isinstance(results, Tensor) else results or []
+
+
+def _layout(x: Tensor) -> tuple[object, ...]:
+    return x.shape, x.dtype, x.device, x.is_contiguous()

@@ -1,0 +1,51 @@
+"""What a subject takes, declines and gets wrong, as text."""
+
+import textwrap
+
+from ringloom.ops.rns import PRIMITIVES
+from ringloom.plugin import Backend
+from ringloom_conformance.subject import Subject
+
+
+def untested(subject: Subject) -> list[str]:
+    """Return the operations that the backend has kernels for, and that no case asked for."""
+    kernels = subject.tested.kernels if isinstance(subject.tested, Backend) else ()
+    return sorted(name for name in kernels if name not in subject.asked)
+
+
+def verdict(subject: Subject, whole_suite: bool) -> str | None:
+    """Return why the subject fails, if it does."""
+    if subject.is_wrong:
+        return "it gets results wrong"
+    if not any(record.checked for record in subject.records.values()):
+        return "it took no operation, so nothing was checked"
+    if whole_suite and untested(subject):
+        return "some kernels were never asked for. Correct their names, or give them --cases"
+    return None
+
+
+def lines(subject: Subject, whole_suite: bool) -> list[str]:
+    records = dict(sorted(subject.records.items()))
+    details = subject.tested.details if isinstance(subject.tested, Backend) else {}
+    text = [f"{subject.name} on {subject.device}"]
+    text += [f"  {name}: {value}" for name, value in details.items()]
+    right = {name: r.checked for name, r in records.items() if r.checked and not r.wrong}
+    text += _listed("takes", [f"{name} ({count})" for name, count in right.items()])
+    left = [name for name, r in records.items() if not (r.checked or r.wrong)]
+    primitives = [p.name for p in PRIMITIVES if p.name in left]
+    text += _listed("leaves to their expansions", [name for name in left if name not in primitives])
+    text += _listed("leaves to another backend", primitives)
+    text += _listed("untested", untested(subject) if whole_suite else [])
+    for name, record in records.items():
+        text += [f"  declines {name}: {reason}" for reason in sorted(record.refusals)[:3]]
+    for name in records:
+        faults = subject.faults(name)
+        text += [f"  WRONG {name} ({len(faults)}): {fault}" for fault in faults[:1]]
+    reason = verdict(subject, whole_suite)
+    passes = "conforms" if whole_suite else "passes this part of the suite"
+    return [*text, f"{subject.name} FAILS: {reason}" if reason else f"{subject.name} {passes}"]
+
+
+def _listed(title: str, names: list[str]) -> list[str]:
+    text = f"{title}: {', '.join(names)}" if names else ""
+    return textwrap.wrap(text, 100, initial_indent="  ", subsequent_indent="    ")

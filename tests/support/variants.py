@@ -1,0 +1,30 @@
+"""Our backends in the forms that no entry point gives, for `ringloom-conformance`."""
+
+from dataclasses import replace
+
+import pytest
+
+
+def other_instruction_sets():
+    import ringloom_cpu
+
+    names = ringloom_cpu.instruction_sets()[1:]
+    return [replace(ringloom_cpu.backend(name), name=f"cpu-{name}") for name in names]
+
+
+def emulated_cuda():
+    target = _emulated()
+    return [
+        replace(target.make_backend(name), name=f"cuda-{name}") for name in ("doubles", "integers")
+    ]
+
+
+def emulated_cudagraph():
+    target = _emulated()
+    return [target.make_backend(None), target.runner]
+
+
+def _emulated():
+    from support.targets import emulate
+
+    return emulate(pytest.MonkeyPatch())
