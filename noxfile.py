@@ -1,19 +1,29 @@
-"""`nox` lints, type-checks and tests each backend. `nox -s benchmark` runs the peers too."""
+"""`nox` runs what CI runs, and `nox -t thorough` the checks that take too long for it.
+
+`nox -l` describes each session.
+"""
 
 import os
 import shutil
+import tempfile
+import time
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
 import nox
 
-nox.options.sessions = ["lint", "types", "tests"]
+nox.options.sessions = ["lint", "types", "tests", "neon", "install"]
 nox.options.reuse_venv = "yes"
+nox.options.error_on_missing_interpreters = True
 
 TORCH = "torch==2.13.0"
 CPP = {".cpp", ".cu", ".cuh", ".h", ".hpp"}
 PEERS = ["numpy", "seal-python==4.4.0", "openfhe==1.6.1.0.22.4"]
 ON_ANY_BACKEND = ["tests/core", "tests/circuits", "tests/serialization"]
+CONFORMANCE = ["plugins/reference", "plugins/conformance"]
+VERSIONS = [("3.11", TORCH), ("3.11", "torch==2.14.1"), ("3.12", "torch==2.10.0")]
+SANITIZERS = "-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
 
 
 @dataclass(frozen=True)
@@ -49,25 +59,94 @@ SUITES = {
     ),
 }
 
-_wheels: dict[str, str] = {}
+_wheels: dict[tuple[str, str], str] = {}
 
 
-def install_built(session: nox.Session, packages: list[str]) -> None:
+def ask(session: nox.Session, *command: str) -> str:
+    return str(session.run(*command, external=True, silent=True)).strip()
+
+
+def python_tag(session: nox.Session) -> str:
+    return ask(session, "python", "-c", "import sys; print(sys.implementation.cache_tag)")
+
+
+def cache_bytecode(session: nox.Session) -> None:
+    """Tests start many interpreters, and without bytecode each would compile torch again."""
+    bytecode = str(session.cache_dir.resolve() / "bytecode")
+    session.env.update(PYTHONDONTWRITEBYTECODE="", PYTHONPYCACHEPREFIX=bytecode)
+
+
+def install_torch(session: nox.Session, torch: str = TORCH) -> None:
+    """Put one copy of `torch` on every session's path, as unpacking it takes long."""
+    folder = session.cache_dir.resolve() / python_tag(session) / torch.replace("==", "-")
+    if not folder.exists():
+        partial = folder.with_name("partial")
+        shutil.rmtree(partial, ignore_errors=True)
+        session.install("--no-compile", "--target", str(partial), torch)
+        partial.rename(folder)
+    site = ask(session, "python", "-c", "import sysconfig; print(sysconfig.get_path('purelib'))")
+    Path(site, "shared_torch.pth").write_text(f"{folder}\n")
+
+
+def build(session: nox.Session, package: str, folder: Path, *settings: str) -> str:
+    """Build the sdist of `package`, and return the wheel that is built from that."""
+    shutil.rmtree(folder, ignore_errors=True)
+    session.run("python", "-m", "build", "--outdir", str(folder), *settings, package, silent=True)
+    return str(next(folder.resolve().glob("*.whl")))
+
+
+def wheels_of(session: nox.Session, packages: list[str]) -> list[str]:
+    """Return the wheels of `packages`. One run of nox builds each once for a Python version."""
+    session.install("--no-compile", "build")
+    tag = python_tag(session)
+    for package in packages:
+        if (tag, package) not in _wheels:
+            _wheels[tag, package] = build(session, package, session.cache_dir / tag / package)
+    return [_wheels[tag, package] for package in packages]
+
+
+def install_built(session: nox.Session, packages: list[str], torch: str = TORCH) -> None:
     """Install core and `packages`, each as a wheel that was built from its sdist in this run."""
-    session.install("--no-compile", "build", TORCH)
-    for package in ["core", *packages]:
-        if package not in _wheels:
-            folder = session.cache_dir / "dist" / package
-            shutil.rmtree(folder, ignore_errors=True)
-            session.run("python", "-m", "build", "--outdir", str(folder), package, silent=True)
-            _wheels[package] = str(next(folder.glob("*.whl")))
-    wheels = [_wheels[package] for package in ["core", *packages]]
-    session.install("--force-reinstall", "--no-deps", *wheels)
-    session.install(*wheels)
+    cache_bytecode(session)
+    install_torch(session, torch)
+    wheels = wheels_of(session, ["core", *packages])
+    session.install("--no-compile", "--force-reinstall", "--no-deps", *wheels)
+    session.install("--no-compile", torch, *wheels)
+
+
+def install_cpu_variant(session: nox.Session, marker: bytes, **cmake: str) -> None:
+    """Install the CPU plugin as these variables build it. Its module must then hold `marker`."""
+    settings = [f"-Ccmake.define.{name}={value}" for name, value in cmake.items()]
+    start = time.monotonic()
+    wheel = build(session, "plugin_cpu", Path(session.create_tmp(), "dist"), *settings)
+    session.log(f"built in {time.monotonic() - start:.0f} s on {os.cpu_count()} cores")
+    with zipfile.ZipFile(wheel) as archive:
+        (module,) = (name for name in archive.namelist() if name.endswith(".so"))
+        if marker not in archive.read(module):
+            session.error(f"{module} lacks {marker!r}, so the build ignored {cmake}")
+    session.install("--force-reinstall", "--no-deps", wheel)
+
+
+def run_pytest(session: nox.Session, *arguments: str, **env: str) -> None:
+    """Run on two workers. Each keeps torch's threads, which must then sleep rather than spin."""
+    session.install("--no-compile", "pytest", "pytest-xdist", "hypothesis", "safetensors")
+    workers = ["--numprocesses=2", "--dist=worksteal"]
+    session.run("pytest", *workers, *arguments, env=env | {"OMP_WAIT_POLICY": "PASSIVE"})
+
+
+def sanitizer_runtime(session: nox.Session) -> dict[str, str]:
+    """Return the environment in which Python can load a sanitized module."""
+    names = ("libasan.so", "libstdc++.so")
+    return {
+        "LD_PRELOAD": " ".join(ask(session, "g++", f"-print-file-name={name}") for name in names),
+        "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1",
+        "UBSAN_OPTIONS": "print_stacktrace=1",
+    }
 
 
 @nox.session
 def lint(session: nox.Session) -> None:
+    """Check the style of Python and C++, and the direction of imports."""
     session.install("ruff==0.17.8", "clang-format==23.1.5", "import-linter==2.18")
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
@@ -80,6 +159,8 @@ def lint(session: nox.Session) -> None:
 
 @nox.session
 def types(session: nox.Session) -> None:
+    """Check the type annotations."""
+    install_torch(session)
     dependencies = nox.project.load_toml("core/pyproject.toml")["project"]["dependencies"]
     session.install("--no-compile", "mypy==2.5.0", "nox", "types-tqdm", TORCH, *dependencies)
     session.run("mypy")
@@ -92,28 +173,91 @@ def tests(session: nox.Session, backend: str) -> None:
     if backend == "cuda" and not shutil.which("nvcc"):
         (session.error if os.environ.get("CI") else session.skip)("building plugin_cuda needs nvcc")
     suite = SUITES[backend]
-    # Tests start many interpreters, and without bytecode each would compile torch again.
-    bytecode = str(session.cache_dir.resolve() / "bytecode")
-    session.env.update(PYTHONDONTWRITEBYTECODE="", PYTHONPYCACHEPREFIX=bytecode)
     install_built(session, suite.plugins)
-    session.install("--no-compile", "pytest", "hypothesis", "safetensors", *suite.tools)
+    if suite.tools:
+        session.install("--no-compile", *suite.tools)
+    if backend == "cuda":
+        session.run("python", "tests/support/shim.py")  # or both workers would build it at once
     host = "cpu" if backend == "cuda" else backend
-    session.run("pytest", f"--backend={host}", *(session.posargs or suite.folders))
+    run_pytest(session, f"--backend={host}", *(session.posargs or suite.folders))
     if backend == "cuda" and not session.posargs:
         run_sanitized_shim(session)
 
 
 def run_sanitized_shim(session: nox.Session) -> None:
-    libraries = (
-        str(session.run("g++", f"-print-file-name={name}", external=True, silent=True)).strip()
-        for name in ("libasan.so", "libstdc++.so")
-    )
     env = {"RINGLOOM_SHIM_SANITIZE": "1"}
     session.run("python", "tests/support/shim.py", env=env)
-    env |= {"LD_PRELOAD": " ".join(libraries), "ASAN_OPTIONS": "detect_leaks=0"}
+    env |= sanitizer_runtime(session)
     # Addresses do not depend on residues, so one pattern of them is enough.
     chosen = "not (gpu or build or largest or middle or edges or order_of_threads or example)"
-    session.run("pytest", "-q", "--capture=sys", "-k", chosen, *SUITES["cuda"].folders, env=env)
+    run_pytest(session, "-q", "--capture=sys", "-k", chosen, *SUITES["cuda"].folders, **env)
+
+
+@nox.session(venv_backend="none")
+def neon(session: nox.Session) -> None:
+    """Cross-compile the CPU engine, and compare NEON with the portable kernels under qemu."""
+    harness, folder = "tests/plugin_cpu/neon", str(session.cache_dir / "neon")
+    session.run("cmake", "-S", harness, "-B", folder, silent=True)
+    session.run("cmake", "--build", folder, "--parallel", str(os.cpu_count()))
+    session.run("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", f"{folder}/compare")
+
+
+@nox.session
+def install(session: nox.Session) -> None:
+    """Run the main job after installing with no compiler, from a git URL, and from wheels."""
+    cache_bytecode(session)
+    projects = [*Path().glob("plugins/*/pyproject.toml"), *Path().glob("plugin_*/pyproject.toml")]
+    packages = ["core", *sorted(str(project.parent) for project in projects)]
+    if not shutil.which("nvcc"):
+        (session.error if os.environ.get("CI") else session.warn)("plugin_cuda needs nvcc")
+        packages.remove("plugin_cuda")
+    wheels = wheels_of(session, packages)
+    with tempfile.TemporaryDirectory() as folder:
+        session.run("python", "tests/install/routes.py", folder, TORCH, *wheels)
+
+
+@nox.session(tags=["thorough"])
+@nox.parametrize("python,torch", VERSIONS, ids=[f"{v}-{t.replace('==', '')}" for v, t in VERSIONS])
+def versions(session: nox.Session, torch: str) -> None:
+    """Run the CPU suite. The sessions of one Python share one wheel. Arguments go to pytest."""
+    suite = SUITES["cpu"]
+    install_built(session, [*CONFORMANCE, "plugin_cpu"], torch)
+    session.install("--no-compile", *suite.tools)
+    session.run("python", "-c", "import sys, torch; print(sys.version, torch.__version__)")
+    if not session.posargs:
+        session.run("ringloom-conformance", "cpu")
+    run_pytest(session, *(session.posargs or suite.folders))
+
+
+@nox.session(tags=["thorough"])
+def sanitizers(session: nox.Session) -> None:
+    """Test the CPU engine under AddressSanitizer and UBSan. Arguments go to pytest."""
+    install_built(session, CONFORMANCE)
+    install_cpu_variant(
+        session,
+        b"__asan_init",
+        CMAKE_CXX_COMPILER="g++",
+        CMAKE_BUILD_TYPE="Debug",
+        CMAKE_CXX_FLAGS_DEBUG=f"-O1 -g1 -D_GLIBCXX_ASSERTIONS {SANITIZERS}",
+        CMAKE_STRIP="true",  # the command that does nothing, so that a report has line numbers
+    )
+    env = sanitizer_runtime(session)
+    if not session.posargs:
+        session.run("ringloom-conformance", "cpu", env=env)
+    folders = session.posargs or ["tests/plugin_cpu", "tests/core", "tests/circuits"]
+    # A finding ends the process, and pytest's default capture would lose its report.
+    # AddressSanitizer holds freed memory back, so the resident size cannot stay flat.
+    run_pytest(session, "--capture=sys", "-k", "not memory_is_flat", *folders, **env)
+
+
+@nox.session(tags=["thorough"])
+@nox.parametrize("compiler", ["g++", "clang++"], ids=["gcc", "clang"])
+def compilers(session: nox.Session, compiler: str) -> None:
+    """Build the CPU plugin with no warning, print how long that took, and check its bits."""
+    install_built(session, CONFORMANCE)
+    marker = b"Clang " if compiler == "clang++" else b"GCC "  # from the build manifest
+    install_cpu_variant(session, marker, CMAKE_CXX_COMPILER=compiler, CMAKE_CXX_FLAGS="-Werror")
+    session.run("ringloom-conformance", "cpu")
 
 
 def install_peers(session: nox.Session) -> str:
@@ -144,6 +288,7 @@ def benchmark(session: nox.Session) -> None:
     """Arguments after `--` go to tests/benchmarks/compare.py."""
     install_built(session, ["plugin_cpu"])
     session.install("--no-compile", "scikit-learn")
+    session.run("python", "tests/benchmarks/import_bench.py")
     session.run("python", "tests/benchmarks/file_bench.py")
     session.run("python", "tests/benchmarks/compile_bench.py")
     session.run("python", "tests/benchmarks/scale_bench.py")
