@@ -26,3 +26,9 @@ def test_the_larger_subpackages_load_on_first_use_and_define_no_operation():
 def test_a_misspelt_name_is_an_attribute_error():
     with pytest.raises(AttributeError, match="'ringloom' has no attribute 'compiler'"):
         _ = fh.compiler
+
+
+@pytest.mark.parametrize(("switch", "state"), [("enable", "True"), ("disable", "False")])
+def test_importing_leaves_the_garbage_collector_as_it_was(switch, state):
+    code = f"import gc; gc.{switch}(); import ringloom; print(gc.isenabled())"
+    assert run_code(code).strip() == state

@@ -1,23 +1,32 @@
 """Ringloom: CKKS homomorphic encryption for Python and PyTorch."""
 
+import gc
 import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from ringloom import backend, circuits, eager, errors, ir, operators
-from ringloom.circuits.evaluator import Evaluator
-from ringloom.client import Client
-from ringloom.config import CkksConfig, Preset
-from ringloom.eager.key_holder import CkksEngine
-from ringloom.values.keys import (
-    ConjugationKey,
-    EvaluationKeys,
-    PublicKey,
-    RelinearizationKey,
-    RotationKey,
-    SecretKey,
-)
-from ringloom.values.slots import Ciphertext, Plaintext
+# Loading makes little garbage, and a collection's pass over all of torch's objects takes as long
+# as the loading itself, so the collector waits.
+_collecting = gc.isenabled()
+gc.disable()
+try:
+    from ringloom import backend, circuits, eager, errors, ir, operators
+    from ringloom.circuits.evaluator import Evaluator
+    from ringloom.client import Client
+    from ringloom.config import CkksConfig, Preset
+    from ringloom.eager.key_holder import CkksEngine
+    from ringloom.values.keys import (
+        ConjugationKey,
+        EvaluationKeys,
+        PublicKey,
+        RelinearizationKey,
+        RotationKey,
+        SecretKey,
+    )
+    from ringloom.values.slots import Ciphertext, Plaintext
+finally:
+    if _collecting:
+        gc.enable()
 
 __all__ = [
     "Ciphertext",
