@@ -18,6 +18,7 @@ nox.options.reuse_venv = "yes"
 nox.options.error_on_missing_interpreters = True
 
 TORCH = "torch==2.13.0"
+RUFF = "ruff==0.17.8"
 CPP = {".cpp", ".cu", ".cuh", ".h", ".hpp"}
 PEERS = ["numpy", "seal-python==4.4.0", "openfhe==1.6.1.0.22.4"]
 ON_ANY_BACKEND = ["tests/core", "tests/circuits", "tests/serialization"]
@@ -35,15 +36,16 @@ class Suite:
 
 SUITES = {
     "reference": Suite(
-        ["plugins/reference"],
-        [*ON_ANY_BACKEND, "tests/reference"],
+        CONFORMANCE,
+        [*ON_ANY_BACKEND, "tests/reference", "tests/conformance"],
         [],
     ),
     "cpu": Suite(
-        ["plugins/reference", "plugin_cpu"],
+        [*CONFORMANCE, "plugin_cpu"],
         [
-            *ON_ANY_BACKEND,
             "tests/plugin_cpu",
+            *ON_ANY_BACKEND,
+            "tests/operators",
             "tests/compile",
             "tests/execution",
             "tests/distributed",
@@ -53,9 +55,9 @@ SUITES = {
         ["scikit-learn"],
     ),
     "cuda": Suite(
-        ["plugins/reference", "plugin_cpu", "plugin_cuda", "plugin_cudagraph"],
+        [*CONFORMANCE, "plugin_cpu", "plugin_cuda", "plugin_cudagraph"],
         ["tests/plugin_cuda", "tests/plugin_cudagraph"],
-        ["cmake", "pybind11"],
+        ["cmake", "pybind11", RUFF],
     ),
 }
 
@@ -147,7 +149,7 @@ def sanitizer_runtime(session: nox.Session) -> dict[str, str]:
 @nox.session
 def lint(session: nox.Session) -> None:
     """Check the style of Python and C++, and the direction of imports."""
-    session.install("ruff==0.17.8", "clang-format==23.1.5", "import-linter==2.18")
+    session.install(RUFF, "clang-format==23.1.5", "import-linter==2.18")
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     folders = [*Path().glob("plugin_*/native"), Path("tests")]
@@ -177,6 +179,7 @@ def tests(session: nox.Session, backend: str) -> None:
     if suite.tools:
         session.install("--no-compile", *suite.tools)
     if backend == "cuda":
+        session.run("python", "tools/generate.py", "--check")  # which needs both native modules
         session.run("python", "tests/support/shim.py")  # or both workers would build it at once
     host = "cpu" if backend == "cuda" else backend
     run_pytest(session, f"--backend={host}", *(session.posargs or suite.folders))
@@ -188,8 +191,7 @@ def run_sanitized_shim(session: nox.Session) -> None:
     env = {"RINGLOOM_SHIM_SANITIZE": "1"}
     session.run("python", "tests/support/shim.py", env=env)
     env |= sanitizer_runtime(session)
-    # Addresses do not depend on residues, so one pattern of them is enough.
-    chosen = "not (gpu or build or largest or middle or edges or order_of_threads or example)"
+    chosen = "not (gpu or build or order_of_threads or example)"
     run_pytest(session, "-q", "--capture=sys", "-k", chosen, *SUITES["cuda"].folders, **env)
 
 
@@ -221,11 +223,9 @@ def install(session: nox.Session) -> None:
 def versions(session: nox.Session, torch: str) -> None:
     """Run the CPU suite. The sessions of one Python share one wheel. Arguments go to pytest."""
     suite = SUITES["cpu"]
-    install_built(session, [*CONFORMANCE, "plugin_cpu"], torch)
+    install_built(session, suite.plugins, torch)
     session.install("--no-compile", *suite.tools)
     session.run("python", "-c", "import sys, torch; print(sys.version, torch.__version__)")
-    if not session.posargs:
-        session.run("ringloom-conformance", "cpu")
     run_pytest(session, *(session.posargs or suite.folders))
 
 
@@ -242,8 +242,6 @@ def sanitizers(session: nox.Session) -> None:
         CMAKE_STRIP="true",  # the command that does nothing, so that a report has line numbers
     )
     env = sanitizer_runtime(session)
-    if not session.posargs:
-        session.run("ringloom-conformance", "cpu", env=env)
     folders = session.posargs or ["tests/plugin_cpu", "tests/core", "tests/circuits"]
     # A finding ends the process, and pytest's default capture would lose its report.
     # AddressSanitizer holds freed memory back, so the resident size cannot stay flat.
@@ -274,7 +272,7 @@ def install_peers(session: nox.Session) -> str:
 @nox.session
 def openfhe(session: nox.Session) -> None:
     """Run seeded programs through the real OpenFHE and through ours. The argument is a count."""
-    install_built(session, ["plugin_cpu"])
+    install_built(session, SUITES["cpu"].plugins)
     session.install("--no-compile", "pytest", "hypothesis")
     record, (count,) = str(Path(session.create_tmp(), "openfhe.json")), session.posargs or ["240"]
     recorder = "tests/support/openfhe_programs.py"
