@@ -14,7 +14,8 @@ View = Callable[[torch.Tensor], torch.Tensor]
 
 
 def _select(node: Node) -> View:
-    return operator.methodcaller("select", node.attributes["axis"], node.attributes["index"])
+    axis, index = node.attributes.values()
+    return operator.methodcaller("select", axis, index) if axis else operator.itemgetter(index)
 
 
 def _rows(node: Node) -> View:

@@ -31,19 +31,27 @@ class Step:
     exchange: Node | None = None
 
     def run(self, slots: list[Any]) -> None:
-        operands = [slots[slot] for slot in self.operands]
-        if self.buffers:
-            self.fill(operands, results := self.allocated(slots))
-        else:
-            results = [self.function(*operands)]
-        self.finish(slots, results)
+        """Loops and not comprehensions, which cost a call each: a step may take 5 us in all."""
+        tensors = []
+        for slot in self.operands:
+            tensors.append(slots[slot])
+        if not self.buffers:
+            return self.finish(slots, [self.function(*tensors)])
+        for position, buffer in enumerate(self.buffers):
+            result = slots[buffer] if isinstance(buffer, int) else buffer()
+            slots[self.results[position]] = result
+            tensors.append(result)
+        self.fill(tensors)
+        for slot in self.frees:
+            slots[slot] = None
 
     def allocated(self, slots: Sequence[Any]) -> list[torch.Tensor]:
         return [slots[b] if isinstance(b, int) else b() for b in self.buffers]
 
-    def fill(self, operands: list[torch.Tensor], results: list[torch.Tensor]) -> None:
+    def fill(self, tensors: list[torch.Tensor]) -> None:
+        """`tensors` are the operands and then the results."""
         try:
-            self.function(*operands, *results)
+            self.function(*tensors)
         except (RingloomError, MemoryError, torch.OutOfMemoryError):
             raise
         except Exception as error:

@@ -189,7 +189,7 @@ class CkksConfig:
         plain: dict[str, Any] = json.loads(json.dumps(fields))
         return plain
 
-    @property
+    @functools.cached_property
     def N(self) -> int:
         return 1 << self.log_n
 
@@ -210,7 +210,7 @@ class CkksConfig:
     def default_scale(self) -> float:
         return 2.0**self.scale_bits
 
-    @property
+    @functools.cached_property
     def dtype(self) -> torch.dtype:
         return torch.int64 if self.word == "int64" else torch.int32
 

@@ -56,9 +56,10 @@ class Dispatcher:
         key_id = common_owner(self.config, operands, operation.name)
         if placer := self._placer(operands):
             return self._run_placed(placer, operation, operands, attributes, key_id)
-        tensors = self._tensors(operation, operands)
-        executable = self._executable(operation, operands, attributes, tensors[0].device, False)
-        results = zip(executable.program.outputs, executable.call(tensors), strict=True)
+        device = self._check(operation, operands, one_device=True)
+        executable = self._executable(operation, operands, attributes, device, False)
+        tensors = executable.call([value._storage.load() for value in operands])
+        results = zip(executable.program.outputs, tensors, strict=True)
         return [wrap(self.config, ref.type, Resident(data), key_id) for ref, data in results]
 
     def apply_in_place(self, operation: Operation, *operands: Value[Any], **attributes: Any) -> Any:
@@ -173,20 +174,19 @@ class Dispatcher:
         )
         return result
 
-    def _tensors(self, operation: Operation, operands: Operands) -> list[torch.Tensor]:
-        self._check(operation, operands, one_device=True)
-        return [value._storage.load() for value in operands]
-
-    def _check(self, operation: Operation, operands: Operands, one_device: bool) -> None:
-        device = operands[0].device
+    def _check(self, operation: Operation, operands: Operands, one_device: bool) -> torch.device:
+        """Return the first operand's device."""
+        device = operands[0]._storage.device
         for value in operands:
-            if type(value._storage) is Resident:
-                check_tensor(self.config, value.type, value._storage.load(), operation.name)
-            if one_device and value.device != device:
+            storage = value._storage
+            if type(storage) is Resident:
+                check_tensor(self.config, value.type, storage.load(), operation.name)
+            if one_device and value is not operands[0] and storage.device != device:
                 raise StateError(
                     f"{operation.name}: expected operands on one device, found {device} and "
                     f"{value.device}. Move them with .to()"
                 )
+        return device
 
     def _executable(
         self,

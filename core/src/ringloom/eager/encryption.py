@@ -1,5 +1,6 @@
 """The Engine's way into and out of ciphertexts."""
 
+import bisect
 import itertools
 import math
 import operator
@@ -22,9 +23,9 @@ from ringloom.values.types import CiphertextType, IntegerType, MessageType, Plai
 from ringloom.values.value import Value
 from ringloom.values.watching import active_watcher
 
-# Decoding first reads only the rows that hold values up to 2^16, and 40 bits more. An integer too
-# large for those rows leaves all of the 40 bits clear with probability 2^-39.
-_USUAL_BITS, _CHECK_BITS = 16, 40
+# Decoding first reads only the rows that hold values up to 2^8, and 40 bits more, then those for
+# 2^48. An integer too large for its rows leaves all of the 40 bits clear with probability 2^-39.
+_USUAL_BITS, _CHECK_BITS = (8, 48), 40
 # Uniform residues have an RMS of 0.29 of the modulus; a message that fits has under 0.12.
 _NOISE_RMS = 0.125
 
@@ -122,10 +123,10 @@ class Encryption(EngineBase):
         _refuse_capture("decrypting or decoding", "a Program never sees a clear value")
         _report_host_step("decrypts or decodes")
         state = operands[0].type
-        enough = math.ceil(state.scale) << (_USUAL_BITS + _CHECK_BITS)
-        products = itertools.accumulate(state.primes, operator.mul)
-        few = min(1 + sum(product < enough for product in products), len(state.primes))
-        for rows in dict.fromkeys((few, len(state.primes))):
+        products = list(itertools.accumulate(state.primes[:-1], operator.mul))
+        enough = (math.ceil(state.scale) << (bits + _CHECK_BITS) for bits in _USUAL_BITS)
+        few = [1 + bisect.bisect_left(products, modulus) for modulus in enough]
+        for rows in dict.fromkeys((*few, len(state.primes))):
             (digits,) = self._dispatcher.run(operation, operands, {"rows": rows})
             integers = encoding.MixedRadix(digits.data, state.primes[:rows])
             share = integers.share_of_modulus()

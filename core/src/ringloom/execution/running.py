@@ -62,7 +62,7 @@ class Run:
             self._store(slot, result)
         if self._next_use and not watcher:
             self._prefetch(task)
-        step.fill(operands, results)
+        step.fill([*operands, *results])
 
     def _operands(self, task: Task) -> list[torch.Tensor]:
         """Borrow what is in memory, make room for the rest and for the results, and load that."""

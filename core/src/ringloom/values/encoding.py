@@ -58,8 +58,10 @@ def _rounded_coefficients(slots: Message, scale: float) -> Floats:
 def decode(config: CkksConfig, coefficients: Floats, is_real: bool) -> torch.Tensor:
     """Return the slots of `[*batch, N]` coefficients that are already divided by the scale."""
     order, twist = _embedding(config.N)
-    folded = coefficients[..., : config.num_slots] + 1j * coefficients[..., config.num_slots :]
-    values = np.fft.ifft(folded * twist, norm="forward")
+    folded = np.empty((*coefficients.shape[:-1], config.num_slots), np.complex128)
+    folded.real, folded.imag = np.split(coefficients, 2, axis=-1)
+    folded *= twist
+    values = np.fft.ifft(folded, norm="forward", out=folded)
     return torch.from_numpy((values.real if is_real else values).take(order.forward, axis=-1))
 
 
@@ -81,8 +83,11 @@ class MixedRadix:
     """Integers given by their balanced digits: the sum of digit i times the primes before i."""
 
     def __init__(self, rows: torch.Tensor, primes: Primes) -> None:
-        residues, moduli = rows.cpu().numpy().astype(np.int64), np.array(primes)[:, None]
-        self._digits = (residues - moduli * (residues > moduli // 2)).astype(np.float64)
+        residues = rows.cpu().numpy()
+        self._digits = np.empty(residues.shape)
+        for row, prime in enumerate(primes):  # a row at a time stays in cache
+            digits = residues[..., row, :]
+            self._digits[..., row, :] = digits - prime * (digits > prime // 2)
         self._primes = primes
 
     def share_of_modulus(self) -> Floats:

@@ -131,9 +131,9 @@ def common_owner(config: CkksConfig, values: Iterable[Value[Any]], context: str)
 
 def check_tensor(config: CkksConfig, value_type: ValueType, data: Any, name: str) -> None:
     shape, dtype = value_type.shape(config), value_type.dtype(config)
-    if not isinstance(data, torch.Tensor) or data.layout != torch.strided:
+    if not isinstance(data, torch.Tensor) or data.layout is not torch.strided:
         raise StateError(f"{name} needs a dense tensor, found {type(data).__name__}")
-    if data.shape != shape or data.dtype != dtype:
+    if data.shape != shape or data.dtype is not dtype:
         raise StateError(
             f"{name} needs a {dtype} tensor of shape {list(shape)}, found {data.dtype} of shape "
             f"{list(data.shape)}"
