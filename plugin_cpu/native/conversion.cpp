@@ -1,41 +1,63 @@
 #include "conversion.hpp"
 
-#include "pointwise.hpp"
+#include <numeric>
+
 #include "require.hpp"
+#include "sweep.hpp"
 
 namespace ringloom {
 namespace {
 
 using std::size_t;
 
-// Several items are done at once, so that few rows still keep all threads busy.
-constexpr size_t kItemsAtOnce = 8;
+constexpr size_t kSpan = 256;  // positions whose digits stay in L1
+// Columns are converted and fetched in runs of these sizes. Shorter ones waste bandwidth.
+constexpr size_t kTile = 64, kFetchedColumns = 128;
 
-std::vector<std::uint64_t> inverses_of(const Basis& divisor, const Basis& kept, bool negated) {
-  std::vector<std::uint64_t> inverses;
-  for (size_t row = 0; row < kept.size(); ++row) {
-    const std::uint64_t inverse = kept[row].invert(divisor.product_modulo(kept[row]));
-    inverses.push_back(negated ? kept[row].value() - inverse : inverse);
-  }
-  return inverses;
+// The longest run of products that `Digits` allows, given the size of each over 2^51 q.
+size_t longest_run(const std::vector<double>& sizes) {
+  const auto fits = [&](size_t run) {
+    for (size_t i = 0; i < sizes.size(); i += run) {
+      const auto end = sizes.begin() + std::min(i + run, sizes.size());
+      if (std::accumulate(sizes.begin() + i, end, 0.0) >= 0.99) return false;
+    }
+    return true;
+  };
+  size_t run = 12;
+  while (!fits(run)) --run;  // a product is at most 1/8, so 7 fit
+  return run;
 }
 
-// Calls load(modulus, item, row, work) on each source row, and then store(modulus, item, row, work)
-// with each converted row.
-template <class Load, class Store>
-void convert_items(const Conversion& conversion, size_t items, Load load, Store store) {
-  const size_t rows = conversion.digit_rows(), degree = conversion.from().degree();
-  const Scratch digits(rows * std::min(items, kItemsAtOnce), degree);
-  for (size_t first = 0; first < items; first += kItemsAtOnce) {
-    const size_t count = std::min(kItemsAtOnce, items - first);
-    for_each_row(conversion.from(), count, 0, [&](const Modulus& q, size_t i, size_t row, auto&) {
-      load(q, first + i, row, digits[i * rows + conversion.place(row)]);
-    });
-    conversion.digitize(digits[0], count);
-    for_each_row(conversion.to(), count, 1, [&](const Modulus& q, size_t i, size_t row, auto& w) {
-      conversion.evaluate(digits[i * rows], row, w[0], q.whole());
-      store(q, first + i, row, w[0]);
-    });
+Columns part(const Columns& row, size_t first, size_t width) {
+  return {row.first + first, row.pitch, width};
+}
+
+void want_columns(const Crossing& crossing, size_t first, size_t width, Lookahead& next) {
+  for (const auto* rows : {&crossing.from, &crossing.to}) {
+    for (const Columns& row : *rows) {
+      for (size_t block = 0; row.first && block < kBlocks; ++block) {
+        next.add(row.first + block * row.pitch + first, width * sizeof(Work));
+      }
+    }
+  }
+}
+
+void cross_columns(const Crossing& crossing, size_t first, size_t width, const Scratch& tile,
+                   Prefetch* prefetch) {
+  const Conversion& conversion = *crossing.conversion;
+  const Span all{0, kBlocks * width};
+  const size_t stride = Scratch::stride_for(all.end);
+  for (size_t row = 0; row < crossing.from.size(); ++row) {
+    conversion.from()[row](&RowKernels::inverse_top, part(crossing.from[row], first, width),
+                           Columns{tile[conversion.place(row)], width, width}, prefetch);
+  }
+  conversion.digitize(tile[0], stride, all, prefetch);
+  const Columns sum{tile[conversion.digit_rows()], width, width};
+  for (size_t row = 0; row < crossing.to.size(); ++row) {
+    if (!crossing.to[row].first) continue;
+    conversion.evaluate(tile[0], stride, row, sum.first, all, prefetch);
+    conversion.to()[row](&RowKernels::forward_top, sum, part(crossing.to[row], first, width),
+                         prefetch);
   }
 }
 
@@ -57,71 +79,87 @@ Conversion::Conversion(Basis from, Basis to, std::uint64_t source_scale,
   }
 }
 
-// `factor` times the weight, modulo q, of each digit of the first `rows` source primes.
-std::vector<Work> Conversion::weights(const Modulus& q, size_t rows, std::uint64_t factor) const {
-  std::vector<Work> result;
-  for (size_t row = 0; row < rows; factor = q.multiply(factor, from_[row++].value())) {
-    result.push_back(q.constant(factor));
-    if (from_[row].value() >> kDoubleBits) {
-      result.push_back(q.constant(q.multiply(factor, 1 << kSplitBits)));
-    }
+Conversion Conversion::to_digits(const Basis& basis) {
+  Conversion made(basis, basis, 1);
+  for (size_t row = 0; row < basis.size(); ++row) {
+    made.target_weights_[row] = made.weights(basis[row], row + 1, 1, row);
   }
-  return result;
+  return made;
 }
 
-void Conversion::digitize(Work* digits, size_t count) const {
-  const size_t degree = from_.degree(), stride = Scratch::stride_for(degree);
-  const size_t size = std::min(degree, kConversionSpan), spans = degree / size;
-  parallel_for(count * spans, size * from_.size(), [&](Span tasks) {
+// Weights modulo q for the digits of the first `rows` source primes. Digit `first` has `factor`,
+// and earlier ones have none.
+Conversion::Weights Conversion::weights(const Modulus& q, size_t rows, std::uint64_t factor,
+                                        size_t first) const {
+  std::vector<Work> constants(place(first));
+  std::vector<double> sizes(place(first));
+  const auto add = [&](std::uint64_t weight, double digit) {
+    constants.push_back(q.constant(weight));
+    sizes.push_back(std::min(weight, q.value() - weight) * digit / (0x1p51 * q.value()));
+  };
+  for (size_t row = first; row < rows; factor = q.multiply(factor, from_[row++].value())) {
+    const bool wide = from_[row].value() >> kDoubleBits;
+    add(factor, wide ? 1 << kSplitBits : from_[row].value() / 2);
+    if (wide) add(q.multiply(factor, 1 << kSplitBits), 1 << kSplitBits);
+  }
+  return {constants, longest_run(sizes)};
+}
+
+void Conversion::digitize(Work* digits, size_t stride, Span span, Prefetch* prefetch) const {
+  for (size_t row = 0; row < from_.size(); ++row) {
+    from_[row](&RowKernels::next_digit, digit_weights_[row].on(digits, stride), digit_factors_[row],
+               digits + place(row) * stride, span, prefetch);
+  }
+}
+
+void Conversion::evaluate(const Work* digits, size_t stride, size_t target, Work* out, Span span,
+                          Prefetch* prefetch) const {
+  to_[target](&RowKernels::evaluate, target_weights_[target].on(digits, stride), out, span,
+              prefetch);
+}
+
+void Conversion::apply(const Tensor& x, const Tensor& out) const {
+  const Rows result(out, to_), xs(x, result, from_.size());
+  const size_t size = std::min(from_.degree(), kSpan), spans = from_.degree() / size;
+  parallel_for(result.items() * spans, size * (from_.size() + to_.size()), [&](Span tasks) {
+    const Scratch tile(digit_rows() + 1, size);
+    const size_t stride = Scratch::stride_for(size);
+    Work* const sum = tile[digit_rows()];
+    Prefetch none;
     for (size_t task = tasks.begin; task < tasks.end; ++task) {
-      Work* rows = digits + task / spans * digit_rows() * stride;
-      const Span span{task % spans * size, task % spans * size + size};
+      const size_t item = task / spans, begin = task % spans * size;
       for (size_t row = 0; row < from_.size(); ++row) {
-        const Digits earlier{rows, stride, digit_weights_[row].data(), place(row)};
-        from_[row](&RowKernels::next_digit, earlier, digit_factors_[row],
-                   rows + place(row) * stride, span);
+        from_[row].load(from_[row].advance(xs(item, row), begin), tile[place(row)], size);
+      }
+      digitize(tile[0], stride, {0, size}, &none);
+      for (size_t row = 0; row < to_.size(); ++row) {
+        evaluate(tile[0], stride, row, sum, {0, size}, &none);
+        to_[row].combine({.plain = sum}, to_[row].advance(result(item, row), begin), size);
       }
     }
   });
 }
 
-void Conversion::evaluate(const Work* digits, size_t target, Work* out, Span span) const {
-  const size_t stride = Scratch::stride_for(from_.degree());
-  const Digits all{digits, stride, target_weights_[target].data(), digit_rows()};
-  to_[target](&RowKernels::evaluate, all, out, span);
-}
-
-void Conversion::apply(const Tensor& x, const Tensor& out) const {
-  const Rows result(out, to_), xs(x, result, from_.size());
-  convert_items(
-      *this, result.items(),
-      [&](const Modulus& q, size_t item, size_t row, Work* work) {
-        q(&RowKernels::load, xs(item, row), work);
-      },
-      [&](const Modulus& q, size_t item, size_t row, Work* work) {
-        q.combine({.plain = work}, result(item, row));
-      });
-}
-
-Division::Division(const Basis& basis, Span kept)
-    : kept_(kept),
-      inverses_(inverses_of(basis.without(kept), basis.rows(kept), false)),
-      remainder_(basis.without(kept), basis.rows(kept), basis.degree(),
-                 inverses_of(basis.without(kept), basis.rows(kept), true)) {}
-
-void Division::apply(const Tensor& x, const Tensor& out) const {
-  const Rows result(out, kept()), xs(x, result, kept().size() + dropped().size());
-  convert_items(
-      remainder_, result.items(),
-      [&](const Modulus& q, size_t item, size_t row, Work* work) {
-        q.load_inverse(xs(item, row_of_dropped(row)), work);
-      },
-      [&](const Modulus& q, size_t item, size_t row, Work* work) {
-        q(&RowKernels::forward, work);
-        const void* words = xs(item, row_of_kept(row));
-        q.combine({.plain = work, .words = words, .words_factor = q.constant(inverse(row))},
-                  result(item, row));
-      });
+void cross(const std::vector<Crossing>& crossings) {
+  const size_t block = crossings[0].from[0].width, width = std::min(block, kTile);
+  size_t rows = 0;
+  for (const Crossing& crossing : crossings) rows += crossing.from.size() + crossing.to.size();
+  parallel_for(block / width, kBlocks * width * rows, [&](Span tiles) {
+    const size_t begin = tiles.begin * width, end = tiles.end * width;
+    for (const Crossing& crossing : crossings) {
+      const Scratch tile(crossing.conversion->digit_rows() + 1, kBlocks * width);
+      Lookahead lookahead;
+      for (size_t first = begin; first < end; first += kFetchedColumns) {
+        const size_t next = std::min(first + kFetchedColumns, end);
+        Prefetch* prefetch = lookahead.begin_step([&](Lookahead& list) {
+          want_columns(crossing, next, std::min(kFetchedColumns, end - next), list);
+        });
+        for (size_t at = first; at < next; at += width) {
+          cross_columns(crossing, at, width, tile, prefetch);
+        }
+      }
+    }
+  });
 }
 
 }  // namespace ringloom

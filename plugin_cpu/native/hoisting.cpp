@@ -1,145 +1,222 @@
-// Rotations that stay over QP. An automorphism maps each aligned span of a row to another, so all
-// baby steps of a span are made, weighted and summed while they are in cache.
-#include <cstring>
+#include "hoisting.hpp"
 
-#include "raising.hpp"
 #include "require.hpp"
 
 namespace ringloom {
+namespace {
 
 using std::size_t;
 
-class KeySwitch::Hoisting : Raising {
- public:
-  // `first` is component 0: over QP as it stands, or else over Q, to be multiplied by P.
-  Hoisting(const KeySwitch& plan, const Source& source, const std::vector<Key>& keys,
-           const Rows& first, bool first_is_raised)
-      : Raising(plan, source),
-        keys_(keys),
-        first_(first),
-        first_is_raised_(first_is_raised),
-        size_(std::min<size_t>(degree_, 2048)) {}
+// One step's chunks of all the keys should fit in L2, but short chunks are slow to read.
+constexpr size_t kBytesOfKeys = 800 << 10, kLeastChunk = 512;
 
-  // Calls use(item, row, span, babies), where babies[2 k + c] is that span of component c under
-  // key k, as words. Those of P x come after the last key's.
-  template <class Use>
-  void run(size_t items, Use use) {
-    for (item_ = 0; item_ < items; ++item_) {
-      if (!keys_.empty()) decompose();
-      for_each_group(plan_.basis_.size(), [&](Span group, const Workspace& work) {
-        const Scratch babies(2 * keys_.size() + 2, size_, Contents::kPublic);
-        if (!keys_.empty()) convert(group, [](size_t row) { return row; }, work);
-        for (size_t row = group.begin; row < group.end; ++row) {
-          if (!keys_.empty()) transform(row - group.begin, row, work);
-          for (size_t begin = 0; begin < degree_; begin += size_) {
-            make_babies(row - group.begin, row, begin, work, babies);
-            use(item_, row, Span{begin, begin + size_}, babies);
-          }
-        }
-      });
+struct Result {
+  Rows components[2];
+  std::vector<size_t> babies;
+  std::vector<Rows> diagonals;
+};
+
+// An automorphism maps each aligned chunk of a row to another, so all the baby steps of a chunk are
+// made, weighted and summed while they are in cache.
+class BabySteps {
+ public:
+  BabySteps(const ModUp& mod_up, const Rows (&x)[2], const std::vector<Key>& keys,
+            const std::vector<Result>& results, int shift)
+      : mod_up_(mod_up),
+        basis_(mod_up.basis()),
+        x_(x),
+        switched_{x[1]},
+        keys_(keys),
+        results_(results),
+        shift_(shift),
+        raised_(mod_up, switched_) {}
+
+  void run(size_t item) {
+    item_ = item;
+    size_t size = basis_[0].chunk();
+    if (!keys_.empty()) {
+      raised_.start(item);
+      sweep(
+          basis_.size(), basis_.degree(), size, 1,
+          [&](const Chunk& chunk, Lookahead& next) { raised_.want_unfinished(chunk, next); },
+          [&](const Chunk& chunk, Bench& bench) { raised_.finish(chunk, bench); });
+      const size_t bytes = 2 * keys_.size() * keys_[0].halves[0].size() * basis_.word_bytes();
+      while (size > kLeastChunk && size * bytes > kBytesOfKeys) size /= 2;
     }
+    const std::vector<size_t> order = cycles(size);
+    const auto ordered = [&](const Chunk& c) { return Chunk{c.row, order[c.begin / size], size}; };
+    sweep(
+        basis_.size(), basis_.degree(), size, 2 * keys_.size() + 2,
+        [&](const Chunk& chunk, Lookahead& next) { want(ordered(chunk), next); },
+        [&](const Chunk& chunk, Bench& bench) {
+          make_babies(ordered(chunk), bench);
+          for (const Result& result : results_) weigh(result, ordered(chunk), bench);
+        });
   }
 
  private:
-  void make_babies(size_t i, size_t row, size_t begin, const Workspace& work,
-                   const Scratch& babies) const {
-    const Modulus& q = plan_.basis_[row];
-    const Work factor = q.constant(first_is_raised_ ? 1 : plan_.special_product_[row]);
-    const void* x[] = {nullptr, first_is_raised_ ? nullptr : addend(2, row, work)};
-    if (first_is_raised_ || row >= plan_.special_) {
-      x[0] = first_(item_, first_is_raised_ ? row : row - plan_.special_);
-    }
-    Work* const sums[] = {work.sum(0), work.sum(1)};
-    for (size_t k = 0; k < keys_.size(); ++k) {
-      const std::uint32_t* sources = keys_[k].automorphism->sources() + begin;
-      const size_t from = sources[0] & ~(size_ - 1);
-      multiply_key(keys_[k], i, row, {from, from + size_}, work, sums);
-      for (int c : {0, 1}) {
-        const Sum baby{sums[c], nullptr, 0, c ? nullptr : q.advance(x[0], from), factor, sources};
-        q(&RowKernels::combine, baby, babies[2 * k + c], Span{0, size_});
+  // The chunks of a row along the cycles of the first key. If the steps are evenly spaced, each
+  // chunk then needs the digits that the one before it did, but for those of the first or last key.
+  std::vector<size_t> cycles(size_t size) const {
+    std::vector<size_t> order;
+    std::vector<bool> seen(basis_.degree() / size);
+    for (size_t first = 0; first < basis_.degree(); first += size) {
+      for (Chunk chunk{0, first, size}; !seen[chunk.begin / size];) {
+        seen[chunk.begin / size] = true;
+        order.push_back(chunk.begin);
+        if (!keys_.empty()) chunk = keys_[0].automorphism->source(chunk);
       }
     }
-    if (first_is_raised_) return;
-    for (int c : {0, 1}) {
-      const Sum itself{.words = q.advance(x[c], begin), .words_factor = factor};
-      q(&RowKernels::combine, itself, babies[2 * keys_.size() + c], Span{0, size_});
+    return order;
+  }
+
+  // Component c of x on a row of the basis, or null where P x is zero.
+  const void* x(int c, const Chunk& chunk) const {
+    if (chunk.row < mod_up_.special()) return nullptr;
+    return basis_[chunk.row].advance(x_[c](item_, chunk.row - mod_up_.special()), chunk.begin);
+  }
+
+  const void* weights(const Rows& diagonal, const Chunk& chunk) const {
+    return basis_[chunk.row].advance(diagonal(0, chunk.row), chunk.begin >> shift_);
+  }
+
+  void want(const Chunk& chunk, Lookahead& next) const {
+    const Modulus& q = basis_[chunk.row];
+    for (const Key& key : keys_) key.want(q, key.automorphism->source(chunk), next);
+    for (size_t k = 0; k < keys_.size(); k += std::max<size_t>(keys_.size() - 1, 1)) {
+      const Chunk source = keys_[k].automorphism->source(chunk);
+      raised_.want_finished(source, next);
+      next.add(x(0, source), chunk.size * q.word_bytes());
+    }
+    for (int c : {0, 1}) next.add(x(c, chunk), chunk.size * q.word_bytes());
+    for (const Result& result : results_) {
+      for (const Rows& diagonal : result.diagonals) {
+        next.add(weights(diagonal, chunk), (chunk.size >> shift_) * q.word_bytes());
+      }
+      for (const Rows& out : result.components) want_words(q, out(item_, chunk.row), chunk, next);
     }
   }
 
+  // Row 2 k + c of the bench is component c under key k. Those of P x follow.
+  void make_babies(const Chunk& chunk, Bench& bench) const {
+    const Modulus& q = basis_[chunk.row];
+    const size_t itself = 2 * keys_.size();
+    KeyRows rows{};
+    rows.factor = mod_up_.lift(chunk.row);
+    for (size_t k = 0; k < keys_.size(); ++k) {
+      const Chunk source = keys_[k].automorphism->source(chunk);
+      void* const babies[] = {bench.rows[2 * k], bench.rows[2 * k + 1]};
+      rows.addends[0] = x(0, source);
+      raised_.multiply(keys_[k], source, rows, Form::kFactor, babies, bench);
+    }
+    for (int c : {0, 1}) {
+      Work* const baby = bench.rows[itself + c];
+      if (x(c, chunk)) {
+        q.load_factor(x(c, chunk), baby, chunk.size, rows.factor);
+      } else {
+        std::fill_n(baby, chunk.size, 0);
+      }
+    }
+  }
+
+  void weigh(const Result& result, const Chunk& chunk, Bench& bench) const {
+    const Modulus& q = basis_[chunk.row];
+    const size_t count = result.babies.size();
+    bench.work.clear(), bench.words[0].clear(), bench.constants.resize(count);
+    for (size_t t = 0; t < count; ++t) {
+      bench.work.push_back(bench.rows[2 * result.babies[t]]);
+      bench.words[0].push_back(weights(result.diagonals[t], chunk));
+    }
+    void* out[2];
+    for (int c : {0, 1}) out[c] = q.advance(result.components[c](item_, chunk.row), chunk.begin);
+    const Weighted terms{bench.work.data(),
+                         Scratch::stride_for(chunk.size),
+                         bench.words[0].data(),
+                         count,
+                         chunk.size,
+                         shift_,
+                         bench.constants.data()};
+    q(&RowKernels::weigh, terms, out, bench.prefetch);
+  }
+
+  const ModUp& mod_up_;
+  const Basis& basis_;
+  const Rows (&x_)[2];
+  const Polynomial switched_;
   const std::vector<Key>& keys_;
-  const Rows& first_;
-  const bool first_is_raised_;
-  const size_t size_;
+  const std::vector<Result>& results_;
+  const int shift_;
+  Raised raised_;
+  size_t item_ = 0;
 };
 
-void KeySwitch::hoisted_sums(const Tensor& x, const Tensor& diagonals,
-                             const std::vector<Tensor>& keys, const Automorphisms& automorphisms,
-                             const std::vector<std::pair<size_t, int>>& terms,
-                             const std::vector<Tensor>& out) const {
+}  // namespace
+
+Hoisting::Hoisting(const Basis& basis, size_t special, const std::vector<size_t>& digits)
+    : mod_up_(basis, special, digits, std::vector<std::uint64_t>(basis.size(), 1)) {}
+
+void Hoisting::sums(const Tensor& x, const Tensor& diagonals, const std::vector<Tensor>& keys,
+                    const Automorphisms& automorphisms,
+                    const std::vector<std::pair<size_t, int>>& terms,
+                    const std::vector<Tensor>& out) const {
   require(!out.empty() && keys.size() == automorphisms.size(), "each key needs its automorphism");
-  struct Result {
-    Rows components[2];
-    std::vector<size_t> babies;
-    std::vector<Rows> diagonals;
-  };
+  const Basis& basis = mod_up_.basis();
   std::vector<Result> results;
   for (const Tensor& sum : out) {
     require(sum.rank == out[0].rank && sum.shape == out[0].shape, "results need one shape");
-    results.push_back({{{sum[0], basis_}, {sum[1], basis_}}, {}, {}});
+    results.push_back({{{sum[0], basis}, {sum[1], basis}}, {}, {}});
   }
   const Rows& like = results[0].components[0];
-  const int shift = repeat_bits(diagonals, basis_);
+  const int shift = repeat_bits(diagonals, basis);
   for (size_t d = 0; d < terms.size(); ++d) {
     const auto [sum, key] = terms[d];
     require(sum < out.size() && key < static_cast<int>(keys.size()), "a term is out of range");
     results[sum].babies.push_back(key < 0 ? keys.size() : key);
-    results[sum].diagonals.emplace_back(diagonals[d], like, basis_.size(), basis_.word_bytes(),
+    results[sum].diagonals.emplace_back(diagonals[d], like, basis.size(), basis.word_bytes(),
                                         shift);
   }
   std::vector<Key> checked;
   for (size_t k = 0; k < keys.size(); ++k) {
     require(automorphisms[k] != nullptr, "each key needs its automorphism");
-    checked.push_back(key(keys[k], automorphisms[k].get(), like));
+    checked.push_back(mod_up_.key(keys[k], automorphisms[k].get(), like));
   }
   for (const Result& result : results) require(!result.babies.empty(), "each sum needs a term");
 
-  const size_t q_rows = basis_.size() - special_;
-  const Rows x0(x[0], like, q_rows), x1(x[1], like, q_rows);
-  const Source source = [&](int, size_t item, size_t row, void*) { return x1(item, row); };
-  const auto weigh = [&](size_t item, size_t row, Span span, const Scratch& babies) {
-    const Modulus& q = basis_[row];
-    std::vector<const void*> xs, ys;
-    for (const Result& result : results) {
-      ys.clear();
-      for (const Rows& d : result.diagonals)
-        ys.push_back(q.advance(d(0, row), span.begin >> shift));
-      for (int c : {0, 1}) {
-        xs.clear();
-        for (size_t baby : result.babies) xs.push_back(babies[2 * baby + c]);
-        const Products products{xs.data(), ys.data(), xs.size(), span.end - span.begin, shift};
-        q(&RowKernels::sum_products, products,
-          q.advance(result.components[c](item, row), span.begin));
-      }
-    }
-  };
-  Hoisting(*this, source, checked, x0, false).run(like.items(), weigh);
+  const Rows components[] = {{x[0], like, mod_up_.q_rows()}, {x[1], like, mod_up_.q_rows()}};
+  BabySteps steps(mod_up_, components, checked, results, shift);
+  for (size_t item = 0; item < like.items(); ++item) steps.run(item);
 }
 
-void KeySwitch::raised_rotate(const std::shared_ptr<Automorphism>& automorphism, const Tensor& x0,
-                              const Tensor& x1, const Tensor& switching_key,
-                              const Tensor& out) const {
-  require(automorphism != nullptr, "the key needs its automorphism");
-  const Rows result[] = {{out[0], basis_}, {out[1], basis_}};
-  const Rows first(x0, result[0], basis_.size()), second(x1, result[0], basis_.size() - special_);
-  const std::vector keys{key(switching_key, automorphism.get(), result[0])};
-  const Source source = [&](int, size_t item, size_t row, void*) { return second(item, row); };
-  const auto store = [&](size_t item, size_t row, Span span, const Scratch& babies) {
-    for (int c : {0, 1}) {
-      std::memcpy(basis_[row].advance(result[c](item, row), span.begin), babies[c],
-                  (span.end - span.begin) * basis_.word_bytes());
-    }
-  };
-  Hoisting(*this, source, keys, first, true).run(result[0].items(), store);
+void Hoisting::rotate(const std::shared_ptr<Automorphism>& turn, const Tensor& x0, const Tensor& x1,
+                      const Tensor& switching_key, const Tensor& out) const {
+  require(turn != nullptr, "the key needs its automorphism");
+  const Basis& basis = mod_up_.basis();
+  const Rows result[] = {{out[0], basis}, {out[1], basis}}, first(x0, result[0], basis.size());
+  const Polynomial second{Rows(x1, result[0], mod_up_.q_rows())};
+  const Key key = mod_up_.key(switching_key, turn.get(), result[0]);
+  Raised raised(mod_up_, second);
+  for (size_t item = 0; item < result[0].items(); ++item) {
+    const auto want = [&](const Chunk& chunk, Lookahead& next) {
+      const Modulus& q = basis[chunk.row];
+      raised.want_unfinished(chunk, next);
+      key.want(q, chunk, next);
+      want_words(q, first(item, chunk.row), chunk, next);
+      for (const Rows& to : result)
+        want_words(q, to(item, chunk.row), turn->destination(chunk), next);
+    };
+    const auto finish = [&](const Chunk& chunk, Bench& bench) {
+      const Modulus& q = basis[chunk.row];
+      const size_t to = turn->destination(chunk).begin;
+      void* const sums[] = {q.advance(result[0](item, chunk.row), to),
+                            q.advance(result[1](item, chunk.row), to)};
+      KeyRows rows{};
+      rows.addends[0] = q.advance(first(item, chunk.row), chunk.begin), rows.factor = 1;
+      raised.finish(chunk, bench);
+      raised.multiply(key, chunk, rows, Form::kWords, sums, bench);
+    };
+    raised.start(item);
+    sweep(basis.size(), basis.degree(), basis[0].chunk(), 1, want, finish);
+  }
 }
 
 }  // namespace ringloom

@@ -1,5 +1,4 @@
-// The Python face of the engine. Tensors arrive as NumPy views, which carry their own shapes, and
-// kernels run without the GIL.
+// The Python face of the engine. Kernels run without the GIL.
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
@@ -7,36 +6,14 @@
 #include <map>
 #include <tuple>
 
+#include "caster.hpp"
+#include "hoisting.hpp"
 #include "key_switch.hpp"
 #include "pointwise.hpp"
 #include "require.hpp"
 #include "rlwe.hpp"
 
 namespace py = pybind11;
-
-template <>
-struct py::detail::type_caster<ringloom::Tensor> {
-  PYBIND11_TYPE_CASTER(ringloom::Tensor, const_name("numpy.ndarray"));
-
-  bool load(handle source, bool) {
-    if (!py::isinstance<array>(source)) return false;
-    const auto view = reinterpret_borrow<array>(source);
-    const dtype type = view.dtype();
-    if (type.kind() != 'i' || type.byteorder() != '=' ||
-        !(view.flags() & npy_api::NPY_ARRAY_ALIGNED_) ||
-        view.ndim() > ringloom::Tensor::kMostAxes) {
-      return false;
-    }
-    loader_life_support::add_patient(source);  // another thread could empty the list that holds it
-    value.data = static_cast<char*>(const_cast<void*>(view.data()));
-    value.rank = static_cast<int>(view.ndim());
-    value.word_bytes = static_cast<std::size_t>(view.itemsize());
-    value.writable = view.writeable() && (view.flags() & array::c_style);
-    std::copy_n(view.shape(), view.ndim(), value.shape.begin());
-    std::copy_n(view.strides(), view.ndim(), value.strides.begin());
-    return true;
-  }
-};
 
 namespace ringloom {
 namespace {
@@ -119,6 +96,8 @@ void define(py::module_& m) {
   using std::size_t;
   using BasisPlan = const std::shared_ptr<Basis>&;
 
+  torch_tensor = py::object(py::module_::import("torch").attr("Tensor")).release();
+  to_dlpack = py::object(py::module_::import("torch.utils.dlpack").attr("to_dlpack")).release();
   m.def("build_manifest", build_manifest);
   m.def("instruction_sets", instruction_sets);
   m.def("use_torch_threads", use_torch_threads, "library"_a);
@@ -133,6 +112,7 @@ void define(py::module_& m) {
       .def("add_scalars", kernel(add_scalars), "scalars"_a, "x"_a, "out"_a)
       .def("multiply_scalars", kernel(multiply_scalars), "scalars"_a, "x"_a, "out"_a)
       .def("sum_products", kernel(sum_products), "x"_a, "y"_a, "out"_a)
+      .def("tensor_product", kernel(tensor_product), "x"_a, "y"_a, "out"_a)
       .def("ntt", kernel(ntt), "x"_a, "out"_a)
       .def("inverse_ntt", kernel(inverse_ntt), "x"_a, "out"_a)
       .def("reduce", kernel(reduce), "integers"_a, "out"_a)
@@ -153,6 +133,9 @@ void define(py::module_& m) {
       "conversion",
       [](BasisPlan from, BasisPlan to) { return Conversion(built(from), built(to), 1); },
       "source"_a, "target"_a);
+  m.def(
+      "mixed_radix", [](BasisPlan basis) { return Conversion::to_digits(built(basis)); },
+      "basis"_a);
 
   Plan<Division>(m, "Division")
       .def("apply", kernel(&Division::apply), "x"_a, "out"_a)
@@ -167,17 +150,24 @@ void define(py::module_& m) {
   Plan<KeySwitch>(m, "KeySwitch")
       .def("relinearize", kernel(&KeySwitch::relinearize), "x"_a, "key"_a, "out"_a)
       .def("multiply", kernel(&KeySwitch::multiply), "x"_a, "y"_a, "addend"_a, "key"_a, "out"_a)
-      .def("rotate", kernel(&KeySwitch::rotate), "x"_a, "keys"_a, "automorphisms"_a, "out"_a)
-      .def("hoisted_sums", kernel(&KeySwitch::hoisted_sums), "x"_a, "diagonals"_a, "keys"_a,
-           "automorphisms"_a, "terms"_a, "out"_a)
-      .def("raised_rotate", kernel(&KeySwitch::raised_rotate), "automorphism"_a, "x0"_a, "x1"_a,
-           "key"_a, "out"_a);
+      .def("rotate", kernel(&KeySwitch::rotate), "x"_a, "keys"_a, "automorphisms"_a, "out"_a);
   m.def(
       "key_switch",
       [](BasisPlan basis, size_t special, const std::vector<size_t>& digits, size_t kept) {
         return KeySwitch(built(basis), special, digits, kept);
       },
       "basis"_a, "special"_a, "digits"_a, "kept"_a);
+
+  Plan<Hoisting>(m, "Hoisting")
+      .def("sums", kernel(&Hoisting::sums), "x"_a, "diagonals"_a, "keys"_a, "automorphisms"_a,
+           "terms"_a, "out"_a)
+      .def("rotate", kernel(&Hoisting::rotate), "automorphism"_a, "x0"_a, "x1"_a, "key"_a, "out"_a);
+  m.def(
+      "hoisting",
+      [](BasisPlan basis, size_t special, const std::vector<size_t>& digits) {
+        return Hoisting(built(basis), special, digits);
+      },
+      "basis"_a, "special"_a, "digits"_a);
 }
 
 }  // namespace

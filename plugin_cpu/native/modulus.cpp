@@ -60,7 +60,7 @@ std::vector<std::uint32_t> bit_reversal(std::size_t degree) {
 
 Modulus::Modulus(std::uint64_t prime, std::uint64_t root, std::size_t degree,
                  std::size_t word_bytes, const std::string& instruction_set)
-    : prime_{prime, prime, 0, degree, nullptr, nullptr}, word_bytes_(word_bytes) {
+    : prime_{prime, prime, 0, degree, nullptr, nullptr, 0, 0, 0}, word_bytes_(word_bytes) {
   const auto reversed = bit_reversal(degree);
   require(word_bytes == 4 || word_bytes == 8, "a word has 4 or 8 bytes");
   require(prime > 1 && prime >> (word_bytes == 4 ? 31 : 61) == 0 && prime % (2 * degree) == 1,
@@ -68,6 +68,9 @@ Modulus::Modulus(std::uint64_t prime, std::uint64_t root, std::size_t degree,
   require(power(root, degree) == prime - 1, "the root must have order 2N");
   for (int i = 0; i < 5; ++i) prime_.inverse *= 2 - prime * prime_.inverse;  // Newton, from 3 bits
   prime_.r_squared = power(2, 128);
+  prime_.reciprocal = 1.0 / static_cast<double>(prime);
+  prime_.bias = 0x1.8p52 * static_cast<double>(std::bit_ceil(prime));
+  prime_.room = ((std::uint64_t{1} << 52) - 64) / (prime + 4);
 
   const auto sets = supported();
   const auto set = std::ranges::find(sets, instruction_set, &InstructionSet::name);
@@ -93,6 +96,42 @@ std::uint64_t Modulus::power(std::uint64_t x, std::uint64_t exponent) const {
     if (exponent % 2) result = multiply(result, x);
   }
   return result;
+}
+
+void Modulus::multiply_rows(const void* x, const void* y, void* out) const {
+  Prefetch none;
+  kernels_->sum_products(prime_, {&x, &y, 1, degree()}, out, &none);
+}
+
+void Modulus::forward(Work* row) const {
+  Prefetch none;
+  const Columns all{row, degree() / kBlocks, degree() / kBlocks};
+  kernels_->forward_top(prime_, all, all, &none);
+  for (std::size_t at = 0; at < degree(); at += chunk()) forward_chunk(row + at, at, &none);
+}
+
+void Modulus::load_inverse(const void* words, Work* out) const {
+  Prefetch none;
+  for (std::size_t at = 0; at < degree(); at += chunk()) {
+    load(advance(words, at), out + at, chunk());
+    inverse_chunk(out + at, at, &none);
+  }
+  const Columns all{out, degree() / kBlocks, degree() / kBlocks};
+  kernels_->inverse_top(prime_, all, all, &none);
+}
+
+void Modulus::forward_chunk(Work* work, std::size_t begin, Prefetch* prefetch) const {
+  const std::size_t block = degree() / kBlocks, at = degree() + begin;
+  if (at % block == 0)
+    kernels_->forward(prime_, work, {at / block, block, block, piece()}, prefetch);
+  kernels_->forward(prime_, work, {at / chunk(), chunk(), piece(), 1}, prefetch);
+}
+
+void Modulus::inverse_chunk(Work* work, std::size_t begin, Prefetch* prefetch) const {
+  const std::size_t block = degree() / kBlocks, at = degree() + begin;
+  kernels_->inverse(prime_, work, {at / chunk(), chunk(), piece(), 1}, prefetch);
+  if ((at + chunk()) % block) return;
+  kernels_->inverse(prime_, work + chunk() - block, {at / block, block, block, piece()}, prefetch);
 }
 
 void Modulus::lift(const void* x, std::uint64_t factor, const Work* addend, Work* out) const {

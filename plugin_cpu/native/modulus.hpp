@@ -1,6 +1,7 @@
 // One prime with its tables and kernels, and a basis of such primes.
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <string>
 #include <vector>
@@ -11,6 +12,12 @@
 namespace ringloom {
 
 inline constexpr std::size_t kMostPrimes = 1024;
+inline constexpr std::size_t kLargestChunk = 2048;
+
+// An aligned run of positions in a row.
+struct Chunk {
+  std::size_t row, begin, size;
+};
 
 // Those in this build, and those of them that this machine can run. The fastest is first.
 std::vector<std::string> built_instruction_sets();
@@ -27,7 +34,9 @@ class Modulus {
   std::uint64_t value() const { return prime_.value; }
   std::size_t degree() const { return prime_.degree; }
   std::size_t word_bytes() const { return word_bytes_; }
-  Span whole() const { return {0, degree()}; }
+  std::size_t chunk() const { return std::min(degree() / kBlocks, kLargestChunk); }
+  const Work* roots() const { return prime_.roots; }
+  const Work* inverse_roots() const { return prime_.inverse_roots; }
 
   // A row of words from `count` on. A null row stays null.
   void* advance(const void* words, std::size_t count) const {
@@ -48,19 +57,35 @@ class Modulus {
     (kernels_->*kernel)(prime_, arguments...);
   }
 
-  void combine(const Sum& sum, void* out) const { kernels_->combine(prime_, sum, out, whole()); }
-  void multiply_rows(const void* x, const void* y, void* out) const {
-    kernels_->sum_products(prime_, {&x, &y, 1, degree()}, out);
+  void load(const void* words, Work* out, std::size_t length) const {
+    kernels_->load(prime_, words, nullptr, out, length);
   }
-  // out = N times the coefficients of a row of words in the NTT domain.
-  void load_inverse(const void* words, Work* out) const {
-    kernels_->load(prime_, words, out);
-    kernels_->inverse(prime_, out);
+  void load_factor(const void* words, Work* out, std::size_t length, std::uint64_t factor) const {
+    const Work scale = constant(factor);
+    kernels_->load(prime_, words, &scale, out, length);
   }
+  void combine(const Sum& sum, void* out, std::size_t length) const {
+    kernels_->combine(prime_, sum, out, {0, length});
+  }
+  void combine(const Sum& sum, void* out) const { combine(sum, out, degree()); }
+  void multiply_rows(const void* x, const void* y, void* out) const;
+
+  // The NTT of a whole row, and N times the coefficients of a row of words.
+  void forward(Work* row) const;
+  void load_inverse(const void* words, Work* out) const;
+  // The stages below the top, for the chunk at `work`, which starts at position `begin`. The chunks
+  // of a block come in order: going forward the first one starts on all of it, and going back the
+  // last one finishes it.
+  void forward_chunk(Work* work, std::size_t begin, Prefetch*) const;
+  void inverse_chunk(Work* work, std::size_t begin, Prefetch*) const;
+
   // out = addend + factor x, for a row of int64 values. `addend` may be null.
   void lift(const void* x, std::uint64_t factor, const Work* addend, Work* out) const;
 
  private:
+  // What a block is split into before its chunks are done: this leaves passes of three stages.
+  std::size_t piece() const { return std::min<std::size_t>(chunk(), 512); }
+
   Prime prime_;
   std::size_t word_bytes_;
   const RowKernels* kernels_;

@@ -12,7 +12,7 @@ void binary(Kernel kernel, const Basis& basis, const Tensor& x, const Tensor& y,
             const Tensor& out) {
   const Rows result(out, basis), xs(x, result, basis.size()), ys(y, result, basis.size());
   for_each_row(basis, result.items(), 0, [&](const Modulus& q, size_t i, size_t row, auto&) {
-    q(kernel, xs(i, row), ys(i, row), result(i, row));
+    q(kernel, xs(i, row), ys(i, row), result(i, row), q.degree());
   });
 }
 
@@ -73,14 +73,29 @@ void sum_products(const Basis& basis, const std::vector<Tensor>& x, const std::v
     at.reserve(factors.size());
     for (const Rows& factor : factors) at.push_back(factor(i, row));
     const Products products{at.data(), at.data() + x.size(), x.size(), q.degree(), shift};
-    q(&RowKernels::sum_products, products, result(i, row));
+    Prefetch none;
+    q(&RowKernels::sum_products, products, result(i, row), &none);
+  });
+}
+
+void tensor_product(const Basis& basis, const Tensor& x, const Tensor& y, const Tensor& out) {
+  const Rows results[] = {{out[0], basis}, {out[1], basis}, {out[2], basis}};
+  const auto rows = [&](const Tensor& t) { return Rows(t, results[0], basis.size()); };
+  const Rows xs[] = {rows(x[0]), rows(x[1])}, ys[] = {rows(y[0]), rows(y[1])};
+  for_each_row(basis, results[0].items(), 0, [&](const Modulus& q, size_t i, size_t row, auto&) {
+    const void *left[] = {xs[0](i, row), xs[1](i, row)}, *right[] = {ys[1](i, row), ys[0](i, row)};
+    const Products products[] = {{left, right + 1, 1, q.degree()},
+                                 {left, right, 2, q.degree()},
+                                 {left + 1, right, 1, q.degree()}};
+    Prefetch none;
+    for (int c : {0, 1, 2}) q(&RowKernels::sum_products, products[c], results[c](i, row), &none);
   });
 }
 
 void ntt(const Basis& basis, const Tensor& x, const Tensor& out) {
   unary(basis, x, out, 1, [](const Modulus& q, size_t, const void* from, void* to, Work* work) {
-    q(&RowKernels::load, from, work);
-    q(&RowKernels::forward, work);
+    q.load(from, work, q.degree());
+    q.forward(work);
     q.combine({.plain = work}, to);
   });
 }

@@ -20,6 +20,8 @@ void multiply_scalars(const Basis&, const Scalars&, const Tensor& x, const Tenso
 // Each y may be compact: see `repeat_bits`.
 void sum_products(const Basis&, const std::vector<Tensor>& x, const std::vector<Tensor>& y,
                   const Tensor& out);
+// out = (x0 y0, x0 y1 + x1 y0, x1 y1).
+void tensor_product(const Basis&, const Tensor& x, const Tensor& y, const Tensor& out);
 void ntt(const Basis&, const Tensor& x, const Tensor& out);
 void inverse_ntt(const Basis&, const Tensor& x, const Tensor& out);
 

@@ -21,11 +21,11 @@ void sample(const Basis& basis, const Tensor& secret, const Tensor& uniform, con
 
   for_each_row(basis, first.items(), 3, [&](const Modulus& q, size_t i, size_t row, auto& work) {
     e.lift(q, i, 1, nullptr, work[0]);
-    q(&RowKernels::forward, work[0]);
+    q.forward(work[0]);
     q.multiply_rows(a(i, row), s(i, row), work[1]);
     Sum sum{.plain = work[0], .words = work[1], .words_factor = q.constant(q.value() - 1)};
     if (source && gadget[i][row]) {
-      q(&RowKernels::load, hidden(i, row), work[2]);
+      q.load(hidden(i, row), work[2], q.degree());
       sum.scaled = work[2];
       sum.scaled_factor = q.constant(gadget[i][row]);
     }
@@ -49,7 +49,7 @@ void encrypt(const Division& division, const Tensor& key, const Tensor& mask, co
   const auto for_each_masked = [&](const Modulus& q, size_t item, size_t key_row,
                                    const Scratch& work, auto body) {
     u.lift(q, item, 1, nullptr, work[0]);
-    q(&RowKernels::forward, work[0]);
+    q.forward(work[0]);
     q.combine({.plain = work[0]}, work[0]);
     for (int c : {0, 1}) {
       q.multiply_rows(work[0], pk[c](item, key_row), work[1]);
@@ -57,21 +57,24 @@ void encrypt(const Division& division, const Tensor& key, const Tensor& mask, co
     }
   };
 
-  const size_t rows = remainder.digit_rows();
+  const size_t rows = remainder.digit_rows(), stride = Scratch::stride_for(kept.degree());
+  const Span whole{0, kept.degree()};
   const Scratch digits(2 * rows, kept.degree()), special(2, kept.degree());
   for (size_t item = 0; item < result[0].items(); ++item) {
     const Modulus& p = division.dropped()[0];
     for_each_masked(p, item, 0, special, [&](int c) {
       p.load_inverse(special[1], digits[c * rows]);
       e[c].lift(p, item, p.degree(), digits[c * rows], digits[c * rows]);
+      Prefetch none;
+      remainder.digitize(digits[c * rows], stride, whole, &none);
     });
-    remainder.digitize(digits[0], 2);
     for_each_row(kept, 1, 3, [&](const Modulus& q, size_t, size_t row, const Scratch& work) {
       for_each_masked(q, item, row + 1, work, [&](int c) {
-        remainder.evaluate(digits[c * rows], row, work[2], q.whole());
+        Prefetch none;
+        remainder.evaluate(digits[c * rows], stride, row, work[2], whole, &none);
         e[c].lift(q, item, division.inverse(row), work[2], work[2]);
         if (c == 0) m.lift(q, item, 1, work[2], work[2]);
-        q(&RowKernels::forward, work[2]);
+        q.forward(work[2]);
         const Work inverse = q.constant(division.inverse(row));
         q.combine({.plain = work[2], .words = work[1], .words_factor = inverse},
                   result[c](item, row));

@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "conversion.hpp"
+#include "division.hpp"
 
 namespace ringloom {
 

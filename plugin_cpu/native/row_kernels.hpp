@@ -1,12 +1,14 @@
-// The kernels that work on one row, as a table that each instruction set fills.
+// The kernels that work on a row or a part of one, as a table that each instruction set fills.
 //
 // A row is either words (int64 or int32 residues in [0, q), as in tensors) or work: 8-byte lanes in
 // the private form of the row's arithmetic. "Lazy" work is any representative below 3q in
-// magnitude, or what `forward` leaves.
+// magnitude, or what `forward` leaves. A length is a power of two, and at least N/8 or 32.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+
+#include "prefetch.hpp"
 
 namespace ringloom {
 
@@ -16,6 +18,9 @@ inline constexpr int kDoubleBits = 50;  // primes below 2^50 compute in doubles
 inline constexpr int kNarrowBits = 46;  // and those below 2^46 skip most reductions
 inline constexpr int kSplitBits = 30;   // a digit of a wider prime is low + 2^30 high
 
+// The first three stages of an NTT split a row into this many independent blocks.
+inline constexpr std::size_t kBlocks = 8;
+
 struct Prime {
   std::uint64_t value;
   std::uint64_t inverse;    // 1/q mod 2^64
@@ -23,11 +28,34 @@ struct Prime {
   std::size_t degree;
   const Work* roots;          // psi^bitreverse(k), as constants
   const Work* inverse_roots;  // psi^-bitreverse(k)
+  double reciprocal;          // 1/q
+  double bias;                // 1.5 * 2^52 times the power of two above q
+  std::size_t room;           // for this many products of q/2 + 1 and q, in one sum of doubles
 };
 
-// Positions in a row. Both ends are multiples of 32, or of half the row.
 struct Span {
   std::size_t begin, end;
+};
+
+// The same `width` positions of each of the kBlocks blocks, which are `pitch` apart.
+struct Columns {
+  Work* first;
+  std::size_t pitch, width;
+};
+
+// The stages that split part `node` of a row (the whole is 1), which has `size` positions, from
+// pieces of `most` to pieces of `least`. That is 1, or at least 64.
+struct Stages {
+  std::size_t node, size, most, least;
+};
+
+// An automorphism, from position `first` of its operand on. It keeps aligned runs together, and has
+// only eight ways of ordering a run of 8. Run g goes to run `moves[g] / 8`, in way w = `moves[g] %
+// 8`: its entry t goes to `places[w][t]`, and entry t of the result comes from `orders[w][t]`.
+struct Turn {
+  const std::uint32_t* moves;
+  const std::uint32_t (*places)[8], (*orders)[8];
+  std::size_t first;
 };
 
 // plain + scaled * scaled_factor + words * words_factor. A null row is left out.
@@ -37,25 +65,31 @@ struct Sum {
   Work scaled_factor = 0;
   const void* words = nullptr;
   Work words_factor = 0;
-  // If given, entry i of the result is entry sources[i] mod the span's end of that sum. They keep
-  // aligned blocks together, and the result overlaps no operand.
-  const std::uint32_t* sources = nullptr;
 };
 
 // Rows of mixed-radix digits, as doubles of at most 2^49 in magnitude, each with a constant weight.
+// Each aligned run of `run` products, at most 12, adds up to less than 0.99 * 2^51 q.
 struct Digits {
   const Work* rows;
   std::size_t stride;
   const Work* weights;
-  std::size_t count;
+  std::size_t count, run;
 };
 
-// One row of each raised digit (lazy), and of both halves of the key's digits (words).
+// For each component c: plain[c] + addends[c] factor + the sum over j of raised[j] key[c][j].
+// Work is lazy, and a null row is left out.
 struct KeyRows {
   const Work* const* raised;
   const void* const* key[2];
   std::size_t count;
+  const Work* plain[2];
+  const void* addends[2];
+  std::uint64_t factor;
+  Turn turn;  // if it has moves, it moves the result, which then overlaps no operand
 };
+
+// Work of at most q; work that `weigh` can take; or words.
+enum class Form { kWork, kFactor, kWords };
 
 // The sum over t of x[t][i] y[t][i >> shift], for i below `length`. `shift` is 0, or at least 3.
 struct Products {
@@ -64,18 +98,30 @@ struct Products {
   int shift = 0;
 };
 
+// The same for two components, where component 1 of each x is `gap` further, and x is in
+// Form::kFactor. `spare` has room for `count` constants.
+struct Weighted {
+  const Work* const* x;
+  std::size_t gap;
+  const void* const* y;
+  std::size_t count, length;
+  int shift;
+  Work* spare;
+};
+
 struct RowKernels {
   // Returns a residue in the form that factors, weights and roots take.
   Work (*constant)(const Prime&, std::uint64_t residue);
 
   // Words to words. `out` may be an operand.
-  void (*add)(const Prime&, const void* x, const void* y, void* out);
-  void (*subtract)(const Prime&, const void* x, const void* y, void* out);
+  void (*add)(const Prime&, const void* x, const void* y, void* out, std::size_t length);
+  void (*subtract)(const Prime&, const void* x, const void* y, void* out, std::size_t length);
   void (*add_scalar)(const Prime&, const void* x, std::uint64_t scalar, void* out, Span);
-  void (*sum_products)(const Prime&, const Products&, void* out);
+  void (*sum_products)(const Prime&, const Products&, void* out, Prefetch*);
 
-  // Words to work of at most q, and back. `out` may start where a work row of the sum does.
-  void (*load)(const Prime&, const void* words, Work* out);
+  // Words to work of at most q or, times a `factor`, to Form::kFactor.
+  void (*load)(const Prime&, const void* words, const Work* factor, Work* out, std::size_t length);
+  // Work to words. `out` may start where a work row of the sum does.
   void (*combine)(const Prime&, const Sum&, void* out, Span);
 
   // out = addend + x * factors[0] for any int64 x, where factors[1] is 2^32 factors[0]. `addend` is
@@ -83,19 +129,22 @@ struct RowKernels {
   void (*lift)(const Prime&, const std::int64_t* x, const Work* factors, const Work* addend,
                Work* out);
 
-  // In place. `forward` takes and leaves lazy work. `inverse` takes and leaves at most q, and does
-  // not divide by N.
-  void (*forward)(const Prime&, Work* row);
-  void (*inverse)(const Prime&, Work* row);
+  // The NTT is `forward_top` and then `forward`, which take and leave lazy work. Its inverse takes
+  // and leaves at most q, and does not divide by N. `to` may be `from`.
+  void (*forward_top)(const Prime&, const Columns& from, const Columns& to, Prefetch*);
+  void (*forward)(const Prime&, Work* part, const Stages&, Prefetch*);
+  void (*inverse)(const Prime&, Work* part, const Stages&, Prefetch*);
+  void (*inverse_top)(const Prime&, const Columns& from, const Columns& to, Prefetch*);
 
   // out = the weighted sum of the digits, at most q.
-  void (*evaluate)(const Prime&, const Digits&, Work* out, Span);
-  // row = the centred residue of row * factor + the weighted sum of the earlier digits, as a
-  // digit. A prime of more than kDoubleBits puts its high part one stride further.
-  void (*next_digit)(const Prime&, const Digits& earlier, Work factor, Work* row, Span);
+  void (*evaluate)(const Prime&, const Digits&, Work* out, Span, Prefetch*);
+  // Makes a row of at most q into a digit: the centred residue of itself times `factor`, plus the
+  // weighted sum of the earlier digits. A wide prime puts its high part one stride further.
+  void (*next_digit)(const Prime&, const Digits& earlier, Work factor, Work* row, Span, Prefetch*);
 
-  // out[c] = the sum over j of raised[j] * key[c][j], at most q.
-  void (*key_product)(const Prime&, const KeyRows&, std::size_t length, Work* const* out);
+  void (*key_product)(const Prime&, const KeyRows&, std::size_t length, Form, void* const* out,
+                      Prefetch*);
+  void (*weigh)(const Prime&, const Weighted&, void* const* out, Prefetch*);
 };
 
 // Each returns the kernels for a prime, a degree and a word size, on one instruction set.

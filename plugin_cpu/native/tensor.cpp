@@ -27,6 +27,7 @@ Rows::Rows(const Tensor& result, const Basis& basis) : view_(result) {
               result.shape[result.rank - 1] == static_cast<std::ptrdiff_t>(basis.degree()),
           "a result must have the rows, degree and word size of its primes");
   require(result.writable, "a result must be contiguous and writable");
+  row_stride_ = result.strides[result.rank - 2];
   for (int axis = 0; axis < result.rank - 2; ++axis) items_ *= result.shape[axis];
 }
 
@@ -41,7 +42,7 @@ Rows::Rows(const Tensor& operand, const Rows& result, std::size_t rows, std::siz
           "an operand's last axis must be contiguous");
   require(missing >= 0, "an operand has more axes than its result");
   view_.data = operand.data;
-  view_.strides[view_.rank - 2] = operand.strides[last - 1];
+  row_stride_ = operand.strides[last - 1];
   for (int axis = 0; axis < view_.rank - 2; ++axis) {
     const bool repeats = axis < missing || operand.shape[axis - missing] == 1;
     require(repeats || operand.shape[axis - missing] == view_.shape[axis],
@@ -50,8 +51,8 @@ Rows::Rows(const Tensor& operand, const Rows& result, std::size_t rows, std::siz
   }
 }
 
-void* Rows::operator()(std::size_t item, std::size_t row) const {
-  char* at = view_.data + static_cast<std::ptrdiff_t>(row) * view_.strides[view_.rank - 2];
+std::ptrdiff_t Rows::offset(std::size_t item) const {
+  std::ptrdiff_t at = 0;
   auto rest = static_cast<std::ptrdiff_t>(item);
   for (int axis = view_.rank - 3; rest; rest /= view_.shape[axis--]) {
     at += rest % view_.shape[axis] * view_.strides[axis];

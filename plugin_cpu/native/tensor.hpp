@@ -33,9 +33,14 @@ class Rows {
   Rows(const Tensor& result, const Basis& basis);
 
   std::size_t items() const { return items_; }
-  void* operator()(std::size_t item, std::size_t row) const;
+  void* operator()(std::size_t item, std::size_t row) const {
+    return view_.data + static_cast<std::ptrdiff_t>(row) * row_stride_ + (item ? offset(item) : 0);
+  }
 
  private:
+  std::ptrdiff_t offset(std::size_t item) const;
+
+  std::ptrdiff_t row_stride_ = 0;
   Tensor view_;
   std::size_t items_ = 1;
 };

@@ -40,6 +40,10 @@ def rows(*shape, dtype=np.int64):
         rows(N),
         rows(),
         None,
+        torch.zeros(8, N),
+        torch.zeros(8, N, dtype=torch.uint8),
+        torch.zeros(8, 2 * N, dtype=torch.int64)[:, ::2],
+        torch.frombuffer(bytearray(64 * N + 1), dtype=torch.int64, offset=1).view(8, N),
     ],
 )
 def test_an_operand_or_result_of_the_wrong_layout_is_refused(operand):
@@ -50,7 +54,9 @@ def test_an_operand_or_result_of_the_wrong_layout_is_refused(operand):
         basis().add(good, good, operand)
 
 
-def test_a_read_only_result_is_refused():
+def test_a_result_that_is_read_only_or_repeats_is_refused():
+    with pytest.raises(ValueError, match="writable"):
+        basis().ntt(rows(8, N), torch.from_numpy(rows(N)).expand(8, N))
     with pytest.raises(ValueError, match="writable"):
         basis().ntt(rows(8, N), np.broadcast_to(rows(N), (8, N)))
 
@@ -67,12 +73,12 @@ def test_random_arguments_never_crash():
     whole, other = basis(), basis(CONFIG.moduli[:2], N // 2)
     automorphisms = [_native.automorphism(N, 5), _native.automorphism(N // 2, 3), None]
     switch, division = _native.key_switch(whole, 3, [2, 3], 5), _native.division(whole, 1, 8)
-
-    key = rows(2, 2, 8, N)
+    hoisting, key = _native.hoisting(whole, 3, [2, 3]), rows(2, 2, 8, N)
 
     def x():
         axes = rng.choice([(), (), (2,), (2,), (3,), (2, 2), (2, 0), (0,)])
-        return rows(*axes, rng.choice([0, 1, 5, 5, 7, 8, 8]), rng.choice([N] * 9 + [N // 2]))
+        data = rows(*axes, rng.choice([0, 1, 5, 5, 7, 8, 8]), rng.choice([N] * 9 + [N // 2]))
+        return rng.choice([data, torch.from_numpy(data)])
 
     def size():
         return rng.choice([0, 1, 2, 3, 5, 8, 9, 2**64 - 1])
@@ -82,14 +88,16 @@ def test_random_arguments_never_crash():
 
     calls = [
         lambda: whole.sum_products(several(x), several(x), x()),
+        lambda: whole.tensor_product(x(), x(), x()),
+        lambda: _native.hoisting(whole, size(), several(size)),
         lambda: whole.reduce(x(), x()),
         lambda: whole.multiply_scalars(several(lambda: (size(), size())) * 4, x(), x()),
         lambda: whole.sample(x(), x(), x(), rng.choice([None, x()]), several(lambda: [1] * 8), x()),
         lambda: division.apply(x(), x()),
         lambda: division.encrypt(x(), x(), x(), x(), x()),
         lambda: switch.multiply(several(x), several(x), rng.choice([None, x()]), key, x()),
-        lambda: switch.raised_rotate(rng.choice(automorphisms), x(), x(), key, x()),
-        lambda: switch.hoisted_sums(
+        lambda: hoisting.rotate(rng.choice(automorphisms), x(), x(), key, x()),
+        lambda: hoisting.sums(
             x(),
             rows(2, 8, rng.choice([0, 2, 3, 32, N])),
             [key],

@@ -8,7 +8,7 @@ namespace {
 // AVX2 cannot convert int64. An integer in [0, 2^52) is the mantissa of itself plus 2^52.
 struct Avx2 {
   using Vec = __m256d;
-  static constexpr int kLanes = 4;
+  static constexpr int kLanes = 4, kRegisters = 16;
 
   static Vec fill(double x) { return _mm256_set1_pd(x); }
   static Vec load(const void* at) { return _mm256_loadu_pd(static_cast<const double*>(at)); }
@@ -65,7 +65,9 @@ struct Avx2 {
 }  // namespace
 
 const RowKernels& avx2_kernels(const Prime& p, std::size_t word_bytes) {
-  return vector_kernels<Avx2>(p, word_bytes);
+  // This copy of the integer kernels has BMI2's multiplication.
+  return suits<Avx2>(p) ? vector_kernels<Avx2>(p, word_bytes)
+                        : kernels_of<IntegerField>(word_bytes);
 }
 
 }  // namespace ringloom

@@ -10,7 +10,7 @@ namespace {
 // indices, and `zip` interleaves two vectors.
 struct Avx512 {
   using Vec = __m512d;
-  static constexpr int kLanes = 8;
+  static constexpr int kLanes = 8, kRegisters = 32;
 
   static Vec fill(double x) { return _mm512_set1_pd(x); }
   static Vec load(const Work* at) { return _mm512_loadu_pd(at); }
@@ -69,7 +69,7 @@ struct Avx512 {
 }  // namespace
 
 const RowKernels& avx512_kernels(const Prime& p, std::size_t word_bytes) {
-  return vector_kernels<Avx512>(p, word_bytes);
+  return suits<Avx512>(p) ? vector_kernels<Avx512>(p, word_bytes) : avx2_kernels(p, word_bytes);
 }
 
 }  // namespace ringloom

@@ -12,13 +12,14 @@ template <class V, bool Tight>
 class DoubleField : public V {
  public:
   using Vec = typename V::Vec;
-  static constexpr int kUnroll = 4;
+  static constexpr int kInFlight = V::kRegisters / 2;
   static constexpr bool kTight = Tight;
 
   explicit DoubleField(const Prime& p)
       : prime_(static_cast<std::int64_t>(p.value)),
         q_(V::fill(static_cast<double>(prime_))),
-        inverse_(V::fill(1.0 / static_cast<double>(prime_))) {}
+        inverse_(V::fill(p.reciprocal)),
+        bias_(V::fill(p.bias)) {}
 
   Work constant(std::uint64_t residue) const {
     const auto value = static_cast<std::int64_t>(residue);
@@ -48,37 +49,58 @@ class DoubleField : public V {
   }
   Vec scale(Vec x, Vec constant) const { return multiply(x, constant); }
 
+  // The same as `scale`, one step of all the products after another.
+  template <int Count>
+  [[gnu::always_inline]] void scale_each(Vec (&x)[Count], const Vec (&constants)[Count]) const {
+    const Vec shift = V::fill(0x1.8p52);
+    Vec high[Count], k[Count];
+#pragma GCC unroll 8
+    for (int i = 0; i < Count; ++i) high[i] = x[i] * constants[i];
+#pragma GCC unroll 8
+    for (int i = 0; i < Count; ++i) k[i] = V::fma(high[i], inverse_, shift);
+#pragma GCC unroll 8
+    for (int i = 0; i < Count; ++i) x[i] = V::fms(x[i], constants[i], high[i]), k[i] -= shift;
+#pragma GCC unroll 8
+    for (int i = 0; i < Count; ++i) high[i] = V::fnma(k[i], q_, high[i]);
+#pragma GCC unroll 8
+    for (int i = 0; i < Count; ++i) x[i] += high[i];
+  }
+
   Vec lift(const std::int64_t* at, Vec factor, Vec high_factor) const {
     Vec low, high;
     V::load_halves(at, low, high);
     return scale(low, factor) + scale(high, high_factor);
   }
 
-  // Products are below 2^98. Added to the bias they are rounded to multiples of 2^50, and the parts
-  // rounded off, each at most 2^49, are summed apart. Eight terms keep the first sum in its binade
-  // and the second below 2^53. That is four operations a term, where a full product takes seven.
-  void weigh(const Digits& digits, std::size_t at, Vec (&low)[kUnroll]) const {
-    const Vec bias = V::fill(0x1.8p102);
-    for (Vec& x : low) x = zero();
-    for (std::size_t i = 0; i < digits.count;) {
-      Vec high[kUnroll];
-      for (Vec& x : high) x = bias;
-      for (const std::size_t end = i + 8 < digits.count ? i + 8 : digits.count; i < end; ++i) {
-        const Vec weight = splat(digits.weights[i]);
-        for (int u = 0; u < kUnroll; ++u) {
-          const Vec digit = V::load(digits.rows + i * digits.stride + at + u * V::kLanes);
-          const Vec sum = V::fma(digit, weight, high[u]);
-          low[u] += V::fms(digit, weight, sum - high[u]);
-          high[u] = sum;
-        }
-      }
-      for (int u = 0; u < kUnroll; ++u) {
-        const Vec sum = high[u] - bias;  // its quotient may reach 2^51, so it is rounded outright
-        low[u] = reduce(V::fnma(V::nearest(sum * inverse_), q_, sum) + low[u]);
-      }
-    }
+  // A sum of products, at four operations a term where a reduced product takes seven. With q below
+  // 2^b, `high` stays in the bias's binade and so holds multiples of 2^b, and `low` collects the
+  // parts that are rounded off, each at most 2^(b-1). The products must add up to less than
+  // (2^51 - 16) q, and `low` must stay below 2^53 - q. Prime::room and Digits::run ensure both.
+  struct Total {
+    Vec high, low;
+  };
+  Total start(Vec lazy) const { return {bias_, lazy}; }
+  static void accumulate(Total& total, Vec x, Vec y) {
+    const Vec high = V::fma(x, y, total.high);
+    total.low += V::fms(x, y, high - total.high);
+    total.high = high;
+  }
+  // At most q, as two roundings move the quotient by less than 1/2.
+  Vec of_constants(const Total& total) const {
+    const Vec high = total.high - bias_;
+    return V::fnma(quotient(high + total.low), q_, high) + total.low;
+  }
+  Vec of_words(const Total& total) const { return of_constants(total); }
+  static std::size_t room(const Prime& p) { return p.room; }
+
+  // With little room a factor is worth centring, and with much it may take twice its share. A
+  // constant takes half, but `low` has room for no more than 12 terms at 2^50.
+  Vec as_factor(Vec x) const { return prime_ >> kNarrowBits ? reduce(x) : x; }
+  static std::size_t room_for_factors(const Prime& p, bool constants) {
+    return p.value >> kNarrowBits == 0 ? p.room / 2 : constants && p.room < 6 ? 2 * p.room : p.room;
   }
 
+  static Vec load_digit(const Work* at) { return V::load(at); }
   void store_digit(Work* at, std::size_t, Vec x) const { V::store(at, reduce(x)); }
 
  private:
@@ -89,7 +111,7 @@ class DoubleField : public V {
   }
 
   std::int64_t prime_;
-  Vec q_, inverse_;
+  Vec q_, inverse_, bias_;
 };
 
 }  // namespace

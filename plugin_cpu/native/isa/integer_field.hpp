@@ -13,7 +13,7 @@ class IntegerField {
  public:
   using Vec = std::uint64_t;
   static constexpr int kLanes = 1;
-  static constexpr int kUnroll = 2;
+  static constexpr int kInFlight = 8;
   static constexpr bool kTight = false;
 
   explicit IntegerField(const Prime& p) : q_(p.value), inverse_(p.inverse), r2_(p.r_squared) {}
@@ -39,24 +39,37 @@ class IntegerField {
   Vec subtract(Vec x, Vec y) const { return lifted(x - y); }
   static Vec reduce(Vec x) { return x; }
   Vec scale(Vec x, Vec constant) const { return montgomery(product(x, constant)); }
+  template <int Count>
+  void scale_each(Vec (&x)[Count], const Vec (&constants)[Count]) const {
+    for (int i = 0; i < Count; ++i) x[i] = scale(x[i], constants[i]);
+  }
   Vec multiply(Vec x, Vec y) const { return scale(scale(x, y), r2_); }
 
   Vec lift(const std::int64_t* at, Vec factor, Vec) const {
     return montgomery(product(static_cast<Vec>(*at), factor));
   }
 
-  // Each term is at most 2^49 q, so 2^13 of them stay within Montgomery's range.
-  void weigh(const Digits& digits, std::size_t at, Vec (&out)[kUnroll]) const {
-    Wide sums[kUnroll] = {};
-    for (std::size_t i = 0; i < digits.count; ++i) {
-      const auto* row = reinterpret_cast<const double*>(digits.rows + i * digits.stride + at);
-      for (int u = 0; u < kUnroll; ++u) {
-        sums[u] += product(static_cast<Vec>(static_cast<std::int64_t>(row[u])), digits.weights[i]);
-      }
-    }
-    for (int u = 0; u < kUnroll; ++u) out[u] = montgomery(sums[u]);
+  // A sum of products. Four of two residues, or any 12 with a digit, stay within Montgomery's
+  // range.
+  struct Total {
+    Wide products;
+    Vec first;
+  };
+  static Total start(Vec x) { return {0, x}; }
+  static void accumulate(Total& total, Vec x, Vec y) { total.products += product(x, y); }
+  Vec of_constants(const Total& total) const {
+    return add(montgomery(total.products), total.first);
   }
+  Vec of_words(const Total& total) const {
+    return add(scale(montgomery(total.products), r2_), total.first);
+  }
+  static std::size_t room(const Prime&) { return 4; }
+  static Vec as_factor(Vec x) { return x; }
+  static std::size_t room_for_factors(const Prime&, bool) { return 4; }
 
+  static Vec load_digit(const Work* at) {
+    return static_cast<Vec>(static_cast<std::int64_t>(__builtin_bit_cast(double, *at)));
+  }
   void store_digit(Work* at, std::size_t stride, Vec x) const {
     auto digit = static_cast<std::int64_t>(x - (q_ & sign(q_ / 2 - x)));
     if (q_ >> kDoubleBits) {

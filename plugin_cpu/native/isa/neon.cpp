@@ -7,7 +7,7 @@ namespace {
 
 struct Neon {
   using Vec = float64x2_t;
-  static constexpr int kLanes = 2;
+  static constexpr int kLanes = 2, kRegisters = 32;
 
   static Vec fill(double x) { return vdupq_n_f64(x); }
   static Vec load(const Work* at) { return vreinterpretq_f64_u64(vld1q_u64(at)); }
@@ -44,7 +44,7 @@ struct Neon {
 }  // namespace
 
 const RowKernels& neon_kernels(const Prime& p, std::size_t word_bytes) {
-  return vector_kernels<Neon>(p, word_bytes);
+  return suits<Neon>(p) ? vector_kernels<Neon>(p, word_bytes) : portable_kernels(p, word_bytes);
 }
 
 }  // namespace ringloom

@@ -1,10 +1,10 @@
-// The negacyclic NTT over any field, depth first, with up to three stages in registers.
+// The negacyclic NTT over any field, in passes of up to three stages.
 //
-// Block `node` (the whole row is 1) splits into blocks 2 node and 2 node + 1 by roots[node].
+// Part `node` (the whole row is 1) splits into parts 2 node and 2 node + 1 by roots[node].
 //
 // Bounds in doubles, in units of q. A product by a root is at most 1/2 + B/8 for an input of at
-// most B < 4, and at most 1/2 + B/128 for a prime below 2^46. Forward, tight: each pass reduces the
-// added half of its first stage, so B <= 3 gives 1.38, 2.05
+// most B < 4, and at most 1/2 + B/128 for a prime below 2^46.
+// Forward, tight: each pass reduces the added half of its first stage, so B <= 3 gives 1.38, 2.05
 //   and 2.81 after its three stages. Otherwise nothing is reduced, and 17 stages end below 13.
 // Inverse, tight: B <= 1 gives sums of 2, then differences of 4 and so products of 1. Sums are
 //   reduced in the second and last stage of a pass. Otherwise they reach 8, and the last will do.
@@ -15,140 +15,162 @@
 namespace ringloom {
 namespace {
 
-template <class F>
+template <class F, bool Forward>
 class Ntt {
   using Vec = typename F::Vec;
+  using size_t = std::size_t;
   static constexpr int kLanes = F::kLanes;
   static constexpr int kLaneStages = __builtin_ctz(kLanes);
-  static constexpr std::size_t kLeaf = 8 * kLanes;
+  // A butterfly's latency is five times its cost, so a pass keeps many vectors in flight.
+  static constexpr int kVectors = F::kInFlight;
 
  public:
-  static void forward(const Prime& p, Work* row) { descend(F(p), p.roots, row, p.degree, 1); }
-  static void inverse(const Prime& p, Work* row) {
-    ascend(F(p), p.inverse_roots, row, p.degree, 1);
+  static void top(const Prime& p, const Columns& from, const Columns& to, Prefetch* prefetch) {
+    columns<3, kVectors / 8>(F(p), roots(p), 1, from, to, prefetch);
+  }
+
+  // Down to 8 vectors a part is split by columns, and then by whole vectors and within them.
+  static void stages(const Prime& p, Work* x, const Stages& span, Prefetch* prefetch) {
+    const bool small = span.size < kVectors * kLanes, whole = span.least == 1;
+    const size_t least = !whole ? span.least : small ? kLanes : 8 * kLanes;
+    const int count = __builtin_ctzll(span.most / least),
+              above = __builtin_ctzll(span.size / span.most);
+    const auto lanes = small ? within<2> : within<kVectors>;
+    if (!Forward && whole) lanes(p, x, span, prefetch);
+    if (!Forward && whole && !small) leaves(p, x, span, prefetch);
+    for (int done = 0, now = 0; done < count; done += now) {
+      const int left = count - done;
+      now = small || left == 1 ? 1 : left == 2 || left == 4 ? 2 : 3;
+      const auto run = small      ? pass<1, 1>
+                       : now == 3 ? pass<3, kVectors / 8>
+                       : now == 2 ? pass<2, kVectors / 4>
+                                  : pass<1, kVectors / 2>;
+      run(p, x, span, above + (Forward ? done : left - now), prefetch);
+    }
+    if (Forward && whole && !small) leaves(p, x, span, prefetch);
+    if (Forward && whole) lanes(p, x, span, prefetch);
   }
 
  private:
-  static int stages_for(std::size_t size) {
-    const int left = __builtin_ctzll(size / kLeaf);
-    return left % 3 == 0 ? 3 : left == 1 ? 1 : 2;
-  }
+  static const Work* roots(const Prime& p) { return Forward ? p.roots : p.inverse_roots; }
 
-  static void descend(const F& f, const Work* roots, Work* x, std::size_t size, std::size_t node) {
-    if (size == kLeaf) return forward_leaves(f, roots, x, node, 1);
-    const int stages = stages_for(size);
-    any_pass<true>(stages, f, roots, x, size, node);
-    size >>= stages, node <<= stages;
-    if (size == kLeaf) return forward_leaves(f, roots, x, node, 1 << stages);
-    for (int i = 0; i < 1 << stages; ++i) descend(f, roots, x + i * size, size, node + i);
-  }
-
-  static void ascend(const F& f, const Work* roots, Work* x, std::size_t size, std::size_t node) {
-    if (size == kLeaf) return inverse_leaves(f, roots, x, node, 1);
-    const int stages = stages_for(size);
-    const std::size_t part = size >> stages, first = node << stages;
-    if (part == kLeaf) {
-      inverse_leaves(f, roots, x, first, 1 << stages);
-    } else {
-      for (int i = 0; i < 1 << stages; ++i) ascend(f, roots, x + i * part, part, first + i);
-    }
-    any_pass<false>(stages, f, roots, x, size, node);
-  }
-
-  template <bool Forward>
-  static void any_pass(int stages, const F& f, const Work* roots, Work* x, std::size_t size,
-                       std::size_t node) {
-    if (stages == 3) return pass<Forward, 3>(f, roots, x, size, node);
-    if (stages == 2) return pass<Forward, 2>(f, roots, x, size, node);
-    pass<Forward, 1>(f, roots, x, size, node);
-  }
-
-  template <bool Forward, int Stages>
-  static void pass(const F f, const Work* roots, Work* x, std::size_t size, std::size_t node) {
-    constexpr int kRadix = 1 << Stages;
-    const std::size_t step = size >> Stages;
-    Vec w[kRadix], v[kRadix];
-    load_roots<Stages>(roots, node, w);
-    for (std::size_t at = 0; at < step; at += kLanes) {
-#pragma GCC unroll 8
-      for (int i = 0; i < kRadix; ++i) v[i] = F::load(x + at + i * step);
-      across<Forward, Stages>(f, w, v);
-#pragma GCC unroll 8
-      for (int i = 0; i < kRadix; ++i) F::store(x + at + i * step, v[i]);
+  // `Count` stages of each of the parts that lie `level` stages below the span's own.
+  template <int Count, int Ways>
+  static void pass(const Prime& p, Work* x, const Stages& span, int level, Prefetch* prefetch) {
+    const F f(p);
+    const size_t size = span.size >> level, step = size >> Count;
+    for (size_t part = 0, first = span.node << level; part < size_t{1} << level; ++part) {
+      const Columns pieces{x + part * size, step, step};
+      columns<Count, Ways>(f, roots(p), first + part, pieces, pieces, prefetch);
     }
   }
 
-  static void forward_leaves(const F f, const Work* roots, Work* x, std::size_t node, int count) {
-    for (int i = 0; i < count; ++i) pass<true, 3>(f, roots, x + i * kLeaf, kLeaf, node + i);
-    within<true>(f, roots, x, node, count);
+  // Takes `Ways` neighbouring vectors from each of the pieces that part `node` splits into.
+  template <int Count, int Ways>
+  [[gnu::always_inline]] static void columns(const F f, const Work* table, size_t node,
+                                             const Columns from, const Columns to,
+                                             Prefetch* prefetch) {
+    constexpr int kRadix = 1 << Count;
+    Work own[kRadix];
+#pragma GCC unroll 8
+    for (int i = 1; i < kRadix; ++i) own[i] = table[((node - 1) << (31 - __builtin_clz(i))) + i];
+    for (size_t at = 0; at < from.width; at += Ways * kLanes) {
+      Vec v[Ways * kRadix];
+#pragma GCC unroll 16
+      for (int i = 0; i < Ways * kRadix; ++i) {
+        v[i] = F::load(from.first + at + i / Ways * from.pitch + i % Ways * kLanes);
+      }
+#pragma GCC unroll 3
+      for (int s = 0; s < Count; ++s) {
+        const int stage = Forward ? s : Count - 1 - s, size = Ways * kRadix >> stage;
+        const auto root = [&](int i) { return F::splat(own[(1 << stage) + i / size]); };
+        butterflies<Ways * kRadix / 2>(f, v, size / 2, root, s, Count);
+      }
+#pragma GCC unroll 16
+      for (int i = 0; i < Ways * kRadix; ++i) {
+        F::store(to.first + at + i / Ways * to.pitch + i % Ways * kLanes, v[i]);
+      }
+      prefetch->spend(4 * Count * Ways * kRadix);
+    }
   }
 
-  static void inverse_leaves(const F f, const Work* roots, Work* x, std::size_t node, int count) {
-    within<false>(f, roots, x, node, count);
-    for (int i = 0; i < count; ++i) pass<false, 3>(f, roots, x + i * kLeaf, kLeaf, node + i);
+  // The three stages between parts of 8 vectors and single ones.
+  static void leaves(const Prime& p, Work* x, const Stages& span, Prefetch* prefetch) {
+    const F f(p);
+    const Work* const table = roots(p);
+    const size_t parts = span.size / (8 * kLanes);
+    for (size_t node = span.node * parts, end = node + parts; node < end; node += kVectors / 8) {
+      Vec v[kVectors];
+#pragma GCC unroll 16
+      for (int i = 0; i < kVectors; ++i) v[i] = F::load(x + i * kLanes);
+#pragma GCC unroll 3
+      for (int s = 0; s < 3; ++s) {
+        const int stage = Forward ? s : 2 - s, size = 8 >> stage;
+        const auto root = [&](int i) { return F::splat(table[(node << stage) + i / size]); };
+        butterflies<kVectors / 2>(f, v, size / 2, root, s, 3);
+      }
+#pragma GCC unroll 16
+      for (int i = 0; i < kVectors; ++i, x += kLanes) F::store(x, v[i]);
+      prefetch->spend(12 * kVectors);
+    }
   }
 
   // The stages inside vectors. Zipping two vectors lines up the next stage's pairs, in lanes whose
-  // blocks repeat 0, 1, ...; one zip more than there are stages restores the order.
-  template <bool Forward>
-  [[gnu::always_inline]] static void within(const F& f, const Work* roots, Work* x,
-                                            std::size_t node, int leaves) {
+  // parts repeat 0, 1, ...; one zip more than there are stages restores the order.
+  template <int Count>
+  static void within(const Prime& p, Work* x, const Stages& span, Prefetch* prefetch) {
     if constexpr (kLanes > 1) {
-      for (int leaf = 0; leaf < leaves; ++leaf, x += kLeaf) {
-        Vec v[8];
-#pragma GCC unroll 8
-        for (int i = 0; i < 8; ++i) v[i] = F::load(x + i * kLanes);
+      const F f(p);
+      const Work* const table = roots(p);
+      const size_t vectors = span.size / kLanes;
+      for (size_t node = span.node * vectors, end = node + vectors; node < end; node += Count) {
+        Vec v[Count];
+#pragma GCC unroll 16
+        for (int i = 0; i < Count; ++i) v[i] = F::load(x + i * kLanes);
 #pragma GCC unroll 4
         for (int s = 0; s <= kLaneStages; ++s) {
           const int stage = Forward ? s : kLaneStages - 1 - s;
-#pragma GCC unroll 4
-          for (int i = 0; i < 8; i += 2) {
-            Forward ? F::zip(v[i], v[i + 1]) : F::unzip(v[i], v[i + 1]);
-            if (s == kLaneStages) continue;
-            const Vec w = F::repeat(roots + ((8 * (node + leaf) + i) << stage), 2 << stage);
-            butterfly<Forward>(f, v[i], v[i + 1], w, s, kLaneStages);
-          }
-        }
 #pragma GCC unroll 8
-        for (int i = 0; i < 8; ++i) F::store(x + i * kLanes, v[i]);
+          for (int i = 0; i < Count; i += 2)
+            Forward ? F::zip(v[i], v[i + 1]) : F::unzip(v[i], v[i + 1]);
+          const auto root = [&](int i) {
+            return F::repeat(table + ((node + i) << stage), 2 << stage);
+          };
+          if (s < kLaneStages) butterflies<Count / 2>(f, v, 1, root, s, kLaneStages);
+        }
+#pragma GCC unroll 16
+        for (int i = 0; i < Count; ++i, x += kLanes) F::store(x, v[i]);
+        prefetch->spend(6 * kLaneStages * Count);
       }
     }
   }
 
-  template <int Stages>
-  [[gnu::always_inline]] static void load_roots(const Work* roots, std::size_t node, Vec* w) {
-#pragma GCC unroll 4
-    for (int s = 0; s < Stages; ++s) {
-#pragma GCC unroll 4
-      for (int j = 0; j < 1 << s; ++j) w[(1 << s) + j] = F::splat(roots[(node << s) + j]);
-    }
-  }
-
-  template <bool Forward, int Stages>
-  [[gnu::always_inline]] static void across(const F& f, const Vec* w, Vec* v) {
-#pragma GCC unroll 4
-    for (int s = 0; s < Stages; ++s) {
-      const int stage = Forward ? s : Stages - 1 - s, half = 1 << (Stages - 1 - stage);
-#pragma GCC unroll 4
-      for (int pair = 0; pair < 1 << (Stages - 1); ++pair) {
-        const int block = pair / half, i = 2 * half * block + pair % half;
-        butterfly<Forward>(f, v[i], v[i + half], w[(1 << stage) + block], s, Stages);
+  // Step `s` of a pass of `count`, on each v[i] and v[i + half]. A few products advance side by
+  // side, so that no instruction waits in the scheduler for the one before it.
+  template <int Pairs, class Root>
+  [[gnu::always_inline]] static void butterflies(const F& f, Vec* v, int half, Root root, int s,
+                                                 int count) {
+    constexpr int kAbreast = Pairs < 4 ? Pairs : 4;
+#pragma GCC unroll 8
+    for (int first = 0; first < Pairs; first += kAbreast) {
+      Vec products[kAbreast], roots[kAbreast];
+      const auto at = [=](int k) { return 2 * half * ((first + k) / half) + (first + k) % half; };
+#pragma GCC unroll 8
+      for (int k = 0; k < kAbreast; ++k) {
+        Vec &x = v[at(k)], &y = v[at(k) + half];
+        roots[k] = root(at(k));
+        products[k] = Forward ? y : f.subtract(x, y);
+        if (!Forward) x = f.add(x, y);
+        if (Forward ? F::kTight && s == 0 : s == count - 1 || (F::kTight && s == 1))
+          x = f.reduce(x);
       }
-    }
-  }
-
-  // Step `s` of a pass of `stages`.
-  template <bool Forward>
-  [[gnu::always_inline]] static void butterfly(const F& f, Vec& x, Vec& y, Vec w, int s,
-                                               int stages) {
-    if constexpr (Forward) {
-      const Vec kept = F::kTight && s == 0 ? f.reduce(x) : x, product = f.scale(y, w);
-      x = f.add(kept, product);
-      y = f.subtract(kept, product);
-    } else {
-      const Vec sum = f.add(x, y);
-      y = f.scale(f.subtract(x, y), w);
-      x = s == stages - 1 || (F::kTight && s == 1) ? f.reduce(sum) : sum;
+      f.scale_each(products, roots);
+#pragma GCC unroll 8
+      for (int k = 0; k < kAbreast; ++k) {
+        Vec &x = v[at(k)], &y = v[at(k) + half];
+        y = Forward ? f.subtract(x, products[k]) : products[k];
+        if (Forward) x = f.add(x, products[k]);
+      }
     }
   }
 };

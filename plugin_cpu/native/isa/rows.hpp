@@ -6,6 +6,7 @@
 #include "isa/double_field.hpp"
 #include "isa/integer_field.hpp"
 #include "isa/ntt.hpp"
+#include "isa/sums.hpp"
 
 namespace ringloom {
 namespace {
@@ -31,11 +32,11 @@ struct WordRows {
     return static_cast<const Unsigned*>(row)[i];
   }
 
-  static void add(const Prime& p, const void* x, const void* y, void* out) {
-    fill(p, out, {0, p.degree}, [=](std::size_t i, Unsigned q) { return at(x, i) + at(y, i) - q; });
+  static void add(const Prime& p, const void* x, const void* y, void* out, std::size_t n) {
+    fill(p, out, {0, n}, [=](std::size_t i, Unsigned q) { return at(x, i) + at(y, i) - q; });
   }
-  static void subtract(const Prime& p, const void* x, const void* y, void* out) {
-    fill(p, out, {0, p.degree}, [=](std::size_t i, Unsigned) { return at(x, i) - at(y, i); });
+  static void subtract(const Prime& p, const void* x, const void* y, void* out, std::size_t n) {
+    fill(p, out, {0, n}, [=](std::size_t i, Unsigned) { return at(x, i) - at(y, i); });
   }
   static void add_scalar(const Prime& p, const void* x, std::uint64_t c, void* out, Span span) {
     fill(p, out, span, [=](std::size_t i, Unsigned q) { return at(x, i) + Unsigned(c) - q; });
@@ -46,9 +47,6 @@ template <class F, class Word>
 struct FieldRows {
   using Vec = typename F::Vec;
   static constexpr std::size_t kLanes = F::kLanes;
-  static constexpr int kUnroll = F::kUnroll;
-
-  static constexpr std::size_t kAhead = 512 / sizeof(Word);  // keys come from main memory
 
   static Vec word(const void* row, std::size_t i) {
     return F::from_words(static_cast<const Word*>(row) + i);
@@ -56,14 +54,14 @@ struct FieldRows {
 
   static Work constant(const Prime& p, std::uint64_t residue) { return F(p).constant(residue); }
 
-  static void sum_products(const Prime& p, const Products& terms, void* out) {
-    terms.shift ? products<true>(F(p), terms, out) : products<false>(F(p), terms, out);
+  static void sum_products(const Prime& p, const Products& terms, void* out, Prefetch* prefetch) {
+    (terms.shift ? products<true> : products<false>)(F(p), terms, out, prefetch);
   }
 
   // Four terms at a time over a block that stays in L1, as a prefetcher follows only so many
   // streams. Four products and the reduced sum so far are at most 3.5 q.
   template <bool Repeats>
-  static void products(const F f, const Products s, void* out) {
+  static void products(const F f, const Products s, void* out, Prefetch* prefetch) {
     constexpr std::size_t kBlock = 1024;
     alignas(64) Work partial[kBlock];
     std::size_t block = s.length < kBlock ? s.length : kBlock;
@@ -90,28 +88,30 @@ struct FieldRows {
           } else {
             F::store(partial + i, f.reduce(sum));
           }
+          if (i % (8 * kLanes) == 0) prefetch->spend(8 * (9 * terms + 6));
         }
       }
     }
   }
 
-  static void load(const Prime& p, const void* words, Work* out) {
-    for (std::size_t i = 0, n = p.degree; i < n; i += kLanes) F::store(out + i, word(words, i));
+  static void load(const Prime& p, const void* words, const Work* factor, Work* out,
+                   std::size_t length) {
+    const F f(p);
+    const Vec scale = F::splat(factor ? *factor : 0);
+    for (std::size_t i = 0; i < length; i += kLanes) {
+      F::store(out + i, factor ? f.as_factor(f.scale(word(words, i), scale)) : word(words, i));
+    }
   }
 
   static void combine(const Prime& p, const Sum& terms, void* out, Span span) {
-    terms.sources ? sum<true>(F(p), terms, out, span) : sum<false>(F(p), terms, out, span);
-  }
-
-  template <bool Permutes>
-  static void sum(const F f, const Sum s, void* out, Span span) {
+    const F f(p);
+    const Sum s = terms;
     const Vec scaled_factor = F::splat(s.scaled_factor), words_factor = F::splat(s.words_factor);
-    for (std::size_t to = span.begin; to < span.end; to += kLanes) {
-      const std::size_t i = Permutes ? s.sources[to] & (span.end - kLanes) : to;
+    for (std::size_t i = span.begin; i < span.end; i += kLanes) {
       Vec sum = s.plain ? F::load(s.plain + i) : F::zero();
       if (s.scaled) sum = f.add(sum, f.scale(F::load(s.scaled + i), scaled_factor));
       if (s.words) sum = f.add(sum, f.scale(word(s.words, i), words_factor));
-      f.to_words(static_cast<Word*>(out) + to, Permutes ? F::reorder(sum, s.sources + to) : sum);
+      f.to_words(static_cast<Word*>(out) + i, sum);
     }
   }
 
@@ -122,51 +122,6 @@ struct FieldRows {
     for (std::size_t i = 0, n = p.degree; i < n; i += kLanes) {
       const Vec residue = f.lift(x + i, low, high);
       F::store(out + i, f.reduce(addend ? f.add(residue, F::load(addend + i)) : residue));
-    }
-  }
-
-  static void evaluate(const Prime& p, const Digits& given, Work* out, Span span) {
-    const F f(p);
-    const Digits digits = given;
-    for (std::size_t i = span.begin; i < span.end; i += kUnroll * kLanes) {
-      Vec sums[kUnroll];
-      f.weigh(digits, i, sums);
-      for (int u = 0; u < kUnroll; ++u) F::store(out + i + u * kLanes, sums[u]);
-    }
-  }
-
-  static void next_digit(const Prime& p, const Digits& given, Work factor, Work* row, Span span) {
-    const F f(p);
-    const Digits earlier = given;
-    for (std::size_t i = span.begin; i < span.end; i += kUnroll * kLanes) {
-      Vec sums[kUnroll];
-      f.weigh(earlier, i, sums);
-      for (int u = 0; u < kUnroll; ++u) {
-        Work* at = row + i + u * kLanes;
-        f.store_digit(at, earlier.stride, f.add(sums[u], f.scale(F::load(at), F::splat(factor))));
-      }
-    }
-  }
-
-  // A reduced digit times a residue is at most 5q/8, so eight terms and a reduced sum stay below
-  // 8q.
-  static void key_product(const Prime& p, const KeyRows& given, std::size_t length,
-                          Work* const* out) {
-    const F f(p);
-    const KeyRows rows = given;
-    Work *const out0 = out[0], *const out1 = out[1];
-    for (std::size_t i = 0; i < length; i += kLanes) {
-      Vec sum0 = F::zero(), sum1 = F::zero();
-      for (std::size_t j = 0; j < rows.count; ++j) {
-        if (j % 8 == 7) sum0 = f.reduce(sum0), sum1 = f.reduce(sum1);
-        for (int c = 0; c < 2; ++c)
-          __builtin_prefetch(static_cast<const Word*>(rows.key[c][j]) + i + kAhead);
-        const Vec digit = f.reduce(F::load(rows.raised[j] + i));
-        sum0 = f.add(sum0, f.multiply(digit, word(rows.key[0][j], i)));
-        sum1 = f.add(sum1, f.multiply(digit, word(rows.key[1][j], i)));
-      }
-      F::store(out0 + i, f.reduce(sum0));
-      F::store(out1 + i, f.reduce(sum1));
     }
   }
 };
@@ -182,11 +137,14 @@ constexpr RowKernels kKernels = {
     .load = FieldRows<F, Word>::load,
     .combine = FieldRows<F, Word>::combine,
     .lift = FieldRows<F, Word>::lift,
-    .forward = Ntt<Transform>::forward,
-    .inverse = Ntt<Transform>::inverse,
-    .evaluate = FieldRows<F, Word>::evaluate,
-    .next_digit = FieldRows<F, Word>::next_digit,
-    .key_product = FieldRows<F, Word>::key_product,
+    .forward_top = Ntt<Transform, true>::top,
+    .forward = Ntt<Transform, true>::stages,
+    .inverse = Ntt<Transform, false>::stages,
+    .inverse_top = Ntt<Transform, false>::top,
+    .evaluate = DigitRows<F>::evaluate,
+    .next_digit = DigitRows<F>::next_digit,
+    .key_product = SumRows<F, Word>::key_product,
+    .weigh = SumRows<F, Word>::weigh,
 };
 
 template <class F, class Transform = F>
@@ -195,12 +153,15 @@ const RowKernels& kernels_of(std::size_t word_bytes) {
                          : kKernels<F, Transform, std::int32_t>;
 }
 
+// A block must hold two vectors.
+template <class V>
+bool suits(const Prime& p) {
+  return p.value >> kDoubleBits == 0 && p.degree >= 2 * kBlocks * V::kLanes;
+}
+
 template <class V>
 const RowKernels& vector_kernels(const Prime& p, std::size_t word_bytes) {
   using Tight = DoubleField<V, true>;
-  if (p.value >> kDoubleBits || p.degree < 8 * V::kLanes) {
-    return kernels_of<IntegerField>(word_bytes);
-  }
   return p.value >> kNarrowBits ? kernels_of<Tight>(word_bytes)
                                 : kernels_of<Tight, DoubleField<V, false>>(word_bytes);
 }

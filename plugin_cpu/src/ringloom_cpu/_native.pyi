@@ -3,82 +3,97 @@ from collections.abc import Sequence
 from typing import Any
 
 from numpy.typing import NDArray
+from torch import Tensor
 
 class Automorphism:
-    def apply(self, basis: Basis, x: NDArray[Any], out: NDArray[Any]) -> None: ...
+    def apply(self, basis: Basis, x: Tensor | NDArray[Any], out: Tensor | NDArray[Any]) -> None: ...
 
 class Basis:
-    def add(self, x: NDArray[Any], y: NDArray[Any], out: NDArray[Any]) -> None: ...
+    def add(
+        self, x: Tensor | NDArray[Any], y: Tensor | NDArray[Any], out: Tensor | NDArray[Any]
+    ) -> None: ...
     def add_scalars(
-        self, scalars: Sequence[Sequence[int]], x: NDArray[Any], out: NDArray[Any]
+        self, scalars: Sequence[Sequence[int]], x: Tensor | NDArray[Any], out: Tensor | NDArray[Any]
     ) -> None: ...
-    def inverse_ntt(self, x: NDArray[Any], out: NDArray[Any]) -> None: ...
+    def inverse_ntt(self, x: Tensor | NDArray[Any], out: Tensor | NDArray[Any]) -> None: ...
     def multiply_scalars(
-        self, scalars: Sequence[Sequence[int]], x: NDArray[Any], out: NDArray[Any]
+        self, scalars: Sequence[Sequence[int]], x: Tensor | NDArray[Any], out: Tensor | NDArray[Any]
     ) -> None: ...
-    def ntt(self, x: NDArray[Any], out: NDArray[Any]) -> None: ...
-    def reduce(self, integers: NDArray[Any], out: NDArray[Any]) -> None: ...
+    def ntt(self, x: Tensor | NDArray[Any], out: Tensor | NDArray[Any]) -> None: ...
+    def reduce(self, integers: Tensor | NDArray[Any], out: Tensor | NDArray[Any]) -> None: ...
     def sample(
         self,
-        secret: NDArray[Any],
-        uniform: NDArray[Any],
-        noise: NDArray[Any],
-        source: NDArray[Any] | None,
+        secret: Tensor | NDArray[Any],
+        uniform: Tensor | NDArray[Any],
+        noise: Tensor | NDArray[Any],
+        source: Tensor | NDArray[Any] | None,
         gadget: Sequence[Sequence[int]],
-        out: NDArray[Any],
+        out: Tensor | NDArray[Any],
     ) -> None: ...
-    def subtract(self, x: NDArray[Any], y: NDArray[Any], out: NDArray[Any]) -> None: ...
+    def subtract(
+        self, x: Tensor | NDArray[Any], y: Tensor | NDArray[Any], out: Tensor | NDArray[Any]
+    ) -> None: ...
     def sum_products(
-        self, x: Sequence[NDArray[Any]], y: Sequence[NDArray[Any]], out: NDArray[Any]
+        self,
+        x: Sequence[Tensor | NDArray[Any]],
+        y: Sequence[Tensor | NDArray[Any]],
+        out: Tensor | NDArray[Any],
+    ) -> None: ...
+    def tensor_product(
+        self, x: Tensor | NDArray[Any], y: Tensor | NDArray[Any], out: Tensor | NDArray[Any]
     ) -> None: ...
 
 class Conversion:
-    def apply(self, x: NDArray[Any], out: NDArray[Any]) -> None: ...
+    def apply(self, x: Tensor | NDArray[Any], out: Tensor | NDArray[Any]) -> None: ...
 
 class Division:
-    def apply(self, x: NDArray[Any], out: NDArray[Any]) -> None: ...
+    def apply(self, x: Tensor | NDArray[Any], out: Tensor | NDArray[Any]) -> None: ...
     def encrypt(
         self,
-        key: NDArray[Any],
-        mask: NDArray[Any],
-        noise: NDArray[Any],
-        message: NDArray[Any],
-        out: NDArray[Any],
+        key: Tensor | NDArray[Any],
+        mask: Tensor | NDArray[Any],
+        noise: Tensor | NDArray[Any],
+        message: Tensor | NDArray[Any],
+        out: Tensor | NDArray[Any],
+    ) -> None: ...
+
+class Hoisting:
+    def rotate(
+        self,
+        automorphism: Automorphism,
+        x0: Tensor | NDArray[Any],
+        x1: Tensor | NDArray[Any],
+        key: Tensor | NDArray[Any],
+        out: Tensor | NDArray[Any],
+    ) -> None: ...
+    def sums(
+        self,
+        x: Tensor | NDArray[Any],
+        diagonals: Tensor | NDArray[Any],
+        keys: Sequence[Tensor | NDArray[Any]],
+        automorphisms: Sequence[Automorphism],
+        terms: Sequence[tuple[int, int]],
+        out: Sequence[Tensor | NDArray[Any]],
     ) -> None: ...
 
 class KeySwitch:
-    def hoisted_sums(
-        self,
-        x: NDArray[Any],
-        diagonals: NDArray[Any],
-        keys: Sequence[NDArray[Any]],
-        automorphisms: Sequence[Automorphism],
-        terms: Sequence[tuple[int, int]],
-        out: Sequence[NDArray[Any]],
-    ) -> None: ...
     def multiply(
         self,
-        x: Sequence[NDArray[Any]],
-        y: Sequence[NDArray[Any]],
-        addend: NDArray[Any] | None,
-        key: NDArray[Any],
-        out: NDArray[Any],
+        x: Sequence[Tensor | NDArray[Any]],
+        y: Sequence[Tensor | NDArray[Any]],
+        addend: Tensor | NDArray[Any] | None,
+        key: Tensor | NDArray[Any],
+        out: Tensor | NDArray[Any],
     ) -> None: ...
-    def raised_rotate(
-        self,
-        automorphism: Automorphism,
-        x0: NDArray[Any],
-        x1: NDArray[Any],
-        key: NDArray[Any],
-        out: NDArray[Any],
+    def relinearize(
+        self, x: Tensor | NDArray[Any], key: Tensor | NDArray[Any], out: Tensor | NDArray[Any]
     ) -> None: ...
-    def relinearize(self, x: NDArray[Any], key: NDArray[Any], out: NDArray[Any]) -> None: ...
     def rotate(
         self,
-        x: NDArray[Any],
-        keys: Sequence[NDArray[Any]],
+        x: Tensor | NDArray[Any],
+        keys: Sequence[Tensor | NDArray[Any]],
         automorphisms: Sequence[Automorphism],
-        out: Sequence[NDArray[Any]],
+        out: Sequence[Tensor | NDArray[Any]],
     ) -> None: ...
 
 def automorphism(degree: int, element: int) -> Automorphism: ...
@@ -89,9 +104,11 @@ def build_manifest() -> dict[str, str]: ...
 def conversion(source: Basis, target: Basis) -> Conversion: ...
 def division(basis: Basis, begin: int, end: int) -> Division: ...
 def empty(shape: Sequence[int], word_bytes: int, secret: bool) -> NDArray[Any]: ...
+def hoisting(basis: Basis, special: int, digits: Sequence[int]) -> Hoisting: ...
 def idle_pool_bytes() -> int: ...
 def instruction_sets() -> list[str]: ...
 def key_switch(basis: Basis, special: int, digits: Sequence[int], kept: int) -> KeySwitch: ...
+def mixed_radix(basis: Basis) -> Conversion: ...
 def set_pool_limit(nbytes: int) -> None: ...
 def trim_pool() -> None: ...
 def use_torch_threads(library: str) -> None: ...

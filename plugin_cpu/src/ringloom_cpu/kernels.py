@@ -35,19 +35,17 @@ class Job:
     def key_switch(self, x: int = 0, key: int = -1) -> _native.KeySwitch:
         """Return the plan for the operands at these positions."""
         primes, key_type = self.request.operands[x].primes, self.request.operands[key]
-        return self.switch_of(key_type.special_primes, key_type.runs(primes))
+        special, digits = key_type.special_primes, list(map(len, key_type.runs(primes)))
+        kept = len(self.request.results[0].primes)
+        return _native.key_switch(self.basis(special + primes), len(special), digits, kept)
 
-    def switch_of(self, special: Primes, runs: Sequence[Primes]) -> _native.KeySwitch:
-        basis = self.basis(special + tuple(q for run in runs for q in run))
-        kept = sum(q not in special for q in self.request.results[0].primes)
-        return _native.key_switch(basis, len(special), list(map(len, runs)), kept)
+    def hoisting(self, runs: Sequence[Primes]) -> _native.Hoisting:
+        special = len(self.request.results[0].primes) - sum(map(len, runs))
+        return _native.hoisting(self.basis(), special, list(map(len, runs)))
 
 
 def answer(instruction_set: str, request: Request) -> Kernel | Decline:
-    on_arrays = KERNELS[request.operation.name](Job(request, instruction_set))
-    if isinstance(on_arrays, Decline):
-        return on_arrays
-    return lambda *tensors: on_arrays(*map(torch.Tensor.numpy, tensors))
+    return KERNELS[request.operation.name](Job(request, instruction_set))
 
 
 def allocate(
@@ -56,31 +54,27 @@ def allocate(
     return torch.from_numpy(_native.empty(shape, dtype.itemsize, secret))
 
 
+def _multiply(job: Job) -> Kernel:
+    basis = job.basis()
+    return lambda x, y, out: basis.sum_products((x,), (y,), out)
+
+
 def _sum_products(job: Job) -> Kernel:
     basis, count = job.basis(), len(job.request.operands) // 2
-    return lambda *arrays: basis.sum_products(arrays[:count], arrays[count:-1], arrays[-1])
+    return lambda *tensors: basis.sum_products(tensors[:count], tensors[count:-1], tensors[-1])
 
 
 def _sum_plaintext_products(job: Job) -> Kernel:
     kernel, count = _sum_products(job), len(job.request.operands) // 2
 
-    def spread(*arrays: Any) -> None:
+    missing = [len(job.request.results[0].axes) - len(x.axes) for x in job.request.operands[:count]]
+
+    def spread(*tensors: Any) -> None:
         # A ciphertext with fewer batch axes takes the missing ones after its component axis.
-        xs = [x[:, *[None] * (arrays[-1].ndim - x.ndim)] for x in arrays[:count]]
-        kernel(*xs, *arrays[count:])
+        xs = [x[:, *[None] * n] if n else x for x, n in zip(tensors, missing, strict=False)]
+        kernel(*xs, *tensors[count:])
 
     return spread
-
-
-def _multiply(job: Job) -> Kernel:
-    basis = job.basis()
-
-    def kernel(x: Any, y: Any, out: Any) -> None:
-        basis.sum_products([x[0]], [y[0]], out[0])
-        basis.sum_products([x[0], x[1]], [y[1], y[0]], out[1])
-        basis.sum_products([x[1]], [y[1]], out[2])
-
-    return kernel
 
 
 def _with_scalars(method: Callable[..., None]) -> Callable[[Job], Kernel]:
@@ -122,29 +116,31 @@ def _multiply_add(job: Job) -> Kernel:
 def _combine(job: Job) -> Kernel:
     basis, attributes = job.basis(), job.request.attributes
     constant = attributes["constant"]
-    weights = np.array(attributes["weights"], job.request.config.word).reshape(-1, len(constant), 2)
+    weights = list(
+        np.array(attributes["weights"], job.request.config.word).reshape(-1, len(constant), 2)
+    )
     shifts = any(map(any, constant))
 
-    def kernel(*arrays: Any) -> None:
-        basis.sum_products(arrays[:-1], list(weights), out := arrays[-1])
+    def kernel(*tensors: Any) -> None:
+        basis.sum_products(tensors[:-1], weights, out := tensors[-1])
         if shifts:
-            basis.add_scalars(constant, out[0], out[0])
+            basis.add_scalars(constant, first := out[0], first)
 
     return kernel
 
 
 def _hoisted_sums(job: Job) -> Kernel:
     (x_type, _, *keys), terms = job.request.operands, job.request.attributes["terms"]
-    plan = job.key_switch() if keys else job.switch_of(job.request.config.p_moduli, [x_type.primes])
+    plan = job.hoisting(keys[-1].runs(x_type.primes) if keys else [x_type.primes])
     turns, count = job.turns(keys), len(keys)
-    return lambda x, diagonals, *rest: plan.hoisted_sums(
+    return lambda x, diagonals, *rest: plan.sums(
         x, diagonals, rest[:count], turns, terms, rest[count:]
     )
 
 
 def _raised_rotate(job: Job) -> Kernel:
-    (turn,) = job.turns(job.request.operands[2:])
-    return functools.partial(job.key_switch(x=1).raised_rotate, turn)
+    _, x_type, key = job.request.operands
+    return functools.partial(job.hoisting(key.runs(x_type.primes)).rotate, job.turns([key])[0])
 
 
 def _sample(job: Job) -> Kernel:
@@ -173,7 +169,7 @@ def _encrypt(job: Job) -> Kernel:
 KERNELS: dict[str, Callable[[Job], Kernel | Decline]] = {
     "rns.add": lambda job: job.basis().add,
     "rns.subtract": lambda job: job.basis().subtract,
-    "rns.multiply": _sum_products,
+    "rns.multiply": _multiply,
     "rns.add_scalars": _with_scalars(_native.Basis.add_scalars),
     "rns.multiply_scalars": _with_scalars(_native.Basis.multiply_scalars),
     "rns.ntt": lambda job: job.basis().ntt,
@@ -182,8 +178,9 @@ KERNELS: dict[str, Callable[[Job], Kernel | Decline]] = {
     "rns.convert": _convert,
     "rns.reduce": lambda job: job.basis().reduce,
     "rns.sum_products": _sum_products,
+    "rns.mixed_radix": lambda job: _native.mixed_radix(job.basis()).apply,
     "rns.mod_down": _divide,
-    "ckks.multiply": _multiply,
+    "ckks.multiply": lambda job: job.basis().tensor_product,
     "ckks.sum_plaintext_products": _sum_plaintext_products,
     "ckks.rescale": _divide,
     "ckks.relinearize": lambda job: job.key_switch().relinearize,

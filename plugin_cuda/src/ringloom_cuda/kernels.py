@@ -70,10 +70,11 @@ def _automorphism(job: Job) -> Launches:
     return lambda at, x, out: job.native.automorphism(at, rows, x, element, out)
 
 
-def _convert(job: Job) -> Launches:
+def _convert(job: Job, to_digits: bool = False) -> Launches:
     run = job.request.operands[0].primes
     sources, factors = job.rows(run), job.constants(run, tuple((x, x) for x in digit_factors(run)))
-    tables = job.rows(job.primes), sources, job.runs((run,)), job.weights((run,), job.primes, 1)
+    weights = job.weights((run,), job.primes, None if to_digits else 1)
+    tables = job.rows(job.primes), sources, job.runs((run,)), weights
 
     def launches(at: Context, x: Tensor, out: Tensor) -> None:
         divided = scratch(x, x.shape[:-2], len(run))
@@ -258,6 +259,7 @@ LAUNCHES: dict[str, Callable[[Job], Launches | Decline]] = {
     "rns.convert": _convert,
     "rns.reduce": _reduce,
     "rns.sum_products": _sum_products,
+    "rns.mixed_radix": functools.partial(_convert, to_digits=True),
     "rns.mod_down": _divide,
     "ckks.multiply": _multiply,
     "ckks.sum_plaintext_products": _sum_plaintext_products,

@@ -84,15 +84,25 @@ class Tables:
         pairs = list(zip(itertools.accumulate(sizes, initial=0), sizes, strict=False))
         return self._table(("runs", sizes), lambda: _integers(pairs))
 
-    def weights(self, runs: tuple[Primes, ...], targets: Primes, factor: int) -> torch.Tensor:
-        """Return the weights that convert each run, and divide the result by `factor`."""
+    def weights(
+        self, runs: tuple[Primes, ...], targets: Primes, factor: int | None
+    ) -> torch.Tensor:
+        """Return the weights that convert each run, and divide the result by `factor`.
+
+        With no factor, each target receives the digit of its own prime.
+        """
         longest = max(map(len, runs))
+
+        def of_target(run: Primes, q: int) -> list[int]:
+            if factor is None:
+                return [self._constant(prime == q, q) for prime in run]
+            return self._column(run, q, pow(factor, -1, q))
 
         def of_run(run: Primes) -> list[list[int]]:
             to_digits = zip(run, digit_factors(run), strict=True)
             columns = [self._column(run[:i], q, -x) for i, (q, x) in enumerate(to_digits)]
             columns += [[]] * (longest - len(run))
-            columns += [self._column(run, q, pow(factor, -1, q)) for q in targets]
+            columns += [of_target(run, q) for q in targets]
             columns += [[]] * (-len(targets) % _TARGET_TILE)
             return [column + [0] * (longest - len(column)) for column in columns]
 

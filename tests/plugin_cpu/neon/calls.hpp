@@ -2,6 +2,7 @@
 // Operands are drawn in one order on both sides, since both sides run the same compiled call.
 #pragma once
 
+#include "hoisting.hpp"
 #include "key_switch.hpp"
 #include "pointwise.hpp"
 #include "rlwe.hpp"
@@ -81,6 +82,10 @@ inline Basis q(const Trial& t, std::size_t kept = 3) { return t.basis.rows({2, 2
 inline Tensor key(Trial& t) { return t.residues(t.basis, {2, 2}); }
 inline Tensor ciphertext(Trial& t) { return t.residues(q(t), {2}); }
 
+inline void tensor_products(Trial& t) {
+  tensor_product(q(t), ciphertext(t), ciphertext(t), t.result(q(t), {3}));
+}
+
 inline void relinearization(Trial& t) {
   plan(t).relinearize(t.residues(q(t), {3}), key(t), t.result(q(t), {2}));
 }
@@ -97,14 +102,15 @@ inline void rotations(Trial& t) {
 
 template <int shift>
 void hoisted_sums(Trial& t) {
-  plan(t).hoisted_sums(ciphertext(t), t.residues(t.basis, {4}, shift), std::vector(3, key(t)),
-                       turns(t), {{0, -1}, {0, 0}, {0, 1}, {1, 2}},
-                       {t.result(t.basis, {2}), t.result(t.basis, {2})});
+  Hoisting(t.basis, 2, {2, 1})
+      .sums(ciphertext(t), t.residues(t.basis, {4}, shift), std::vector(3, key(t)), turns(t),
+            {{0, -1}, {0, 0}, {0, 1}, {1, 2}}, {t.result(t.basis, {2}), t.result(t.basis, {2})});
 }
 
 inline void raised_rotation(Trial& t) {
-  plan(t).raised_rotate(turns(t)[0], t.residues(t.basis, {}), t.residues(q(t), {}), key(t),
-                        t.result(t.basis, {2}));
+  Hoisting(t.basis, 2, {2, 1})
+      .rotate(turns(t)[0], t.residues(t.basis, {}), t.residues(q(t), {}), key(t),
+              t.result(t.basis, {2}));
 }
 
 struct Call {
@@ -121,6 +127,7 @@ inline constexpr Call kOthers[] = {
     {"one product", products<1, 0>},
     {"sum_products", products<70, 0>},
     {"compact sum_products", products<7, 3>},
+    {"tensor_product", tensor_products},
     {"reduce", reduction},
     {"sample", sampling},
     {"automorphism", permutation},

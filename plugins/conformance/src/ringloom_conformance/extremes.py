@@ -1,12 +1,13 @@
 """Inputs built to reach the bounds of lazy reduction, which random ones never come near."""
 
 import functools
+import itertools
 from collections.abc import Callable
 
 import torch
 
 from ringloom.plugin import ntt_root
-from ringloom.values.types import Domain, PolyType
+from ringloom.values.types import CiphertextType, DiagonalsType, Domain, PolyType, RotationKeyType
 from ringloom_conformance import integers
 from ringloom_conformance.rings import with_prime_sizes
 from ringloom_conformance.samples import Case, Sample
@@ -24,13 +25,13 @@ def growing_ntt(bits: int, sign: int) -> Sample:
 
 
 def extreme_digits(bits: int, word: str) -> Sample:
-    """Every choice of sign for nine digits in a row, so some sum has all its terms positive."""
-    config = with_prime_sizes(9, [bits] * 19, [bits] * 19, (19,), word, 20)
+    """Every choice of sign for twelve digits in a row, so some sum has all its terms positive."""
+    config = with_prime_sizes(12, [bits] * 19, [bits] * 19, (19,), word, 20)
     primes, values = config.q_moduli, []
     for signs in range(config.N):
         value = 0
         for row, q in reversed(list(enumerate(primes))):
-            value = value * q + (q // 2 if signs >> row % 9 & 1 else -(q // 2))
+            value = value * q + (q // 2 if signs >> row % 12 & 1 else -(q // 2))
         values.append(value)
     source = PolyType((), primes, Domain.COEFFICIENT)
     x, expected = (
@@ -51,6 +52,35 @@ def growing_sum() -> Sample:
     return Sample(config, case, operands, [41 * x % q])
 
 
+def growing_key_product(bits: int) -> Sample:
+    """Twenty digits that are all nearly q/2 on every row, and a key that is nearly q."""
+    config = with_prime_sizes(8, [bits] * 20, [bits], (1,) * 20)
+    key, q = RotationKeyType.of(config, 0, 1), _column(config.moduli)
+    raised, x = (PolyType((), primes, Domain.NTT) for primes in (config.moduli, config.q_moduli))
+    near_q, digit = q - 1 - torch.arange(config.N), min(config.moduli) // 2
+    operands = [near_q, torch.full(x.shape(config), digit), near_q.expand(key.shape(config))]
+    return Sample(config, Case("rns.raised_rotate", (raised, x, key)), operands)
+
+
+def growing_weighted_sum(bits: int, period: int, divisor: int) -> Sample:
+    """With x = (0, 1), forty baby steps are their keys, nearly q/2. Weights are near q/divisor."""
+    config = with_prime_sizes(9, [bits], [bits], (1,))
+    x, q = CiphertextType.at(config, (2,), 0, 2.0**20), _column(config.moduli)
+    keys = [RotationKeyType.of(config, 0, step) for step in range(1, 41)]
+    weights = DiagonalsType.of(config, len(keys), 0, period)
+    operands = [
+        torch.arange(2).view(2, 1, 1).expand(x.shape(config)),
+        (q // divisor - 1 - torch.arange(weights.length)).expand(weights.shape(config)),
+        *[(q // 2 - torch.arange(config.N)).expand(keys[0].shape(config))] * len(keys),
+    ]
+    terms = [(0, number) for number in range(len(keys))]
+    return Sample(config, Case("rns.hoisted_sums", (x, weights, *keys), {"terms": terms}), operands)
+
+
+def _column(primes: tuple[int, ...]) -> torch.Tensor:
+    return torch.tensor(primes)[:, None]
+
+
 WORST_CASES: dict[str, Callable[[], Sample]] = {
     "NTT upward": functools.partial(growing_ntt, 50, 1),
     "NTT downward": functools.partial(growing_ntt, 50, -1),
@@ -59,4 +89,14 @@ WORST_CASES: dict[str, Callable[[], Sample]] = {
     "61-bit digits": functools.partial(extreme_digits, 61, "int64"),
     "31-bit digits": functools.partial(extreme_digits, 31, "int32"),
     "sum of products": growing_sum,
+    **{
+        f"{bits}-bit key product": functools.partial(growing_key_product, bits)
+        for bits in (43, 49, 50, 61)
+    },
+    **{
+        f"{bits}-bit weights of period {period}, near q/{divisor}": functools.partial(
+            growing_weighted_sum, bits, period, divisor
+        )
+        for bits, period, divisor in itertools.product((46, 50, 61), (2, 256), (1, 2))
+    },
 }

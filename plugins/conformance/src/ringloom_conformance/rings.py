@@ -40,9 +40,9 @@ def with_prime_sizes(
 CONFIGS = {
     "fifty": with_prime_sizes(7, [50, 50, 50, 50, 50], [50, 50], (2, 2, 1)),
     "narrow": with_prime_sizes(8, [46, 40, 40, 40], [46, 46, 47], (3, 1), scale_bits=30),
-    "mixed": with_prime_sizes(6, [61, 40, (51, 20), 50], [61, 50, 45], (2, 3), scale_bits=30),
+    "mixed": with_prime_sizes(7, [61, 40, (51, 20), 50], [61, 50, 45], (2, 3), scale_bits=30),
     "int32": with_prime_sizes(7, [(31, 31), (25, 25), 30], [31, 31, 31], (2, 3), "int32", 25),
-    "many_digits": with_prime_sizes(6, [50] * 18, [50], (1,) * 18),
+    "many_digits": with_prime_sizes(7, [50] * 18, [50], (1,) * 18),
     "one_digit": with_prime_sizes(6, [50] * 18, [50] * 19, (18,)),
     "least": with_prime_sizes(4, [50, 40, 40], [61], (1, 1, 1)),
 }

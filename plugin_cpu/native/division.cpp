@@ -1,0 +1,90 @@
+#include "division.hpp"
+
+#include "sweep.hpp"
+
+namespace ringloom {
+namespace {
+
+using std::size_t;
+
+// Items are done together while they have at most this many residues, and so stay in L3.
+constexpr size_t kResiduesAtOnce = 1 << 19;
+
+std::vector<std::uint64_t> inverses_of(const Basis& divisor, const Basis& kept, bool negated) {
+  std::vector<std::uint64_t> inverses;
+  for (size_t row = 0; row < kept.size(); ++row) {
+    const std::uint64_t inverse = kept[row].invert(divisor.product_modulo(kept[row]));
+    inverses.push_back(negated ? kept[row].value() - inverse : inverse);
+  }
+  return inverses;
+}
+
+}  // namespace
+
+Division::Division(const Basis& basis, Span kept)
+    : kept_(kept),
+      inverses_(inverses_of(basis.without(kept), basis.rows(kept), false)),
+      remainder_(basis.without(kept), basis.rows(kept), basis.degree(),
+                 inverses_of(basis.without(kept), basis.rows(kept), true)) {}
+
+void Division::apply(const Tensor& x, const Tensor& out) const {
+  const size_t rows = kept().size() + dropped().size();
+  const Rows result(out, kept()), xs(x, result, rows);
+  const size_t count = std::max<size_t>(kResiduesAtOnce / (rows * kept().degree()), 1);
+  for (size_t first = 0; first < result.items(); first += count) {
+    divide(xs, result, {first, std::min(first + count, result.items())});
+  }
+}
+
+void Division::divide(const Rows& x, const Rows& out, Span items) const {
+  const size_t count = items.end - items.begin, degree = kept().degree(), size = kept()[0].chunk();
+  const size_t drops = dropped().size(), keeps = kept().size(), block = degree / kBlocks;
+  // A row of 8-byte words has room for its own second term.
+  const bool in_place = kept().word_bytes() == sizeof(Work);
+  const Blocks remainders(count * drops, degree, Contents::kWiped);
+  const Blocks spare(in_place ? 0 : count * keeps, degree, Contents::kWiped);
+  const auto source = [&](size_t i) {
+    return x(items.begin + i / drops, row_of_dropped(i % drops));
+  };
+  const auto words = [&](size_t i) { return x(items.begin + i / keeps, row_of_kept(i % keeps)); };
+  const auto result = [&](size_t i) { return out(items.begin + i / keeps, i % keeps); };
+  const auto term = [&](size_t i) {
+    return in_place ? Columns{static_cast<Work*>(result(i)), block, block} : spare[i];
+  };
+
+  sweep(
+      count * drops, degree, size, 0,
+      [&](const Chunk& chunk, Lookahead& next) {
+        want_inverse(dropped()[chunk.row % drops], source(chunk.row), remainders[chunk.row], chunk,
+                     next);
+      },
+      [&](const Chunk& chunk, Bench& bench) {
+        load_inverse(dropped()[chunk.row % drops], source(chunk.row), remainders[chunk.row], chunk,
+                     bench);
+      });
+
+  std::vector<Crossing> crossings(count, {&remainder_, {}, {}});
+  for (size_t i = 0; i < count * drops; ++i) crossings[i / drops].from.push_back(remainders[i]);
+  for (size_t i = 0; i < count * keeps; ++i) crossings[i / keeps].to.push_back(term(i));
+  cross(crossings);
+
+  sweep(
+      count * keeps, degree, size, 0,
+      [&](const Chunk& chunk, Lookahead& next) {
+        const Modulus& q = kept()[chunk.row % keeps];
+        want_roots(q.roots(), degree, chunk, next);
+        want_words(q, words(chunk.row), chunk, next);
+        want_next_block(term(chunk.row), chunk, next);
+      },
+      [&](const Chunk& chunk, Bench& bench) {
+        const Modulus& q = kept()[chunk.row % keeps];
+        Work* const work = entry(term(chunk.row), chunk.begin);
+        q.forward_chunk(work, chunk.begin, bench.prefetch);
+        const Sum quotient{.plain = work,
+                           .words = q.advance(words(chunk.row), chunk.begin),
+                           .words_factor = q.constant(inverse(chunk.row % keeps))};
+        q.combine(quotient, q.advance(result(chunk.row), chunk.begin), size);
+      });
+}
+
+}  // namespace ringloom

@@ -1,0 +1,201 @@
+// The row kernels that add up products before they reduce. row_kernels.hpp gives their ranges.
+#pragma once
+
+#include "row_kernels.hpp"
+
+namespace ringloom {
+namespace {
+
+// Base conversion, which is the same for both word sizes.
+template <class F>
+struct DigitRows {
+  using Vec = typename F::Vec;
+  using size_t = std::size_t;
+  static constexpr size_t kLanes = F::kLanes;
+  static constexpr int kWays = F::kInFlight / 2;
+
+  static void evaluate(const Prime& p, const Digits& digits, Work* out, Span span,
+                       Prefetch* prefetch) {
+    sums(F(p), digits, span, prefetch, [=](size_t i, Vec sum) { F::store(out + i, sum); });
+  }
+
+  static void next_digit(const Prime& p, const Digits& earlier, Work factor, Work* row, Span span,
+                         Prefetch* prefetch) {
+    const F f(p);
+    const size_t stride = earlier.stride;
+    sums(f, earlier, span, prefetch, [=](size_t i, Vec sum) {
+      f.store_digit(row + i, stride, f.add(sum, f.scale(F::load(row + i), F::splat(factor))));
+    });
+  }
+
+ private:
+  template <class Use>
+  [[gnu::always_inline]] static void sums(const F f, const Digits digits, Span span,
+                                          Prefetch* prefetch, Use use) {
+    for (size_t i = span.begin; i < span.end; i += kWays * kLanes) {
+      Vec results[kWays] = {};
+      for (size_t j = 0; j < digits.count;) {
+        typename F::Total totals[kWays];
+#pragma GCC unroll 8
+        for (int u = 0; u < kWays; ++u) totals[u] = f.start(results[u]);
+        for (const size_t end = j + digits.run < digits.count ? j + digits.run : digits.count;
+             j < end; ++j) {
+          const Vec weight = F::splat(digits.weights[j]);
+          const Work* row = digits.rows + j * digits.stride + i;
+#pragma GCC unroll 8
+          for (int u = 0; u < kWays; ++u) {
+            F::accumulate(totals[u], F::load_digit(row + u * kLanes), weight);
+          }
+        }
+#pragma GCC unroll 8
+        for (int u = 0; u < kWays; ++u) results[u] = f.of_constants(totals[u]);
+      }
+#pragma GCC unroll 8
+      for (int u = 0; u < kWays; ++u) use(i + u * kLanes, results[u]);
+      prefetch->spend(kWays * (4 * digits.count + 6));
+    }
+  }
+};
+
+template <class F, class Word>
+struct SumRows {
+  using Vec = typename F::Vec;
+  using Total = typename F::Total;
+  using size_t = std::size_t;
+  static constexpr size_t kLanes = F::kLanes;
+  static constexpr int kWays = F::kInFlight / 4;
+
+  static void key_product(const Prime& p, const KeyRows& rows, size_t length, Form form,
+                          void* const* out, Prefetch* prefetch) {
+    const auto run = length < kWays * kLanes           ? key_sums<1, true>
+                     : F::room(p) > kLazy * rows.count ? key_sums<kWays, false>
+                                                       : key_sums<kWays, true>;
+    run(p, rows, length, form, out[0], out[1], prefetch);
+  }
+
+  static void weigh(const Prime& p, const Weighted& terms, void* const* out, Prefetch* prefetch) {
+    const size_t run = size_t{1} << terms.shift;
+    const auto sums = terms.length < kWays * kLanes
+                          ? (terms.shift ? weighted<1, kRuns> : weighted<1, kWords>)
+                      : run >= kWays * kLanes ? weighted<kWays, kConstants>
+                      : terms.shift           ? weighted<kWays, kRuns>
+                                              : weighted<kWays, kWords>;
+    sums(p, terms, static_cast<Word*>(out[0]), static_cast<Word*>(out[1]), prefetch);
+  }
+
+ private:
+  static constexpr size_t kLazy = 26;  // lazy work is below 13 q, and so takes this much room
+
+  static Vec word(const void* row, size_t i) {
+    return F::from_words(static_cast<const Word*>(row) + i);
+  }
+
+  // totals[2 u + c] is component c of vector u.
+  template <int Ways, bool Reduces>
+  static void key_sums(const Prime& p, const KeyRows rows, size_t length, Form form, void* out0,
+                       void* out1, Prefetch* prefetch) {
+    const F f(p);
+    const size_t room = F::room(p);
+    const auto centred = rows.factor - (rows.factor > p.value / 2) * p.value;
+    const Vec factor = F::fill_word(static_cast<std::int64_t>(centred));
+    for (size_t i = 0; i < length; i += Ways * kLanes) {
+      Total totals[2 * Ways];
+#pragma GCC unroll 2
+      for (int c = 0; c < 2; ++c) {
+#pragma GCC unroll 4
+        for (int u = 0; u < Ways; ++u) {
+          const Work* const plain = rows.plain[c];
+          totals[2 * u + c] = f.start(plain ? F::load(plain + i + u * kLanes) : F::zero());
+        }
+        if (!rows.addends[c]) continue;
+#pragma GCC unroll 4
+        for (int u = 0; u < Ways; ++u) {
+          F::accumulate(totals[2 * u + c], word(rows.addends[c], i + u * kLanes), factor);
+        }
+      }
+      for (size_t j = 0, used = 1; j < rows.count; ++j, ++used) {
+        if (Reduces && used == room) {
+#pragma GCC unroll 8
+          for (Total& total : totals) total = f.start(f.of_words(total));
+          used = 0;
+        }
+#pragma GCC unroll 4
+        for (int u = 0; u < Ways; ++u) {
+          const size_t at = i + u * kLanes;
+          const Vec lazy = F::load(rows.raised[j] + at), digit = Reduces ? f.reduce(lazy) : lazy;
+          F::accumulate(totals[2 * u], digit, word(rows.key[0][j], at));
+          F::accumulate(totals[2 * u + 1], digit, word(rows.key[1][j], at));
+        }
+      }
+#pragma GCC unroll 4
+      for (int u = 0; u < Ways; ++u) {
+        Vec sums[] = {f.of_words(totals[2 * u]), f.of_words(totals[2 * u + 1])};
+        const size_t at = i + u * kLanes,
+                     to = rows.turn.moves ? move(rows.turn, at, sums) & (length - 1) : at;
+        put(f, form, out0, to, sums[0]), put(f, form, out1, to, sums[1]);
+      }
+      prefetch->spend(Ways * (12 * rows.count + 24));
+    }
+  }
+
+  // Reorders the lanes of the vectors at position i, and returns the position that they go to.
+  [[gnu::always_inline]] static size_t move(const Turn& turn, size_t i, Vec (&vectors)[2]) {
+    const size_t at = turn.first + i, run = turn.moves[at / 8], way = run % 8;
+    const size_t place = kLanes == 8 ? 0 : turn.places[way][at % 8] & -kLanes;
+    for (Vec& x : vectors) x = F::reorder(x, turn.orders[way] + place);
+    return run - way + place;
+  }
+
+  [[gnu::always_inline]] static void put(const F& f, Form form, void* out, size_t i, Vec x) {
+    if (form == Form::kWords) return f.to_words(static_cast<Word*>(out) + i, x);
+    F::store(static_cast<Work*>(out) + i, form == Form::kFactor ? f.as_factor(x) : x);
+  }
+
+  // A weight is a word for each entry or for each vector, or a constant for a longer run.
+  enum Weights { kWords, kRuns, kConstants };
+
+  template <int Ways, Weights Kind>
+  static void weighted(const Prime& p, const Weighted terms, Word* out0, Word* out1,
+                       Prefetch* prefetch) {
+    const F f(p);
+    const size_t room = F::room_for_factors(p, Kind == kConstants);
+    const auto finish = [&](const Total& total) {
+      return Kind == kConstants ? f.of_constants(total) : f.of_words(total);
+    };
+    const auto entry = [&](size_t t, size_t i) {
+      return static_cast<const Word*>(terms.y[t])[i >> terms.shift];
+    };
+    for (size_t i = 0; i < terms.length; i += Ways * kLanes) {
+      if (Kind == kConstants && i >> terms.shift << terms.shift == i) {
+        for (size_t t = 0; t < terms.count; ++t) terms.spare[t] = f.constant(entry(t, i));
+      }
+      Vec results[2 * Ways] = {};
+      for (size_t t = 0; t < terms.count;) {
+        Total totals[2 * Ways];
+#pragma GCC unroll 8
+        for (int k = 0; k < 2 * Ways; ++k) totals[k] = f.start(results[k]);
+        for (const size_t end = t + room < terms.count ? t + room : terms.count; t < end; ++t) {
+#pragma GCC unroll 4
+          for (int u = 0; u < Ways; ++u) {
+            const size_t at = i + u * kLanes;
+            const Vec weight = Kind == kConstants ? F::splat(terms.spare[t])
+                               : Kind == kRuns    ? F::fill_word(entry(t, at))
+                                                  : word(terms.y[t], at);
+            F::accumulate(totals[2 * u], F::load(terms.x[t] + at), weight);
+            F::accumulate(totals[2 * u + 1], F::load(terms.x[t] + terms.gap + at), weight);
+          }
+        }
+#pragma GCC unroll 8
+        for (int k = 0; k < 2 * Ways; ++k) results[k] = finish(totals[k]);
+      }
+#pragma GCC unroll 8
+      for (int k = 0; k < 2 * Ways; ++k) {
+        f.to_words((k % 2 ? out1 : out0) + i + k / 2 * kLanes, results[k]);
+      }
+      prefetch->spend(Ways * (8 * terms.count + 24));
+    }
+  }
+};
+
+}  // namespace
+}  // namespace ringloom

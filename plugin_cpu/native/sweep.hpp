@@ -1,0 +1,127 @@
+// Loops over rows in chunks that stay in cache, each of which fetches the operands of the next.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <vector>
+
+#include "modulus.hpp"
+#include "parallel.hpp"
+
+namespace ringloom {
+
+// Rows of work between the top of an NTT and its other stages. Each block is padded.
+class Blocks {
+ public:
+  Blocks(std::size_t rows, std::size_t degree, Contents contents = Contents::kPublic)
+      : size_(degree / kBlocks), scratch_(rows * kBlocks, size_, contents) {}
+
+  Columns operator[](std::size_t row) const {
+    return {scratch_[row * kBlocks], Scratch::stride_for(size_), size_};
+  }
+
+ private:
+  std::size_t size_;
+  Scratch scratch_;
+};
+
+inline Work* entry(const Columns& row, std::size_t position) {
+  return row.first + (position >> std::countr_zero(row.width)) * row.pitch +
+         (position & (row.width - 1));
+}
+
+// The list behind a Prefetch. It spreads a step's regions over the work that such steps have done.
+class Lookahead {
+ public:
+  void add(const void* begin, std::size_t bytes) {
+    const auto* start = static_cast<const char*>(begin);
+    if (!start || bytes < Prefetch::kUnit) return;
+    regions_.push_back({start, start + bytes});
+    bytes_ += bytes;
+  }
+  void add_once(const void* begin, std::size_t bytes) {
+    const auto same = [=](const Prefetch::Region& region) { return region.begin == begin; };
+    if (std::ranges::none_of(regions_, same)) add(begin, bytes);
+  }
+
+  // Calls want(*this), which adds the regions to fetch during the step that follows.
+  template <class Want>
+  Prefetch* begin_step(Want want) {
+    const std::size_t usual = std::min(prefetch_.spent, earlier_work_);
+    earlier_work_ = prefetch_.spent;
+    regions_.clear(), bytes_ = 0;
+    want(*this);
+    prefetch_ = {.next = regions_.data(), .last = regions_.data() + regions_.size()};
+    if (usual) prefetch_.rate = (bytes_ / Prefetch::kUnit + 1) * Prefetch::kOne / usual;
+    return &prefetch_;
+  }
+
+ private:
+  std::vector<Prefetch::Region> regions_;
+  Prefetch prefetch_;
+  std::size_t bytes_ = 0, earlier_work_ = 0;
+};
+
+// What a thread has for one chunk: rows of that size, and lists for the kernels' pointers.
+struct Bench {
+  Scratch rows;
+  Prefetch* prefetch = nullptr;
+  std::vector<const Work*> work{};
+  std::vector<const void*> words[2]{};
+  std::vector<Work> constants{};
+};
+
+// Calls body(chunk, bench) on each chunk of `rows` rows, and want(chunk, lookahead) a step earlier.
+// A thread takes whole blocks, and their chunks in order.
+template <class Want, class Body>
+void sweep(std::size_t rows, std::size_t degree, std::size_t size, std::size_t bench_rows,
+           Want want, Body body) {
+  const std::size_t block = degree / kBlocks;
+  const auto chunk = [=](std::size_t at) { return Chunk{at / degree, at % degree, size}; };
+  parallel_for(rows * kBlocks, 4 * block, [&](Span blocks) {
+    Bench bench{Scratch(bench_rows, size, Contents::kPublic)};
+    Lookahead lookahead;
+    for (std::size_t at = blocks.begin * block, end = blocks.end * block; at < end; at += size) {
+      bench.prefetch = lookahead.begin_step([&](Lookahead& next) {
+        if (at + size < end) want(chunk(at + size), next);
+      });
+      body(chunk(at), bench);
+    }
+  });
+}
+
+inline void want_words(const Modulus& q, const void* row, const Chunk& chunk, Lookahead& next) {
+  next.add(q.advance(row, chunk.begin), chunk.size * q.word_bytes());
+}
+
+inline void want_work(const Columns& row, const Chunk& chunk, Lookahead& next) {
+  next.add(entry(row, chunk.begin), chunk.size * sizeof(Work));
+}
+
+// A forward transform starts on a whole block, so each chunk fetches its part of the next one.
+inline void want_next_block(const Columns& row, const Chunk& chunk, Lookahead& next) {
+  next.add(entry(row, chunk.begin) + row.pitch, chunk.size * sizeof(Work));
+}
+
+// The roots of a chunk's last stages. The others are few.
+inline void want_roots(const Work* roots, std::size_t degree, const Chunk& chunk, Lookahead& next) {
+  for (int stage = 1; stage <= 5; ++stage) {
+    next.add(roots + ((degree + chunk.begin) >> stage), (chunk.size >> stage) * sizeof(Work));
+  }
+}
+
+// Loads a chunk of `words` into `row`, and does its part of the inverse NTT but for the top.
+inline void load_inverse(const Modulus& q, const void* words, const Columns& row,
+                         const Chunk& chunk, Bench& bench) {
+  q.load(q.advance(words, chunk.begin), entry(row, chunk.begin), chunk.size);
+  q.inverse_chunk(entry(row, chunk.begin), chunk.begin, bench.prefetch);
+}
+
+inline void want_inverse(const Modulus& q, const void* words, const Columns& row,
+                         const Chunk& chunk, Lookahead& next) {
+  want_words(q, words, chunk, next);
+  want_work(row, chunk, next);
+  want_roots(q.inverse_roots(), q.degree(), chunk, next);
+}
+
+}  // namespace ringloom
