@@ -164,7 +164,9 @@ def types(session: nox.Session) -> None:
     """Check the type annotations."""
     install_torch(session)
     dependencies = nox.project.load_toml("core/pyproject.toml")["project"]["dependencies"]
-    session.install("--no-compile", "mypy==2.5.0", "nox", "types-tqdm", TORCH, *dependencies)
+    session.install(
+        "--no-compile", "mypy==2.5.0", "nox", "pytest", "types-tqdm", TORCH, *dependencies
+    )
     session.run("mypy")
 
 
@@ -285,12 +287,10 @@ def openfhe(session: nox.Session) -> None:
 def benchmark(session: nox.Session) -> None:
     """Arguments after `--` go to tests/benchmarks/compare.py."""
     install_built(session, ["plugin_cpu"])
-    session.install("--no-compile", "scikit-learn")
-    session.run("python", "tests/benchmarks/import_bench.py")
-    session.run("python", "tests/benchmarks/file_bench.py")
-    session.run("python", "tests/benchmarks/compile_bench.py")
-    session.run("python", "tests/benchmarks/scale_bench.py")
-    python = install_peers(session)
-    session.run("python", "tests/benchmarks/compat_bench.py", "--peer-python", python)
-    session.run("python", "tests/benchmarks/compare.py", "--peer-python", python, *session.posargs)
-    session.run("python", "tests/benchmarks/bootstrap_bench.py", "--peer-python", python)
+    session.install("--no-compile", "matplotlib", "scikit-learn")
+    peers = "--peer-python", install_peers(session)
+    session.run("python", "tests/benchmarks/compare.py", *peers, *session.posargs)
+    for name in ("bootstrap", "compat"):
+        session.run("python", f"tests/benchmarks/{name}_bench.py", *peers)
+    for name in ("scaling", "dispatch", "import", "compile", "placement", "file"):
+        session.run("python", f"tests/benchmarks/{name}_bench.py")

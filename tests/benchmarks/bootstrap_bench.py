@@ -6,13 +6,15 @@ With `--peer-python`, run that and OpenFHE's B16 in turn, one process each, and 
 import argparse
 import json
 import math
+import operator
 import resource
 import statistics
 import sys
 import time
 
+import floors
 import torch
-from compare import run
+from running import run
 
 import ringloom as fh
 from ringloom.circuits import Bootstrap
@@ -72,7 +74,7 @@ ROWS = {
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer-python", help="a Python with OpenFHE installed")
-    parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     if not args.peer_python:
         return print(json.dumps(measure()))
@@ -86,7 +88,16 @@ def main():
         print(f"| {name} | {' | '.join(f'{statistics.median(side):.3g}' for side in sides)} |")
     hard = min(report["ops"]["bootstrap"]["precision_bits_hard"] for report in ours)
     print(f"| Worst slot's bits on all 1, all -i, and random signs | {hard:.3g} | not measured |")
-    return print(f"\nOurs: {ours[0]['facts']}.")
+    times = [[r["ops"]["bootstrap"]["median_ms"] for r in side] for side in (theirs, ours)]
+    ratios, ratio = (
+        list(map(operator.truediv, *times)),
+        operator.truediv(*map(statistics.median, times)),
+    )
+    print(f"\nOurs: {ours[0]['facts']}.\nRatio {ratio:.1f} ({min(ratios):.1f}-{max(ratios):.1f}).")
+    (tally,) = floors.count(fh.CkksConfig.for_bootstrap(10), ["bootstrap"]).values()
+    arithmetic, memory = tally.floors_ms(floors.Machine.measure())
+    over = statistics.median(times[1]) / max(arithmetic, memory)
+    return print(f"Floors {arithmetic:.0f} and {memory:.0f} ms. Over floor: {over:.1f}.")
 
 
 if __name__ == "__main__":

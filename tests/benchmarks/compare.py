@@ -1,85 +1,127 @@
 """Run Ringloom, SEAL and OpenFHE in turn, one process each, and print a table of ratios.
 
 A time is the median over the rounds of each process's median, on one thread. A ratio is the faster
-peer's time over ours; its range is that of the rounds' own ratios.
+peer's time over ours, and its range is that of the rounds' own ratios.
 """
 
 import argparse
-import json
-import statistics
-import subprocess
 import sys
-from pathlib import Path
+from dataclasses import dataclass
+from statistics import median
 
-HERE = Path(__file__).parent
+import chart
+import floors
+from running import run
+
+from ringloom import CkksConfig
+from ringloom.cli.workloads import NAMES
+
 PEERS = ("seal", "openfhe")
-# Each set's own preset, then an int32 one on the same ring. Scale 40 has no int32 form, so those
-# have another depth and scale than the peers, and get no ratio.
 PRESETS = {
-    "S14": ("slots8192_scale40_depth7_int64", "slots8192_scale50_depth5_int32"),
-    "S15": ("slots16384_scale40_depth14_int64", "slots16384_scale30_depth19_int32"),
-    "S16": ("slots32768_scale50_depth24_int64", "slots32768_scale50_depth24_int32"),
+    "S14": "slots8192_scale40_depth7_int64",
+    "S15": "slots16384_scale40_depth14_int64",
+    "S16": "slots32768_scale50_depth24_int64",
 }
+# We decrypt a fresh ciphertext, and the peers may drop theirs to the last level first.
+THEIRS = {name: name for name in NAMES if name != "decrypt_dropped"} | {
+    "decrypt": "decrypt_dropped"
+}
+HEAD = (
+    "| Set | Work | Ours, ms (range) | Error | SEAL, ms (error) | OpenFHE, ms (error) "
+    "| Ratio (range) | Floors, ms | Over floor |"
+)
 
 
-def run(python, script, *arguments):
-    command = [python, str(HERE / script), *arguments]
-    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+@dataclass(frozen=True)
+class Row:
+    set: str
+    work: str
+    ours: list
+    peers: dict
+
+    @property
+    def fastest(self):
+        return min((times(results) for results in self.peers.values() if results), key=median)
+
+    @property
+    def ratio(self):
+        return median(self.fastest) / median(times(self.ours))
+
+    @property
+    def ratios(self):
+        return [theirs / mine for theirs, mine in zip(self.fastest, times(self.ours), strict=True)]
+
+    def cells(self, floors_ms):
+        ours = times(self.ours)
+        yield from (self.set, self.work, f"{ms(median(ours))} ({ms(min(ours))}-{ms(max(ours))})")
+        yield error(self.ours)
+        for results in self.peers.values():
+            yield f"{ms(median(times(results)))} ({error(results)})" if results else ""
+        yield f"{self.ratio:.1f} ({min(self.ratios):.1f}-{max(self.ratios):.1f})"
+        yield ", ".join(map(ms, floors_ms))
+        yield f"{median(ours) / max(floors_ms):.1f}"
+
+
+def times(results):
+    return [result["median_ms"] for result in results]
+
+
+def error(results):
+    return f"{max(result['max_abs_error'] for result in results):.0e}"
+
+
+def ms(value):
+    return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f}"
 
 
 def measure(name, args):
-    options = ["--threads", "1", "--ops", args.ops, "--seconds", str(args.seconds)]
-    rounds = {side: [] for side in (*PRESETS[name], *PEERS)}
+    """Return each side's report from each round."""
+    rounds = {side: [] for side in ("ours", *PEERS)}
+    seconds = f"--seconds={args.seconds}"
+    ours = ["-m", "ringloom", "bench", PRESETS[name], "--backend=cpu", "--threads=1", "--json"]
     for number in range(args.rounds):
         print(f"{name}, round {number + 1} of {args.rounds}", file=sys.stderr)
-        for preset in PRESETS[name]:
-            rounds[preset].append(run(sys.executable, "our_bench.py", preset, *options))
+        rounds["ours"].append(
+            run(sys.executable, *ours, seconds, *(f"--work={w}" for w in args.work))
+        )
         for peer in PEERS:
-            rounds[peer].append(run(args.peer_python, "peer_bench.py", peer, name, *options))
+            work = (f"--work={THEIRS[w]}" for w in args.work)
+            rounds[peer].append(run(args.peer_python, "peer_bench.py", peer, name, seconds, *work))
     return rounds
 
 
-def figures(reports, op, field="median_ms"):
-    return [report["ops"][op][field] for report in reports if report["ops"][op]]
+def row_of(name, work, rounds):
+    def results(side, called):
+        return [report["ops"][called] for report in rounds[side] if called in report["ops"]]
 
-
-def row(name, preset, op, rounds):
-    if not (ours := figures(rounds[preset], op)):
-        return None
-    error = max(figures(rounds[preset], op, "max_abs_error"))
-    cells = [preset, op, f"{statistics.median(ours):.2f}", f"{error:.0e}"]
-    peers = {peer: times for peer in PEERS if (times := figures(rounds[peer], op))}
-    if preset.rpartition("_")[0] != PRESETS[name][0].rpartition("_")[0]:
-        return [*cells, "", "", ""]
-    for peer in PEERS:
-        errors = figures(rounds[peer], op, "max_abs_error")
-        cells.append(f"{statistics.median(peers[peer]):.1f} ({max(errors):.0e})" if errors else "")
-    fastest = min(peers.values(), key=statistics.median)
-    ratios = [theirs / mine for theirs, mine in zip(fastest, ours, strict=True)]
-    ratio = statistics.median(fastest) / statistics.median(ours)
-    return [*cells, f"{ratio:.1f} ({min(ratios):.1f}-{max(ratios):.1f})"]
+    return Row(name, work, results("ours", work), {p: results(p, THEIRS[work]) for p in PEERS})
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer-python", required=True, help="a Python with both peers installed")
     parser.add_argument("--sets", nargs="+", choices=PRESETS, default=list(PRESETS))
-    parser.add_argument("--ops", default="mul,rotate,encrypt,rotation_keygen,matvec64,chebyshev31")
+    parser.add_argument("--work", nargs="+", choices=THEIRS, default=list(THEIRS))
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=1.0, help="for each op in each round")
+    parser.add_argument("--seconds", type=float, default=1.0, help="for each workload in a round")
+    parser.add_argument("--chart", help="where to save a chart, such as docs/ratios.svg")
     args = parser.parse_args()
-    print("| Preset | Work | Ours, ms | Error | SEAL, ms (error) | OpenFHE, ms (error) | Ratio |")
-    print("|---" * 7 + "|")
+    machine, rows = floors.Machine.measure(), []
+    print(f"One core: {machine.fmas / 1e9:.1f} G FMA/s, {machine.bandwidth / 1e9:.1f} GB/s.\n")
+    print(f"{HEAD}\n{'|---' * (HEAD.count('|') - 1)}|")
     for name in args.sets:
-        rounds = measure(name, args)
-        for preset in PRESETS[name]:
-            for cells in filter(
-                None, (row(name, preset, op, rounds) for op in args.ops.split(","))
-            ):
-                print(f"| {' | '.join(cells)} |", flush=True)
+        rounds, tallies = (
+            measure(name, args),
+            floors.count(CkksConfig.parse(PRESETS[name]), args.work),
+        )
+        for work in args.work:
+            rows.append(row := row_of(name, work, rounds))
+            print(f"| {' | '.join(row.cells(tallies[work].floors_ms(machine)))} |", flush=True)
     versions = ", ".join(f"{peer} {rounds[peer][0]['version']}" for peer in PEERS)
-    print(f"\nOur instruction set: {rounds[PRESETS[name][0]][0]['instruction set']}.")
+    print(f"\nOur instruction set: {rounds['ours'][0]['instruction set']}.")
     print(f"Peers: {versions}; generic x86-64 wheels, without Intel HEXL.")
+    if args.chart:
+        chart.draw(rows, args.chart)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import sys
 import time
 
 import numpy as np
-from compare import run
+from running import run
 
 
 def script(fhe):

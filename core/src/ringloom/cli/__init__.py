@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from ringloom.cli import deploying, describing
+from ringloom.cli import deploying, describing, timing
 from ringloom.errors import RingloomError
 
 
@@ -33,5 +33,5 @@ def main() -> None:
     """CKKS homomorphic encryption for Python and PyTorch."""
 
 
-for _command in (*describing.COMMANDS, *deploying.COMMANDS):
+for _command in (*describing.COMMANDS, *deploying.COMMANDS, *timing.COMMANDS):
     main.add_command(_command)

@@ -13,7 +13,7 @@ import time
 import torch
 import torch.distributed as dist
 import torch.multiprocessing
-from compare import run
+from running import run
 
 import ringloom as fh
 from ringloom import compile as fc
@@ -56,7 +56,9 @@ def one_bootstrap(form):
 
 
 def bootstraps():
-    reports = {form: run(sys.executable, "scale_bench.py", "--bootstrap", form) for form in FORMS}
+    reports = {
+        form: run(sys.executable, "placement_bench.py", "--bootstrap", form) for form in FORMS
+    }
     plain = reports[FORMS[0]]
     print(
         "| Bootstrap | Time, s | Over no budget | Peak RSS, GiB | Same bits |\n" + "|---" * 5 + "|"
