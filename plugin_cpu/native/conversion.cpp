@@ -121,12 +121,12 @@ void Conversion::evaluate(const Work* digits, size_t stride, size_t target, Work
 void Conversion::apply(const Tensor& x, const Tensor& out) const {
   const Rows result(out, to_), xs(x, result, from_.size());
   const size_t size = std::min(from_.degree(), kSpan), spans = from_.degree() / size;
-  parallel_for(result.items() * spans, size * (from_.size() + to_.size()), [&](Span tasks) {
+  parallel_for(result.items() * spans, size * (from_.size() + to_.size()), [&](Tasks& tasks) {
     const Scratch tile(digit_rows() + 1, size);
     const size_t stride = Scratch::stride_for(size);
     Work* const sum = tile[digit_rows()];
     Prefetch none;
-    for (size_t task = tasks.begin; task < tasks.end; ++task) {
+    for (size_t task; tasks.take(task);) {
       const size_t item = task / spans, begin = task % spans * size;
       for (size_t row = 0; row < from_.size(); ++row) {
         from_[row].load(from_[row].advance(xs(item, row), begin), tile[place(row)], size);
@@ -142,21 +142,21 @@ void Conversion::apply(const Tensor& x, const Tensor& out) const {
 
 void cross(const std::vector<Crossing>& crossings) {
   const size_t block = crossings[0].from[0].width, width = std::min(block, kTile);
-  size_t rows = 0;
-  for (const Crossing& crossing : crossings) rows += crossing.from.size() + crossing.to.size();
-  parallel_for(block / width, kBlocks * width * rows, [&](Span tiles) {
-    const size_t begin = tiles.begin * width, end = tiles.end * width;
-    for (const Crossing& crossing : crossings) {
-      const Scratch tile(crossing.conversion->digit_rows() + 1, kBlocks * width);
-      Lookahead lookahead;
-      for (size_t first = begin; first < end; first += kFetchedColumns) {
-        const size_t next = std::min(first + kFetchedColumns, end);
-        Prefetch* prefetch = lookahead.begin_step([&](Lookahead& list) {
-          want_columns(crossing, next, std::min(kFetchedColumns, end - next), list);
-        });
-        for (size_t at = first; at < next; at += width) {
-          cross_columns(crossing, at, width, tile, prefetch);
-        }
+  const size_t run = std::min(block, kFetchedColumns), runs = block / run;
+  const size_t count = crossings.size() * runs,
+               rows = crossings[0].from.size() + crossings[0].to.size();
+  size_t digits = 0;
+  for (const Crossing& each : crossings) digits = std::max(digits, each.conversion->digit_rows());
+  parallel_for(count, kBlocks * run * rows, [&](Tasks& tasks) {
+    const Scratch tile(digits + 1, kBlocks * width);
+    Lookahead lookahead;
+    for (size_t task; tasks.take(task);) {
+      Prefetch* prefetch = lookahead.begin_step([&](Lookahead& next) {
+        if (block < kLeastFetched || task + 1 == count) return;
+        want_columns(crossings[(task + 1) / runs], (task + 1) % runs * run, run, next);
+      });
+      for (size_t at = 0; at < run; at += width) {
+        cross_columns(crossings[task / runs], task % runs * run + at, width, tile, prefetch);
       }
     }
   });

@@ -171,15 +171,16 @@ void KeySwitch::multiply(const std::vector<Tensor>& x, const std::vector<Tensor>
   const std::vector targets{target(key, nullptr, out)};
   const auto rows = [&](Tensor t) { return Rows(t, targets[0].out[0], mod_up_.q_rows()); };
   Source product;
-  for (int i : {0, 1}) {
-    if (addend) product[i].addend = rows((*addend)[i]);
-    for (size_t t = 0; t < x.size(); ++t) {
+  for (size_t t = 0; t < x.size(); ++t) {
+    for (int i : {0, 1}) {
       for (int j : {0, 1}) {
         product[i + j].x.push_back(rows(x[t][i]));
         product[i + j].y.push_back(rows(y[t][j]));
       }
     }
   }
+  for (Polynomial& part : product) part.merge_terms();
+  for (int c = 0; addend && c < 2; ++c) product[c].addend = rows((*addend)[c]);
   run(product, targets);
 }
 

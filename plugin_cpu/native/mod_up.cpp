@@ -6,6 +6,15 @@ namespace ringloom {
 
 using std::size_t;
 
+void Polynomial::merge_terms() {
+  for (size_t half = x.size() / 2; half && x.size() == 2 * half; half /= 2, ++doublings) {
+    for (size_t t = 0, u = half; t < half; ++t, ++u) {
+      if (!(x[t] == x[u] && y[t] == y[u]) && !(x[t] == y[u] && y[t] == x[u])) return;
+    }
+    x.erase(x.begin() + half, x.end()), y.erase(y.begin() + half, y.end());
+  }
+}
+
 const void* Polynomial::words(const Modulus& q, size_t item, const Chunk& chunk, void* spare,
                               Bench& bench) const {
   const auto at = [&](const Rows& rows) { return q.advance(rows(item, chunk.row), chunk.begin); };
@@ -15,6 +24,7 @@ const void* Polynomial::words(const Modulus& q, size_t item, const Chunk& chunk,
   for (size_t t = 0; t < x.size(); ++t) left.push_back(at(x[t])), right.push_back(at(y[t]));
   q(&RowKernels::sum_products, Products{left.data(), right.data(), x.size(), chunk.size}, spare,
     bench.prefetch);
+  for (int i = 0; i < doublings; ++i) q(&RowKernels::add, spare, spare, spare, chunk.size);
   if (addend) q(&RowKernels::add, spare, at(*addend), spare, chunk.size);
   return spare;
 }

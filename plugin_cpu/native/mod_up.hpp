@@ -10,10 +10,15 @@
 
 namespace ringloom {
 
-// addend + the sum of x_t y_t, which is computed chunk by chunk. With no rows it is zero.
+// addend + 2^doublings times the sum of x_t y_t, which is computed chunk by chunk. With no rows it
+// is zero.
 struct Polynomial {
   std::optional<Rows> addend;
   std::vector<Rows> x{}, y{};
+  int doublings = 0;
+
+  // Halves the terms for as long as the second half repeats the first, as in a square or in 2 x y.
+  void merge_terms();
 
   // Returns the chunk's words, which are in `spare` unless they exist already, or null for zero.
   const void* words(const Modulus&, std::size_t item, const Chunk&, void* spare, Bench&) const;

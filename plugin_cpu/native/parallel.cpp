@@ -2,8 +2,11 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <atomic>
+#include <deque>
 #include <exception>
+#include <mutex>
 #include <stdexcept>
 
 namespace ringloom {
@@ -16,22 +19,46 @@ using ParallelFor = std::int32_t (*)(std::int64_t, std::int64_t, std::int64_t, C
 
 std::atomic<ParallelFor> torch_parallel_for = nullptr;
 
-struct Loop {
-  const std::function<void(Span)>& body;
-  std::atomic<bool> failed = false;
+}  // namespace
+
+struct Tasks::Loop {
+  const std::function<void(Tasks&)>& body;
+  std::size_t batch;  // tasks that are taken at once
+  std::mutex mutex{};
+  std::deque<Span> shares{};
   std::exception_ptr error = nullptr;
+
+  static void run_part(std::int64_t begin, std::int64_t end, void* context) {
+    Loop& loop = *static_cast<Loop*>(context);
+    try {
+      Tasks tasks(&loop,
+                  loop.join({static_cast<std::size_t>(begin), static_cast<std::size_t>(end)}), {});
+      loop.body(tasks);
+    } catch (...) {
+      const std::lock_guard lock(loop.mutex);
+      loop.error = std::current_exception();
+    }
+  }
+
+  Span* join(Span share) {
+    const std::lock_guard lock(mutex);
+    return &shares.emplace_back(share);
+  }
 };
 
-void run_part(std::int64_t begin, std::int64_t end, void* context) {
-  Loop& loop = *static_cast<Loop*>(context);
-  try {
-    loop.body({static_cast<std::size_t>(begin), static_cast<std::size_t>(end)});
-  } catch (...) {
-    if (!loop.failed.exchange(true)) loop.error = std::current_exception();
+bool Tasks::refill() {
+  const std::lock_guard lock(loop_->mutex);
+  const auto left = [](const Span& span) { return span.end - span.begin; };
+  if (!left(*share_)) {
+    Span& largest = *std::ranges::max_element(loop_->shares, {}, left);
+    const Span half{largest.begin + left(largest) / 2, largest.end};
+    largest.end = half.begin;
+    *share_ = half;
   }
+  taken_ = {share_->begin, share_->begin + std::min(left(*share_), loop_->batch)};
+  share_->begin = taken_.end;
+  return left(taken_);
 }
-
-}  // namespace
 
 void use_torch_threads(const std::string& library) {
   void* handle = dlopen(library.c_str(), RTLD_LAZY | RTLD_NOLOAD);
@@ -40,13 +67,17 @@ void use_torch_threads(const std::string& library) {
   torch_parallel_for = reinterpret_cast<ParallelFor>(symbol);
 }
 
-void parallel_for(std::size_t count, std::size_t elements, const std::function<void(Span)>& body) {
+void parallel_for(std::size_t count, std::size_t elements,
+                  const std::function<void(Tasks&)>& body) {
   const std::size_t grain = (kLeastElements + elements - 1) / elements;
   const ParallelFor split = torch_parallel_for;
-  if (count <= grain || !split) return body({0, count});
-  Loop loop{body};
-  const auto status =
-      split(0, static_cast<std::int64_t>(count), static_cast<std::int64_t>(grain), run_part, &loop);
+  if (count <= grain || !split) {
+    Tasks all(nullptr, nullptr, {0, count});
+    return body(all);
+  }
+  Tasks::Loop loop{body, grain};
+  const auto status = split(0, static_cast<std::int64_t>(count), static_cast<std::int64_t>(grain),
+                            Tasks::Loop::run_part, &loop);
   if (loop.error) std::rethrow_exception(loop.error);
   if (status) throw std::runtime_error("torch_parallel_for failed");
 }

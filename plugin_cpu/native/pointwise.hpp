@@ -44,9 +44,9 @@ class Integers {
 // row's tables and broadcast operands stay in cache.
 template <class Body>
 void for_each_row(const Basis& basis, std::size_t items, std::size_t scratch_rows, Body body) {
-  parallel_for(basis.size() * items, basis.degree(), [&](Span tasks) {
+  parallel_for(basis.size() * items, basis.degree(), [&](Tasks& tasks) {
     const Scratch scratch(scratch_rows, basis.degree());
-    for (std::size_t task = tasks.begin; task < tasks.end; ++task) {
+    for (std::size_t task; tasks.take(task);) {
       body(basis[task / items], task % items, task / items, scratch);
     }
   });

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 #include <mutex>
@@ -78,11 +79,11 @@ class Pool {
 
   void give(void* data, std::size_t bytes) {
     std::lock_guard lock(mutex_);
-    if (bytes > limit_) return unmap(data, bytes);
+    if (bytes > std::max(limit_, largest_)) return unmap(data, bytes);
     expose(data, 0, bytes);
     idle_.push_back({data, bytes});
     idle_bytes_ += bytes;
-    shrink(limit_);
+    shrink(std::max(limit_, bytes));
   }
 
   void trim() {
@@ -92,7 +93,7 @@ class Pool {
 
   void set_limit(std::size_t bytes) {
     std::lock_guard lock(mutex_);
-    shrink(limit_ = bytes);
+    shrink(limit_ = largest_ = bytes);
   }
 
   std::size_t idle_bytes() {
@@ -123,6 +124,9 @@ class Pool {
   std::mutex mutex_;
   std::vector<Idle> idle_;
   std::size_t idle_bytes_ = 0, limit_ = std::size_t{1} << 30;
+  // A block past the limit is kept alone until the next one is freed, for a loop over large
+  // batches.
+  std::size_t largest_ = static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) / 8 * getpagesize();
 };
 
 }  // namespace

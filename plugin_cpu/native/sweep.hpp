@@ -47,7 +47,8 @@ class Lookahead {
   // Calls want(*this), which adds the regions to fetch during the step that follows.
   template <class Want>
   Prefetch* begin_step(Want want) {
-    const std::size_t usual = std::min(prefetch_.spent, earlier_work_);
+    const std::size_t usual =
+        earlier_work_ ? std::min(prefetch_.spent, earlier_work_) : prefetch_.spent;
     earlier_work_ = prefetch_.spent;
     regions_.clear(), bytes_ = 0;
     want(*this);
@@ -71,6 +72,8 @@ struct Bench {
   std::vector<Work> constants{};
 };
 
+inline constexpr std::size_t kLeastFetched = 64;  // a ring with smaller chunks stays in cache
+
 // Calls body(chunk, bench) on each chunk of `rows` rows, and want(chunk, lookahead) a step earlier.
 // A thread takes whole blocks, and their chunks in order.
 template <class Want, class Body>
@@ -78,14 +81,16 @@ void sweep(std::size_t rows, std::size_t degree, std::size_t size, std::size_t b
            Want want, Body body) {
   const std::size_t block = degree / kBlocks;
   const auto chunk = [=](std::size_t at) { return Chunk{at / degree, at % degree, size}; };
-  parallel_for(rows * kBlocks, 4 * block, [&](Span blocks) {
+  parallel_for(rows * kBlocks, 4 * block, [&](Tasks& blocks) {
     Bench bench{Scratch(bench_rows, size, Contents::kPublic)};
     Lookahead lookahead;
-    for (std::size_t at = blocks.begin * block, end = blocks.end * block; at < end; at += size) {
-      bench.prefetch = lookahead.begin_step([&](Lookahead& next) {
-        if (at + size < end) want(chunk(at + size), next);
-      });
-      body(chunk(at), bench);
+    for (std::size_t task; blocks.take(task);) {
+      for (std::size_t at = task * block; at < (task + 1) * block; at += size) {
+        bench.prefetch = lookahead.begin_step([&](Lookahead& next) {
+          if (size >= kLeastFetched && at + size < rows * degree) want(chunk(at + size), next);
+        });
+        body(chunk(at), bench);
+      }
     }
   });
 }

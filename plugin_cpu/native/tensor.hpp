@@ -17,6 +17,7 @@ struct Tensor {
   bool writable = false;                                     // and contiguous
   std::array<std::ptrdiff_t, kMostAxes> shape{}, strides{};  // strides in bytes
 
+  bool operator==(const Tensor&) const = default;
   Tensor operator[](std::ptrdiff_t index) const;
   std::size_t limbs() const;
 };
@@ -32,6 +33,7 @@ class Rows {
   // A result, with exactly the rows of `basis`.
   Rows(const Tensor& result, const Basis& basis);
 
+  bool operator==(const Rows&) const = default;
   std::size_t items() const { return items_; }
   void* operator()(std::size_t item, std::size_t row) const {
     return view_.data + static_cast<std::ptrdiff_t>(row) * row_stride_ + (item ? offset(item) : 0);

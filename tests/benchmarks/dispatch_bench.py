@@ -1,12 +1,16 @@
-"""Time whole calls on the least ring, where nearly all of the time is Python and dispatch."""
+"""Time calls on the least ring: whole, and with kernels that return at once."""
 
+import functools
 import timeit
+from dataclasses import replace
 from statistics import median
 
 import torch
 
 import ringloom as fh
+import ringloom_cpu
 from ringloom import compile as fc
+from ringloom.backend import OperationBackend
 
 STEPS = 1000
 
@@ -22,17 +26,21 @@ def main():
     turn, key = keys.rotation_key(1), keys.create_relinearization_key(keys.secret_key)
     product = engine.multiply_plaintext(x, plain)
     calls = {
-        "add": lambda: engine.add(x, x),
-        "add_plaintext": lambda: engine.add_plaintext(x, plain),
-        "multiply_scalar": lambda: engine.multiply_scalar(x, 0.5),
-        "multiply_plaintext": lambda: engine.multiply_plaintext(x, plain),
-        "rescale_to_next_depth": lambda: engine.rescale_to_next_depth(product),
-        "rotate_with_key": lambda: engine.rotate_with_key(x, turn),
-        "multiply_relinearize_rescale": lambda: engine.multiply_relinearize_rescale(x, x, key),
+        "add": lambda e: e.add(x, x),
+        "add_plaintext": lambda e: e.add_plaintext(x, plain),
+        "multiply_scalar": lambda e: e.multiply_scalar(x, 0.5),
+        "multiply_plaintext": lambda e: e.multiply_plaintext(x, plain),
+        "rescale_to_next_depth": lambda e: e.rescale_to_next_depth(product),
+        "rotate_with_key": lambda e: e.rotate_with_key(x, turn),
+        "multiply_relinearize_rescale": lambda e: e.multiply_relinearize_rescale(x, x, key),
     }
-    print("| Call at N=16, its arithmetic included | us |\n|---|---|")
+    cpu = ringloom_cpu.backend()
+    idle = replace(cpu, kernels=dict.fromkeys(cpu.kernels, lambda request: lambda *tensors: None))
+    engines = engine, fh.eager.Engine(keys.config, backend=OperationBackend([idle]))
+    print("| Call at N=16 | Whole, us | Without its kernel, us |\n|---|---|---|")
     for name, call in calls.items():
-        print(f"| `{name}` | {microseconds(call, 500):.1f} |")
+        whole, bare = (microseconds(functools.partial(call, each), 300) for each in engines)
+        print(f"| `{name}` | {whole:.1f} | {bare:.1f} |")
 
     def in_place(x):
         y = x
@@ -47,9 +55,9 @@ def main():
         return y
 
     for name, function in {"in place": in_place, "half of them allocating": allocating}.items():
-        run = fh.backend.OperationBackend().link(fc.capture_eager(function, arguments={"x": x})).run
+        run = OperationBackend().link(fc.capture_eager(function, arguments={"x": x})).run
         each = microseconds(lambda run=run: run(x), 2) / STEPS
-        print(f"| A step of an executable of additions, {name} | {each:.1f} |")
+        print(f"| A step of an executable of additions, {name} | {each:.1f} | |")
 
 
 if __name__ == "__main__":

@@ -13,13 +13,20 @@ from ringloom.backend import OperationBackend
 from ringloom.cli.contender import Ringloom
 
 
-def ratio(first, second, seconds):
+def timed(call, warm_up):
+    if warm_up:
+        call()
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def ratio(first, second, seconds, warm_up=False):
     """Return the time of `first` over that of `second`: the rounds' median, with the quartiles."""
     first(), second()
     ratios, deadline = [], time.perf_counter() + seconds
-    while len(ratios) < 5 or time.perf_counter() < deadline:
-        marks = [time.perf_counter(), *(call() and time.perf_counter() for call in (first, second))]
-        ratios.append((marks[1] - marks[0]) / (marks[2] - marks[1]))
+    while len(ratios) < 3 or time.perf_counter() < deadline:
+        ratios.append(timed(first, warm_up) / timed(second, warm_up))
     ratios.sort()
     low, high = ratios[len(ratios) // 4], ratios[3 * len(ratios) // 4]
     return f"{median(ratios):.2f} ({low:.2f}-{high:.2f})"
@@ -27,7 +34,7 @@ def ratio(first, second, seconds):
 
 def on_threads(count, call):
     torch.set_num_threads(count)
-    return call() is not None
+    call()
 
 
 def threads(seconds):
@@ -55,11 +62,13 @@ def batches(seconds):
             "rotate": functools.partial(engine.rotate_with_key, key=engine.rotation_key(1)),
         }.items():
             sides = (functools.partial(each, call, items) for items in ([large], small))
-            print(f"| {name} | {work} | {ratio(*sides, seconds)} |", flush=True)
+            # A loop over batches of one size finds its buffers in the pool, so each side warms up.
+            print(f"| {name} | {work} | {ratio(*sides, seconds, warm_up=True)} |", flush=True)
 
 
 def each(call, items):
-    return all(call(item) is not None for item in items)
+    for item in items:
+        call(item)
 
 
 if __name__ == "__main__":

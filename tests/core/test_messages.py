@@ -52,6 +52,12 @@ def test_a_result_beyond_the_first_rows_decrypts(s14):
     assert error(s14, s14.multiply_relinearize_rescale(a, a), 1e30) < 1e16
 
 
+@pytest.mark.parametrize("bits", [8, 9, 10, 11, 30, 48, 49, 50, 51, 52])
+def test_a_constant_decrypts_on_each_side_of_a_reading_s_limit(s14, bits):
+    value = -(2.0**bits)
+    assert error(s14, s14.encrypt_message(value, s14.secret_key), value) < 1e-7 + 2.0 ** (bits - 48)
+
+
 def test_one_huge_slot_among_small_ones_is_warned_of(s14):
     with pytest.warns(PrecisionWarning, match=r"1e\+15"):
         s14.encode([1e15] + [1.0] * 8191)

@@ -1,3 +1,4 @@
+import os
 import sys
 
 import pytest
@@ -78,3 +79,15 @@ def test_making_a_secret_key_leaves_only_zeros_in_the_pool(s14):
 def test_an_impossible_size_is_a_memory_error():
     with pytest.raises(MemoryError):
         kernels.allocate((1 << 40, 1 << 20), torch.int64, CPU, False)
+
+
+@pytest.mark.skipif(os.sysconf("SC_PHYS_PAGES") < 3 << 20, reason="needs 12 GiB of RAM")
+def test_by_default_one_buffer_past_the_limit_is_kept_until_the_next_is_freed():
+    idle = run_code("""
+        from ringloom_cpu import _native
+
+        for mebibytes in (1100, 2):
+            _native.empty([mebibytes << 17], 8, False)
+            print(_native.idle_pool_bytes() >> 20)
+    """)
+    assert idle.split() == ["1100", "2"]

@@ -63,7 +63,10 @@ def trim_pool() -> None:
 
 
 def set_pool_limit(nbytes: int) -> None:
-    """Keep at most `nbytes` of idle buffers. The default is 1 GiB."""
+    """Keep at most `nbytes` of idle buffers.
+
+    Until this is called the limit is 1 GiB, or one larger buffer of up to an eighth of the RAM.
+    """
     from ringloom_cpu import _native
 
     if nbytes < 0:
