@@ -44,7 +44,7 @@ struct Columns {
 };
 
 // The stages that split part `node` of a row (the whole is 1), which has `size` positions, from
-// pieces of `most` to pieces of `least`. That is 1, or at least 64.
+// pieces of `most` to pieces of `least`. That is 1, `most`, or at least 64.
 struct Stages {
   std::size_t node, size, most, least;
 };

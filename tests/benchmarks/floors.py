@@ -49,10 +49,14 @@ def count(config, names):
     def counted(request):
         if isinstance(kernel := engine.kernels[request.operation.name](request), Decline):
             return kernel
-        fmas, nbytes = _fmas(request), _bytes(request)
 
         def run(*tensors):
-            tally.fmas, tally.nbytes = tally.fmas + fmas, tally.nbytes + nbytes
+            operands = tensors[: len(request.operands)]
+            distinct = {
+                (x.data_ptr(), t): t for x, t in zip(operands, request.operands, strict=True)
+            }
+            tally.fmas += _fmas(request, operands)
+            tally.nbytes += _bytes(replace(request, operands=tuple(distinct.values())))
             kernel(*tensors)
 
         return run
@@ -85,7 +89,14 @@ def _bytes(request):
     return used * config.N * config.dtype.itemsize + sum(t.nbytes(config) for t in rest)
 
 
-def _fmas(request):
+def _products(factors):
+    """Count the distinct products of polynomials in a sum of ciphertext products."""
+    places = [x.data_ptr() for x in factors]
+    pairs = set(zip(places[: len(places) // 2], places[len(places) // 2 :], strict=True))
+    return sum(3 if x == y else 4 for x, y in pairs)
+
+
+def _fmas(request, tensors):
     name, operands, result = request.operation.name, request.operands, request.results[0]
     ntt, (keys, primes) = 2 * request.config.log_n, _switched(request)
 
@@ -102,10 +113,11 @@ def _fmas(request):
         "rns.multiply_scalars": lambda: 2 * _rows(result),
         "rns.combine": lambda: 2 * len(operands) * _rows(result),
         "rns.convert": lambda: math.prod(result.axes) * conversion(len(primes), len(result.primes)),
+        "rns.mixed_radix": lambda: math.prod(result.axes) * conversion(len(primes), 0),
         "rns.mod_down": lambda: math.prod(result.axes) * division(len(primes), len(result.primes)),
         "ckks.rescale": lambda: math.prod(result.axes) * division(len(primes), len(result.primes)),
-        "ckks.multiply_relinearize_rescale": lambda: 8 * len(primes),
-        "rns.multiply_add": lambda: 4 * (len(operands) - 2) * len(primes),
+        "ckks.multiply_relinearize_rescale": lambda: 2 * _products(tensors[:2]) * len(primes),
+        "rns.multiply_add": lambda: 2 * _products(tensors[2:]) * len(primes),
         "rns.hoisted_sums": lambda: 4 * len(request.attributes["terms"]) * len(result.primes),
         "rlwe.hide_digits": lambda: (ntt + 2) * _rows(result) // 2,
         "rlwe.encrypt": lambda: (3 * ntt + 8) * (len(result.primes) + 1),

@@ -5,7 +5,7 @@ import torch
 from click.testing import CliRunner
 
 from ringloom.ir.operation import _OPERATIONS
-from ringloom.plugin import Backend
+from ringloom.plugin import Backend, Decline
 from ringloom_conformance import cases, command, report, rings
 from ringloom_conformance.subject import Subject
 from support.conforming import conformance
@@ -58,12 +58,19 @@ def test_a_backend_that_takes_nothing_does_not_pass(failing):
     assert "idle FAILS: it took no operation" in failing.stdout
 
 
-def test_a_kernel_that_no_case_reaches_fails_the_whole_suite():
-    subject = Subject(Backend("misspelt", "cpu", {"rns.ad": print}), torch.device("cpu"), [])
+@pytest.mark.parametrize("name", ["rns.ad", "rns.subtract"], ids=["misspelt", "declined"])
+def test_a_kernel_that_takes_no_case_fails_the_whole_suite(name):
+    subject = Subject(
+        Backend("shy", "cpu", {name: lambda request: Decline("no")}), torch.device("cpu"), []
+    )
     subject.record("rns.add").checked = 1
+    config = rings.CONFIGS["least"]
+    assert not any(
+        subject.link(config, case) for case in cases.rns_cases(config, config.moduli, ())
+    )
     lines = report.lines(subject, whole_suite=True)
-    assert "  untested: rns.ad" in lines
-    assert lines[-1].startswith("misspelt FAILS: some kernels were never asked for")
+    assert f"  untested: {name}" in lines
+    assert lines[-1].startswith("shy FAILS: some kernels never ran")
 
 
 @pytest.mark.parametrize(

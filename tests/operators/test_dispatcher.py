@@ -104,9 +104,12 @@ def test_the_cuda_key_has_a_kernel_that_asks_for_a_cuda_plugin(monkeypatch):
         torch.ops.ringloom.rns_add.default.redispatch(keys, X, X, BASIS)
 
 
-def test_meta_tensors_get_their_shape():
-    result = operators.ckks_rescale(X.to("meta"), BASIS, BASIS[:3])
-    assert (result.shape, result.device.type) == ((2, 3, CONFIG.N), "meta")
+@pytest.mark.parametrize("log_n", range(4, 18))
+@pytest.mark.parametrize("dtype", [torch.int64, torch.int32], ids=str)
+def test_meta_tensors_get_their_shape_down_to_the_last_prime(log_n, dtype):
+    x = torch.empty(2, 3, 1 << log_n, dtype=dtype, device="meta")
+    result = operators.ckks_rescale(x, BASIS[:3], BASIS[:1])
+    assert (result.shape, result.device.type) == ((2, 1, 1 << log_n), "meta")
 
 
 @pytest.mark.parametrize(
@@ -127,6 +130,7 @@ def test_meta_tensors_get_their_shape():
         ("rns_add_", (X[0].clone(), X, BASIS), "does not fit in place"),
         ("rns_add_", (X[0].expand_as(X), X, BASIS), "expanded"),
         ("rns_add_scalars", (X, BASIS, BASIS[:, None].repeat(1, 2)), "two residues"),
+        ("rns_add_scalars", (X, BASIS, X[0, :, :3]), r"tensor \[limb, 2\]"),
         ("rns_sum_products", ([], BASIS), "expected tensors"),
         ("rns_mod_down", (X, BASIS, SPECIAL), "rows|primes"),
         ("ckks_rescale", (X, BASIS, BASIS[1:]), "first primes of basis"),

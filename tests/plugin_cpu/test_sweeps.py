@@ -1,4 +1,4 @@
-"""Rings whose blocks have several chunks, which are too slow for the conformance suite."""
+"""What depends on this engine's own chunks, threads and merged terms."""
 
 from dataclasses import replace
 

@@ -5,11 +5,10 @@ from support.conforming import conformance
 
 
 def test_the_engine_conforms_in_each_arithmetic():
-    # Addresses do not depend on residues, so under sanitizers one pattern of them is enough.
-    redundant = (
-        "largest or middle or edges or test_1 or test_6 or test_7 or lazy or (size and wide)"
-    )
-    left_out = "thread_count" + f" or {redundant}" * shim.SANITIZE
+    left_out = "thread_count"
+    if shim.SANITIZE:  # addresses do not depend on residues, so one pattern of them is enough
+        left_out += " or largest or middle or edges or lazy or (ntt_size and wide) or 65536"
+        left_out += " or test_1 or test_6 or test_7"
     report = conformance("support.variants:emulated_cuda", "-k", f"not ({left_out})").stdout
     assert "cuda-doubles passes" in report
     assert "cuda-integers passes" in report

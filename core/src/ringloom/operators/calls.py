@@ -48,7 +48,7 @@ class Call:
             for kind, shape in zip(kinds, self.shapes, strict=True)
         ]
         if self.operator.rescales:  # the rule wants a scale that survives the division
-            scale = 4.0 * config.N * math.prod(config.group_at(0))
+            scale = 2.0 * config.N * math.prod(config.group_at(0))
             types[0] = replace(types[0], scale=scale)
         return config, types, {name: settings[name] for name in operation.attribute_kinds}
 

@@ -96,6 +96,7 @@ def _split(
 def _check_table(operator: Operator, name: str, table: Tensor) -> None:
     axes = ["limb", "2"] if name == "scalars" else ["limb"]
     shaped = table.ndim == len(axes) and 0 < table.shape[0] <= MAX_PRIMES
+    shaped = shaped and all(size == 2 for size in table.shape[1:])
     if not shaped or table.dtype not in (torch.int64, torch.int32) or table.device.type != "cpu":
         raise ParameterError(
             f"{operator.name}: {name} must be an int64 or int32 tensor [{', '.join(axes)}] on the "

@@ -154,5 +154,5 @@ def with_scalars(x: PolyType, scalars: Scalars) -> PolyType:
         len(pair) == 2 and min(pair) >= 0 and max(pair) < q
         for pair, q in zip(scalars, x.primes, strict=True)
     ):
-        raise StateError(f"expected two residues for each of {len(x.primes)} rows")
+        raise StateError(f"expected two residues in [0, q) for each of {len(x.primes)} rows")
     return x.poly

@@ -8,9 +8,11 @@ from ringloom_conformance.subject import Subject
 
 
 def untested(subject: Subject) -> list[str]:
-    """Return the operations that the backend has kernels for, and that no case asked for."""
+    """Return the operations that the backend has kernels for, and that took no case."""
     kernels = subject.tested.kernels if isinstance(subject.tested, Backend) else ()
-    return sorted(name for name in kernels if name not in subject.asked)
+    return sorted(
+        name for name in kernels if not (subject.record(name).checked or subject.record(name).wrong)
+    )
 
 
 def verdict(subject: Subject, whole_suite: bool) -> str | None:
@@ -20,7 +22,7 @@ def verdict(subject: Subject, whole_suite: bool) -> str | None:
     if not any(record.checked for record in subject.records.values()):
         return "it took no operation, so nothing was checked"
     if whole_suite and untested(subject):
-        return "some kernels were never asked for. Correct their names, or give them --cases"
+        return "some kernels never ran. Correct their names, or give them --cases that they take"
     return None
 
 

@@ -32,6 +32,18 @@ def test_every_operation_on_a_ring_of_4096(panel: Panel, word: str, bits: int) -
     panel.kernels_only.compare(sample(config, case) for case in every)
 
 
+def test_a_key_switch_on_a_ring_of_65536(panel: Panel) -> None:
+    config = with_prime_sizes(16, [50, 40], [50], (1, 1), scale_bits=20)
+    chosen = (
+        "rns.automorphism",
+        "ckks.rescale",
+        "ckks.rotate",
+        "ckks.multiply_relinearize_rescale",
+    )
+    every = panel.cases(config, depths=[0])
+    panel.kernels_only.compare(sample(config, case) for case in every if case.operation in chosen)
+
+
 def test_a_digit_of_sixty_primes(panel: Panel) -> None:
     config = with_prime_sizes(7, [50] * 60, [50] * 61, (60,))
     rotations = (
