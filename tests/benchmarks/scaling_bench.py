@@ -73,7 +73,7 @@ def each(call, items):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=4.0, help="for each row")
+    parser.add_argument("--seconds", type=float, default=3.0, help="for each row")
     seconds = parser.parse_args().seconds
     threads(seconds)
     batches(seconds)
