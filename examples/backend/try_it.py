@@ -9,7 +9,7 @@ import ringloom as fh
 from ringloom import compile as fc
 from ringloom.backend import OperationBackend
 
-engine = fh.CkksEngine(fh.Preset.slots4096_scale40_depth2_int64)
+engine = fh.CkksEngine("slots2048_scale40_depth0_int64")
 messages = torch.rand(256, engine.num_slots, dtype=torch.float64) / 256
 batch = engine.encrypt_message(messages)
 

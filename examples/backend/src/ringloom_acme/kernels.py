@@ -29,10 +29,7 @@ def sum_batch(request: Request) -> Kernel | Decline:
         return Decline("the sum could overflow a word")
 
     def kernel(x: Tensor, out: Tensor) -> None:
-        first, *rest = x.unbind(axis)
-        out.copy_(first)
-        for item in rest:
-            out += item
+        torch.sum(x, axis, dtype=out.dtype, out=out)
         out %= q
 
     return kernel
