@@ -13,7 +13,7 @@ from pathlib import Path
 
 import nox
 
-nox.options.sessions = ["lint", "types", "tests", "neon", "install"]
+nox.options.sessions = ["lint", "types", "tests", "neon"]
 nox.options.reuse_venv = "yes"
 nox.options.error_on_missing_interpreters = True
 
@@ -206,7 +206,7 @@ def neon(session: nox.Session) -> None:
     session.run("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", f"{folder}/compare")
 
 
-@nox.session
+@nox.session(tags=["thorough"])
 def install(session: nox.Session) -> None:
     """Run the main job after installing with no compiler, from a git URL, and from wheels."""
     cache_bytecode(session)
