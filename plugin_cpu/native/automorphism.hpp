@@ -17,7 +17,7 @@ class Automorphism {
   // The chunk that this one comes from, and the one that it goes to.
   Chunk source(const Chunk& c) const {
     const std::size_t start = starts_[c.begin / 8];
-    return {c.row, (start / 8 * 8 + orders_[start % 8][c.begin % 8]) & -c.size, c.size};
+    return {c.row, (start / 8 * 8 + orders_[start % 8][c.begin % 8].low / 2) & -c.size, c.size};
   }
   Chunk destination(const Chunk& c) const {
     const std::size_t move = moves_[c.begin / 8];
@@ -29,11 +29,12 @@ class Automorphism {
 
  private:
   template <class Word>
-  void gather(const void* x, void* out) const;
+  void gather(const void* row, const Chunk&, void* out) const;
 
   // As in Turn. `starts_` has the entry that the first of each run of the result comes from.
   std::vector<std::uint32_t> moves_, starts_;
-  std::uint32_t places_[8][8] = {}, orders_[8][8] = {};
+  std::uint32_t places_[8][8] = {};
+  Lane orders_[8][8] = {};
 };
 
 using Automorphisms = std::vector<std::shared_ptr<Automorphism>>;

@@ -1,5 +1,7 @@
 #include "hoisting.hpp"
 
+#include <unistd.h>
+
 #include "require.hpp"
 
 namespace ringloom {
@@ -7,8 +9,18 @@ namespace {
 
 using std::size_t;
 
-// One step's chunks of all the keys should fit in L2, but short chunks are slow to read.
+// One step's chunks of all the keys should fit in L2, but short chunks are slow to read. With less
+// than 1 MiB of it, as on Zen 3, long chunks that are not fetched ahead are faster.
 constexpr size_t kBytesOfKeys = 800 << 10, kLeastChunk = 512;
+
+bool keys_fit_in_cache() {
+#ifdef _SC_LEVEL2_CACHE_SIZE
+  static const long bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);  // not positive if it is unknown
+  return bytes <= 0 || bytes >= 1 << 20;
+#else
+  return true;
+#endif
+}
 
 struct Result {
   Rows components[2];
@@ -34,6 +46,7 @@ class BabySteps {
   void run(size_t item) {
     item_ = item;
     size_t size = basis_[0].chunk();
+    const bool ahead = keys_fit_in_cache();
     if (!keys_.empty()) {
       raised_.start(item);
       sweep(
@@ -41,13 +54,15 @@ class BabySteps {
           [&](const Chunk& chunk, Lookahead& next) { raised_.want_unfinished(chunk, next); },
           [&](const Chunk& chunk, Bench& bench) { raised_.finish(chunk, bench); });
       const size_t bytes = 2 * keys_.size() * keys_[0].halves[0].size() * basis_.word_bytes();
-      while (size > kLeastChunk && size * bytes > kBytesOfKeys) size /= 2;
+      while (ahead && size > kLeastChunk && size * bytes > kBytesOfKeys) size /= 2;
     }
     const std::vector<size_t> order = cycles(size);
     const auto ordered = [&](const Chunk& c) { return Chunk{c.row, order[c.begin / size], size}; };
     sweep(
         basis_.size(), basis_.degree(), size, 2 * keys_.size() + 2,
-        [&](const Chunk& chunk, Lookahead& next) { want(ordered(chunk), next); },
+        [&](const Chunk& chunk, Lookahead& next) {
+          if (ahead) want(ordered(chunk), next);
+        },
         [&](const Chunk& chunk, Bench& bench) {
           make_babies(ordered(chunk), bench);
           for (const Result& result : results_) weigh(result, ordered(chunk), bench);
@@ -72,12 +87,7 @@ class BabySteps {
 
   // Component c of x on a row of the basis, or null where P x is zero.
   const void* x(int c, const Chunk& chunk) const {
-    if (chunk.row < mod_up_.special()) return nullptr;
-    return basis_[chunk.row].advance(x_[c](item_, chunk.row - mod_up_.special()), chunk.begin);
-  }
-
-  const void* weights(const Rows& diagonal, const Chunk& chunk) const {
-    return basis_[chunk.row].advance(diagonal(0, chunk.row), chunk.begin >> shift_);
+    return chunk.row < mod_up_.special() ? nullptr : x_[c](item_, mod_up_.in_q(chunk));
   }
 
   void want(const Chunk& chunk, Lookahead& next) const {
@@ -91,7 +101,7 @@ class BabySteps {
     for (int c : {0, 1}) next.add(x(c, chunk), chunk.size * q.word_bytes());
     for (const Result& result : results_) {
       for (const Rows& diagonal : result.diagonals) {
-        next.add(weights(diagonal, chunk), (chunk.size >> shift_) * q.word_bytes());
+        next.add(diagonal(0, chunk, shift_), (chunk.size >> shift_) * q.word_bytes());
       }
       for (const Rows& out : result.components) want_words(q, out(item_, chunk.row), chunk, next);
     }
@@ -125,10 +135,9 @@ class BabySteps {
     bench.work.clear(), bench.words[0].clear(), bench.constants.resize(count);
     for (size_t t = 0; t < count; ++t) {
       bench.work.push_back(bench.rows[2 * result.babies[t]]);
-      bench.words[0].push_back(weights(result.diagonals[t], chunk));
+      bench.words[0].push_back(result.diagonals[t](0, chunk, shift_));
     }
-    void* out[2];
-    for (int c : {0, 1}) out[c] = q.advance(result.components[c](item_, chunk.row), chunk.begin);
+    void* const out[] = {result.components[0](item_, chunk), result.components[1](item_, chunk)};
     const Weighted terms{bench.work.data(),
                          Scratch::stride_for(chunk.size),
                          bench.words[0].data(),
@@ -205,12 +214,10 @@ void Hoisting::rotate(const std::shared_ptr<Automorphism>& turn, const Tensor& x
         want_words(q, to(item, chunk.row), turn->destination(chunk), next);
     };
     const auto finish = [&](const Chunk& chunk, Bench& bench) {
-      const Modulus& q = basis[chunk.row];
-      const size_t to = turn->destination(chunk).begin;
-      void* const sums[] = {q.advance(result[0](item, chunk.row), to),
-                            q.advance(result[1](item, chunk.row), to)};
+      const Chunk to = turn->destination(chunk);
+      void* const sums[] = {result[0](item, to), result[1](item, to)};
       KeyRows rows{};
-      rows.addends[0] = q.advance(first(item, chunk.row), chunk.begin), rows.factor = 1;
+      rows.addends[0] = first(item, chunk), rows.factor = 1;
       raised.finish(chunk, bench);
       raised.multiply(key, chunk, rows, Form::kWords, sums, bench);
     };

@@ -100,7 +100,7 @@ class KeySwitch::Pass {
             Work* const term = entry(sum(c, chunk.row), chunk.begin);
             q.forward_chunk(term, chunk.begin, bench.prefetch);
             rows.plain[c] = term;
-            out[c] = q.advance(target.out[c](item_, kept.row), moved(kept).begin);
+            out[c] = target.out[c](item_, moved(kept));
           }
           multiply(target.key, chunk, rows, Form::kWords, out, bench);
         });
@@ -112,7 +112,7 @@ class KeySwitch::Pass {
     rows.factor = mod_up_.lift(chunk.row);
     for (int c = 0; c < 2 && chunk.row >= mod_up_.special(); ++c) {
       rows.addends[c] =
-          source_[c].words(basis_[chunk.row], item_, in_q(chunk), bench.rows[c], bench);
+          source_[c].words(basis_[chunk.row], item_, mod_up_.in_q(chunk), bench.rows[c], bench);
     }
     raised_.multiply(key, chunk, rows, form, out.data(), bench);
   }
@@ -122,11 +122,7 @@ class KeySwitch::Pass {
     is_first_ ? raised_.want_unfinished(chunk, next) : raised_.want_finished(chunk, next);
     key.want(q, chunk, next);
     if (chunk.row < mod_up_.special()) return;
-    for (int c : {0, 1}) source_[c].want(q, item_, in_q(chunk), next);
-  }
-
-  Chunk in_q(const Chunk& chunk) const {
-    return {chunk.row - mod_up_.special(), chunk.begin, chunk.size};
+    for (int c : {0, 1}) source_[c].want(q, item_, mod_up_.in_q(chunk), next);
   }
 
   const Division& division_;

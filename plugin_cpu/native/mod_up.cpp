@@ -17,7 +17,7 @@ void Polynomial::merge_terms() {
 
 const void* Polynomial::words(const Modulus& q, size_t item, const Chunk& chunk, void* spare,
                               Bench& bench) const {
-  const auto at = [&](const Rows& rows) { return q.advance(rows(item, chunk.row), chunk.begin); };
+  const auto at = [&](const Rows& rows) { return rows(item, chunk); };
   if (x.empty()) return addend ? at(*addend) : nullptr;
   auto& [left, right] = bench.words;
   left.clear(), right.clear();
@@ -31,7 +31,7 @@ const void* Polynomial::words(const Modulus& q, size_t item, const Chunk& chunk,
 
 void Polynomial::want(const Modulus& q, size_t item, const Chunk& chunk, Lookahead& next) const {
   const auto add = [&](const Rows& rows) {
-    next.add_once(q.advance(rows(item, chunk.row), chunk.begin), chunk.size * q.word_bytes());
+    next.add_once(rows(item, chunk), chunk.size * q.word_bytes());
   };
   std::ranges::for_each(x, add), std::ranges::for_each(y, add);
   if (addend) add(*addend);
@@ -114,8 +114,7 @@ void Raised::finish(const Chunk& chunk, Bench& bench) const {
       q.forward_chunk(work, chunk.begin, bench.prefetch);
       continue;
     }
-    const Chunk in_q{chunk.row - plan_.special_, chunk.begin, chunk.size};
-    const void* const words = x_.words(q, item_, in_q, bench.rows[0], bench);
+    const void* const words = x_.words(q, item_, plan_.in_q(chunk), bench.rows[0], bench);
     const std::uint64_t factor = plan_.factors_[chunk.row];
     factor == 1 ? q.load(words, work, chunk.size) : q.load_factor(words, work, chunk.size, factor);
   }
@@ -124,9 +123,7 @@ void Raised::finish(const Chunk& chunk, Bench& bench) const {
 void Raised::want_unfinished(const Chunk& chunk, Lookahead& next) const {
   const Modulus& q = plan_.basis_[chunk.row];
   want_roots(q.roots(), q.degree(), chunk, next);
-  if (chunk.row >= plan_.special_) {
-    x_.want(q, item_, {chunk.row - plan_.special_, chunk.begin, chunk.size}, next);
-  }
+  if (chunk.row >= plan_.special_) x_.want(q, item_, plan_.in_q(chunk), next);
   for (size_t j = 0; j < plan_.digits_.size(); ++j) want_next_block(row(j, chunk.row), chunk, next);
 }
 
@@ -145,7 +142,7 @@ void Raised::multiply(const Key& key, const Chunk& chunk, KeyRows rows, Form for
   for (int c : {0, 1}) {
     bench.words[c].clear();
     for (const Rows& digit : key.halves[c]) {
-      bench.words[c].push_back(q.advance(digit(0, chunk.row), chunk.begin));
+      bench.words[c].push_back(digit(0, chunk));
     }
     rows.key[c] = bench.words[c].data();
   }

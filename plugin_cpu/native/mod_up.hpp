@@ -43,6 +43,8 @@ class ModUp {
   const Basis& basis() const { return basis_; }
   std::size_t special() const { return special_; }
   std::size_t q_rows() const { return basis_.size() - special_; }
+  // A chunk of the basis, with its row counted within Q.
+  Chunk in_q(const Chunk& chunk) const { return {chunk.row - special_, chunk.begin, chunk.size}; }
   // P times the row's factor.
   std::uint64_t lift(std::size_t row) const { return lifts_[row]; }
   Key key(const Tensor&, const Automorphism*, const Rows& result) const;

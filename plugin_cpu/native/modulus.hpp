@@ -83,8 +83,7 @@ class Modulus {
   void lift(const void* x, std::uint64_t factor, const Work* addend, Work* out) const;
 
  private:
-  // What a block is split into before its chunks are done: this leaves passes of three stages.
-  std::size_t piece() const { return std::min<std::size_t>(chunk(), 512); }
+  std::size_t piece() const { return std::min(chunk(), kernels_->piece); }
 
   Prime prime_;
   std::size_t word_bytes_;

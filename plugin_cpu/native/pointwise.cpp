@@ -11,28 +11,31 @@ template <class Kernel>
 void binary(Kernel kernel, const Basis& basis, const Tensor& x, const Tensor& y,
             const Tensor& out) {
   const Rows result(out, basis), xs(x, result, basis.size()), ys(y, result, basis.size());
-  for_each_row(basis, result.items(), 0, [&](const Modulus& q, size_t i, size_t row, auto&) {
-    q(kernel, xs(i, row), ys(i, row), result(i, row), q.degree());
+  for_each_part(basis, result.items(), [&](const Modulus& q, size_t i, const Chunk& part) {
+    q(kernel, xs(i, part), ys(i, part), result(i, part), part.size);
   });
 }
 
-// Calls body(modulus, row, x's row, out's row, scratch).
+// Calls body(modulus, x's row, out's row, scratch).
 template <class Body>
-void unary(const Basis& basis, const Tensor& x, const Tensor& out, size_t scratch_rows, Body body) {
+void transform(const Basis& basis, const Tensor& x, const Tensor& out, Body body) {
   const Rows result(out, basis), xs(x, result, basis.size());
-  for_each_row(basis, result.items(), scratch_rows,
-               [&](const Modulus& q, size_t i, size_t row, const Scratch& scratch) {
-                 body(q, row, xs(i, row), result(i, row), scratch[0]);
-               });
+  for_each_row(basis, result.items(), 1, [&](const Modulus& q, size_t i, size_t row, auto& work) {
+    body(q, xs(i, row), result(i, row), work[0]);
+  });
 }
 
 template <class Body>
 void by_halves(const Basis& basis, const Scalars& scalars, const Tensor& x, const Tensor& out,
                Body body) {
   require(scalars.size() == basis.size(), "each row needs its scalars");
+  const Rows result(out, basis), xs(x, result, basis.size());
   const size_t half = basis.degree() / 2;
-  unary(basis, x, out, 0, [&](const Modulus& q, size_t row, const void* from, void* to, Work*) {
-    for (size_t h : {0, 1}) body(q, from, scalars[row][h], to, Span{h * half, h * half + half});
+  for_each_part(basis, result.items(), [&](const Modulus& q, size_t i, const Chunk& part) {
+    const size_t row = part.row, size = std::min(part.size, half);
+    for (size_t at = part.begin; at < part.begin + part.size; at += size) {
+      body(q, xs(i, row), scalars[row][at >= half], result(i, row), Span{at, at + size});
+    }
   });
 }
 
@@ -68,13 +71,14 @@ void sum_products(const Basis& basis, const std::vector<Tensor>& x, const std::v
   for (const Tensor& factor : x) factors.emplace_back(factor, result, basis.size());
   for (const Tensor& factor : y)
     factors.emplace_back(factor, result, basis.size(), basis.word_bytes(), shift);
-  for_each_row(basis, result.items(), 0, [&](const Modulus& q, size_t i, size_t row, auto&) {
+  for_each_part(basis, result.items(), [&](const Modulus& q, size_t i, const Chunk& part) {
     std::vector<const void*> at;
     at.reserve(factors.size());
-    for (const Rows& factor : factors) at.push_back(factor(i, row));
-    const Products products{at.data(), at.data() + x.size(), x.size(), q.degree(), shift};
+    for (const Rows& factor : factors)
+      at.push_back(factor(i, part, at.size() < x.size() ? 0 : shift));
+    const Products products{at.data(), at.data() + x.size(), x.size(), part.size, shift};
     Prefetch none;
-    q(&RowKernels::sum_products, products, result(i, row), &none);
+    q(&RowKernels::sum_products, products, result(i, part), &none);
   });
 }
 
@@ -82,18 +86,19 @@ void tensor_product(const Basis& basis, const Tensor& x, const Tensor& y, const 
   const Rows results[] = {{out[0], basis}, {out[1], basis}, {out[2], basis}};
   const auto rows = [&](const Tensor& t) { return Rows(t, results[0], basis.size()); };
   const Rows xs[] = {rows(x[0]), rows(x[1])}, ys[] = {rows(y[0]), rows(y[1])};
-  for_each_row(basis, results[0].items(), 0, [&](const Modulus& q, size_t i, size_t row, auto&) {
-    const void *left[] = {xs[0](i, row), xs[1](i, row)}, *right[] = {ys[1](i, row), ys[0](i, row)};
-    const Products products[] = {{left, right + 1, 1, q.degree()},
-                                 {left, right, 2, q.degree()},
-                                 {left + 1, right, 1, q.degree()}};
+  for_each_part(basis, results[0].items(), [&](const Modulus& q, size_t i, const Chunk& part) {
+    const void *left[] = {xs[0](i, part), xs[1](i, part)},
+               *right[] = {ys[1](i, part), ys[0](i, part)};
+    const Products products[] = {{left, right + 1, 1, part.size},
+                                 {left, right, 2, part.size},
+                                 {left + 1, right, 1, part.size}};
     Prefetch none;
-    for (int c : {0, 1, 2}) q(&RowKernels::sum_products, products[c], results[c](i, row), &none);
+    for (int c : {0, 1, 2}) q(&RowKernels::sum_products, products[c], results[c](i, part), &none);
   });
 }
 
 void ntt(const Basis& basis, const Tensor& x, const Tensor& out) {
-  unary(basis, x, out, 1, [](const Modulus& q, size_t, const void* from, void* to, Work* work) {
+  transform(basis, x, out, [](const Modulus& q, const void* from, void* to, Work* work) {
     q.load(from, work, q.degree());
     q.forward(work);
     q.combine({.plain = work}, to);
@@ -101,7 +106,7 @@ void ntt(const Basis& basis, const Tensor& x, const Tensor& out) {
 }
 
 void inverse_ntt(const Basis& basis, const Tensor& x, const Tensor& out) {
-  unary(basis, x, out, 1, [](const Modulus& q, size_t, const void* from, void* to, Work* work) {
+  transform(basis, x, out, [](const Modulus& q, const void* from, void* to, Work* work) {
     q.load_inverse(from, work);
     q.combine({.scaled = work, .scaled_factor = q.one_over_degree()}, to);
   });

@@ -52,4 +52,17 @@ void for_each_row(const Basis& basis, std::size_t items, std::size_t scratch_row
   });
 }
 
+// Calls body(modulus, item, chunk), in the same order, so that a few rows occupy many threads too.
+template <class Body>
+void for_each_part(const Basis& basis, std::size_t items, Body body) {
+  const std::size_t size = std::min<std::size_t>(basis.degree(), 8192);
+  const std::size_t parts = basis.degree() / size;
+  parallel_for(basis.size() * items * parts, size, [&](Tasks& tasks) {
+    for (std::size_t task; tasks.take(task);) {
+      const std::size_t row = task / parts / items;
+      body(basis[row], task / parts % items, Chunk{row, task % parts * size, size});
+    }
+  });
+}
+
 }  // namespace ringloom

@@ -13,15 +13,16 @@ struct Prefetch {
     const char *begin, *end;
   };
   static constexpr std::size_t kUnit = 256;  // bytes fetched at once
-  static constexpr std::size_t kOne = 1 << 16;
+  // Time counts kTicks for each vector instruction.
+  static constexpr std::ptrdiff_t kTicks = 16, kNever = std::ptrdiff_t{1} << 56;
 
-  // `operations` counts vector instructions. Inlined, so that no instruction set's copy is shared.
-  [[gnu::always_inline]] void spend(std::size_t operations) {
-    spent += operations;
-    for (credit += operations * rate; credit >= kOne; credit -= kOne) {
+  // Inlined, so that no instruction set's copy is shared.
+  [[gnu::always_inline]] void spend(std::size_t instructions) {
+    wait -= kTicks * static_cast<std::ptrdiff_t>(instructions);
+    while (__builtin_expect(wait < 0, 0)) {
       if (current.begin >= current.end) {
         if (next == last) {
-          rate = credit = 0;
+          wait += kNever, due += kNever;
           return;
         }
         current = *next++;
@@ -29,12 +30,16 @@ struct Prefetch {
       // Locality 1 stops at L2. Fetching into L1 has a third of the bandwidth on Zen 4.
       for (std::size_t i = 0; i < kUnit; i += 64) __builtin_prefetch(current.begin + i, 0, 1);
       current.begin += kUnit;
+      wait += interval, due += interval;
     }
   }
+  std::ptrdiff_t elapsed() const { return due - wait; }
 
+  std::ptrdiff_t wait = 0;  // until the next fetch
   Region current{};
+  std::ptrdiff_t due = 0;  // when that is
   const Region *next = nullptr, *last = nullptr;
-  std::size_t spent = 0, credit = 0, rate = 0;  // `rate` is units for each operation, times kOne
+  std::ptrdiff_t interval = 0;
 };
 
 }  // namespace ringloom

@@ -49,12 +49,18 @@ struct Stages {
   std::size_t node, size, most, least;
 };
 
+// Entry t of a run, as the places 2 t and 2 t + 1 of its 32-bit halves, which shuffles take.
+struct Lane {
+  std::uint32_t low, high;
+};
+
 // An automorphism, from position `first` of its operand on. It keeps aligned runs together, and has
 // only eight ways of ordering a run of 8. Run g goes to run `moves[g] / 8`, in way w = `moves[g] %
 // 8`: its entry t goes to `places[w][t]`, and entry t of the result comes from `orders[w][t]`.
 struct Turn {
   const std::uint32_t* moves;
-  const std::uint32_t (*places)[8], (*orders)[8];
+  const std::uint32_t (*places)[8];
+  const Lane (*orders)[8];
   std::size_t first;
 };
 
@@ -110,6 +116,8 @@ struct Weighted {
 };
 
 struct RowKernels {
+  std::size_t piece;  // what a block is best split into before its chunks are transformed
+
   // Returns a residue in the form that factors, weights and roots take.
   Work (*constant)(const Prime&, std::uint64_t residue);
 

@@ -47,20 +47,22 @@ class Lookahead {
   // Calls want(*this), which adds the regions to fetch during the step that follows.
   template <class Want>
   Prefetch* begin_step(Want want) {
-    const std::size_t usual =
-        earlier_work_ ? std::min(prefetch_.spent, earlier_work_) : prefetch_.spent;
-    earlier_work_ = prefetch_.spent;
+    const std::ptrdiff_t latest = prefetch_.elapsed();
+    const std::ptrdiff_t usual = earlier_ ? std::min(latest, earlier_) : latest;
+    earlier_ = latest;
     regions_.clear(), bytes_ = 0;
-    want(*this);
-    prefetch_ = {.next = regions_.data(), .last = regions_.data() + regions_.size()};
-    if (usual) prefetch_.rate = (bytes_ / Prefetch::kUnit + 1) * Prefetch::kOne / usual;
+    if (usual) want(*this);
+    prefetch_ = {.next = regions_.data(),
+                 .last = regions_.data() + regions_.size(),
+                 .interval = usual / static_cast<std::ptrdiff_t>(bytes_ / Prefetch::kUnit + 1)};
     return &prefetch_;
   }
 
  private:
   std::vector<Prefetch::Region> regions_;
   Prefetch prefetch_;
-  std::size_t bytes_ = 0, earlier_work_ = 0;
+  std::size_t bytes_ = 0;
+  std::ptrdiff_t earlier_ = 0;
 };
 
 // What a thread has for one chunk: rows of that size, and lists for the kernels' pointers.

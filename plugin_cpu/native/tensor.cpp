@@ -41,7 +41,7 @@ Rows::Rows(const Tensor& operand, const Rows& result, std::size_t rows, std::siz
   require(operand.strides[last] == static_cast<std::ptrdiff_t>(word_bytes),
           "an operand's last axis must be contiguous");
   require(missing >= 0, "an operand has more axes than its result");
-  view_.data = operand.data;
+  view_.data = operand.data, view_.word_bytes = word_bytes;
   row_stride_ = operand.strides[last - 1];
   for (int axis = 0; axis < view_.rank - 2; ++axis) {
     const bool repeats = axis < missing || operand.shape[axis - missing] == 1;

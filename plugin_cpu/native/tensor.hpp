@@ -38,6 +38,10 @@ class Rows {
   void* operator()(std::size_t item, std::size_t row) const {
     return view_.data + static_cast<std::ptrdiff_t>(row) * row_stride_ + (item ? offset(item) : 0);
   }
+  // Where a chunk starts, if each word stands for 2^shift.
+  void* operator()(std::size_t item, const Chunk& chunk, int shift = 0) const {
+    return static_cast<char*>((*this)(item, chunk.row)) + (chunk.begin >> shift) * view_.word_bytes;
+  }
 
  private:
   std::ptrdiff_t offset(std::size_t item) const;

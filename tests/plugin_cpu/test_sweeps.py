@@ -36,6 +36,16 @@ def test_one_thread_and_sixteen_give_the_bits_of_the_reference(log_n, bits, word
         torch.set_num_threads(before)
 
 
+@pytest.mark.parametrize(("log_n", "word"), [(14, "int32"), (16, "int64")])
+def test_entrywise_work_on_rows_of_many_parts_gives_the_bits_of_the_reference(log_n, word):
+    config = with_prime_sizes(log_n, [31, 30], [31], (1, 1), word, 20)
+    chosen = {"rns.combine", "rns.add_scalars", "rns.multiply_scalars", "ckks.multiply"}
+    for case in (case for case in cases(config, at=[0]) if case.operation in chosen):
+        given = sample(config, case)
+        results = link(OperationBackend(["cpu"]), config, case).call(given.operands)
+        assert all(map(torch.equal, results, given.expected)), case
+
+
 @pytest.mark.parametrize("repeats", [1, 2, 3, 4])
 def test_terms_that_are_the_same_tensors_give_the_bits_of_copies(repeats):
     config = with_prime_sizes(7, [50, 40, 50], [50], (1, 1, 1))

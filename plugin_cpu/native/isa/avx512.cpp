@@ -5,9 +5,10 @@
 namespace ringloom {
 namespace {
 
-// Every vector type has these members. `repeat` tiles `count` constants over the lanes,
-// `load_halves` splits int64 values at bit 32, `reorder` picks lanes by the low bits of its
-// indices, and `zip` interleaves two vectors.
+// Every vector type has these members. `store_words` adds q to a negative value, `load_halves`
+// splits int64 values at bit 32, and `reorder` picks lanes, modulo their number. Zip number `step`
+// pairs the lanes of two vectors for that stage of an NTT, `unzip` undoes it, and `lane_roots`
+// deals `count` roots to those lanes.
 struct Avx512 {
   using Vec = __m512d;
   static constexpr int kLanes = 8, kRegisters = 32;
@@ -15,7 +16,7 @@ struct Avx512 {
   static Vec fill(double x) { return _mm512_set1_pd(x); }
   static Vec load(const Work* at) { return _mm512_loadu_pd(at); }
   static void store(Work* at, Vec x) { _mm512_storeu_pd(at, x); }
-  static Vec repeat(const Work* at, int count) {
+  static Vec lane_roots(const Work* at, int count) {
     const auto* doubles = reinterpret_cast<const double*>(at);
     if (count == 2) return _mm512_broadcast_f64x2(_mm_loadu_pd(doubles));
     return count == 4 ? _mm512_broadcast_f64x4(_mm256_loadu_pd(doubles)) : load(at);
@@ -24,10 +25,6 @@ struct Avx512 {
   static Vec fma(Vec x, Vec y, Vec z) { return _mm512_fmadd_pd(x, y, z); }
   static Vec fms(Vec x, Vec y, Vec z) { return _mm512_fmsub_pd(x, y, z); }
   static Vec fnma(Vec x, Vec y, Vec z) { return _mm512_fnmadd_pd(x, y, z); }
-  static Vec nearest(Vec x) { return _mm512_roundscale_pd(x, _MM_FROUND_NO_EXC); }
-  static Vec add_if_negative(Vec x, Vec y) {
-    return _mm512_mask_add_pd(x, _mm512_cmp_pd_mask(x, fill(0), _CMP_LT_OQ), x, y);
-  }
 
   static Vec from_words(const std::int64_t* at) {
     return _mm512_cvtepi64_pd(_mm512_loadu_si512(at));
@@ -35,11 +32,11 @@ struct Avx512 {
   static Vec from_words(const std::int32_t* at) {
     return _mm512_cvtepi32_pd(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(at)));
   }
-  static void store_words(std::int64_t* at, Vec x) {
-    _mm512_storeu_si512(at, _mm512_cvttpd_epi64(x));
+  static void store_words(std::int64_t* at, Vec x, Vec q) {
+    _mm512_storeu_si512(at, _mm512_cvttpd_epi64(canonical(x, q)));
   }
-  static void store_words(std::int32_t* at, Vec x) {
-    _mm256_storeu_si256(reinterpret_cast<__m256i*>(at), _mm512_cvttpd_epi32(x));
+  static void store_words(std::int32_t* at, Vec x, Vec q) {
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(at), _mm512_cvttpd_epi32(canonical(x, q)));
   }
   static void load_halves(const std::int64_t* at, Vec& low, Vec& high) {
     const __m512i x = _mm512_loadu_si512(at);
@@ -47,18 +44,20 @@ struct Avx512 {
     high = _mm512_cvtepi64_pd(x >> 32);
   }
 
-  static Vec reorder(Vec x, const std::uint32_t* lanes) {
-    const __m256i narrow = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(lanes));
-    return _mm512_permutexvar_pd(_mm512_cvtepu32_epi64(narrow), x);
+  static Vec reorder(Vec x, const Lane* lanes) {
+    return _mm512_castps_pd(_mm512_permutexvar_ps(_mm512_loadu_si512(lanes), _mm512_castpd_ps(x)));
   }
-  static void zip(Vec& x, Vec& y) {
+  static void zip(Vec& x, Vec& y, int) {
     shuffle(x, y, __m512i{0, 8, 1, 9, 2, 10, 3, 11}, __m512i{4, 12, 5, 13, 6, 14, 7, 15});
   }
-  static void unzip(Vec& x, Vec& y) {
+  static void unzip(Vec& x, Vec& y, int) {
     shuffle(x, y, __m512i{0, 2, 4, 6, 8, 10, 12, 14}, __m512i{1, 3, 5, 7, 9, 11, 13, 15});
   }
 
  private:
+  static Vec canonical(Vec x, Vec q) {
+    return _mm512_mask_add_pd(x, _mm512_cmp_pd_mask(x, fill(0), _CMP_LT_OQ), x, q);
+  }
   static void shuffle(Vec& x, Vec& y, __m512i first, __m512i second) {
     const Vec new_x = _mm512_permutex2var_pd(x, first, y);
     y = _mm512_permutex2var_pd(x, second, y);

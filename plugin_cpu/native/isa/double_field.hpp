@@ -29,9 +29,10 @@ class DoubleField : public V {
   static Vec fill_word(std::int64_t x) { return V::fill(static_cast<double>(x)); }
   static Vec zero() { return V::fill(0.0); }
 
+  // For |x| < q. No sum or product here is ever -0, so its sign bit says if x is negative.
   template <class Word>
   void to_words(Word* at, Vec x) const {
-    V::store_words(at, V::add_if_negative(reduce(x), q_));
+    V::store_words(at, x, q_);
   }
 
   static Vec add(Vec x, Vec y) { return x + y; }
@@ -49,17 +50,26 @@ class DoubleField : public V {
   }
   Vec scale(Vec x, Vec constant) const { return multiply(x, constant); }
 
+  // With few registers few products are in flight, so each must be short: the quotient then comes
+  // from the root over q, and does not wait for the product. That is still two roundings.
+  struct Root {
+    Vec value, over_q;
+  };
+  Root root(Vec constant) const { return {constant, constant * inverse_}; }
+
   // The same as `scale`, one step of all the products after another.
-  template <int Count>
-  [[gnu::always_inline]] void scale_each(Vec (&x)[Count], const Vec (&constants)[Count]) const {
+  template <bool Short, int Count>
+  [[gnu::always_inline]] void scale_each(Vec (&x)[Count], const Root (&roots)[Count]) const {
     const Vec shift = V::fill(0x1.8p52);
     Vec high[Count], k[Count];
 #pragma GCC unroll 8
-    for (int i = 0; i < Count; ++i) high[i] = x[i] * constants[i];
+    for (int i = 0; i < Count; ++i) high[i] = x[i] * roots[i].value;
 #pragma GCC unroll 8
-    for (int i = 0; i < Count; ++i) k[i] = V::fma(high[i], inverse_, shift);
+    for (int i = 0; i < Count; ++i) {
+      k[i] = Short ? V::fma(x[i], roots[i].over_q, shift) : V::fma(high[i], inverse_, shift);
+    }
 #pragma GCC unroll 8
-    for (int i = 0; i < Count; ++i) x[i] = V::fms(x[i], constants[i], high[i]), k[i] -= shift;
+    for (int i = 0; i < Count; ++i) x[i] = V::fms(x[i], roots[i].value, high[i]), k[i] -= shift;
 #pragma GCC unroll 8
     for (int i = 0; i < Count; ++i) high[i] = V::fnma(k[i], q_, high[i]);
 #pragma GCC unroll 8
@@ -85,7 +95,7 @@ class DoubleField : public V {
     total.low += V::fms(x, y, high - total.high);
     total.high = high;
   }
-  // At most q, as two roundings move the quotient by less than 1/2.
+  // Less than q, as two roundings move the quotient by less than 1/2.
   Vec of_constants(const Total& total) const {
     const Vec high = total.high - bias_;
     return V::fnma(quotient(high + total.low), q_, high) + total.low;
@@ -95,7 +105,7 @@ class DoubleField : public V {
 
   // With little room a factor is worth centring, and with much it may take twice its share. A
   // constant takes half, but `low` has room for no more than 12 terms at 2^50.
-  Vec as_factor(Vec x) const { return prime_ >> kNarrowBits ? reduce(x) : x; }
+  static bool centres_factors(const Prime& p) { return p.value >> kNarrowBits; }
   static std::size_t room_for_factors(const Prime& p, bool constants) {
     return p.value >> kNarrowBits == 0 ? p.room / 2 : constants && p.room < 6 ? 2 * p.room : p.room;
   }

@@ -21,7 +21,7 @@ class IntegerField {
   Work constant(std::uint64_t residue) const { return scale(residue, r2_); }
   static Vec splat(Work constant) { return constant; }
   static Vec fill_word(std::int64_t x) { return static_cast<Vec>(x); }
-  static Vec reorder(Vec x, const std::uint32_t*) { return x; }
+  static Vec reorder(Vec x, const Lane*) { return x; }
   static Vec zero() { return 0; }
   static Vec load(const Work* at) { return *at; }
   static void store(Work* at, Vec x) { *at = x; }
@@ -39,9 +39,11 @@ class IntegerField {
   Vec subtract(Vec x, Vec y) const { return lifted(x - y); }
   static Vec reduce(Vec x) { return x; }
   Vec scale(Vec x, Vec constant) const { return montgomery(product(x, constant)); }
-  template <int Count>
-  void scale_each(Vec (&x)[Count], const Vec (&constants)[Count]) const {
-    for (int i = 0; i < Count; ++i) x[i] = scale(x[i], constants[i]);
+  using Root = Vec;
+  static Root root(Vec constant) { return constant; }
+  template <bool, int Count>
+  void scale_each(Vec (&x)[Count], const Root (&roots)[Count]) const {
+    for (int i = 0; i < Count; ++i) x[i] = scale(x[i], roots[i]);
   }
   Vec multiply(Vec x, Vec y) const { return scale(scale(x, y), r2_); }
 
@@ -64,7 +66,7 @@ class IntegerField {
     return add(scale(montgomery(total.products), r2_), total.first);
   }
   static std::size_t room(const Prime&) { return 4; }
-  static Vec as_factor(Vec x) { return x; }
+  static bool centres_factors(const Prime&) { return false; }
   static std::size_t room_for_factors(const Prime&, bool) { return 4; }
 
   static Vec load_digit(const Work* at) {

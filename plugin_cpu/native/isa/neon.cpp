@@ -12,33 +12,38 @@ struct Neon {
   static Vec fill(double x) { return vdupq_n_f64(x); }
   static Vec load(const Work* at) { return vreinterpretq_f64_u64(vld1q_u64(at)); }
   static void store(Work* at, Vec x) { vst1q_u64(at, vreinterpretq_u64_f64(x)); }
-  static Vec repeat(const Work* at, int) { return load(at); }
+  static Vec lane_roots(const Work* at, int) { return load(at); }
 
   static Vec fma(Vec x, Vec y, Vec z) { return vfmaq_f64(z, x, y); }
   static Vec fms(Vec x, Vec y, Vec z) { return vfmaq_f64(vnegq_f64(z), x, y); }
   static Vec fnma(Vec x, Vec y, Vec z) { return vfmsq_f64(z, x, y); }
-  static Vec nearest(Vec x) { return vrndnq_f64(x); }
-  static Vec add_if_negative(Vec x, Vec y) { return vbslq_f64(vcltzq_f64(x), x + y, x); }
 
   static Vec from_words(const std::int64_t* at) { return vcvtq_f64_s64(vld1q_s64(at)); }
   static Vec from_words(const std::int32_t* at) { return vcvtq_f64_s64(vmovl_s32(vld1_s32(at))); }
-  static void store_words(std::int64_t* at, Vec x) { vst1q_s64(at, vcvtq_s64_f64(x)); }
-  static void store_words(std::int32_t* at, Vec x) { vst1_s32(at, vmovn_s64(vcvtq_s64_f64(x))); }
+  static void store_words(std::int64_t* at, Vec x, Vec q) { vst1q_s64(at, canonical(x, q)); }
+  static void store_words(std::int32_t* at, Vec x, Vec q) {
+    vst1_s32(at, vmovn_s64(canonical(x, q)));
+  }
   static void load_halves(const std::int64_t* at, Vec& low, Vec& high) {
     const int64x2_t x = vld1q_s64(at);
     low = vcvtq_f64_s64(vandq_s64(x, vdupq_n_s64(0xffffffff)));
     high = vcvtq_f64_s64(vshrq_n_s64(x, 32));
   }
 
-  static Vec reorder(Vec x, const std::uint32_t* lanes) {
-    return vbslq_f64(vdupq_n_u64(-std::uint64_t{lanes[0] & 1}), vextq_f64(x, x, 1), x);
+  static Vec reorder(Vec x, const Lane* lanes) {
+    return vbslq_f64(vdupq_n_u64(-std::uint64_t{lanes->low / 2 % 2}), vextq_f64(x, x, 1), x);
   }
-  static void zip(Vec& x, Vec& y) {
+  static void zip(Vec& x, Vec& y, int) {
     const Vec first = vzip1q_f64(x, y);
     y = vzip2q_f64(x, y);
     x = first;
   }
-  static void unzip(Vec& x, Vec& y) { zip(x, y); }
+  static void unzip(Vec& x, Vec& y, int) { zip(x, y, 0); }
+
+ private:
+  static int64x2_t canonical(Vec x, Vec q) {
+    return vcvtq_s64_f64(vbslq_f64(vcltzq_f64(x), x + q, x));
+  }
 };
 
 }  // namespace

@@ -5,7 +5,7 @@
 // Bounds in doubles, in units of q. A product by a root is at most 1/2 + B/8 for an input of at
 // most B < 4, and at most 1/2 + B/128 for a prime below 2^46.
 // Forward, tight: each pass reduces the added half of its first stage, so B <= 3 gives 1.38, 2.05
-//   and 2.81 after its three stages. Otherwise nothing is reduced, and 17 stages end below 13.
+//   and 2.81 after its stages. Otherwise nothing is reduced, and 17 stages end below 13.
 // Inverse, tight: B <= 1 gives sums of 2, then differences of 4 and so products of 1. Sums are
 //   reduced in the second and last stage of a pass. Otherwise they reach 8, and the last will do.
 #pragma once
@@ -21,18 +21,25 @@ class Ntt {
   using size_t = std::size_t;
   static constexpr int kLanes = F::kLanes;
   static constexpr int kLaneStages = __builtin_ctz(kLanes);
-  // A butterfly's latency is five times its cost, so a pass keeps many vectors in flight.
-  static constexpr int kVectors = F::kInFlight;
+  using Root = typename F::Root;
+  // A butterfly's latency is ten times its cost. With 32 registers a pass hides that behind many
+  // vectors. With 16 it takes two stages of four vectors, so that the processor can overlap passes.
+  static constexpr bool kRoomy = F::kInFlight == 16;
+  static constexpr int kVectors = kRoomy ? 16 : 4, kLeafStages = kRoomy ? 3 : 2;
+  static constexpr int kLeaf = kLanes << kLeafStages;
 
  public:
+  // Below this size, the stages that are left make whole passes.
+  static constexpr size_t kPiece = kRoomy ? 512 : 1024;
+
   static void top(const Prime& p, const Columns& from, const Columns& to, Prefetch* prefetch) {
-    columns<3, kVectors / 8>(F(p), roots(p), 1, from, to, prefetch);
+    columns<3, 2>(F(p), roots(p), 1, from, to, prefetch);
   }
 
-  // Down to 8 vectors a part is split by columns, and then by whole vectors and within them.
+  // Down to a leaf a part is split by columns, and then by whole vectors and within them.
   static void stages(const Prime& p, Work* x, const Stages& span, Prefetch* prefetch) {
     const bool small = span.size < kVectors * kLanes, whole = span.least == 1;
-    const size_t least = !whole ? span.least : small ? kLanes : 8 * kLanes;
+    const size_t least = !whole ? span.least : small ? kLanes : kLeaf;
     const int count = __builtin_ctzll(span.most / least),
               above = __builtin_ctzll(span.size / span.most);
     const auto lanes = small ? within<2> : within<kVectors>;
@@ -40,9 +47,10 @@ class Ntt {
     if (!Forward && whole && !small) leaves(p, x, span, prefetch);
     for (int done = 0, now = 0; done < count; done += now) {
       const int left = count - done;
-      now = small || left == 1 ? 1 : left == 2 || left == 4 ? 2 : 3;
+      const bool pairs = kRoomy ? left == 2 || left == 4 : left % 2 == 0;
+      now = small || left == 1 ? 1 : pairs ? 2 : 3;
       const auto run = small      ? pass<1, 1>
-                       : now == 3 ? pass<3, kVectors / 8>
+                       : now == 3 ? pass<3, 2>
                        : now == 2 ? pass<2, kVectors / 4>
                                   : pass<1, kVectors / 2>;
       run(p, x, span, above + (Forward ? done : left - now), prefetch);
@@ -71,9 +79,11 @@ class Ntt {
                                              const Columns from, const Columns to,
                                              Prefetch* prefetch) {
     constexpr int kRadix = 1 << Count;
-    Work own[kRadix];
+    Root own[kRadix];
 #pragma GCC unroll 8
-    for (int i = 1; i < kRadix; ++i) own[i] = table[((node - 1) << (31 - __builtin_clz(i))) + i];
+    for (int i = 1; i < kRadix; ++i) {
+      own[i] = f.root(F::splat(table[((node - 1) << (31 - __builtin_clz(i))) + i]));
+    }
     for (size_t at = 0; at < from.width; at += Ways * kLanes) {
       Vec v[Ways * kRadix];
 #pragma GCC unroll 16
@@ -83,8 +93,8 @@ class Ntt {
 #pragma GCC unroll 3
       for (int s = 0; s < Count; ++s) {
         const int stage = Forward ? s : Count - 1 - s, size = Ways * kRadix >> stage;
-        const auto root = [&](int i) { return F::splat(own[(1 << stage) + i / size]); };
-        butterflies<Ways * kRadix / 2>(f, v, size / 2, root, s, Count);
+        const auto root = [&](int i) { return own[(1 << stage) + i / size]; };
+        butterflies<Ways * kRadix / 2, !kRoomy && Count == 2>(f, v, size / 2, root, s, Count);
       }
 #pragma GCC unroll 16
       for (int i = 0; i < Ways * kRadix; ++i) {
@@ -94,29 +104,32 @@ class Ntt {
     }
   }
 
-  // The three stages between parts of 8 vectors and single ones.
+  // The stages between leaves and single vectors.
   static void leaves(const Prime& p, Work* x, const Stages& span, Prefetch* prefetch) {
     const F f(p);
     const Work* const table = roots(p);
-    const size_t parts = span.size / (8 * kLanes);
-    for (size_t node = span.node * parts, end = node + parts; node < end; node += kVectors / 8) {
+    const size_t parts = span.size / kLeaf;
+    for (size_t node = span.node * parts, end = node + parts; node < end;
+         node += kVectors >> kLeafStages) {
       Vec v[kVectors];
 #pragma GCC unroll 16
       for (int i = 0; i < kVectors; ++i) v[i] = F::load(x + i * kLanes);
 #pragma GCC unroll 3
-      for (int s = 0; s < 3; ++s) {
-        const int stage = Forward ? s : 2 - s, size = 8 >> stage;
-        const auto root = [&](int i) { return F::splat(table[(node << stage) + i / size]); };
-        butterflies<kVectors / 2>(f, v, size / 2, root, s, 3);
+      for (int s = 0; s < kLeafStages; ++s) {
+        const int stage = Forward ? s : kLeafStages - 1 - s, size = 1 << (kLeafStages - stage);
+        const auto root = [&](int i) {
+          return f.root(F::splat(table[(node << stage) + i / size]));
+        };
+        butterflies<kVectors / 2>(f, v, size / 2, root, s, kLeafStages);
       }
 #pragma GCC unroll 16
       for (int i = 0; i < kVectors; ++i, x += kLanes) F::store(x, v[i]);
-      prefetch->spend(12 * kVectors);
+      prefetch->spend(4 * kLeafStages * kVectors);
     }
   }
 
-  // The stages inside vectors. Zipping two vectors lines up the next stage's pairs, in lanes whose
-  // parts repeat 0, 1, ...; one zip more than there are stages restores the order.
+  // The stages inside vectors. Zipping two vectors lines up the next stage's pairs, and one zip
+  // more than there are stages restores the order.
   template <int Count>
   static void within(const Prime& p, Work* x, const Stages& span, Prefetch* prefetch) {
     if constexpr (kLanes > 1) {
@@ -132,9 +145,9 @@ class Ntt {
           const int stage = Forward ? s : kLaneStages - 1 - s;
 #pragma GCC unroll 8
           for (int i = 0; i < Count; i += 2)
-            Forward ? F::zip(v[i], v[i + 1]) : F::unzip(v[i], v[i + 1]);
+            Forward ? F::zip(v[i], v[i + 1], s) : F::unzip(v[i], v[i + 1], kLaneStages - s);
           const auto root = [&](int i) {
-            return F::repeat(table + ((node + i) << stage), 2 << stage);
+            return f.root(F::lane_roots(table + ((node + i) << stage), 2 << stage));
           };
           if (s < kLaneStages) butterflies<Count / 2>(f, v, 1, root, s, kLaneStages);
         }
@@ -147,13 +160,14 @@ class Ntt {
 
   // Step `s` of a pass of `count`, on each v[i] and v[i + half]. A few products advance side by
   // side, so that no instruction waits in the scheduler for the one before it.
-  template <int Pairs, class Root>
-  [[gnu::always_inline]] static void butterflies(const F& f, Vec* v, int half, Root root, int s,
+  template <int Pairs, bool Short = false, class RootOf>
+  [[gnu::always_inline]] static void butterflies(const F& f, Vec* v, int half, RootOf root, int s,
                                                  int count) {
     constexpr int kAbreast = Pairs < 4 ? Pairs : 4;
 #pragma GCC unroll 8
     for (int first = 0; first < Pairs; first += kAbreast) {
-      Vec products[kAbreast], roots[kAbreast];
+      Vec products[kAbreast];
+      Root roots[kAbreast];
       const auto at = [=](int k) { return 2 * half * ((first + k) / half) + (first + k) % half; };
 #pragma GCC unroll 8
       for (int k = 0; k < kAbreast; ++k) {
@@ -164,7 +178,7 @@ class Ntt {
         if (Forward ? F::kTight && s == 0 : s == count - 1 || (F::kTight && s == 1))
           x = f.reduce(x);
       }
-      f.scale_each(products, roots);
+      f.template scale_each<Short>(products, roots);
 #pragma GCC unroll 8
       for (int k = 0; k < kAbreast; ++k) {
         Vec &x = v[at(k)], &y = v[at(k) + half];

@@ -54,52 +54,63 @@ struct FieldRows {
 
   static Work constant(const Prime& p, std::uint64_t residue) { return F(p).constant(residue); }
 
-  static void sum_products(const Prime& p, const Products& terms, void* out, Prefetch* prefetch) {
-    (terms.shift ? products<true> : products<false>)(F(p), terms, out, prefetch);
-  }
-
   // Four terms at a time over a block that stays in L1, as a prefetcher follows only so many
-  // streams. Four products and the reduced sum so far are at most 3.5 q.
-  template <bool Repeats>
-  static void products(const F f, const Products s, void* out, Prefetch* prefetch) {
+  // streams.
+  static void sum_products(const Prime& p, const Products& s, void* out, Prefetch* prefetch) {
     constexpr std::size_t kBlock = 1024;
-    alignas(64) Work partial[kBlock];
+    alignas(64) Word partial[kBlock];
     std::size_t block = s.length < kBlock ? s.length : kBlock;
-    if (Repeats && block >> s.shift) block = std::size_t{1} << s.shift;
-    for (std::size_t start = 0; start < s.length; start += block) {
-      for (std::size_t first = 0; first < s.count; first += 4) {
-        const std::size_t terms = s.count - first < 4 ? s.count - first : 4;
-        const void *x[4] = {}, *y[4] = {};
-        Vec weights[4] = {};
-        for (std::size_t t = 0; t < terms; ++t) {
-          x[t] = s.x[first + t], y[t] = s.y[first + t];
-          if (Repeats) weights[t] = F::fill_word(static_cast<const Word*>(y[t])[start >> s.shift]);
-        }
-        for (std::size_t i = 0; i < block; i += kLanes) {
-          Vec sum = first ? F::load(partial + i) : F::zero();
-#pragma GCC unroll 4
-          for (std::size_t t = 0; t < 4; ++t) {
-            if (t >= terms) break;
-            const Vec weight = Repeats ? weights[t] : word(y[t], start + i);
-            sum = f.add(sum, f.multiply(word(x[t], start + i), weight));
-          }
-          if (first + terms == s.count) {
-            f.to_words(static_cast<Word*>(out) + start + i, sum);
-          } else {
-            F::store(partial + i, f.reduce(sum));
-          }
-          if (i % (8 * kLanes) == 0) prefetch->spend(8 * (9 * terms + 6));
-        }
+    if (s.shift && block >> s.shift) block = std::size_t{1} << s.shift;
+    const auto& kernels = s.shift ? kProducts<true> : kProducts<false>;
+    for (Span span{0, block}; span.end <= s.length; span = {span.end, span.end + block}) {
+      for (std::size_t t = 0; t < s.count; t += 4) {
+        const std::size_t left = s.count - t;
+        const Products some{s.x + t, s.y + t, left < 4 ? left : 4, s.length, s.shift};
+        Word* const sum = left > 4 ? partial : static_cast<Word*>(out) + span.begin;
+        kernels[some.count - 1](p, some, span, t ? partial : nullptr, sum, prefetch);
       }
     }
   }
+
+  // A product of two residues takes twice its share of room, of which every prime has 4.
+  template <bool Repeats, int Count>
+  static void products(const Prime& p, const Products& s, Span span, const Word* earlier, Word* out,
+                       Prefetch* prefetch) {
+    const F f(p);
+    const bool cramped = F::room(p) < 2 * Count;
+    const Word *x[Count], *y[Count];
+    Vec weights[Count];
+    for (int t = 0; t < Count; ++t) {
+      x[t] = static_cast<const Word*>(s.x[t]) + span.begin;
+      y[t] = static_cast<const Word*>(s.y[t]) + (span.begin >> s.shift);
+      weights[t] = F::fill_word(*y[t]);
+    }
+    for (std::size_t i = 0; i < span.end - span.begin; i += kLanes) {
+      const auto weight = [&](int t) { return Repeats ? weights[t] : word(y[t], i); };
+      if (Count == 1 && !earlier) {
+        f.to_words(out + i, f.multiply(word(x[0], i), weight(0)));
+      } else {
+        auto total = f.start(earlier ? word(earlier, i) : F::zero());
+#pragma GCC unroll 4
+        for (int t = 0; t < Count; ++t) {
+          if (t == 2 && cramped) total = f.start(f.of_words(total));
+          F::accumulate(total, word(x[t], i), weight(t));
+        }
+        f.to_words(out + i, f.of_words(total));
+      }
+      prefetch->spend(8 * Count + 8);
+    }
+  }
+  template <bool Repeats>
+  static constexpr decltype(&products<true, 1>) kProducts[] = {
+      products<Repeats, 1>, products<Repeats, 2>, products<Repeats, 3>, products<Repeats, 4>};
 
   static void load(const Prime& p, const void* words, const Work* factor, Work* out,
                    std::size_t length) {
     const F f(p);
     const Vec scale = F::splat(factor ? *factor : 0);
     for (std::size_t i = 0; i < length; i += kLanes) {
-      F::store(out + i, factor ? f.as_factor(f.scale(word(words, i), scale)) : word(words, i));
+      F::store(out + i, factor ? f.reduce(f.scale(word(words, i), scale)) : word(words, i));
     }
   }
 
@@ -111,7 +122,7 @@ struct FieldRows {
       Vec sum = s.plain ? F::load(s.plain + i) : F::zero();
       if (s.scaled) sum = f.add(sum, f.scale(F::load(s.scaled + i), scaled_factor));
       if (s.words) sum = f.add(sum, f.scale(word(s.words, i), words_factor));
-      f.to_words(static_cast<Word*>(out) + i, sum);
+      f.to_words(static_cast<Word*>(out) + i, f.reduce(sum));
     }
   }
 
@@ -129,6 +140,7 @@ struct FieldRows {
 // `Transform` differs from F only in how often its NTT reduces.
 template <class F, class Transform, class Word>
 constexpr RowKernels kKernels = {
+    .piece = Ntt<Transform, true>::kPiece,
     .constant = FieldRows<F, Word>::constant,
     .add = WordRows<Word>::add,
     .subtract = WordRows<Word>::subtract,

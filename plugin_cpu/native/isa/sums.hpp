@@ -16,7 +16,15 @@ struct DigitRows {
 
   static void evaluate(const Prime& p, const Digits& digits, Work* out, Span span,
                        Prefetch* prefetch) {
-    sums(F(p), digits, span, prefetch, [=](size_t i, Vec sum) { F::store(out + i, sum); });
+    const F f(p);
+    const auto store = [=](size_t i, Vec sum) { F::store(out + i, sum); };
+    if (digits.count != 1) return sums(f, digits, span, prefetch, store);
+    const Vec weight = F::splat(digits.weights[0]);
+    const Work* const row = digits.rows;
+    for (size_t i = span.begin; i < span.end; i += kLanes) {
+      store(i, f.scale(F::load_digit(row + i), weight));
+      prefetch->spend(6);
+    }
   }
 
   static void next_digit(const Prime& p, const Digits& earlier, Work factor, Work* row, Span span,
@@ -98,6 +106,7 @@ struct SumRows {
     const size_t room = F::room(p);
     const auto centred = rows.factor - (rows.factor > p.value / 2) * p.value;
     const Vec factor = F::fill_word(static_cast<std::int64_t>(centred));
+    const bool centres = form == Form::kFactor && F::centres_factors(p);
     for (size_t i = 0; i < length; i += Ways * kLanes) {
       Total totals[2 * Ways];
 #pragma GCC unroll 2
@@ -127,28 +136,43 @@ struct SumRows {
           F::accumulate(totals[2 * u + 1], digit, word(rows.key[1][j], at));
         }
       }
+      Vec sums[2 * Ways];
+#pragma GCC unroll 8
+      for (int k = 0; k < 2 * Ways; ++k) sums[k] = f.of_words(totals[k]);
+      size_t to[Ways];
 #pragma GCC unroll 4
-      for (int u = 0; u < Ways; ++u) {
-        Vec sums[] = {f.of_words(totals[2 * u]), f.of_words(totals[2 * u + 1])};
-        const size_t at = i + u * kLanes,
-                     to = rows.turn.moves ? move(rows.turn, at, sums) & (length - 1) : at;
-        put(f, form, out0, to, sums[0]), put(f, form, out1, to, sums[1]);
+      for (int u = 0; u < Ways; ++u) to[u] = i + u * kLanes;
+      if (rows.turn.moves) move(rows.turn, length, to, sums);
+      if (form == Form::kWords) {
+#pragma GCC unroll 8
+        for (int k = 0; k < 2 * Ways; ++k) {
+          f.to_words(static_cast<Word*>(k % 2 ? out1 : out0) + to[k / 2], sums[k]);
+        }
+      } else {
+#pragma GCC unroll 8
+        for (int k = 0; k < 2 * Ways; ++k) {
+          F::store(static_cast<Work*>(k % 2 ? out1 : out0) + to[k / 2],
+                   centres ? f.reduce(sums[k]) : sums[k]);
+        }
       }
       prefetch->spend(Ways * (12 * rows.count + 24));
     }
   }
 
-  // Reorders the lanes of the vectors at position i, and returns the position that they go to.
-  [[gnu::always_inline]] static size_t move(const Turn& turn, size_t i, Vec (&vectors)[2]) {
-    const size_t at = turn.first + i, run = turn.moves[at / 8], way = run % 8;
-    const size_t place = kLanes == 8 ? 0 : turn.places[way][at % 8] & -kLanes;
-    for (Vec& x : vectors) x = F::reorder(x, turn.orders[way] + place);
-    return run - way + place;
-  }
-
-  [[gnu::always_inline]] static void put(const F& f, Form form, void* out, size_t i, Vec x) {
-    if (form == Form::kWords) return f.to_words(static_cast<Word*>(out) + i, x);
-    F::store(static_cast<Work*>(out) + i, form == Form::kFactor ? f.as_factor(x) : x);
+  // Reorders the lanes of neighbouring vectors, and changes their positions to where they go.
+  template <int Ways>
+  [[gnu::always_inline]] static void move(const Turn& turn, size_t length,
+                                          size_t (&positions)[Ways], Vec (&vectors)[2 * Ways]) {
+    const size_t first = (turn.first + positions[0]) / (Ways * kLanes) * (Ways * kLanes);
+    const std::uint32_t* const moves = turn.moves + first / 8;
+#pragma GCC unroll 4
+    for (int u = 0; u < Ways; ++u) {
+      const size_t run = moves[u * kLanes / 8], way = run % 8;
+      const size_t place = kLanes == 8 ? 0 : turn.places[way][first % 8 + u * kLanes % 8] & -kLanes;
+      for (int k = 2 * u; k < 2 * u + 2; ++k)
+        vectors[k] = F::reorder(vectors[k], turn.orders[way] + place);
+      positions[u] = (run - way + place) & (length - 1);
+    }
   }
 
   // A weight is a word for each entry or for each vector, or a constant for a longer run.

@@ -52,6 +52,15 @@ def growing_sum() -> Sample:
     return Sample(config, case, operands, [41 * x % q])
 
 
+def largest_products(count: int) -> Sample:
+    """Products of two residues that are both nearly q, with low halves that vary."""
+    config = with_prime_sizes(8, [50], [50])
+    (q,), poly = config.q_moduli, PolyType((), config.q_moduli, Domain.NTT)
+    gaps = 1 + torch.arange(2 * count * config.N).view(2 * count, 1, config.N) ** 2
+    expected = (gaps[:count] * gaps[count:]).sum(0) % q
+    return Sample(config, Case("rns.sum_products", (poly,) * 2 * count), [*q - gaps], [expected])
+
+
 def growing_key_product(bits: int) -> Sample:
     """Twenty digits that are all nearly q/2 on every row, and a key that is nearly q."""
     config = with_prime_sizes(8, [bits] * 20, [bits], (1,) * 20)
@@ -89,6 +98,7 @@ WORST_CASES: dict[str, Callable[[], Sample]] = {
     "61-bit digits": functools.partial(extreme_digits, 61, "int64"),
     "31-bit digits": functools.partial(extreme_digits, 31, "int32"),
     "sum of products": growing_sum,
+    **{f"{n} largest products": functools.partial(largest_products, n) for n in range(1, 9)},
     **{
         f"{bits}-bit key product": functools.partial(growing_key_product, bits)
         for bits in (43, 49, 50, 61)
