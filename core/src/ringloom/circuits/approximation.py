@@ -5,15 +5,13 @@ from typing import Any
 
 import numpy as np
 from numpy.polynomial import chebyshev
-from numpy.typing import NDArray
 
 from ringloom.circuits.evaluator import Evaluator, as_interval
 from ringloom.config.arguments import as_integer, as_real
 from ringloom.errors import ParameterError, StateError
 from ringloom.ops.polynomial import MAX_DEGREE
 from ringloom.values.slots import Ciphertext
-
-Floats = NDArray[np.float64]
+from ringloom.values.sparse import Floats
 
 _GRID = 4096
 # Each stage of a sign is also fitted a little beyond 1, where noise could take its input.

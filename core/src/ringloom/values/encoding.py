@@ -16,9 +16,8 @@ from numpy.typing import NDArray
 from ringloom.config import CkksConfig
 from ringloom.errors import ParameterError, PrecisionWarning, StateError
 from ringloom.values.messages import MAX_MAGNITUDE, Message
+from ringloom.values.sparse import Floats
 from ringloom.values.types import WORD_BITS, Primes, show_scale
-
-Floats = NDArray[np.float64]
 
 _MAX_SPREAD = 2.0**32  # the FFT errs by 2^-52 of the largest value: 2^-20 of the smallest
 
