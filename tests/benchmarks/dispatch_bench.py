@@ -12,11 +12,13 @@ import ringloom_cpu
 from ringloom import compile as fc
 from ringloom.backend import OperationBackend
 
-STEPS = 1000
+STEPS, ROUNDS = 1000, 301
 
 
-def microseconds(call, number):
-    return 1e6 * median(timeit.repeat(call, number=number, repeat=51)) / number
+def microseconds(calls, number):
+    """Return each call's median. They take turns, so that a slow spell falls on all alike."""
+    rounds = [[timeit.timeit(call, number=number) for call in calls] for _ in range(ROUNDS)]
+    return [1e6 * median(times) / number for times in zip(*rounds, strict=True)]
 
 
 def main():
@@ -38,8 +40,9 @@ def main():
     idle = replace(cpu, kernels=dict.fromkeys(cpu.kernels, lambda request: lambda *tensors: None))
     engines = engine, fh.eager.Engine(keys.config, backend=OperationBackend([idle]))
     print("| Call at N=16 | Whole, us | Without its kernel, us |\n|---|---|---|")
-    for name, call in calls.items():
-        whole, bare = (microseconds(functools.partial(call, each), 300) for each in engines)
+    pairs = [functools.partial(call, each) for call in calls.values() for each in engines]
+    times = microseconds(pairs, 100)
+    for name, whole, bare in zip(calls, times[::2], times[1::2], strict=True):
         print(f"| `{name}` | {whole:.1f} | {bare:.1f} |")
 
     def in_place(x):
@@ -54,10 +57,11 @@ def main():
             y = engine.add(engine.add(y, x), y)
         return y
 
-    for name, function in {"in place": in_place, "half of them allocating": allocating}.items():
-        run = OperationBackend().link(fc.capture_eager(function, arguments={"x": x})).run
-        each = microseconds(lambda run=run: run(x), 2) / STEPS
-        print(f"| A step of an executable of additions, {name} | {each:.1f} | |")
+    functions = {"in place": in_place, "half of them allocating": allocating}
+    programs = (fc.capture_eager(function, arguments={"x": x}) for function in functions.values())
+    runs = [functools.partial(OperationBackend().link(program).run, x) for program in programs]
+    for name, whole in zip(functions, microseconds(runs, 2), strict=True):
+        print(f"| A step of an executable of additions, {name} | {whole / STEPS:.1f} | |")
 
 
 if __name__ == "__main__":

@@ -1,8 +1,12 @@
-"""Time two threads against one, and a batch of 40 against one of 4, in turn in one process."""
+"""Time two threads against one, and a batch of 40 against one of 4, in turn in one process.
+
+Two separate calls at once need no coordination, so they show what the machine's second core gives.
+"""
 
 import argparse
 import functools
 import time
+from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 
 import torch
@@ -21,11 +25,11 @@ def timed(call, warm_up):
     return time.perf_counter() - start
 
 
-def ratio(first, second, seconds, warm_up=False):
+def ratio(first, second, seconds, warm_up=False, least=7):
     """Return the time of `first` over that of `second`: the rounds' median, with the quartiles."""
     first(), second()
     ratios, deadline = [], time.perf_counter() + seconds
-    while len(ratios) < 3 or time.perf_counter() < deadline:
+    while len(ratios) < least or time.perf_counter() < deadline:
         ratios.append(timed(first, warm_up) / timed(second, warm_up))
     ratios.sort()
     low, high = ratios[len(ratios) // 4], ratios[3 * len(ratios) // 4]
@@ -37,17 +41,28 @@ def on_threads(count, call):
     call()
 
 
-def threads(seconds):
+def in_turn(call):
+    on_threads(1, call), on_threads(1, call)
+
+
+def at_once(pool, call):
+    other = pool.submit(on_threads, 1, call)
+    on_threads(1, call), other.result()
+
+
+def threads(seconds, pool):
     work = ["mul", "rotate", "hoisted8", "chebyshev31", "matvec64", "mul_plain"]
     sets = {name: (fh.CkksConfig.parse(PRESETS[name]), work) for name in ("S15", "S16")}
     sets["for_bootstrap(10)"] = fh.CkksConfig.for_bootstrap(10), ["bootstrap"]
-    print("| Set | Work | One thread's time over two's (quartiles) |\n|---|---|---|")
+    print("| Set | Work | Gain of a second thread | Gain of two calls at once |\n|---|---|---|---|")
     for name, (config, chosen) in sets.items():
         ours = Ringloom(config, OperationBackend(["cpu"]), torch.device("cpu"))
         for workload in chosen:
             run = ours.job(workload).run
             sides = (functools.partial(on_threads, count, run) for count in (1, 2))
-            print(f"| {name} | {workload} | {ratio(*sides, seconds)} |", flush=True)
+            pair = functools.partial(in_turn, run), functools.partial(at_once, pool, run)
+            gains = ratio(*sides, seconds), ratio(*pair, seconds)
+            print(f"| {name} | {workload} | {' | '.join(gains)} |", flush=True)
 
 
 def batches(seconds):
@@ -63,7 +78,9 @@ def batches(seconds):
         }.items():
             sides = (functools.partial(each, call, items) for items in ([large], small))
             # A loop over batches of one size finds its buffers in the pool, so each side warms up.
-            print(f"| {name} | {work} | {ratio(*sides, seconds, warm_up=True)} |", flush=True)
+            print(
+                f"| {name} | {work} | {ratio(*sides, seconds, warm_up=True, least=3)} |", flush=True
+            )
 
 
 def each(call, items):
@@ -75,5 +92,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=3.0, help="for each row")
     seconds = parser.parse_args().seconds
-    threads(seconds)
+    with ThreadPoolExecutor(1) as pool:
+        threads(seconds, pool)
     batches(seconds)
