@@ -19,6 +19,7 @@ from support.rings import error, same, uniform
         (complex(0, float("-inf")), "finite"),
         ([1e40], r"at most 2\^53"),
         (torch.ones(8193), "8193 values do not fit 8192 slots"),
+        (torch.ones(1).expand(1 << 50), "values do not fit 8192 slots"),
         (np.broadcast_to(np.int8(1), 1 << 50), "values do not fit 8192 slots"),
         ([[1, 2], [3]], "not an array of numbers"),
         (["1.5"], "numbers"),

@@ -33,6 +33,8 @@ def as_real_array(value: Any, context: str, check_shape: ShapeCheck = None) -> N
 
 def as_array(value: Any, context: str, check_shape: ShapeCheck = None) -> Message:
     """`check_shape` can refuse an array before its elements are read or copied."""
+    if check_shape and isinstance(value, torch.Tensor) and not value.is_nested:
+        check_shape(tuple(value.shape))
     try:
         array = np.asarray(_without_tensors(value, MAX_BATCH_AXES + 1))
         if array.dtype == object and all(isinstance(x, numbers.Number) for x in array.flat):
