@@ -193,7 +193,8 @@ def run_sanitized_shim(session: nox.Session) -> None:
     env = {"RINGLOOM_SHIM_SANITIZE": "1"}
     session.run("python", "tests/support/shim.py", env=env)
     env |= sanitizer_runtime(session)
-    chosen = "not (gpu or build or order_of_threads or example)"
+    # The graph runner has no native code, so its conformance only repeats the engine's kernels.
+    chosen = "not (gpu or build or order_of_threads or example or replayed_graph_conforms)"
     run_pytest(session, "-q", "--capture=sys", "-k", chosen, *SUITES["cuda"].folders, **env)
 
 

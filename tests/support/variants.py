@@ -12,11 +12,12 @@ def other_instruction_sets():
     return [replace(ringloom_cpu.backend(name), name=f"cpu-{name}") for name in names]
 
 
-def emulated_cuda():
-    target = _emulated()
-    return [
-        replace(target.make_backend(name), name=f"cuda-{name}") for name in ("doubles", "integers")
-    ]
+def emulated_cuda_doubles():
+    return [replace(_emulated().make_backend("doubles"), name="cuda-doubles")]
+
+
+def emulated_cuda_integers():
+    return [replace(_emulated().make_backend("integers"), name="cuda-integers")]
 
 
 def emulated_cudagraph():
