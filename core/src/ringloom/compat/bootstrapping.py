@@ -20,6 +20,7 @@ _BEYOND_THEIRS = 4  # bits: one pass is as precise as OpenFHE's, and the bound i
 
 @dataclass
 class Setup:
+    slots: int
     level_budget: tuple[int, ...]
     depth: int
     circuit: AttachedBootstrap
@@ -47,11 +48,16 @@ class Bootstrapping(Arithmetic):
             raise NotSupportedError("BTSlotsEncoding is not supported. Leave it out")
         as_integers(dim1, "dim1")
         as_integer(correctionFactor, "correctionFactor", 0)
+        setup = self._setup_for(levelBudget, slots)
+        self._setups[setup.slots] = setup
+
+    def _setup_for(self, level_budget: Sequence[int], slots: int) -> Setup:
+        """Return the context's set-up with this budget, or else a new one that it does not hold."""
         count = self._as_slots(slots or self._config.num_slots)
         most, has = max(count.bit_length() - 1, 1), self._config.max_depth
-        budget = tuple(min(max(n, 1), most) for n in parameters.as_level_budget(levelBudget))
+        budget = tuple(min(max(n, 1), most) for n in parameters.as_level_budget(level_budget))
         if count in self._setups and self._setups[count].level_budget == budget:
-            return
+            return self._setups[count]
         if (needed := parameters.bootstrap_depth(budget, self._options["SecretKeyDist"])) > has:
             raise ParameterError(
                 f"a bootstrap with the level budget {list(budget)} needs a multiplicative depth of "
@@ -65,7 +71,7 @@ class Bootstrapping(Arithmetic):
         circuit = AttachedBootstrap(
             self._engine, depth, count, parameters.BOOTSTRAP_BOUND, ours, security
         )
-        self._setups[count] = Setup(budget, depth, circuit)
+        return Setup(count, budget, depth, circuit)
 
     def EvalBootstrapKeyGen(self, privateKey: PrivateKey, slots: int) -> None:
         secret, count = self._secret(privateKey), self._as_slots(slots or self._config.num_slots)

@@ -1,6 +1,7 @@
 """Contexts, keys and ciphertexts of `compat.openfhe`, in Ringloom's container."""
 
 import io
+import itertools
 import warnings
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ringloom.compat import parameters
-from ringloom.compat.bootstrapping import Bootstrapping
+from ringloom.compat.bootstrapping import Bootstrapping, Setup
 from ringloom.compat.levels import State
 from ringloom.compat.options import OPTIONS, CCParams
 from ringloom.compat.values import Ciphertext, PrivateKey, PublicKey
@@ -82,7 +83,8 @@ def load(file: Any, what: str, make: Any, security_bits: int | None) -> Any:
     live = (c for c in make.live if isinstance(c, make) and c._options == options)
     context = make(options) if what == "CryptoContext" else next(live, None) or make(options)
     if what == "CryptoContext":
-        return _set_up(context, record)
+        context._setups = _merged_setups(context, record)
+        return context
     if (
         len(values) != 1
         or not isinstance(value := values[0], _HELD[what])
@@ -105,17 +107,23 @@ def load(file: Any, what: str, make: Any, security_bits: int | None) -> Any:
 
 
 def load_keys(file: Any, rotations: bool, contexts: Sequence[Bootstrapping]) -> None:
-    """The contexts have been checked already, and take only keys with their own parameters."""
+    """Add a file's keys to each context that has their parameters. A refusal changes no context.
+
+    The security of the contexts was checked when they were made or loaded.
+    """
     record, options, sets = _unpacked(file, _key_kind(rotations), None)
     config = parameters.config_for(options)
     if not (takers := [context for context in contexts if context._config == config]):
         raise ParameterError("the keys are for other parameters than the context's")
-    for context in takers:
-        setups = _set_up(context, record)._setups.values() if rotations else ()
+    merged = [_merged_setups(context, record) if rotations else {} for context in takers]
+    for setups, item in itertools.product(merged, sets):
+        is_ordinary = isinstance(item, keys.EvaluationKeys) and item.config == config
+        if not is_ordinary and not any(s.circuit.fits(item) for s in setups.values()):
+            raise FormatError("the file holds something other than its context's keys")
+    for context, setups in zip(takers, merged, strict=True):
+        context._setups.update(setups)
         for item in sets:
-            attached = [s for s in setups if s.circuit.fits(item)]
-            if not isinstance(item, keys.EvaluationKeys) or not (attached or item.config == config):
-                raise FormatError("the file holds something other than its context's keys")
+            attached = [s for s in setups.values() if s.circuit.fits(item)]
             context._add_keys(() if attached else item)
             for setup in attached:
                 setup.keys[str(item.key_id)] = item
@@ -125,10 +133,23 @@ def _key_kind(rotations: bool) -> str:
     return "rotation keys" if rotations else "product keys"
 
 
-def _set_up(context: Bootstrapping, record: Record) -> Bootstrapping:
+def _merged_setups(context: Bootstrapping, record: Record) -> dict[int, Setup]:
+    """Return the context's bootstrap set-ups together with the file's, by their slot counts.
+
+    A file never replaces a set-up, because the bootstrap keys of other clients depend on it.
+    """
+    setups = dict(context._setups)
     for entry in record.records("bootstraps"):
-        context.EvalBootstrapSetup(entry.counts("level_budget"), slots=entry.get("slots", int))
-    return context
+        found = context._setup_for(entry.counts("level_budget"), entry.get("slots", int))
+        held = setups.setdefault(found.slots, found)
+        if held.level_budget != found.level_budget:
+            raise ParameterError(
+                f"the file's bootstrap for {found.slots} slots has the level budget "
+                f"{list(found.level_budget)}, and the context's has {list(held.level_budget)}. "
+                "Make the keys with the context's budget, or load them into a context of their "
+                "own with its DeserializeEvalAutomorphismKey"
+            )
+    return setups
 
 
 def _packed(what: str, context: Any, values: list[Any], **fields: Any) -> list[Any]:
