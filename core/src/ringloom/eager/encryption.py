@@ -26,8 +26,6 @@ from ringloom.values.watching import active_watcher
 # Decoding first reads only the rows that hold values up to 2^8, and 40 bits more, then those for
 # 2^48. An integer too large for its rows leaves all of the 40 bits clear with probability 2^-39.
 _USUAL_BITS, _CHECK_BITS = (8, 48), 40
-# Uniform residues have an RMS of 0.29 of the modulus; a message that fits has under 0.12.
-_NOISE_RMS = 0.125
 
 
 class Encryption(EngineBase):
@@ -133,7 +131,7 @@ class Encryption(EngineBase):
             if np.abs(share).max() < 2.0**-_CHECK_BITS:
                 break
         else:
-            if np.square(share).mean(axis=-1).max() > _NOISE_RMS**2:
+            if encoding.looks_like_noise(share):
                 raise StateError(_noise_report(state))
         return encoding.decode(self.config, integers.divided_by(state.scale), is_real)
 

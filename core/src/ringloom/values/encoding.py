@@ -20,6 +20,8 @@ from ringloom.values.sparse import Floats
 from ringloom.values.types import WORD_BITS, Primes, show_scale
 
 _MAX_SPREAD = 2.0**32  # the FFT errs by 2^-52 of the largest value: 2^-20 of the smallest
+# Uniform residues have an RMS of 0.29 of the modulus; a message that fits has under 0.12.
+_NOISE_RMS = 0.125
 
 
 def in_slots(config: CkksConfig, message: Message) -> Message:
@@ -56,12 +58,41 @@ def _rounded_coefficients(slots: Message, scale: float) -> Floats:
 
 def decode(config: CkksConfig, coefficients: Floats, is_real: bool) -> torch.Tensor:
     """Return the slots of `[*batch, N]` coefficients that are already divided by the scale."""
-    order, twist = _embedding(config.N)
-    folded = np.empty((*coefficients.shape[:-1], config.num_slots), np.complex128)
+    order, _ = _embedding(config.N)
+    values = _unordered_slots(coefficients)
+    return torch.from_numpy((values.real if is_real else values).take(order.forward, axis=-1))
+
+
+def _unordered_slots(coefficients: Floats) -> NDArray[np.complex128]:
+    degree = coefficients.shape[-1]
+    _, twist = _embedding(degree)
+    folded = np.empty((*coefficients.shape[:-1], degree // 2), np.complex128)
     folded.real, folded.imag = np.split(coefficients, 2, axis=-1)
     folded *= twist
-    values = np.fft.ifft(folded, norm="forward", out=folded)
-    return torch.from_numpy((values.real if is_real else values).take(order.forward, axis=-1))
+    return np.fft.ifft(folded, norm="forward", out=folded)
+
+
+def looks_like_noise(shares: Floats) -> bool:
+    """Return whether `[*batch, N]` coefficients, as shares of the modulus, look uniformly random.
+
+    A message with a period of n slots uses only every (N / 2n)-th coefficient, and an overflow
+    leaves the others small. The coefficients of each period are therefore judged by themselves.
+    A few of them can be large in a message that fits, so they count as noise only if they also
+    decode to a slot beyond half the modulus.
+    """
+    if _is_spread_out(shares).any():
+        return True
+    in_use = shares[..., ::2]
+    while in_use.shape[-1] >= 2:
+        suspects = in_use[_is_spread_out(in_use)]
+        if suspects.size and np.abs(_unordered_slots(suspects)).max() > 0.5:
+            return True
+        in_use = in_use[..., ::2]
+    return False
+
+
+def _is_spread_out(shares: Floats) -> NDArray[np.bool_]:
+    return np.asarray(np.square(shares).mean(axis=-1) > _NOISE_RMS**2)
 
 
 def check_capacity(config: CkksConfig, peak: float, depth: int, scale: float) -> None:
