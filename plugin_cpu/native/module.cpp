@@ -12,6 +12,7 @@
 #include "pointwise.hpp"
 #include "require.hpp"
 #include "rlwe.hpp"
+#include "rounding.hpp"
 
 namespace py = pybind11;
 
@@ -67,6 +68,7 @@ template <class T, class... Arguments>
 auto kernel(void (*function)(const T&, Arguments...)) {
   return [function](const std::shared_ptr<T>& plan, Arguments... arguments) {
     const py::gil_scoped_release release;
+    const DefaultRounding rounding;
     function(built(plan), arguments...);
   };
 }
@@ -75,6 +77,7 @@ template <class T, class... Arguments>
 auto kernel(void (T::*method)(Arguments...) const) {
   return [method](const std::shared_ptr<T>& plan, Arguments... arguments) {
     const py::gil_scoped_release release;
+    const DefaultRounding rounding;
     (built(plan).*method)(arguments...);
   };
 }
@@ -95,6 +98,7 @@ void define(py::module_& m) {
   using namespace py::literals;
   using std::size_t;
   using BasisPlan = const std::shared_ptr<Basis>&;
+  const py::call_guard<DefaultRounding> builds_tables;
 
   torch_tensor = py::object(py::module_::import("torch").attr("Tensor")).release();
   to_dlpack = py::object(py::module_::import("torch.utils.dlpack").attr("to_dlpack")).release();
@@ -118,11 +122,13 @@ void define(py::module_& m) {
       .def("reduce", kernel(reduce), "integers"_a, "out"_a)
       .def("sample", kernel(sample), "secret"_a, "uniform"_a, "noise"_a, "source"_a, "gadget"_a,
            "out"_a);
-  m.def("basis", make_basis, "primes_and_roots"_a, "degree"_a, "word_bytes"_a, "instruction_set"_a);
+  m.def("basis", make_basis, "primes_and_roots"_a, "degree"_a, "word_bytes"_a, "instruction_set"_a,
+        builds_tables);
 
   const auto permute = [](const std::shared_ptr<Automorphism>& plan, BasisPlan basis,
                           const Tensor& x, const Tensor& out) {
     const py::gil_scoped_release release;
+    const DefaultRounding rounding;
     built(plan).apply(built(basis), x, out);
   };
   Plan<Automorphism>(m, "Automorphism").def("apply", permute, "basis"_a, "x"_a, "out"_a);
@@ -132,10 +138,10 @@ void define(py::module_& m) {
   m.def(
       "conversion",
       [](BasisPlan from, BasisPlan to) { return Conversion(built(from), built(to), 1); },
-      "source"_a, "target"_a);
+      "source"_a, "target"_a, builds_tables);
   m.def(
-      "mixed_radix", [](BasisPlan basis) { return Conversion::to_digits(built(basis)); },
-      "basis"_a);
+      "mixed_radix", [](BasisPlan basis) { return Conversion::to_digits(built(basis)); }, "basis"_a,
+      builds_tables);
 
   Plan<Division>(m, "Division")
       .def("apply", kernel(&Division::apply), "x"_a, "out"_a)
@@ -145,7 +151,7 @@ void define(py::module_& m) {
       [](BasisPlan basis, size_t begin, size_t end) {
         return Division(built(basis), {begin, end});
       },
-      "basis"_a, "begin"_a, "end"_a);
+      "basis"_a, "begin"_a, "end"_a, builds_tables);
 
   Plan<KeySwitch>(m, "KeySwitch")
       .def("relinearize", kernel(&KeySwitch::relinearize), "x"_a, "key"_a, "out"_a)
@@ -156,7 +162,7 @@ void define(py::module_& m) {
       [](BasisPlan basis, size_t special, const std::vector<size_t>& digits, size_t kept) {
         return KeySwitch(built(basis), special, digits, kept);
       },
-      "basis"_a, "special"_a, "digits"_a, "kept"_a);
+      "basis"_a, "special"_a, "digits"_a, "kept"_a, builds_tables);
 
   Plan<Hoisting>(m, "Hoisting")
       .def("sums", kernel(&Hoisting::sums), "x"_a, "diagonals"_a, "keys"_a, "automorphisms"_a,
@@ -167,7 +173,7 @@ void define(py::module_& m) {
       [](BasisPlan basis, size_t special, const std::vector<size_t>& digits) {
         return Hoisting(built(basis), special, digits);
       },
-      "basis"_a, "special"_a, "digits"_a);
+      "basis"_a, "special"_a, "digits"_a, builds_tables);
 }
 
 }  // namespace

@@ -9,6 +9,8 @@
 #include <mutex>
 #include <stdexcept>
 
+#include "rounding.hpp"
+
 namespace ringloom {
 namespace {
 
@@ -30,6 +32,7 @@ struct Tasks::Loop {
 
   static void run_part(std::int64_t begin, std::int64_t end, void* context) {
     Loop& loop = *static_cast<Loop*>(context);
+    const DefaultRounding rounding;  // a worker keeps the mode of the thread that started it
     try {
       Tasks tasks(&loop,
                   loop.join({static_cast<std::size_t>(begin), static_cast<std::size_t>(end)}), {});

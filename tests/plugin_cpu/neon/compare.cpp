@@ -1,8 +1,10 @@
 // Checks that the NEON kernels give the bits of the portable ones.
+#include <cfenv>
 #include <cstdio>
 #include <span>
 
 #include "calls.hpp"
+#include "rounding.hpp"
 
 namespace ringloom {
 namespace {
@@ -77,6 +79,19 @@ void compare(const Primes& primes, int log_n, std::span<const calls::Call> calls
   }
 }
 
+// The portable kernels compute in integers, so they are right in any mode.
+void compare_after_rounding(int mode, Tally& tally) {
+  std::fesetround(mode);
+  {
+    const DefaultRounding rounding;
+    compare(kPrimes[0], 5, calls::kOthers, tally);
+  }
+  const bool restored = std::fegetround() == mode;
+  ++(restored ? tally.passed : tally.failed);
+  if (!restored) std::puts("FAILED: the thread did not get its rounding mode back");
+  std::fesetround(FE_TONEAREST);
+}
+
 Tally compare_all() {
   Tally tally;
   if (!std::ranges::count(instruction_sets(), "neon")) {
@@ -87,6 +102,7 @@ Tally compare_all() {
     for (int log_n : {4, 5, 9}) compare(primes, log_n, calls::kOthers, tally);
     for (int log_n = 4; log_n <= 12; ++log_n) compare(primes, log_n, calls::kTransforms, tally);
   }
+  for (int mode : {FE_UPWARD, FE_DOWNWARD, FE_TOWARDZERO}) compare_after_rounding(mode, tally);
   // Emulation is slow, so rings that take several blocks or spans run on few primes.
   compare({"mixed", {50, 61, 50, 46, 40}, 8}, 12, calls::kOthers, tally);
   for (int log_n = 13; log_n <= 17; ++log_n) {

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from ringloom.config.arguments import as_integer, as_real
+from ringloom.config.rounding import check_rounding
 from ringloom.eager.base import Device, EngineBase
 from ringloom.errors import CaptureError, StateError
 from ringloom.ir.operation import Operation
@@ -109,6 +110,7 @@ class Encryption(EngineBase):
         return self._read(rlwe.decrypt, [ciphertext, secret], is_real)
 
     def _state(self, context: str, depth: int, scale: float | None) -> dict[str, Any]:
+        check_rounding(context)
         depth = as_integer(depth, f"{context}: depth", 0, self.config.max_depth)
         scale = self.config.scale_at(depth) if scale is None else as_real(scale, "scale")
         try:

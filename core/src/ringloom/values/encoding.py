@@ -14,6 +14,7 @@ import torch
 from numpy.typing import NDArray
 
 from ringloom.config import CkksConfig
+from ringloom.config.rounding import check_rounding
 from ringloom.errors import ParameterError, PrecisionWarning, StateError
 from ringloom.values.messages import MAX_MAGNITUDE, Message
 from ringloom.values.sparse import Floats
@@ -48,6 +49,7 @@ def encode_periodic(config: CkksConfig, period: Message, scale: float) -> torch.
 
 
 def _rounded_coefficients(slots: Message, scale: float) -> Floats:
+    check_rounding("encode")
     order, twist = _embedding(2 * slots.shape[-1])
     folded = np.fft.fft(slots.take(order.inverse, axis=-1), norm="forward")
     folded *= twist.conj()
@@ -113,6 +115,7 @@ class MixedRadix:
     """Integers given by their balanced digits: the sum of digit i times the primes before i."""
 
     def __init__(self, rows: torch.Tensor, primes: Primes) -> None:
+        check_rounding("decode")
         residues = rows.cpu().numpy()
         self._digits = np.empty(residues.shape)
         for row, prime in enumerate(primes):  # a row at a time stays in cache
