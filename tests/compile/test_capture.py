@@ -1,3 +1,4 @@
+import functools
 import inspect
 
 import numpy as np
@@ -160,3 +161,107 @@ def test_a_wrong_description_is_refused(shape, options, cause):
 def test_wrong_inputs_are_refused(inputs, cause):
     with pytest.raises(CaptureError, match=cause):
         fc.capture(torch.square, inputs=inputs)
+
+
+class Holder:
+    def __init__(self, layer):
+        self.layer = layer
+
+    def __call__(self, x):
+        return self.layer(x)
+
+
+WRAPPERS = {
+    "lambda": lambda layer: lambda x: layer(x),
+    "partial": lambda layer: functools.partial(lambda f, x: f(x), layer),
+    "decorator": lambda layer: torch.no_grad()(layer.forward),
+    "plain class": Holder,
+    "inference mode": lambda layer: torch.inference_mode()(layer.forward),
+}
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+def test_a_wrapped_model_is_captured_as_the_model_itself(wrapper, dtype):
+    layers = nn.Conv2d(1, 2, 2), nn.BatchNorm2d(2), nn.Flatten(2), nn.Conv1d(2, 2, 1)
+    model, x = nn.Sequential(*layers, nn.Linear(4, 2)).to(dtype).eval(), uniform(1, 1, 3, 3)
+    captured = fc.capture(WRAPPERS[wrapper](model), inputs=[fc.encrypted(x.shape)])
+    assert distance(fc.evaluate(captured, x), model.double()(x)) < 1e-14
+
+
+@pytest.mark.parametrize(
+    "product",
+    [
+        lambda x, w: torch.tensordot(x, w, 1),
+        lambda x, w: torch.inner(x, w),
+        lambda x, w: torch.linalg.multi_dot([x, w, w]),
+        lambda x, w: torch.linalg.vecdot(x, w),
+        lambda x, w: x + torch.ones_like(x) @ w,
+        lambda x, w: x + nn.functional.linear(x.new_ones(4), w, w[0]),
+    ],
+)
+def test_a_product_takes_float32_weights_from_a_closure(product):
+    w, x = uniform(4, 4).float(), uniform(1, 4)
+    captured = fc.capture(lambda x: product(x, w), inputs=[X])
+    assert distance(fc.evaluate(captured, x), product(x, w.double())) < 1e-14
+
+
+class Inferring(nn.Linear):
+    @torch.inference_mode()
+    def forward(self, x):
+        y = super().forward(x.reshape(2, 2).T.contiguous())
+        y += self.bias * 2
+        return nn.functional.dropout(y, training=False).flatten().square()
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
+def test_a_forward_in_inference_mode_is_captured(mode):
+    x = uniform(1, 4)
+    with mode():
+        model = Inferring(2, 3, dtype=torch.float64)
+        captured = fc.capture(model, inputs=[X])
+    assert distance(fc.evaluate(captured, x), model(x)) < 1e-14
+
+
+def test_a_model_that_was_made_in_inference_mode_is_refused_for_its_own_fault():
+    with torch.inference_mode():
+        model = nn.Sequential(nn.BatchNorm1d(4), nn.Softmax(1)).eval()
+    with pytest.raises(CaptureError, match="softmax has no encrypted form"):
+        fc.capture(model, inputs=[X])
+
+
+def test_lazy_layers_get_their_weights_as_in_a_first_call():
+    model, x = nn.Sequential(nn.LazyLinear(3), nn.LazyBatchNorm1d()).eval(), uniform(1, 4)
+    captured = fc.capture(model, inputs=[X])
+    assert distance(fc.evaluate(captured, x), model.double()(x)) < 1e-14
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: torch.tensor([x.sum(), x.mean()]),
+        lambda x: torch.tensor([[x[0, 0], 2], [0.1, x[0, :1]]], dtype=torch.float64),
+        lambda x: torch.as_tensor(data=(x.sum(1), x[0, 1])),
+        lambda x: x.new_tensor([x.sum(), 0.1]) + x.new_tensor([1, 2]),
+    ],
+)
+def test_a_tensor_is_made_from_a_list_of_traced_numbers(function):
+    x = uniform(1, 4)
+    assert distance(fc.evaluate(fc.capture(function, inputs=[X]), x), function(x)) < 1e-14
+
+
+def test_control_characters_in_a_name_are_escaped():
+    name, model = "a\x1b[2J\nb", nn.Sequential()
+    model.add_module(name, nn.Linear(4, 2))
+    nn.init.constant_(model[0].weight, float("nan"))
+    for function, inputs in [
+        (model, [X]),
+        (type(name, (nn.Softmax,), {})(1), [X]),
+        (lambda x: x, {"x": X, name: X}),
+        (torch.neg, {name: X}),
+        (lambda **given: torch.square(**given), {name: X}),
+        (lambda x: x, {name: 1}),
+    ]:
+        with pytest.raises(CaptureError) as raised:
+            fc.capture(function, inputs=inputs)
+        assert str(raised.value).isprintable()

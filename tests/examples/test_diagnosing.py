@@ -51,6 +51,8 @@ def capture():
     yield lambda: captured(nn.Softmax(-1))
     yield lambda: captured(lambda x: x if x.sum() > 0 else -x)
     yield lambda: captured(nn.Dropout())
+    yield lambda: fc.capture(lambda x, w: x * w.sqrt(), inputs=[fc.encrypted(4), fc.message(4)])
+    yield lambda: captured(lambda x: x.float().add_(1) + x)
     yield lambda: captured(nn.Linear(3, 2))
     yield lambda: fc.capture(nn.Linear(3, 2), inputs=[torch.rand(3)])
     yield lambda: fc.capture_eager(lambda x: engine.decrypt_message(x), arguments={"x": x})

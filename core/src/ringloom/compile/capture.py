@@ -8,11 +8,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch.nn.parameter import is_lazy
 
 from ringloom.compile.eager_capture import bind_by_name
 from ringloom.compile.inputs import Input, Static
 from ringloom.compile.recording import user_line
 from ringloom.compile.stages import stage
+from ringloom.compile.tracing.calls import TracedCalls
 from ringloom.compile.tracing.trace import Trace
 from ringloom.compile.tracing.traced import Traced
 from ringloom.errors import CaptureError
@@ -95,19 +97,22 @@ def _state_of(function: Callable[..., Any]) -> list[tuple[str, torch.Tensor]]:
     if not isinstance(module, torch.nn.Module):
         return []
     state = itertools.chain(module.named_parameters(), module.named_buffers())
-    return [(name, data) for name, data in state if data.layout == torch.strided]
+    return [
+        (name, data) for name, data in state if not is_lazy(data) and data.layout == torch.strided
+    ]
 
 
 @contextlib.contextmanager
 def _buffers_kept(function: Callable[..., Any]) -> Iterator[None]:
     """A batch norm in training mode counts the batch before it can be refused."""
     buffers = function.buffers() if isinstance(function, torch.nn.Module) else ()
-    counters = [(data, data.clone()) for data in buffers if not data.ndim]
+    counters = [(data, data.clone()) for data in buffers if not is_lazy(data) and not data.ndim]
     try:
         yield
     except CaptureError:
-        for data, before in counters:
-            data.copy_(before)
+        with torch.inference_mode():  # in which a buffer that was made there can change too
+            for data, before in counters:
+                data.copy_(before)
         raise
 
 
@@ -127,7 +132,8 @@ def _run(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
         call = bind_by_name(_forward(function), arguments)
         args, kwargs = call.args, call.kwargs
     try:
-        return function(*args, **kwargs)
+        with TracedCalls():
+            return function(*args, **kwargs)
     except (MemoryError, torch.OutOfMemoryError):
         raise
     except Exception as error:
@@ -137,7 +143,13 @@ def _run(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
         line = user_line(error.__traceback__) or user_line()
         cause = error if isinstance(error, CaptureError) else f"{type(error).__name__}: {error}"
         cause = str(cause).removesuffix(f" (at {line})")
-        raise CaptureError(f"{cause} (at {line}{f', in {layer}' if layer else ''})") from error
+        place = f"{line}, in {layer}" if layer else line
+        raise CaptureError(_printable(f"{cause} (at {place})")) from error
+
+
+def _printable(text: str) -> str:
+    """Escape control characters. Python's and torch's own errors quote a user's names raw."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def _output(trace: Trace, value: Any) -> Ref:

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from ringloom.compile.tracing.trace import Trace, numbered
+from ringloom.compile.tracing.trace import Trace, check_size, numbered, without_data
 from ringloom.errors import CaptureError
 from ringloom.ir import Ref
 
@@ -24,7 +24,10 @@ def convolution(
     groups: int,
 ) -> Ref:
     if transposed:
-        raise CaptureError("a transposed convolution is not supported. Upsample, then convolve")
+        raise CaptureError(
+            "a transposed convolution is not supported. Use nn.Upsample and then a convolution, "
+            "and train the model again"
+        )
     x = t.operand(x)
     count = len(x.type.axes) - 2
     options = {"stride": stride, "padding": padding, "dilation": dilation}
@@ -45,9 +48,17 @@ def batch_norm(
     momentum: float,
     eps: float,
 ) -> tuple[Ref, torch.Tensor, torch.Tensor]:
-    if training or isinstance(variance, Ref):
+    if variance is None:
         raise CaptureError(
-            "batch norm needs fixed running statistics. Call model.eval() before capturing it"
+            "this norm divides by the statistics of its own input, in eval mode too. Make it with "
+            "track_running_stats=True, train the model again, and call model.eval()"
+        )
+    if isinstance(variance, Ref):
+        raise CaptureError("a running variance cannot be an input. Describe it with fc.static")
+    if training:
+        raise CaptureError(
+            "a norm needs fixed running statistics. Call model.eval() before capturing it, or "
+            "pass it training=False"
         )
     y = t.emit("subtract", x, _by_channel(t, mean, x))
     y = t.emit("multiply", y, _by_channel(t, (variance.double() + eps).rsqrt(), x))
@@ -67,15 +78,18 @@ def average_pool(
     *options: Any,
 ) -> Ref:
     """Sum each window, and divide as torch does: it shows the divisors on a tensor of ones."""
-    averages = func(torch.ones(x.type.axes, dtype=torch.float64), kernel, stride, padding, *options)
+    arguments = kernel, stride, padding, *options
+    shape = func(without_data(x), *arguments).shape
     kernel, stride, padding = (
         _for_each_axis(n, count) for n in (kernel, stride or kernel, padding)
     )
     planes = t.reshape(x, (-1, 1, *x.type.axes[-count:]))
     widths = []
     for axis in range(-1, -count - 1, -1):
-        reach = (averages.shape[axis] - 1) * stride[axis] + kernel[axis]
+        reach = (shape[axis] - 1) * stride[axis] + kernel[axis]
         widths += [padding[axis], reach - padding[axis] - x.type.axes[axis]]
+    check_size(x.type.encrypted, functional.pad(without_data(planes), widths).shape)
+    averages = func(torch.ones(x.type.axes, dtype=torch.float64), *arguments)
     positions = functional.pad(numbered(planes), widths)
     window = torch.ones(1, 1, *kernel, dtype=torch.float64)
     fixed = {"padding": [0] * count, "dilation": [1] * count, "groups": 1}
@@ -86,11 +100,20 @@ def average_pool(
 
 
 def adaptive_average_pool(t: Trace, func: Any, x: Ref, size: Any) -> Ref:
+    check_size(x.type.encrypted, (*x.type.axes[:-2], *size))
     down, across = (
-        functional.adaptive_avg_pool1d(torch.eye(length, dtype=torch.float64), wanted)
-        for length, wanted in zip(x.type.axes[-2:], size, strict=True)
+        _window_means(length, wanted) for length, wanted in zip(x.type.axes[-2:], size, strict=True)
     )
     return t.emit("matmul", down.T, t.emit("matmul", x, across))
+
+
+def _window_means(length: int, count: int) -> torch.Tensor:
+    """Return the `[length, count]` matrix whose columns average adaptive pooling's windows."""
+    check_size(False, (length, count))
+    places, windows = torch.arange(length)[:, None], torch.arange(count)
+    starts = windows * length // count
+    ends = ((windows + 1) * length + count - 1) // count
+    return ((starts <= places) & (places < ends)).double() / (ends - starts)
 
 
 def _for_each_axis(sizes: Any, count: int) -> list[int]:

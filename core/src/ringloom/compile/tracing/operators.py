@@ -4,14 +4,14 @@ A rule takes the Trace, the operator and the operator's arguments, with a Ref fo
 """
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from ringloom.compile.tracing import layers
-from ringloom.compile.tracing.trace import Trace, numbered
+from ringloom.compile.tracing.refusals import fractional_power_refusal
+from ringloom.compile.tracing.trace import Trace, check_size, numbered, without_data
 from ringloom.errors import CaptureError
 from ringloom.ir import Ref
 from ringloom.ir.structure import leaves, map_leaves
@@ -75,7 +75,10 @@ def _(t: Trace, func: Any, x: Any, y: Any, rounding_mode: str | None = None) -> 
 def _reciprocal(t: Trace, func: Any, x: Any) -> Any:
     if not isinstance(x, Ref):
         if ((divisor := torch.as_tensor(x, dtype=torch.float64)) == 0).any():
-            raise CaptureError("the divisor has a zero. Multiply by a mask in its place")
+            raise CaptureError(
+                "the divisor has a zero. Multiply by torch.where(d == 0, 0, 1 / d) in place of "
+                "dividing by d"
+            )
         return 1 / divisor
     if x.type.encrypted:
         raise CaptureError(
@@ -86,9 +89,22 @@ def _reciprocal(t: Trace, func: Any, x: Any) -> Any:
 
 @_rule("pow")
 def _(t: Trace, func: Any, x: Any, exponent: Any) -> Any:
-    fixed = isinstance(x, Ref) and not isinstance(exponent, Ref)
-    if not fixed or torch.as_tensor(exponent).ndim or exponent % 1:
-        raise CaptureError("an exponent must be one fixed integer. For a ** x, use exp(x * log(a))")
+    if not isinstance(x, Ref):
+        raise CaptureError(
+            "an exponent must be one fixed integer. For a ** x with a > 0, use exp(x * log(a))"
+        )
+    if isinstance(exponent, Ref):
+        raise CaptureError(
+            "an exponent must be one fixed integer. Describe it with fc.static, or take the power "
+            "after decrypting"
+        )
+    if torch.as_tensor(exponent).ndim:
+        raise CaptureError(
+            "an exponent must be one fixed integer. Take each power by itself, and join them with "
+            "torch.stack"
+        )
+    if exponent % 1:
+        raise fractional_power_refusal(float(exponent), not x.type.encrypted)
     if exponent == 0:
         return t.emit("add", t.emit("multiply", x, 0), 1)
     base = _reciprocal(t, func, x) if exponent < 0 else x
@@ -113,7 +129,7 @@ def _(
         return x
     total = t.emit("sum", x, axes=dim or range(len(x.type.axes)))
     count = x.type.size // total.type.size if func.overloadpacket.__name__ == "mean" else 1
-    shape = torch.empty(x.type.axes, device="meta").sum(dim, keepdim).shape
+    shape = without_data(x).sum(dim, keepdim).shape
     return _scaled(t, t.reshape(total, shape), 1 / count)
 
 
@@ -136,7 +152,7 @@ def _(t: Trace, func: Any, x: Ref, **options: Any) -> Ref:
 def _(t: Trace, func: Any, x: Ref, *arguments: Any) -> Ref:
     if any(isinstance(argument, torch.dtype) for argument in arguments):
         raise CaptureError("an encrypted value has no bits to view. Convert it with .to(dtype)")
-    return t.reshape(x, func(torch.empty(x.type.axes, device="meta"), *arguments).shape)
+    return t.reshape(x, func(without_data(x), *arguments).shape)
 
 
 @_rule("roll")
@@ -155,13 +171,15 @@ def _(t: Trace, func: Any, items: Any, dim: int = 0) -> Ref:
 @_rule("stack")
 def _(t: Trace, func: Any, items: Any, dim: int = 0) -> Ref:
     refs = [t.operand(item) for item in items]
-    shapes = (torch.empty(ref.type.axes, device="meta").unsqueeze(dim).shape for ref in refs)
+    shapes = (without_data(ref).unsqueeze(dim).shape for ref in refs)
     return t.emit("cat", *map(t.reshape, refs, shapes), axis=dim)
 
 
 @_rule("constant_pad_nd")
 def _(t: Trace, func: Any, x: Ref, widths: Any, value: Any = 0) -> Ref:
-    padded = t.gather(x, positions := func(numbered(x), widths))
+    check_size(x.type.encrypted, func(without_data(x), widths).shape)
+    positions = func(numbered(x), widths)
+    padded = t.gather(x, positions)
     return t.emit("add", padded, (positions == 0).double() * value) if value else padded
 
 
@@ -174,13 +192,25 @@ def _(t: Trace, func: Any, x: Ref, widths: Any, value: Any = 0) -> Ref:
 def _rearrange(t: Trace, func: Any, x: Any, *arguments: Any, **options: Any) -> Any:
     """Learn where each element goes by running the operator on their numbers."""
     if any(isinstance(item, Ref) for item in leaves([arguments, options])):
-        raise CaptureError("indices must be fixed. To look up by an input, use one_hot @ table")
+        raise CaptureError(
+            "indices must be fixed. To look up by an input, give that input in one-hot form and "
+            "use one_hot @ table"
+        )
+    # `index` needs its masks' values to know a shape, and takes them from the host.
+    shapes_only = arguments if func is torch.ops.aten.index.Tensor else _on_meta(arguments)
+    for part in leaves(func(without_data(x), *shapes_only, **options)):
+        check_size(x.type.encrypted, part.shape)
     moved = func(numbered(x), *arguments, **options)
     return map_leaves(lambda part: t.gather(x, part) if part.numel() else part, moved)
 
 
+def _on_meta(arguments: Any) -> Any:
+    return map_leaves(lambda x: x.to("meta") if torch.is_tensor(x) else x, arguments)
+
+
 @_rule("zeros_like ones_like full_like new_zeros new_ones new_full")
 def _(t: Trace, func: Any, x: Ref, *arguments: Any, **options: Any) -> Any:
+    check_size(False, func(without_data(x), *arguments, **options | {"device": "meta"}).shape)
     return func(torch.empty(x.type.axes, dtype=torch.float64), *arguments, **options)
 
 
@@ -188,9 +218,14 @@ def _(t: Trace, func: Any, x: Ref, *arguments: Any, **options: Any) -> Any:
 def _(
     t: Trace, func: Any, x: Ref, dim: Any = None, correction: Any = None, keepdim: bool = False
 ) -> Any:
-    count = math.prod(x.type.axes[axis] for axis in dim or range(len(x.type.axes)))
+    count = x.type.size // without_data(x).sum(dim).numel()
+    correction = 1 if correction is None else correction
+    if count <= correction:
+        raise CaptureError(
+            f"a variance with correction={correction:g} needs more elements than that, and this "
+            f"one has {count}. Take it over more elements, or pass correction=0"
+        )
     total = functools.partial(RULES["sum"], t, torch.ops.aten.sum.default)
     deviations = t.emit("subtract", x, _scaled(t, total(x, dim, True), 1 / count))
     squares = total(t.emit("power", deviations, exponent=2), dim, keepdim)
-    freedom = count - (1 if correction is None else correction)
-    return t.emit("multiply", squares, _reciprocal(t, func, max(freedom, 0)))
+    return t.emit("multiply", squares, 1 / (count - correction))
