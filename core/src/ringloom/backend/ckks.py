@@ -3,7 +3,7 @@
 import hashlib
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -13,6 +13,8 @@ from ringloom.config.arguments import as_device
 __all__ = ["CkksDeviceResources"]
 
 WORKSPACE_KEY = "resources"
+
+T = TypeVar("T")
 
 
 class CkksDeviceResources:
@@ -25,17 +27,16 @@ class CkksDeviceResources:
     def __init__(self, *, config: Any, device: torch.device | str = "cpu") -> None:
         self.config = CkksConfig.parse(config)
         self.device = as_device(device)
-        self._encoded: weakref.WeakValueDictionary[object, torch.Tensor]
-        self._encoded = weakref.WeakValueDictionary()
+        self._encoded: weakref.WeakValueDictionary[object, Any] = weakref.WeakValueDictionary()
 
-    def _constant(
-        self, message: Any, form: object, encode: Callable[[], torch.Tensor]
-    ) -> torch.Tensor:
+    def _constant(self, message: Any, form: object, make: Callable[[], T]) -> T:
+        """Return what is kept for this message and form: a tensor, or a Residency's entry."""
         digest = hashlib.sha256(message.tobytes()).digest()
         key = digest, message.shape, message.dtype, form
-        if (data := self._encoded.get(key)) is None:
-            data = self._encoded[key] = encode()
-        return data
+        constant: T | None = self._encoded.get(key)
+        if constant is None:
+            constant = self._encoded.setdefault(key, make())
+        return constant
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _empty_resources, (self.config, self.device)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -18,6 +18,7 @@ from ringloom.values.types import DiagonalsType, IntegerType, PlaintextType, Pri
 ENCODINGS = (ckks.encode, hoisting.encode_diagonals)
 
 Link = Callable[[Operation, list[ValueType], Mapping[str, Any]], Executable]
+T = TypeVar("T")
 
 
 class Constants:
@@ -32,6 +33,23 @@ class Constants:
         message = as_message(self._config, tensor)
         form = node.results[0].type, node.attributes["scale"]
         return self._resources._constant(message, form, lambda: self.encode(*form, message))
+
+    def deferred(
+        self,
+        result: ValueType,
+        scale: float,
+        tensor: torch.Tensor,
+        keeper: object,
+        keep: Callable[[Callable[[], torch.Tensor]], T],
+    ) -> T:
+        """Return `keep(encode)`, or what the same `keeper` already has for an equal material."""
+        message = as_message(self._config, tensor)
+
+        def make() -> T:
+            # The encoding may be made again at any time, and the caller may change its tensor.
+            return keep(functools.partial(self.encode, result, scale, message.copy()))
+
+        return self._resources._constant(message, (result, scale, keeper), make)
 
     def encode(self, result: Any, scale: float, message: Any) -> torch.Tensor:
         encode = self._plaintext if isinstance(result, PlaintextType) else self._diagonals

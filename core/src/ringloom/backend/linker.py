@@ -1,7 +1,6 @@
 """Links Programs for one device."""
 
 import functools
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -19,6 +18,7 @@ from ringloom.backend.schedule import Schedule, with_unit_stride
 from ringloom.backend.selection import Selector
 from ringloom.config import CkksConfig
 from ringloom.errors import LinkError
+from ringloom.forking import at_fork
 from ringloom.ir import Builder, Compilation, Program
 from ringloom.ir.operation import Operation
 from ringloom.values.provenance import resolved
@@ -100,5 +100,4 @@ def _link_embedding(
 @functools.cache
 def _serialize_forks() -> None:
     """OpenMP's threads do not survive a fork, and a child that waits for them hangs."""
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
+    at_fork(after_in_child=lambda: torch.set_num_threads(1))

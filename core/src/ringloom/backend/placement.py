@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from ringloom.backend.executable import Executable
 from ringloom.backend.registry import Registry
@@ -13,6 +13,7 @@ from ringloom.values.value import Value
 RESIDENCY_KEY, SHARDING_KEY = "residency", "sharding"
 
 Remake = Callable[[], Any]
+T = TypeVar("T")
 
 
 class Placer(ABC):
@@ -31,6 +32,10 @@ class Placer(ABC):
     @abstractmethod
     def _admit(self, value: Value[Any], remake: Remake | None = None, seconds: float = 0) -> None:
         """Take over a value that was made without this. `remake` makes its tensor in `seconds`."""
+
+    def _eager_call(self, work: Callable[..., T], *arguments: Any) -> T:
+        """Return `work(*arguments)`, which is all that one eager call does with its values."""
+        return work(*arguments)
 
 
 def placer_in(workspace: Mapping[str, Any], key: str) -> Placer | None:

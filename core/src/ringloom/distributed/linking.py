@@ -25,6 +25,7 @@ from ringloom.distributed.splitting import sources_of
 from ringloom.errors import StateError
 from ringloom.execution.budgeted import Budgeted
 from ringloom.execution.planning import Signature
+from ringloom.execution.store import Store
 from ringloom.ir import Compilation, Node, Program, Ref
 from ringloom.ir.structure import leaves
 from ringloom.values.provenance import leading_corner, stand_in, storage_of
@@ -54,6 +55,9 @@ class ShardedCall:
         transport, config = self._transport, compilation.program.config
         self._config, self._digest = config, _digest(compilation.program)
         self._public: dict[int, torch.Tensor] = {}
+        residency = workspace.get(RESIDENCY_KEY)
+        self._store: Store | None = residency._store if residency else None
+        self._eager = eager
         shared = {key: item for key, item in workspace.items() if key != WORKSPACE_KEY}
         with self._agreeing("link", eager) as facts:
             self._program = program = sharding._splitter().expanded(compilation.program)
@@ -78,9 +82,9 @@ class ShardedCall:
                 transport.allocators[linker.device] = linker.allocating.allocate
                 local = sharding._splitter()(sharding, config, shard).split(program)
                 materials = {s: _bound(local, s, parts[int(s)][shard]) for s in local.materials}
-                if residency := workspace.get(RESIDENCY_KEY):
+                if self._store:
                     budgeted = Budgeted(
-                        residency, linker, local, materials, eager, self._signature(local)
+                        self._store, linker, local, materials, eager, self._signature(local)
                     )
                     self._runs[shard] = local, budgeted.stepwise
                     self._manifest = budgeted.manifest
@@ -94,6 +98,13 @@ class ShardedCall:
         return on_storage(self._unbound, manifest, self, self._key_id)
 
     def __call__(
+        self, inputs: Sequence[Storage] | None, key_id: str | None
+    ) -> tuple[list[Storage], str | None]:
+        if self._store is None:
+            return self._run(inputs, key_id)
+        return self._store.runs.take(self._run, inputs, key_id, shared=self._eager)
+
+    def _run(
         self, inputs: Sequence[Storage] | None, key_id: str | None
     ) -> tuple[list[Storage], str | None]:
         with self._sharding._turn:

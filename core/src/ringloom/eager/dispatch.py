@@ -2,8 +2,8 @@
 
 import functools
 import time
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import torch
 
@@ -23,6 +23,7 @@ from ringloom.values.watching import active_watcher
 _CACHED_PROGRAMS = 1024
 
 Operands = Sequence[Value[Any]]
+T = TypeVar("T")
 
 
 class Dispatcher:
@@ -55,7 +56,7 @@ class Dispatcher:
         """Run an operation now, even during capture."""
         key_id = common_owner(self.config, operands, operation.name)
         if placer := self._placer(operands):
-            return self._run_placed(placer, operation, operands, attributes, key_id)
+            return self._in_turn(self._run_placed, placer, operation, operands, attributes, key_id)
         device = self._check(operation, operands, one_device=True)
         executable = self._executable(operation, operands, attributes, device, False)
         tensors = executable.call([value._storage.load() for value in operands])
@@ -71,16 +72,10 @@ class Dispatcher:
             _check_fit(operation, target, result.type)
             recorder.overwrite(target, result)
             return target
-        placer = self._placer(operands)
-        if placer and placer._workspace_key == SHARDING_KEY:
-            (result,) = self.run(operation, operands, attributes)
-            _check_fit(operation, target, result.type)
-            target._storage, result_type = result._storage, result.type
+        if placer := self._placer(operands):
+            self._in_turn(self._overwrite_placed, placer, operation, operands, attributes)
         else:
-            result_type = self._overwrite(operation, operands, attributes)
-        target.type, target.seeds, target.packing = result_type, (), None
-        for value in operands if placer else ():
-            self._admit(value, RESIDENCY_KEY)
+            _retype(target, self._overwrite(operation, operands, attributes))
         return target
 
     def constant(
@@ -118,6 +113,11 @@ class Dispatcher:
         if placer := placer_in(self.backend.workspace, key):
             placer._admit(value, *remaking)
 
+    def _in_turn(self, work: Callable[..., T], *arguments: Any) -> T:
+        """Under a Residency, wait until no executable runs."""
+        residency = placer_in(self.backend.workspace, RESIDENCY_KEY)
+        return residency._eager_call(work, *arguments) if residency else work(*arguments)
+
     def _run_placed(
         self,
         placer: Placer,
@@ -153,6 +153,20 @@ class Dispatcher:
             self._admit(value, SHARDING_KEY)
             self._admit(value, RESIDENCY_KEY)
         return results
+
+    def _overwrite_placed(
+        self, placer: Placer, operation: Operation, operands: Operands, attributes: dict[str, Any]
+    ) -> None:
+        target = operands[0]
+        if placer._workspace_key == SHARDING_KEY:
+            (result,) = self.run(operation, operands, attributes)
+            _check_fit(operation, target, result.type)
+            target._storage = result._storage
+            _retype(target, result.type)
+        else:
+            _retype(target, self._overwrite(operation, operands, attributes))
+        for value in operands:
+            self._admit(value, RESIDENCY_KEY)
 
     def _overwrite(
         self, operation: Operation, operands: Operands, attributes: dict[str, Any]
@@ -220,6 +234,12 @@ def _link(
 
 def _embed(executable: Executable, words: torch.Tensor) -> torch.Tensor:
     return executable.call([words.to(executable.manifest.device)])[0]
+
+
+def _retype(target: Value[Any], result: ValueType) -> None:
+    target.type = result
+    target.seeds = ()
+    target.packing = None
 
 
 def _check_fit(operation: Operation, target: Value[Any], result: ValueType) -> None:

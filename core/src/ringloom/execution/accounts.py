@@ -1,26 +1,28 @@
-"""The bytes of one kind of value that are in memory, and which of them to evict."""
-
-from __future__ import annotations
+"""The budget and the figures of one kind of value, as users see them."""
 
 import math
-import threading
-import weakref
-from collections import OrderedDict
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
 
 from ringloom.config.arguments import as_integer, as_real
-from ringloom.values.watching import active_watcher
-
-if TYPE_CHECKING:
-    from ringloom.execution.entries import Entry
-
-NextUse = Callable[["Entry"], float]
+from ringloom.execution.ledger import Ledger
 
 
 def as_budget(nbytes: float | None, name: str) -> int | None:
     whole = math.floor(as_real(nbytes, name)) if isinstance(nbytes, float) else nbytes
     return None if whole is None else as_integer(whole, name, 0)
+
+
+class _Figure:
+    """An attribute of an Account that its ledger keeps under the same name."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, account: "Account", owner: type | None = None) -> int:
+        figure: int = self if account is None else getattr(account._ledger, self._name)
+        return figure
+
+    def __set__(self, account: "Account", figure: int) -> None:
+        setattr(account._ledger, self._name, figure)
 
 
 class Account:
@@ -30,79 +32,50 @@ class Account:
     copies to the lower tier.
     """
 
-    def __init__(self, name: str, budget: int | None, lock: threading.RLock) -> None:
-        self.name, self._lock = name, lock
-        self.resident_bytes = self.peak_bytes = self.hits = self.misses = self.writes = 0
-        self._resident: OrderedDict[int, weakref.ref[Entry]] = OrderedDict()  # oldest use first
-        self._budget: int | None = None
+    peak_bytes = _Figure()
+    hits = _Figure()
+    misses = _Figure()
+    writes = _Figure()
+
+    def __init__(self, ledger: Ledger, budget: int | None) -> None:
+        self.name = ledger.name
+        self._ledger = ledger
         self.budget = budget
 
     @property
+    def resident_bytes(self) -> int:
+        return self._ledger.resident_bytes
+
+    @property
     def budget(self) -> int | None:
-        return self._budget
+        return self._ledger.budget
 
     @budget.setter
     def budget(self, nbytes: float | None) -> None:
-        self._budget = as_budget(nbytes, f"the budget for {self.name}")
-        self._make_room(0)
+        self._ledger.guard.take(self._set_budget, as_budget(nbytes, f"the budget for {self.name}"))
 
     def offload(self) -> None:
         """Evict every value that is neither pinned nor in use."""
-        with self._lock:
-            for entry in list(self._entries()):
-                entry.evict()
+        self._ledger.guard.take(self._offload)
 
     def reset(self) -> None:
         """Start the peak and the counts afresh."""
-        with self._lock:
-            self.peak_bytes, self.hits, self.misses, self.writes = self.resident_bytes, 0, 0, 0
+        self._ledger.guard.take(self._reset)
 
     def __repr__(self) -> str:
         return (
-            f"<{self.name}: {self.resident_bytes} bytes of {self._budget}, peak {self.peak_bytes}, "
+            f"<{self.name}: {self.resident_bytes} bytes of {self.budget}, peak {self.peak_bytes}, "
             f"{self.hits} hits, {self.misses} misses, {self.writes} writes>"
         )
 
-    def _make_room(self, nbytes: int, next_use: NextUse | None = None, after: float = -1) -> bool:
-        """Evict until `nbytes` more fit, and tell whether they do.
+    def _set_budget(self, nbytes: int | None) -> None:
+        self._ledger.budget = nbytes
+        self._ledger.make_room(0)
 
-        The least recently used goes first or, with `next_use`, what is needed latest, if `after`.
-        """
-        with self._lock:
-            # A graph that is being captured holds bare pointers to all that it has touched.
-            while self._budget is not None and not active_watcher.get():
-                if self.resident_bytes + nbytes <= self._budget:
-                    break
-                if (victim := self._victim(next_use, after)) is None:
-                    return False
-                victim.evict()
-            return True
+    def _offload(self) -> None:
+        for entry in self._ledger.entries():
+            entry.evict()
 
-    def _victim(self, next_use: NextUse | None, after: float) -> Entry | None:
-        victim, latest = None, after
-        for entry in self._entries():
-            use = next_use(entry) if next_use else math.inf
-            if use > latest and entry.is_evictable():
-                victim, latest = entry, use
-                if use == math.inf:
-                    break
-        return victim
-
-    def _entries(self) -> Iterator[Entry]:
-        """The collector may remove an entry at any moment, and then the walk starts again."""
-        while True:
-            try:
-                yield from filter(None, (reference() for reference in self._resident.values()))
-                return
-            except RuntimeError:
-                continue
-
-    def _add(self, entry: Entry) -> None:
-        self._resident[id(entry)] = weakref.ref(entry)
-        self.resident_bytes += entry.nbytes
-        self.peak_bytes = max(self.peak_bytes, self.resident_bytes)
-
-    def _remove(self, entry: Entry) -> None:
-        with self._lock:
-            if self._resident.pop(id(entry), None):
-                self.resident_bytes -= entry.nbytes
+    def _reset(self) -> None:
+        self.peak_bytes = self.resident_bytes
+        self.hits = self.misses = self.writes = 0

@@ -1,10 +1,6 @@
 """A Program that is linked to a Residency."""
 
-from __future__ import annotations
-
-import contextlib
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
 
 import torch
 
@@ -16,35 +12,30 @@ from ringloom.execution.entries import Entry
 from ringloom.execution.planning import EvictingPlanner, Plan, Signature
 from ringloom.execution.running import Run
 from ringloom.execution.splitting import SplittingSelector, kind_of
+from ringloom.execution.store import Store
 from ringloom.ir import Program
 from ringloom.values.provenance import resolved, storage_of
 from ringloom.values.storage import Resident, Storage
-from ringloom.values.types import ValueType
-
-if TYPE_CHECKING:
-    from ringloom.execution.residency import Residency
 
 
 class Budgeted:
-    """It is planned again when a budget falls below what its steps need."""
+    """A Program with its Plan, which is made again when a budget falls below what a step needs."""
 
     def __init__(
         self,
-        residency: Residency,
+        store: Store,
         linker: Linker,
         program: Program,
         tensors: Mapping[str, torch.Tensor],
         eager: bool,
         signature: Signature | None = None,
     ) -> None:
+        self._store = store
+        self._linker = linker
+        self._program = program
+        self._eager = eager
         self._signature = signature or Signature.of(program)
-        self._residency, self._linker, self._program, self._eager = (
-            residency,
-            linker,
-            program,
-            eager,
-        )
-        residency._learn(linker)
+        store.allocate_from(linker.allocating, linker.device)
         adopted: dict[int, Storage] = {}
         for symbol, data in tensors.items():
             if id(data) not in adopted:
@@ -53,44 +44,40 @@ class Budgeted:
         self._plan, self.manifest = self._planned()
 
     def stepwise(self, inputs: Sequence[Storage]) -> Exchanges:
-        residency = self._residency
-        # Two runs that look ahead could leave each other no room, so they take turns.
-        with contextlib.nullcontext() if self._eager else residency._turn:
-            if not self._eager and self._shortfalls(self._plan):
-                self._plan, self.manifest = self._planned()
-            plan = self._plan
-            run = Run(plan, inputs, residency._accounts, residency._keep, self._eager)
-            results = yield from run.stepwise()
-        for account in residency._accounts.values():
-            account._make_room(0)
+        """The caller has a turn of the store's `runs` until this ends."""
+        if not self._eager and self._shortfalls(self._plan):
+            self._plan, self.manifest = self._planned()
+        results = yield from Run(self._plan, inputs, self._store, self._eager).stepwise()
+        self._store.meet_budgets()
         return results
 
     def _adopted(self, data: torch.Tensor, kind: str | None) -> Storage:
         """The caller keeps a plain tensor, so under a budget the executable needs its own copy."""
-        storage = storage_of(data)
+        store, storage = self._store, storage_of(data)
         if isinstance(storage, Entry):
             return storage
-        if kind is None:
-            return Resident(resolved(data))
-        if self._residency._accounts[kind].budget is None:
-            return self._residency._keep(kind, resolved(data))
         data = resolved(data)
-        return self._residency._entry(kind, tuple(data.shape), data.dtype, data.device).hold_below(
-            data
-        )
+        if kind is None:
+            return Resident(data)
+        if store.ledgers[kind].budget is None:
+            entry = store.adopt(kind, data)
+            store.guard.take(entry.ledger.note_use, entry)
+        else:
+            entry = store.empty_entry(kind, tuple(data.shape), data.dtype, data.device)
+            store.guard.take(entry.write_below, data)
+        return entry
 
     def _planned(self) -> tuple[Plan, Manifest]:
-        linker, accounts = self._linker, self._residency._accounts
-        budgets = {} if self._eager else {kind: x.budget for kind, x in accounts.items()}
+        linker, ledgers = self._linker, self._store.ledgers
+        budgets = {} if self._eager else {kind: x.budget for kind, x in ledgers.items()}
         sizes = {
             self._program.materials[symbol].type: storage.nbytes
             for symbol, storage in self._materials.items()
             if isinstance(storage, Entry)
         }
         lowered = SplittingSelector(linker, budgets, sizes).lower(self._program)
-        plan = EvictingPlanner(lowered, linker, self._unmade).plan_for(
-            self._materials, self._signature
-        )
+        planner = EvictingPlanner(lowered, linker, self._store)
+        plan = planner.plan_for(self._materials, self._signature)
         if not self._eager and (short := self._shortfalls(plan)):
             error = BudgetError(f"link: {'; '.join(short)}. Raise the budget to that")
             error.least_budgets = plan.least_budgets
@@ -100,16 +87,9 @@ class Budgeted:
                 storage.load()  # so that a weight which cannot be encoded fails now
         return plan, Manifest(linker.device, lowered.choices, plan.peak_bytes)
 
-    def _unmade(self, value_type: ValueType, remake: Callable[[], torch.Tensor]) -> Entry:
-        config = self._linker.config
-        shape, dtype = value_type.shape(config), value_type.dtype(config)
-        entry = self._residency._entry("plaintexts", shape, dtype, self._linker.device)
-        entry.remake = remake
-        return entry
-
     def _shortfalls(self, plan: Plan) -> list[str]:
         return [
             f"one step needs {plan.least_budgets[kind]} bytes of {kind}, and the budget is {budget}"
-            for kind, account in self._residency._accounts.items()
-            if (budget := account.budget) is not None and plan.least_budgets[kind] > budget
+            for kind, ledger in self._store.ledgers.items()
+            if (budget := ledger.budget) is not None and plan.least_budgets[kind] > budget
         ]

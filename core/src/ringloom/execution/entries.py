@@ -1,17 +1,18 @@
 """The storage of a value that may be evicted."""
 
+import contextlib
 import math
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
 from dataclasses import dataclass
 
 import torch
 
 from ringloom.backend.contract import Allocator
 from ringloom.errors import ExecutionError
-from ringloom.execution.accounts import Account
+from ringloom.execution.ledger import Ledger
+from ringloom.execution.prefetching import BackgroundRead
 from ringloom.execution.tiers import Copy, Tier
 
 _WORTH_A_THREAD = 1 << 18  # bytes
@@ -26,25 +27,45 @@ class Place:
     allocate: Allocator
 
 
-class Entry:
-    """A tensor, its copy in the lower tier, or a way to make it again; at least one of them.
+@dataclass(frozen=True)
+class Arrival:
+    """A tensor that another thread is filling. It takes up room, but has no valid data yet."""
 
-    It lends out aliases, and is not evicted while one lives. So an operation's operands, the
-    caller's `.data` and whatever a CUDA graph keeps all stay in place, and all stay counted.
+    tensor: torch.Tensor
+    read: BackgroundRead
+
+
+Memory = torch.Tensor | Arrival
+
+
+class Entry:
+    """A value's tensor, its copy in the lower tier, or a way to make it again; at least one.
+
+    An entry lends out aliases of its tensor, and is not evicted while one lives. So an operation's
+    operands, the caller's `.data` and whatever a CUDA graph keeps all stay in place and counted.
+
+    A tensor or a copy is complete before one assignment makes it the entry's, and an old form is
+    dropped only after that. An interrupt therefore loses work, but never data.
+
+    `load` takes a turn of the ledger's guard. The caller of any other method must have one.
     """
 
     def __init__(
-        self, account: Account, place: Place, shape: tuple[int, ...], dtype: torch.dtype
+        self, ledger: Ledger, place: Place, shape: tuple[int, ...], dtype: torch.dtype
     ) -> None:
-        self.account, self.shape, self.pinned = account, shape, False
+        self.ledger = ledger
+        self.shape = shape
         self.nbytes = math.prod(shape) * dtype.itemsize
+        self.pinned = False
+        self.memory: Memory | None = None
         self.remake: Callable[[], torch.Tensor] | None = None
         self.remake_seconds = 0.0
-        self._place, self._dtype = place, dtype
-        self._tensor: torch.Tensor | None = None
+        self.holding_threads: set[int] = set()  # those that got the present tensor outside a run
+        self._place = place
+        self._dtype = dtype
         self._copy: Copy | None = None
-        self._arriving: Future[None] | None = None
-        self._unused, self._time_lost = False, 0.0
+        self._prefetched = False  # so that the first use does not count as a hit
+        self._time_lost = 0.0
 
     @property
     def device(self) -> torch.device:
@@ -52,80 +73,83 @@ class Entry:
 
     @property
     def is_resident(self) -> bool:
-        return self._tensor is not None
+        return self.memory is not None
 
     @property
     def can_prefetch(self) -> bool:
-        return self._tensor is None and self._copy is not None
-
-    def hold(self, tensor: torch.Tensor) -> "Entry":
-        with self.account._lock:
-            self._tensor = tensor.detach()
-            self.account._add(self)
-        return self
-
-    def hold_below(self, tensor: torch.Tensor) -> "Entry":
-        with self.account._lock:
-            self._copy = self._place.tier.write(tensor)
-            self.account.writes += 1
-        return self
+        return self.memory is None and self._copy is not None
 
     def load(self, writable: bool = False) -> torch.Tensor:
-        account = self.account
-        with account._lock:
-            self._await_arrival()
-            if self._tensor is None:
-                account._make_room(self.nbytes)
-                self._bring_back()
-            else:
-                account.hits += not self._unused
-                account._resident.move_to_end(id(self))
-            assert self._tensor is not None
-            self._unused = False
-            if writable and account.name == "ciphertexts":  # the other kinds are read-only
-                self._copy = None
-            return self._tensor.detach()
+        return self.ledger.guard.take(self._hand_out, writable)
+
+    def lend(self) -> torch.Tensor:
+        """Return an alias of the tensor, which comes back first if need be."""
+        tensor = self._arrived()
+        if tensor is None:
+            self.ledger.make_room(self.nbytes)
+            tensor = self._bring_back()
+        else:
+            self.ledger.hits += not self._prefetched
+            self.ledger.note_use(self)
+        self._prefetched = False
+        return tensor.detach()
+
+    def write_below(self, tensor: torch.Tensor) -> None:
+        self._copy = self._place.tier.write(tensor)
+        self.ledger.writes += 1
 
     def prefetch(self) -> None:
-        """Start to bring the tensor back, into room that the caller has made."""
-        if not self.can_prefetch:
+        """Start to bring the tensor back, into room that the caller has made.
+
+        A prefetch that fails is forgotten. The use that wanted it then reads, and reports.
+        """
+        if self.memory is not None or self._copy is None:
             return
-        read, self._unused = self._reader(), True
-        self._arriving = arriving = Future[None]()
-        work = [read]  # the thread lets go of the tensor before it reports
-
-        def run() -> None:
-            try:
-                work.pop()()
-                arriving.set_result(None)
-            except Exception as error:
-                arriving.set_exception(error.with_traceback(None))
-
-        threading.Thread(target=run).start() if self.nbytes >= _WORTH_A_THREAD else run()
+        self._prefetched = True
+        if self.nbytes < _WORTH_A_THREAD:
+            with contextlib.suppress(ExecutionError):
+                self._bring_back()
+        else:
+            tensor = self._allocate()
+            self.ledger.record(self, Arrival(tensor, BackgroundRead(self._copy.reader(tensor))))
+            self.ledger.misses += 1
 
     def is_evictable(self) -> bool:
-        self._await_arrival()
-        if self._tensor is None or self.pinned:
+        if self.memory is None or self.pinned:
             return False
-        storage = self._tensor.untyped_storage()
-        return torch._C._storage_Use_Count(storage._cdata) <= 2  # the tensor, and `storage` itself
+        return isinstance(self.memory, Arrival) or not _has_aliases(self.memory)
 
-    def evict(self) -> bool:
-        with self.account._lock:
-            if self.is_evictable():
-                assert self._tensor is not None
-                if self._copy is None and not self._remaking_is_cheaper():
-                    try:
-                        self.hold_below(self._tensor)
-                    except ExecutionError:
-                        if self.remake is None:
-                            raise
-                    self.remake = None if self._copy else self.remake
-                self._drop()
-            return self._tensor is None
+    def evict(self) -> None:
+        """Give up the memory, unless the entry is pinned or in use."""
+        tensor = self._arrived()
+        if tensor is None or not self.is_evictable():
+            return
+        if self._copy is None and not self._remaking_is_cheaper():
+            try:
+                self.write_below(tensor)
+            except ExecutionError:
+                if self.remake is None:
+                    raise
+            else:
+                self.remake = None
+        self.ledger.record(self, None)
+        self.holding_threads.clear()
 
-    def __del__(self) -> None:
-        self.account._remove(self)
+    def _hand_out(self, writable: bool) -> torch.Tensor:
+        tensor = self.lend()
+        self.holding_threads.add(threading.get_ident())
+        if writable and self.ledger.name == "ciphertexts":  # the other kinds are read-only
+            self._copy = None
+        return tensor
+
+    def _arrived(self) -> torch.Tensor | None:
+        """Return the tensor, if there is one once any prefetch has ended."""
+        memory = self.memory
+        if not isinstance(memory, Arrival):
+            return memory
+        tensor = memory.tensor if memory.read.wait() else None
+        self.ledger.record(self, tensor)
+        return tensor
 
     def _remaking_is_cheaper(self) -> bool:
         """A copy is written once and then read for ever, so remake until that has cost a write."""
@@ -133,35 +157,29 @@ class Entry:
         self._time_lost += max(self.remake_seconds - self.nbytes / tier.read_rate, 0)
         return self.remake is not None and self._time_lost < self.nbytes / tier.write_rate
 
-    def _bring_back(self) -> None:
+    def _bring_back(self) -> torch.Tensor:
         if self._copy is not None:
-            try:
-                self._reader()()
-            except BaseException:
-                self._drop()
-                raise
+            tensor = self._allocate()
+            self._copy.read(tensor)
         else:
             assert self.remake is not None
             start = time.perf_counter()
-            self.hold(self.remake())
+            tensor = self.remake().detach()
             self.remake_seconds = time.perf_counter() - start
-            self.account.misses += 1
+        self.ledger.record(self, tensor)
+        self.ledger.misses += 1
+        return tensor
 
-    def _reader(self) -> Callable[[], None]:
-        assert self._copy is not None
-        tensor = self._place.allocate(self.shape, self._dtype, self.device, False)
-        read = self._copy.reader(tensor)
-        self.hold(tensor)
-        self.account.misses += 1
-        return read
+    def _allocate(self) -> torch.Tensor:
+        return self._place.allocate(self.shape, self._dtype, self.device, False).detach()
 
-    def _await_arrival(self) -> None:
-        """A prefetch that failed is forgotten. The use that wanted it then reads, and reports."""
-        if self._arriving is not None:
-            failed, self._arriving = self._arriving.exception(), None
-            if failed:
-                self._drop()
 
-    def _drop(self) -> None:
-        self._tensor, self._unused = None, False
-        self.account._remove(self)
+def _has_aliases(tensor: torch.Tensor) -> bool:
+    """Tell whether any other tensor or array shares this one's memory.
+
+    torch has no public form of this count. Lending through a fresh storage, whose death a weak
+    reference shows, would miss every alias from before the Residency took the value over, and a
+    write through such an alias would be lost.
+    """
+    storage = tensor.untyped_storage()
+    return torch._C._storage_Use_Count(storage._cdata) > 2  # the tensor, and `storage` itself

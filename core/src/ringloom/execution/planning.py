@@ -13,10 +13,11 @@ from ringloom.backend.constants import ENCODINGS
 from ringloom.backend.linker import Linker
 from ringloom.backend.planner import Planner
 from ringloom.backend.rearranging import View
-from ringloom.backend.schedule import Step
+from ringloom.backend.schedule import Schedule, Step
 from ringloom.backend.selection import Answer, Lowered
 from ringloom.execution.entries import Entry
 from ringloom.execution.splitting import KINDS, kind_of
+from ringloom.execution.store import Store
 from ringloom.ir import Node, Program, Ref
 from ringloom.ir.structure import leaves
 from ringloom.ops import layout
@@ -26,7 +27,7 @@ from ringloom.values.types import ValueType
 
 _LOOKAHEAD = 16  # steps
 
-Unmade = Callable[[ValueType, Callable[[], torch.Tensor]], Entry]
+Operand = tuple[int, tuple[View, ...]]
 
 
 @dataclass
@@ -34,8 +35,12 @@ class Task:
     """A step on whole buffers. An operand is a buffer's slot, and the views that lead from it."""
 
     step: Step
-    operands: list[tuple[int, tuple[View, ...]]]
+    operands: list[Operand]
     soon: list[int] = field(default_factory=list)  # what the next step of each kind reads
+
+    @property
+    def reads(self) -> set[int]:
+        return {root for root, _ in self.operands}
 
 
 @dataclass
@@ -70,65 +75,59 @@ class Signature:
 class EvictingPlanner(Planner):
     """Only encodings are made ahead, and nothing is overwritten, so the accounts see every byte."""
 
-    def __init__(self, lowered: Lowered, linker: Linker, unmade: Unmade) -> None:
+    def __init__(self, lowered: Lowered, linker: Linker, store: Store) -> None:
         super().__init__(lowered, linker.device, linker.allocating.allocate, linker.constants)
-        self._unmade = unmade
+        self._store = store
         self._types: dict[int, ValueType] = {}
         self._encodings: dict[int, tuple[Node, torch.Tensor]] = {}
 
     def plan_for(self, materials: Mapping[str, Any], signature: Signature) -> Plan:
-        schedule, config = self.plan(materials, False), self._lowered.config
-        types = [self._types[slot] for slot in range(len(schedule.slots))]
-        declared = [*signature.inputs, *(signature.materials[s] for s in self._lowered.materials)]
-        meanings = dict(enumerate(types)) | dict(enumerate(declared))
-        meanings |= zip(schedule.outputs, signature.outputs, strict=True)
-        kinds = [None if b.secret else kind_of(meanings[s]) for s, b in enumerate(self._buffer_of)]
+        schedule = self.plan(materials, False)
+        kinds = self._kinds(schedule, signature)
         sizes = [
-            getattr(x, "nbytes", 0) or t.nbytes(config)
-            for x, t in zip(schedule.slots, types, strict=True)
+            x.nbytes if isinstance(x, Entry) else self._types[slot].nbytes(self._lowered.config)
+            for slot, x in enumerate(schedule.slots)
         ]
-        # Two symbols may share one storage.
-        first = {
-            id(x): slot for slot, x in reversed(list(enumerate(schedule.slots))) if x is not None
-        }
-        paths: dict[int, tuple[int, tuple[View, ...]]] = {}
-        for slot, (storage, wanted) in enumerate(zip(schedule.slots, types, strict=True)):
-            corner = functools.partial(leading_corner, shape=wanted.shape(config))
-            paths[slot] = (
-                first.get(id(storage), slot),
-                (corner,) if isinstance(storage, Entry) else (),
-            )
-        tasks, uses = [], defaultdict(list)
+        tasks = self._tasks(schedule)
+        _look_ahead(tasks, kinds)
+        return Plan(
+            slots=schedule.slots,
+            sizes=sizes,
+            kinds=kinds,
+            tasks=tasks,
+            outputs=schedule.outputs,
+            uses=_uses(tasks),
+            least_budgets=_least_budgets(tasks, kinds, sizes),
+            peak_bytes=schedule.peak_bytes,
+        )
+
+    def _kinds(self, schedule: Schedule, signature: Signature) -> list[str | None]:
+        """Return the budget that each slot counts against. A secret counts against none."""
+        declared = [*signature.inputs, *(signature.materials[s] for s in self._lowered.materials)]
+        meanings = self._types | dict(enumerate(declared))
+        meanings |= zip(schedule.outputs, signature.outputs, strict=True)
+        return [
+            None if buffer.secret else kind_of(meanings[slot])
+            for slot, buffer in enumerate(self._buffer_of)
+        ]
+
+    def _tasks(self, schedule: Schedule) -> list[Task]:
+        """Return the steps that compute. Each view becomes part of the operands that use it."""
+        first_slot: dict[int, int] = {}  # as two constants may share one storage
+        operands: dict[int, Operand] = {}
+        for slot, storage in enumerate(schedule.slots):
+            root = slot if storage is None else first_slot.setdefault(id(storage), slot)
+            shape = self._types[slot].shape(self._lowered.config)
+            corner = functools.partial(leading_corner, shape=shape)
+            operands[slot] = root, (corner,) if isinstance(storage, Entry) else ()
+        tasks = []
         for step in schedule.steps:
             if step.buffers or step.exchange:
-                tasks.append(Task(step, [paths[slot] for slot in step.operands]))
-                for root in {root for root, _ in tasks[-1].operands}:
-                    uses[root].append(len(tasks) - 1)
+                tasks.append(Task(step, [operands[slot] for slot in step.operands]))
             else:
-                root, views = paths[step.operands[0]]
-                paths[step.results[0]] = root, (*views, step.function)
-        least = dict.fromkeys(KINDS, 0)
-        following: dict[str, tuple[int, list[int]]] = {}
-        for time, task in reversed(list(enumerate(tasks))):
-            task.soon = [
-                s for at, reads in following.values() if at - time <= _LOOKAHEAD for s in reads
-            ]
-            roots, totals = {root for root, _ in task.operands}, Counter[str]()
-            for slot in (*roots, *task.step.results):
-                if kind := kinds[slot]:
-                    totals[kind] += sizes[slot]
-            following |= {kind: (time, [s for s in roots if kinds[s] == kind]) for kind in totals}
-            least = {kind: max(least[kind], totals[kind]) for kind in KINDS}
-        return Plan(
-            schedule.slots,
-            sizes,
-            kinds,
-            tasks,
-            schedule.outputs,
-            dict(uses),
-            least,
-            schedule.peak_bytes,
-        )
+                root, views = operands[step.operands[0]]
+                operands[step.results[0]] = root, (*views, step.function)
+        return tasks
 
     def _fold(self, node: Node, answer: Answer | None, operands: tuple[int, ...]) -> bool:
         (result, *_), source = node.results, node
@@ -145,14 +144,18 @@ class EvictingPlanner(Planner):
             return True
         else:
             return False
-        encode = functools.partial(
-            self._constants.encode, result.type, source.attributes["scale"], message
-        )
-        self._encodings[self._new_constant(result, self._unmade(result.type, encode))] = (
-            source,
-            message,
-        )
+        keep = functools.partial(self._unmade, result.type)
+        scale = source.attributes["scale"]
+        entry = self._constants.deferred(result.type, scale, message, self._store, keep)
+        self._encodings[self._new_constant(result, entry)] = source, message
         return True
+
+    def _unmade(self, value_type: ValueType, encode: Callable[[], torch.Tensor]) -> Entry:
+        config = self._lowered.config
+        shape, dtype = value_type.shape(config), value_type.dtype(config)
+        entry = self._store.empty_entry("plaintexts", shape, dtype, self._device)
+        entry.remake = encode
+        return entry
 
     def _overwritable(self, call: Any, dying: Any) -> None:
         return None
@@ -161,3 +164,35 @@ class EvictingPlanner(Planner):
         slot = super()._new_slot(ref, buffer)
         self._types[slot] = ref.type
         return slot
+
+
+def _uses(tasks: list[Task]) -> dict[int, list[int]]:
+    uses = defaultdict(list)
+    for time, task in enumerate(tasks):
+        for slot in task.reads:
+            uses[slot].append(time)
+    return dict(uses)
+
+
+def _look_ahead(tasks: list[Task], kinds: list[str | None]) -> None:
+    """Give each task the slots to prefetch: for each kind, what its next task reads of it."""
+    following: dict[str, tuple[int, list[int]]] = {}
+    for time, task in reversed(list(enumerate(tasks))):
+        task.soon = [
+            slot for at, slots in following.values() if at - time <= _LOOKAHEAD for slot in slots
+        ]
+        reads = task.reads
+        for kind in dict.fromkeys(kinds[slot] for slot in (*reads, *task.step.results)):
+            if kind:
+                following[kind] = time, [slot for slot in reads if kinds[slot] == kind]
+
+
+def _least_budgets(tasks: list[Task], kinds: list[str | None], sizes: list[int]) -> dict[str, int]:
+    """Return, for each kind, the most bytes that one task reads and writes."""
+    least = dict.fromkeys(KINDS, 0)
+    for task in tasks:
+        totals: Counter[str | None] = Counter()
+        for slot in (*task.reads, *task.step.results):
+            totals[kinds[slot]] += sizes[slot]
+        least = {kind: max(least[kind], totals[kind]) for kind in KINDS}
+    return least

@@ -3,15 +3,13 @@
 import functools
 import os
 import tempfile
-import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
 from ringloom.backend.bindings import checked_bindings
-from ringloom.backend.contract import allocate_with_torch
 from ringloom.backend.executable import Executable, on_storage
 from ringloom.backend.linker import Linker
 from ringloom.backend.placement import RESIDENCY_KEY, Placer, Remake
@@ -22,7 +20,7 @@ from ringloom.execution.accounts import Account
 from ringloom.execution.budgeted import Budgeted
 from ringloom.execution.entries import Entry, Place
 from ringloom.execution.splitting import KINDS, kind_of
-from ringloom.execution.tiers import PinnedHost, SpillFiles
+from ringloom.execution.store import Store
 from ringloom.ir import Compilation
 from ringloom.ir.structure import leaves
 from ringloom.values.keys import EvaluationKeys
@@ -30,6 +28,8 @@ from ringloom.values.provenance import holds_secret
 from ringloom.values.storage import Divided, Resident, Storage
 from ringloom.values.value import Value
 from ringloom.values.watching import active_watcher
+
+T = TypeVar("T")
 
 
 class Residency(Placer):
@@ -52,12 +52,11 @@ class Residency(Placer):
         ciphertexts: int | None = None,
         directory: str | bytes | os.PathLike[Any] | None = None,
     ) -> None:
-        self._lock, self._turn = threading.RLock(), threading.RLock()
+        self._store = Store(_as_directory(directory))
         budgets = zip(KINDS, (keys, plaintexts, ciphertexts), strict=True)
-        self._accounts = {kind: Account(kind, budget, self._lock) for kind, budget in budgets}
-        self._files = SpillFiles(_as_directory(directory))
-        self._places: dict[torch.device, Place] = {}
-        self._trims: set[Callable[[], object]] = set()
+        self._accounts = {
+            kind: Account(self._store.ledgers[kind], budget) for kind, budget in budgets
+        }
 
     @property
     def keys(self) -> Account:
@@ -78,24 +77,17 @@ class Residency(Placer):
 
     def pin(self, *values: Any) -> None:
         """Bring values back and keep them in memory, even beyond the budget."""
-        for entry in self._entries(values):
-            with self._lock:
-                entry.load()
-                entry.pinned = True
+        self._for_each(values, _pin)
 
     def unpin(self, *values: Any) -> None:
-        for entry in self._entries(values):
-            entry.pinned = False
-            entry.account._make_room(0)
+        self._for_each(values, _unpin)
 
     def offload(self, *values: Any) -> None:
         """Evict values now, except those that are pinned or whose `.data` is still held."""
-        for entry in self._entries(values):
-            entry.evict()
+        self._for_each(values, Entry.evict)
 
     def reload(self, *values: Any) -> None:
-        for entry in self._entries(values):
-            entry.load()
+        self._for_each(values, Entry.lend)
 
     def is_resident(self, value: Any) -> bool:
         storages = (x for item in _values([value]) for x in _parts(item._storage).values())
@@ -103,17 +95,14 @@ class Residency(Placer):
 
     def trim(self) -> None:
         """Give freed memory and the free end of the spill file back to the system."""
-        with self._lock:
-            self._files.trim()
-        for trim in list(self._trims):
-            trim()
+        self._store.trim()
 
     def __repr__(self) -> str:
         return f"<Residency of {', '.join(map(repr, self._accounts.values()))}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         budgets: dict[str, Any] = {kind: account.budget for kind, account in self._accounts.items()}
-        return functools.partial(Residency, **budgets, directory=self._files.directory), ()
+        return functools.partial(Residency, **budgets, directory=self._store.files.directory), ()
 
     def _link(
         self,
@@ -124,34 +113,53 @@ class Residency(Placer):
     ) -> Executable:
         program, bindings = compilation.program, checked_bindings(compilation)
         linker = Linker(registry, workspace, program.config, bindings.device)
-        budgeted = Budgeted(self, linker, program, bindings.tensors, eager)
-
-        def call(inputs: Any, key_id: str | None) -> tuple[list[Storage], str | None]:
-            return run_alone(budgeted.stepwise(inputs)), key_id
-
+        budgeted = Budgeted(self._store, linker, program, bindings.tensors, eager)
+        # A run that looks ahead counts on the whole budget, so nothing else runs beside it.
+        call = functools.partial(self._store.runs.take, _run, budgeted, shared=eager)
         return on_storage(compilation, budgeted.manifest, call, bindings.key_id)
+
+    def _eager_call(self, work: Callable[..., T], *arguments: Any) -> T:
+        return self._store.runs.take(work, *arguments, shared=True)
 
     def _admit(self, value: Value[Any], remake: Remake | None = None, seconds: float = 0) -> None:
         # Bare polynomials are the random draws of an encryption, and not ciphertexts.
         kind = kind_of(value.type) if type(value) is not Value or remake else None
-        if kind is None or active_watcher.get():
-            return
-        with self._lock:
-            if isinstance(storage := value._storage, Divided):
-                for shard in list(storage.parts):
-                    storage.parts[shard] = self._managed(kind, storage.parts[shard])
-            else:
-                del storage
-                value._storage = self._managed(kind, value._storage)
-                if remake and isinstance(value._storage, Entry):
-                    value._storage.remake, value._storage.remake_seconds = remake, seconds
-            self._accounts[kind]._make_room(0)
+        if kind is not None and not active_watcher.get():
+            self._eager_call(self._store.guard.take, self._take_over, value, kind, remake, seconds)
+
+    def _take_over(
+        self, value: Value[Any], kind: str, remake: Remake | None, seconds: float
+    ) -> None:
+        """An entry is counted only once a value has it, so an interrupt strands none."""
+        if isinstance(value._storage, Divided):
+            parts = value._storage.parts
+            for shard in list(parts):
+                parts[shard] = self._managed(kind, parts[shard])
+                self._count(parts[shard])
+        else:
+            value._storage = self._managed(kind, value._storage)
+            self._count(value._storage)
+            if remake and isinstance(value._storage, Entry):
+                value._storage.remake_seconds = seconds
+                value._storage.remake = remake
+        self._store.ledgers[kind].make_room(0)
 
     def _managed(self, kind: str, storage: Storage) -> Storage:
         if not isinstance(storage, Resident) or holds_secret(tensor := storage.load()):
             return storage
-        self._accounts[kind]._make_room(tensor.nbytes)
-        return self._keep(kind, tensor)
+        self._store.ledgers[kind].make_room(tensor.nbytes)
+        return self._store.adopt(kind, tensor)
+
+    def _count(self, storage: Storage) -> None:
+        if isinstance(storage, Entry) and storage.ledger.guard is self._store.guard:
+            storage.ledger.record(storage, storage.memory)
+
+    def _place(self, device: torch.device) -> Place:
+        return self._store.place(device)
+
+    def _for_each(self, values: Any, change: Callable[[Entry], object]) -> None:
+        for entry in self._entries(values):
+            self._eager_call(entry.ledger.guard.take, change, entry)
 
     def _entries(self, values: Any) -> Iterator[Entry]:
         for value in _values(values):
@@ -160,23 +168,21 @@ class Residency(Placer):
             self._admit(value)
             yield from (x for x in _parts(value._storage).values() if isinstance(x, Entry))
 
-    def _keep(self, kind: str, tensor: torch.Tensor) -> Entry:
-        return self._entry(kind, tuple(tensor.shape), tensor.dtype, tensor.device).hold(tensor)
 
-    def _entry(
-        self, kind: str, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device
-    ) -> Entry:
-        return Entry(self._accounts[kind], self._place(device), shape, dtype)
+def _run(
+    budgeted: Budgeted, inputs: Sequence[Storage], key_id: str | None
+) -> tuple[list[Storage], str | None]:
+    return run_alone(budgeted.stepwise(inputs)), key_id
 
-    def _place(self, device: torch.device) -> Place:
-        tier = self._files if device.type == "cpu" else PinnedHost()
-        return self._places.setdefault(device, Place(device, tier, allocate_with_torch))
 
-    def _learn(self, linker: Linker) -> None:
-        """Values come back in the backend's own memory, which is pooled."""
-        backend = linker.allocating
-        self._place(linker.device).allocate = backend.allocate
-        self._trims.add(backend.trim)
+def _pin(entry: Entry) -> None:
+    entry.lend()
+    entry.pinned = True
+
+
+def _unpin(entry: Entry) -> None:
+    entry.pinned = False
+    entry.ledger.make_room(0)
 
 
 def _values(trees: Any) -> Iterator[Value[Any]]:

@@ -1,21 +1,27 @@
 """Where an evicted tensor goes: from a GPU to pinned host memory, and from RAM to a spill file."""
 
 import errno
+import functools
 import os
 import tempfile
 import weakref
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
 
+import numpy as np
 import torch
 
 from ringloom.errors import ExecutionError
+from ringloom.forking import at_fork
 
 
 class Copy(Protocol):
     """A tensor's bytes in the lower tier, which are freed with this object."""
+
+    def read(self, into: torch.Tensor) -> None:
+        """Fill a contiguous tensor."""
 
     def reader(self, into: torch.Tensor) -> Callable[[], None]:
         """Return a call that fills a contiguous tensor, on any thread."""
@@ -38,6 +44,9 @@ class PinnedHost:
 class _Pinned:
     def __init__(self, tensor: torch.Tensor) -> None:
         self._tensor = tensor
+
+    def read(self, into: torch.Tensor) -> None:
+        into.copy_(self._tensor)
 
     def reader(self, into: torch.Tensor) -> Callable[[], None]:
         stream = torch.cuda.Stream(into.device)  # type: ignore[no-untyped-call]
@@ -81,47 +90,80 @@ class SpillFiles:
             self._file.trim()
 
 
+class _Claim(weakref.ref[object]):
+    """A range of the file, which is in use exactly while the object that it refers to lives."""
+
+    __slots__ = ("offset", "size")
+    offset: int
+    size: int
+
+
 class _File:
-    """Freed extents are used again for tensors of the same size, of which there are few."""
+    """Freed ranges are used again for tensors of the same size, of which there are few.
+
+    `_claims` has the latest claim of each range, in the order of the file, and one assignment to it
+    takes a range. A claim whose owner dies lands in `_freed`, with no Python code run. That is only
+    a hint, which counts while the claim is still the latest.
+    """
 
     latest_fork = 0
 
     def __init__(self, directory: Path) -> None:
         file = tempfile.TemporaryFile(dir=directory, buffering=0)  # noqa: SIM115
-        weakref.finalize(self, file.close).atexit = False
+        self._life = _life()
+        weakref.finalize(self._life, file.close).atexit = False
         self.descriptor, self.forks = file.fileno(), _File.latest_fork
-        self.free: dict[int, list[int]] = defaultdict(list)
-        self._end = 0
+        self._claims: dict[int, _Claim] = {}
+        self._freed: dict[int, deque[_Claim]] = defaultdict(deque)
 
-    def claim(self, size: int) -> int:
-        if self.free[size]:
-            return self.free[size].pop()
-        self._end += size
-        return self._end - size
+    def claim(self, size: int, owner: object) -> int:
+        """Return the offset of `size` bytes, which are the owner's for as long as it lives."""
+        freed = self._freed[size]
+        while freed and not self._is_latest(freed[0]):
+            freed.popleft()
+        claim = _Claim(owner, freed.append)
+        claim.size = size
+        claim.offset = freed[0].offset if freed else self._end()
+        self._claims[claim.offset] = claim
+        return claim.offset
 
     def trim(self) -> None:
-        ends = {start + size: size for size, starts in list(self.free.items()) for start in starts}
-        while size := ends.get(self._end):
-            self._end -= size
-            self.free[size].remove(self._end)
-        os.ftruncate(self.descriptor, min(self._end, os.fstat(self.descriptor).st_size))
+        while self._claims and next(reversed(self._claims.values()))() is None:
+            self._claims.popitem()
+        os.ftruncate(self.descriptor, min(self._end(), os.fstat(self.descriptor).st_size))
+
+    def _is_latest(self, claim: _Claim) -> bool:
+        """A claim that was interrupted early has no offset."""
+        return self._claims.get(getattr(claim, "offset", -1)) is claim
+
+    def _end(self) -> int:
+        last = next(reversed(self._claims.values()), None)
+        return 0 if last is None else last.offset + last.size
 
 
 class _Extent:
     def __init__(self, file: _File, size: int) -> None:
-        self._file, self.offset = file, file.claim(size)
-        weakref.finalize(self, file.free[size].append, self.offset).atexit = False
+        self._file = file
+        self._life = _life()
+        self.offset = file.claim(size, self._life)
+
+    def read(self, into: torch.Tensor) -> None:
+        try:
+            _transfer(os.preadv, self._file.descriptor, into, self.offset)
+        except OSError as error:
+            raise ExecutionError(f"cannot read a spilled value back: {error.strerror}") from None
 
     def reader(self, into: torch.Tensor) -> Callable[[], None]:
-        def read() -> None:
-            try:
-                _transfer(os.preadv, self._file.descriptor, into, self.offset)
-            except OSError as error:
-                raise ExecutionError(
-                    f"cannot read a spilled value back: {error.strerror}"
-                ) from None
+        return functools.partial(self.read, into)
 
-        return read
+
+def _life() -> object:
+    """Return an object that weak references see die only when its holder is really gone.
+
+    The collector clears the weak references to a cycle before the cycle's finalizers run, and one
+    of those may keep a value alive. It leaves an array alone, as it does not track arrays.
+    """
+    return np.empty(0)
 
 
 def _transfer(call: Callable[..., int], descriptor: int, tensor: torch.Tensor, offset: int) -> None:
@@ -136,4 +178,4 @@ def _note_fork() -> None:
     _File.latest_fork += 1
 
 
-os.register_at_fork(before=_note_fork)
+at_fork(before=_note_fork)
