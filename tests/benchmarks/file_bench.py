@@ -2,23 +2,24 @@
 
 Each figure has a new process. Speed is in-memory size over time, with the file synced on saving
 and in the page cache on loading. Memory is the rise of the peak RSS, the loaded keys included.
-Writing and syncing the same bytes with no work is the disk's own limit. Linux only.
+Today's core and the first release's take turns. Linux only.
 """
 
 import argparse
-import multiprocessing
-import os
+import json
 import statistics
+import sys
 import tempfile
 import time
 from pathlib import Path
 
 import torch
+from running import release_core, run
 
 import ringloom as fh
 import ringloom_cpu
 from ringloom import compile as fc
-from ringloom.serialization import load_value, save_compilation, save_value, to_bytes
+from ringloom.serialization import from_bytes, load_value, save_compilation, save_value, to_bytes
 
 S14 = fh.Preset.slots8192_scale40_depth7_int64
 
@@ -45,51 +46,55 @@ def measured(action):
     return result, time.perf_counter() - start, resident("VmHWM") - before
 
 
-def save(path, count):
+def key_set():
     engine = fh.CkksEngine(S14)
-    keys = engine.create_evaluation_keys(engine.secret_key, rotations=range(1, count))
+    keys = engine.create_evaluation_keys(engine.secret_key, rotations=range(1, 96), progress=False)
     ringloom_cpu.trim_pool()
-    return keys.nbytes, *measured(lambda: save_value(keys, path, overwrite=True))[1:]
+    return keys
 
 
-def load(path, count):
-    keys, seconds, rise = measured(lambda: load_value(path))
-    assert len(keys) == count
-    return keys.nbytes, seconds, rise
-
-
-def write_only(path, count):
-    def write():
-        with path.with_suffix(".copy").open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-
-    data = path.read_bytes()
-    return load_value(path).nbytes, *measured(write)[1:]
+def measure(work, path):
+    """Return MB/s, and the peak extra memory over the keys' size."""
+    torch.set_num_threads(1)
+    if work in ("save_value", "to_bytes"):
+        keys = key_set()
+        saving = {
+            "save_value": lambda: save_value(keys, path, overwrite=True),
+            "to_bytes": lambda: to_bytes(keys),
+        }
+        _, seconds, rise = measured(saving[work])
+    elif work == "load_value":
+        keys, seconds, rise = measured(lambda: load_value(path))
+    else:
+        data = path.read_bytes()
+        keys, seconds, rise = measured(lambda: from_bytes(data))
+    return keys.nbytes / 1e6 / seconds, rise / keys.nbytes
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--one", nargs=2, metavar=("WORK", "PATH"), help="print one measurement")
     args = parser.parse_args()
-    processes = multiprocessing.get_context("spawn").Pool(1, torch.set_num_threads, (1,), 1)
-    with tempfile.TemporaryDirectory() as name, processes:
+    if args.one:
+        return print(json.dumps(measure(args.one[0], Path(args.one[1]))))
+    with tempfile.TemporaryDirectory() as name, release_core() as released:
         print(f"| On {S14.name} | Bytes |\n|---|---|")
         for what, size in sizes(Path(name)):
             print(f"| {what} | {size:,} |")
-        print(
-            "\n| Key set, MB | Work | MB/s (range) | Peak extra memory / size |\n|---|---|---|---|"
-        )
-        for count in (10, 96):
-            for work in (save, load, write_only):
-                runs = [
-                    processes.apply(work, (Path(name, "keys"), count)) for _ in range(args.rounds)
-                ]
-                size, rates = runs[0][0], [nbytes / 1e6 / seconds for nbytes, seconds, _ in runs]
-                speed = f"{statistics.median(rates):.0f} ({min(rates):.0f}-{max(rates):.0f})"
-                rise = max(run[2] for run in runs) / size
-                print(f"| {size / 1e6:.0f} | {work.__name__} | {speed} | {rise:.2f} |", flush=True)
+        print("\n| 1 GB of keys | MB/s | Over the release's (range) | Memory | The release's |")
+        print("|---|---|---|---|---|")
+        for work in ("save_value", "load_value", "to_bytes", "from_bytes"):
+            command = sys.executable, "file_bench.py", "--one", work, f"{name}/keys"
+            pairs = [(run(*command), run(*command, env=released)) for _ in range(args.rounds)]
+            ratios = [ours[0] / theirs[0] for ours, theirs in pairs]
+            rate = statistics.median(ours[0] for ours, _ in pairs)
+            ratio = f"{statistics.median(ratios):.2f} ({min(ratios):.2f}-{max(ratios):.2f})"
+            memory = " | ".join(
+                f"{max(x[1] for x in side):.3f}" for side in zip(*pairs, strict=True)
+            )
+            print(f"| `{work}` | {rate:.0f} | {ratio} | {memory} |", flush=True)
+    return None
 
 
 if __name__ == "__main__":

@@ -157,9 +157,9 @@ def test_a_damaged_interface_is_refused(doubler, change, cause):
     writer = Writer()
     entry = write_interface(writer, doubler.compilation.interface)
     entry["inputs"][0] |= change
-    sealed = writer.seal({"kind": "interface", "parameters": toy().dumps(), "interface": entry})
+    contents = writer.finish({"kind": "interface", "parameters": toy().dumps(), "interface": entry})
     with pytest.raises(FormatError, match=cause):
-        from_bytes(b"".join(sealed.parts), security_bits=None)
+        from_bytes(contents.to_bytes(), security_bits=None)
 
 
 def test_an_interface_of_another_program_is_refused(doubler, tmp_path):

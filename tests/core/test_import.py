@@ -32,3 +32,11 @@ def test_a_misspelt_name_is_an_attribute_error():
 def test_importing_leaves_the_garbage_collector_as_it_was(switch, state):
     code = f"import gc; gc.{switch}(); import ringloom; print(gc.isenabled())"
     assert run_code(code).strip() == state
+
+
+def test_everything_imports_where_the_platform_cannot_fork():
+    run_code("""
+        import concurrent.futures.thread, os, torch, tqdm
+        del os.register_at_fork
+        import ringloom.plugin, ringloom.cli, ringloom.distributed, ringloom.execution
+    """)

@@ -95,7 +95,7 @@ def test_tables_are_the_same_in_every_mode():
     """)
 
 
-def test_encoding_and_decoding_refuse_another_mode_and_lose_nothing():
+def test_what_computes_in_floats_refuses_another_mode_and_loses_nothing():
     printed = run_code(f"""{PRELUDE}
         engine = fh.CkksEngine(fh.CkksConfig.for_depth(1))
         x = engine.encrypt_message([0.5])
@@ -106,6 +106,9 @@ def test_encoding_and_decoding_refuse_another_mode_and_lose_nothing():
                 lambda: engine.encrypt_message(1.0),
                 lambda: engine.decrypt_message(x),
                 lambda: OperationBackend().link(lowered),
+                lambda: engine.multiply_scalar(x, 0.3),
+                lambda: fh.CkksConfig.for_depth(9),
+                lambda: fh.CkksConfig.parse(engine.config.dumps()).scale_at(1),
             ):
                 try:
                     with rounding(mode):
@@ -114,7 +117,7 @@ def test_encoding_and_decoding_refuse_another_mode_and_lose_nothing():
                     print(error)
         assert abs(engine.decrypt_message(x)[0] - 0.5) < 1e-6
     """)
-    assert printed.count("rounding mode is not to-nearest") == 12
+    assert printed.count("rounding mode is not to-nearest") == 21
 
 
 def test_flushing_subnormals_to_zero_changes_no_bit():

@@ -2,6 +2,8 @@
 
 import contextlib
 import copy
+import functools
+import operator
 import re
 import tracemalloc
 
@@ -66,7 +68,8 @@ def test_every_truncation_is_named(files):
             from_bytes(files["ciphertext"][:length], **TOY)
 
 
-def test_other_files_are_named(files):
+@pytest.mark.parametrize("kind", ["ciphertext", "program"])  # from bytes, and from a path
+def test_other_files_are_named(files, path, kind):
     record, tensors = opened(files["ciphertext"])
     for data, cause in [
         (b"", "empty"),
@@ -77,12 +80,13 @@ def test_other_files_are_named(files):
         (files["ciphertext"] + b"\0", "truncated or damaged"),
         (resealed(files["ciphertext"].replace(b"[0,", b"[1,", 1)), "header is damaged"),
         (files["ciphertext"][:-40] + bytes(40), "checksum"),
+        (sealed(record, tensors | {"data.0": np.zeros(4, "i1")}), "no flat U8 tensor"),
         (sealed(record, tensors, version="2"), "version '2'.*Upgrade"),
         (sealed(b"\x91" * 100_000, tensors), "nested too deeply"),
         (sealed(b"\xdd\x7f\xff\xff\xff", tensors), "too large"),
     ]:
         with pytest.raises(FormatError, match=cause):
-            from_bytes(data, **TOY)
+            load(kind, data, path)
 
 
 def changed(record, where, value):
@@ -102,6 +106,12 @@ HUGE = "ciphertext[3,4000000]<depth=0 scale=1e12 domain=ntt>"
         ("ciphertext", ("values", 0), {"type": HUGE, "residues": "data.0"}, r"needs \d{10} bytes"),
         ("ciphertext", ("values", 0, "seeds"), b"short", "seeds do not fit"),
         ("ciphertext", ("values", 0, "key_id"), "\x1b[2J", "hexadecimal"),
+        (
+            "ciphertext",
+            ("values", 0, "purpose"),
+            {"interface": "\x1b", "role": ""},
+            "a purpose has",
+        ),
         ("ciphertext", ("parameters", "log_n"), 40, "log_n must be 4 to 17"),
         ("ciphertext", ("parameters", "p_moduli"), [97] * 600, "at most 512 primes"),
         ("keys", ("values", 1, "residues"), "data.0", "used twice"),
@@ -142,7 +152,7 @@ def test_a_view_cannot_spoil_one_that_it_overlaps(files, path):
 
 
 def use(loaded, backend):
-    """Run what was loaded. Core may refuse it, but a kernel must never have to."""
+    """Run what was loaded, and return the results. Core may refuse it, but never a kernel."""
     try:
         if isinstance(loaded, fh.compile.Compilation):
             config, rng = loaded.program.config, np.random.default_rng(0)
@@ -151,12 +161,53 @@ def use(loaded, backend):
                 data = samples.tensor(config, ref.type, "random", rng)
                 return wrap(config, ref.type, Resident(data), None)
 
-            backend.link(loaded).run(**map_leaves(made_up, dict(loaded.program.inputs)))
-        elif isinstance(loaded, fh.Ciphertext):
-            fh.eager.Engine(loaded.config, backend=backend).multiply(loaded, loaded)
+            return backend.link(loaded).run(**map_leaves(made_up, dict(loaded.program.inputs)))
+        if isinstance(loaded, fh.Ciphertext):
+            return fh.eager.Engine(loaded.config, backend=backend).multiply(loaded, loaded)
     except RingloomError as error:
         if isinstance(error, ExecutionError):
             raise
+    return None
+
+
+def numbers_in(loaded):
+    if isinstance(loaded, fh.compile.Compilation):
+        tensors = loaded.material_bindings.values()
+    else:
+        tensors = [x.data for x in (loaded if isinstance(loaded, fh.EvaluationKeys) else [loaded])]
+    return [(x.dtype, x.shape, x.numpy().tobytes()) for x in tensors]
+
+
+# The fields that say what the numbers are. A change to any other must leave them as they were.
+DEFINING = {"kind", "values", "residues", "seeds", "tensors", "bindings", "symbol", "tensor"}
+DEFINING |= {"q_groups", "p_moduli", "storage", "dtype", "offset", "shape", "strides", "elements"}
+
+
+def definitions(record):
+    """Return the parts of a record that define its numbers, and the length of each list."""
+    found = {}
+    for where in places(record):
+        value = functools.reduce(operator.getitem, where, record)
+        if [key for key in where if isinstance(key, str)][-1] in DEFINING:
+            found[where] = len(value) if isinstance(value, list) else value
+    return {where: value for where, value in found.items() if not isinstance(value, dict)}
+
+
+def check_refused_or_harmless(kind, data, original, path, backend):
+    """A file that loads has the original's numbers and results, unless it states other numbers."""
+    expected = load(kind, original, path)
+    try:
+        loaded = load(kind, data, path)
+    except FormatError:
+        return
+    results = use(loaded, backend) if kind != "keys" else None
+    (record, blobs), (old_record, old_blobs) = opened(data), opened(original)
+    if definitions(record) != definitions(old_record):
+        return
+    same_blobs = all(np.array_equal(blobs[name], blob) for name, blob in old_blobs.items())
+    assert (numbers_in(loaded) == numbers_in(expected)) == same_blobs
+    if same_blobs and results is not None and record.get("program") == old_record.get("program"):
+        assert numbers_in(results) == numbers_in(use(expected, backend))
 
 
 def places(tree, where=()):
@@ -183,8 +234,7 @@ ANYTHING = st.sampled_from([*NUMBERS, *STRINGS, [], [0], [0, 0], [[]], [{}], {},
 def test_any_change_to_a_record_is_refused_or_harmless(files, path, backend, kind, rng, value):
     record, tensors = opened(files[kind])
     data = sealed(changed(record, rng.choice(list(places(record))), value), tensors)
-    with contextlib.suppress(FormatError):
-        use(load(kind, data, path), backend)
+    check_refused_or_harmless(kind, data, files[kind], path, backend)
     with contextlib.suppress(FormatError):
         assert describe_file(path)[0].startswith("kind: ")
 
@@ -199,8 +249,7 @@ def test_any_changed_bytes_under_a_valid_checksum_are_refused_or_harmless(
         data[rng.choice([rng.randrange(len(data)), -rng.randrange(min(900, len(data)))])] ^= (
             1 << rng.randrange(8)
         )
-    with contextlib.suppress(FormatError):
-        use(load(kind, resealed(data), path), backend)
+    check_refused_or_harmless(kind, resealed(data), files[kind], path, backend)
 
 
 @pytest.fixture(scope="module")

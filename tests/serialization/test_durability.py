@@ -48,11 +48,12 @@ def exit_code(function):
     return process.exitcode
 
 
-def kill_at_system_call(number):
+def kill_at_system_call(number, cause=signal.SIGKILL):
     """Dies just before or after a call that can change a file."""
     names = {
         "open",
-        "writelines",
+        "serialize_file",
+        "write",
         "flush",
         "fsync",
         "replace",
@@ -65,7 +66,7 @@ def kill_at_system_call(number):
 
     def watch(frame, event, function):
         if event.startswith("c_") and function.__name__ in names and next(calls) == number:
-            os.kill(os.getpid(), signal.SIGKILL)
+            os.kill(os.getpid(), cause)
 
     sys.setprofile(watch)
 
@@ -88,6 +89,28 @@ def test_a_kill_at_any_point_leaves_the_old_value_or_the_new(engine, tmp_path, k
 
 
 @pytest.mark.parametrize("kind", [File, Store])
+@pytest.mark.parametrize("cause", [signal.SIGTERM, signal.SIGHUP])
+def test_termination_at_any_point_leaves_no_stray_file(engine, tmp_path, kind, cause):
+    place, value = kind(tmp_path), engine.encrypt_message(1.0)
+    place.write(value)
+    count = len(list(tmp_path.rglob("*")))
+
+    def write(number):
+        signal.signal(cause, signal.SIG_DFL)  # which `nohup` would have changed
+        kill_at_system_call(number, cause)
+        place.write(value)
+
+    for number in itertools.count():
+        code = exit_code(lambda n=number: write(n))
+        assert same(place.read(), value)
+        assert len(list(tmp_path.rglob("*"))) == count
+        if code == 0:
+            break
+        assert code == -cause
+    assert number > 5
+
+
+@pytest.mark.parametrize("kind", [File, Store])
 @pytest.mark.parametrize("room", [0, 1000, 5000])
 def test_running_out_of_room_leaves_the_old_value(engine, tmp_path, kind, room):
     place, old, new = kind(tmp_path), engine.encrypt_message(1.0), engine.encrypt_message(2.0)
@@ -96,8 +119,9 @@ def test_running_out_of_room_leaves_the_old_value(engine, tmp_path, kind, room):
 
     def write():
         resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
-        with pytest.raises(OSError, match="too large"):
+        with pytest.raises(OSError, match="too large") as caught:
             place.write(new)
+        assert caught.value.errno == errno.EFBIG
 
     assert exit_code(write) == 0
     assert same(place.read(), old)

@@ -10,6 +10,7 @@ import torch
 import ringloom as fh
 from ringloom import compile as fc
 from ringloom.errors import FormatError, MaterialError, ParameterError, StateError
+from ringloom.ir.structure import leaves, map_leaves
 from ringloom.serialization import (
     from_bytes,
     load_compilation,
@@ -157,6 +158,61 @@ def test_any_path_type_and_name_works(engine, tmp_path, spell, name):
     save_value(engine.config, spell(tmp_path / name))
     assert load_value(spell(tmp_path / name), **TOY) == engine.config
     assert os.listdir(tmp_path) == [name]
+
+
+@pytest.mark.parametrize(("umask", "mode"), [(0o022, 0o644), (0o027, 0o640), (0o077, 0o600)])
+def test_any_other_file_has_the_mode_that_the_umask_gives(engine, tmp_path, umask, mode):
+    before = os.umask(umask)
+    try:
+        save_value(engine.config, tmp_path / "config")
+    finally:
+        os.umask(before)
+    assert stat.S_IMODE((tmp_path / "config").stat().st_mode) == mode
+
+
+def test_to_bytes_gives_the_file_that_the_library_writes(engine, tmp_path):
+    many = engine.create_evaluation_keys(engine.secret_key, rotations=range(1, 13))
+    for number, value in enumerate([engine.config, many, *every_value(engine)]):
+        save_value(value, tmp_path / str(number), allow_secret=True)
+        assert to_bytes(value, allow_secret=True) == (tmp_path / str(number)).read_bytes()
+
+
+def test_lists_tuples_and_dicts_of_values_come_back(engine, tmp_path):
+    a, b, clear = engine.encrypt_message(1.0), engine.encrypt_message(2.0), engine.encode(3.0)
+    for tree in [(a, b), [a], {"y": (a, [b, clear]), 7: a, "é\n": {}}]:
+        save_value(tree, tmp_path / "tree", overwrite=True)
+        for found in (from_bytes(to_bytes(tree), **TOY), load_value(tmp_path / "tree", **TOY)):
+            assert map_leaves(type, found) == map_leaves(type, tree)
+            assert all(map(same, leaves(found), leaves(tree)))
+
+
+def test_a_container_that_cannot_come_back_is_refused(engine, s14):
+    a, nested = engine.encrypt_message(1.0), []
+    nested.append(nested)
+    for tree, cause in [
+        ([a, engine.secret_key], "found SecretKey in it"),
+        ((a, torch.ones(2)), "found Tensor in it"),
+        ([], "found nothing in it"),
+        ({(1, 2): a}, "strings or integers as keys"),
+        ([a, s14.encode(1.0)], "same parameters"),
+        (nested, "32 containers deep"),
+    ]:
+        with pytest.raises(ParameterError, match=cause):
+            to_bytes(tree, allow_secret=True)
+
+
+def test_a_file_that_is_replaced_while_it_is_opened_is_read_whole(engine, tmp_path, monkeypatch):
+    path, real_open = tmp_path / "value", safetensors.safe_open
+    save_value(engine.config, path)
+    save_value(new := engine.encrypt_message(1.0), tmp_path / "new")
+
+    def replacing_open(*args, **kwargs):
+        if (tmp_path / "new").exists():
+            (tmp_path / "new").replace(path)
+        return real_open(*args, **kwargs)
+
+    monkeypatch.setattr(safetensors, "safe_open", replacing_open)
+    assert same(load_value(path, **TOY), new)
 
 
 def test_bad_requests_are_refused(engine, tmp_path):

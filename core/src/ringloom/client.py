@@ -1,7 +1,6 @@
 """The side of a compiled Program that holds the secret key."""
 
 import math
-import threading
 import warnings
 from typing import Any
 
@@ -9,22 +8,29 @@ import torch
 
 from ringloom.backend import OperationBackend
 from ringloom.config import CkksConfig
-from ringloom.config.arguments import as_device, as_integer
+from ringloom.config.arguments import as_device, as_integer, as_real
 from ringloom.eager import Engine
-from ringloom.errors import ParameterError, PrecisionWarning, StateError
+from ringloom.errors import ParameterError, PrecisionWarning, StateError, advice
 from ringloom.ir import Interface
 from ringloom.ir.interface import Port, flooding_factor, show_range
+from ringloom.ir.interface_checks import check_interface
 from ringloom.ir.structure import leaves, map_leaves, match_leaves
 from ringloom.values.keys import EvaluationKeys, SecretKey
+from ringloom.values.purpose import OnMismatch
 from ringloom.values.slots import Ciphertext
 
 _GRID_BITS = 8  # a released number keeps this many bits below the noise's deviation
+_RANGE_DEVIATIONS = 9  # by which flooding may move a number out of its range: chance 2^-62
 
 
 class Client:
     """Owns a fresh secret key, or `secret_key`. The parameters must meet `security_bits`.
 
-    `released` is the number of releases that an earlier Client made with the same secret key.
+    Clients that hold one SecretKey, or copies or forks of it, share one count of releases.
+    `released` is the number that the key made before it was loaded from a file.
+
+    An interface whose `noise_bound` is below `min_noise_bound` is refused. With `strict`, so is a
+    reply that was made as another result, which otherwise gives a PurposeWarning.
     """
 
     def __init__(
@@ -36,26 +42,39 @@ class Client:
         security_bits: int | None = 128,
         backend: OperationBackend | None = None,
         device: torch.device | str = "cpu",
+        min_noise_bound: float = 0.0,
+        strict: bool = False,
     ) -> None:
         if not (
             isinstance(interface, Interface) and any(p.type for p in interface.inputs.values())
         ):
-            raise ParameterError(
-                "expected the `interface` of a Compilation from fc.lower(fc.capture(...)), found "
-                f"{interface!r}"
+            wanted = advice(
+                python="the `interface` of a Compilation from fc.lower(fc.capture(...))",
+                command="the interface of a compiled model",
             )
+            raise ParameterError(f"expected {wanted}, found {interface!r}")
         self.interface = interface
         config = CkksConfig.parse(interface.config.dumps(), security_bits=security_bits)
+        check_interface(interface)
+        if (interface.noise_bound or 0.0) < as_real(min_noise_bound, "min_noise_bound"):
+            raise ParameterError(
+                f"the interface's noise_bound is {interface.noise_bound}, which is less than the "
+                f"least that you accept, {min_noise_bound}"
+            )
+        self._on_mismatch = OnMismatch.of(strict)
         self._engine = Engine(config, backend=backend)
         if secret_key is None:
             secret_key = self._engine.create_secret_key(device=as_device(device))
         self._engine._expect("Client", secret_key, SecretKey)
         self.secret_key = secret_key.to(device)
-        self._released, self._lock = as_integer(released, "released", 0), threading.Lock()
+        # The count must exist before any fork, for the child to share it.
+        self._count = self.secret_key._release_count() if interface.releases else None
+        counted = self._count.value if self._count else 0
+        self._uncounted = max(as_integer(released, "released", 0) - counted, 0)
 
     @property
     def released(self) -> int:
-        return self._released
+        return self._uncounted + (self._count.value if self._count else 0)
 
     def evaluation_keys(self) -> EvaluationKeys:
         """Make the keys that the Program needs, and no others."""
@@ -77,28 +96,35 @@ class Client:
 
     def decrypt(self, result: Any) -> Any:
         """Return real tensors in the shapes and the structure of the results. Keep them private."""
-        return self._decrypt(result, True)
+        tensors = []
+        for path, value, port in self._checked(result):
+            tensors.append(self._decrypt(value, port))
+            self._check_private_range(path, tensors[-1], port)
+        return self._structured(tensors)
 
     def release(self, result: Any) -> Any:
-        """As `decrypt`, with noise that hides the secret key from whoever sees the tensors."""
-        interface = self.interface
-        with self._lock:
-            if self._released >= interface.releases or not interface.noise_bound:
-                raise StateError(
-                    f"release: the Program was lowered with releases={interface.releases}, and "
-                    f"this key has made {self._released}. Lower it with more, and make a new key"
-                )
-            exact = self._decrypt(result, False)
-            self._released += 1
-        sigma = interface.noise_bound * flooding_factor(interface.releases, interface.result_size)
+        """As `decrypt`, with noise that hides the secret key from whoever sees the tensors.
+
+        A release is counted before anything is decrypted, since a refusal depends on the key too.
+        """
+        interface, replies = self.interface, self._checked(result)
+        sigma = self._spend_release()
         grid = 2.0 ** (math.floor(math.log2(sigma)) - _GRID_BITS)
-
-        def flooded(x: torch.Tensor) -> torch.Tensor:
-            noise = torch.from_numpy(self._engine._sampler.normal(x.numel())).view(x.shape)
+        slack = (interface.error_bound or 0.0) + _RANGE_DEVIATIONS * sigma
+        tensors = []
+        for path, value, port in replies:
+            exact = self._decrypt(value, port)
+            noise = torch.from_numpy(self._engine._sampler.normal(exact.numel())).view(exact.shape)
             # The last bits of a sum of doubles would tell its terms apart.
-            return torch.round((x + sigma * noise) / grid) * grid
-
-        return map_leaves(flooded, exact)
+            flooded = torch.round((exact + sigma * noise) / grid) * grid
+            if port.farthest_outside(flooded.numpy(), slack) is not None:
+                raise StateError(
+                    f"release: {path} is outside the {show_range(port.range)} that was compiled "
+                    "for, so it may be wrong and the flooding may not hide the key. This counts "
+                    "as a release. Compile with samples more like this input"
+                )
+            tensors.append(flooded)
+        return self._structured(tensors)
 
     def __repr__(self) -> str:
         return f"<Client of {self.interface}>"
@@ -118,36 +144,63 @@ class Client:
                 "the samples. Compile with samples more like this input, or with none"
             ) from error
         result.packing = port.tag(slots)
+        result.purpose = self.interface._input_purposes[name]
         return result
 
-    def _decrypt(self, result: Any, is_private: bool) -> Any:
+    def _checked(self, result: Any) -> list[tuple[str, Ciphertext, Port]]:
+        """Return each reply with its path and port, after the checks that need no secret."""
         outputs = self.interface.outputs
-        pairs = zip(match_leaves(outputs, result, "the result"), leaves(outputs), strict=True)
-        tensors = iter([self._read(*item, port, is_private) for item, port in pairs])
-        return map_leaves(lambda _: next(tensors), outputs)
+        matches = match_leaves(outputs, result, "the result")
+        replies = [(*match, port) for match, port in zip(matches, leaves(outputs), strict=True)]
+        for (path, value, port), purpose in zip(
+            replies, self.interface._result_purposes, strict=True
+        ):
+            self._engine._expect(path, value, Ciphertext)
+            if (value.type, value.packing) != (port.type, port.tag(value.config.num_slots)):
+                made_as = f" It was made as {value.purpose}." if value.purpose else ""
+                raise StateError(
+                    f"{path} is not what this interface's Program returns, so its layout is "
+                    f"unknown.{made_as} Decrypt the very result of run, which is {purpose}"
+                )
+            owner, own = value.key_id, self.secret_key.key_id
+            if owner and own and owner != own:
+                maker = advice(python="Each Client", command="Each keygen")
+                raise StateError(
+                    f"{path} is encrypted under secret key {owner}, and this one is {own}. {maker} "
+                    "makes a new one: decrypt with the secret key that encrypted the input"
+                )
+            self._on_mismatch.check(path, value.purpose, purpose)
+        return replies
 
-    def _read(self, path: str, value: Any, port: Port, is_private: bool) -> torch.Tensor:
-        self._engine._expect(path, value, Ciphertext)
-        if (value.type, value.packing) != (port.type, port.tag(value.config.num_slots)):
-            raise StateError(
-                f"{path} is not what this interface's Program returns, so its layout is unknown. "
-                "Decrypt the very result of run"
-            )
-        owner, own = value.key_id, self.secret_key.key_id
-        if owner and own and owner != own:
-            raise StateError(
-                f"{path} is encrypted under secret key {owner}, and this Client has {own}. Each "
-                "Client makes a new one: decrypt with the secret key that encrypted the input"
-            )
+    def _spend_release(self) -> float:
+        """Count one release, and return the deviation of its flooding noise."""
+        interface = self.interface
+        if self._count and interface.noise_bound and self.released < interface.releases:
+            # Another thread or process may have taken the last release since that comparison.
+            number = self._uncounted + self._count.increment()
+            if number <= interface.releases:
+                factor = flooding_factor(interface.releases, interface.result_size)
+                return interface.noise_bound * factor
+        raise StateError(
+            f"release: the Program was lowered with releases={interface.releases}, and this key "
+            f"has made {self.released}. Lower it with more, and make a new key"
+        )
+
+    def _decrypt(self, value: Ciphertext, port: Port) -> torch.Tensor:
         value = value.to(self.secret_key.device)
-        tensor = port.from_slots(self._engine.decrypt_message(value, self.secret_key, is_real=True))
+        return port.from_slots(self._engine.decrypt_message(value, self.secret_key, is_real=True))
+
+    def _check_private_range(self, path: str, tensor: torch.Tensor, port: Port) -> None:
         slack = self.interface.error_bound or 0.0
         if port.range and (worst := port.farthest_outside(tensor.numpy(), slack)) is not None:
             finding = (
                 f"{path} has the value {worst:.3g}, outside the {show_range(port.range)} that was "
                 "compiled for, so it may be wrong. Compile with samples more like this input"
             )
-            if not is_private or abs(worst) > 2 * max(map(abs, port.range)) + slack:
+            if abs(worst) > 2 * max(map(abs, port.range)) + slack:
                 raise StateError(finding)
-            warnings.warn(finding, PrecisionWarning, stacklevel=2)
-        return tensor
+            warnings.warn(finding, PrecisionWarning, stacklevel=3)
+
+    def _structured(self, tensors: list[torch.Tensor]) -> Any:
+        remaining = iter(tensors)
+        return map_leaves(lambda _: next(remaining), self.interface.outputs)

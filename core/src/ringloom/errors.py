@@ -1,5 +1,6 @@
 """Everything that Ringloom raises or warns about."""
 
+from contextvars import ContextVar
 from typing import Any
 
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "ParameterError",
     "PluginWarning",
     "PrecisionWarning",
+    "PurposeWarning",
     "RingloomError",
     "SpecializationMiss",
     "StateError",
@@ -80,5 +82,22 @@ class PrecisionWarning(UserWarning):
     """A message will lose more precision than its scale suggests, or a result may have."""
 
 
+class PurposeWarning(UserWarning):
+    """A request or reply is used as another input or result than the one it was made as."""
+
+
 class PluginWarning(UserWarning):
     """An installed plugin is broken or incompatible, and was left out."""
+
+
+def printable(text: str) -> str:
+    """Return a user's name or path for a message, escaped if a terminal might obey it."""
+    return text if text.isprintable() else repr(text)
+
+
+in_command: ContextVar[bool] = ContextVar("in_command", default=False)
+
+
+def advice(*, python: str, command: str) -> str:
+    """Return the remedy that the reader can follow: Python code, or the `ringloom` command."""
+    return command if in_command.get() else python

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 
 from ringloom.config.arguments import as_device
-from ringloom.errors import MaterialError, StateError
+from ringloom.errors import MaterialError, StateError, advice
 from ringloom.ir import Compilation, Program
 from ringloom.values.provenance import device_of, owner_of
 from ringloom.values.value import check_tensor
@@ -61,8 +61,11 @@ def single_owner(tensors: dict[str, torch.Tensor], context: str) -> str | None:
     owners = {owner: symbol for symbol, data in tensors.items() if (owner := owner_of(data))}
     if len(owners) > 1:
         listed = " and ".join(f"{symbol!r} from {owner}" for owner, symbol in owners.items())
+        remedy = advice(
+            python="Start each client from compilation.without_keys()",
+            command="Use a model that was saved with no keys",
+        )
         raise MaterialError(
-            f"{context}: materials must come from one secret key, found {listed}. Start each "
-            "client from compilation.without_keys()"
+            f"{context}: materials must come from one secret key, found {listed}. {remedy}"
         )
     return next(iter(owners), None)

@@ -6,17 +6,20 @@ from typing import Any
 
 import torch
 
+from ringloom.backend.bindings import checked_tensors
 from ringloom.backend.contract import Backend, Runner
 from ringloom.backend.executable import Executable
 from ringloom.backend.linker import link_plainly
 from ringloom.backend.placement import RESIDENCY_KEY, SHARDING_KEY, Placer, placer_in
 from ringloom.backend.registry import Registry
+from ringloom.backend.relinking import LinkedFrom
 from ringloom.backend.selection import Selector, run_by_core
 from ringloom.config.arguments import as_device, as_items
-from ringloom.errors import LinkError, ParameterError
+from ringloom.errors import LinkError, ParameterError, advice
 from ringloom.ir import Builder, Compilation, Node, Program
 from ringloom.ir.graph import is_encrypted_tensor
 from ringloom.ir.operation import Operation, find_operation
+from ringloom.values.purpose import OnMismatch
 
 
 class OperationBackend:
@@ -45,8 +48,12 @@ class OperationBackend:
             if isinstance(item, Placer) and key != item._workspace_key:
                 raise ParameterError(f"workspace[{key!r}] belongs under {item._workspace_key!r}")
 
-    def link(self, compilation: Compilation | Program) -> Executable:
-        """Choose a kernel for every operation, encode the constants and plan the buffers."""
+    def link(self, compilation: Compilation | Program, *, strict: bool = False) -> Executable:
+        """Choose a kernel for every operation, encode the constants and plan the buffers.
+
+        With `strict`, `run` refuses a request that was made as another input, which otherwise
+        gives a PurposeWarning.
+        """
         if isinstance(compilation, Program):
             compilation = Compilation(compilation)
         if not isinstance(compilation, Compilation):
@@ -55,16 +62,24 @@ class OperationBackend:
             )
         program, workspace = compilation.program, self.workspace | compilation.workspace
         if not program.config or any(map(is_encrypted_tensor, program.input_refs)):
-            raise LinkError("link: the Program is still one of logical tensors. Run fc.lower first")
+            remedy = advice(python="Run fc.lower first", command="Its author must compile it first")
+            raise LinkError(f"link: the Program is still one of logical tensors. {remedy}")
         if placer := placer_in(workspace, SHARDING_KEY) or placer_in(workspace, RESIDENCY_KEY):
             executable = placer._link(self.registry, workspace, compilation, False)
         else:
             executable = link_plainly(self.registry, workspace, compilation)
+            executable = replace(executable, bindings=checked_tensors(compilation))
+        kept = replace(
+            compilation,
+            material_bindings=dict(executable.bindings),
+            workspace=dict(compilation.workspace),
+        )
         for runner in reversed(self.registry.runners):
             executable = replace(runner.wrap(executable), stored=None)
             runners = (runner.name, *executable.manifest.runners)
             executable = replace(executable, manifest=replace(executable.manifest, runners=runners))
-        return executable
+        linked_from = LinkedFrom(self, kept, executable.call)
+        return replace(executable, on_mismatch=OnMismatch.of(strict), linked_from=linked_from)
 
     def diagnostics(
         self, operation: Node | Operation | str, *, device: torch.device | str = "cpu"

@@ -7,7 +7,7 @@ import torch
 
 from ringloom.backend import discovery
 from ringloom.backend.contract import Backend, Runner
-from ringloom.errors import LinkError
+from ringloom.errors import LinkError, advice
 from ringloom.ops.rns import PRIMITIVES
 
 _FOLDERS = {
@@ -29,9 +29,14 @@ class Registry:
     """If any backend is named, only the named ones are used. Otherwise all installed ones are."""
 
     def __init__(self, choices: list[str | Backend | Runner]) -> None:
+        self._choices = choices
         found = [find(choice) if isinstance(choice, str) else choice for choice in choices]
         self.runners = tuple(item for item in found if isinstance(item, Runner))
         self._named = tuple(item for item in found if isinstance(item, Backend))
+
+    def __reduce__(self) -> tuple[type["Registry"], tuple[object, ...]]:
+        """Names are looked up again, so that the other process loads its own plugins."""
+        return Registry, (self._choices,)
 
     @functools.cached_property
     def backends(self) -> tuple[Backend, ...]:
@@ -56,7 +61,8 @@ class Registry:
             return backends
         if self._named:
             listed = ", ".join(f"{b.name} is for {b.device_type}" for b in self._named)
-            raise LinkError(f"the operands are on {device}, but {listed}. Move them with .to()")
+            remedy = advice(python="Move them with .to()", command="Give that --device")
+            raise LinkError(f"the operands are on {device}, but {listed}. {remedy}")
         raise LinkError(f"no backend is ready for device {device}. {_remedy(device.type)}")
 
     def assigned(self, name: str) -> Backend:

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from ringloom.cli import deploying, describing, timing
-from ringloom.errors import RingloomError
+from ringloom.errors import RingloomError, in_command
 
 
 def _show_warning(message: Warning | str, *args: Any, **kwargs: Any) -> None:
@@ -18,13 +18,15 @@ class _Commands(click.Group):
         """Show an error or a warning as one message, with no traceback."""
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
+            token = in_command.set(True)
             try:
                 return super().invoke(ctx)
             except BrokenPipeError:
                 raise
             except (RingloomError, OSError) as error:
-                text = str(error).replace("overwrite=True", "--overwrite")
-                raise click.ClickException(text) from None
+                raise click.ClickException(str(error)) from None
+            finally:
+                in_command.reset(token)
 
 
 @click.group(cls=_Commands)

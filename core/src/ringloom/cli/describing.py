@@ -6,6 +6,7 @@ import click
 
 from ringloom.backend import discovery
 from ringloom.backend.contract import Unavailable
+from ringloom.cli.files import origin_of
 from ringloom.errors import PluginWarning
 from ringloom.serialization.inspection import describe_file
 
@@ -24,10 +25,10 @@ def backends() -> None:
 
 
 @click.command()
-@click.argument("file", type=click.Path(exists=True, dir_okay=False))
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, allow_dash=True))
 def inspect(file: str) -> None:
     """Check a saved FILE and describe it, without its payload."""
-    click.echo("\n".join(describe_file(file)))
+    click.echo("\n".join(describe_file(origin_of(file))))
 
 
 def _details(plugin: discovery.Plugin) -> list[str]:

@@ -1,9 +1,8 @@
 """Contexts, keys and ciphertexts of `compat.openfhe`, in Ringloom's container."""
 
-import io
 import itertools
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from enum import IntEnum
 from typing import Any
 
@@ -16,8 +15,11 @@ from ringloom.compat.options import OPTIONS, CCParams
 from ringloom.compat.values import Ciphertext, PrivateKey, PublicKey
 from ringloom.errors import FormatError, ParameterError
 from ringloom.serialization import from_bytes, to_bytes
-from ringloom.serialization.atomic import PathLike, as_path, write_atomically
-from ringloom.serialization.container import Record, Writer, reading
+from ringloom.serialization.atomic import write_atomically
+from ringloom.serialization.container import Contents, Writer, reading
+from ringloom.serialization.paths import PathLike, as_given_path, as_path
+from ringloom.serialization.records import Record
+from ringloom.serialization.sources import Origin
 from ringloom.values import keys, slots
 
 KIND = "openfhe"
@@ -32,7 +34,7 @@ _HELD: dict[str, Any] = {
 made_by_caller: set[str] = set()
 
 
-def packed(item: Any) -> list[Any]:
+def packed(item: Any) -> Contents:
     if isinstance(item, Bootstrapping):
         return _packed("CryptoContext", item, [])
     if not isinstance(item, Ciphertext | PublicKey | PrivateKey):
@@ -41,7 +43,7 @@ def packed(item: Any) -> list[Any]:
     return _packed(type(item).__name__, item._context, [item._value], **fields)
 
 
-def packed_keys(context: Bootstrapping, rotations: bool, tag: str) -> list[Any]:
+def packed_keys(context: Bootstrapping, rotations: bool, tag: str) -> Contents:
     """A bootstrap's keys go with the rotation keys, as they do in OpenFHE."""
     sets = [
         keys.EvaluationKeys(chosen)
@@ -60,24 +62,27 @@ def packed_keys(context: Bootstrapping, rotations: bool, tag: str) -> list[Any]:
     return _packed(_key_kind(rotations), context, sets)
 
 
-def save(path: PathLike, parts: Iterable[Any], secret: bool = False) -> bool:
+def save(path: PathLike, contents: Contents, secret: bool = False) -> bool:
     try:
-        write_atomically(as_path(path), parts, secret=secret, overwrite=True)
+        write_atomically(as_path(path), contents.write, secret=secret, overwrite=True)
     except OSError as error:
         warnings.warn(f"cannot save: {error}", stacklevel=3)
         return False
     return True
 
 
-def opened(path: PathLike) -> Any:
+def is_readable(path: PathLike) -> bool:
+    """Warn about a file that cannot be opened, for which OpenFHE returns False."""
     try:
-        return as_path(path).open("rb")
+        if not as_given_path(path).is_fifo():  # closing a pipe would end its writer
+            as_given_path(path).open("rb").close()
     except OSError as error:
         warnings.warn(f"cannot load: {error}", stacklevel=3)
-        return None
+        return False
+    return True
 
 
-def load(file: Any, what: str, make: Any, security_bits: int | None) -> Any:
+def load(file: Origin, what: str, make: Any, security_bits: int | None) -> Any:
     """Return the object, with a live context that has its options or else a new one."""
     record, options, values = _unpacked(file, what, security_bits)
     live = (c for c in make.live if isinstance(c, make) and c._options == options)
@@ -106,7 +111,7 @@ def load(file: Any, what: str, make: Any, security_bits: int | None) -> Any:
     )
 
 
-def load_keys(file: Any, rotations: bool, contexts: Sequence[Bootstrapping]) -> None:
+def load_keys(file: Origin, rotations: bool, contexts: Sequence[Bootstrapping]) -> None:
     """Add a file's keys to each context that has their parameters. A refusal changes no context.
 
     The security of the contexts was checked when they were made or loaded.
@@ -152,7 +157,7 @@ def _merged_setups(context: Bootstrapping, record: Record) -> dict[int, Setup]:
     return setups
 
 
-def _packed(what: str, context: Any, values: list[Any], **fields: Any) -> list[Any]:
+def _packed(what: str, context: Any, values: list[Any], **fields: Any) -> Contents:
     writer = Writer()
     blobs = (
         np.frombuffer(to_bytes(x, allow_secret=what == "PrivateKey"), np.uint8) for x in values
@@ -169,14 +174,13 @@ def _packed(what: str, context: Any, values: list[Any], **fields: Any) -> list[A
         ],
         "values": [{"file": writer.add(blob)} for blob in blobs],
     }
-    return writer.seal(record | fields).parts
+    return writer.finish(record | fields)
 
 
 def _unpacked(
-    file: Any, what: str, security_bits: int | None
+    file: Origin, what: str, security_bits: int | None
 ) -> tuple[Record, dict[str, Any], list[Any]]:
-    name = getattr(file, "name", "the data")
-    with reading(io.BytesIO(file) if isinstance(file, bytes) else file, name) as reader:
+    with reading(file) as reader:
         record, params = reader.record, CCParams()
         if record.get("kind", str) != KIND or record.get("holds", str) != what:
             raise FormatError(f"it holds no {what} from ringloom.compat.openfhe")

@@ -15,7 +15,9 @@ from ringloom.compat.levels import State
 from ringloom.compat.values import Ciphertext, KeyPair, Plaintext, PrivateKey, PublicKey
 from ringloom.config.arguments import as_integer
 from ringloom.errors import FormatError, ParameterError
-from ringloom.serialization.atomic import PathLike
+from ringloom.serialization.container import Contents
+from ringloom.serialization.paths import PathLike
+from ringloom.serialization.sources import Stream
 
 _OTHER_SCHEMES = ("BinFHEContext", "CCParamsBFVRNS", "CCParamsBGVRNS", "SchSwchParams")
 _SAVED = ("CryptoContext", "Ciphertext", "PublicKey", "PrivateKey")
@@ -171,9 +173,10 @@ class CryptoContext(Bootstrapping):
         self._forget(rotations=True)
 
     def _load_keys(self, filename: PathLike, rotations: bool) -> bool:
-        if file := files.opened(filename):
-            files.load_keys(file, rotations, [self])
-        return file is not None
+        if not files.is_readable(filename):
+            return False
+        files.load_keys(filename, rotations, [self])
+        return True
 
     def _forget(self, rotations: bool) -> None:
         self._evaluators.clear()
@@ -213,23 +216,23 @@ def SerializeToFile(filename: PathLike, obj: Any, sertype: _Format) -> bool:
 
 def Serialize(obj: Any, sertype: _Format) -> bytes | str:
     """Return the file's bytes or, for JSON, their Base64."""
-    return _joined(files.packed(obj), sertype)
+    return _serialized(files.packed(obj), sertype)
 
 
 def SerializeEvalMultKeyString(sertype: _Format, keyTag: str = "") -> bytes | str:
-    return _joined(files.packed_keys(_holder(keyTag), False, keyTag), sertype)
+    return _serialized(files.packed_keys(_holder(keyTag), False, keyTag), sertype)
 
 
 def SerializeEvalAutomorphismKeyString(sertype: _Format, keyTag: str = "") -> bytes | str:
-    return _joined(files.packed_keys(_holder(keyTag), True, keyTag), sertype)
+    return _serialized(files.packed_keys(_holder(keyTag), True, keyTag), sertype)
 
 
 def DeserializeEvalMultKeyString(data: bytes | str, sertype: _Format) -> None:
-    files.load_keys(_as_bytes(data), False, _contexts())
+    files.load_keys(_as_stream(data), False, _contexts())
 
 
 def DeserializeEvalAutomorphismKeyString(data: bytes | str, sertype: _Format) -> None:
-    files.load_keys(_as_bytes(data), True, _contexts())
+    files.load_keys(_as_stream(data), True, _contexts())
 
 
 def __getattr__(name: str) -> Any:
@@ -239,15 +242,15 @@ def __getattr__(name: str) -> Any:
 def _from_file(
     what: str, filename: PathLike, sertype: _Format, *, security_bits: int | None = 128
 ) -> tuple[Any, bool]:
-    if (file := files.opened(filename)) is None:
+    if not files.is_readable(filename):
         return None, False
-    return files.load(file, what, CryptoContext, security_bits), True
+    return files.load(filename, what, CryptoContext, security_bits), True
 
 
 def _from_string(
     what: str, data: bytes | str, sertype: _Format, *, security_bits: int | None = 128
 ) -> Any:
-    return files.load(_as_bytes(data), what, CryptoContext, security_bits)
+    return files.load(_as_stream(data), what, CryptoContext, security_bits)
 
 
 def _refuse(name: str, *args: Any) -> NoReturn:
@@ -267,16 +270,17 @@ def _holder(tag: str) -> CryptoContext:
     return found[0]
 
 
-def _joined(parts: list[Any], sertype: _Format) -> bytes | str:
-    data = b"".join(parts)
+def _serialized(contents: Contents, sertype: _Format) -> bytes | str:
+    data = contents.to_bytes()
     return base64.b64encode(data).decode() if sertype is JSON else data
 
 
-def _as_bytes(data: bytes | str) -> bytes:
+def _as_stream(data: bytes | str) -> Stream:
     try:
-        return base64.b64decode(data) if isinstance(data, str) else bytes(memoryview(data))
+        decoded = base64.b64decode(data) if isinstance(data, str) else bytes(memoryview(data))
     except (TypeError, ValueError) as error:
         raise FormatError(f"expected what Serialize returned: {error}") from None
+    return Stream(decoded, "the data")
 
 
 def _in_pairs(combine: Callable[[Any, Any], Ciphertext], items: list[Ciphertext]) -> Ciphertext:

@@ -13,7 +13,7 @@ from ringloom.compile.lowering import as_compilation
 from ringloom.compile.rewriting import last_uses
 from ringloom.config import CkksConfig
 from ringloom.eager import Engine
-from ringloom.errors import MaterialError, ParameterError, StateError
+from ringloom.errors import MaterialError, ParameterError, StateError, printable
 from ringloom.ir import Compilation, Node, Program, Ref
 from ringloom.ir.interface import Port
 from ringloom.ir.structure import leaves, map_leaves, match_leaves
@@ -39,7 +39,9 @@ def evaluate(source: Compilation | Program, /, *inputs: Any) -> Any:
     values: dict[int, Any] = {}
     for (name, tree), given in zip(program.inputs.items(), inputs, strict=True):
         port = interface.inputs[name] if interface else None
-        for (path, value), ref in zip(match_leaves(tree, given, name), leaves(tree), strict=True):
+        for (path, value), ref in zip(
+            match_leaves(tree, given, printable(name)), leaves(tree), strict=True
+        ):
             values[ref.index] = _input(program.config, ref, value, port, path)
     values |= {r.index: _material(compilation, s, r) for s, r in program.materials.items()}
     dying = last_uses(program)

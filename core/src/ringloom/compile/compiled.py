@@ -1,6 +1,8 @@
 """Capture, lowering, binding and linking, behind a function."""
 
 import functools
+import inspect
+import pkgutil
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping
@@ -19,10 +21,11 @@ from ringloom.compile.pipeline import Pass, as_pipeline, copy_of
 from ringloom.compile.rewriting import has_encrypted_tensors
 from ringloom.compile.stages import stage
 from ringloom.config.arguments import as_integer, as_items
-from ringloom.errors import MaterialError, ParameterError, SpecializationMiss, StateError
+from ringloom.errors import MaterialError, ParameterError, SpecializationMiss, StateError, printable
 from ringloom.ir import Compilation, Program
 from ringloom.ir.structure import leaves
 from ringloom.values.messages import as_array
+from ringloom.values.purpose import OnMismatch
 from ringloom.values.slots import Ciphertext
 from ringloom.values.value import Value, common_owner
 
@@ -110,6 +113,28 @@ class Compiled:
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else functools.partial(self, instance)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A specialization travels as its Executable, which is linked again on arrival."""
+        with self._lock:
+            cache = {conditions: item.executable for conditions, item in self._cache.items()}
+        left_out = ("_lock", "_signature", "__wrapped__", *functools.WRAPPER_ASSIGNMENTS)
+        state = {name: item for name, item in vars(self).items() if name not in left_out}
+        return state | {"_cache": cache, "_source": _picklable(self._source)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if isinstance(self._source, _Decorated):
+            self._source = self._source.function()
+        self._signature = None
+        if callable(self._source):
+            functools.update_wrapper(self, self._source, updated=())
+            self._signature = parameters_of(self._source)
+        self._lock = threading.RLock()
+        self._cache = OrderedDict(
+            (conditions, Specialization(executable.linked_from.compilation, executable))
+            for conditions, executable in state["_cache"].items()
+        )
+
     def _named(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         source, described = self._source, self._described or {}
         if isinstance(source, Compilation):
@@ -129,7 +154,7 @@ class Compiled:
             if not isinstance(item := described.get(name), Input):
                 continue
             if not item.type.encrypted:
-                given[name] = as_array(given[name], f"input {name}")
+                given[name] = as_array(given[name], f"input {printable(name)}")
             elif not isinstance(given[name], Ciphertext):
                 found = type(given[name]).__name__
                 raise StateError(f"input {name!r} is described as encrypted, found {found}")
@@ -167,8 +192,11 @@ class Compiled:
         else:
             compilation = capture_call(self._source, arguments, self._described)
         is_lowered = compilation.interface and not has_encrypted_tensors(compilation.program)
+        serves_a_client = True
         if self._pipeline is not None or not is_lowered:
-            compilation = lower_to(compilation, self._goal_for(arguments, values), self._pipeline)
+            goal = self._goal_for(arguments, values)
+            serves_a_client = bool(is_lowered) or not goal.states
+            compilation = lower_to(compilation, goal, self._pipeline)
         compilation.device = values[0].device if values else compilation.device
         with stage("material preparation", compilation):
             if missing := prepare_material_bindings(compilation, keys=self._keys):
@@ -177,6 +205,8 @@ class Compiled:
                 raise MaterialError(f"`keys` leaves these materials unresolved:{listed}")
         with stage("link", compilation):
             executable = self._backend.link(compilation)
+        if not serves_a_client:  # any ciphertext is a valid input, as it is for an Engine
+            executable = replace(executable, on_mismatch=OnMismatch.IGNORE)
         with stage("run", compilation):
             executable._checked([arguments[name] for name in executable.program.inputs], {})
         return Specialization(compilation, executable)
@@ -189,3 +219,24 @@ class Compiled:
         if config:
             common_owner(config, values, "fc.compile")
         return replace(self._goal, config=config, states=states)
+
+
+@dataclass(frozen=True)
+class _Decorated:
+    """Refers to a function under `@fc.compile`, whose own name leads to the Compiled."""
+
+    name: str
+
+    def function(self) -> Any:
+        return pkgutil.resolve_name(self.name)._source
+
+
+def _picklable(source: Any) -> Any:
+    if not inspect.isfunction(source):
+        return source
+    name = f"{source.__module__}:{source.__qualname__}"
+    try:
+        named = pkgutil.resolve_name(name)
+    except (ValueError, AttributeError, ImportError):
+        return source  # a lambda or a local function, which only some picklers take
+    return _Decorated(name) if isinstance(named, Compiled) and named._source is source else source

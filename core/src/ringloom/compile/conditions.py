@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ringloom.errors import printable
 from ringloom.ir.structure import map_leaves, match_leaves
 from ringloom.values.types import SlotsType
 from ringloom.values.value import Value
@@ -23,8 +24,15 @@ class _Object:
     identity: int
     held: Any = field(compare=False)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _identified, (self.held,)  # the copy has another identity
+
     def __str__(self) -> str:
         return f"{type(self.held).__name__} at {self.identity:#x}"
+
+
+def _identified(held: Any) -> _Object:
+    return _Object(id(held), held)
 
 
 def conditions_of(arguments: Mapping[str, Any]) -> Conditions:
@@ -32,8 +40,8 @@ def conditions_of(arguments: Mapping[str, Any]) -> Conditions:
     facts: list[tuple[str, object]] = []
     for name, tree in arguments.items():
         if isinstance(tree, list | tuple | dict):
-            facts.append((f"{name}: structure", _outline(tree)))
-        for path, leaf in match_leaves(tree, tree, name):
+            facts.append((f"{printable(name)}: structure", _outline(tree)))
+        for path, leaf in match_leaves(tree, tree, printable(name)):
             facts += [(f"{path}: {fact}", value) for fact, value in _facts(leaf).items()]
     return tuple(facts)
 
@@ -70,7 +78,7 @@ def _facts(leaf: Any) -> dict[str, object]:
             "kind": "a complex tensor" if is_complex else "a tensor",
             "shape": tuple(leaf.shape),
         }
-    return {"value": repr(leaf) if isinstance(leaf, _BY_VALUE) else _Object(id(leaf), leaf)}
+    return {"value": repr(leaf) if isinstance(leaf, _BY_VALUE) else _identified(leaf)}
 
 
 def _outline(tree: Any) -> str:

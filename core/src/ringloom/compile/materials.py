@@ -9,7 +9,7 @@ import torch
 from ringloom.backend.bindings import single_owner
 from ringloom.backend.ckks import WORKSPACE_KEY, CkksDeviceResources
 from ringloom.config.arguments import as_items
-from ringloom.errors import MaterialError
+from ringloom.errors import MaterialError, advice
 from ringloom.ir import Compilation, Program
 from ringloom.values.provenance import mark_origin, owner_of, seeds_of, stand_in, storage_of
 from ringloom.values.types import SwitchingKeyType, ValueType
@@ -46,9 +46,13 @@ def prepare_material_bindings(
     # Keys that fill nothing count too: the caller would believe that they are now in use.
     owners = {owner_of(item) if torch.is_tensor(item) else item.key_id for item in offered}
     if key_id and owners - {None} and key_id not in owners:
+        remedy = advice(
+            python="Start each client from compilation.without_keys()",
+            command="Use a model that was saved with no keys",
+        )
         raise MaterialError(
             f"the Compilation is bound to secret key {key_id}, and these keys come from another. "
-            "Start each client from compilation.without_keys()"
+            f"{remedy}"
         )
     bound.update(added)
     if resources is not None:

@@ -16,6 +16,7 @@ from ringloom.config.arguments import as_integer, as_integers, as_items, is_sequ
 from ringloom.config.bootstrap_plan import BootstrapPlan
 from ringloom.config.presets import Preset
 from ringloom.config.primes import bits, is_prime
+from ringloom.config.rounding import check_rounding
 from ringloom.config.security import require_security, security_level
 from ringloom.errors import ParameterError
 
@@ -257,6 +258,7 @@ class CkksConfig:
 
     @functools.cached_property
     def _levels(self) -> dict[int, tuple[tuple[int, ...], float]]:
+        check_rounding("CkksConfig")
         levels, primes, scale = {}, self.q_moduli, 0.0
         for depth in range(self.min_depth, self.max_depth + 1):
             name = self.default_scale if depth >= 0 else 2.0**bootstrap_plan.REDUCTION_BITS
@@ -313,6 +315,7 @@ def _on_ring(request: chain.ChainRequest, slots: int | None) -> CkksConfig:
 
 @functools.lru_cache(maxsize=256)
 def _search(request: chain.ChainRequest, log_n: int) -> CkksConfig:
+    check_rounding("CkksConfig")
     return config_of(request, log_n, request.search(log_n))
 
 

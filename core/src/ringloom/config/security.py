@@ -4,7 +4,7 @@ The limits are those of "Security Guidelines for Implementing Homomorphic Encryp
 (Bossuat et al., 2024), table 5.2.
 """
 
-from ringloom.errors import ParameterError
+from ringloom.errors import ParameterError, advice
 
 _MAX_LOG_QP = {
     128: {10: 26, 11: 53, 12: 106, 13: 214, 14: 430, 15: 868, 16: 1747, 17: 3523},
@@ -31,8 +31,12 @@ def security_level(log_n: int, modulus: int) -> int | None:
 def require_security(log_n: int, modulus: int, security_bits: int) -> None:
     limit = max_modulus_bits(log_n, security_bits)
     if modulus.bit_length() > limit:
+        remedy = advice(
+            python="For experiments only, security_bits=None turns this check off",
+            command="The commands take secure parameters only",
+        )
         raise ParameterError(
             f"insecure parameters: N=2^{log_n} allows a modulus QP of {limit} bits at "
             f"{security_bits}-bit security, found {modulus.bit_length()}. Use a larger ring or "
-            "fewer primes. For experiments only, security_bits=None turns this check off"
+            f"fewer primes. {remedy}"
         )

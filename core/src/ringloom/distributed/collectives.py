@@ -85,14 +85,12 @@ def all_reduce(value: Any, *, group: Any = None, timeout: float = DEFAULT_TIMEOU
         if not isinstance(value, Ciphertext | Plaintext):
             raise StateError(f"expected a ciphertext or plaintext, found {type(value).__name__}")
     for rank, header in enumerate(headers):
-        if header != headers[0]:
-            differing = (
-                "parameters" if header["parameters"] != headers[0]["parameters"] else "entries"
-            )
-            raise StateError(
-                "all_reduce: expected values of one state, parameter set and secret key, found "
-                f"{headers[0][differing]} on rank 0 and {header[differing]} on rank {rank}"
-            )
+        for field in ("parameters", "entries"):
+            if header[field] != headers[0][field]:
+                raise StateError(
+                    "all_reduce: expected values of one state, parameter set and secret key, found "
+                    f"{headers[0][field]} on rank 0 and {header[field]} on rank {rank}"
+                )
     data, everyone = value._storage.load(), range(ranks.size)
     moduli = torch.tensor(value.type.primes, dtype=data.dtype, device=ranks.home)[:, None]
     total = torch.zeros(data.shape, dtype=data.dtype, device=ranks.home)

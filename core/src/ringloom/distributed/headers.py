@@ -1,6 +1,7 @@
 """Values and key sets as ranks announce them to each other: plain JSON, and never a pickle."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import astuple
 from typing import Any
 
 from ringloom.config import CkksConfig
@@ -8,6 +9,7 @@ from ringloom.errors import MaterialError, ParameterError
 from ringloom.ir.type_text import format_type, parse_type
 from ringloom.values.keys import EvaluationKeys
 from ringloom.values.provenance import holds_secret
+from ringloom.values.purpose import Purpose, Role
 from ringloom.values.storage import Resident, Storage
 from ringloom.values.types import ValueType
 from ringloom.values.value import Value, check_tensor, wrap
@@ -31,11 +33,12 @@ def members(item: Any) -> list[Value[Any]]:
 
 
 def header_of(item: Any) -> Header:
-    entries = [[format_type(x.config, x.type), x.key_id, x.packing] for x in members(item)]
+    values = members(item)
     return {
         "parameters": item.config.dumps(),
         "is_set": not isinstance(item, Value),
-        "entries": entries,
+        "entries": [[format_type(x.config, x.type), x.key_id, x.packing] for x in values],
+        "purposes": [x.purpose and astuple(x.purpose) for x in values],
     }
 
 
@@ -46,6 +49,9 @@ def rebuilt(header: Header, receive: Receive) -> Any:
         value_type = parse_type(config, text)
         values.append(wrap(config, value_type, receive(number, config, value_type), key_id))
         values[-1].packing = packing
+        if purpose := header["purposes"][number]:
+            interface, role, name = purpose
+            values[-1].purpose = Purpose(interface, Role(role), name)
     return EvaluationKeys(values, config=config) if header["is_set"] else values[0]
 
 

@@ -100,6 +100,8 @@ class KeyGeneration(EngineBase):
         progress: bool | None = None,
     ) -> EvaluationKeys:
         keys, made = types.earliest_keys(wanted), []
+        for key in keys:
+            types.check_key_is_safe(self.config, key)
         # A bootstrap's two keys share one sparse secret, which is then forgotten.
         sparse = functools.cache(lambda: self._sampler.sparse_ternary(SPARSE_WEIGHT))
         total = sum(key.nbytes(self.config) for key in keys)

@@ -6,7 +6,7 @@ from typing import Any
 
 from ringloom.config import CkksConfig
 from ringloom.config.unchosen import UNCHOSEN
-from ringloom.errors import MaterialError, ParameterError, RingloomError, StateError
+from ringloom.errors import MaterialError, ParameterError, RingloomError, StateError, printable
 from ringloom.ir.graph import Node, Ref
 from ringloom.ir.operation import Operation, find_operation
 from ringloom.ir.program import Program
@@ -63,7 +63,9 @@ class Builder:
             attributes = operation.normalize(self.config, attributes or {})
             types = operation.infer(self.config, [ref.type for ref in operands], attributes)
         except RingloomError as error:
-            raise (type(error)(f"{error} (at {self.source})") if self.source else error) from None
+            if not self.source:
+                raise
+            raise type(error)(f"{error} (at {printable(self.source)})") from None
         results = tuple(map(self._new_ref, types))
         origin = self.source, implementation
         return self._place(

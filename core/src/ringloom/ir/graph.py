@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ringloom.config import CkksConfig
+from ringloom.errors import printable
 from ringloom.ir.operation import Operation
 from ringloom.values.types import TensorType, ValueType
 
@@ -40,7 +41,7 @@ class Node:
     @property
     def label(self) -> str:
         """How an error refers to this node."""
-        return f"{self.name} at {self.source}" if self.source else self.name
+        return f"{self.name} at {printable(self.source)}" if self.source else self.name
 
 
 def is_encrypted_tensor(ref: Ref) -> bool:

@@ -2,9 +2,10 @@
 
 import functools
 import hashlib
+import json
 import math
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,9 +14,10 @@ import torch
 
 from ringloom.config import CkksConfig
 from ringloom.errors import ParameterError
-from ringloom.ir.structure import leaves
-from ringloom.ir.type_text import MAX_ENCRYPTED_BITS
+from ringloom.ir.structure import leaves, match_leaves
+from ringloom.ir.type_text import MAX_ENCRYPTED_BITS, format_type
 from ringloom.values.messages import as_real_array
+from ringloom.values.purpose import Purpose, Role
 from ringloom.values.sparse import Floats, Indices
 from ringloom.values.types import Axes, CiphertextType, SwitchingKeyType
 
@@ -27,20 +29,21 @@ _STATISTICAL_BITS = 30
 _SINGLE_ROUNDING = 2.0**-23  # by which a bound and a float32 that equals it may differ
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Layout:
     """Element i of the flattened tensor is at `positions[i]` of a vector of `period` entries.
 
     The other entries are zero. A vector shorter than a ciphertext repeats over its slots, and a
-    longer one is cut into a batch of ciphertexts.
+    longer one is cut into a batch of ciphertexts. Positions that are given as a range take no
+    memory until they are used, so a small file cannot stand for a large allocation.
     """
 
-    period: int
-    positions: Indices
+    def __init__(self, period: int, positions: Indices | range) -> None:
+        self.period, self.size = period, len(positions)
+        self._given = positions
 
     @classmethod
     def in_order(cls, size: int, least_period: int = 1) -> "Layout":
-        return cls.holding(np.arange(size), least_period)
+        return cls(max(1 << (size - 1).bit_length(), least_period), range(size))
 
     @classmethod
     def holding(cls, positions: Indices, least_period: int = 1) -> "Layout":
@@ -56,12 +59,20 @@ class Layout:
         starts = slots * np.arange(math.prod(shape[:-1]))
         return cls.holding(np.add.outer(starts, np.arange(shape[-1])).ravel(), slots)
 
-    @property
+    @functools.cached_property
+    def positions(self) -> Indices:
+        return np.arange(self.size) if isinstance(self._given, range) else self._given
+
+    @functools.cached_property
     def is_in_order(self) -> bool:
-        return bool((self.positions == np.arange(len(self.positions))).all())
+        return isinstance(self._given, range) or np.array_equal(self._given, np.arange(self.size))
+
+    @property
+    def last_position(self) -> int:
+        return self.size - 1 if isinstance(self._given, range) else int(self._given.max())
 
     def ciphertexts(self, slots: int) -> int:
-        return int(self.positions.max()) // slots + 1
+        return self.last_position // slots + 1
 
     def spread(self, elements: Floats) -> Floats:
         """Return `[..., period]` for `[..., element]`."""
@@ -75,10 +86,10 @@ class Layout:
         return self.period == other.period and np.array_equal(self.positions, other.positions)
 
     def __hash__(self) -> int:
-        return hash((self.period, len(self.positions)))
+        return hash((self.period, self.size))
 
     def __repr__(self) -> str:
-        return f"<Layout of {len(self.positions)} elements with period {self.period}>"
+        return f"<Layout of {self.size} elements with period {self.period}>"
 
 
 @dataclass(frozen=True)
@@ -169,6 +180,41 @@ class Interface:
     def result_size(self) -> int:
         return sum(math.prod(port.shape) for port in leaves(self.outputs))
 
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """Identifies this Interface in requests and replies, as `docs/file-format.md` specifies."""
+        facts = [
+            self.config.fingerprint if self.config else None,
+            [[name, self._facts(port)] for name, port in self.inputs.items()],
+            [[path, self._facts(port)] for path, port in self._results()],
+            sorted(format_type(self.config, key) for key in self.required_keys),
+            [_as_double(self.error_bound), _as_double(self.noise_bound), self.releases],
+        ]
+        return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
+
+    @functools.cached_property
+    def _input_purposes(self) -> dict[str, Purpose]:
+        return {name: Purpose(self.fingerprint, Role.INPUT, name) for name in self.inputs}
+
+    @functools.cached_property
+    def _result_purposes(self) -> list[Purpose]:
+        return [Purpose(self.fingerprint, Role.RESULT, path) for path, _ in self._results()]
+
+    def _results(self) -> Iterator[tuple[str, Port]]:
+        return match_leaves(self.outputs, self.outputs, "result")
+
+    def _facts(self, port: Port) -> list[Any]:
+        layout, positions = port.layout, None
+        if layout and not layout.is_in_order:
+            positions = hashlib.sha256(layout.positions.astype("<u4").tobytes()).hexdigest()
+        return [
+            port.shape,
+            port.range and [float(end) for end in port.range],
+            port.type and format_type(self.config, port.type),
+            layout and layout.period,
+            positions,
+        ]
+
     def __repr__(self) -> str:
         shapes = ", ".join(f"{reprlib.repr(n)}: {list(p.shape)}" for n, p in self.inputs.items())
         return f"<Interface({shapes}): {len(self.required_keys)} keys, {self.config}>"
@@ -184,3 +230,7 @@ def flooding_factor(releases: int, size: int) -> float:
 
 def show_range(ends: Range | None) -> str:
     return "any range" if ends is None else f"[{ends[0]:.6g}, {ends[1]:.6g}]"
+
+
+def _as_double(number: float | None) -> float | None:
+    return None if number is None else float(number)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ringloom.config import CkksConfig
 from ringloom.config.arguments import as_complex, as_integer, as_integers, as_items, as_real
+from ringloom.config.rounding import check_rounding
 from ringloom.errors import ParameterError, RingloomError, StateError
 from ringloom.ir.type_text import parse_type
 from ringloom.values.types import ValueType
@@ -110,6 +111,7 @@ class Operation:
     def infer(
         self, config: CkksConfig, operands: Sequence[ValueType], attributes: Mapping[str, Any]
     ) -> tuple[ValueType, ...]:
+        check_rounding(self.name)
         try:
             self._check_kinds(operands)
             results = self._rule(config, *operands, **attributes)

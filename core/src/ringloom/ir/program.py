@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ringloom.config import CkksConfig
+from ringloom.errors import printable
 from ringloom.ir.drawing import draw_program
 from ringloom.ir.graph import Node, Ref
 from ringloom.ir.printer import print_program
@@ -62,7 +63,8 @@ class Program:
         return parse_program(text, security_bits)
 
     def __repr__(self) -> str:
+        names = ", ".join(map(printable, self.inputs))
         return (
-            f"<Program({', '.join(self.inputs)}): {len(self.operations)} operations, "
+            f"<Program({names}): {len(self.operations)} operations, "
             f"{len(self.materials)} materials, {self.config}>"
         )

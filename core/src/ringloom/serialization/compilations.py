@@ -7,13 +7,23 @@ import numpy as np
 import torch
 
 from ringloom.config.arguments import as_device, as_items
-from ringloom.errors import FormatError, MaterialError, ParameterError, RingloomError
+from ringloom.errors import FormatError, MaterialError, ParameterError, RingloomError, advice
 from ringloom.ir import Compilation, Interface, Program
+from ringloom.ir.interface_checks import MAX_CLIENT_BYTES
 from ringloom.serialization import polynomials
-from ringloom.serialization.atomic import PathLike, as_path, write_atomically
-from ringloom.serialization.container import Reader, Record, Writer, check_count, reading
+from ringloom.serialization.atomic import write_atomically
+from ringloom.serialization.container import Reader, Writer, reading
 from ringloom.serialization.interfaces import check_fit, read_interface, write_interface
-from ringloom.serialization.values import Device, read_value, refuse_secret, stored_key_id
+from ringloom.serialization.paths import PathLike, as_path
+from ringloom.serialization.records import Record, check_count
+from ringloom.serialization.sources import Origin
+from ringloom.serialization.values import (
+    Device,
+    as_byte_limit,
+    read_value,
+    refuse_secret,
+    stored_key_id,
+)
 from ringloom.serialization.views import (
     DTYPES,
     MAX_AXES,
@@ -65,7 +75,7 @@ def save_compilation(
     }
     if compilation.interface:
         record["interface"] = write_interface(writer, compilation.interface)
-    write_atomically(target, writer.seal(record).parts, secret=False, overwrite=overwrite)
+    write_atomically(target, writer.finish(record).write, overwrite=overwrite)
 
 
 def save_model(compilation: Compilation, path: PathLike, *, overwrite: bool = False) -> None:
@@ -75,42 +85,51 @@ def save_model(compilation: Compilation, path: PathLike, *, overwrite: bool = Fa
 
 
 def load_compilation(
-    path: PathLike, *, device: Device = "cpu", security_bits: int | None = 128
+    path: Origin,
+    *,
+    device: Device = "cpu",
+    security_bits: int | None = 128,
+    max_client_bytes: int | None = MAX_CLIENT_BYTES,
 ) -> Compilation:
-    """Load a Compilation for `device`. It runs nothing and prepares nothing."""
-    source, place = as_path(path), as_device(device)
-    with reading(source.open("rb"), source) as reader:
+    """Load a Compilation for `device`. It runs nothing and prepares nothing.
+
+    Its parameters and its interface are checked as in `load_value`.
+    """
+    place, limit = as_device(device), as_byte_limit(max_client_bytes)
+    with reading(path) as reader:
         program = stored_program(reader, security_bits)
-        bindings, interface = (
-            _read_bindings(reader, program, place),
-            stored_interface(reader, program),
-        )
+        interface = stored_interface(reader, program, limit)
+        bindings = _read_bindings(reader, program, place)
         return Compilation(program, bindings, device=place, interface=interface)
 
 
-def load_interface(path: PathLike) -> Interface:
+def load_interface(origin: Origin, max_client_bytes: int | None) -> Interface:
     """Load a saved interface, or that of a saved model. Its parameters must be secure."""
-    source = as_path(path)
-    with reading(source.open("rb"), source) as reader:
-        if reader.record.get("kind", str) == "compilation":
-            found = stored_interface(reader, stored_program(reader, 128))
-        else:
-            found = read_value(reader, torch.device("cpu"), 128)
+    with reading(origin) as reader:
+        kind, found = reader.record.get("kind", str), None
+        if kind == "compilation":
+            found = stored_interface(reader, stored_program(reader, 128), max_client_bytes)
+        elif kind == "interface":
+            found = read_value(reader, torch.device("cpu"), 128, max_client_bytes)
         if not isinstance(found, Interface):
-            raise FormatError("the file has no interface. Save one, or a model from fc.lower")
+            raise FormatError("the file has no interface. Give a saved interface or compiled model")
         return found
 
 
 def stored_program(reader: Reader, security_bits: int | None) -> Program:
     if reader.record.get("kind", str) != "compilation":
-        raise FormatError("the file holds no Compilation. Use load_value")
+        remedy = advice(python="Use load_value", command="Give the saved model")
+        raise FormatError(f"the file holds no Compilation. {remedy}")
     return Program.parse(reader.record.get("program", str), security_bits=security_bits)
 
 
-def stored_interface(reader: Reader, program: Program) -> Interface | None:
+def stored_interface(
+    reader: Reader, program: Program, max_client_bytes: int | None
+) -> Interface | None:
     if reader.record.optional("interface", dict) is None:
         return None
-    check_fit(interface := read_interface(reader, program.config), program)
+    interface = read_interface(reader, program.config, max_client_bytes)
+    check_fit(interface, program)
     return interface
 
 

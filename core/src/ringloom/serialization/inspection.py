@@ -1,27 +1,61 @@
 """What a file holds, in words and without its payload."""
 
+import contextlib
 import math
 from collections.abc import Iterator
 
 from ringloom.config import CkksConfig
-from ringloom.errors import FormatError
+from ringloom.errors import FormatError, RingloomError
 from ringloom.ir import Interface
 from ringloom.ir.interface import show_range
+from ringloom.ir.interface_checks import key_bytes, tensor_bytes
 from ringloom.ir.structure import leaves, match_leaves
-from ringloom.serialization.atomic import PathLike, as_path
 from ringloom.serialization.compilations import stored_interface, stored_program, stored_symbols
-from ringloom.serialization.container import VERSION, Reader, reading
+from ringloom.serialization.container import VERSION, Reader, read_record, reading
 from ringloom.serialization.interfaces import read_interface
-from ringloom.serialization.values import stored_key_id, stored_type
+from ringloom.serialization.records import Record
+from ringloom.serialization.sources import Origin, opened
+from ringloom.serialization.values import stored_key_id, stored_purpose, stored_type
+from ringloom.values.types import SlotsType
 
 
-def describe_file(path: PathLike) -> list[str]:
+def describe_file(origin: Origin) -> list[str]:
     """Check the file's checksum and return its description. Insecure parameters are shown."""
-    source = as_path(path)
-    with reading(source.open("rb"), source) as reader:
+    with reading(origin) as reader:
         is_compilation = reader.record.get("kind", str) == "compilation"
         lines = list(_compilation(reader) if is_compilation else _values(reader))
     return [*lines, f"file: {_size(reader.size)}, format {VERSION}, checksum correct"]
+
+
+def may_hold_keys(origin: Origin) -> bool:
+    """Tell whether a file holds a key of any kind, or might but cannot be examined.
+
+    The checksum is not read: a key with one damaged byte is still worth keeping.
+    """
+    with contextlib.ExitStack() as stack:
+        try:
+            source = stack.enter_context(opened(origin))
+        except FormatError:
+            return False  # another program's file, or one whose end is lost
+        except PermissionError:
+            return True
+        try:
+            return _lists_keys(read_record(source))
+        except RingloomError:
+            return True  # a later format, or a damaged record
+
+
+def _lists_keys(record: Record) -> bool:
+    kind = record.get("kind", str)
+    if kind == "value":
+        config = CkksConfig.parse(record.get("parameters", dict), security_bits=None)
+        types = [stored_type(config, entry) for entry in record.records("values")]
+        return not all(isinstance(item, SlotsType) for item in types)
+    if kind == "compilation":
+        return any(entry.optional("key_id", str) for entry in record.records("tensors"))
+    if kind == "openfhe":
+        return record.get("holds", str) not in ("Ciphertext", "CryptoContext")
+    return kind not in ("config", "interface", "container")
 
 
 def _values(reader: Reader) -> Iterator[str]:
@@ -34,11 +68,11 @@ def _values(reader: Reader) -> Iterator[str]:
     if kind == "interface":
         yield "kind: interface"
         yield from _parameters(config)
-        yield from _interface(read_interface(reader, config))
+        yield from _interface(read_interface(reader, config, None))
         return
     entries = [] if kind == "config" else reader.record.records("values")
     types = [stored_type(config, entry) for entry in entries]
-    names = {"config": "parameters", "keys": "key set"}
+    names = {"config": "parameters", "keys": "key set", "container": "list, tuple or dict"}
     if kind not in names and (kind != "value" or len(types) != 1):
         raise FormatError(f"the file holds an unknown kind, {kind[:40]!r}")
     yield f"kind: {names.get(kind) or types[0].noun.removeprefix('a ')}"
@@ -48,7 +82,10 @@ def _values(reader: Reader) -> Iterator[str]:
         if key_id := stored_key_id(entries[0]):
             yield f"identifier of the secret key: {key_id}"
         yield "contents:"
-        yield from (f"  {item.describe()}" for item in types)
+        for item, entry in zip(types, entries, strict=True):
+            yield f"  {item.describe()}"
+            if purpose := stored_purpose(entry):
+                yield f"    made as {purpose}"
 
 
 def _compilation(reader: Reader) -> Iterator[str]:
@@ -64,7 +101,7 @@ def _compilation(reader: Reader) -> Iterator[str]:
     ]
     yield from _section("inputs", inputs)
     yield from _section("outputs", [ref.type.describe() for ref in leaves(program.outputs)])
-    if interface := stored_interface(reader, program):
+    if interface := stored_interface(reader, program, None):
         yield from _interface(interface)
     described = program.material_descriptions
     yield from _section(
@@ -75,6 +112,7 @@ def _compilation(reader: Reader) -> Iterator[str]:
 
 
 def _interface(interface: Interface) -> Iterator[str]:
+    yield f"interface: {interface.fingerprint}"
     inputs = [(repr(name), port) for name, port in interface.inputs.items()]
     results = match_leaves(interface.outputs, interface.outputs, "result")
     yield from _section(
@@ -85,10 +123,12 @@ def _interface(interface: Interface) -> Iterator[str]:
             for name, port in (*inputs, *results)
         ],
     )
-    keys = interface.required_keys
-    yield f"keys needed: {len(keys)}, {_size(sum(key.nbytes(interface.config) for key in keys))}"
+    yield f"inputs and results in memory: {_size(tensor_bytes(interface))}"
+    yield f"keys needed: {len(interface.required_keys)}, {_size(key_bytes(interface))}"
     if interface.error_bound is not None:
         yield f"error bound: {interface.error_bound:.2g}, with {interface.releases} releases"
+    if interface.noise_bound is not None:
+        yield f"noise bound: {interface.noise_bound:.2g}"
 
 
 def _parameters(config: CkksConfig) -> Iterator[str]:

@@ -1,6 +1,5 @@
 """An Interface, as an entry of a file's record."""
 
-import itertools
 import math
 from typing import Any
 
@@ -10,17 +9,18 @@ from ringloom.config import CkksConfig
 from ringloom.errors import FormatError
 from ringloom.ir import Interface, Program
 from ringloom.ir.interface import MAX_PERIOD, Layout, Port
-from ringloom.ir.parser import parse_tree
-from ringloom.ir.printer import format_tree
-from ringloom.ir.structure import leaves, map_leaves
+from ringloom.ir.interface_checks import check_interface, check_size
+from ringloom.ir.structure import leaves
 from ringloom.ir.type_text import check_tensor_shape, format_type, parse_type
-from ringloom.serialization.container import Reader, Record, Writer
+from ringloom.serialization.container import Reader, Writer
+from ringloom.serialization.records import Record
+from ringloom.serialization.structures import read_structure, structure_text
 from ringloom.values.types import CiphertextType, SwitchingKeyType, TensorType
 
 
 def write_interface(writer: Writer, interface: Interface) -> dict[str, Any]:
     """The entry leaves the parameters to the record that holds it."""
-    config, numbers = interface.config, itertools.count()
+    config = interface.config
 
     def entry(port: Port) -> dict[str, Any]:
         fields: dict[str, Any] = {"shape": list(port.shape)}
@@ -35,7 +35,7 @@ def write_interface(writer: Writer, interface: Interface) -> dict[str, Any]:
     return {
         "inputs": [{"name": name, **entry(port)} for name, port in interface.inputs.items()],
         "outputs": [entry(port) for port in leaves(interface.outputs)],
-        "structure": format_tree(interface.outputs, lambda _: f"%{next(numbers)}"),
+        "structure": structure_text(interface.outputs),
         "keys": [{"type": format_type(config, key)} for key in interface.required_keys],
         "error_bound": interface.error_bound,
         "noise_bound": interface.noise_bound,
@@ -43,22 +43,32 @@ def write_interface(writer: Writer, interface: Interface) -> dict[str, Any]:
     }
 
 
-def read_interface(reader: Reader, config: CkksConfig) -> Interface:
+def read_interface(reader: Reader, config: CkksConfig, max_client_bytes: int | None) -> Interface:
+    """Read and check an Interface, in time and memory that grow only with the file."""
     record = Record(reader.record.get("interface", dict))
-    inputs = {x.get("name", str): _port(reader, config, x) for x in record.records("inputs")}
+    entries = record.records("inputs")
+    inputs = {entry.get("name", str): _port(reader, config, entry) for entry in entries}
+    if len(inputs) < len(entries):
+        raise FormatError("the interface has two inputs of one name")
     outputs = [_port(reader, config, entry) for entry in record.records("outputs")]
-    structure, ports = parse_tree(record.get("structure", str)), iter(outputs)
-    if len(leaves(structure)) != len(outputs) or not all(port.layout for port in outputs):
-        raise FormatError("the interface's results do not fit their structure, or lack a layout")
+    if not all(port.layout for port in outputs):
+        raise FormatError("a result of the interface lacks a layout")
     keys = [parse_type(config, entry.get("type", str)) for entry in record.records("keys")]
     wanted = tuple(key for key in keys if isinstance(key, SwitchingKeyType))
-    error, noise = bounds = [
-        record.optional(name, float) for name in ("error_bound", "noise_bound")
-    ]
-    if len(wanted) < len(keys) or not all(x is None or 0 <= x < math.inf for x in bounds):
-        raise FormatError("the interface needs evaluation keys only, and finite error bounds")
-    results = map_leaves(lambda _: next(ports), structure)
-    return Interface(config, inputs, results, wanted, error, noise, record.get("releases", int))
+    if len(wanted) < len(keys):
+        raise FormatError("an interface may ask for evaluation keys, and nothing else")
+    interface = Interface(
+        config,
+        inputs,
+        read_structure(record, outputs),
+        wanted,
+        record.optional("error_bound", float),
+        record.optional("noise_bound", float),
+        record.get("releases", int),
+    )
+    check_interface(interface)
+    check_size(interface, max_client_bytes)
+    return interface
 
 
 def check_fit(interface: Interface, program: Program) -> None:
@@ -90,15 +100,15 @@ def _port(reader: Reader, config: CkksConfig, entry: Record) -> Port:
             raise FormatError(f"a range must be finite and in order, found {ends}")
     if period is None:
         return Port(shape, ends)
-    positions = np.arange(math.prod(shape))
+    size = math.prod(shape)
+    layout, distinct = Layout(period, range(size)), True
     if (name := entry.optional("positions", str)) is not None:
-        positions = reader.take(name, 4 * len(positions))().view("<u4").astype(np.int64)
-    distinct = name is None or len(np.unique(positions)) == len(positions)
-    if period.bit_count() != 1 or not positions.max() < period <= MAX_PERIOD or not distinct:
+        layout = Layout(period, reader.take(name, 4 * size)().view("<u4").astype(np.int64))
+        distinct = len(np.unique(layout.positions)) == size
+    if period.bit_count() != 1 or not layout.last_position < period <= MAX_PERIOD or not distinct:
         raise FormatError(
             "a layout needs distinct positions, within a period that is a power of two"
         )
-    layout = Layout(period, positions)
     if (text := entry.optional("type", str)) is None:
         return Port(shape, ends, layout)
     state = parse_type(config, text)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ringloom.serialization.container import Blob
+from ringloom.serialization.sources import Blob
 from ringloom.values.types import Primes
 
 

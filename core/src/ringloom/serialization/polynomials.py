@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from ringloom.config import CkksConfig
 from ringloom.errors import FormatError, RingloomError
 from ringloom.serialization import packing
-from ringloom.serialization.container import Reader, Record, Writer
+from ringloom.serialization.container import Reader, Writer
+from ringloom.serialization.records import Record
 from ringloom.serialization.views import without_repeats
 from ringloom.values.sampling import SEED_BYTES, expand_seeds
 from ringloom.values.types import PolyType

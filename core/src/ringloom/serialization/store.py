@@ -4,6 +4,7 @@ import builtins
 import contextlib
 import re
 import secrets
+import shutil
 import sqlite3
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,9 +12,12 @@ from typing import Any
 
 from ringloom.config.arguments import as_device
 from ringloom.errors import FormatError, MaterialError, ParameterError
-from ringloom.serialization.atomic import PathLike, as_path, sync_folder, write_atomically
-from ringloom.serialization.container import reading
-from ringloom.serialization.values import Device, read_value, seal_value
+from ringloom.ir.interface_checks import MAX_CLIENT_BYTES
+from ringloom.serialization.atomic import sync_folder, termination_deferred, write_atomically
+from ringloom.serialization.container import Reader, blaming
+from ringloom.serialization.paths import PathLike, as_path
+from ringloom.serialization.sources import opened
+from ringloom.serialization.values import Device, as_byte_limit, contents_of, read_value
 from ringloom.values.keys import SecretKey
 
 _VERSION = 1
@@ -39,12 +43,19 @@ class ArtifactStore:
     """A folder of values with a SQLite catalogue. Threads and processes may share it.
 
     Each `put` of a name is a new generation, counted from 1, which replaces the last. What `get`
-    loads must meet `security_bits`.
+    loads must meet `security_bits` and `max_client_bytes`, as in `load_value`.
     """
 
-    def __init__(self, root: PathLike, *, security_bits: int | None = 128) -> None:
+    def __init__(
+        self,
+        root: PathLike,
+        *,
+        security_bits: int | None = 128,
+        max_client_bytes: int | None = MAX_CLIENT_BYTES,
+    ) -> None:
         self.root = as_path(root)
         self._security_bits = security_bits
+        self._max_client_bytes = as_byte_limit(max_client_bytes)
         self._files = self.root / "artifacts"
         self._swept = False
         self._files.mkdir(parents=True, exist_ok=True)
@@ -62,45 +73,39 @@ class ArtifactStore:
     def put(
         self, name: str, value: Any, *, overwrite: bool = False, allow_secret: bool = False
     ) -> ArtifactRef:
-        key, sealed = _key(name), seal_value(value, allow_secret)
+        key, contents = _key(name), contents_of(value, allow_secret)
         file, secret = f"{secrets.token_hex(16)}.safetensors", isinstance(value, SecretKey)
-        with self._transaction(writing=True) as catalogue:
-            generation, _, old = _row(catalogue, key)
-            if old and not overwrite:
-                raise MaterialError(f"the store already has {name!r}. Pass overwrite=True")
-            self._sweep(catalogue)
-            write_atomically(self._files / file, sealed.parts, secret=secret, overwrite=False)
-            ref = ArtifactRef(name, generation + 1, sealed.digest.hex())
-            row = key, ref.generation, ref.checksum, file
-            catalogue.execute("REPLACE INTO artifacts VALUES (?, ?, ?, ?)", row)
-        if old:
-            (self._files / old).unlink(missing_ok=True)
+        with contextlib.ExitStack() as until_done:
+            with self._transaction(writing=True) as catalogue:
+                generation, _, old = _row(catalogue, key)
+                if old and not overwrite:
+                    raise MaterialError(f"the store already has {name!r}. Pass overwrite=True")
+                until_done.enter_context(termination_deferred())  # not while waiting for the lock
+                self._sweep(catalogue)
+                digest = write_atomically(self._files / file, contents.write, secret=secret)
+                ref = ArtifactRef(name, generation + 1, digest.hex())
+                row = key, ref.generation, ref.checksum, file
+                catalogue.execute("REPLACE INTO artifacts VALUES (?, ?, ?, ?)", row)
+            if old:
+                (self._files / old).unlink(missing_ok=True)
         return ref
 
     def get(self, name_or_ref: str | ArtifactRef, *, device: Device = "cpu") -> Any:
         """Load a name's current value. A reference that is no longer current is an error."""
         name = name_or_ref.name if isinstance(name_or_ref, ArtifactRef) else name_or_ref
         place = as_device(device)
-        with self._transaction() as catalogue:  # whose lock keeps writers from removing the file
-            generation, checksum, file = _row(catalogue, _key(name))
-            if isinstance(name_or_ref, ArtifactRef) and name_or_ref != ArtifactRef(
-                name, generation, checksum
-            ):
-                now = f"generation {generation}, {checksum[:8]}" if file else "no such name"
-                raise MaterialError(
-                    f"the reference to generation {name_or_ref.generation} of {name!r} is stale: "
-                    f"the store has {now}"
-                )
-            if not file:
-                raise MaterialError(f"the store has no {name!r}")
-            try:
-                opened = (self._files / file).open("rb")
-            except FileNotFoundError:
-                raise FormatError(f"the file of {name!r} is missing from {self._files}") from None
-        with reading(opened, f"artifact {name!r}") as reader:
-            if reader.digest.hex() != checksum:
-                raise FormatError("its file does not have the checksum in the catalogue")
-            return read_value(reader, place, self._security_bits)
+        label = f"artifact {name!r}"
+        with contextlib.ExitStack() as open_files:
+            # The catalogue's lock keeps writers from removing the file until it is open.
+            with self._transaction() as catalogue:
+                checksum, file = self._current(catalogue, name, name_or_ref)
+                with blaming(label):
+                    source = open_files.enter_context(opened(self._files / file))
+            with blaming(label):
+                reader = Reader(source)
+                if reader.digest.hex() != checksum:
+                    raise FormatError("its file does not have the checksum in the catalogue")
+                return read_value(reader, place, self._security_bits, self._max_client_bytes)
 
     def list(self) -> builtins.list[ArtifactRef]:
         """Return the current reference of every name, in order of name."""
@@ -120,13 +125,33 @@ class ArtifactStore:
     def __repr__(self) -> str:
         return f"ArtifactStore({str(self.root)!r})"
 
+    def _current(
+        self, catalogue: sqlite3.Connection, name: str, wanted: str | ArtifactRef
+    ) -> tuple[str, str]:
+        """Return the checksum and the file of a name, if `wanted` is that name or is current."""
+        generation, checksum, file = _row(catalogue, _key(name))
+        if isinstance(wanted, ArtifactRef) and wanted != ArtifactRef(name, generation, checksum):
+            now = f"generation {generation}, {checksum[:8]}" if file else "no such name"
+            raise MaterialError(
+                f"the reference to generation {wanted.generation} of {name!r} is stale: the store "
+                f"has {now}"
+            )
+        if not file:
+            raise MaterialError(f"the store has no {name!r}")
+        if not (self._files / file).exists():
+            raise FormatError(f"the file of {name!r} is missing from {self._files}")
+        return checksum, file
+
     def _sweep(self, catalogue: sqlite3.Connection) -> None:
         """Remove, once, what killed writers left. Files are written only under this lock."""
         if not self._swept:
             listed = {file for (file,) in catalogue.execute("SELECT file FROM artifacts")}
             for path in self._files.iterdir():
                 if _OUR_FILE.fullmatch(path.name) and path.name not in listed:
-                    path.unlink(missing_ok=True)
+                    if path.is_dir():
+                        shutil.rmtree(path)
+                    else:
+                        path.unlink(missing_ok=True)
             self._swept = True
 
     @contextlib.contextmanager

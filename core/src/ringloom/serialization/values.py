@@ -1,28 +1,38 @@
 """Parameters, interfaces, plaintexts, ciphertexts, keys and key sets, as files and as bytes."""
 
-import io
 import re
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 import torch
 
 from ringloom.config import CkksConfig
-from ringloom.config.arguments import as_device
-from ringloom.errors import FormatError, MaterialError, ParameterError, StateError
+from ringloom.config.arguments import as_device, as_integer
+from ringloom.errors import FormatError, MaterialError, ParameterError, StateError, advice
 from ringloom.ir import Compilation, Interface
+from ringloom.ir.interface_checks import MAX_CLIENT_BYTES
+from ringloom.ir.structure import leaves
 from ringloom.ir.type_text import format_type, parse_type
 from ringloom.serialization import polynomials
-from ringloom.serialization.atomic import PathLike, as_path, write_atomically
-from ringloom.serialization.container import Reader, Record, Sealed, Writer, check_count, reading
+from ringloom.serialization.atomic import write_atomically
+from ringloom.serialization.container import Contents, Reader, Writer, reading
 from ringloom.serialization.interfaces import read_interface, write_interface
+from ringloom.serialization.paths import PathLike, as_path
+from ringloom.serialization.records import Record, check_count
+from ringloom.serialization.sources import Origin, Stream
+from ringloom.serialization.structures import read_structure, structure_text
 from ringloom.values.keys import EvaluationKeys, SecretKey
 from ringloom.values.provenance import holds_secret
+from ringloom.values.purpose import Purpose, Role
+from ringloom.values.slots import SlotsValue
 from ringloom.values.storage import Resident
-from ringloom.values.types import PolyType, SwitchingKeyType
+from ringloom.values.types import PolyType, SlotsType, SwitchingKeyType
 from ringloom.values.value import Value, check_tensor, wrap
 
 Device = torch.device | str
+
+_IDENTIFIER = re.compile("[0-9a-f]{16}")
 
 
 def save_value(
@@ -30,78 +40,114 @@ def save_value(
 ) -> None:
     """Save a config, interface, plaintext, ciphertext, key or key set, atomically.
 
-    A secret key needs `allow_secret=True`, and its file is readable only by its owner.
+    Ciphertexts and plaintexts may come in lists, tuples and dicts. A secret key needs
+    `allow_secret=True`, and its file is readable only by its owner.
     """
-    target, sealed = as_path(path), seal_value(value, allow_secret)
-    write_atomically(target, sealed.parts, secret=isinstance(value, SecretKey), overwrite=overwrite)
+    target, contents = as_path(path), contents_of(value, allow_secret)
+    secret = isinstance(value, SecretKey)
+    write_atomically(target, contents.write, secret=secret, overwrite=overwrite)
 
 
-def load_value(path: PathLike, *, device: Device = "cpu", security_bits: int | None = 128) -> Any:
-    """Load what `save_value` wrote. Its parameters must meet `security_bits`."""
-    source, place = as_path(path), as_device(device)
-    with reading(source.open("rb"), source) as reader:
-        return read_value(reader, place, security_bits)
+def load_value(
+    path: Origin,
+    *,
+    device: Device = "cpu",
+    security_bits: int | None = 128,
+    max_client_bytes: int | None = MAX_CLIENT_BYTES,
+) -> Any:
+    """Load what `save_value` wrote. Its parameters must meet `security_bits`.
+
+    An interface may ask a client for at most `max_client_bytes` of keys, inputs and results.
+    """
+    place, limit = as_device(device), as_byte_limit(max_client_bytes)
+    with reading(path) as reader:
+        return read_value(reader, place, security_bits, limit)
 
 
 def to_bytes(value: Any, *, allow_secret: bool = False) -> bytes:
     """Return the bytes of the file that `save_value` would write."""
-    return b"".join(seal_value(value, allow_secret).parts)
+    return contents_of(value, allow_secret).to_bytes()
 
 
 def from_bytes(
-    data: bytes | bytearray | memoryview, *, device: Device = "cpu", security_bits: int | None = 128
+    data: bytes | bytearray | memoryview,
+    *,
+    device: Device = "cpu",
+    security_bits: int | None = 128,
+    max_client_bytes: int | None = MAX_CLIENT_BYTES,
 ) -> Any:
+    """Load what `to_bytes` returned, with the checks of `load_value`."""
     if not isinstance(data, bytes | bytearray | memoryview):
         raise ParameterError(f"from_bytes: expected bytes, found {type(data).__name__}")
-    place = as_device(device)
-    with reading(io.BytesIO(bytes(data)), "from_bytes") as reader:
-        return read_value(reader, place, security_bits)
+    return load_value(
+        Stream(bytes(data), "from_bytes"),
+        device=device,
+        security_bits=security_bits,
+        max_client_bytes=max_client_bytes,
+    )
 
 
-def seal_value(value: Any, allow_secret: bool) -> Sealed:
+def as_byte_limit(limit: int | None) -> int | None:
+    return None if limit is None else as_integer(limit, "max_client_bytes", 0)
+
+
+def contents_of(value: Any, allow_secret: bool = False) -> Contents:
     writer = Writer()
     if isinstance(value, CkksConfig):
-        return writer.seal({"kind": "config", "parameters": value.dumps()})
+        return writer.finish({"kind": "config", "parameters": value.dumps()})
     if isinstance(value, Interface) and value.config:
         record = {"kind": "interface", "parameters": value.config.dumps()}
-        return writer.seal(record | {"interface": write_interface(writer, value)})
+        return writer.finish(record | {"interface": write_interface(writer, value)})
     if isinstance(value, SecretKey) and allow_secret is not True:
         raise MaterialError("a secret key is stored only with allow_secret=True")
     items: list[Value[Any]]
     if isinstance(value, EvaluationKeys):
         check_count(len(value), "keys")
-        kind, items = "keys", list(value)
+        items = list(value)
+        record = {"kind": "keys", "parameters": value.config.dumps()}
     elif isinstance(value, Value) and type(value) is not Value:
-        kind, items = "value", [value]
+        items = [value]
+        record = {"kind": "value", "parameters": value.config.dumps()}
+    elif isinstance(value, list | tuple | dict):
+        items = _members(value)
+        record = {"kind": "container", "parameters": items[0].config.dumps()}
+        record["structure"] = structure_text(value)
     else:
         remedy = ". Use save_compilation" if isinstance(value, Compilation) else ""
         raise ParameterError(
             "expected a config, interface, plaintext, ciphertext, key or key set, found "
             f"{type(value).__name__}{remedy}"
         )
-    entries = [_write_entry(writer, item) for item in items]
-    return writer.seal({"kind": kind, "parameters": value.config.dumps(), "values": entries})
+    return writer.finish(record | {"values": [_write_entry(writer, item) for item in items]})
 
 
-def read_value(reader: Reader, device: torch.device, security_bits: int | None) -> Any:
+def read_value(
+    reader: Reader, device: torch.device, security_bits: int | None, max_client_bytes: int | None
+) -> Any:
     kind = reader.record.get("kind", str)
-    if kind not in ("config", "interface", "value", "keys"):
-        remedy = ". Use load_compilation" if kind == "compilation" else ""
-        raise FormatError(f"the file holds a {kind[:40]!r}, not a value{remedy}")
+    if kind == "compilation":
+        remedy = advice(python="Use load_compilation", command="Check the order of the files")
+        raise FormatError(f"the file holds a 'compilation', not a value. {remedy}")
+    if kind not in ("config", "interface", "value", "keys", "container"):
+        raise FormatError(f"the file holds a {kind[:40]!r}, not a value")
     config = CkksConfig.parse(reader.record.get("parameters", dict), security_bits=security_bits)
     if kind == "config":
         return config
     if kind == "interface":
-        return read_interface(reader, config)
+        return read_interface(reader, config, max_client_bytes)
     entries = reader.record.records("values")
     types = [stored_type(config, entry) for entry in entries]
     if kind == "value" and len(entries) != 1:
         raise FormatError(f"expected one value, found {len(entries)}")
     if kind == "keys" and not all(isinstance(t, SwitchingKeyType) for t in types):
         raise FormatError("a key set holds evaluation keys, and nothing else")
+    if kind == "container" and not all(isinstance(t, SlotsType) for t in types):
+        raise FormatError("a list, tuple or dict holds ciphertexts and plaintexts, and no key")
     values = [
         _read_entry(reader, config, *pair).to(device) for pair in zip(types, entries, strict=True)
     ]
+    if kind == "container":
+        return read_structure(reader.record, values)
     return EvaluationKeys(values, config=config) if kind == "keys" else values[0]
 
 
@@ -114,9 +160,35 @@ def stored_type(config: CkksConfig, entry: Record) -> PolyType:
 
 def stored_key_id(entry: Record) -> str | None:
     key_id = entry.optional("key_id", str)
-    if key_id is not None and not re.fullmatch("[0-9a-f]{16}", key_id):
+    if key_id is not None and not _IDENTIFIER.fullmatch(key_id):
         raise FormatError("a key's identifier is 16 hexadecimal digits")
     return key_id
+
+
+def stored_purpose(entry: Record) -> Purpose | None:
+    if (fields := entry.optional("purpose", dict)) is None:
+        return None
+    record = Record(fields)
+    interface, role = record.get("interface", str), record.get("role", str)
+    if not _IDENTIFIER.fullmatch(interface) or role not in tuple(Role):
+        raise FormatError(
+            "a purpose has a fingerprint of 16 hexadecimal digits, and the role 'input' or 'result'"
+        )
+    return Purpose(interface, Role(role), record.get("name", str))
+
+
+def _members(container: Any) -> list[Value[Any]]:
+    items = leaves(container)
+    check_count(len(items), "ciphertexts and plaintexts")
+    others = sorted({type(item).__name__ for item in items if not isinstance(item, SlotsValue)})
+    if others or not items:
+        raise ParameterError(
+            "expected a list, tuple or dict of ciphertexts and plaintexts, found "
+            f"{', '.join(others) or 'nothing'} in it. Save anything else by itself"
+        )
+    if any(item.config != items[0].config for item in items):
+        raise ParameterError("the values of one file must have the same parameters")
+    return items
 
 
 def _write_entry(writer: Writer, value: Value[PolyType]) -> dict[str, Any]:
@@ -126,8 +198,12 @@ def _write_entry(writer: Writer, value: Value[PolyType]) -> dict[str, Any]:
         refuse_secret(data, noun)
     polynomials.check_range(polynomials.row_maxima(data), value.type, f"saving {noun}", StateError)
     residues = polynomials.write_residues(writer, config, value.type, data, value.seeds)
-    packing = {"packing": value.packing} if value.packing else {}
-    return {"type": format_type(config, value.type), "key_id": value.key_id, **residues, **packing}
+    entry = {"type": format_type(config, value.type), "key_id": value.key_id, **residues}
+    if value.packing:
+        entry["packing"] = value.packing
+    if value.purpose:
+        entry["purpose"] = asdict(value.purpose)
+    return entry
 
 
 def refuse_secret(data: torch.Tensor, name: str) -> None:
@@ -142,4 +218,5 @@ def _read_entry(reader: Reader, config: CkksConfig, poly: PolyType, entry: Recor
     polynomials.check_range(polynomials.row_maxima(data), poly, poly.noun, FormatError)
     value = wrap(config, poly, Resident(data), stored_key_id(entry))
     value.seeds, value.packing = seeds, entry.optional("packing", str)
+    value.purpose = stored_purpose(entry)
     return value

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from ringloom.errors import FormatError, MaterialError
-from ringloom.serialization.container import Record
+from ringloom.serialization.records import Record
 
 MAX_AXES = 16
 # The storages of a file may exceed what their views cover by this factor, and this many bytes.

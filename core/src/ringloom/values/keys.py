@@ -1,7 +1,7 @@
 """Secret, public and evaluation keys."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn, Self, TypeVar
 
 import torch
 
@@ -9,6 +9,7 @@ from ringloom.config import CkksConfig
 from ringloom.config.arguments import as_items
 from ringloom.errors import MaterialError
 from ringloom.values.provenance import mark_origin, mark_secret
+from ringloom.values.releases import ReleaseCount
 from ringloom.values.types import (
     ConjugationKeyType,
     DecapsulationKeyType,
@@ -28,7 +29,11 @@ K = TypeVar("K", bound=SwitchingKeyType)
 class SecretKey(Value[SecretKeyType], holds=SecretKeyType):
     """A uniform ternary secret."""
 
-    __slots__ = ()
+    __slots__ = ("_shared",)
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._shared: list[ReleaseCount] = []  # the same list in every copy of this key
 
     @property
     def data(self) -> torch.Tensor:
@@ -36,6 +41,17 @@ class SecretKey(Value[SecretKeyType], holds=SecretKeyType):
 
     def __reduce__(self) -> NoReturn:
         raise MaterialError("a secret key cannot be pickled, so that it never leaves by accident")
+
+    def _release_count(self) -> ReleaseCount:
+        """The count is made on first use, as it keeps a file open."""
+        if not self._shared:
+            self._shared.append(ReleaseCount())
+        return self._shared[0]
+
+    def _holding(self, data: torch.Tensor, seeds: tuple[bytes, ...]) -> Self:
+        copy = super()._holding(data, seeds)
+        copy._shared = self._shared
+        return copy
 
 
 class PublicKey(Value[PublicKeyType], holds=PublicKeyType):

@@ -13,7 +13,7 @@ from ringloom.config import CkksConfig
 from ringloom.config.arguments import as_integer
 from ringloom.config.bootstrap_plan import sparse_key_primes
 from ringloom.config.chain import split_digits
-from ringloom.errors import StateError
+from ringloom.errors import ParameterError, StateError
 
 Primes = tuple[int, ...]
 Axes = tuple[int, ...]
@@ -358,6 +358,19 @@ S = TypeVar("S", bound=SlotsType)
 def earliest_keys(keys: Iterable[SwitchingKeyType]) -> tuple[SwitchingKeyType, ...]:
     """Of the keys for one purpose, keep the one that serves the most depths."""
     return tuple({key.name: key for key in sorted(keys, key=lambda key: -key.depth)}.values())
+
+
+def check_key_is_safe(config: CkksConfig, key: SwitchingKeyType) -> None:
+    """Refuse a key that would put the secret under a sparse secret at an unchecked modulus.
+
+    Only parameters with a bootstrap have had that modulus checked against the sparse secret.
+    """
+    is_sparse = isinstance(key, EncapsulationKeyType | DecapsulationKeyType)
+    if is_sparse and (config.bootstrap is None or key != type(key).of(config)):
+        raise ParameterError(
+            "the keys to and from a sparse secret belong to a bootstrap, and these parameters "
+            "have no bootstrap that uses them. Publishing them could reveal the secret key"
+        )
 
 
 def reduced_step(config: CkksConfig, step: int) -> int:

@@ -9,6 +9,7 @@ from ringloom.config import CkksConfig
 from ringloom.config.arguments import as_device
 from ringloom.errors import StateError
 from ringloom.values.provenance import mark_origin, stand_in
+from ringloom.values.purpose import Purpose
 from ringloom.values.storage import Resident, Storage
 from ringloom.values.types import ValueType
 
@@ -21,10 +22,11 @@ class Value(Generic[T_co]):
     `key_id` is the random identifier of the secret key that the value belongs to, if any.
     `seeds` are the public seeds that its uniform polynomials were drawn from. `packing`
     identifies the layout in which a Client or a compiled Program put its message, unless that is
-    the layout of `encrypt_message`. The results of eager arithmetic have none.
+    the layout of `encrypt_message`. `purpose` says which input or result of an Interface it was
+    made as. The results of eager arithmetic have neither.
     """
 
-    __slots__ = ("_storage", "config", "key_id", "packing", "seeds", "type")
+    __slots__ = ("_storage", "config", "key_id", "packing", "purpose", "seeds", "type")
     _classes: ClassVar[dict[type[ValueType], type["Value[Any]"]]] = {}
     _has_owner: ClassVar[bool] = True
 
@@ -41,12 +43,14 @@ class Value(Generic[T_co]):
         key_id: str | None = None,
         seeds: tuple[bytes, ...] = (),
         packing: str | None = None,
+        purpose: Purpose | None = None,
     ) -> None:
         self.config = config
         self.type = type
         self.key_id = key_id if self._has_owner else None
         self.seeds = seeds
         self.packing = packing
+        self.purpose = purpose
         self._storage = storage
 
     @property
@@ -89,14 +93,15 @@ class Value(Generic[T_co]):
         data = self.data
         if data.untyped_storage().nbytes() != self.nbytes:
             data = data.clone(memory_format=torch.contiguous_format)
-        origin = self.key_id, self.seeds, self.packing
+        origin = self.key_id, self.seeds, self.packing, self.purpose
         return type(self), (self.config, self.type, Resident(data), *origin)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self.type.describe()}, on {self.device}>"
 
     def _holding(self, data: torch.Tensor, seeds: tuple[bytes, ...]) -> Self:
-        return type(self)(self.config, self.type, Resident(data), self.key_id, seeds, self.packing)
+        origin = self.key_id, seeds, self.packing, self.purpose
+        return type(self)(self.config, self.type, Resident(data), *origin)
 
 
 def wrap(config: CkksConfig, value_type: ValueType, storage: Storage, key_id: str | None) -> Any:

@@ -12,7 +12,7 @@ from ringloom.compile.goal import Goal
 from ringloom.compile.passes.remove_dead_code import RemoveDeadCode
 from ringloom.compile.pipeline import Outcome
 from ringloom.compile.rewriting import Made, Rewriter, makers, on_tensors
-from ringloom.errors import TransformError
+from ringloom.errors import TransformError, printable
 from ringloom.ir import Compilation, Node, Report
 from ringloom.ir.graph import is_encrypted_tensor
 from ringloom.ir.interface import show_range
@@ -69,8 +69,9 @@ class ApproximateActivations:
 def _range(node: Node, marker: Node | None) -> tuple[float, float]:
     if marker is None or marker.operation is not tensor.within:
         raise TransformError(
-            f"{node.attributes['function']} at {node.source} needs the range of its argument. "
-            "Describe each input with a bound or samples, and keep the pass InferRanges"
+            f"{node.attributes['function']} at {printable(str(node.source))} needs the range of "
+            "its argument. Describe each input with a bound or samples, and keep the pass "
+            "InferRanges"
         )
     return marker.attributes["low"], marker.attributes["high"]
 
@@ -139,6 +140,7 @@ def _gate(error: float) -> ReLU:
 def _describe(node: Node, polynomial: Approximation) -> str:
     degrees = ", ".join(str(len(stage) - 1) for stage in polynomial.stages)
     return (
-        f"{polynomial.function} at {node.source} on {show_range((polynomial.low, polynomial.high))}"
+        f"{polynomial.function} at {printable(str(node.source))} on "
+        f"{show_range((polynomial.low, polynomial.high))}"
         f": degree {degrees}, depth {polynomial.depth}, error {polynomial.error:.2g}"
     )

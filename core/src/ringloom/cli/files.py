@@ -1,0 +1,161 @@
+"""The files and pipes that commands read and write. `-` is standard input or output."""
+
+import errno
+import io
+import os
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from tokenize import TokenError
+from typing import Any
+
+import numpy as np
+import torch
+
+from ringloom.errors import FormatError, MaterialError, ParameterError, printable
+from ringloom.serialization.atomic import NewFile, filling_with, write_together
+from ringloom.serialization.container import Contents
+from ringloom.serialization.inspection import may_hold_keys
+from ringloom.serialization.paths import as_path
+from ringloom.serialization.sources import Origin, Stream, name_of
+
+STANDARD = "-"
+
+_ARRAY_ADVICE = {
+    ".npz": "Save one of its arrays with numpy.save",
+    ".pt": "Save the tensor with numpy.save(path, tensor.numpy())",
+    ".pth": "Save the tensor with numpy.save(path, tensor.numpy())",
+    ".csv": "Read it with numpy.loadtxt, and save it with numpy.save",
+}
+_OTHER_FORMATS = {
+    *_ARRAY_ADVICE,
+    *[".tsv", ".txt", ".json", ".xlsx", ".parquet", ".pkl", ".h5", ".safetensors"],
+}
+
+
+@dataclass(frozen=True)
+class Output:
+    """What to write under a name from the command line."""
+
+    name: str
+    contents: Contents | bytes
+    secret: bool = False
+
+
+def origin_of(name: str) -> Origin:
+    return Stream(sys.stdin.buffer, "standard input") if name == STANDARD else name
+
+
+def read_array(name: str) -> Any:
+    """A regular file is mapped, so that an array of the wrong shape is refused unread."""
+    try:
+        if name != STANDARD and Path(name).is_file():
+            return np.lib.format.open_memmap(name, mode="r")
+        data = sys.stdin.buffer.read() if name == STANDARD else Path(name).read_bytes()
+        return np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
+    except (ValueError, OverflowError, SyntaxError, TokenError, MemoryError) as error:
+        suffix = Path(name).suffix.lower()
+        if suffix in _ARRAY_ADVICE:
+            cause = f"this command does not read {suffix} files. {_ARRAY_ADVICE[suffix]}"
+        else:
+            cause = printable(str(error))
+        raise FormatError(
+            f"{name_of(origin_of(name))} is no .npy file of numbers: {cause}"
+        ) from None
+
+
+def array_bytes(tensor: torch.Tensor) -> bytes:
+    buffer = io.BytesIO()
+    np.save(buffer, tensor.numpy())
+    return buffer.getvalue()
+
+
+def check_array_names(names: Sequence[str]) -> None:
+    for name in names:
+        if (suffix := Path(name).suffix.lower()) in _OTHER_FORMATS:
+            raise ParameterError(
+                f"{printable(name)}: results are written as .npy files, and not as {suffix}. "
+                "Choose a name that ends in .npy"
+            )
+
+
+def is_existing_file(name: str) -> bool:
+    return not _is_stream(name) and Path(name).exists()
+
+
+def check_count(outputs: Sequence[str], count: int) -> None:
+    if len(outputs) != count:
+        raise ParameterError(f"expected --output {count} times, found {len(outputs)}")
+
+
+def check_names(inputs: Sequence[str], outputs: Sequence[str], overwrite: bool) -> None:
+    """Refuse before any work is done, and before anything is read or written."""
+    if list(inputs).count(STANDARD) > 1:
+        raise ParameterError("only one file can come from standard input")
+    if sum(map(_is_standard_output, outputs)) > 1:
+        raise ParameterError("only one file can go to standard output")
+    if any(map(_is_standard_output, outputs)) and sys.stdout.isatty():
+        raise ParameterError("standard output is a terminal. Send it to a file or a pipe")
+    files = [name for name in outputs if not _is_stream(name)]
+    sources = {as_path(name) for name in inputs if name != STANDARD}
+    if len(set(map(as_path, files)) - sources) < len(files):
+        raise ParameterError("each output needs a file of its own, which is not one of the inputs")
+    for name in files:
+        _check_replaceable(name, overwrite)
+        if not as_path(name).parent.is_dir():
+            raise OSError(errno.ENOENT, "No such folder", str(Path(name).parent))
+
+
+def write_outputs(outputs: Sequence[Output], overwrite: bool) -> None:
+    """Write the pipes in order, and then all the files or none of them."""
+    files = []
+    for output in outputs:
+        if _is_stream(output.name):
+            _send(output)
+        else:
+            files.append(output)
+    for output in files:
+        _check_replaceable(output.name, overwrite)  # again, as the work may have taken long
+    new = [NewFile(as_path(x.name), _filler(x.contents), x.secret) for x in files]
+    write_together(new, overwrite=overwrite)
+
+
+def _check_replaceable(name: str, overwrite: bool) -> None:
+    if not Path(name).exists():
+        return
+    if may_hold_keys(name):
+        raise MaterialError(
+            f"{printable(name)} exists and may hold a key, which no command replaces. Choose "
+            "another name"
+        )
+    if not overwrite:
+        raise OSError(errno.EEXIST, "File exists; pass --overwrite to replace it", name)
+
+
+def _is_standard_output(name: str) -> bool:
+    """/dev/stdout may lead to a regular file, which the shell has opened and must keep."""
+    if name == STANDARD:
+        return True
+    try:
+        return Path(name).is_symlink() and os.path.samestat(os.stat(name), os.fstat(1))
+    except OSError:
+        return False
+
+
+def _is_stream(name: str) -> bool:
+    path = Path(name)
+    return _is_standard_output(name) or path.is_fifo() or path.is_char_device()
+
+
+def _send(output: Output) -> None:
+    data = output.contents if isinstance(output.contents, bytes) else output.contents.to_bytes()
+    if _is_standard_output(output.name):
+        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()
+    else:
+        Path(output.name).write_bytes(data)
+
+
+def _filler(contents: Contents | bytes) -> Callable[[Path], object]:
+    return filling_with(contents) if isinstance(contents, bytes) else contents.write
