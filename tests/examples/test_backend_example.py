@@ -7,10 +7,13 @@ import subprocess
 import sysconfig
 from pathlib import Path
 
+from support.needs import need_programs
+
 ROOT = Path(__file__).parents[2]
 
 
 def test_the_plugin_builds_installs_conforms_and_links_beside_the_cpu_engine(tmp_path):
+    need_programs("bash")
     for folder in ("examples/backend", "plugins"):
         junk = shutil.ignore_patterns("build", "*.egg-info")
         shutil.copytree(ROOT / folder, tmp_path / folder, ignore=junk)

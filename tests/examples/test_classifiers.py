@@ -1,8 +1,6 @@
-import os
 from pathlib import Path
 
-import pytest
-
+from support.needs import need_fashion_mnist
 from support.processes import python
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -28,8 +26,7 @@ def test_encrypted_digits_get_the_clear_models_labels():
 
 
 def test_encrypted_clothes_get_the_clear_models_labels():
-    if not Path("/usr/share/datasets/fashion-mnist").is_dir() and not os.environ.get("CI"):
-        pytest.skip("needs Debian's dataset-fashion-mnist")
+    need_fashion_mnist()
     report = run("encrypted_cnn.py", "--images", "10")
     assert float(report["accuracy in the clear"].partition("%")[0]) >= 85
     assert report["agreement with the clear model"] == "10/10"

@@ -13,6 +13,7 @@ from ringloom.backend import OperationBackend
 from ringloom.errors import LinkError, ParameterError
 from ringloom.execution import CudaGraphProgram
 from ringloom_cuda import _native
+from support.needs import need_programs
 from support.processes import python
 from support.rings import TOYS, error
 
@@ -22,6 +23,7 @@ without_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="needs a mach
 
 @without_gpu
 def test_the_module_is_for_sm_80_and_sm_90_and_needs_no_cuda_library():
+    need_programs("ldd")
     assert _native.build_manifest()["built for"] == "sm_80, sm_90"
     needed = subprocess.run(["ldd", _native.__file__], capture_output=True, text=True, check=True)
     assert "libc.so" in needed.stdout
@@ -52,6 +54,8 @@ def test_with_no_gpu_both_plugins_are_unavailable_and_disturb_nothing():
 
 
 def test_no_kernel_spills_or_uses_local_memory_on_sm_90(tmp_path):
+    need_programs("nvcc")
+
     def report(source):
         flags = ["-std=c++20", "-O3", "--fmad=false", "-arch=sm_90", "-cubin", "-Xptxas=-v"]
         command = ["nvcc", *flags, source, "-o", tmp_path / source.stem]
@@ -73,6 +77,7 @@ def test_no_kernel_spills_or_uses_local_memory_on_sm_90(tmp_path):
 
 
 def test_without_nvcc_the_build_says_what_is_missing(tmp_path):
+    need_programs("cmake", "make")
     command = ["cmake", "-S", PLUGIN, "-B", tmp_path, "-DCMAKE_CUDA_COMPILER=NOTFOUND"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode != 0
