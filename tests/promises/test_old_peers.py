@@ -1,0 +1,43 @@
+"""A client and a server need not be upgraded together."""
+
+import numpy as np
+import pytest
+
+from support.processes import python
+
+AUTHOR = """
+from ringloom import compile as fc
+from ringloom.serialization import save_model, save_value
+
+captured = fc.capture(lambda a, b: a * a - b, inputs=[fc.encrypted(1), fc.encrypted(1)])
+compilation = fc.lower(captured)
+save_model(compilation, "model")
+save_value(compilation.interface, "interface")
+"""
+COMMANDS = """
+import sys, warnings
+from ringloom.cli import main
+
+warnings.simplefilter("error", UserWarning)
+for line in sys.argv[1:]:
+    main(line.split(), standalone_mode=False)
+"""
+
+
+@pytest.mark.parametrize("released", ["author", "client", "server"])
+def test_any_one_party_may_still_run_the_first_release(
+    release_source, tmp_path, monkeypatch, released
+):
+    def run(party, *arguments):
+        env = {"PYTHONPATH": str(release_source / "core/src")} if party == released else {}
+        python("-c", *arguments, env=env)
+
+    monkeypatch.chdir(tmp_path)
+    np.save("a.npy", [0.5])
+    np.save("b.npy", [1.0])
+    run("author", AUTHOR)
+    keygen = "keygen interface --secret secret --keys keys"
+    run("client", COMMANDS, keygen, "encrypt interface a.npy b.npy --secret secret -o a -o b")
+    run("server", COMMANDS, "run model a b --keys keys -o reply")
+    run("client", COMMANDS, "decrypt interface reply --secret secret -o result.npy")
+    assert np.load("result.npy") == pytest.approx([-0.75], abs=2**-12)
