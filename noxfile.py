@@ -1,19 +1,20 @@
 """`nox` runs what CI runs, and `nox -t thorough` the checks that take too long for it.
 
-`nox -l` describes each session.
+`nox -l` describes each session. A session that lacks a program skips, with one line that says how
+to get it. With CI set it fails. tests/support/needs.py does the same for single tests.
 """
 
 import os
 import shutil
-import tempfile
 import time
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NoReturn
 
 import nox
 
-nox.options.sessions = ["lint", "types", "tests", "neon"]
+nox.options.sessions = ["lint", "types", "tests", "neon", "install"]
 nox.options.reuse_venv = "yes"
 nox.options.error_on_missing_interpreters = True
 
@@ -22,9 +23,19 @@ RUFF = "ruff==0.17.8"
 CPP = {".cpp", ".cu", ".cuh", ".h", ".hpp"}
 PEERS = ["numpy", "seal-python==4.4.0", "openfhe==1.6.1.0.22.4"]
 ON_ANY_BACKEND = ["tests/core", "tests/circuits", "tests/serialization"]
+GRAPH_PROMISE = "tests/promises/test_graph_example.py"  # which needs the CUDA plugins
 CONFORMANCE = ["plugins/reference", "plugins/conformance"]
 VERSIONS = [("3.11", TORCH), ("3.11", "torch==2.14.1"), ("3.12", "torch==2.10.0")]
 SANITIZERS = "-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
+REMEDIES = {
+    "aarch64-linux-gnu-g++": "apt install g++-aarch64-linux-gnu",
+    "clang++": "apt install clang",
+    "cmake": "apt install cmake",
+    "g++": "apt install g++",
+    "make": "apt install make",
+    "nvcc": "install the CUDA toolkit, version 12 or later",
+    "qemu-aarch64": "apt install qemu-user",
+}
 
 
 @dataclass(frozen=True)
@@ -51,17 +62,33 @@ SUITES = {
             "tests/distributed",
             "tests/compat",
             "tests/examples",
+            "tests/promises",
+            f"--ignore={GRAPH_PROMISE}",
         ],
         ["scikit-learn"],
     ),
     "cuda": Suite(
         [*CONFORMANCE, "plugin_cpu", "plugin_cuda", "plugin_cudagraph"],
-        ["tests/plugin_cuda", "tests/plugin_cudagraph"],
+        ["tests/plugin_cuda", "tests/plugin_cudagraph", GRAPH_PROMISE],
         ["cmake", "pybind11", RUFF],
     ),
 }
 
 _wheels: dict[tuple[str, str], str] = {}
+
+
+def missing(session: nox.Session, remedies: dict[str, str]) -> NoReturn:
+    """End the session, because this machine lacks each key of `remedies`."""
+    message = "needs " + "; ".join(f"{what}: {remedy}" for what, remedy in remedies.items())
+    if os.environ.get("CI"):
+        session.error(message)
+    session.skip(message)
+
+
+def need_programs(session: nox.Session, *names: str) -> None:
+    remedies = {name: REMEDIES[name] for name in names if not shutil.which(name)}
+    if remedies:
+        missing(session, remedies)
 
 
 def ask(session: nox.Session, *command: str) -> str:
@@ -78,9 +105,13 @@ def cache_bytecode(session: nox.Session) -> None:
     session.env.update(PYTHONDONTWRITEBYTECODE="", PYTHONPYCACHEPREFIX=bytecode)
 
 
+def torch_folder(session: nox.Session, torch: str = TORCH) -> Path:
+    return session.cache_dir.resolve() / python_tag(session) / torch.replace("==", "-")
+
+
 def install_torch(session: nox.Session, torch: str = TORCH) -> None:
     """Put one copy of `torch` on every session's path, as unpacking it takes long."""
-    folder = session.cache_dir.resolve() / python_tag(session) / torch.replace("==", "-")
+    folder = torch_folder(session, torch)
     if not folder.exists():
         partial = folder.with_name("partial")
         shutil.rmtree(partial, ignore_errors=True)
@@ -131,16 +162,21 @@ def install_cpu_variant(session: nox.Session, marker: bytes, **cmake: str) -> No
 
 def run_pytest(session: nox.Session, *arguments: str, **env: str) -> None:
     """Run on two workers. Each keeps torch's threads, which must then sleep rather than spin."""
-    session.install("--no-compile", "pytest", "pytest-xdist", "hypothesis", "safetensors")
+    session.install("--no-compile", "pytest", "pytest-xdist", "hypothesis")
     workers = ["--numprocesses=2", "--dist=worksteal"]
     session.run("pytest", *workers, *arguments, env=env | {"OMP_WAIT_POLICY": "PASSIVE"})
 
 
 def sanitizer_runtime(session: nox.Session) -> dict[str, str]:
     """Return the environment in which Python can load a sanitized module."""
-    names = ("libasan.so", "libstdc++.so")
+    need_programs(session, "g++")
+    names = ("libasan.so", "libubsan.so", "libstdc++.so")
+    paths = [ask(session, "g++", f"-print-file-name={name}") for name in names]
+    if not all(map(os.path.isabs, paths)):  # g++ repeats a name that it cannot find
+        missing(session, {"the sanitizers of g++": "install the packages libasan and libubsan"})
+    address_sanitizer, _, standard_library = paths
     return {
-        "LD_PRELOAD": " ".join(ask(session, "g++", f"-print-file-name={name}") for name in names),
+        "LD_PRELOAD": f"{address_sanitizer} {standard_library}",
         "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1",
         "UBSAN_OPTIONS": "print_stacktrace=1",
     }
@@ -164,9 +200,8 @@ def types(session: nox.Session) -> None:
     """Check the type annotations."""
     install_torch(session)
     dependencies = nox.project.load_toml("core/pyproject.toml")["project"]["dependencies"]
-    session.install(
-        "--no-compile", "mypy==2.5.0", "nox", "pytest", "types-tqdm", TORCH, *dependencies
-    )
+    tools = ["hatchling", "mypy==2.5.0", "nox", "pytest", "types-tqdm"]
+    session.install("--no-compile", *tools, TORCH, *dependencies)
     session.run("mypy")
 
 
@@ -174,8 +209,8 @@ def types(session: nox.Session) -> None:
 @nox.parametrize("backend", list(SUITES), ids=list(SUITES))
 def tests(session: nox.Session, backend: str) -> None:
     """The cuda session runs under emulation, and on the GPU too if there is one."""
-    if backend == "cuda" and not shutil.which("nvcc"):
-        (session.error if os.environ.get("CI") else session.skip)("building plugin_cuda needs nvcc")
+    if backend == "cuda":
+        need_programs(session, "nvcc", "g++")
     suite = SUITES[backend]
     install_built(session, suite.plugins)
     if suite.tools:
@@ -190,9 +225,10 @@ def tests(session: nox.Session, backend: str) -> None:
 
 
 def run_sanitized_shim(session: nox.Session) -> None:
+    runtime = sanitizer_runtime(session)
     env = {"RINGLOOM_SHIM_SANITIZE": "1"}
     session.run("python", "tests/support/shim.py", env=env)
-    env |= sanitizer_runtime(session)
+    env |= runtime
     # The graph runner has no native code, so its conformance only repeats the engine's kernels.
     chosen = "not (gpu or build or order_of_threads or example or replayed_graph_conforms)"
     run_pytest(session, "-q", "--capture=sys", "-k", chosen, *SUITES["cuda"].folders, **env)
@@ -201,24 +237,36 @@ def run_sanitized_shim(session: nox.Session) -> None:
 @nox.session(venv_backend="none")
 def neon(session: nox.Session) -> None:
     """Cross-compile the CPU engine, and compare NEON with the portable kernels under qemu."""
+    need_programs(session, "aarch64-linux-gnu-g++", "qemu-aarch64", "cmake", "make")
     harness, folder = "tests/plugin_cpu/neon", str(session.cache_dir / "neon")
     session.run("cmake", "-S", harness, "-B", folder, silent=True)
     session.run("cmake", "--build", folder, "--parallel", str(os.cpu_count()))
     session.run("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", f"{folder}/compare")
 
 
-@nox.session(tags=["thorough"])
+@nox.session
 def install(session: nox.Session) -> None:
-    """Run the main job after installing with no compiler, from a git URL, and from wheels."""
-    cache_bytecode(session)
+    """Install by each route that a user has, and run the main job. Arguments go to pytest."""
+    install_built(session, CONFORMANCE)  # which tests/conftest.py imports
+    session.install("--no-compile", "hatchling")
     projects = [*Path().glob("plugins/*/pyproject.toml"), *Path().glob("plugin_*/pyproject.toml")]
     packages = ["core", *sorted(str(project.parent) for project in projects)]
     if not shutil.which("nvcc"):
-        (session.error if os.environ.get("CI") else session.warn)("plugin_cuda needs nvcc")
-        packages.remove("plugin_cuda")
-    wheels = wheels_of(session, packages)
-    with tempfile.TemporaryDirectory() as folder:
-        session.run("python", "tests/install/routes.py", folder, TORCH, *wheels)
+        packages.remove("plugin_cuda")  # The test of the cuda extra reports this.
+    run_pytest(
+        session,
+        "tests/install/routes.py",
+        *session.posargs,
+        RINGLOOM_TORCH_FOLDER=str(torch_folder(session)),
+        RINGLOOM_WHEELS=os.pathsep.join(wheels_of(session, packages)),
+    )
+
+
+@nox.session
+def stress(session: nox.Session) -> None:
+    """Run the memory budgets' stress tests at their full length. Arguments go to pytest."""
+    install_built(session, SUITES["cpu"].plugins)
+    run_pytest(session, "tests/execution", *session.posargs, RINGLOOM_STRESS="full")
 
 
 @nox.session(tags=["thorough"])
@@ -235,6 +283,7 @@ def versions(session: nox.Session, torch: str) -> None:
 @nox.session(tags=["thorough"])
 def sanitizers(session: nox.Session) -> None:
     """Test the CPU engine under AddressSanitizer and UBSan. Arguments go to pytest."""
+    env = sanitizer_runtime(session)
     install_built(session, CONFORMANCE)
     install_cpu_variant(
         session,
@@ -244,7 +293,6 @@ def sanitizers(session: nox.Session) -> None:
         CMAKE_CXX_FLAGS_DEBUG=f"-O1 -g1 -D_GLIBCXX_ASSERTIONS {SANITIZERS}",
         CMAKE_STRIP="true",  # the command that does nothing, so that a report has line numbers
     )
-    env = sanitizer_runtime(session)
     folders = session.posargs or ["tests/plugin_cpu", "tests/core", "tests/circuits"]
     # A finding ends the process, and pytest's default capture would lose its report.
     # AddressSanitizer holds freed memory back, so the resident size cannot stay flat.
@@ -255,6 +303,7 @@ def sanitizers(session: nox.Session) -> None:
 @nox.parametrize("compiler", ["g++", "clang++"], ids=["gcc", "clang"])
 def compilers(session: nox.Session, compiler: str) -> None:
     """Build the CPU plugin with no warning, print how long that took, and check its bits."""
+    need_programs(session, compiler)
     install_built(session, CONFORMANCE)
     marker = b"Clang " if compiler == "clang++" else b"GCC "  # from the build manifest
     install_cpu_variant(session, marker, CMAKE_CXX_COMPILER=compiler, CMAKE_CXX_FLAGS="-Werror")

@@ -1,108 +1,197 @@
 """Installs Ringloom by each route that a user has, and runs the main job after each.
 
-Usage: `routes.py EMPTY_FOLDER TORCH_REQUIREMENT WHEEL...`. The routes share one new environment,
-because unpacking torch takes long. Each leaves only third-party packages behind, and the route
-with the fewest of those comes first.
+`nox -s install` runs this file under pytest. It sets RINGLOOM_TORCH_FOLDER to a folder that holds
+torch, and RINGLOOM_WHEELS to the wheels that it built.
 """
 
 import os
 import shutil
-import subprocess
-import sys
-import venv
+import tarfile
 import zipfile
 from pathlib import Path, PurePosixPath
 
+import pytest
+
+from install.users import User, commit, copy_source, git
+from support.needs import need_programs
+
 ROOT = Path(__file__).parents[2]
 COMPILERS = ["cc", "c++", "gcc", "g++", "clang", "clang++", "nvcc"]
-# These would let the environment see other packages, or a compiler that is not on its path.
-HIDDEN = ["PYTHONPATH", "VIRTUAL_ENV", "CC", "CXX"]
+BASE = {"ringloom": "core", "ringloom-cpu": "plugin_cpu"}
+CUDA = {"ringloom-cuda": "plugin_cuda", "ringloom-cudagraph": "plugin_cudagraph"}
 
 
-class User:
-    """A new virtual environment, and a shell that starts in its folder."""
-
-    def __init__(self, folder, torch):
-        assert not folder.is_relative_to(ROOT), folder
-        self.folder, self.torch, self.bin = folder, torch, folder / "venv" / "bin"
-        venv.create(self.bin.parent, with_pip=True, symlinks=True)
-        self.env = {name: value for name, value in os.environ.items() if name not in HIDDEN}
-        shutil.copy(Path(__file__).with_name("main_job.py"), folder)
-
-    def run(self, program, *arguments, path=os.environ["PATH"]):
-        env = self.env | {"PATH": str(path)}
-        command = [self.bin / program, *arguments]
-        done = subprocess.run(command, cwd=self.folder, env=env, capture_output=True, text=True)
-        assert done.returncode == 0, f"{command} failed\n{done.stdout}{done.stderr}"
-        return done.stdout
-
-    def install(self, *requirements, **options):
-        self.run("pip", "install", "--no-compile", self.torch, *requirements, **options)
-
-    def ours(self):
-        lines = self.run("pip", "list", "--format=freeze").splitlines()
-        return {line.split("==")[0] for line in lines if line.startswith("ringloom")}
-
-    def work(self, route, backend, **options):
-        print(f"{route}: {self.run('python', 'main_job.py', backend, **options)}", end="")
-        listing = self.run("ringloom", "backends", **options)
-        assert backend in listing, listing
-        assert "broken" not in listing, listing
-        assert "incompatible" not in listing, listing
-
-    def uninstall(self):
-        self.run("pip", "uninstall", "--yes", *self.ours())
+@pytest.fixture
+def source(tmp_path):
+    return copy_source(ROOT, tmp_path / "the source")
 
 
-def snapshot(folder):
-    """Return a new repository that holds the working tree, uncommitted changes included."""
-    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-    subprocess.run(["git", "init", "--quiet", folder], check=True)
-    git = ["git", "-C", folder, *identity]
-    subprocess.run([*git, "--work-tree", ROOT, "add", "--all"], check=True)
-    subprocess.run([*git, "commit", "--quiet", "--no-gpg-sign", "-m", "Snapshot"], check=True)
-    subprocess.run([*git, "checkout", "--quiet", "."], check=True)
-    return folder
+@pytest.fixture
+def new_user(tmp_path):
+    """Makes users who share a pip cache, and who are offered a stranger's `ringloom` 99."""
+    offered = tmp_path / "offered"
+    offered.mkdir()
+    for name in BASE | CUDA:
+        write_empty_wheel(offered, name, "99")
+
+    def make(name="user"):
+        user = User(tmp_path / name, os.environ["RINGLOOM_TORCH_FOLDER"])
+        user.env["PIP_CACHE_DIR"] = str(tmp_path / "cache")
+        user.env["PIP_FIND_LINKS"] = f"{offered} {user.env.get('PIP_FIND_LINKS', '')}"
+        return user
+
+    return make
 
 
-def with_no_compiler(user, source):
-    found = [name for name in COMPILERS if shutil.which(name, path=user.bin)]
-    assert not found, found
-    user.install(source / "core", source / "plugins" / "reference", path=user.bin)
-    assert user.ours() == {"ringloom", "ringloom-reference"}
-    user.work("with no compiler", "reference", path=user.bin)
-    user.uninstall()
+@pytest.fixture
+def wheels():
+    return os.environ["RINGLOOM_WHEELS"].split(os.pathsep)
 
 
-def from_a_git_url(user, source):
-    user.install(f"ringloom-source @ git+file://localhost{source}")  # pip 23 insists on a host
-    assert user.ours() == {"ringloom", "ringloom-cpu", "ringloom-source"}
-    user.work("from a git URL", "cpu")
-    user.uninstall()
+def write_empty_wheel(folder, name, version):
+    stem = f"{name.replace('-', '_')}-{version}"
+    files = {
+        "METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
+        "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        "RECORD": "",
+    }
+    with zipfile.ZipFile(folder / f"{stem}-py3-none-any.whl", "w") as archive:
+        for file, text in files.items():
+            archive.writestr(f"{stem}.dist-info/{file}", text)
 
 
-def from_wheels(user, wheels):
+def git_url(source, revision):
+    """pip 23 insists on a host."""
+    return f"git+{source.as_uri().replace('file://', 'file://localhost')}@{revision}"
+
+
+def assert_installed_from_folders(user, source, packages):
+    expected = {name: f"{name} @ {(source / folder).as_uri()}" for name, folder in packages.items()}
+    assert user.frozen() == expected
+
+
+def test_a_pinned_git_url_installs_again_from_a_warm_cache(new_user, source):
+    revision = commit(source)
+    url = git_url(source, revision)
+    first, second = new_user("first"), new_user("second")
+    first.install(f"ringloom-source @ {url}")
+    first.work("cpu")
+    log = second.install(f"ringloom-source @ {url}")
+    assert "Using cached ringloom_source" in log
+    assert "Using cached ringloom_cpu" in log
+    second.work("cpu")
+
+    pinned = {name: f"{name} @ {url}#subdirectory={folder}" for name, folder in BASE.items()}
+    pinned["ringloom-source"] = f"ringloom-source @ {url}"
+    assert first.frozen() == second.frozen() == pinned
+
+    second.run("pip", "uninstall", "--yes", *pinned)
+    assert list(second.folder.glob("venv/**/ringloom*")) == []
+    places = second.would_install(f"ringloom-source[cuda,examples] @ {url}")
+    assert "scikit-learn" in places
+    for name, folder in (BASE | CUDA).items():
+        assert places[name]["vcs_info"]["commit_id"] == revision
+        assert places[name]["subdirectory"] == folder
+
+    requirements = second.folder / "requirements.txt"
+    requirements.write_text("\n".join(pinned.values()))
+    second.install("--requirement", requirements)
+    assert second.frozen() == pinned
+
+    (source / "core/src/ringloom/added_later.py").touch()
+    project = source / "core/pyproject.toml"
+    project.write_text(project.read_text().replace('\nversion = "', '\nversion = "1!'))
+    second.install(f"ringloom-source @ {git_url(source, commit(source))}")
+    second.run("python", "-c", "import ringloom.added_later")
+
+
+def test_the_cuda_extra_in_a_clone(new_user, source):
+    need_programs("nvcc")
+    user = new_user()
+    user.install(".[cuda]", cwd=source)
+    assert_installed_from_folders(user, source, BASE | CUDA | {"ringloom-source": ""})
+    listing = user.work("cpu")
+    assert "cuda (ringloom-cuda " in listing
+    assert "cudagraph (ringloom-cudagraph " in listing
+    assert "compiler: CUDA" in listing
+
+
+def test_the_examples_extra_in_a_clone(new_user, source):
+    user = new_user()
+    user.install(".[examples]", cwd=source)
+    assert_installed_from_folders(user, source, BASE | {"ringloom-source": ""})
+    user.work("cpu")
+    report = user.run("python", "examples/encrypted_digits.py", cwd=source)
+    assert "agreement with the clear model: 100/100" in report
+
+
+def test_a_clone_installs_its_own_folders_and_not_its_origin(new_user, source, tmp_path):
+    commit(source)
+    git(tmp_path, "clone", "--quiet", source.as_uri(), "clone")
+    git(tmp_path / "clone", "checkout", "--quiet", "--detach")
+    places = new_user().would_install(tmp_path / "clone")
+    for name, folder in BASE.items():
+        assert places[name]["url"] == (tmp_path / "clone" / folder).as_uri()
+
+
+def test_an_unpacked_sdist_installs_its_own_folders(new_user, source, tmp_path):
+    user = new_user()
+    user.install("hatchling")
+    user.run("hatchling", "build", "--target", "sdist", cwd=source)
+    with tarfile.open(next(source.glob("dist/*.tar.gz"))) as archive:
+        archive.extractall(tmp_path / "unpacked", filter="data")
+    (tree,) = (tmp_path / "unpacked").iterdir()
+    places = user.would_install(tree)
+    for name, folder in BASE.items():
+        assert places[name]["url"] == (tree / folder).as_uri()
+
+
+@pytest.mark.parametrize(
+    ("origin", "expected"),
+    [
+        ("https://example.invalid/ringloom.git", "https://example.invalid/ringloom.git"),
+        ("ssh://git@example.invalid/ringloom", "ssh://git@example.invalid/ringloom"),
+        ("file:///srv/our code", "file://localhost/srv/our%20code"),
+        ("https://name:token@example.invalid/ringloom", None),
+        ("https://token@example.invalid/ringloom", None),
+    ],
+)
+def test_pips_clone_names_its_origin_unless_that_holds_a_token(
+    origin, expected, tmp_path, monkeypatch
+):
+    monkeypatch.syspath_prepend(ROOT)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    from hatch_build import location_prefix
+
+    clone = tmp_path / "pip-req-build-1a2b3c4d"
+    clone.mkdir()
+    (clone / "file").touch()
+    revision = commit(clone)
+    git(clone, "remote", "add", "origin", origin)
+    prefix = f"git+{expected}@{revision}#subdirectory=" if expected else f"{clone.as_uri()}/"
+    assert location_prefix(clone) == prefix
+
+
+def test_core_and_the_reference_backend_need_no_compiler(new_user, source):
+    user = new_user()
+    user.env["PATH"] = str(user.bin)
+    assert [name for name in COMPILERS if shutil.which(name, path=user.bin)] == []
+    user.install("./core", "./plugins/reference", cwd=source)
+    packages = {"ringloom": "core", "ringloom-reference": "plugins/reference"}
+    assert_installed_from_folders(user, source, packages)
+    user.work("reference")
+
+
+def test_the_wheels_install_together(new_user, wheels):
+    user = new_user()
     user.install(*wheels)
-    assert len(user.ours()) == len(wheels)
-    user.run("pip", "check")
-    user.work(f"from {len(wheels)} wheels", "cpu")
+    assert len(user.frozen()) == len(wheels)
+    user.work("cpu")
 
 
-def check_typed(wheel):
-    with zipfile.ZipFile(wheel) as archive:
-        paths = set(map(PurePosixPath, archive.namelist()))
-    (package,) = {path.parts[0] for path in paths if path.suffix == ".py"}
-    assert PurePosixPath(package, "py.typed") in paths, f"{wheel} lacks py.typed"
-
-
-def main(folder, torch, *wheels):
+def test_each_wheel_is_marked_as_typed(wheels):
     for wheel in wheels:
-        check_typed(wheel)
-    user, source = User(Path(folder), torch), snapshot(Path(folder, "source"))
-    with_no_compiler(user, source)
-    from_a_git_url(user, source)
-    from_wheels(user, wheels)
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+        with zipfile.ZipFile(wheel) as archive:
+            paths = set(map(PurePosixPath, archive.namelist()))
+        (package,) = {path.parts[0] for path in paths if path.suffix == ".py"}
+        assert PurePosixPath(package, "py.typed") in paths, wheel
