@@ -26,13 +26,16 @@ def test_first_steps(capsys, monkeypatch):
     [
         ("chebyshev_series", [], 1e-8),
         ("step_function", ["--toy"], 1e-6),
-        ("offloading", ["--devices", "0", "2"], 1e-8),
         ("bootstrap", ["--toy"], 1e-5),
     ],
 )
 def test_a_fideslib_example(name, options, error, capsys, monkeypatch):
     report = run(name, capsys, monkeypatch, *options)
     assert float(report["largest error"]) < error
-    assert all(
-        3 <= int(count) <= 4 for label, count in report.items() if label.startswith("in memory")
-    )
+
+
+def test_offloading_keeps_at_most_four_ciphertexts_in_memory(capsys, monkeypatch):
+    report = run("offloading", capsys, monkeypatch, "--devices", "0", "2")
+    assert float(report["largest error"]) < 1e-8
+    assert report["in memory after offloading"] == "4"
+    assert report["in memory after using them all"] in ("3", "4")

@@ -4,6 +4,7 @@ A page's blocks run in order in one empty folder. A Python block starts with no 
 first line is `# Continued.`
 """
 
+import ast
 import os
 import re
 import subprocess
@@ -14,35 +15,48 @@ import pytest
 import torch
 
 from support.manual import PAGES, ROOT, Block, blocks, prose
+from support.needs import need_programs
 
 BLOCKS = [block for page in PAGES for block in blocks(page)]
 NOT_CODE = {"text", "mermaid"}
 SHELL_TESTED_APART = {"writing-a-backend.md": "tests/examples/test_backend_example.py"}
-
-# Commands that take minutes, each with the file that does the same work and the words that do it.
-RUN_ELSEWHERE = {
-    r"python3 -m venv \.venv": (".ci/run", "python3 -m venv .venv"),
-    r"\.venv/bin/pip install nox": (".ci/run", ".venv/bin/pip install nox"),
-    r"(\.venv/bin/)?nox": (".ci/run", ".venv/bin/nox"),
-    r'nox -s "?(?P<session>\w+)(\(\w+\))?"?( -- .*)?': ("noxfile.py", "def {session}(session"),
-    r'\.venv/bin/pip install "\.\[examples\]"': ("noxfile.py", "install_built(session, suite"),
-    r'pip install "\.\[cuda\]"': ("noxfile.py", '"plugin_cuda", "plugin_cudagraph"'),
-    r"\.venv/bin/python examples/encrypted_digits\.py": (
-        "tests/examples/test_classifiers.py",
-        'run("encrypted_digits.py"',
-    ),
-}
+ROUTES = "tests/install/routes.py"
 
 
-def commands(block):
-    lines = (re.sub(r"(^|\s)#.*", "", line) for line in block.code.splitlines())
+def commands(script):
+    lines = (re.sub(r"(^|\s)#.*", "", line) for line in script.splitlines())
     return [command.strip() for line in lines for command in line.split("&&") if command.strip()]
 
 
+def calls_in(path):
+    """Return the text of each call in a Python file. Comments and strings hold none."""
+    tree = ast.parse((ROOT / path).read_text())
+    return {ast.unparse(node) for node in ast.walk(tree) if isinstance(node, ast.Call)}
+
+
+def nox_sessions():
+    tree = ast.parse((ROOT / "noxfile.py").read_text())
+    return {
+        node.name
+        for node in tree.body
+        if isinstance(node, ast.FunctionDef)
+        and any(ast.unparse(item).startswith("nox.session") for item in node.decorator_list)
+    }
+
+
 def runs_elsewhere(command):
-    for pattern, (path, words) in RUN_ELSEWHERE.items():
-        if found := re.fullmatch(pattern, command):
-            return words.format(**found.groupdict()) in (ROOT / path).read_text()
+    """Tell whether CI's script, nox or the install session runs this command, which takes long."""
+    if command in commands((ROOT / ".ci/run").read_text()):
+        return True
+    match command.removeprefix(".venv/bin/").replace('"', "").split():
+        case ["nox"]:
+            return ".venv/bin/nox" in commands((ROOT / ".ci/run").read_text())
+        case ["nox", "-s", session] | ["nox", "-s", session, "--", *_]:
+            return session.partition("(")[0] in nox_sessions()
+        case ["pip", "install", requirement]:
+            return f"user.install({requirement!r}, cwd=source)" in calls_in(ROUTES)
+        case ["python", script]:
+            return f"user.run('python', {script!r}, cwd=source)" in calls_in(ROUTES)
     return False
 
 
@@ -51,7 +65,7 @@ def runs_here(block):
         return False
     if block.language == "sh":
         return block.page not in SHELL_TESTED_APART and not any(
-            map(runs_elsewhere, commands(block))
+            map(runs_elsewhere, commands(block.code))
         )
     return block.language == "python"
 
@@ -61,7 +75,7 @@ def is_accounted_for(block):
         return True
     if block.language == "sh" and block.page in SHELL_TESTED_APART:
         return block.page in (ROOT / SHELL_TESTED_APART[block.page]).read_text()
-    return block.language == "sh" and all(map(runs_elsewhere, commands(block)))
+    return block.language == "sh" and all(map(runs_elsewhere, commands(block.code)))
 
 
 def run_python(block, names):
@@ -78,6 +92,7 @@ def run_python(block, names):
 
 
 def run_shell(block):
+    need_programs("bash")
     path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
     done = subprocess.run(
         ["bash", "-euo", "pipefail", "-c", block.code],
@@ -140,10 +155,23 @@ def test_all_code_is_in_closed_fences(page):
         ("cpp", "int x;"),
         ("sh", "nox && false"),
         ("sh", "nox\nnox -s no_such_session"),
+        ("sh", "nox\nnox -s install_built"),
+        ("sh", 'nox\npip install ".[no_such_extra]"'),
+        ("sh", "nox\npython examples/no_such_example.py"),
     ],
 )
 def test_a_block_that_nothing_would_run_is_noticed(language, code):
     assert not is_accounted_for(Block("page.md", 1, language, code))
+
+
+@pytest.mark.parametrize("extra", ["examples", "cuda"])
+def test_an_extra_counts_as_tested_only_while_a_route_installs_it(extra, tmp_path, monkeypatch):
+    command, call = f'pip install ".[{extra}]"', f'user.install(".[{extra}]", cwd=source)'
+    assert runs_elsewhere(command)
+    edited = tmp_path / "routes.py"
+    edited.write_text((ROOT / ROUTES).read_text().replace(call, f"# {call}"))
+    monkeypatch.setitem(globals(), "ROUTES", edited)
+    assert not runs_elsewhere(command)
 
 
 def test_each_excerpt_stands_in_its_file():
