@@ -185,7 +185,7 @@ def on_storage(
     manifest: Manifest,
     stored: StoredCall,
     key_id: str | None,
-    bindings: Mapping[str, torch.Tensor] = {},
+    bindings: Mapping[str, torch.Tensor],
 ) -> Executable:
     def call(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         return [storage.load(True) for storage in stored(list(map(Resident, tensors)), key_id)[0]]

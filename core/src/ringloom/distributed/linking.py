@@ -28,7 +28,7 @@ from ringloom.execution.planning import Signature
 from ringloom.execution.store import Store
 from ringloom.ir import Compilation, Node, Program, Ref
 from ringloom.ir.structure import leaves
-from ringloom.values.provenance import leading_corner, stand_in, storage_of
+from ringloom.values.provenance import leading_corner, stand_in, stand_in_for, storage_of
 from ringloom.values.storage import Resident, Storage
 
 if TYPE_CHECKING:
@@ -76,6 +76,11 @@ class ShardedCall:
         self._key_id = _one_owner(facts)
         self._varying, constant = sources_of(program)
         parts = self._materials(constant, bound, [found for _, found in facts])
+        self._bindings = {
+            symbol: self._kept(ref, tensors[symbol], parts.get(ref.index))
+            for symbol, ref in program.materials.items()
+            if symbol in tensors and transport.is_one_process  # ranks cannot be pickled
+        }
         self._runs: dict[int, tuple[Program, Callable[[Sequence[Storage]], Exchanges]]] = {}
         with self._agreeing("link", eager) as facts:
             for shard, linker in reversed(linkers.items()):
@@ -95,7 +100,7 @@ class ShardedCall:
 
     def executable(self) -> Executable:
         manifest = replace(self._manifest, shards=self._transport.size)
-        return on_storage(self._unbound, manifest, self, self._key_id)
+        return on_storage(self._unbound, manifest, self, self._key_id, self._bindings)
 
     def __call__(
         self, inputs: Sequence[Storage] | None, key_id: str | None
@@ -128,6 +133,14 @@ class ShardedCall:
             )
             for number, ref in enumerate(leaves(self._program.outputs))
         ], key_id
+
+    def _kept(self, ref: Ref, data: torch.Tensor, parts: dict[int, Storage] | None) -> torch.Tensor:
+        """Return a binding that holds only the shards' parts, and not the caller's whole tensor."""
+        if parts is None or storage_of(data):
+            return data
+        placement = self._sharding._placement(self._config, ref.type)
+        whole = Sharded(self._sharding, placement, ref.type.blank(self._config), parts)
+        return stand_in_for(data, whole)
 
     def _signature(self, local: Program) -> Signature:
         types = {ref.index: ref.type for refs in sources_of(self._program) for ref in refs}

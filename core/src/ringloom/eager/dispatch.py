@@ -240,6 +240,7 @@ def _retype(target: Value[Any], result: ValueType) -> None:
     target.type = result
     target.seeds = ()
     target.packing = None
+    target.purpose = None
 
 
 def _check_fit(operation: Operation, target: Value[Any], result: ValueType) -> None:

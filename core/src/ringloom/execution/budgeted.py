@@ -14,7 +14,7 @@ from ringloom.execution.running import Run
 from ringloom.execution.splitting import SplittingSelector, kind_of
 from ringloom.execution.store import Store
 from ringloom.ir import Program
-from ringloom.values.provenance import resolved, storage_of
+from ringloom.values.provenance import resolved, stand_in_for, storage_of
 from ringloom.values.storage import Resident, Storage
 
 
@@ -41,6 +41,7 @@ class Budgeted:
             if id(data) not in adopted:
                 adopted[id(data)] = self._adopted(data, kind_of(self._signature.materials[symbol]))
         self._materials = {symbol: adopted[id(data)] for symbol, data in tensors.items()}
+        self.bindings = {s: stand_in_for(data, self._materials[s]) for s, data in tensors.items()}
         self._plan, self.manifest = self._planned()
 
     def stepwise(self, inputs: Sequence[Storage]) -> Exchanges:

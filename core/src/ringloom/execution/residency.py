@@ -116,7 +116,7 @@ class Residency(Placer):
         budgeted = Budgeted(self._store, linker, program, bindings.tensors, eager)
         # A run that looks ahead counts on the whole budget, so nothing else runs beside it.
         call = functools.partial(self._store.runs.take, _run, budgeted, shared=eager)
-        return on_storage(compilation, budgeted.manifest, call, bindings.key_id)
+        return on_storage(compilation, budgeted.manifest, call, bindings.key_id, budgeted.bindings)
 
     def _eager_call(self, work: Callable[..., T], *arguments: Any) -> T:
         return self._store.runs.take(work, *arguments, shared=True)

@@ -63,3 +63,9 @@ def mark_secret(data: torch.Tensor) -> torch.Tensor:
 
 def holds_secret(data: torch.Tensor) -> bool:
     return hasattr(data.untyped_storage(), "ringloom_secret")
+
+
+def stand_in_for(data: torch.Tensor, storage: Storage) -> torch.Tensor:
+    """Return a tensor with the shape and origin of `data`, whose elements are in `storage`."""
+    blank = torch.empty(data.shape, dtype=data.dtype, device="meta")
+    return mark_origin(stand_in(blank, storage), owner_of(data), seeds_of(data))
