@@ -23,7 +23,7 @@ CUDA = {"ringloom-cuda": "plugin_cuda", "ringloom-cudagraph": "plugin_cudagraph"
 
 @pytest.fixture
 def source(tmp_path):
-    return copy_source(ROOT, tmp_path / "the source")
+    return copy_source(ROOT, tmp_path / "source")
 
 
 @pytest.fixture
