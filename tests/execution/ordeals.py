@@ -20,10 +20,12 @@ from pathlib import Path
 import torch
 
 import ringloom as fh
+import ringloom_cpu
 from ringloom import compile as fc
 from ringloom.distributed import ByLimb
 from ringloom.errors import BudgetError
 from ringloom.execution import Residency, entries, tiers
+from ringloom.plugin import Backend
 from support.placing import placed
 from support.rings import TOYS
 
@@ -37,6 +39,11 @@ def still_alive():
     faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
 
 
+def _zeros(shape, dtype, device, secret):
+    """A pooled buffer may still have the right bits from its last use, which would hide a fault."""
+    return torch.zeros(shape, dtype=dtype, device=device)
+
+
 class Workload:
     """An executable under the least budgets that it accepts, so that one stray alias is an error.
 
@@ -47,7 +54,8 @@ class Workload:
         workspace = {"sharding": ByLimb(["cpu"] * shards)} if shards else {}
         self.residency = Residency()
         self.accounts = [getattr(self.residency, kind) for kind in KINDS]
-        backend = placed(residency=self.residency, **workspace)
+        zeroing = Backend("zeroing", "cpu", ringloom_cpu.backend().kernels, allocate=_zeros)
+        backend = placed(zeroing, residency=self.residency, **workspace)
         self.engine = engine = fh.CkksEngine(config, backend=backend, insecure_seed=1)
         self.keys = engine.create_evaluation_keys(engine.secret_key, rotations=[1, 2, 3])
         self.evaluator = fh.Evaluator(engine, self.keys)

@@ -191,3 +191,18 @@ def test_a_residency_works_where_there_is_no_fork():
         from ringloom.execution import Residency
         print(Residency(keys=1).keys.budget == 1)
     """)
+
+
+def test_a_key_whose_read_is_interrupted_is_not_resident(tight, monkeypatch):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    tight.residency.keys.offload()
+    tight.residency.keys.budget = None  # so that the second key is read ahead
+    tight.residency.reload(tight.keys[0])
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "preadv", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            tight.run()
+    assert not tight.residency.is_resident(tight.keys[1])
+    assert error(tight.engine, tight.run(), 1) < 1e-7
