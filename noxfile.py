@@ -266,7 +266,7 @@ def install(session: nox.Session) -> None:
 def stress(session: nox.Session) -> None:
     """Run the memory budgets' stress tests at their full length. Arguments go to pytest."""
     install_built(session, SUITES["cpu"].plugins)
-    run_pytest(session, "tests/execution", *session.posargs, RINGLOOM_STRESS="full")
+    run_pytest(session, "tests/execution", *session.posargs, RINGLOOM_FULL_ORDEALS="1")
 
 
 @nox.session(tags=["thorough"])

@@ -226,7 +226,7 @@ def test_nothing_grows_over_many_misses_or_stays_after_a_context_is_dropped():
 def test_running_out_of_memory_is_an_exception(s):
     x = s.encrypt()
     x.Offload()
-    place = s.cc._residency._place(torch.device("cpu"))
+    place = s.cc._residency._store.place(torch.device("cpu"))
     allocate, place.allocate = place.allocate, lambda shape, *rest: allocate((1 << 60,), *rest)
     with pytest.raises(MemoryError):
         x.Reload()

@@ -138,4 +138,5 @@ def test_the_command_lists_each_plugin_with_its_state_and_reason(install):
 
 def test_the_installed_backend_is_found_by_its_entry_point(backend_name):
     listing = python("-m", "ringloom", "backends").stdout
-    assert f"{backend_name} (ringloom-{backend_name} 0.1.0): ready" in listing
+    package = f"ringloom-{backend_name}"
+    assert f"{backend_name} ({package} {metadata.version(package)}): ready" in listing

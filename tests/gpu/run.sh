@@ -17,6 +17,7 @@ DEADLINE=470
 
 stage_build() {
   "$PYTHON" -c 'import click, cryptography, hypothesis, msgpack, numpy, pluggy, pytest, torch, tqdm'
+  "$PYTHON" -c 'from safetensors import TensorSpec'  # which came with version 0.8
   local package builds=()
   for package in core plugins/* plugin_cpu plugin_cuda plugin_cudagraph; do
     rm -rf "$WORK/wheels/$package" "$package/build"

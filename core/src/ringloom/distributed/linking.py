@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import itertools
 from collections.abc import Callable, Mapping, Sequence
@@ -105,21 +106,21 @@ class ShardedCall:
     def __call__(
         self, inputs: Sequence[Storage] | None, key_id: str | None
     ) -> tuple[list[Storage], str | None]:
+        in_turn = functools.partial(self._sharding._turn.take, self._run)
         if self._store is None:
-            return self._run(inputs, key_id)
-        return self._store.runs.take(self._run, inputs, key_id, shared=self._eager)
+            return in_turn(inputs, key_id)
+        return self._store.runs.take(in_turn, inputs, key_id, shared=self._eager)
 
     def _run(
         self, inputs: Sequence[Storage] | None, key_id: str | None
     ) -> tuple[list[Storage], str | None]:
-        with self._sharding._turn:
-            parts, key_id = self._inputs(inputs, key_id)
-            runs = {
-                shard: start([parts[index][shard] for index in local.inputs["parts"]])
-                for shard, (local, start) in self._runs.items()
-            }
-            del parts
-            results = self._in_step(runs)
+        parts, key_id = self._inputs(inputs, key_id)
+        runs = {
+            shard: start([parts[index][shard] for index in local.inputs["parts"]])
+            for shard, (local, start) in self._runs.items()
+        }
+        del parts
+        results = self._in_step(runs)
         made = {
             s: dict(zip(local.outputs, results[s], strict=True))
             for s, (local, _) in self._runs.items()

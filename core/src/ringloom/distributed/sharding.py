@@ -2,7 +2,6 @@
 
 import copy
 import itertools
-import threading
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -20,6 +19,7 @@ from ringloom.distributed.parts import Placement, Sharded, dealt
 from ringloom.distributed.splitting import Splitter
 from ringloom.distributed.transport import DEFAULT_TIMEOUT, Devices, Ranks, Transport
 from ringloom.errors import ParameterError
+from ringloom.execution.turns import Turns
 from ringloom.ir import Compilation, Program
 from ringloom.values.keys import EvaluationKeys
 from ringloom.values.storage import Divided, Resident, Storage
@@ -46,7 +46,7 @@ class Sharding(Placer):
         if devices is not None and group is not None:
             raise ParameterError("give a list of devices or a process group, not both")
         self._numbers = itertools.count()
-        self._turn = threading.RLock()  # as the exchanges of two runs must not mix
+        self._turn = Turns()  # as the exchanges of two runs must not mix
         self._transport: Transport = Ranks(group, timeout) if devices is None else Devices(devices)
 
     @property

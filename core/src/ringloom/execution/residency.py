@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-import torch
-
 from ringloom.backend.bindings import checked_bindings
 from ringloom.backend.executable import Executable, on_storage
 from ringloom.backend.linker import Linker
@@ -18,7 +16,7 @@ from ringloom.backend.schedule import run_alone
 from ringloom.errors import ParameterError, StateError
 from ringloom.execution.accounts import Account
 from ringloom.execution.budgeted import Budgeted
-from ringloom.execution.entries import Entry, Place
+from ringloom.execution.entries import Entry
 from ringloom.execution.splitting import KINDS, kind_of
 from ringloom.execution.store import Store
 from ringloom.ir import Compilation
@@ -153,9 +151,6 @@ class Residency(Placer):
     def _count(self, storage: Storage) -> None:
         if isinstance(storage, Entry) and storage.ledger.guard is self._store.guard:
             storage.ledger.record(storage, storage.memory)
-
-    def _place(self, device: torch.device) -> Place:
-        return self._store.place(device)
 
     def _for_each(self, values: Any, change: Callable[[Entry], object]) -> None:
         for entry in self._entries(values):
