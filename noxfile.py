@@ -342,5 +342,5 @@ def benchmark(session: nox.Session) -> None:
     session.run("python", "tests/benchmarks/compare.py", *peers, *session.posargs)
     for name in ("bootstrap", "compat"):
         session.run("python", f"tests/benchmarks/{name}_bench.py", *peers)
-    for name in ("scaling", "dispatch", "import", "compile", "placement", "file"):
+    for name in ("bootstrap_variants", "scaling", "dispatch", "import", "compile", "placement", "file"):
         session.run("python", f"tests/benchmarks/{name}_bench.py")

@@ -1,6 +1,6 @@
 """Iterate x -> 2.8 x (1 - x) far beyond the chain's depth, bootstrapping whenever it runs out.
 
-With --secure it needs about 8 GiB of memory and a minute.
+With --secure it needs about 6 GiB of memory and a minute.
 """
 
 import argparse
@@ -18,7 +18,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add_secure_flag(parser)
     args = parser.parse_args()
-    config = show_ring(fh.CkksConfig.for_bootstrap(10, **ring_options(args)))
+    config = show_ring(fh.CkksConfig.for_bootstrap(10, messages="real", **ring_options(args)))
     engine, bootstrap = fh.CkksEngine(config), Bootstrap(config)
     print(f"The bootstrap's keys will take {bootstrap.key_bytes / 2**20:,.0f} MiB.")
     keys = engine.create_evaluation_keys(engine.secret_key, circuits=[bootstrap])

@@ -2,7 +2,7 @@
 
 Each figure has a new process. Speed is in-memory size over time, with the file synced on saving
 and in the page cache on loading. Memory is the rise of the peak RSS, the loaded keys included.
-Today's core and the first release's take turns. Linux only.
+Today's code and the first release take turns. Linux only.
 """
 
 import argparse
@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 
 import torch
-from running import release_core, run
+from running import first_release, run
 
 import ringloom as fh
 import ringloom_cpu
@@ -78,7 +78,7 @@ def main():
     args = parser.parse_args()
     if args.one:
         return print(json.dumps(measure(args.one[0], Path(args.one[1]))))
-    with tempfile.TemporaryDirectory() as name, release_core() as released:
+    with tempfile.TemporaryDirectory() as name:
         print(f"| On {S14.name} | Bytes |\n|---|---|")
         for what, size in sizes(Path(name)):
             print(f"| {what} | {size:,} |")
@@ -86,7 +86,9 @@ def main():
         print("|---|---|---|---|---|")
         for work in ("save_value", "load_value", "to_bytes", "from_bytes"):
             command = sys.executable, "file_bench.py", "--one", work, f"{name}/keys"
-            pairs = [(run(*command), run(*command, env=released)) for _ in range(args.rounds)]
+            pairs = [
+                (run(*command), run(*command, env=first_release())) for _ in range(args.rounds)
+            ]
             ratios = [ours[0] / theirs[0] for ours, theirs in pairs]
             rate = statistics.median(ours[0] for ours, _ in pairs)
             ratio = f"{statistics.median(ratios):.2f} ({min(ratios):.2f}-{max(ratios):.2f})"

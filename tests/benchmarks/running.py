@@ -1,10 +1,11 @@
 """Runs one side of a comparison in a process of its own."""
 
-import contextlib
+import functools
 import json
 import os
 import runpy
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -18,9 +19,25 @@ def run(python, *arguments, env=None):
     return json.loads(output)
 
 
-@contextlib.contextmanager
-def release_core():
-    """Yield the environment in which Python imports the first release's core."""
-    extract = runpy.run_path(str(Path(__file__).parents[1] / "support/release.py"))["extract"]
-    with tempfile.TemporaryDirectory() as folder:
-        yield {"PYTHONPATH": str(extract(folder) / "core/src")}
+@functools.cache
+def first_release():
+    """Return the environment in which Python imports the first release's core and CPU engine.
+
+    They are built from this repository's history, once, into `build/`.
+    """
+    release = runpy.run_path(str(Path(__file__).parents[1] / "support/release.py"))
+    target = release["ROOT"] / "build" / f"first-release-{sys.implementation.cache_tag}"
+    if not target.exists():
+        target.parent.mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
+            source = release["extract"](Path(scratch, "source"))
+            install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target"]
+            packages = [source / "core", source / "plugin_cpu"]
+            subprocess.run([*install, Path(scratch, "site"), *packages], check=True)
+            Path(scratch, "site").rename(target)
+    return {"PYTHONPATH": str(target)}
+
+
+def seconds_of_b():
+    """Measure B, the unit of time for bootstraps and networks. `unit_b.py` defines it."""
+    return run(sys.executable, "unit_b.py", env=first_release())

@@ -54,8 +54,9 @@ def test_a_seeded_engine_makes_the_references_keys_and_results(target, name):
     assert same(pickle.loads(pickle.dumps(values[-1])), values[-1])
 
 
-def test_a_bootstrap_gives_the_cpu_engines_bits(target):
-    config = fh.CkksConfig.for_bootstrap(1, slots=32, security_bits=None)
+@pytest.mark.parametrize("messages", [None, "real"])
+def test_a_bootstrap_gives_the_cpu_engines_bits(target, messages):
+    config = fh.CkksConfig.for_bootstrap(1, slots=32, security_bits=None, messages=messages)
     host = fh.CkksEngine(config, backend=fh.backend.OperationBackend(["cpu"]), insecure_seed=1)
     bootstrap, x, results = fh.circuits.Bootstrap(config), uniform(host) / 2, []
     for e in (target.engine(config), host):

@@ -65,6 +65,16 @@ def test_one_capture_answers_three_inputs(e, linked, warmup):
     assert min(vars(graph.stats).values()) > 0
 
 
+def test_a_bootstrap_replays_with_the_eager_bits(target):
+    config = fh.CkksConfig.for_bootstrap(1, slots=32, messages="real", security_bits=None)
+    e, bootstrap = target.engine(config), fh.circuits.Bootstrap(config, slots=2, periodic=True)
+    evaluator = fh.Evaluator(e, e.create_evaluation_keys(e.secret_key, circuits=[bootstrap]))
+    first, second = (e.encrypt_message(value, depth=1) for value in (0.25, -0.5))
+    with capture(lambda x: bootstrap(evaluator, x), first, warmup=1) as graph:
+        assert same(graph.replay(second, synchronize=True), bootstrap(evaluator, second))
+        assert error(e, graph.replay(first, synchronize=True), 0.25) < 2**-19
+
+
 def test_an_output_is_borrowed_unless_it_is_copied(e):
     one, two = e.encrypt_message(1.0), e.encrypt_message(2.0)
     graph = capture(e.negate, one)

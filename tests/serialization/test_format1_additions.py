@@ -1,9 +1,11 @@
 """What format 1 has gained since its first release. Never write these files again.
 
-They belong to the model in `format1/compiled`: a request and a reply that state their purposes,
-the reply as a dict, and a folder of releases with one that is unfinished.
+Those in `real_bootstrap` are a bootstrap of 4 periodic slots with `keys="small"`.
+The others belong to the model in `format1/compiled`: a request and a reply that state their
+purposes, the reply as a dict, and a folder of releases with one that is unfinished.
 """
 
+import hashlib
 import shutil
 from pathlib import Path
 
@@ -57,3 +59,28 @@ def test_the_empty_files_of_the_first_release_still_count(tmp_path):
         (tmp_path / str(number)).touch()
     with pytest.raises(StateError, match="made them all"):
         ReleaseLedger(tmp_path, interface, []).count(None)
+
+
+def test_a_saved_real_bootstrap_and_its_keys_still_work(backend):
+    keys, secret = (load(ADDED / "real_bootstrap", name) for name in ("keys", "secret"))
+    program = load_compilation(ADDED / "real_bootstrap/program.safetensors", **TOY)
+    assert fc.prepare_material_bindings(program, keys=keys) == []
+    engine, x = fh.eager.Engine(keys.config, backend=backend), X[4:].repeat(8)
+    result = backend.link(program).run(engine.encrypt_message(x, secret, depth=1))
+    assert (engine.decrypt_message(result, secret) - x).abs().max() < 2**-19
+
+
+@pytest.mark.parametrize(
+    ("messages", "keys", "parameters", "rotations"),
+    [
+        (None, "fast", "c7e1a458b102e8bd", "83a5dc5c0ec109aa"),  # as in the first release
+        ("real", "fast", "81f8a91a79f167f2", "53418f248c0e2d79"),
+        ("real", "small", "81f8a91a79f167f2", "32346298359946da"),
+    ],
+)
+def test_a_secure_bootstrap_still_takes_the_same_keys(messages, keys, parameters, rotations):
+    config = fh.CkksConfig.for_bootstrap(10, messages=messages)
+    required = fh.circuits.Bootstrap(config, keys=keys).required_keys
+    listed = str(sorted((key.name, key.depth) for key in required))
+    assert config.fingerprint == parameters
+    assert hashlib.sha256(listed.encode()).hexdigest()[:16] == rotations

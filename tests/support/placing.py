@@ -15,7 +15,7 @@ from ringloom.eager import Engine
 from ringloom.ir.operation import find_operation
 from ringloom_conformance import cases, rings, samples
 
-CONFIG = fh.CkksConfig.for_bootstrap(4, slots=32, security_bits=None)
+CONFIG = fh.CkksConfig.for_bootstrap(4, slots=32, security_bits=None, messages="real")
 
 
 def placed(backend="cpu", **workspace):

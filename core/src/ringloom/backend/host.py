@@ -9,24 +9,27 @@ from ringloom.backend.contract import Kernel
 from ringloom.ir import Node
 from ringloom.ir.operation import Operation
 from ringloom.ops import tensor
+from ringloom.ops.bootstrapping.stages import compute_diagonals, fourier_diagonals
 from ringloom.values.watching import active_watcher
 
 
 def runs_on_host(operation: Operation) -> bool:
-    return operation in ENCODINGS or operation in tensor.OPERATIONS
+    return (
+        operation in ENCODINGS or operation in tensor.OPERATIONS or operation is fourier_diagonals
+    )
 
 
 def at_link_time(node: Node, constants: Constants) -> Callable[..., torch.Tensor]:
     if node.operation in ENCODINGS:
         return lambda message: constants(node, message)
-    return _on_public_tensors(node)
+    return on_public_tensors(node)
 
 
 def at_run_time(node: Node, constants: Constants) -> Kernel:
     def encode(message: torch.Tensor) -> torch.Tensor:
         return constants.encode(node.results[0].type, node.attributes["scale"], message)
 
-    compute = encode if node.operation in ENCODINGS else _on_public_tensors(node)
+    compute = encode if node.operation in ENCODINGS else on_public_tensors(node)
 
     def kernel(*tensors: torch.Tensor) -> None:
         if watcher := active_watcher.get():
@@ -36,6 +39,9 @@ def at_run_time(node: Node, constants: Constants) -> Kernel:
     return kernel
 
 
-def _on_public_tensors(node: Node) -> Callable[..., torch.Tensor]:
+def on_public_tensors(node: Node) -> Callable[..., torch.Tensor]:
+    """Return the function of a node that runs on the host and is not an encoding."""
+    if node.operation is fourier_diagonals:
+        return lambda: compute_diagonals(node.config, **node.attributes)
     function = tensor.in_the_clear(node.operation, node.config, **node.attributes)
     return lambda *operands: function(*(x.detach().cpu() for x in operands))

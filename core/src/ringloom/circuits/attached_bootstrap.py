@@ -59,7 +59,8 @@ class AttachedBootstrap:
         outer, inner = self._outer.config, self.config
         last = _under(inner, self._outer.drop_to_depth(x, outer.max_depth), inner.max_depth)
         evaluator, scale = Evaluator(self._engine, keys), outer.scale_at(self._depth)
-        return _under(outer, self._circuit._passes(evaluator, last, zoom_bits, scale), self._depth)
+        result = self._circuit._apply(evaluator, last, second_pass_bits=zoom_bits or 0, scale=scale)
+        return _under(outer, result, self._depth)
 
 
 def _under(config: CkksConfig, x: Ciphertext, depth: int) -> Ciphertext:

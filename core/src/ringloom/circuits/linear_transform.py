@@ -14,16 +14,13 @@ from ringloom.config.arguments import as_integer
 from ringloom.eager.dispatch import Dispatcher
 from ringloom.errors import ParameterError, StateError
 from ringloom.ops import ckks, hoisting
-from ringloom.values.messages import Message, as_message
+from ringloom.ops.diagonals import Diagonals, cheapest_steps, stacked_diagonals
+from ringloom.values.messages import as_message
 from ringloom.values.slots import Ciphertext
 from ringloom.values.storage import Resident, active_recorder
 from ringloom.values.types import MessageType, RotationKeyType, reduced_step
 from ringloom.values.value import Value
 
-Diagonals = dict[int, Message]
-
-# A giant step costs about four and a half baby steps. Each baby step also needs a key of its own.
-_GIANT_STEP_COST = 3.5
 _ENCODINGS_KEPT = 2
 
 
@@ -38,8 +35,8 @@ class LinearTransform:
         """The diagonals have one length, a power of two, and repeat over all slots."""
         self.config = config
         nonzero = {k: d for k, d in diagonals.items() if d.any()} or {0: np.zeros(1)}
-        self._steps = _cheapest_split(sorted(nonzero))
-        rows = np.stack([np.roll(nonzero[giant + baby], -giant) for giant, baby in self._steps])
+        self._steps = cheapest_steps(sorted(nonzero))
+        rows = stacked_diagonals(nonzero, self._steps)
         while rows.shape[1] > 1 and (np.hsplit(rows, 2)[0] == np.hsplit(rows, 2)[1]).all():
             rows = np.hsplit(rows, 2)[0].copy()
         clear = MessageType(rows.shape, np.iscomplexobj(rows))
@@ -108,15 +105,9 @@ class LinearTransform:
             ckks.require_depth_left(self.config, x.type)
         except StateError as error:
             raise StateError(f"LinearTransform: {error}") from None
-        return self._apply(evaluator, x, self.config.scale_at(x.depth + 1), 1.0)
-
-    def _apply(
-        self, evaluator: Evaluator, x: Ciphertext, scale: float, factor: float
-    ) -> Ciphertext:
-        """Return `factor` times the transform, at `scale`."""
-        dispatcher = evaluator.engine._dispatcher
+        scale, dispatcher = self.config.scale_at(x.depth + 1), evaluator.engine._dispatcher
         keys = [evaluator.keys.rotation(key.step) for key in self.required_keys]
-        weight = factor * scale * math.prod(self.config.group_at(x.depth)) / x.scale
+        weight = scale * math.prod(self.config.group_at(x.depth)) / x.scale
         if active_recorder.get():
             state = {"depth": x.depth, "scale": weight}
             diagonals = dispatcher.apply(hoisting.encode_diagonals, self._message, **state)
@@ -141,19 +132,6 @@ def _encode(
 ) -> Any:
     state = {"depth": depth, "scale": scale}
     return dispatcher.constant(hoisting.encode_diagonals, message, state, device)
-
-
-def _cheapest_split(offsets: list[int]) -> tuple[tuple[int, int], ...]:
-    """Return each offset as (giant, baby), for the span of baby steps that costs least."""
-
-    def cost(steps: tuple[tuple[int, int], ...]) -> float:
-        giants, babies = ({0, *column} for column in zip(*steps, strict=True))
-        return len(babies) + _GIANT_STEP_COST * len(giants)
-
-    stride = math.gcd(*offsets) or 1
-    spans = (stride << bit for bit in range((max(map(abs, offsets)) // stride).bit_length() + 1))
-    splits = [tuple((k - k % span, k % span) for k in offsets) for span in spans]
-    return min([*splits, tuple((0, k) for k in offsets)], key=cost)
 
 
 def _require_period(size: int, name: str) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from ringloom.compat.options import ScalingTechnique, SecretKeyDist, member_of
 from ringloom.config import CkksConfig
 from ringloom.config.arguments import as_integer, as_integers
-from ringloom.config.bootstrap_plan import MESSAGE_RATIO_BITS
+from ringloom.config.bootstrap_plan import COEFFICIENT_RATIO_BITS
 from ringloom.config.security import max_modulus_bits
 from ringloom.errors import ParameterError
 
@@ -88,7 +88,7 @@ def _on_ring(options: Options, log_n: int) -> CkksConfig:
     depth, asked = options["MultiplicativeDepth"], options["ScalingModSize"]
     headroom = max(options["FirstModSize"] - asked + 1, 3)
     if depth >= _SPARSE_REDUCTION + 2:
-        headroom = max(headroom, BOOTSTRAP_BOUND.bit_length() + MESSAGE_RATIO_BITS)
+        headroom = max(headroom, BOOTSTRAP_BOUND.bit_length() + COEFFICIENT_RATIO_BITS)
     if options["SecretKeyDist"] in _SPARSE:  # whose roundings are smaller than a uniform secret's
         asked += max(math.ceil((log_n - math.log2(1.5 * _SPARSE_WEIGHT)) / 2), 0)
     least, errors = max(asked, log_n + 2), []

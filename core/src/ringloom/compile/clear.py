@@ -18,6 +18,8 @@ from ringloom.ir import Compilation, Node, Program, Ref
 from ringloom.ir.interface import Port
 from ringloom.ir.structure import leaves, map_leaves, match_leaves
 from ringloom.ops import tensor
+from ringloom.ops.bootstrapping import error_model
+from ringloom.ops.bootstrapping.operation import entry_scale, recipe_of
 from ringloom.values import encoding
 from ringloom.values.messages import Message, as_array, as_message, as_real_array
 from ringloom.values.provenance import resolved
@@ -130,6 +132,11 @@ def _series(node: Node, x: Message, *key: Any) -> Any:
     return function(x, node.attributes["coefficients"])
 
 
+def _bootstrap(node: Node, x: Message, *keys: Any) -> Message:
+    recipe = recipe_of(node)
+    return error_model.in_the_clear(recipe, x, entry_scale(recipe, node.operands[0].type))
+
+
 def _same(node: Node, x: Message, *keys: Any) -> Message:
     return x
 
@@ -138,6 +145,7 @@ _ON_SLOTS: dict[str, Callable[..., Any]] = {
     "ckks.add": lambda node, x, y: x + y,
     "ckks.add_plaintext": lambda node, x, y: x + y,
     "ckks.add_scalar": lambda node, x: x + node.attributes["value"],
+    "ckks.bootstrap": _bootstrap,
     "ckks.conjugate": lambda node, x, key: x.conj(),
     "ckks.double_angle": lambda node, x, key: 2 * x * x - 1,
     "ckks.drop": _same,

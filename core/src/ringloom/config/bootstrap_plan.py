@@ -1,4 +1,7 @@
-"""The part of a modulus chain that a bootstrap uses up. It lies above depth 0."""
+"""The part of a modulus chain that a bootstrap uses up.
+
+It lies above depth 0 and, if the transform to coefficients comes first, also below `max_depth`.
+"""
 
 from __future__ import annotations
 
@@ -16,48 +19,79 @@ if TYPE_CHECKING:
 
 SPARSE_WEIGHT = 32
 MIN_LOG_N = 6
-# The modular reduction: a cosine of degree 30, then double angles. It multiplies the rounding
-# errors of a dense secret by about 2^25 on their way to the slots, hence its wide scale.
-COSINE_DEPTH, DOUBLE_ANGLES, REDUCTION_BITS = 5, 3, 60
-REDUCTION_DEPTH = COSINE_DEPTH + DOUBLE_ANGLES
-# Values are kept 2^8 below the base, where a sine is within 2^-13.3 of a straight line.
-MESSAGE_RATIO_BITS = 8
-_WORST_BITS = 13
 MAX_STAGE_BITS = 8  # one depth does at most this many levels of the FFT
+# The modular reduction is a series of degree 30, and then three doublings of its angle.
+SERIES_DEPTH, DOUBLE_ANGLES = 5, 3
+
+# With coefficients last, values are kept 2^8 below the base, where a sine is within 2^-13.3 of a
+# straight line. The rounding errors of the reduction grow by about 2^25 on their way to the slots.
+COEFFICIENT_RATIO_BITS, _SINE_SCALE_BITS = 8, 60
+_WORST_BITS = 13
+
+# With coefficients first, a fourth squaring straightens the sine, so values can be 2^6 below the
+# base. The primes are sized for a precision in bits, on the worst slot.
+SLOT_RATIO_BITS, SQUARINGS = 6, DOUBLE_ANGLES + 1
+PRECISION_BITS, LEAST_PRECISION_BITS = 20, 8
 
 # The most bits of a modulus under the sparse secret at 128-bit security (ePrint 2026/279).
 _SPARSE_LIMITS = {14: 77, 15: 164, 16: 349, 17: 349}
 
 
 @dataclass(frozen=True)
+class Widths:
+    """The bits of each depth that a bootstrap uses, in the order of use within each part."""
+
+    into_slots: tuple[int, ...]
+    reduction: int
+    to_coefficients: tuple[int, ...]
+
+
+@dataclass(frozen=True)
 class BootstrapPlan:
-    """`level_budget` is the depths that go into slots, and the depths that come back."""
+    """`level_budget` is the depths of the transform into slots, and of that to coefficients.
+
+    With `messages`, which is "real" or "complex", the transform to coefficients comes first.
+    """
 
     bound: float
     level_budget: tuple[int, int]
     iterations: int
+    messages: str | None = None
 
     @classmethod
     def parse(cls, source: Any) -> BootstrapPlan:
         fields = asdict(source) if isinstance(source, cls) else source
-        if not isinstance(fields, Mapping) or set(fields) != {
-            "bound",
-            "level_budget",
-            "iterations",
-        }:
+        required = {"bound", "level_budget", "iterations"}
+        if not isinstance(fields, Mapping) or set(fields) - {"messages"} != required:
             raise ParameterError("a bootstrap's plan needs bound, level_budget and iterations")
-        bound, budget = as_real(fields["bound"], "bound"), fields["level_budget"]
-        if not 2.0**-20 <= bound <= 2.0**40:
-            raise ParameterError(f"bound must be from 2^-20 to 2^40, found {bound}")
-        levels = as_integers(budget, "level_budget")
+        bound = check_bound(as_real(fields["bound"], "bound"))
+        levels = as_integers(fields["level_budget"], "level_budget")
         if len(levels) != 2 or min(levels) < 1 or max(levels) > 16:
             raise ParameterError(f"level_budget must be two depths from 1 to 16, found {levels}")
         iterations = as_integer(fields["iterations"], "iterations", 1, 2)
-        return cls(bound, (levels[0], levels[1]), iterations)
+        messages = fields.get("messages")
+        if messages is not None and not (
+            isinstance(messages, str) and messages in ("real", "complex")
+        ):
+            raise ParameterError(f"messages must be 'real' or 'complex', found {messages!r:.40}")
+        return cls(bound, (levels[0], levels[1]), iterations, messages)
+
+    def dumps(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if value is not None}
+
+    @property
+    def reduction_depth(self) -> int:
+        return SERIES_DEPTH + (SQUARINGS if self.messages else DOUBLE_ANGLES)
 
     @property
     def depth(self) -> int:
-        return sum(self.level_budget) + REDUCTION_DEPTH
+        """The depths above depth 0."""
+        return sum(self.level_budget) + self.reduction_depth - self.depth_below
+
+    @property
+    def depth_below(self) -> int:
+        """The depths below `max_depth`."""
+        return self.level_budget[1] if self.messages else 0
 
     @property
     def reduction_start(self) -> int:
@@ -65,21 +99,78 @@ class BootstrapPlan:
 
     @property
     def headroom_bits(self) -> int:
-        return math.ceil(math.log2(self.bound)) + MESSAGE_RATIO_BITS + 1
+        """With coefficients last, the bits by which the base must exceed the scale."""
+        return math.ceil(math.log2(self.bound)) + COEFFICIENT_RATIO_BITS + 1
 
-    def transform_bits(self, log_n: int, base_bits: int) -> tuple[int, int]:
-        """Return the bits of each depth into slots, and of each depth back.
+    def widths(
+        self, log_n: int, scale_bits: int, base_bits: int, word: str, precision: int
+    ) -> Widths:
+        """Return the bits that each depth needs.
 
-        A stage's weights are integers of about its modulus, over the root of its radix and over
-        its share of the total change in magnitude. They need 44 and 32 bits.
+        A stage's weights are integers of about its modulus times its gain. Their rounding errors
+        add up over the stage's diagonals, of which there are about twice its radix.
         """
         into, back = self.level_budget
-        radix = [min(MAX_STAGE_BITS, math.ceil((log_n - 1) / n)) for n in self.level_budget]
-        shrinks_into = max(base_bits - 56 + log_n, 0)
-        shrinks_back = max(REDUCTION_BITS - base_bits + 10 * self.iterations, 0)
-        return (
-            44 + math.ceil(radix[0] / 2) + math.ceil(shrinks_into / into),
-            32 + math.ceil(radix[1] / 2) + math.ceil(shrinks_back / back),
+        radix_bits = [min(MAX_STAGE_BITS, math.ceil((log_n - 1) / n)) for n in self.level_budget]
+        if not self.messages:
+            shrinks_into = max(base_bits - 56 + log_n, 0)
+            shrinks_back = max(_SINE_SCALE_BITS - base_bits + 10 * self.iterations, 0)
+            into_bits = 44 + math.ceil(radix_bits[0] / 2) + math.ceil(shrinks_into / into)
+            back_bits = 32 + math.ceil(radix_bits[1] / 2) + math.ceil(shrinks_back / back)
+            return Widths((into_bits,) * into, _SINE_SCALE_BITS, (back_bits,) * back)
+        # A rounding moves a slot by N/6, the series amplifies that 2^6 times, and the worst slot
+        # has 2^3 times the usual noise. Two int32 primes must be large enough to be plentiful.
+        reduction = log_n + 7 + SLOT_RATIO_BITS + precision
+        reduction = max(reduction, 2 * (log_n + 11)) if word == "int32" else reduction
+        shrinks = max(base_bits + 5 + (log_n - 1) / 2 - reduction, 0)
+        into_bits = math.ceil(
+            precision + SLOT_RATIO_BITS + 4 + (log_n + radix_bits[0]) / 2 + shrinks / into
+        )
+        back_bits = math.ceil(precision + 4 + (log_n + radix_bits[1]) / 2)
+        # The first stage takes the bound to the base. It has room for uses with a larger bound.
+        at_base = base_bits - SLOT_RATIO_BITS + (log_n - 1) / 2
+        shrinks_first = max(math.ceil(scale_bits + math.log2(self.bound) + 5 - at_base), 0)
+        back_widths = (back_bits + shrinks_first, *[back_bits] * (back - 1))
+        return Widths((into_bits,) * into, reduction, back_widths)
+
+
+def base_bits_for(log_n: int, word: str, precision: int) -> int:
+    """Return the base of a chain with coefficients first. A rounding moves one by sqrt(N/18)."""
+    width = precision + SLOT_RATIO_BITS + 4 + math.ceil(log_n / 2)
+    return max(width, 2 * (log_n + 8)) if word == "int32" else width
+
+
+def plan_of(config: CkksConfig) -> BootstrapPlan:
+    if config.bootstrap is None:
+        raise ParameterError(
+            f"{config} has no primes for a bootstrap, which needs 15 depths of its own or more. "
+            f"Use CkksConfig.for_bootstrap({config.max_depth}, messages='real'), or 'complex'"
+        )
+    return config.bootstrap
+
+
+def base_depth(config: CkksConfig) -> int:
+    """Return the depth at which only the base is left: `max_depth`, or a bootstrap's below it."""
+    return len(config.q_groups) - 1 + config.min_depth
+
+
+def reduction_scale_bits(config: CkksConfig) -> int:
+    plan = plan_of(config)
+    return round(bits(config.group_at(plan.reduction_start))) if plan.messages else _SINE_SCALE_BITS
+
+
+def check_bound(bound: float) -> float:
+    if not 2.0**-20 <= bound <= 2.0**40:
+        raise ParameterError(f"bound must be from 2^-20 to 2^40, found {bound}")
+    return bound
+
+
+def check_resolution(log_n: int, scale: float, bound: float) -> None:
+    # A scale may have drifted a little below its name.
+    if (needed := log_n + _WORST_BITS - math.log2(bound)) > math.log2(scale) + 0.25:
+        raise ParameterError(
+            f"values up to {bound} need scale_bits of at least {math.ceil(needed)} at "
+            f"N=2^{log_n}, or rounding outweighs a bootstrap's own error"
         )
 
 
@@ -113,27 +204,37 @@ def check_chain(config: CkksConfig, security_bits: int | None) -> None:
     if config.max_depth < 1:
         raise ParameterError(
             f"a bootstrap with level_budget {plan.level_budget} needs a chain of depth "
-            f"{plan.depth + 1} or more, found {len(config.q_groups) - 1}"
+            f"{plan.depth + plan.depth_below + 1} or more, found {len(config.q_groups) - 1}"
         )
-    if (needed := config.log_n + _WORST_BITS - math.log2(plan.bound)) > config.scale_bits:
-        raise ParameterError(
-            f"values up to {plan.bound} need scale_bits of at least {math.ceil(needed)} at "
-            f"N=2^{config.log_n}, or rounding outweighs a bootstrap's own error"
-        )
-    into, back = plan.transform_bits(config.log_n, round(bits(config.q_groups[0])))
-    least = [into] * plan.level_budget[0] + [REDUCTION_BITS] * REDUCTION_DEPTH
-    for depth, width in enumerate(least + [back] * plan.level_budget[1], -plan.depth):
-        found, exact = (
-            bits(config.group_at(depth)),
-            0 <= depth - plan.reduction_start < REDUCTION_DEPTH,
-        )
-        if abs(found - width) > 0.3 if exact else found < width - 4:
-            raise ParameterError(
-                f"a bootstrap needs {width} bits at depth {depth}, found {found:.1f}"
-            )
+    check_resolution(config.log_n, config.default_scale, plan.bound)
+    _check_widths(config, plan)
     if security_bits and not security_level(config):
         raise ParameterError(
             f"a bootstrap's sparse secret allows {_SPARSE_LIMITS.get(config.log_n, 0)} "
             f"bits at N=2^{config.log_n}, and its key needs {bits(sparse_key_primes(config)):.0f}. "
             "Use more slots, or a smaller scale or bound"
         )
+
+
+def _check_widths(config: CkksConfig, plan: BootstrapPlan) -> None:
+    """The reduction's primes must match its scale, and all others need only be large enough."""
+    base_bits = round(bits(config.q_groups[0]))
+    least = plan.widths(config.log_n, config.scale_bits, base_bits, "int64", LEAST_PRECISION_BITS)
+    if plan.messages:
+        if base_bits < (needed := base_bits_for(config.log_n, "int64", LEAST_PRECISION_BITS)):
+            raise ParameterError(f"a bootstrap needs a base of {needed} bits, found {base_bits}")
+        back_start = config.max_depth
+    else:
+        back_start = -len(least.to_coefficients)
+    reduction = [max(least.reduction, reduction_scale_bits(config))] * plan.reduction_depth
+    for start, widths, is_exact in [
+        (-plan.depth, least.into_slots, False),
+        (plan.reduction_start, reduction, True),
+        (back_start, least.to_coefficients, False),
+    ]:
+        for depth, width in enumerate(widths, start):
+            found = bits(config.group_at(depth))
+            if abs(found - width) > 0.3 if is_exact else found < width - 4:
+                raise ParameterError(
+                    f"a bootstrap needs {width} bits at depth {depth}, found {found:.1f}"
+                )

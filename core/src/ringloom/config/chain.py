@@ -6,9 +6,9 @@ Names of parameter sets stand for what this search returns, so its results must 
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from ringloom.config.bootstrap_plan import REDUCTION_BITS, REDUCTION_DEPTH, BootstrapPlan
+from ringloom.config.bootstrap_plan import PRECISION_BITS, BootstrapPlan, Widths, base_bits_for
 from ringloom.config.primes import PrimeSupply, bits, root
 from ringloom.config.security import max_modulus_bits
 from ringloom.errors import ParameterError
@@ -34,6 +34,10 @@ class Chain:
 
 @dataclass(frozen=True)
 class ChainRequest:
+    """A bootstrap with `messages` sizes its own base, in place of `base_bits`, and its other
+    primes for `bootstrap_precision` bits.
+    """
+
     depth: int
     scale_bits: int
     base_bits: int
@@ -41,19 +45,27 @@ class ChainRequest:
     word: str
     security_bits: int | None
     bootstrap: BootstrapPlan | None = None
+    bootstrap_precision: int = PRECISION_BITS
 
     def search(self, log_n: int) -> Chain:
         """Return the chain with the fastest key switch, or say why this ring has none."""
+        if self.bootstrap and self.bootstrap.messages:
+            base_bits = base_bits_for(log_n, self.word, self.bootstrap_precision)
+            return replace(self, base_bits=base_bits)._search(log_n)
+        return self._search(log_n)
+
+    def _search(self, log_n: int) -> Chain:
         least = self.base_bits + self.depth * self.scale_bits
         if plan := self.bootstrap:
-            transforms = zip(
-                plan.level_budget, plan.transform_bits(log_n, self.base_bits), strict=True
-            )
-            least += REDUCTION_DEPTH * REDUCTION_BITS + sum(n * width for n, width in transforms)
+            widths = self._widths(plan, log_n)
+            least += plan.reduction_depth * widths.reduction
+            least += sum(widths.into_slots) + sum(widths.to_coefficients)
         if least < (limit := self.limit(log_n)):
             supply = PrimeSupply(1 << log_n)
             steps = self._scaling_groups(log_n, supply, self.depth, self.scale_bits)
-            steps = [*self.bootstrap_groups(log_n, supply), *steps]
+            own = self.bootstrap_groups(log_n, supply)
+            above = plan.depth if plan else 0
+            steps = [*own[:above], *steps, *own[above:]]
             # A base in smaller primes allows narrower digits, and so a smaller P.
             fewest = math.ceil(self.base_bits / _FAST_PRIME_BITS[self.word])
             bases = [base for n in (fewest, fewest + 1) if (base := self._base(log_n, steps, n))]
@@ -110,22 +122,34 @@ class ChainRequest:
         return groups
 
     def bootstrap_groups(self, log_n: int, supply: PrimeSupply, spare_bits: int = 0) -> list[Group]:
-        """Return the groups above depth 0, first used first. A transform's need only be large."""
+        """Return the groups of the transform into slots, the reduction and the other transform."""
         if (plan := self.bootstrap) is None:
             return []
-        reduction = self._scaling_groups(log_n, supply, REDUCTION_DEPTH, REDUCTION_BITS)
-        fast, sides = _FAST_PRIME_BITS[self.word], []
-        for n, width in zip(
-            plan.level_budget, plan.transform_bits(log_n, self.base_bits), strict=True
-        ):
-            count = math.ceil((width + spare_bits) / fast)
-            start = min(root(1 << width + spare_bits, count), (1 << fast) * 15 // 16)
-            primes = list(itertools.islice(supply.above(start, 1 << fast), n * count))
-            if len(primes) < n * count:
+        widths = self._widths(plan, log_n)
+        reduction = self._scaling_groups(log_n, supply, plan.reduction_depth, widths.reduction)
+        into = self._transform_groups(log_n, supply, widths.into_slots, spare_bits)
+        back = self._transform_groups(log_n, supply, widths.to_coefficients, spare_bits)
+        return [*into, *reduction, *back]
+
+    def _widths(self, plan: BootstrapPlan, log_n: int) -> Widths:
+        precision = self.bootstrap_precision
+        return plan.widths(log_n, self.scale_bits, self.base_bits, self.word, precision)
+
+    def _transform_groups(
+        self, log_n: int, supply: PrimeSupply, widths: tuple[int, ...], spare_bits: int
+    ) -> list[Group]:
+        """A transform's groups need only be large enough."""
+        fast = _FAST_PRIME_BITS[self.word]
+        groups: list[Group] = []
+        for width, run in itertools.groupby(width + spare_bits for width in widths):
+            stages, count = len(list(run)), math.ceil(width / fast)
+            start = min(root(1 << width, count), (1 << fast) * 15 // 16)
+            primes = list(itertools.islice(supply.above(start, 1 << fast), stages * count))
+            if len(primes) < stages * count:
                 raise self._too_few_primes(log_n, "a bootstrap's transforms")
             supply.used.update(primes)
-            sides.append([tuple(primes[i::n]) for i in range(n)])
-        return [*sides[0], *reduction, *sides[1]]
+            groups += [tuple(primes[i::stages]) for i in range(stages)]
+        return groups
 
     def _base(self, log_n: int, steps: list[Group], count: int) -> Group | None:
         supply = PrimeSupply(1 << log_n, _flat(steps))

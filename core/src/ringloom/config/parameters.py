@@ -6,7 +6,7 @@ import json
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -35,7 +35,8 @@ class CkksConfig:
     `q_groups[0]` is the base, which the last depth keeps. Each later group is one rescale, and the
     last group goes first. `p_moduli` are the special primes of key switching, and `digits` the
     number of primes of Q in each digit: by default the fewest digits that P covers. With a
-    `bootstrap`, the last groups are its own, at negative depths.
+    `bootstrap`, the last groups are its own, at negative depths. One with `messages` also has the
+    groups next to the base, which lie below `max_depth`.
     """
 
     log_n: int
@@ -160,15 +161,19 @@ class CkksConfig:
         level_budget: Sequence[int] | None = None,
         iterations: int = 1,
         word: str = "int64",
+        messages: str | None = None,
     ) -> "CkksConfig":
         """As `for_depth`, where a bootstrap of values up to `bound` returns to depth 0.
+
+        `messages` is "real" or "complex". Without it the bootstrap takes complex values too, but is
+        slower, and keeps 13 bits of its worst input where the others keep 20.
 
         `level_budget` is the depths of its two transforms, by default (4, 3): more are faster, and
         need a larger modulus. A second iteration doubles its time and adds about 10 bits.
         """
         budget = (4, 3) if level_budget is None else level_budget
         plan = BootstrapPlan.parse(
-            {"bound": bound, "level_budget": budget, "iterations": iterations}
+            {"bound": bound, "level_budget": budget, "iterations": iterations, "messages": messages}
         )
         scale_bits = _as_scale_bits(scale_bits)
         bootstrap_plan.check_security_bits(security_bits)
@@ -186,7 +191,7 @@ class CkksConfig:
     def dumps(self) -> dict[str, Any]:
         """Return a mapping of JSON types that `parse` accepts."""
         fields = {name: getattr(self, name) for name in _FIELDS}
-        fields |= {"bootstrap": asdict(self.bootstrap)} if self.bootstrap else {}
+        fields |= {"bootstrap": self.bootstrap.dumps()} if self.bootstrap else {}
         plain: dict[str, Any] = json.loads(json.dumps(fields))
         return plain
 
@@ -198,9 +203,10 @@ class CkksConfig:
     def num_slots(self) -> int:
         return self.N // 2
 
-    @property
+    @functools.cached_property
     def max_depth(self) -> int:
-        return len(self.q_groups) - 1 + self.min_depth
+        below = self.bootstrap.depth_below if self.bootstrap else 0
+        return bootstrap_plan.base_depth(self) - below
 
     @functools.cached_property
     def min_depth(self) -> int:
@@ -236,18 +242,18 @@ class CkksConfig:
 
     def primes_at(self, depth: int) -> tuple[int, ...]:
         """Return the primes of Q that a value at `depth` still has."""
-        return self._levels[as_integer(depth, "depth", self.min_depth, self.max_depth)][0]
+        return self._level(depth)[0]
 
     def group_at(self, depth: int) -> tuple[int, ...]:
         """Return the primes that a rescale from `depth` divides by."""
-        return self.q_groups[self.max_depth - depth]
+        return self.q_groups[bootstrap_plan.base_depth(self) - depth]
 
     def scale_at(self, depth: int) -> float:
         """Return the scale that a fresh value has after `depth` squarings and rescales.
 
         Messages are encoded at it by default, so that they add to such results.
         """
-        return self._levels[as_integer(depth, "depth", self.min_depth, self.max_depth)][1]
+        return self._level(depth)[1]
 
     def __repr__(self) -> str:
         security = f"{self.security_bits}-bit" if self.security_bits else "INSECURE"
@@ -256,12 +262,20 @@ class CkksConfig:
             f"{self.word}{' with bootstrap' * bool(self.bootstrap)} {security} {self.fingerprint}>"
         )
 
+    def _level(self, depth: int) -> tuple[tuple[int, ...], float]:
+        last = bootstrap_plan.base_depth(self)
+        return self._levels[as_integer(depth, "depth", self.min_depth, last)]
+
     @functools.cached_property
     def _levels(self) -> dict[int, tuple[tuple[int, ...], float]]:
         check_rounding("CkksConfig")
         levels, primes, scale = {}, self.q_moduli, 0.0
-        for depth in range(self.min_depth, self.max_depth + 1):
-            name = self.default_scale if depth >= 0 else 2.0**bootstrap_plan.REDUCTION_BITS
+        for depth in range(self.min_depth, bootstrap_plan.base_depth(self) + 1):
+            name = (
+                self.default_scale
+                if depth >= 0
+                else 2.0 ** bootstrap_plan.reduction_scale_bits(self)
+            )
             restarts = depth == 0 or (self.bootstrap and depth == self.bootstrap.reduction_start)
             if restarts or not 0.5 < scale / name < 2:  # explicit primes need not track it
                 scale = name

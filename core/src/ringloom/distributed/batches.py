@@ -1,5 +1,6 @@
 """Sharding by batch. Only an operation that mixes the items needs other shards."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,6 +11,7 @@ from ringloom.distributed.sharding import Sharding
 from ringloom.distributed.splitting import Splitter
 from ringloom.ir import Node, Ref
 from ringloom.ops import ckks, layout
+from ringloom.ops.bootstrapping.operation import bootstrap, recipe_of
 from ringloom.values.types import SlotsType, ValueType
 
 _MIXING = (ckks.stack, ckks.take, ckks.sum_batch)
@@ -37,6 +39,8 @@ class _BatchSplitter(Splitter):
 
     def emit(self, node: Node) -> Sequence[Ref | None]:
         split = [ref for ref in node.operands if self.placement(ref.type).axis is not None]
+        if split and node.operation is bootstrap and self._cuts_a_pair(node):
+            return [self._on_whole_pairs(node)]
         if split and self._item_by_item(node, split):
             return self._on_parts(node, split[0])
         result = node.results[0].type
@@ -46,6 +50,26 @@ class _BatchSplitter(Splitter):
         else:
             wholes = [*self.builder.copy(node, [self.whole(ref) for ref in node.operands])]
         return [self._share_of(whole) for whole in wholes]
+
+    def _cuts_a_pair(self, node: Node) -> bool:
+        """A bootstrap of real messages takes items 2k and 2k + 1 together, and the bits show it."""
+        x = node.operands[0].type
+        starts = [run[0] for run in self.placement(x).positions if run]
+        in_pairs = recipe_of(node).plan.messages == "real"
+        return in_pairs and any(start * math.prod(x.batch[1:]) % 2 for start in starts)
+
+    def _on_whole_pairs(self, node: Node) -> Ref | None:
+        """Compute this shard's run together with the partners of its first and last items."""
+        x, keys = self.whole(node.operands[0]), [self.whole(key) for key in node.operands[1:]]
+        if not (run := self.placement(x.type).positions[self.shard]):
+            return None
+        start, stop = run[0] // 2 * 2, min(run[-1] // 2 * 2 + 2, x.type.batch[0])
+        (pairs,) = self.builder.copy(node, [self._items(x, start, stop), *keys])
+        return self._items(pairs, run[0] - start, run[-1] + 1 - start)
+
+    def _items(self, x: Ref, start: int, stop: int) -> Ref:
+        part = layout.narrow(self.builder, x, axis=x.type.batch_start, start=start, stop=stop)
+        return self.cast(part, replace(x.type, axes=part.type.axes))
 
     def _item_by_item(self, node: Node, split: list[Ref]) -> bool:
         if node.operation is ckks.sum_batch:
@@ -64,7 +88,4 @@ class _BatchSplitter(Splitter):
             return whole
         if not (run := placement.positions[self.shard]):
             return None
-        part = layout.narrow(
-            self.builder, whole, axis=placement.axis, start=run[0], stop=run[-1] + 1
-        )
-        return self.cast(part, self.part_type(whole.type))
+        return self._items(whole, run[0], run[-1] + 1)

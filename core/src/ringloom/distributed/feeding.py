@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from ringloom.backend.constants import ENCODINGS, Constants
-from ringloom.backend.host import runs_on_host
+from ringloom.backend.host import on_public_tensors, runs_on_host
 from ringloom.distributed.parts import Sharded, dealt
 from ringloom.errors import StateError
 from ringloom.ir import Program, Ref
-from ringloom.ops import tensor
 from ringloom.values.provenance import holds_secret, leading_corner
 from ringloom.values.storage import Resident, Storage
 from ringloom.values.types import CiphertextType
@@ -71,10 +70,8 @@ class Feeder:
         for node in self._public:
             ready = all(ref.index in values for ref in node.operands)
             if ready and node.results[0].index not in values:
-                function = tensor.in_the_clear(node.operation, node.config, **node.attributes)
-                values[node.results[0].index] = function(
-                    *(values[r.index].cpu() for r in node.operands)
-                )
+                operands = [values[ref.index] for ref in node.operands]
+                values[node.results[0].index] = on_public_tensors(node)(*operands)
         return values
 
     def encoded(self, ref: Ref, public: Mapping[int, torch.Tensor]) -> Storage | None:

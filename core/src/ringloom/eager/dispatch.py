@@ -27,7 +27,12 @@ T = TypeVar("T")
 
 
 class Dispatcher:
-    def __init__(self, config: CkksConfig, backend: OperationBackend | None) -> None:
+    def __init__(
+        self,
+        config: CkksConfig,
+        backend: OperationBackend | None,
+        cached_programs: int = _CACHED_PROGRAMS,
+    ) -> None:
         if not isinstance(backend, OperationBackend | None):
             raise ParameterError(
                 f"backend must be an OperationBackend, such as OperationBackend(['cpu']); "
@@ -36,7 +41,7 @@ class Dispatcher:
         self.config = config
         self.backend = backend or OperationBackend()
         link = functools.partial(_link, self.backend, config)
-        self._linked = functools.lru_cache(_CACHED_PROGRAMS)(link)
+        self._linked = functools.lru_cache(cached_programs)(link)
 
     def apply(self, operation: Operation, *operands: Value[Any], **attributes: Any) -> Any:
         """Run or record an operation that has one result."""

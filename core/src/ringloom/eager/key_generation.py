@@ -11,7 +11,8 @@ from ringloom.config.arguments import as_items
 from ringloom.config.bootstrap_plan import SPARSE_WEIGHT
 from ringloom.eager.base import Device, EngineBase
 from ringloom.errors import ParameterError
-from ringloom.ops import bootstrap, rlwe
+from ringloom.ops import rlwe
+from ringloom.ops.bootstrapping.sparse_secret import sparse_key
 from ringloom.values import types
 from ringloom.values.keys import (
     ConjugationKey,
@@ -126,7 +127,7 @@ class KeyGeneration(EngineBase):
         operands = [secret.to(place), uniform, self._integers(self._sampler.error(axes), place)]
         operation = rlwe.sample if isinstance(key_type, types.PublicKeyType) else rlwe.switching_key
         if sparse is not None:
-            operation = bootstrap.sparse_key
+            operation = sparse_key
             operands.append(self._integers(sparse, place))
         (key,) = self._dispatcher.run(operation, operands, {"to": key_type})
         key.seeds = uniform.seeds

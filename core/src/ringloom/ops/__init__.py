@@ -2,7 +2,7 @@
 
 from ringloom.ops import (
     basis,
-    bootstrap,
+    bootstrapping,
     ckks,
     exchange,
     hoisting,
@@ -16,7 +16,7 @@ from ringloom.ops import (
 
 __all__ = [
     "basis",
-    "bootstrap",
+    "bootstrapping",
     "ckks",
     "exchange",
     "hoisting",

@@ -328,7 +328,7 @@ def relinearized(x: CiphertextType) -> CiphertextType:
 
 
 def require_depth_left(config: CkksConfig, x: SlotsType) -> None:
-    if x.depth == config.max_depth:
+    if x.depth >= config.max_depth:
         raise StateError(
             f"no rescale is left: the ciphertext is at depth {x.depth}, and max_depth is "
             f"{config.max_depth}. Use a deeper chain, such as CkksConfig.for_depth({x.depth + 1})"

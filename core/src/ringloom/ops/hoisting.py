@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ringloom.config import CkksConfig
+from ringloom.config.bootstrap_plan import base_depth
 from ringloom.errors import StateError
 from ringloom.ir import Builder, Node, Ref
 from ringloom.ir.operation import operation
@@ -123,7 +124,8 @@ def linear_transform(
 
     `steps[i]` is (giant, baby) for diagonal i. The keys are those that `transform_steps` lists.
     """
-    ckks.require_depth_left(config, x)
+    if x.depth == base_depth(config):  # a bootstrap's transform may go on below max_depth
+        ckks.require_depth_left(config, x)
     if len(steps) != diagonals.axes[0] or any(len(pair) != 2 for pair in steps):
         raise StateError("expected a giant step and a baby step for each diagonal")
     if missing := transform_steps(config, steps) - {key.step for key in keys}:

@@ -48,21 +48,31 @@ def encode_periodic(config: CkksConfig, period: Message, scale: float) -> torch.
     return _as_words(coefficients)
 
 
-def _rounded_coefficients(slots: Message, scale: float) -> Floats:
-    check_rounding("encode")
+def coefficients_of(slots: Message) -> Floats:
+    """Return the 2n real coefficients of the polynomial that has these n slots."""
     order, twist = _embedding(2 * slots.shape[-1])
     folded = np.fft.fft(slots.take(order.inverse, axis=-1), norm="forward")
     folded *= twist.conj()
-    coefficients: Floats = np.concatenate([folded.real, folded.imag], axis=-1)
+    return np.concatenate([folded.real, folded.imag], axis=-1)
+
+
+def slots_of(coefficients: Floats, is_real: bool = False) -> Message:
+    """The inverse of `coefficients_of`."""
+    order, _ = _embedding(coefficients.shape[-1])
+    values = _unordered_slots(coefficients)
+    return (values.real if is_real else values).take(order.forward, axis=-1)
+
+
+def _rounded_coefficients(slots: Message, scale: float) -> Floats:
+    check_rounding("encode")
+    coefficients = coefficients_of(slots)
     coefficients *= scale
     return np.rint(coefficients, out=coefficients)
 
 
 def decode(config: CkksConfig, coefficients: Floats, is_real: bool) -> torch.Tensor:
     """Return the slots of `[*batch, N]` coefficients that are already divided by the scale."""
-    order, _ = _embedding(config.N)
-    values = _unordered_slots(coefficients)
-    return torch.from_numpy((values.real if is_real else values).take(order.forward, axis=-1))
+    return torch.from_numpy(slots_of(coefficients, is_real))
 
 
 def _unordered_slots(coefficients: Floats) -> NDArray[np.complex128]:

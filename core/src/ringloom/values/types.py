@@ -11,7 +11,7 @@ import torch
 
 from ringloom.config import CkksConfig
 from ringloom.config.arguments import as_integer
-from ringloom.config.bootstrap_plan import sparse_key_primes
+from ringloom.config.bootstrap_plan import base_depth, sparse_key_primes
 from ringloom.config.chain import split_digits
 from ringloom.errors import ParameterError, StateError
 
@@ -313,7 +313,7 @@ class EncapsulationKeyType(SwitchingKeyType):
     @classmethod
     def of(cls, config: CkksConfig, depth: int = 0) -> Self:
         digits = (len(config.q_groups[0]),)
-        return cls((2, 1), sparse_key_primes(config), Domain.NTT, config.max_depth, digits)
+        return cls((2, 1), sparse_key_primes(config), Domain.NTT, base_depth(config), digits)
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,13 @@ import numpy as np
 from ringloom.compile.analysis.noise import Noise, series_gain
 from ringloom.compile.analysis.sampled import Sampled
 from ringloom.compile.analysis.walk import Model, Walk, input_ports
-from ringloom.compile.analysis.worst_case import TAIL, WorstCase
+from ringloom.compile.analysis.worst_case import WorstCase
 from ringloom.compile.capture import SAMPLES_KEY
 from ringloom.ir import Compilation
 from ringloom.ir.graph import is_encrypted_tensor
 from ringloom.ir.structure import leaves
 from ringloom.ops import tensor
+from ringloom.ops.noise import TAIL
 from ringloom.values.sparse import Floats
 
 OUTLIERS_KEY = "outliers"  # in the workspace: the numbers of unusually large samples, worst first

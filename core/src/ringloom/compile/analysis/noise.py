@@ -10,16 +10,14 @@ from numpy.polynomial import chebyshev
 
 from ringloom.compile.analysis.depths import Depths
 from ringloom.compile.diagonals import MatrixPlan
-from ringloom.config import CkksConfig
-from ringloom.config.chain import split_digits
 from ringloom.ir import Node, Ref
 from ringloom.ir.interface import Port
 from ringloom.ops import tensor
 from ringloom.ops.activations import Approximation
+from ringloom.ops.noise import ERROR_VARIANCE, rounding_variance
 from ringloom.values.sparse import Floats
 
 _DOUBLE = 2.0**-49  # the relative error of an FFT, and of two scales that count as equal
-_ERROR_VARIANCE = 10.5
 _NEAR_ZERO = np.geomspace(2.0**-24, 1, 4096)
 _GRID = np.concatenate([np.cos(np.linspace(0, np.pi, 8193)), _NEAR_ZERO, -_NEAR_ZERO])
 
@@ -30,8 +28,7 @@ class Noise:
     def __init__(self, depths: Depths, scale: float, key_share: float) -> None:
         self._depths, degree = depths, 2 * depths.slots
         self._unit = 1 / 12 / scale**2  # of one rounded integer
-        # A rescale rounds both components, and the second is multiplied by the ternary secret.
-        self.rounding = depths.slots * (1 + 2 * degree / 3) * self._unit
+        self.rounding = rounding_variance(degree) / scale**2
         self._from_key = key_share * self.rounding
         self._key_switch = self.rounding + self._from_key
         self._encoding = degree * self._unit
@@ -39,7 +36,7 @@ class Noise:
     def of_input(self, port: Port, size: float) -> float:
         """Only a Client can pack an input its own way, and it encrypts with the secret key."""
         fresh = (
-            12 * _ERROR_VARIANCE * self._encoding / 2
+            12 * ERROR_VARIANCE * self._encoding / 2
             if port.tag(self._depths.slots)
             else self.rounding
         )
@@ -81,12 +78,6 @@ class Noise:
                 variance = self._key_switch * sum(c**2 for c in weights)
             totals[block.target] += variance
         return plan.copies * max(totals.values(), default=0) + (plan.copies - 1) * self._key_switch
-
-
-def key_share(config: CkksConfig) -> float:
-    """Each digit D meets the key's error and is divided by P. A rounding meets the secret."""
-    special, digits = math.prod(config.p_moduli), split_digits(config.q_moduli, config.digits)
-    return _ERROR_VARIANCE / (2 / 3) * sum((math.prod(digit) / special) ** 2 for digit in digits)
 
 
 def steepest(polynomial: Approximation) -> float:

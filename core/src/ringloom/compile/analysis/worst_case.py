@@ -8,10 +8,8 @@ import numpy as np
 from ringloom.compile.analysis.noise import steepest
 from ringloom.ir.interface import Port, Range
 from ringloom.ops.activations import Approximation, activation
+from ringloom.ops.noise import TAIL
 from ringloom.values.sparse import Floats, SparseMatrix
-
-# A slot's noise has Laplace tails, so it passes 12 deviations with probability 2^-24.
-TAIL = 12
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from ringloom.compile.materials import serving_part
 from ringloom.compile.pipeline import Outcome
 from ringloom.compile.rewriting import Rewriter
-from ringloom.ir import Compilation, Report
+from ringloom.ir import Compilation, Node, Report
 from ringloom.ir.structure import leaves
+from ringloom.ops.bootstrapping.operation import bootstrap, recipe_of
 from ringloom.values import types
 
 _NARROWED = (types.RelinearizationKeyType, types.RotationKeyType, types.ConjugationKeyType)
@@ -22,9 +23,7 @@ class NarrowKeys:
         first = {ref.index: ref.type.depth for ref in leaves(program.outputs) if ref.index in keys}
         for node in program.operations:
             for ref in (ref for ref in node.operands if ref.index in keys):
-                x = node.operands[0].type
-                known = node.name.startswith("ckks.") and isinstance(x, types.CiphertextType)
-                depth = x.depth if known else ref.type.depth
+                depth = _first_depth(node, ref.type)
                 first[ref.index] = min(first.get(ref.index, depth), depth)
         new, decisions = Rewriter(compilation), []
         for symbol, ref in program.materials.items():
@@ -41,3 +40,13 @@ class NarrowKeys:
         return result, Report(
             stats={"keys": len(program.required_keys)}, decisions=tuple(decisions)
         )
+
+
+def _first_depth(node: Node, key: types.SwitchingKeyType) -> int:
+    """Return the earliest depth at which a node uses a key."""
+    if node.operation is bootstrap:
+        uses = (wanted.depth for wanted in recipe_of(node).required_keys if wanted.name == key.name)
+        return next(uses, key.depth)
+    x = node.operands[0].type
+    is_known = node.name.startswith("ckks.") and isinstance(x, types.CiphertextType)
+    return x.depth if is_known else key.depth

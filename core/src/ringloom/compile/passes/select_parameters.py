@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from ringloom.compile.analysis.depths import Depths
 from ringloom.compile.analysis.forecast import Forecast, forecast, has_ranges
-from ringloom.compile.analysis.noise import Noise, key_share
+from ringloom.compile.analysis.noise import Noise
 from ringloom.compile.goal import Goal
 from ringloom.compile.pipeline import Outcome
 from ringloom.compile.rewriting import has_encrypted_tensors, with_parameters
@@ -16,6 +16,7 @@ from ringloom.config.security import max_modulus_bits
 from ringloom.errors import ParameterError, TransformError
 from ringloom.ir import Compilation, Interface, Report
 from ringloom.ir.interface import FLOODING_TAIL, flooding_factor
+from ringloom.ops.noise import key_share
 
 _RINGS = range(11, 18)
 _LEAST_SCALE_ABOVE_N, _MOST_SCALE_BITS = 7, 120

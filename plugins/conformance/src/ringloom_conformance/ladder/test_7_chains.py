@@ -18,7 +18,7 @@ from ringloom_conformance.subject import Subject, Wrong, require_equal
 CONFIGS = {
     "int64": fh.CkksConfig.for_depth(6, slots=64, security_bits=None, digits=3),
     "int32": fh.CkksConfig.for_depth(6, scale_bits=50, slots=32, security_bits=None, word="int32"),
-    "bootstrap": fh.CkksConfig.for_bootstrap(6, slots=32, security_bits=None),
+    "bootstrap": fh.CkksConfig.for_bootstrap(6, slots=32, security_bits=None, messages="real"),
 }
 Step = tuple[str, fh.Ciphertext, Tensor, Tensor]  # a name, a result, its decryption and the truth
 

@@ -1,7 +1,8 @@
-"""The canonical embedding of n slots as a few sparse unitary stages, each given by diagonals.
+"""The canonical embedding of n slots as a product of sparse unitary matrices, given by diagonals.
 
-The stages take coefficients w_k = m_k + i m_(k + n), in bit-reversed order, to slots over sqrt(n).
-Nothing between a bootstrap's two transforms depends on the order, so it is never undone.
+Its log2(n) levels of butterflies take coefficients w_k = m_k + i m_(k + n), in bit-reversed order,
+to slots over sqrt(n). A bootstrap applies the embedding and its inverse with only slot-wise steps
+between them, so the order is never undone.
 """
 
 import functools
@@ -9,20 +10,12 @@ import itertools
 
 import numpy as np
 
-from ringloom.circuits.linear_transform import Diagonals
+from ringloom.ops.diagonals import Diagonals
 
 
-def stages(slots: int, count: int) -> list[Diagonals]:
-    """Return `count` stages, in the order that they apply. Spare ones are the identity.
-
-    The last stage's diagonals wrap around, which halves their number, so it gets the most levels.
-    """
-    levels = slots.bit_length() - 1
-    ends = [levels * index // count for index in range(count + 1)]
-    return [
-        compose(*(_butterflies(2 << level) for level in reversed(range(start, stop))))
-        for start, stop in itertools.pairwise(ends)
-    ]
+def levels(first: int, end: int) -> Diagonals:
+    """Return the product of the levels from `first` up to `end`, or the identity if none."""
+    return compose(*(_butterflies(2 << level) for level in reversed(range(first, end))))
 
 
 def compose(*transforms: Diagonals) -> Diagonals:
@@ -34,11 +27,16 @@ def inverse(stage: Diagonals) -> Diagonals:
     return {-k: np.roll(diagonal.conj(), -k) for k, diagonal in stage.items()}
 
 
+def centred(step: int, period: int) -> int:
+    """Return the equal rotation in [-period / 2, period / 2)."""
+    return (step + period // 2) % period - period // 2
+
+
 def on_period(transform: Diagonals, period: int) -> Diagonals:
     """Merge the diagonals that are the same rotation of an input with this period."""
     merged: Diagonals = {}
     for k, diagonal in transform.items():
-        step = (k + period // 2) % period - period // 2
+        step = centred(k, period)
         merged[step] = merged.get(step, 0) + diagonal
     return merged
 

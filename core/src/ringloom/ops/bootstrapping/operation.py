@@ -1,0 +1,69 @@
+"""The type rule of `ckks.bootstrap`."""
+
+from typing import Any
+
+from ringloom.config import CkksConfig, bootstrap_plan
+from ringloom.errors import StateError
+from ringloom.ir import Builder, Node, Ref
+from ringloom.ops import ckks
+from ringloom.ops.bootstrapping.expansion import Expansion
+from ringloom.ops.bootstrapping.recipe import Recipe
+from ringloom.values.types import CiphertextType, SwitchingKeyType, earliest_keys, show_scale
+
+
+@ckks.on_slots("ckks.bootstrap")
+def bootstrap(
+    config: CkksConfig,
+    x: CiphertextType,
+    *keys: SwitchingKeyType,
+    slots: int,
+    periodic: int,
+    bound: float,
+    key_size: str,
+    second_pass_bits: int,
+    scale: float,
+) -> CiphertextType:
+    """The values of x at depth 0 and `scale`, if they are within `bound`.
+
+    It reads the first `slots` slots of a zero-padded message or, with `periodic`, a message that
+    repeats them. `key_size` is "fast" or "small". With `second_pass_bits`, a second pass removes
+    the error of the first, which must be that many bits below the bound.
+    """
+    recipe = Recipe(config, slots, periodic, bound, key_size, second_pass_bits, scale)
+    if not 0 <= ckks.relinearized(x).depth <= config.max_depth:
+        raise StateError(f"expected a ciphertext at depth 0 to {config.max_depth}, found {x.depth}")
+    result = CiphertextType.at(config, x.axes, 0, ckks.usable_scale(config, scale))
+    bootstrap_plan.check_resolution(config.log_n, scale, bound)
+    check_scale(recipe, entry_scale(recipe, x))
+    given = {key.name: key for key in earliest_keys(keys)}
+    for wanted in recipe.required_keys:
+        if wanted.name not in given or not given[wanted.name].serves(wanted):
+            raise StateError(
+                f"it needs {wanted.describe()}. Make the keys with create_evaluation_keys, and "
+                "this very Bootstrap among its circuits"
+            )
+    return result
+
+
+@bootstrap.expands
+def _(b: Builder, x: Ref, *keys: Ref, **attributes: Any) -> Ref:
+    return Expansion(b, Recipe(b.config, **attributes), keys).refreshed(x)
+
+
+def recipe_of(node: Node) -> Recipe:
+    return Recipe(node.config, **node.attributes)
+
+
+def entry_scale(recipe: Recipe, x: CiphertextType) -> float:
+    """Return x's scale at the last depth. With a depth to spare, one that is too large changes."""
+    last = recipe.config.max_depth
+    keeps_its_own = x.depth == last or recipe.accepts_scale(x.scale)
+    return x.scale if keeps_its_own else recipe.config.scale_at(last)
+
+
+def check_scale(recipe: Recipe, scale: float) -> None:
+    if not recipe.accepts_scale(scale):
+        raise StateError(
+            f"at scale {show_scale(scale)}, values up to {recipe.bound} are too close to the base "
+            "modulus. Use the scale of the last depth, or give for_bootstrap a larger bound"
+        )
