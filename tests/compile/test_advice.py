@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn import functional
 
 from ringloom import compile as fc
-from ringloom.compile.tracing import refusals
+from ringloom.compile.frontend.tracing import refusals
 from ringloom.errors import CaptureError
 from support.compiling import distance, uniform
 

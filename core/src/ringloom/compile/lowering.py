@@ -5,7 +5,7 @@ from typing import Any
 
 from ringloom.compile import passes
 from ringloom.compile.analysis.forecast import OUTLIERS_KEY
-from ringloom.compile.capture import SAMPLES_KEY
+from ringloom.compile.frontend.capture import SAMPLES_KEY
 from ringloom.compile.goal import GOAL_KEY, Goal
 from ringloom.compile.pipeline import Pass, Pipeline, as_pipeline, copy_of
 from ringloom.config import CkksConfig

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ringloom.compile.analysis.noise import Noise, series_gain
 from ringloom.compile.analysis.sampled import Sampled
 from ringloom.compile.analysis.walk import Model, Walk, input_ports
 from ringloom.compile.analysis.worst_case import WorstCase
-from ringloom.compile.capture import SAMPLES_KEY
+from ringloom.compile.frontend.capture import SAMPLES_KEY
+from ringloom.compile.levels.noise import Noise, series_gain
 from ringloom.ir import Compilation
 from ringloom.ir.graph import is_encrypted_tensor
 from ringloom.ir.structure import leaves

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ringloom.compile.inputs import with_margin
+from ringloom.compile.frontend.inputs import with_margin
 from ringloom.ir.interface import Port, Range
 from ringloom.ops.activations import Approximation, activation
 from ringloom.values.sparse import Floats, SparseMatrix

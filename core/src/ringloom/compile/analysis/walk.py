@@ -5,7 +5,7 @@ from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
-from ringloom.compile.analysis.noise import Noise
+from ringloom.compile.levels.noise import Noise
 from ringloom.compile.rewriting import Constants, last_uses
 from ringloom.errors import TransformError
 from ringloom.ir import Compilation, Node, Ref

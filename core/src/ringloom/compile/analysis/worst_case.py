@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ringloom.compile.analysis.noise import steepest
+from ringloom.compile.levels.noise import steepest
 from ringloom.ir.interface import Port, Range
 from ringloom.ops.activations import Approximation, activation
 from ringloom.ops.noise import TAIL

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ringloom.compile.recording import Recording
+from ringloom.compile.frontend.recording import Recording
 from ringloom.compile.stages import stage
 from ringloom.errors import CaptureError
 from ringloom.ir import Compilation, Ref

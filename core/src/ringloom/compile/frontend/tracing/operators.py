@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
-from ringloom.compile.tracing import layers
-from ringloom.compile.tracing.refusals import fractional_power_refusal
-from ringloom.compile.tracing.trace import Trace, check_size, numbered, without_data
+from ringloom.compile.frontend.tracing import layers
+from ringloom.compile.frontend.tracing.refusals import fractional_power_refusal
+from ringloom.compile.frontend.tracing.trace import Trace, check_size, numbered, without_data
 from ringloom.errors import CaptureError
 from ringloom.ir import Ref
 from ringloom.ir.structure import leaves, map_leaves

@@ -5,10 +5,10 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from ringloom.compile.analysis.depths import Depths
 from ringloom.compile.analysis.forecast import Forecast, forecast, has_ranges
-from ringloom.compile.analysis.noise import Noise
 from ringloom.compile.goal import Goal
+from ringloom.compile.levels.depths import Depths
+from ringloom.compile.levels.noise import Noise
 from ringloom.compile.pipeline import Outcome
 from ringloom.compile.rewriting import has_encrypted_tensors, with_parameters
 from ringloom.config import CkksConfig

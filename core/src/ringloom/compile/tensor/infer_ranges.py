@@ -16,8 +16,8 @@ from ringloom.compile.analysis.forecast import (
 from ringloom.compile.analysis.sampled import Sampled
 from ringloom.compile.analysis.walk import Model, Walk
 from ringloom.compile.analysis.worst_case import WorstCase
-from ringloom.compile.capture import SAMPLES_KEY
-from ringloom.compile.inputs import MARGIN, with_margin
+from ringloom.compile.frontend.capture import SAMPLES_KEY
+from ringloom.compile.frontend.inputs import MARGIN, with_margin
 from ringloom.compile.pipeline import Outcome
 from ringloom.compile.rewriting import Rewriter, on_tensors
 from ringloom.errors import TransformError

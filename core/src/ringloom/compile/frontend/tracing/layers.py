@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from ringloom.compile.tracing.trace import Trace, check_size, numbered, without_data
+from ringloom.compile.frontend.tracing.trace import Trace, check_size, numbered, without_data
 from ringloom.errors import CaptureError
 from ringloom.ir import Ref
 

@@ -10,13 +10,13 @@ from typing import Any
 import torch
 from torch.nn.parameter import is_lazy
 
-from ringloom.compile.eager_capture import bind_by_name
-from ringloom.compile.inputs import Input, Static
-from ringloom.compile.recording import user_line
+from ringloom.compile.frontend.eager_capture import bind_by_name
+from ringloom.compile.frontend.inputs import Input, Static
+from ringloom.compile.frontend.recording import user_line
+from ringloom.compile.frontend.tracing.calls import TracedCalls
+from ringloom.compile.frontend.tracing.trace import Trace
+from ringloom.compile.frontend.tracing.traced import Traced
 from ringloom.compile.stages import stage
-from ringloom.compile.tracing.calls import TracedCalls
-from ringloom.compile.tracing.trace import Trace
-from ringloom.compile.tracing.traced import Traced
 from ringloom.errors import CaptureError
 from ringloom.ir import Compilation, Ref
 from ringloom.ir.structure import map_leaves

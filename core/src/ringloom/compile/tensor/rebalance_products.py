@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ringloom.compile.analysis.depths import depth_of
+from ringloom.compile.levels.depths import depth_of
 from ringloom.compile.passes.remove_dead_code import RemoveDeadCode
 from ringloom.compile.pipeline import Outcome
 from ringloom.compile.rewriting import Made, Rewriter, makers, on_tensors, use_counts

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from ringloom.compile.tracing.traced import Traced
+from ringloom.compile.frontend.tracing.traced import Traced
 from ringloom.errors import CaptureError
 from ringloom.ir.structure import leaves, map_leaves
 

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from ringloom.compile.recording import user_line
-from ringloom.compile.tracing.aliasing import Alias, Layout
-from ringloom.compile.tracing.operators import RULES, Rule
-from ringloom.compile.tracing.refusals import public_refusal, refusal
-from ringloom.compile.tracing.trace import Trace
+from ringloom.compile.frontend.recording import user_line
+from ringloom.compile.frontend.tracing.aliasing import Alias, Layout
+from ringloom.compile.frontend.tracing.operators import RULES, Rule
+from ringloom.compile.frontend.tracing.refusals import public_refusal, refusal
+from ringloom.compile.frontend.tracing.trace import Trace
 from ringloom.errors import CaptureError
 from ringloom.ir import Ref
 from ringloom.ir.structure import leaves, map_leaves

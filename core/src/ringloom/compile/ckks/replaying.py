@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from ringloom.circuits.evaluator import Evaluator
-from ringloom.compile.recording import Symbolic
+from ringloom.compile.frontend.recording import Symbolic
 from ringloom.compile.rewriting import Rewriter
 from ringloom.eager import Engine
 from ringloom.ir import Ref

@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ringloom.backend import Executable, OperationBackend
-from ringloom.compile.capture import Inputs, named_inputs, parameters_of, positional_names
-from ringloom.compile.conditions import Conditions, conditions_of, differences
-from ringloom.compile.front_ends import capture_call
+from ringloom.compile.frontend.capture import Inputs, named_inputs, parameters_of, positional_names
+from ringloom.compile.frontend.conditions import Conditions, conditions_of, differences
+from ringloom.compile.frontend.front_ends import capture_call
+from ringloom.compile.frontend.inputs import Input, Static
 from ringloom.compile.goal import Goal
-from ringloom.compile.inputs import Input, Static
 from ringloom.compile.lowering import as_compilation, goal_for, lower_to
 from ringloom.compile.materials import prepare_material_bindings
 from ringloom.compile.pipeline import Pass, as_pipeline, copy_of

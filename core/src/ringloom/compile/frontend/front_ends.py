@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from ringloom.compile.capture import capture, parameters_of
-from ringloom.compile.conditions import is_public_tensor
-from ringloom.compile.eager_capture import capture_eager
-from ringloom.compile.inputs import Input, Static
+from ringloom.compile.frontend.capture import capture, parameters_of
+from ringloom.compile.frontend.conditions import is_public_tensor
+from ringloom.compile.frontend.eager_capture import capture_eager
+from ringloom.compile.frontend.inputs import Input, Static
 from ringloom.compile.stages import stage
 from ringloom.errors import CaptureError, StateError
 from ringloom.ir import Compilation

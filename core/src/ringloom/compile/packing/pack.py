@@ -11,7 +11,7 @@ import numpy as np
 
 from ringloom.compile.analysis.walk import input_ports, not_linearized
 from ringloom.compile.goal import Goal
-from ringloom.compile.layouts import Map, cheapest_layout
+from ringloom.compile.packing.layouts import Map, cheapest_layout
 from ringloom.compile.passes.remove_dead_code import RemoveDeadCode
 from ringloom.compile.pipeline import Outcome
 from ringloom.compile.rewriting import Made, Rewriter, makers, on_tensors, use_counts

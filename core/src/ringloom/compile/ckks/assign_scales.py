@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ringloom.circuits import LinearTransform
+from ringloom.compile.ckks.replaying import Replay
 from ringloom.compile.diagonals import MatrixPlan
 from ringloom.compile.goal import Goal
 from ringloom.compile.pipeline import Outcome
-from ringloom.compile.replaying import Replay
 from ringloom.compile.rewriting import Made, Rewriter, has_encrypted_tensors
 from ringloom.errors import StateError, TransformError
 from ringloom.ir import Compilation, Interface, Node, Ref, Report

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from ringloom.compile.analysis.depths import Depths
 from ringloom.compile.diagonals import MatrixPlan
+from ringloom.compile.levels.depths import Depths
 from ringloom.ir import Node, Ref
 from ringloom.ir.interface import Port
 from ringloom.ops import tensor

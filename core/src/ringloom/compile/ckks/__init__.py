@@ -1,0 +1,1 @@
+"""Emits CKKS operations, in `assign_scales.py`, and then improves them."""

@@ -1,0 +1,1 @@
+"""Lays logical tensors out in slots. Start with `pack.py`."""

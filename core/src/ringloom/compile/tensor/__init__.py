@@ -1,0 +1,1 @@
+"""The passes on logical tensors: folding, ranges and the approximation of activations."""
