@@ -342,5 +342,21 @@ def benchmark(session: nox.Session) -> None:
     session.run("python", "tests/benchmarks/compare.py", *peers, *session.posargs)
     for name in ("bootstrap", "compat"):
         session.run("python", f"tests/benchmarks/{name}_bench.py", *peers)
-    for name in ("bootstrap_variants", "scaling", "dispatch", "import", "compile", "placement", "file"):
+    for name in (
+        "bootstrap_variants",
+        "scaling",
+        "dispatch",
+        "import",
+        "compile",
+        "placement",
+        "file",
+    ):
         session.run("python", f"tests/benchmarks/{name}_bench.py")
+
+
+@nox.session
+def networks(session: nox.Session) -> None:
+    """Measure deep networks. Arguments: the data folder, then options of network_bench.py."""
+    install_built(session, ["plugin_cpu"])
+    session.install("--no-compile", "scikit-learn")
+    session.run("python", "tests/benchmarks/network_bench.py", *session.posargs)

@@ -4,6 +4,7 @@ import argparse
 import statistics
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -16,15 +17,31 @@ from ringloom.backend import Executable
 from ringloom.serialization import save_compilation, save_model
 
 
-def add_image_args(parser: argparse.ArgumentParser, most: int) -> None:
+def count_up_to(most: int) -> Callable[[str], int]:
+    """Return an argparse type for a whole number from 1 to `most`."""
+
     def count(text: str) -> int:
         if not 1 <= int(text) <= most:
             raise argparse.ArgumentTypeError(f"must be 1 to {most}")
         return int(text)
 
-    parser.add_argument("--images", type=count, default=100, help=f"1 to {most}; default: 100")
+    return count
+
+
+def add_image_args(parser: argparse.ArgumentParser, most: int, default: int = 100) -> None:
+    parser.add_argument(
+        "--images",
+        type=count_up_to(most),
+        default=default,
+        help=f"how many test images to encrypt, 1 to {most}; default: {default}",
+    )
     parser.add_argument("--backend", help="by default, the best one installed")
     parser.add_argument("--threads", type=int, help="for the encrypted runs; by default, torch's")
+
+
+def show_clear_accuracy(model: nn.Module, images: torch.Tensor, labels: torch.Tensor) -> None:
+    right = torch.cat([model(part).argmax(1) for part in torch.split(images, 128)]) == labels
+    print(f"accuracy in the clear: {100 * right.double().mean():.1f}% of {len(images)}")
 
 
 def classify(

@@ -106,11 +106,20 @@ def scaling():
         print(f"| {level} | {small:.2f} | {large:.1f} | {large / small:.1f} |")
 
 
-def examples(data):
+def example_commands(data):
+    """Return each timed example's command by its name. `data` is Fashion-MNIST's folder or None."""
     folder = ["--data", data] if data else []
-    for script, *options in (("encrypted_digits.py", "1"), ("encrypted_cnn.py", "2", *folder)):
+    threads_and_options = {"encrypted_digits.py": ["1"], "encrypted_cnn.py": ["2", *folder]}
+    return {
+        script: [sys.executable, EXAMPLES / script, "--threads", *options]
+        for script, options in threads_and_options.items()
+    }
+
+
+def examples(data):
+    for script, command in example_commands(data).items():
         print(f"\n{script}", flush=True)
-        subprocess.run([sys.executable, EXAMPLES / script, "--threads", *options], check=True)
+        subprocess.run(command, check=True)
 
 
 def main():

@@ -1,0 +1,251 @@
+"""Measure compiled deep networks at 128-bit security. Each item runs in a process of its own.
+
+Times in B are multiples of the first release's bootstrap, which unit_b.py defines. All items run on
+one thread, except that the examples use the threads that compile_bench.py gives them.
+"""
+
+import argparse
+import gc
+import os
+import resource
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import network_models
+import running
+import torch
+from compile_bench import EXAMPLES, example_commands
+
+import ringloom as fh
+from ringloom import compile as fc
+from ringloom.backend import OperationBackend
+
+sys.path.append(str(EXAMPLES))
+import cifar
+from classifying import count_up_to, saved_sizes
+from residual import ACTIVATIONS
+
+
+def timed(function, *arguments, **options):
+    """Return the function's result, and the seconds that it took."""
+    start = time.perf_counter()
+    result = function(*arguments, **options)
+    return result, time.perf_counter() - start
+
+
+def peak_rss():
+    unit = 1 if sys.platform == "darwin" else 1024
+    return f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 2**30:.2f} GiB"
+
+
+def note(text):
+    """Report progress on stderr, so that stdout holds only the table."""
+    print(text, file=sys.stderr, flush=True)
+
+
+def rows_like(samples, bound):
+    """Describe an encrypted input that is a batch of one of the samples."""
+    return fc.encrypted((1, *samples.shape[1:]), bound=bound, samples=samples[:, None])
+
+
+def lower(function, inputs, **goal):
+    """Return the lowered Compilation, and the figures of its lowering."""
+    captured = fc.capture(function, inputs=inputs)
+    compilation, seconds = timed(fc.lower, captured, **goal)
+    config, forecast = compilation.interface.config, compilation.reports[-1]
+    figures = {
+        "lowering": f"{seconds:.1f} s",
+        "peak RSS after lowering": peak_rss(),
+        "parameters": f"N=2^{config.log_n}, scale 2^{config.scale_bits}, depth {config.max_depth}",
+        "bootstraps": forecast.stats["bootstraps"],
+        "forecast error": f"{compilation.interface.error_bound:.1e}",
+        "forecast memory": f"{forecast.stats['memory_bytes'] / 2**30:.2f} GiB",
+    }
+    note(f"{forecast}\n{figures}")
+    return compilation, figures
+
+
+def run_encrypted(compilation, requests, b_seconds):
+    """Run each tuple of inputs. Return the decrypted results, and the figures of these runs."""
+    client = fh.Client(compilation.interface)
+    keys = client.evaluation_keys()
+    fc.prepare_material_bindings(compilation, keys=keys)
+    executable, link_seconds = timed(OperationBackend().link, compilation)
+    note(f"linked in {link_seconds:.1f} s, peak RSS {peak_rss()}")
+    results, times = [], []
+    for number, inputs in enumerate(requests, 1):
+        reply, seconds = timed(executable.run, client.encrypt(*inputs))
+        results.append(client.decrypt(reply))
+        times.append(seconds)
+        note(f"run {number} of {len(requests)}: {seconds:.2f} s, {seconds / b_seconds:.3f} B")
+    median = statistics.median(times)
+    return torch.stack(results), {
+        "keys in memory": f"{keys.nbytes:,} bytes",
+        "linking": f"{link_seconds:.1f} s",
+        "median run": f"{median:.2f} s, {median / b_seconds:.3f} B",
+        "peak RSS with client and server": peak_rss(),
+    }
+
+
+def file_figures(compilation):
+    """Save the model and the keys. Call it last, as saving would add to the peak RSS."""
+    gc.collect()  # The executable must be gone first, even if it is part of a cycle.
+    model_bytes, key_bytes = saved_sizes(compilation)
+    return {"saved model": f"{model_bytes:,} bytes", "saved keys": f"{key_bytes:,} bytes"}
+
+
+def count_equal(labels, clear_labels):
+    return f"{int((labels == clear_labels).sum())} of {len(labels)}"
+
+
+def resnet20(args, activation):
+    model = cifar.load_resnet(args.data / f"resnet20_{activation}.npz", ACTIVATIONS[activation])
+    images = cifar.load_images(args.data / "cifar10_test.npz")
+    samples = cifar.load_images(args.data / "cifar10_samples.npz")
+    clear_labels = model(images).argmax(1)
+    compilation, figures = lower(model, [rows_like(samples, cifar.PIXEL_RANGE)], agreement=0.98)
+
+    requests = [(image[None],) for image in images[: args.images]]
+    scores, run_figures = run_encrypted(compilation, requests, args.b_seconds)
+    figures |= run_figures
+    figures["labels equal"] = count_equal(scores[:, 0].argmax(1), clear_labels[: args.images])
+    note(figures)
+
+    evaluated = torch.cat([fc.evaluate(compilation, image[None]) for image in images])
+    figures["labels equal through fc.evaluate"] = count_equal(evaluated.argmax(1), clear_labels)
+    return figures | file_figures(compilation)
+
+
+def cancer(args):
+    model, rows, test_rows = network_models.cancer_network()
+    bound = float(torch.cat([rows, test_rows]).abs().max().ceil())
+    compilation, figures = lower(model, [rows_like(rows, bound)], agreement=0.99)
+    requests = [(row[None],) for row in test_rows]
+    logits, run_figures = run_encrypted(compilation, requests, args.b_seconds)
+    figures |= run_figures
+    figures["labels equal"] = count_equal(logits[:, 0] > 0, model(test_rows) > 0)
+    return figures | file_figures(compilation)
+
+
+def logistic_training(args):
+    # The first data set is the one that is encrypted, and it is not among the samples.
+    features, labels = network_models.logistic_data_sets(257)
+    inputs = [
+        fc.encrypted((64, 8), bound=1.0, samples=features[1:]),
+        fc.encrypted(64, bound=(0, 1), samples=labels[1:]),
+    ]
+    compilation, figures = lower(network_models.logistic_training, inputs, precision_bits=7)
+    weights, run_figures = run_encrypted(compilation, [(features[0], labels[0])], args.b_seconds)
+    error = (weights[0] - network_models.logistic_training(features[0], labels[0])).abs().max()
+    return figures | run_figures | {"largest error of the weights": f"{error:.1e}"}
+
+
+def resnet18(args):
+    model, samples = network_models.resnet18()
+    _, figures = lower(model, [rows_like(samples, (0, 1))], relative_bits=4)
+    return figures
+
+
+def layers(args):
+    seconds = {}
+    for count in (2, 10, 100):  # The first is a warm-up.
+        model, samples = network_models.deep_mlp(count)
+        captured = fc.capture(model, inputs=[rows_like(samples, 1.0)])
+        _, seconds[count] = timed(fc.lower, captured, relative_bits=5)
+    return {
+        "lowering 10 layers": f"{seconds[10]:.2f} s",
+        "lowering 100 layers": f"{seconds[100]:.2f} s",
+        "ratio": f"{seconds[100] / seconds[10]:.1f}",
+    }
+
+
+def milliseconds_per_image(command, env):
+    output = subprocess.check_output(command, env=os.environ | env, text=True)
+    report = dict(line.split(": ") for line in output.splitlines())
+    return float(report["time per image"].removesuffix(" ms"))
+
+
+def against_release(args, script):
+    """Run one script on this version and on the first release in turn."""
+    command = example_commands(args.fashion)[script]
+    release = running.first_release()
+    ours, released = [], []
+    for _ in range(args.rounds):
+        ours.append(milliseconds_per_image(command, {}))
+        released.append(milliseconds_per_image(command, release))
+        note(f"{ours[-1]} ms, and {released[-1]} ms on the first release")
+    ratios = [now / before for now, before in zip(ours, released, strict=True)]
+    return {
+        "time per image": f"{statistics.median(ours):.1f} ms",
+        "on the first release": f"{statistics.median(released):.1f} ms",
+        "median ratio": f"{statistics.median(ratios):.2f}",
+    }
+
+
+ITEMS = {
+    "resnet20_silu": lambda args: resnet20(args, "silu"),
+    "resnet20_relu": lambda args: resnet20(args, "relu"),
+    "cancer": cancer,
+    "logistic_training": logistic_training,
+    "resnet18": resnet18,
+    "layers": layers,
+    "digits": lambda args: against_release(args, "encrypted_digits.py"),
+    "fashion": lambda args: against_release(args, "encrypted_cnn.py"),
+}
+NEED_DATA = {"resnet20_silu", "resnet20_relu"}
+NEED_B = {*NEED_DATA, "cancer", "logistic_training"}
+
+
+def parse_args():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "data",
+        nargs="?",
+        type=Path,
+        help="the folder of resnet20_silu.npz, resnet20_relu.npz, cifar10_test.npz and "
+        "cifar10_samples.npz. `examples/encrypted_resnet.py --help` gives their form and sources.",
+    )
+    parser.add_argument("--only", action="append", choices=ITEMS, help="an item; may be repeated")
+    parser.add_argument("--images", type=count_up_to(10_000), default=10, help="default: 10")
+    parser.add_argument("--b-seconds", type=float, help="B, if it has been measured already")
+    parser.add_argument("--rounds", type=count_up_to(100), default=3, help="for the examples")
+    parser.add_argument("--fashion", help="the folder of Fashion-MNIST, if it is not Debian's")
+    parser.add_argument("--child", choices=ITEMS, help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    args.only = args.only or list(ITEMS)
+    if NEED_DATA.intersection(args.only) and not (args.data and args.data.is_dir()):
+        parser.error("the ResNet-20 items need the data folder as the first argument")
+    if args.b_seconds is not None and not args.b_seconds > 0:
+        parser.error("--b-seconds must be above 0")
+    return args
+
+
+def main():
+    args = parse_args()
+    if args.child:
+        torch.set_num_threads(1)
+        figures = ITEMS[args.child](args)
+        print(f"| {args.child} | {'; '.join(f'{k}: {v}' for k, v in figures.items())} |")
+        return
+
+    command = [sys.executable, __file__, *sys.argv[1:]]
+    if NEED_B.intersection(args.only):
+        b_seconds = args.b_seconds or running.seconds_of_b()
+        command += ["--b-seconds", str(b_seconds)]
+        print(f"B is {b_seconds:.2f} s.\n")
+    print("| Item | Figures |\n|---|---|", flush=True)
+    failed = []
+    for name in args.only:
+        status = subprocess.run([*command, "--child", name]).returncode
+        if status != 0:
+            failed.append(name)
+            print(f"| {name} | failed with exit status {status} |", flush=True)
+    if failed:
+        raise SystemExit(f"error: these items failed: {', '.join(failed)}")
+
+
+if __name__ == "__main__":
+    main()
