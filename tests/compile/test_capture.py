@@ -79,9 +79,9 @@ def test_a_refusal_gives_the_users_line_and_an_alternative(function, below, advi
 @pytest.mark.parametrize(
     ("layer", "advice"),
     [
-        (nn.MaxPool1d(2), "average pooling.*in MaxPool1d"),
-        (nn.Dropout(), r"model.eval\(\).*in Dropout"),
-        (nn.BatchNorm1d(2), r"model.eval\(\).*in BatchNorm1d"),
+        (nn.MaxPool1d(2), r"average pooling.*in 0 \(MaxPool1d\)"),
+        (nn.Dropout(), r"model.eval\(\).*in 0 \(Dropout\)"),
+        (nn.BatchNorm1d(2), r"model.eval\(\).*in 0 \(BatchNorm1d\)"),
         (nn.ConvTranspose1d(2, 2, 2), "Upsample"),
     ],
 )

@@ -39,7 +39,7 @@ def test_each_pass_leaves_a_report_and_the_source_stays_as_it_was():
         compilation.program.operations
     )
     assert re.match(
-        r"sigmoid at test_passes.py:\d+ on .* degree",
+        r"sigmoid at test_passes.py:\d+, in 1 \(Sigmoid\) on .* degree",
         report(compilation, "approximate_activations").decisions[0],
     )
     assert (captured.program.to_text(), captured.material_bindings, captured.reports) == (

@@ -3,7 +3,6 @@
 import contextlib
 import inspect
 import itertools
-import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,12 +11,12 @@ from torch.nn.parameter import is_lazy
 
 from ringloom.compile.frontend.eager_capture import bind_by_name
 from ringloom.compile.frontend.inputs import Input, Static
-from ringloom.compile.frontend.recording import user_line
 from ringloom.compile.frontend.tracing.calls import TracedCalls
+from ringloom.compile.frontend.tracing.sources import Sources
 from ringloom.compile.frontend.tracing.trace import Trace
 from ringloom.compile.frontend.tracing.traced import Traced
 from ringloom.compile.stages import stage
-from ringloom.errors import CaptureError
+from ringloom.errors import CaptureError, printable
 from ringloom.ir import Compilation, Ref
 from ringloom.ir.structure import map_leaves
 
@@ -38,12 +37,13 @@ def capture(function: Callable[..., Any], *, inputs: Inputs) -> Compilation:
         if not any(item.type.encrypted for item in tensors.values()):
             raise CaptureError("no input is encrypted. Describe one with fc.encrypted(shape)")
         state = _state_of(function)
-        trace = Trace({data.untyped_storage().data_ptr(): name for name, data in state})
+        names = {data.untyped_storage().data_ptr(): name for name, data in state}
+        trace = Trace(names, Sources(function, _run.__code__))
         dtype = next((data.dtype for _, data in state if data.is_floating_point()), torch.float64)
         with torch.inference_mode(False), torch.no_grad():
             arguments = {n: _argument(trace, n, item, dtype) for n, item in described.items()}
             with _buffers_kept(function):
-                result = _run(function, arguments)
+                result = _run(function, arguments, trace.sources)
         outputs = map_leaves(lambda value: _output(trace, value), result)
         trace.is_open = False
         workspace = _samples(tensors)
@@ -125,7 +125,7 @@ def _argument(trace: Trace, name: str, item: Input | Static, dtype: torch.dtype)
     return Traced.of(trace, ref, dtype)
 
 
-def _run(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+def _run(function: Callable[..., Any], arguments: dict[str, Any], sources: Sources) -> Any:
     if list(arguments) == positional_names(parameters_of(function), len(arguments)):
         args, kwargs = tuple(arguments.values()), {}
     else:
@@ -137,13 +137,9 @@ def _run(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
     except (MemoryError, torch.OutOfMemoryError):
         raise
     except Exception as error:
-        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-        owners = (frame.f_locals.get("self") for frame in reversed(frames))
-        layer = next((type(x).__name__ for x in owners if isinstance(x, torch.nn.Module)), None)
-        line = user_line(error.__traceback__) or user_line()
+        place = str(sources.of_failure(error.__traceback__))
         cause = error if isinstance(error, CaptureError) else f"{type(error).__name__}: {error}"
-        cause = str(cause).removesuffix(f" (at {line})")
-        place = f"{line}, in {layer}" if layer else line
+        cause = str(cause).removesuffix(f" (at {printable(place)})")
         raise CaptureError(_printable(f"{cause} (at {place})")) from error
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ringloom.compile.frontend.tracing.sources import Sources
 from ringloom.compile.symbols import Symbols
 from ringloom.errors import CaptureError
 from ringloom.ir import Builder, Ref
@@ -19,7 +20,8 @@ from ringloom.values.types import TensorType
 class Trace:
     """`names` gives the symbol of each of a module's tensors, by the address of its storage."""
 
-    def __init__(self, names: Mapping[int, str]) -> None:
+    def __init__(self, names: Mapping[int, str], sources: Sources) -> None:
+        self.sources = sources
         self.builder = Builder()
         self.bindings: dict[str, torch.Tensor] = {}
         self.is_open = True

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from ringloom.compile.frontend.recording import user_line
 from ringloom.compile.frontend.tracing.aliasing import Alias, Layout
 from ringloom.compile.frontend.tracing.operators import RULES, Rule
 from ringloom.compile.frontend.tracing.refusals import public_refusal, refusal
@@ -116,7 +115,7 @@ def _apply(rule: Rule, first: Traced, func: Any, args: Any, kwargs: Any, in_plac
             "place of `x += y`"
         )
     trace = first._trace
-    trace.builder.source = user_line()
+    trace.builder.source = trace.sources.current()
     args, kwargs = map_leaves(
         lambda x: x.ref_in(trace) if isinstance(x, Traced) else x, [args, kwargs]
     )

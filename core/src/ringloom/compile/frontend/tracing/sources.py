@@ -1,0 +1,101 @@
+"""Says where a traced operation comes from: the user's line, and the layer that is running."""
+
+import functools
+import inspect
+import sys
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from types import CodeType, FrameType, TracebackType
+from typing import Any
+
+from torch.nn import Module
+
+from ringloom.compile.frontend.recording import user_line
+
+
+class Sources:
+    """Gives sources such as `model.py:12, in layer1.0.act (SiLU)` while `function` is captured.
+
+    A layer's path is that of `named_modules`. If the function refers to several models, each path
+    starts with the model's variable. `caller` is the code that calls the function: a module further
+    up the stack is no part of the model.
+    """
+
+    def __init__(self, function: Callable[..., Any], caller: CodeType) -> None:
+        self._caller = caller
+        # Each module is kept, so that no other object can take its id.
+        self._labels: dict[int, tuple[Module, str]] = {}
+        models = _models_of(function)
+        for variable, model in models.items():
+            self._add_labels(model, variable if len(models) > 1 else "")
+
+    def current(self) -> str | None:
+        """Return the source of the operation that is being traced."""
+        return self._source(user_line(), _frames_from(sys._getframe(1)))
+
+    def of_failure(self, failure: TracebackType | None) -> str | None:
+        """Return the source at which the function raised an exception."""
+        frames = [frame for frame, _ in traceback.walk_tb(failure)]
+        return self._source(user_line(failure) or user_line(), reversed(frames))
+
+    def _source(self, line: str | None, frames: Iterable[FrameType]) -> str | None:
+        """`frames` start with the innermost."""
+        running: list[Module] = []
+        for frame in frames:
+            if frame.f_code is self._caller:
+                break
+            module = _module_of(frame)
+            if module is not None:
+                running.append(module)
+                if id(module) in self._labels:
+                    break
+        if not running:
+            return line
+        for module in reversed(running):
+            if id(module) not in self._labels:
+                self._add_labels(module, "")
+        _, label = self._labels[id(running[0])]
+        return f"{line}, in {label}" if line else label
+
+    def _add_labels(self, model: Module, prefix: str) -> None:
+        for path, module in model.named_modules(prefix=prefix):
+            kind = type(module).__name__
+            self._labels.setdefault(id(module), (module, f"{path} ({kind})" if path else kind))
+
+
+def _frames_from(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def _module_of(frame: FrameType) -> Module | None:
+    """Return the module whose method runs in this frame."""
+    if frame.f_code.co_varnames[:1] != ("self",):
+        return None
+    owner = frame.f_locals.get("self")
+    return owner if _is_model(owner) else None
+
+
+def _is_model(value: Any) -> bool:
+    """A module whose construction failed has no table of children."""
+    return isinstance(value, Module) and "_modules" in vars(value)
+
+
+def _models_of(function: Callable[..., Any]) -> dict[str, Module]:
+    """Return the modules that the function is, belongs to or names, by their variables."""
+    if isinstance(function, functools.partial):
+        return _models_of(function.func)
+    owner: Any = getattr(function, "__self__", function)
+    if _is_model(owner):
+        return {"": owner}
+    if not inspect.isfunction(function):
+        return {}
+    code = function.__code__
+    variables: dict[str, Any] = {name: function.__globals__.get(name) for name in code.co_names}
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        try:
+            variables[name] = cell.cell_contents
+        except ValueError:  # The variable has no value yet.
+            continue
+    return {name: value for name, value in variables.items() if _is_model(value)}
