@@ -20,6 +20,18 @@ class Report:
     diagnostics: tuple[str, ...] = ()
     decisions: tuple[str, ...] = ()
 
+    def __str__(self) -> str:
+        """The pass's name, and below it a line for each count, diagnostic and decision."""
+        counts = [f"{name}: {_readable(value)}" for name, value in self.stats.items()]
+        lines = [f"  {line}" for line in (*counts, *self.diagnostics, *self.decisions)]
+        return "\n".join([self.name or "report", *lines])
+
+
+def _readable(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    return f"{value:,}" if type(value) is int else str(value)
+
 
 @dataclass(eq=False, repr=False)
 class Compilation:

@@ -41,28 +41,36 @@ def _cached_work(
 ) -> float:
     counter = _Counter(config)
     counter.emit(operation, counter.input("operands", list(operands)), dict(attributes))
-    return counter.rows * config.N
+    return counter.work
 
 
 class _Counter(Builder):
     """A Builder that expands each operation until it knows the work of its parts."""
 
-    rows = 0.0
+    work = 0.0
 
     def _place(self, node: Node) -> tuple[Ref, ...]:
-        rows = _rows(node)
-        if rows is None:
+        work = direct_work(node)
+        if work is None:
             return self.expand(node)
-        self.rows += rows
+        self.work += work
         return node.results
 
 
-def _rows(node: Node) -> float | None:
-    """Return the work for one coefficient, or None for a composite that is the sum of its parts."""
-    operation, result = node.operation, node.results[0].type
-    if not isinstance(result, PolyType) or node.name.startswith("layout."):
+def direct_work(node: Node) -> float | None:
+    """Return the work of a node, or None for a composite whose work is that of its parts."""
+    has_polynomial = node.results and isinstance(node.results[0].type, PolyType)
+    if not has_polynomial or node.name.startswith("layout."):
         return 0.0
-    ntt, x = _NTT_LEVEL * node.config.log_n, node.operands[0].type
+    rows = _rows(node)
+    return None if rows is None else rows * node.config.N
+
+
+def _rows(node: Node) -> float | None:
+    """Return `direct_work` for one coefficient."""
+    operation, result = node.operation, node.results[0].type
+    ntt = _NTT_LEVEL * node.config.log_n
+    x: Any = node.operands[0].type if node.operands else None
     polynomials, rows = math.prod(result.axes), len(result.primes)
     if operation is basis.mod_up:
         return int(math.prod(x.axes)) * _mod_up(ntt, x.primes, rows, node.attributes["digits"])

@@ -2,37 +2,108 @@
 
 from dataclasses import dataclass
 
-from ringloom.backend.constants import ENCODINGS
+from ringloom.compile.ckks.footprints import (
+    Footprint,
+    Footprints,
+    input_bytes,
+    live_bytes,
+    peak_with_scratch,
+    shared_transforms,
+)
 from ringloom.compile.pipeline import Outcome
-from ringloom.compile.rewriting import last_uses
-from ringloom.ir import Compilation, Report
+from ringloom.errors import printable
+from ringloom.ir import Compilation, Node, Program, Ref, Report
+from ringloom.values.types import CiphertextType, SwitchingKeyType
+
+_HEADINGS = ("work", "bootstraps", "depth in", "depth out", "weight bytes", "layer")
 
 
 @dataclass(frozen=True)
 class ForecastResources:
-    """Bytes are those in memory. A backend's scratch, and a composite's parts, come on top."""
+    """Forecasts the error, the bootstraps, the work and the peak memory of one run.
+
+    `memory_bytes` is the sum of the other counts of bytes: keys, encoded weights, other materials
+    such as the clear weights, the encoded transforms of bootstraps, the most ciphertexts alive at
+    once, and what the intermediates of composite operations add to that peak. The process itself
+    and a backend's tables and pool come on top. `work` counts modular products, as a measure for
+    comparing Programs. The report's `decisions` are the lines of a table by layer.
+    """
 
     def __call__(self, compilation: Compilation) -> Outcome:
-        program, config = compilation.program, compilation.program.config
-        live = {ref.index: ref.type.nbytes(config) for ref in program.input_refs}
-        encoded, held, dying = 0, sum(live.values()), last_uses(program)
-        peak = held
-        for at, node in enumerate(program.operations):
-            sizes = {ref.index: ref.type.nbytes(config) for ref in node.results}
-            if node.operation in ENCODINGS:
-                encoded += sum(sizes.values())
-            else:
-                live |= sizes
-                held += sum(sizes.values())
-            peak = max(peak, held)
-            held -= sum(live.pop(index, 0) for index in dying.get(at, ()))
-        keys = sum(key.nbytes(config) for key in program.required_keys)
+        program = compilation.program
+        footprints = Footprints().of_program(program)
+        held = live_bytes(program, count_inputs=True)
+        ciphertexts = max(held, default=sum(input_bytes(program).values()))
+        materials = [ref.type for ref in program.materials.values()]
+        sizes = {
+            "key_bytes": sum(key.nbytes(program.config) for key in program.required_keys),
+            "weight_bytes": sum(item.weight_bytes for item in footprints),
+            "material_bytes": sum(
+                x.nbytes(program.config) for x in materials if not isinstance(x, SwitchingKeyType)
+            ),
+            "bootstrap_bytes": sum(shared_transforms(footprints).values()),
+            "ciphertext_bytes": ciphertexts,
+            "scratch_bytes": max(peak_with_scratch(held, footprints) - ciphertexts, 0),
+        }
         stats = {
             "error": compilation.interface and compilation.interface.error_bound,
+            "bootstraps": sum(item.bootstraps for item in footprints),
+            "work": round(sum(item.work for item in footprints)),
             "keys": len(program.required_keys),
-            "key_bytes": keys,
-            "weight_bytes": encoded,
-            "ciphertext_bytes": peak,
-            "memory_bytes": keys + encoded + peak,
+            **sizes,
+            "memory_bytes": sum(sizes.values()),
         }
-        return compilation, Report(stats=stats)
+        return compilation, Report(stats=stats, decisions=_table(_layers(program, footprints)))
+
+
+@dataclass
+class _Layer:
+    """The totals of the operations with one source, and the depths before and after them."""
+
+    work: float = 0.0
+    bootstraps: int = 0
+    weight_bytes: int = 0
+    depth_in: int | None = None
+    depth_out: int | None = None
+
+    def add(self, node: Node, footprint: Footprint) -> None:
+        self.work += footprint.work
+        self.bootstraps += footprint.bootstraps
+        self.weight_bytes += footprint.weight_bytes
+        if self.depth_in is None:
+            self.depth_in = max(_depths(node.operands), default=None)
+        self.depth_out = max(_depths(node.results), default=self.depth_out)
+
+
+def _depths(refs: tuple[Ref, ...]) -> list[int]:
+    return [ref.type.depth for ref in refs if isinstance(ref.type, CiphertextType)]
+
+
+def _layers(program: Program, footprints: list[Footprint]) -> dict[str | None, _Layer]:
+    layers: dict[str | None, _Layer] = {}
+    for node, footprint in zip(program.operations, footprints, strict=True):
+        if node.source not in layers:
+            layers[node.source] = _Layer()
+        layers[node.source].add(node, footprint)
+    return {source: layer for source, layer in layers.items() if layer != _Layer()}
+
+
+def _table(layers: dict[str | None, _Layer]) -> tuple[str, ...]:
+    if not layers:
+        return ()
+    total = sum(layer.work for layer in layers.values()) or 1.0
+    rows = [_HEADINGS]
+    for source, layer in layers.items():
+        rows.append(
+            (
+                f"{layer.work / total:.1%}",
+                str(layer.bootstraps),
+                "-" if layer.depth_in is None else str(layer.depth_in),
+                "-" if layer.depth_out is None else str(layer.depth_out),
+                f"{layer.weight_bytes:,}",
+                printable(source) if source else "(no source)",
+            )
+        )
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    widths[-1] = 0  # The layer comes last, and needs no padding.
+    return tuple("  ".join(map(str.rjust, row, widths)) for row in rows)

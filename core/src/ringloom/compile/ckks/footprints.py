@@ -1,0 +1,147 @@
+"""The work and the memory of operations, found from their expansions without running anything."""
+
+import math
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+
+from ringloom.backend.constants import ENCODINGS
+from ringloom.backend.rearranging import VIEWS
+from ringloom.ir import Builder, Node, Program
+from ringloom.ir.structure import leaves
+from ringloom.ops import hoisting
+from ringloom.ops.bootstrapping.operation import bootstrap
+from ringloom.ops.bootstrapping.stages import fourier_diagonals
+from ringloom.ops.work import direct_work
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """What one operation costs.
+
+    `scratch_bytes` is what it holds at its peak beside its operands and results. `transforms` has
+    the bytes of each encoded stage of a bootstrap, under a key that is equal for the stages that
+    linking shares. Any other encoding counts among `weight_bytes`.
+    """
+
+    work: float = 0.0
+    bootstraps: int = 0
+    scratch_bytes: int = 0
+    weight_bytes: int = 0
+    transforms: Mapping[Hashable, int] = field(default_factory=dict)
+
+
+class Footprints:
+    """Finds footprints, once for each operation with the same types and attributes."""
+
+    def __init__(self) -> None:
+        self._known: dict[Hashable, Footprint] = {}
+
+    def of_program(self, program: Program) -> list[Footprint]:
+        """Return the footprint of each operation, in order."""
+        stages: dict[int, Hashable] = {}
+        footprints = []
+        for node in program.operations:
+            if node.operation is fourier_diagonals:
+                stages[node.results[0].index] = tuple(node.attributes.values())
+            if node.operation in ENCODINGS:
+                footprints.append(_of_encoding(node, stages.get(node.operands[0].index)))
+            else:
+                footprints.append(self._of_node(node))
+        return footprints
+
+    def _of_node(self, node: Node) -> Footprint:
+        work = direct_work(node)
+        if work is not None:
+            return Footprint(work, scratch_bytes=_raised_digits_bytes(node))
+        key = node.operation, node.operand_types, *node.attributes.values()
+        footprint = self._known.get(key)
+        if footprint is None:
+            footprint = self._known[key] = self._of_composite(node)
+        return footprint
+
+    def _of_composite(self, node: Node) -> Footprint:
+        expansion = _expansion_of(node)
+        parts = self.of_program(expansion)
+        held = live_bytes(expansion, count_inputs=False)
+        result_bytes = sum(ref.type.nbytes(node.config) for ref in node.results)
+        bootstraps = sum(part.bootstraps for part in parts)
+        if node.operation is bootstrap:
+            bootstraps = math.prod(node.operands[0].type.batch)
+        return Footprint(
+            work=sum(part.work for part in parts),
+            bootstraps=bootstraps,
+            scratch_bytes=max(peak_with_scratch(held, parts) - result_bytes, 0),
+            weight_bytes=sum(part.weight_bytes for part in parts),
+            transforms=shared_transforms(parts),
+        )
+
+
+def shared_transforms(footprints: list[Footprint]) -> dict[Hashable, int]:
+    return {key: size for item in footprints for key, size in item.transforms.items()}
+
+
+def peak_with_scratch(held: list[int], footprints: list[Footprint]) -> int:
+    """`held` is the result of `live_bytes` for the Program that has these footprints."""
+    pairs = zip(held, footprints, strict=True)
+    return max((size + item.scratch_bytes for size, item in pairs), default=0)
+
+
+def input_bytes(program: Program) -> dict[int, int]:
+    """Return the bytes of each input that is not on the host, by its index."""
+    refs = (ref for ref in program.input_refs if not ref.type.on_host)
+    return {ref.index: ref.type.nbytes(program.config) for ref in refs}
+
+
+def live_bytes(program: Program, count_inputs: bool) -> list[int]:
+    """Return the bytes that are alive during each operation, without constants and host values.
+
+    A view takes no memory, but keeps the value that it shows alive.
+    """
+    sizes = input_bytes(program) if count_inputs else {}
+    held = sum(sizes.values())
+    changes = [0] * (len(program.operations) + 1)
+    viewed: dict[int, int] = {}
+    last_use: dict[int, int] = {}
+    for at, node in enumerate(program.operations):
+        if node.operation in VIEWS:
+            operand = node.operands[0].index
+            viewed[node.results[0].index] = viewed.get(operand, operand)
+        elif node.operation not in ENCODINGS:
+            for ref in node.results:
+                sizes[ref.index] = 0 if ref.type.on_host else ref.type.nbytes(program.config)
+                changes[at] += sizes[ref.index]
+        for ref in (*node.operands, *node.results):
+            last_use[viewed.get(ref.index, ref.index)] = at
+    for ref in leaves(program.outputs):
+        last_use.pop(viewed.get(ref.index, ref.index), None)
+    for index, at in last_use.items():
+        changes[at + 1] -= sizes.get(index, 0)
+    totals = []
+    for change in changes[:-1]:
+        held += change
+        totals.append(held)
+    return totals
+
+
+def _of_encoding(node: Node, stage: Hashable | None) -> Footprint:
+    result = node.results[0].type
+    size = result.nbytes(node.config)
+    if stage is None:
+        return Footprint(weight_bytes=size)
+    return Footprint(transforms={(stage, result, node.attributes["scale"]): size})
+
+
+def _raised_digits_bytes(node: Node) -> int:
+    """Hoisted sums keep the digits of their input over QP, for all baby steps to share."""
+    if node.operation is not hoisting.hoisted_sums or len(node.operands) < 3:
+        return 0
+    digits = len(node.operands[2].type.runs(node.operands[0].type.primes))
+    one_sum: int = node.results[0].type.nbytes(node.config)
+    return digits * one_sum // 2  # A sum has two components.
+
+
+def _expansion_of(node: Node) -> Program:
+    builder = Builder(node.config)
+    operands = builder.input("operands", list(node.operand_types))
+    assert node.operation.expansion is not None
+    return builder.finish(node.operation.expansion(builder, *operands, **node.attributes))
