@@ -14,6 +14,7 @@ from ringloom.backend.schedule import Schedule, Step, refuse_alone
 from ringloom.backend.selection import Answer, Lowered
 from ringloom.ir import Node, Ref
 from ringloom.ops import layout
+from ringloom.progress import with_progress
 from ringloom.values.types import CiphertextType, PublicKeyType, SwitchingKeyType
 
 
@@ -55,7 +56,7 @@ class Planner:
             self._new_slot(ref, _Buffer(0, owned, ref.type.is_secret))
         for symbol, ref in self._lowered.materials.items():
             self._new_constant(ref, materials[symbol])
-        for node, answer in _needed(self._lowered):
+        for node, answer in with_progress(_needed(self._lowered), "linking"):
             self._add(node, answer)
         outputs = [self._own(ref) for ref in self._lowered.outputs]
         peak_bytes = self._assign_buffers()

@@ -8,6 +8,7 @@ import torch
 
 from ringloom.errors import ExecutionError, RingloomError
 from ringloom.ir import Node
+from ringloom.progress import with_progress
 from ringloom.values.storage import Resident, Storage
 from ringloom.values.watching import active_watcher
 
@@ -75,13 +76,13 @@ class Schedule:
 
     def __call__(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         slots = self._start(inputs)
-        for step in self.steps:
+        for step in with_progress(self.steps, "running"):
             step.run(slots)
         return [slots[slot] for slot in self.outputs]
 
     def stepwise(self, inputs: Sequence[Storage]) -> Exchanges:
         slots = self._start([storage.load() for storage in inputs])
-        for step in self.steps:
+        for step in with_progress(self.steps, "running"):
             if step.exchange:
                 step.finish(slots, [(yield step.exchange, [slots[x] for x in step.operands])])
             else:

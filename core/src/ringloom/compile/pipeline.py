@@ -9,6 +9,7 @@ from ringloom.backend import discovery
 from ringloom.compile.stages import stage
 from ringloom.errors import ParameterError, RingloomError, TransformError
 from ringloom.ir import Compilation, Report
+from ringloom.progress import stage_progress
 from ringloom.values.types import earliest_keys
 
 Outcome = tuple[Compilation, Report]
@@ -41,9 +42,12 @@ class Pipeline(list[Pass | str]):
 
     def run(self, compilation: Compilation) -> Compilation:
         """Run each pass and add its report. An error's `compilation` is the last good one."""
-        for name, step in [(name_of(item), _resolved(item)) for item in self]:
-            with stage(f"pass {name}", compilation):
-                compilation = _run(name, step, compilation)
+        steps = [(name_of(item), _resolved(item)) for item in self]
+        with stage_progress(self.names, "lowering") as start_stage:
+            for position, (name, step) in enumerate(steps):
+                start_stage(position)
+                with stage(f"pass {name}", compilation):
+                    compilation = _run(name, step, compilation)
         return compilation
 
     def _places(self, name: str) -> list[int]:

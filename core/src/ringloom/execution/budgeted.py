@@ -14,6 +14,7 @@ from ringloom.execution.running import Run
 from ringloom.execution.splitting import SplittingSelector, kind_of
 from ringloom.execution.store import Store
 from ringloom.ir import Program
+from ringloom.progress import with_progress
 from ringloom.values.provenance import resolved, stand_in_for, storage_of
 from ringloom.values.storage import Resident, Storage
 
@@ -83,9 +84,10 @@ class Budgeted:
             error = BudgetError(f"link: {'; '.join(short)}. Raise the budget to that")
             error.least_budgets = plan.least_budgets
             raise error
-        for storage in plan.slots:
-            if isinstance(storage, Entry) and storage.remake and not storage.remake_seconds:
-                storage.load()  # so that a weight which cannot be encoded fails now
+        encodings = [x for x in plan.slots if isinstance(x, Entry) and x.remake]
+        for entry in with_progress(encodings, "encoding"):
+            if not entry.remake_seconds:
+                entry.load()  # so that a weight which cannot be encoded fails now
         return plan, Manifest(linker.device, lowered.choices, plan.peak_bytes)
 
     def _shortfalls(self, plan: Plan) -> list[str]:

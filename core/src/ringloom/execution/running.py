@@ -17,6 +17,7 @@ from ringloom.execution.ledger import Ledger
 from ringloom.execution.planning import Plan, Task
 from ringloom.execution.store import Store
 from ringloom.execution.tracebacks import release_stray_tensors
+from ringloom.progress import with_progress
 from ringloom.values.storage import Resident, Storage
 from ringloom.values.watching import active_watcher
 
@@ -50,7 +51,7 @@ class Run:
         self._time = 0
 
     def stepwise(self) -> Exchanges:
-        for position, task in enumerate(self._plan.tasks):
+        for position, task in enumerate(with_progress(self._plan.tasks, "running")):
             self._time = position
             if node := task.step.exchange:
                 # The other shards run meanwhile, so nothing stays borrowed.

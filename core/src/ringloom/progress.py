@@ -1,0 +1,118 @@
+"""Progress bars for long work.
+
+A bar appears on stderr once the work has lasted `DELAY_SECONDS`, and is erased when the work ends.
+There is none unless stderr is a terminal, and none for work outside the main thread, such as the
+requests of a server.
+"""
+
+import contextlib
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, ClassVar, TypeVar
+
+from tqdm import tqdm
+
+T = TypeVar("T")
+
+DELAY_SECONDS = 2.0
+_REDRAW_SECONDS = 0.2
+_FEWEST_STEPS = 8  # Shorter work, such as most eager calls, does not even look for a terminal.
+
+
+class _NoLock(contextlib.nullcontext[None]):
+    """Has the methods of a lock, and excludes nobody."""
+
+    def acquire(self) -> None:
+        pass
+
+    def release(self) -> None:
+        pass
+
+
+class _Bar(tqdm):  # type: ignore[type-arg]
+    """A bar that shares no lock or monitor thread with the process's other bars.
+
+    An interrupt can leave tqdm's own lock held, which would block each later bar of another thread.
+    """
+
+    monitor_interval = 0
+    _lock = _NoLock()
+    _instances: ClassVar[weakref.WeakSet[Any]] = weakref.WeakSet()
+
+
+def with_progress(steps: Sequence[T], description: str) -> Iterable[T]:
+    """Return the steps for a `for` loop, which moves a bar between one step and the next."""
+    if len(steps) < _FEWEST_STEPS or not _can_draw():
+        return steps
+    return _counted(steps, description)
+
+
+@contextlib.contextmanager
+def stage_progress(names: Sequence[str], description: str) -> Iterator[Callable[[int], None]]:
+    """Yield a function to call with the position of each stage as it starts.
+
+    One stage may take minutes, so a thread draws the bar, with the current stage's name.
+    """
+    started = [0]
+    if not names or not _can_draw():
+        yield started.append
+        return
+    finished = threading.Event()
+
+    def draw() -> None:
+        if finished.wait(DELAY_SECONDS):
+            return
+        with _new_bar(description, started[-1], len(names), "{elapsed}{postfix}") as bar:
+            while not finished.is_set():
+                bar.n = started[-1]
+                bar.set_postfix_str(names[bar.n])
+                finished.wait(_REDRAW_SECONDS)
+
+    drawer = threading.Thread(target=draw, name="ringloom-progress", daemon=True)
+    try:
+        drawer.start()
+        yield started.append
+    finally:
+        finished.set()
+        if drawer.is_alive():
+            drawer.join()
+
+
+def _counted(steps: Sequence[T], description: str) -> Iterator[T]:
+    due = time.monotonic() + DELAY_SECONDS
+    done = 0
+    while done < len(steps) and time.monotonic() < due:
+        yield steps[done]
+        done += 1
+    if done < len(steps):
+        with _new_bar(description, done, len(steps), "{remaining} left") as bar:
+            for step in steps[done:]:
+                yield step
+                bar.update()
+
+
+def _can_draw() -> bool:
+    try:
+        is_terminal = sys.stderr.isatty()
+    except (AttributeError, ValueError):  # stderr is None, a bare writer, or closed
+        return False
+    return is_terminal and threading.current_thread() is threading.main_thread()
+
+
+def _new_bar(description: str, done: int, total: int, ending: str) -> Any:
+    """Return a bar on the line below those that are showing, such as the caller's own."""
+    showing = len(tqdm._instances) + len(_Bar._instances)  # type: ignore[attr-defined]
+    return _Bar(
+        desc=description,
+        initial=done,
+        total=total,
+        leave=False,
+        position=showing,
+        mininterval=_REDRAW_SECONDS,
+        miniters=1,
+        smoothing=0,  # as steps differ greatly in length
+        bar_format="{l_bar}{bar}| {n_fmt}/{total_fmt}, " + ending,
+    )
