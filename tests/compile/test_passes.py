@@ -135,7 +135,8 @@ def test_a_program_that_needs_no_key_gets_none(backend):
 def test_a_strided_convolution_keeps_few_diagonals():
     model = nn.Sequential(nn.Conv2d(4, 16, 3, 2, 1), nn.Tanh(), nn.Conv2d(16, 16, 3, 1, 1))
     compilation = lowered(model, (1, 4, 16, 16), config=toy(9, 1024))
-    counts = [len(data) for s, data in compilation.material_bindings.items() if "diagonals" in s]
+    nodes = compilation.program.operations
+    counts = [len(n.attributes["steps"]) for n in nodes if n.name == "ckks.map_diagonals"]
     assert len(counts) == 2
     assert max(counts) <= 7 * 7 * 4  # the kernel's reach among four channels that share a plane
 
@@ -188,6 +189,8 @@ class TestParameters:
             return x
 
         with pytest.raises(TransformError, match=r"needs depth 200.* 3523 bits"):
+            self.chosen(squares, bootstraps="never")
+        with pytest.raises(TransformError, match="amplifies its noise beyond any bound"):
             self.chosen(squares)
         with pytest.raises(TransformError, match=r"needs depth 3, .* has 2"):
             lowered(lambda x: x**5, (8,), config=toy(2))

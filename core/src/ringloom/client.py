@@ -12,7 +12,7 @@ from ringloom.config.arguments import as_device, as_integer, as_real
 from ringloom.eager import Engine
 from ringloom.errors import ParameterError, PrecisionWarning, StateError, advice
 from ringloom.ir import Interface
-from ringloom.ir.interface import Port, flooding_factor, show_range
+from ringloom.ir.interface import CHECK_MARGIN, Port, flooding_factor, show_range
 from ringloom.ir.interface_checks import check_interface
 from ringloom.ir.structure import leaves, map_leaves, match_leaves
 from ringloom.values.keys import EvaluationKeys, SecretKey
@@ -20,6 +20,7 @@ from ringloom.values.purpose import OnMismatch
 from ringloom.values.slots import Ciphertext
 
 _GRID_BITS = 8  # a released number keeps this many bits below the noise's deviation
+_LEFT_ITS_INTERVAL = "this input took an activation outside the interval that it was compiled for"
 _RANGE_DEVIATIONS = 9  # by which flooding may move a number out of its range: chance 2^-62
 
 
@@ -188,7 +189,18 @@ class Client:
 
     def _decrypt(self, value: Ciphertext, port: Port) -> torch.Tensor:
         value = value.to(self.secret_key.device)
-        return port.from_slots(self._engine.decrypt_message(value, self.secret_key, is_real=True))
+        try:
+            message = self._engine.decrypt_message(value, self.secret_key, is_real=True)
+        except StateError as error:
+            if not port.checks:
+                raise
+            raise StateError(f"{_LEFT_ITS_INTERVAL}, or else {error}") from None
+        if port.checks and not message[-1].abs().max() <= port.checks + CHECK_MARGIN:
+            raise StateError(
+                f"{_LEFT_ITS_INTERVAL}, so the result may be wrong. Compile with samples more like "
+                "this input"
+            )
+        return port.from_slots(message)
 
     def _check_private_range(self, path: str, tensor: torch.Tensor, port: Port) -> None:
         slack = self.interface.error_bound or 0.0

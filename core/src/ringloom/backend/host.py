@@ -1,5 +1,6 @@
 """The steps that core runs on the host: arithmetic on public tensors, and encoding."""
 
+import functools
 from collections.abc import Callable
 
 import torch
@@ -9,14 +10,18 @@ from ringloom.backend.contract import Kernel
 from ringloom.ir import Node
 from ringloom.ir.operation import Operation
 from ringloom.ops import tensor
-from ringloom.ops.bootstrapping.stages import compute_diagonals, fourier_diagonals
+from ringloom.ops.bootstrapping import stages
+from ringloom.ops.linear_maps import operations as maps
 from ringloom.values.watching import active_watcher
+
+_DIAGONALS: dict[Operation, Callable[..., torch.Tensor]] = {
+    stages.fourier_diagonals: stages.compute_diagonals,
+    maps.map_diagonals: maps.compute_diagonals,
+}
 
 
 def runs_on_host(operation: Operation) -> bool:
-    return (
-        operation in ENCODINGS or operation in tensor.OPERATIONS or operation is fourier_diagonals
-    )
+    return operation in ENCODINGS or operation in tensor.OPERATIONS or operation in _DIAGONALS
 
 
 def at_link_time(node: Node, constants: Constants) -> Callable[..., torch.Tensor]:
@@ -41,7 +46,9 @@ def at_run_time(node: Node, constants: Constants) -> Kernel:
 
 def on_public_tensors(node: Node) -> Callable[..., torch.Tensor]:
     """Return the function of a node that runs on the host and is not an encoding."""
-    if node.operation is fourier_diagonals:
-        return lambda: compute_diagonals(node.config, **node.attributes)
-    function = tensor.in_the_clear(node.operation, node.config, **node.attributes)
+    function: Callable[..., torch.Tensor]
+    if node.operation in _DIAGONALS:
+        function = functools.partial(_DIAGONALS[node.operation], node.config, **node.attributes)
+    else:
+        function = tensor.in_the_clear(node.operation, node.config, **node.attributes)
     return lambda *operands: function(*(x.detach().cpu() for x in operands))

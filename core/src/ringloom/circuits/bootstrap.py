@@ -3,7 +3,6 @@
 import copy
 import functools
 import time
-from dataclasses import fields
 from typing import Any
 
 import torch
@@ -19,15 +18,13 @@ from ringloom.errors import ParameterError, StateError
 from ringloom.ops import key_switching
 from ringloom.ops.bootstrapping import operation
 from ringloom.ops.bootstrapping.error_model import error_of
-from ringloom.ops.bootstrapping.recipe import Recipe
+from ringloom.ops.bootstrapping.recipe import SECOND_PASS_BITS, Recipe
 from ringloom.ops.work import work_of
 from ringloom.values.slots import Ciphertext
 from ringloom.values.storage import Resident
 from ringloom.values.types import CiphertextType, RotationKeyType
 from ringloom.values.value import wrap
 
-# One pass errs by at most about 2^-13 of the bound, so its error times 2^10 is well within it.
-_SECOND_PASS_BITS = 10
 _ENGINES_KEPT, _INPUT_STATES_KEPT = 2, 4
 _TIMED_ROTATIONS = 5
 
@@ -65,7 +62,7 @@ class Bootstrap:
             periodic=int(bool(periodic)),
             bound=self.bound,
             key_size=keys,
-            second_pass_bits=_SECOND_PASS_BITS if plan.iterations == 2 else 0,
+            second_pass_bits=SECOND_PASS_BITS if plan.iterations == 2 else 0,
             scale=config.default_scale,
         )
         usual_scale = config.scale_at(config.max_depth)
@@ -97,7 +94,7 @@ class Bootstrap:
             raise StateError(f"expected an Engine for {config}, found {engine!r}")
         last = CiphertextType.at(config, (2,), config.max_depth, config.scale_at(config.max_depth))
         whole = work_of(
-            config, operation.bootstrap, [last, *self.required_keys], _attributes(self._recipe)
+            config, operation.bootstrap, [last, *self.required_keys], self._recipe.attributes
         )
         depth = self._recipe.plan.reduction_start
         sample = [last.at(config, (2,), depth, last.scale), RotationKeyType.of(config, depth, 1)]
@@ -127,13 +124,9 @@ class Bootstrap:
             for key in self.required_keys
         ]
         dispatcher = self._dispatcher_for(evaluator.engine._dispatcher, x.device)
-        attributes = _attributes(self._recipe) | changes
+        attributes = self._recipe.attributes | changes
         result: Ciphertext = dispatcher.apply(operation.bootstrap, x, *keys, **attributes)
         return result
-
-
-def _attributes(recipe: Recipe) -> dict[str, Any]:
-    return {item.name: getattr(recipe, item.name) for item in fields(recipe)[1:]}
 
 
 def _own_dispatcher(engines: Dispatcher, device: torch.device) -> Dispatcher:

@@ -1,6 +1,5 @@
 """Evaluates a Program of tensor and ckks operations with no encryption, and so with no noise."""
 
-import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -9,6 +8,8 @@ import numpy as np
 import torch
 from numpy.polynomial import chebyshev, polynomial
 
+from ringloom.backend.constants import ENCODINGS
+from ringloom.backend.host import on_public_tensors, runs_on_host
 from ringloom.compile.lowering import as_compilation
 from ringloom.compile.rewriting import last_uses
 from ringloom.config import CkksConfig
@@ -17,7 +18,6 @@ from ringloom.errors import MaterialError, ParameterError, StateError, printable
 from ringloom.ir import Compilation, Node, Program, Ref
 from ringloom.ir.interface import Port
 from ringloom.ir.structure import leaves, map_leaves, match_leaves
-from ringloom.ops import tensor
 from ringloom.ops.bootstrapping import error_model
 from ringloom.ops.bootstrapping.operation import entry_scale, recipe_of
 from ringloom.values import encoding
@@ -101,8 +101,8 @@ def _material(compilation: Compilation, symbol: str, ref: Ref) -> Any:
 
 
 def _results(node: Node, operands: list[Any]) -> list[Any]:
-    if node.operation in tensor.OPERATIONS:
-        function = tensor.in_the_clear(node.operation, node.config, **node.attributes)
+    if runs_on_host(node.operation) and node.operation not in ENCODINGS:
+        function = on_public_tensors(node)
         return [function(*(torch.tensor(np.array(x)) for x in operands)).numpy()]
     if node.name == "ckks.rotate_many":
         return [_rolled(node, operands[0], key) for key in operands[1:]]
@@ -120,11 +120,16 @@ def _rolled(node: Node, x: Message, key: Any) -> Message:
 
 
 def _transform(node: Node, x: Message, diagonals: Message, *keys: Any) -> Any:
-    terms = (
-        np.roll(np.resize(diagonal, x.shape[-1]) * np.roll(x, baby, -1), giant, -1)
-        for diagonal, (giant, baby) in zip(diagonals, node.attributes["steps"], strict=True)
-    )
-    return functools.reduce(operator.add, terms)
+    values = x if x.imag.any() else x.real
+    steps, period = node.attributes["steps"], diagonals.shape[-1]
+    babies = {
+        baby: np.roll(values, baby, -1).reshape(*x.shape[:-1], -1, period)
+        for baby in {baby for _, baby in steps}
+    }
+    sums: dict[int, Any] = {}
+    for diagonal, (giant, baby) in zip(diagonals, steps, strict=True):
+        sums[giant] = sums.get(giant, 0) + diagonal * babies[baby]
+    return sum(np.roll(total.reshape(x.shape), giant, -1) for giant, total in sums.items()) + 0j
 
 
 def _series(node: Node, x: Message, *key: Any) -> Any:

@@ -1,12 +1,14 @@
 """From a captured Program to one that links."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from ringloom.compile import passes
-from ringloom.compile.analysis.forecast import OUTLIERS_KEY
+from ringloom.compile.analysis.samples import FINDINGS_KEY
 from ringloom.compile.frontend.capture import SAMPLES_KEY
 from ringloom.compile.goal import GOAL_KEY, Goal
+from ringloom.compile.levels.depths import PLANS_KEY
 from ringloom.compile.pipeline import Pass, Pipeline, as_pipeline, copy_of
 from ringloom.config import CkksConfig
 from ringloom.config.arguments import as_integer, as_real
@@ -43,38 +45,82 @@ def default_pipeline() -> Pipeline:
     )
 
 
+class _UnlessAnotherGoal(int):
+    """The default of `precision_bits`, which can be told from a 12 that the caller gave."""
+
+
+_DEFAULT_BITS = _UnlessAnotherGoal(12)
+
+
 def lower(
     compilation: Compilation | Program,
     *,
     config: Any = None,
-    precision_bits: float = 12,
+    precision_bits: float = _DEFAULT_BITS,
+    relative_bits: float | None = None,
+    agreement: float | None = None,
     releases: int = 0,
+    bootstraps: str = "auto",
+    keys: str = "fast",
+    check_ranges: bool = False,
     pipeline: Iterable[Pass | str] | None = None,
 ) -> Compilation:
     """Run the passes, and return a new Compilation with their reports.
 
-    Without `config`, it gets the cheapest secure parameters whose forecast error is below
-    `2**-precision_bits`. `releases` reserves the bits for that many calls of `Client.release`.
+    Without `config`, it gets the cheapest secure parameters that meet all the goals given: an error
+    below `2**-precision_bits`; one below `2**-relative_bits` of each result's range; and the label
+    of at least the share `agreement` of the samples. With none of them, the goal is 12 bits.
+
+    `releases` reserves the bits for that many calls of `Client.release`. `bootstraps` is "auto" or
+    "never", and `keys="small"` trades time for key bytes. With `check_ranges`, decryption refuses a
+    result if an activation's input left its interval.
     """
-    return lower_to(compilation, goal_for(config, precision_bits, releases), pipeline)
+    goal = goal_for(config, precision_bits, releases)
+    if precision_bits is _DEFAULT_BITS and (relative_bits is not None or agreement is not None):
+        goal = replace(goal, precision_bits=None)
+    share = None if agreement is None else as_real(agreement, "agreement")
+    if share is not None and not 0 < share <= 1:
+        raise ParameterError(f"agreement is a share above 0 and at most 1, found {share}")
+    goal = replace(
+        goal,
+        relative_bits=None if relative_bits is None else _as_bits(relative_bits, "relative_bits"),
+        agreement=share,
+        may_bootstrap=_one_of(bootstraps, "bootstraps", "auto", "never") == "auto",
+        key_size=_one_of(keys, "keys", "fast", "small"),
+        check_ranges=bool(check_ranges),
+    )
+    return lower_to(compilation, goal, pipeline)
 
 
 def goal_for(config: Any, precision_bits: float, releases: int) -> Goal:
-    if abs(bits := as_real(precision_bits, "precision_bits")) > _MAX_PRECISION_BITS:
-        raise ParameterError(f"precision_bits must be within {_MAX_PRECISION_BITS}, found {bits}")
+    bits = _as_bits(precision_bits, "precision_bits")
     parameters = None if config is None else CkksConfig.parse(config)
     return Goal(parameters, bits, as_integer(releases, "releases", 0, 1 << 62))
+
+
+def _as_bits(value: Any, name: str) -> float:
+    if abs(bits := as_real(value, name)) > _MAX_PRECISION_BITS:
+        raise ParameterError(f"{name} must be within {_MAX_PRECISION_BITS}, found {bits}")
+    return bits
+
+
+def _one_of(value: Any, name: str, *options: str) -> str:
+    if not isinstance(value, str) or value not in options:
+        raise ParameterError(
+            f"{name} must be {' or '.join(map(repr, options))}, found {value!r:.60}"
+        )
+    return value
 
 
 def lower_to(
     source: Compilation | Program, goal: Goal, pipeline: Iterable[Pass | str] | None
 ) -> Compilation:
     start = copy_of(as_compilation(source))
-    start.workspace[GOAL_KEY] = goal
+    start.workspace |= {GOAL_KEY: goal, PLANS_KEY: {}}
     result = (default_pipeline() if pipeline is None else as_pipeline(pipeline)).run(start)
-    del result.workspace[GOAL_KEY]
+    del result.workspace[GOAL_KEY], result.workspace[PLANS_KEY]
     if result.interface and result.interface.config:
-        for key in (SAMPLES_KEY, OUTLIERS_KEY):  # private data, which nothing needs any more
+        for key in (SAMPLES_KEY, FINDINGS_KEY):  # private data, which nothing needs any more
             result.workspace.pop(key, None)
     return result
 

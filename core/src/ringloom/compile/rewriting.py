@@ -14,8 +14,11 @@ from ringloom.config import CkksConfig
 from ringloom.errors import MaterialError
 from ringloom.ir import Builder, Compilation, Node, Program, Ref, Report
 from ringloom.ir.graph import is_encrypted_tensor
+from ringloom.ir.interface import Range
 from ringloom.ir.structure import leaves, map_leaves
 from ringloom.ops import tensor
+from ringloom.ops.linear_maps.base import LinearMap, Sparse, compacted
+from ringloom.ops.linear_maps.structure import restored, stored
 from ringloom.values.messages import as_real_array
 from ringloom.values.sparse import Floats, SparseMatrix
 from ringloom.values.types import Axes, TensorType, ValueType
@@ -29,7 +32,8 @@ class Constants:
     """The values of a Compilation's public tensor materials."""
 
     def __init__(self, compilation: Compilation) -> None:
-        self._bindings = compilation.material_bindings
+        self.program, self._bindings = compilation.program, compilation.material_bindings
+        self._maps: dict[int, LinearMap] = {}
         self.symbols = {ref.index: s for s, ref in compilation.program.materials.items()}
 
     def __contains__(self, ref: Ref) -> bool:
@@ -51,10 +55,17 @@ class Constants:
         """Return the value of a constant that has one element."""
         return self[ref].item() if ref in self and ref.type.size == 1 else None
 
-    def matrix(self, node: Node) -> SparseMatrix:
-        """Return the matrix of a `tensor.linear`."""
-        (x, entries), (y,) = node.operands, node.results
-        return SparseMatrix.from_entries(y.type.size, x.type.size, torch.tensor(self[entries]))
+    def linear_map(self, node: Node) -> LinearMap:
+        """Return the map of a `tensor.linear` or a `tensor.linear_map`, which is kept."""
+        if (index := node.results[0].index) not in self._maps:
+            self._maps[index] = self.new_linear_map(node)
+        return self._maps[index]
+
+    def new_linear_map(self, node: Node) -> LinearMap:
+        x, *arrays = node.operands
+        if node.operation is tensor.linear:
+            return Sparse(node.results[0].type.size, x.type.size, self[arrays[0]])
+        return restored(node.attributes["structure"], [self[ref] for ref in arrays])
 
 
 class Rewriter:
@@ -125,17 +136,33 @@ class Rewriter:
         return ref if array.ndim else self._numbers.setdefault(float(array), ref)
 
     def elementwise(self, values: Floats, shape: Axes) -> Ref:
-        """Return a constant to combine with a tensor of `shape`: one number, if that will do."""
-        uniform = (values == values.flat[0]).all()
-        return self.constant(values.flat[0] if uniform else np.reshape(values, shape))
+        """Return a constant that broadcasts to `shape`, with only the axes on which it changes."""
+        compact = compacted(values if values.shape == shape else np.reshape(values, shape))
+        return self.constant(compact.reshape(()) if compact.size == 1 else compact)
 
     def reshape(self, x: Ref, shape: Axes) -> Ref:
         return x if x.type.axes == shape else tensor.reshape(self.builder, x, shape=shape)
 
-    def linear(self, x: Ref, matrix: SparseMatrix, shape: Axes) -> Ref:
-        return tensor.linear(
-            self.builder, x, self.constant(matrix.entries(), "matrix"), shape=shape
-        )
+    def linear(self, x: Ref, linear_map: LinearMap | SparseMatrix, shape: Axes) -> Ref:
+        if isinstance(linear_map, SparseMatrix):
+            linear_map = Sparse.of(linear_map)
+        if isinstance(linear_map, Sparse):
+            table = self.constant(linear_map.table, "matrix")
+            return tensor.linear(self.builder, x, table, shape=shape)
+        structure, arrays = stored(linear_map)
+        refs = [self.constant(array, "weights") for array in arrays]
+        return tensor.linear_map(self.builder, x, *refs, structure=structure, shape=shape)
+
+
+def is_linear(node: Node) -> bool:
+    return node.operation is tensor.linear or node.operation is tensor.linear_map
+
+
+def marked_range(maker: Node | None) -> Range | None:
+    """Return the range of a value, if a `tensor.within` made it."""
+    if maker is None or maker.operation is not tensor.within:
+        return None
+    return maker.attributes["low"], maker.attributes["high"]
 
 
 def has_encrypted_tensors(program: Program) -> bool:

@@ -165,6 +165,11 @@ def check_bound(bound: float) -> float:
     return bound
 
 
+def least_bound(log_n: int, scale: float) -> float:
+    """Return the bound below which rounding at this scale outweighs a bootstrap's own error."""
+    return max(float(2.0 ** (log_n + _WORST_BITS)) / scale, 2.0**-20)
+
+
 def check_resolution(log_n: int, scale: float, bound: float) -> None:
     # A scale may have drifted a little below its name.
     if (needed := log_n + _WORST_BITS - math.log2(bound)) > math.log2(scale) + 0.25:

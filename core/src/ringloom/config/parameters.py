@@ -318,17 +318,17 @@ class CkksConfig:
 
 def _on_ring(request: chain.ChainRequest, slots: int | None) -> CkksConfig:
     if slots is not None:
-        return _search(request, _log_n_for(slots))
+        return searched(request, _log_n_for(slots))
     for log_n in range(_MIN_SECURE_LOG_N, _MAX_LOG_N):
         try:
-            return _search(request, log_n)
+            return searched(request, log_n)
         except ParameterError:
             continue
-    return _search(request, _MAX_LOG_N)
+    return searched(request, _MAX_LOG_N)
 
 
 @functools.lru_cache(maxsize=256)
-def _search(request: chain.ChainRequest, log_n: int) -> CkksConfig:
+def searched(request: chain.ChainRequest, log_n: int) -> CkksConfig:
     check_rounding("CkksConfig")
     return config_of(request, log_n, request.search(log_n))
 

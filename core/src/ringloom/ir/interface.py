@@ -25,6 +25,7 @@ Range = tuple[float, float]
 
 MAX_PERIOD = 4 << MAX_ENCRYPTED_BITS
 FLOODING_TAIL = 6  # deviations, which Gaussian noise passes with probability 2^-29
+CHECK_MARGIN = 0.5  # by which noise may take a range check beyond the number of its terms
 _STATISTICAL_BITS = 30
 _SINGLE_ROUNDING = 2.0**-23  # by which a bound and a float32 that equals it may differ
 
@@ -94,12 +95,17 @@ class Layout:
 
 @dataclass(frozen=True)
 class Port:
-    """An input or a result: its logical shape, its range if known and, if encrypted, its slots."""
+    """An input or a result: its logical shape, its range if known and, if encrypted, its slots.
+
+    With `checks`, a result has one more ciphertext: the sum of that many terms, each of which is at
+    most 1 unless an activation's input has left its interval.
+    """
 
     shape: Axes
     range: Range | None
     layout: Layout | None = None
     type: CiphertextType | None = None
+    checks: int = 0
     _tags: dict[int, str | None] = field(
         default_factory=dict, init=False, repr=False, compare=False
     )
@@ -141,7 +147,7 @@ class Port:
     def tag(self, slots: int) -> str | None:
         """Identify the packing, unless it is that of `encrypt_message`."""
         if slots not in self._tags:  # every run asks
-            plain = self.layout in (None, Layout.of_message(self.shape, slots))
+            plain = not self.checks and self.layout in (None, Layout.of_message(self.shape, slots))
             self._tags[slots] = None if plain else self._digest()
         return self._tags[slots]
 
@@ -213,6 +219,7 @@ class Interface:
             port.type and format_type(self.config, port.type),
             layout and layout.period,
             positions,
+            *([port.checks] if port.checks else []),
         ]
 
     def __repr__(self) -> str:

@@ -60,12 +60,20 @@ class Operation:
     the rest and returns the result types. `in_place` promises that a kernel gives the right result
     when it is handed one of its operands as that result. `coerce` adapts each operand first.
     One that `communicates` is run by all shards together, even by those that need no result.
+    With `operands_optional`, a rule that has only `*operands` may be given none.
     """
 
     def __init__(
-        self, name: str, rule: Rule, in_place: bool, coerce: Coercion | None, communicates: bool
+        self,
+        name: str,
+        rule: Rule,
+        in_place: bool,
+        coerce: Coercion | None,
+        communicates: bool,
+        operands_optional: bool = False,
     ) -> None:
         self.communicates = communicates
+        self._operands_optional = operands_optional or communicates
         self.name = name
         self.__doc__ = rule.__doc__
         self.in_place = in_place
@@ -127,7 +135,7 @@ class Operation:
                 raise StateError(f"expected {len(kinds)} operands, found {count}")
             return kinds
         *fixed, rest = kinds
-        if count < (least := len(fixed) or int(not self.communicates)):
+        if count < (least := len(fixed) or int(not self._operands_optional)):
             raise StateError(f"expected at least {least} operands, found {count}")
         return [*fixed, *[rest] * (count - len(fixed))]
 
@@ -141,14 +149,19 @@ class Operation:
 
 
 def operation(
-    name: str, *, in_place: bool = False, coerce: Coercion | None = None, communicates: bool = False
+    name: str,
+    *,
+    in_place: bool = False,
+    coerce: Coercion | None = None,
+    communicates: bool = False,
+    operands_optional: bool = False,
 ) -> Callable[[Rule], Operation]:
     """Define the operation `name` by the type rule that this decorates."""
 
     def define(rule: Rule) -> Operation:
         if name in _OPERATIONS:
             raise ParameterError(f"an operation named {name} is already defined")
-        _OPERATIONS[name] = Operation(name, rule, in_place, coerce, communicates)
+        _OPERATIONS[name] = Operation(name, rule, in_place, coerce, communicates, operands_optional)
         return _OPERATIONS[name]
 
     return define

@@ -13,6 +13,7 @@ from ringloom.ops import (
     rns,
     tensor,
 )
+from ringloom.ops.linear_maps import operations as _map_operations  # noqa: F401
 
 __all__ = [
     "basis",

@@ -14,6 +14,8 @@ from ringloom.values.sparse import Floats
 
 Stages = tuple[tuple[float, ...], ...]
 
+SLACK = 1 / 64  # of a polynomial's interval, which is kept for the error of its argument
+
 
 @dataclass(frozen=True)
 class Activation:

@@ -15,6 +15,7 @@ from ringloom.errors import MaterialError, StateError
 from ringloom.ir.operation import Operation, operation
 from ringloom.ir.type_text import check_tensor_shape
 from ringloom.ops.activations import Approximation, Stages, activation
+from ringloom.ops.linear_maps.structure import dimensions, restored
 from ringloom.ops.polynomial import MAX_DEGREE
 from ringloom.values.sparse import SparseMatrix
 from ringloom.values.types import Axes, MessageType, TensorType
@@ -107,6 +108,27 @@ def linear(
     return _result(shape, x)
 
 
+@operation("tensor.linear_map")
+def linear_map(
+    config: CkksConfig, x: TensorType, *arrays: TensorType, structure: str, shape: tuple[int, ...]
+) -> TensorType:
+    """A linear map of the flattened x, as `linear_maps.structure` describes it."""
+    sides = dimensions(structure, tuple(_public(array).axes for array in arrays))
+    if sides != (math.prod(shape), x.size):
+        raise StateError(
+            f"a {sides[0]} by {sides[1]} map does not take {x.describe()} to {list(shape)}"
+        )
+    return _result(shape, x)
+
+
+@operation("tensor.bootstrap")
+def bootstrap(config: CkksConfig, x: TensorType, *, bound: float) -> TensorType:
+    """x, at depth 0 again. Its elements are at most `bound` in magnitude."""
+    if not x.encrypted or not bound > 0:
+        raise StateError("expected an encrypted tensor, and a positive bound")
+    return x
+
+
 @operation("tensor.apply")
 def apply(config: CkksConfig, x: TensorType, *, function: str) -> TensorType:
     """An activation, element by element."""
@@ -183,6 +205,12 @@ def _linear(x: Tensor, entries: Tensor, shape: Axes) -> Tensor:
     return _times(SparseMatrix.from_entries(math.prod(shape), x.numel(), entries), x, shape)
 
 
+def _linear_map(x: Tensor, *rest: Any) -> Tensor:
+    *arrays, structure, shape = rest
+    found = restored(structure, [array.numpy() for array in arrays])
+    return found.times_each(x.reshape(1, -1)).reshape(shape)
+
+
 def _apply(x: Tensor, function: str) -> Tensor:
     if not (result := activation(function).on_tensor(x)).isfinite().all():
         raise MaterialError(f"the {function} of a tensor in the clear is not finite")
@@ -202,6 +230,8 @@ MEANINGS: dict[Operation, Callable[..., Tensor]] = {
     cat: lambda *items: torch.cat(items[:-1], items[-1]),
     gather: lambda x, indices: _times(gathering(x.numel(), indices), x, indices.shape),
     linear: _linear,
+    linear_map: _linear_map,
+    bootstrap: lambda x, bound: x,
     apply: _apply,
     approximate: lambda x, *fields: torch.as_tensor(Approximation(*fields)(x.numpy())),
     within: lambda x, low, high: x,

@@ -114,7 +114,7 @@ def _compilation(reader: Reader) -> Iterator[str]:
 def _interface(interface: Interface) -> Iterator[str]:
     yield f"interface: {interface.fingerprint}"
     inputs = [(repr(name), port) for name, port in interface.inputs.items()]
-    results = match_leaves(interface.outputs, interface.outputs, "result")
+    results = list(match_leaves(interface.outputs, interface.outputs, "result"))
     yield from _section(
         "tensors",
         [
@@ -127,6 +127,8 @@ def _interface(interface: Interface) -> Iterator[str]:
     yield f"keys needed: {len(interface.required_keys)}, {_size(key_bytes(interface))}"
     if interface.error_bound is not None:
         yield f"error bound: {interface.error_bound:.2g}, with {interface.releases} releases"
+    if checks := sum(port.checks for _, port in results):
+        yield f"range check: {checks} terms"
     if interface.noise_bound is not None:
         yield f"noise bound: {interface.noise_bound:.2g}"
 

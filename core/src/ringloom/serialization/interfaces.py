@@ -26,6 +26,7 @@ def write_interface(writer: Writer, interface: Interface) -> dict[str, Any]:
         fields: dict[str, Any] = {"shape": list(port.shape)}
         fields |= {"low": float(port.range[0]), "high": float(port.range[1])} if port.range else {}
         fields |= {"type": format_type(config, port.type)} if port.type else {}
+        fields |= {"checks": port.checks} if port.checks else {}
         if port.layout:
             fields["period"] = port.layout.period
             if not port.layout.is_in_order:
@@ -112,7 +113,8 @@ def _port(reader: Reader, config: CkksConfig, entry: Record) -> Port:
     if (text := entry.optional("type", str)) is None:
         return Port(shape, ends, layout)
     state = parse_type(config, text)
-    count = layout.ciphertexts(config.num_slots)
+    checks = entry.optional("checks", int) or 0
+    count = layout.ciphertexts(config.num_slots) + bool(checks)
     if not isinstance(state, CiphertextType) or math.prod(state.batch) != count:
         raise FormatError(f"a layout over {count} ciphertexts does not fit {state.describe()}")
-    return Port(shape, ends, layout, state)
+    return Port(shape, ends, layout, state, checks)

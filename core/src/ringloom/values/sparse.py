@@ -1,7 +1,7 @@
 """Linear maps between flattened tensors."""
 
 import functools
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -66,25 +66,25 @@ class SparseMatrix:
             np.append(self.weights, other.weights),
         )
 
-    def __abs__(self) -> "SparseMatrix":
-        return replace(self, weights=np.abs(self.weights))
-
-    def squared(self) -> "SparseMatrix":
-        return replace(self, weights=self.weights**2)
-
     def times(self, x: Floats) -> Floats:
         return _sums(self.rows, self.weights * x[self.columns], self.height)
 
     def transposed_times(self, y: Floats) -> Floats:
         return _sums(self.columns, self.weights * y[self.rows], self.width)
 
-    def times_each(self, xs: Floats) -> Floats:
+    def times_each(self, xs: torch.Tensor) -> torch.Tensor:
         """Return `[sample, height]` for `[sample, width]`."""
-        return (self._tensor @ torch.from_numpy(xs.T.copy())).numpy().T
+        return (self._tensor.to(xs.dtype) @ xs.T.contiguous()).T
 
     def products_with(self, inner: "SparseMatrix") -> int:
         """Count the products that `after(inner)` would form."""
         return int(inner.row_lengths[self.columns].sum())
+
+    def least_entries_after(self, inner: "SparseMatrix") -> int:
+        """Return a lower bound on the entries of `after(inner)`, without forming it."""
+        longest = np.zeros(self.height, np.int64)
+        np.maximum.at(longest, self.rows, inner.row_lengths[self.columns])
+        return int(longest.sum())
 
     def after(self, inner: "SparseMatrix") -> "SparseMatrix":
         counts = inner.row_lengths[self.columns]
@@ -93,10 +93,6 @@ class SparseMatrix:
         theirs = first[mine] + np.arange(len(mine))
         weights = self.weights[mine] * inner.weights[theirs]
         return self.of(self.height, inner.width, self.rows[mine], inner.columns[theirs], weights)
-
-    def as_diagonal(self) -> Floats | None:
-        square = self.height == self.width and (self.rows == self.columns).all()
-        return _sums(self.rows, self.weights, self.height) if square else None
 
     @functools.cached_property
     def row_lengths(self) -> Indices:

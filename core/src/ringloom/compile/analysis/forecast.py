@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from ringloom.compile.analysis.sampled import Sampled
-from ringloom.compile.analysis.walk import Model, Walk, input_ports
+from ringloom.compile.analysis.samples import Findings, in_chunks, samples_of, spaced_rows
+from ringloom.compile.analysis.walk import ErrorModel, ErrorWalk, Walk, input_ports
 from ringloom.compile.analysis.worst_case import WorstCase
-from ringloom.compile.frontend.capture import SAMPLES_KEY
 from ringloom.compile.levels.noise import Noise, series_gain
+from ringloom.compile.rewriting import Constants, is_linear
 from ringloom.ir import Compilation
 from ringloom.ir.graph import is_encrypted_tensor
 from ringloom.ir.structure import leaves
@@ -18,42 +19,26 @@ from ringloom.ops import tensor
 from ringloom.ops.noise import TAIL
 from ringloom.values.sparse import Floats
 
-OUTLIERS_KEY = "outliers"  # in the workspace: the numbers of unusually large samples, worst first
-SLACK = 1 / 64  # of a polynomial's interval, which is kept for the error of its argument
 _STAGE_SLACK = 1e-3  # what each stage of a sign allows beyond 1
-_MOST_SAMPLES, _SAMPLED_ELEMENTS = 64, 1 << 21
 
 
 @dataclass(frozen=True)
 class Forecast:
-    """The results' error from polynomials and from noise, and each encrypted value's magnitude.
+    """Each result's error from polynomials and from noise, and each encrypted value's magnitude.
 
-    A strain is the share of its slack that such error uses, at the worst polynomial.
+    A strain is such an error at an activation's input, divided by the margin of its interval, at
+    the worst activation. Above 1, the input can leave the interval.
     """
 
-    bias: float
-    noise: float
+    biases: list[float]
+    noises: list[float]
     bias_strain: float
     noise_strain: float
     magnitudes: dict[int, float]
 
-
-def samples_of(compilation: Compilation) -> dict[str, Floats] | None:
-    samples: dict[str, Floats] = compilation.workspace.get(SAMPLES_KEY, {})
-    return samples if samples.keys() >= compilation.program.inputs.keys() else None
-
-
-def sample_count(compilation: Compilation) -> int:
-    """Return how many samples to hold at once."""
-    results = (node.results[0] for node in compilation.program.operations)
-    largest = max((ref.type.size for ref in results if is_encrypted_tensor(ref)), default=1)
-    return min(max(_SAMPLED_ELEMENTS // largest, 8), _MOST_SAMPLES)
-
-
-def spaced_rows(compilation: Compilation, samples: dict[str, Floats]) -> list[int]:
-    """Return the numbers of the samples that stand for all the ordinary ones."""
-    last = len(next(iter(samples.values()))) - 1
-    return [round(row) for row in np.linspace(0, last, sample_count(compilation))]
+    @property
+    def error(self) -> float:
+        return max(bias + noise for bias, noise in zip(self.biases, self.noises, strict=True))
 
 
 def has_ranges(compilation: Compilation) -> bool:
@@ -61,31 +46,43 @@ def has_ranges(compilation: Compilation) -> bool:
 
 
 def forecast(compilation: Compilation, noise: Noise | None = None) -> Forecast:
-    model: Model[Any] = WorstCase()
+    constants = noise.constants if noise else Constants(compilation)
+    model: ErrorModel[Any] = WorstCase()
     if samples := samples_of(compilation):
-        rows = spaced_rows(compilation, samples)
-        rows += compilation.workspace.get(OUTLIERS_KEY, [])[: len(rows)]
+        rows = spaced_rows(constants, samples)
+        rows += Findings.of(compilation).outliers[: len(rows)]
         model = Sampled({name: stack[rows] for name, stack in samples.items()})
-    walk, strains = Walk(compilation, model, noise), [(0.0, 0.0)]
+    walk, strains = ErrorWalk(compilation, model, constants, noise), [(0.0, 0.0)]
     inputs = filter(is_encrypted_tensor, compilation.program.input_refs)
     magnitudes = {ref.index: walk.magnitude(walk[ref]) for ref in inputs}
     for node in walk:
         if is_encrypted_tensor(result := node.results[0]):
             # An operand in the clear is encoded at this depth, so it has to fit there too.
-            clear = [] if node.operation is tensor.linear else node.operands
-            values = (
-                walk[ref] for ref in (result, *clear) if ref is result or not ref.type.encrypted
-            )
-            magnitudes[result.index] = max(map(walk.magnitude, values))
+            clear = [] if is_linear(node) else [r for r in node.operands if not r.type.encrypted]
+            magnitudes[result.index] = max(walk.magnitude(walk[ref]) for ref in (result, *clear))
         if node.operation is tensor.approximate:
-            bias, spread = model.errors(walk[node.operands[0]])
-            strains.append((bias / (SLACK / 2), spread / (SLACK / 2)))
+            strains.append(model.strains(walk[node.operands[0]]))
             for stage in node.attributes["stages"][:-1] if noise else ():
                 own = TAIL * series_gain(stage) * math.sqrt(noise.rounding if noise else 0)
                 strains.append((0, own / _STAGE_SLACK))
     errors = [model.errors(walk[ref]) for ref in leaves(compilation.program.outputs)]
-    worst = np.nan_to_num(
-        [np.max(errors, axis=0), np.max(strains, axis=0)], nan=np.inf, posinf=np.inf
-    )
-    bias, spread, bias_strain, noise_strain = worst.ravel().tolist()
-    return Forecast(bias, spread, bias_strain, noise_strain, magnitudes)
+    biases, noises = np.nan_to_num(errors, nan=np.inf, posinf=np.inf).T.tolist()
+    bias_strain, noise_strain = np.nan_to_num(strains, nan=np.inf, posinf=np.inf).max(axis=0)
+    return Forecast(biases, noises, float(bias_strain), float(noise_strain), magnitudes)
+
+
+def approximated_results(compilation: Compilation) -> list[Floats]:
+    """Return each result with polynomials and no noise, on all the samples, as `[row, entry]`."""
+    constants, outputs = Constants(compilation), leaves(compilation.program.outputs)
+    chunks = []
+    for chunk in in_chunks(constants, samples_of(compilation) or {}):
+        walk = Walk(compilation, Sampled(chunk, exact=False), constants)
+        for _ in walk:
+            pass
+        chunks.append([as_rows(walk[ref], ref.type.axes) for ref in outputs])
+    return [np.concatenate(parts) for parts in zip(*chunks, strict=True)]
+
+
+def as_rows(value: Floats, shape: tuple[int, ...]) -> Floats:
+    """Return a value of the model `Sampled` as `[row, entry]`, by the last axis of its shape."""
+    return value[0].reshape(-1, shape[-1] if shape else 1).astype(float)

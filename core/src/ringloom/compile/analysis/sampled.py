@@ -1,27 +1,36 @@
 """What happens to the user's samples."""
 
+import functools
 import math
 from collections.abc import Mapping
 
 import numpy as np
+import torch
 
 from ringloom.compile.frontend.inputs import with_margin
 from ringloom.ir.interface import Port, Range
-from ringloom.ops.activations import Approximation, activation
-from ringloom.values.sparse import Floats, SparseMatrix
+from ringloom.ops.activations import SLACK, Approximation, activation
+from ringloom.ops.linear_maps.base import LinearMap
+from ringloom.values.sparse import Floats
 
 # By how much an error may exceed the largest that the samples show.
 _BIAS_MARGIN, _NOISE_MARGIN = 3, 6
+_TABLE_STEPS = 1 << 16
+_TABLE_ERROR = 1e-3  # beside the polynomial's own
 
 
 class Sampled:
     """A value is `[version, sample, element]`: exact, then with polynomials, then with noise too.
 
-    There are only as many versions as the Program has given rise to so far.
+    There are only as many versions as the Program has given rise to so far. Without `exact`, the
+    only version is that with polynomials, which are then looked up in tables.
     """
 
-    def __init__(self, samples: Mapping[str, Floats], has_margin: bool = True) -> None:
-        self._samples, self._has_margin = samples, has_margin
+    def __init__(
+        self, samples: Mapping[str, Floats], has_margin: bool = True, exact: bool = True
+    ) -> None:
+        self._samples, self._has_margin, self._exact = samples, has_margin, exact
+        self._dtype = next(iter(samples.values())).dtype
         self._random = np.random.default_rng(0)  # simulated noise, which hides nothing
 
     def input(self, name: str, port: Port) -> Floats:
@@ -29,28 +38,37 @@ class Sampled:
         return (port.layout.spread(samples) if port.layout else samples)[None]
 
     def constant(self, values: Floats) -> Floats:
-        return values[None, None]
+        return values.astype(self._dtype, copy=False)[None, None]
 
     def add(self, x: Floats, y: Floats, sign: int) -> Floats:
-        x, y = _versions(x, len(y)), _versions(y, len(x))
+        x, y = _alike(x, y)
         return x + y if sign > 0 else x - y
 
     def multiply(self, x: Floats, y: Floats) -> Floats:
-        return _versions(x, len(y)) * _versions(y, len(x))
+        x, y = _alike(x, y)
+        return x * y
 
-    def linear(self, matrix: SparseMatrix, x: Floats) -> Floats:
-        return matrix.times_each(x.reshape(-1, matrix.width)).reshape(*x.shape[:2], -1)
+    def linear(self, linear_map: LinearMap, x: Floats) -> Floats:
+        rows = torch.from_numpy(np.require(x.reshape(-1, linear_map.width), requirements="W"))
+        return linear_map.times_each(rows).numpy().reshape(*x.shape[:2], -1)
 
     def activate(self, function: str, x: Floats) -> Floats:
-        return activation(function)(x)
+        return activation(function).on_tensor(torch.tensor(x)).numpy()
 
     def approximate(self, polynomial: Approximation, x: Floats) -> Floats:
-        # Row by row, so that the recurrence stays in the cache.
-        rows = [[polynomial(row) for row in version] for version in _versions(x, 2)[1:]]
-        return np.concatenate([polynomial.exact(x[:1]), rows])
+        if not self._exact:
+            return _evaluated(polynomial, x, math.inf)
+        tolerance = _TABLE_ERROR * polynomial.error
+        inexact = _evaluated(polynomial, _versions(x, 2)[1:], tolerance)
+        return np.concatenate([polynomial.exact(x[:1]), inexact])
 
     def within(self, x: Floats, low: float, high: float) -> Floats:
         return x
+
+    def biased(self, x: Floats, bias: float) -> Floats:
+        result = _versions(x, 2).copy()
+        result[1:] += bias
+        return result
 
     def noisy(self, x: Floats, variance: float) -> Floats:
         count = len(next(iter(self._samples.values())))
@@ -67,6 +85,43 @@ class Sampled:
             bias, noise = np.abs(np.diff(_versions(x, 3), axis=0)).max(axis=(1, 2))
         return _BIAS_MARGIN * float(bias), _NOISE_MARGIN * float(noise)
 
+    def strains(self, x: Floats) -> tuple[float, float]:
+        """An element's bias may also use half of the way to the end of the interval."""
+        x = _versions(x, 3)
+        with np.errstate(invalid="ignore"):
+            room = np.maximum(1 - np.abs(x[0]), SLACK) / 2
+            bias, noise = (np.abs(x[1] - x[0]) / room).max(), np.abs(x[2] - x[1]).max()
+        return _BIAS_MARGIN * float(bias), _NOISE_MARGIN * float(noise) / (SLACK / 2)
+
 
 def _versions(x: Floats, count: int) -> Floats:
     return x if len(x) >= count else x[np.arange(count).clip(max=len(x) - 1)]
+
+
+def _alike(x: Floats, y: Floats) -> tuple[Floats, Floats]:
+    """A single version broadcasts by itself."""
+    return (x, y) if 1 in (len(x), len(y)) else (_versions(x, len(y)), _versions(y, len(x)))
+
+
+def _evaluated(polynomial: Approximation, x: Floats, tolerance: float) -> Floats:
+    """Many values are interpolated in a table, if that errs by less than `tolerance`."""
+    if x.size <= 2 * _TABLE_STEPS or _table(polynomial)[1] > tolerance:
+        # A piece at a time, so that the recurrence stays in the cache.
+        pieces = np.array_split(x.ravel(), x.size // (1 << 13) + 1)
+        return np.concatenate([polynomial(piece) for piece in pieces]).reshape(x.shape)
+    table, values = torch.from_numpy(_table(polynomial)[0].astype(x.dtype)), torch.tensor(x).ravel()
+    places = (values.nan_to_num().clamp(-1, 1) + 1) * (_TABLE_STEPS / 2)
+    below = places.int().clamp_(max=_TABLE_STEPS - 1)
+    ends = table.index_select(0, below), table[1:].index_select(0, below)
+    result = torch.lerp(*ends, places - below).numpy().reshape(x.shape)
+    outside = ~(np.abs(x) <= 1 - SLACK / 2)
+    result[outside] = polynomial(x[outside].astype(float))
+    return result
+
+
+@functools.lru_cache(maxsize=64)
+def _table(polynomial: Approximation) -> tuple[Floats, float]:
+    """Return the values at evenly spaced points of [-1, 1], and a bound on interpolating them."""
+    table = polynomial(np.linspace(-1, 1, _TABLE_STEPS + 1))
+    edge = int(_TABLE_STEPS * SLACK / 4) - 1
+    return table, float(np.abs(np.diff(table[edge:-edge], 2)).max() / 4)

@@ -6,14 +6,15 @@ from typing import Generic, Protocol, TypeVar
 import numpy as np
 
 from ringloom.compile.levels.noise import Noise
-from ringloom.compile.rewriting import Constants, last_uses
+from ringloom.compile.rewriting import Constants, is_linear, last_uses
 from ringloom.errors import TransformError
 from ringloom.ir import Compilation, Node, Ref
 from ringloom.ir.graph import is_encrypted_tensor
 from ringloom.ir.interface import Port, Range
 from ringloom.ops import tensor
 from ringloom.ops.activations import Approximation
-from ringloom.values.sparse import Floats, SparseMatrix
+from ringloom.ops.linear_maps.base import LinearMap
+from ringloom.values.sparse import Floats
 from ringloom.values.types import TensorType
 
 V = TypeVar("V")
@@ -24,10 +25,14 @@ class Model(Protocol[V]):
     def constant(self, values: Floats) -> V: ...
     def add(self, x: V, y: V, sign: int) -> V: ...
     def multiply(self, x: V, y: V) -> V: ...
-    def linear(self, matrix: SparseMatrix, x: V) -> V: ...
+    def linear(self, linear_map: LinearMap, x: V) -> V: ...
     def activate(self, function: str, x: V) -> V: ...
     def approximate(self, polynomial: Approximation, x: V) -> V: ...
     def within(self, x: V, low: float, high: float) -> V: ...
+
+
+class ErrorModel(Model[V], Protocol[V]):
+    def biased(self, x: V, bias: float) -> V: ...
     def noisy(self, x: V, variance: float) -> V: ...
 
     def range(self, x: V) -> Range:
@@ -36,71 +41,115 @@ class Model(Protocol[V]):
     def errors(self, x: V) -> tuple[float, float]:
         """Bounds on any element's error from polynomials, and from noise."""
 
+    def strains(self, x: V) -> tuple[float, float]:
+        """Those two errors of a polynomial's argument, over the margins that its interval has."""
+
 
 class Walk(Generic[V]):
     """Iterating yields each tensor node, once `walk[ref]` has its operands and its result."""
 
     def __init__(
-        self, compilation: Compilation, model: Model[V], noise: Noise | None = None
+        self, compilation: Compilation, model: Model[V], constants: Constants | None = None
     ) -> None:
-        self.model, self._noise = model, noise
-        self._program, self._constants = compilation.program, Constants(compilation)
-        self._values: dict[int, V] = {}
-        for name, port in input_ports(compilation).items():
-            ref, value = self._program.inputs[name], model.input(name, port)
-            if noise and ref.type.encrypted:
-                value = model.noisy(value, noise.of_input(port, self.magnitude(value)))
-            self._values[ref.index] = value
+        self.program, self._model = compilation.program, model
+        self._constants = constants or Constants(compilation)
+        self._values = {
+            self.program.inputs[name].index: model.input(name, port)
+            for name, port in input_ports(compilation).items()
+        }
 
     def __getitem__(self, ref: Ref) -> V:
         if ref.index in self._values:
             return self._values[ref.index]
-        return self.model.constant(self._constants[ref].ravel())
+        return self._model.constant(self._constants[ref].ravel())
 
     def __iter__(self) -> Iterator[Node]:
-        dying = last_uses(self._program)
-        for at, node in enumerate(self._program.operations):
+        dying = last_uses(self.program)
+        for at, node in enumerate(self.program.operations):
             if isinstance(node.results[0].type, TensorType):
                 with np.errstate(all="ignore"):  # an overflow shows as a range that is not finite
-                    self._values[node.results[0].index] = self._with_noise(node)
+                    self._values[node.results[0].index] = self._result(node)
                 yield node
             for index in dying.get(at, ()):
                 self._values.pop(index, None)
 
-    def magnitude(self, value: V) -> float:
-        return float(np.abs(self.model.range(value)).max())
+    def _result(self, node: Node) -> V:
+        values = self._operands(node)
+        return self._exactly(node, *(values[ref.index] for ref in _varying(node)))
 
-    def _with_noise(self, node: Node) -> V:
-        refs = node.operands[:1] if node.operation is tensor.linear else node.operands
-        values = {ref.index: self[ref] for ref in refs}
-        if not (self._noise and is_encrypted_tensor(node.results[0])):
-            return self._exactly(node, *(values[ref.index] for ref in refs))
-        sizes = [self.magnitude(values[ref.index]) for ref in refs]
-        for ref, size in zip(refs, sizes, strict=True):
-            if variance := self._noise.of_operand(node, ref, size):
-                values[ref.index] = self.model.noisy(values[ref.index], variance)
-        result = self._exactly(node, *(values[ref.index] for ref in refs))
-        variance = self._noise.of_result(node, sizes, self.magnitude(result))
-        return self.model.noisy(result, variance) if variance else result
+    def _operands(self, node: Node) -> dict[int, V]:
+        values = {}
+        for ref in _varying(node):
+            if (
+                ref in self._constants
+                and 1 < ref.type.size < node.results[0].type.size
+                and not is_linear(node)
+            ):
+                spread = np.broadcast_to(self._constants[ref], node.results[0].type.axes)
+                values[ref.index] = self._model.constant(spread.ravel())
+            else:
+                values[ref.index] = self[ref]
+        return values
 
     def _exactly(self, node: Node, x: V, *others: V) -> V:
-        model, attributes = self.model, node.attributes
+        model, attributes = self._model, node.attributes
         match node.operation:
             case tensor.add | tensor.subtract:
                 return model.add(x, others[0], 1 if node.operation is tensor.add else -1)
             case tensor.multiply:
                 return model.multiply(x, others[0])
-            case tensor.linear:
-                return model.linear(self._constants.matrix(node), x)
+            case tensor.linear | tensor.linear_map:
+                return model.linear(self._constants.linear_map(node), x)
             case tensor.apply:
                 return model.activate(attributes["function"], x)
             case tensor.approximate:
                 return model.approximate(Approximation(**attributes), x)
             case tensor.within:
                 return model.within(x, **attributes)
-            case tensor.reshape | tensor.in_order:
+            case tensor.reshape | tensor.in_order | tensor.bootstrap:
                 return x
         raise not_linearized(node)
+
+
+class ErrorWalk(Walk[V]):
+    """With `noise`, it adds the errors of encryption to the values of a packed Program."""
+
+    def __init__(
+        self,
+        compilation: Compilation,
+        model: ErrorModel[V],
+        constants: Constants,
+        noise: Noise | None,
+    ) -> None:
+        super().__init__(compilation, model, constants)
+        self._errors, self._noise = model, noise
+        for name, port in input_ports(compilation).items():
+            if noise and (ref := self.program.inputs[name]).type.encrypted:
+                variance = noise.of_input(port, self.magnitude(self[ref]))
+                self._values[ref.index] = model.noisy(self[ref], variance)
+
+    def magnitude(self, value: V) -> float:
+        return float(np.abs(self._errors.range(value)).max())
+
+    def _result(self, node: Node) -> V:
+        if not (self._noise and is_encrypted_tensor(node.results[0])):
+            return super()._result(node)
+        model, refs, values = self._errors, _varying(node), self._operands(node)
+        if node.operation is tensor.bootstrap:
+            error = self._noise.of_bootstrap(node.attributes["bound"])
+            return model.noisy(model.biased(values[refs[0].index], error.bias), error.deviation**2)
+        sizes = [self.magnitude(values[ref.index]) for ref in refs]
+        for ref, size in zip(refs, sizes, strict=True):
+            if variance := self._noise.of_operand(node, ref, size):
+                values[ref.index] = model.noisy(values[ref.index], variance)
+        result = self._exactly(node, *(values[ref.index] for ref in refs))
+        variance = self._noise.of_result(node, sizes, self.magnitude(result))
+        return model.noisy(result, variance) if variance else result
+
+
+def _varying(node: Node) -> tuple[Ref, ...]:
+    """Return the operands, less the arrays of a linear map."""
+    return node.operands[:1] if is_linear(node) else node.operands
 
 
 def input_ports(compilation: Compilation) -> dict[str, Port]:

@@ -7,9 +7,12 @@ import numpy as np
 
 from ringloom.compile.levels.noise import steepest
 from ringloom.ir.interface import Port, Range
-from ringloom.ops.activations import Approximation, activation
+from ringloom.ops.activations import SLACK, Approximation, activation
+from ringloom.ops.linear_maps.base import LinearMap, Sparse
 from ringloom.ops.noise import TAIL
-from ringloom.values.sparse import Floats, SparseMatrix
+from ringloom.values.sparse import Floats
+
+_SMALL_MAP = 1 << 12  # products
 
 
 @dataclass(frozen=True)
@@ -59,11 +62,12 @@ class WorstCase:
             low = np.maximum(low, 0)
         return _with_errors_of(x.amplified(y.reach), y.amplified(x.reach), low, corners.max(axis=0))
 
-    def linear(self, matrix: SparseMatrix, x: Bounds) -> Bounds:
-        sizes = abs(matrix)
+    def linear(self, linear_map: LinearMap, x: Bounds) -> Bounds:
+        matrix = _explicit(linear_map)
+        sizes = matrix.reweighed(np.abs)
         centre, radius = matrix.times((x.low + x.high) / 2), sizes.times((x.high - x.low) / 2)
         # Gershgorin's bound on the new covariance, with each row scaled to unit variance.
-        rows = np.sqrt(matrix.squared().times(x.cover))
+        rows = np.sqrt(matrix.reweighed(np.square).times(x.cover))
         shares = sizes.transposed_times(np.divide(1, rows, np.zeros_like(rows), where=rows > 0))
         deviation = np.minimum(rows, sizes.times(x.deviation))
         cover = rows * sizes.times(x.cover * shares)
@@ -87,6 +91,9 @@ class WorstCase:
             x, low=np.fmax(x.low, low).clip(max=high), high=np.fmin(x.high, high).clip(low)
         )
 
+    def biased(self, x: Bounds, bias: float) -> Bounds:
+        return replace(x, bias=x.bias + bias)
+
     def noisy(self, x: Bounds, variance: float) -> Bounds:
         deviation = np.sqrt(x.deviation**2 + variance)
         return Bounds(x.low, x.high, x.bias, deviation, x.cover + variance)
@@ -96,6 +103,15 @@ class WorstCase:
 
     def errors(self, x: Bounds) -> tuple[float, float]:
         return float(x.bias.max()), TAIL * float(x.deviation.max())
+
+    def strains(self, x: Bounds) -> tuple[float, float]:
+        bias, noise = self.errors(x)
+        return bias / (SLACK / 2), noise / (SLACK / 2)
+
+
+def _explicit(linear_map: LinearMap) -> LinearMap:
+    """A small map is faster as its matrix, in which a zero also hides an infinite bound."""
+    return Sparse.of(linear_map.matrix) if linear_map.products <= _SMALL_MAP else linear_map
 
 
 def _with_errors_of(x: Bounds, y: Bounds, low: Floats, high: Floats) -> Bounds:

@@ -5,21 +5,31 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ringloom.circuits import LinearTransform
+from ringloom.compile.ckks.linear_emission import LinearEmission
 from ringloom.compile.ckks.replaying import Replay
-from ringloom.compile.diagonals import MatrixPlan
 from ringloom.compile.goal import Goal
+from ringloom.compile.levels import range_check
+from ringloom.compile.levels.bootstraps import recipe_for
+from ringloom.compile.levels.depths import Depths
 from ringloom.compile.pipeline import Outcome
-from ringloom.compile.rewriting import Made, Rewriter, has_encrypted_tensors
+from ringloom.compile.rewriting import Made, Rewriter, has_encrypted_tensors, is_linear
 from ringloom.errors import StateError, TransformError
 from ringloom.ir import Compilation, Interface, Node, Ref, Report
 from ringloom.ir.graph import is_encrypted_tensor
 from ringloom.ir.interface import Port
 from ringloom.ir.structure import leaves, map_leaves
 from ringloom.ops import ckks, tensor
+from ringloom.ops.bootstrapping.operation import bootstrap
+from ringloom.ops.linear_maps.structure import stored
+from ringloom.ops.polynomial import double_angle
 from ringloom.values.slots import Ciphertext
 from ringloom.values.storage import recorded_by
-from ringloom.values.types import CiphertextType
+from ringloom.values.types import (
+    CiphertextType,
+    RelinearizationKeyType,
+    RotationKeyType,
+    SwitchingKeyType,
+)
 
 Parts = list[Ciphertext]
 
@@ -37,10 +47,8 @@ class AssignScales:
                 result = scheduler.rewrite(scheduler.rule, scheduler.output)
         except StateError as error:
             raise TransformError(str(error)) from error
-        states = iter(leaves(result.program.outputs))
-        outputs = map_leaves(
-            lambda port: replace(port, type=next(states).type), compilation.interface.outputs
-        )
+        ports = iter(scheduler.result_ports)
+        outputs = map_leaves(lambda _: next(ports), compilation.interface.outputs)
         result.interface = replace(compilation.interface, inputs=scheduler.ports, outputs=outputs)
         return result, Report(stats={"depth": max(port.type.depth for port in leaves(outputs))})
 
@@ -51,7 +59,11 @@ class _Scheduler(Rewriter):
     def __init__(self, compilation: Compilation, interface: Interface) -> None:
         super().__init__(compilation)
         self.ports: dict[str, Port] = dict(interface.inputs)
-        self.replay = Replay(self)
+        self.result_ports: list[Port] = []
+        self._config, self._goal = self.program.config, Goal.of(compilation)
+        self._depths = Depths(compilation, self._config.num_slots, self._config.max_depth)
+        self._checks: Parts = []
+        self.replay = Replay(self, self._config.min_depth if self._depths.bootstraps else 0)
         self._evaluator, self._slots = self.replay.evaluator, self.program.config.num_slots
         self._results = iter(leaves(interface.outputs))
         self._parts: dict[int, Parts] = {}
@@ -61,7 +73,7 @@ class _Scheduler(Rewriter):
         if port.layout is None:
             return super().copy_input(name)
         fresh = CiphertextType.at(config, (2, *port.batch(self._slots)), 0, config.scale_at(0))
-        state = Goal.of(self.old).states.get(name, fresh)
+        state = self._goal.states.get(name, fresh)
         self.ports[name] = replace(port, type=state)
         refs = [self.builder.input(name, state)]
         for size in state.batch:
@@ -77,33 +89,48 @@ class _Scheduler(Rewriter):
     def rule(self, node: Node) -> Made:
         if not is_encrypted_tensor(result := node.results[0]):
             return None
-        evaluator, x = self._evaluator, node.operands[0]
-        if node.operation is tensor.linear:
-            parts = self._linear(
-                MatrixPlan(self.constants.matrix(node), self._slots), self._parts[x.index]
-            )
+        x, count = node.operands[0], self._count(result)
+        if node.operation is tensor.bootstrap:
+            parts = self._refreshed(self._parts[x.index], node.attributes["bound"])
+        elif is_linear(node):
+            parts = self._linear(node)
         elif node.operation is tensor.approximate:
             parts = [
-                self._polynomial(part, node.attributes["stages"]) for part in self._parts[x.index]
+                self._polynomial(y, node.attributes["stages"])
+                for y in self._operand(node, x, count)
             ]
         else:
-            operands = (self._operand(ref, self._count(result)) for ref in node.operands)
-            parts = list(map(getattr(evaluator, node.name.removeprefix("tensor.")), *operands))
+            operands = (self._operand(node, ref, count) for ref in node.operands)
+            parts = list(
+                map(getattr(self._evaluator, node.name.removeprefix("tensor.")), *operands)
+            )
         self._parts[result.index] = parts
         return ()
 
     def output(self, old: Ref) -> Ref:
         port, b = next(self._results), self.builder
-        parts = self._parts[old.index][: port.layout.ciphertexts(self._slots)]
+        parts, batch = (
+            self._parts[old.index][: port.layout.ciphertexts(self._slots)],
+            port.batch(self._slots),
+        )
+        if self._checks:
+            port = replace(port, checks=len(self._checks))
+            parts = self._at_one_depth(
+                [*parts, functools.reduce(self._evaluator.add, self._checks)]
+            )
+            batch, self._checks = (len(parts),), []
         refs = [self.replay.ref(part) for part in parts]
-        for size in reversed(port.batch(self._slots)):
+        for size in reversed(batch):
             refs = [ckks.stack(b, *refs[at : at + size]) for at in range(0, len(refs), size)]
+        self.result_ports.append(replace(port, type=refs[0].type))
         return refs[0]
 
     def _count(self, old: Ref) -> int:
         return max(int(old.type.size) // self._slots, 1)
 
-    def _operand(self, old: Ref, count: int) -> Sequence[Any]:
+    def _operand(self, node: Node, old: Ref, count: int) -> Sequence[Any]:
+        if old.type.encrypted and self._depths.bootstraps:
+            return [self._moved(x, self._depths.entry(node)) for x in self._parts[old.index]]
         if old.type.encrypted:
             return self._parts[old.index]
         if (number := self.constants.number(old)) is not None:
@@ -112,31 +139,51 @@ class _Scheduler(Rewriter):
         return [self.replay.value(message) for message in messages]
 
     def _polynomial(self, x: Ciphertext, stages: Sequence[Sequence[float]]) -> Ciphertext:
+        if self._goal.check_ranges and (doublings := range_check.doublings(stages)):
+            term, key = x, self._evaluator.keys.relinearization
+            for _ in range(doublings):
+                term = self._evaluator._apply(double_angle, term, key)
+            self._checks.append(term)
         y = functools.reduce(self._evaluator.chebyshev, stages, x)
         return self._evaluator.multiply(x, y) if len(stages) > 1 else y
 
-    def _linear(self, plan: MatrixPlan, parts: Parts) -> Parts:
-        plan.check_size()
-        evaluator, totals = self._evaluator, dict[int, Ciphertext]()
-        for number, block in enumerate(plan.blocks):
-            x = parts[block.source]
-            if plan.factors is None:
-                terms = [
-                    LinearTransform(block.diagonals(plan.length), evaluator.config, 0)(evaluator, x)
-                ]
-            else:
-                terms = [
-                    self._rotated(x, plan.span, *item) for item in plan.factors[number].items()
-                ]
-            terms += [totals[block.target]] if block.target in totals else []
-            totals[block.target] = functools.reduce(evaluator.add, terms)
-        if plan.copies > 1:
-            totals = {
-                at: evaluator.sum_slots(x, plan.copies, plan.height) for at, x in totals.items()
-            }
-        zeros = evaluator.multiply(next(iter(totals.values()), parts[0]), 0)
-        return [totals.get(target, zeros) for target in range(plan.targets)]
+    def _moved(self, x: Ciphertext, depth: int) -> Ciphertext:
+        moved: Ciphertext = (
+            self._evaluator._move(x, depth, self._config.scale_at(depth)) if x.depth < depth else x
+        )
+        return moved
 
-    def _rotated(self, x: Ciphertext, span: int, step: int, factor: int) -> Ciphertext:
-        x = self._evaluator.rotate(x, span // 2 - (span // 2 - step) % span) if step else x
-        return x if factor == 1 else self._evaluator.multiply(x, factor)
+    def _at_one_depth(self, parts: Parts) -> Parts:
+        return [self._moved(x, max(part.depth for part in parts)) for x in parts]
+
+    def _linear(self, node: Node) -> Parts:
+        plan, parts = self._depths.plans[node.results[0].index], self._parts[node.operands[0].index]
+        if self._depths.bootstraps and plan.depth:
+            # The weights make up for the scale, so the operand only has to lose its primes.
+            entry, drop = self._depths.entry(node), self._evaluator.engine.drop_to_depth
+            parts = [drop(x, entry) if x.depth < entry else x for x in parts]
+        structure, _ = stored(self.constants.new_linear_map(node))
+        emission = LinearEmission(self.builder, self.replay, plan, structure, self._goal.key_size)
+        return emission.applied(parts, [self[ref] for ref in node.operands[1:]])
+
+    def _refreshed(self, parts: Parts, bound: float) -> Parts:
+        """Two ciphertexts at a time, which share most of a bootstrap's work."""
+        b, replay = self.builder, self.replay
+        recipe = recipe_for(self._config, self._depths, self._goal, bound)
+        keys = [replay.ref(self._key(key)) for key in recipe.required_keys]
+        results: list[Ref] = []
+        for start in range(0, len(parts), 2):
+            pair = [replay.ref(x) for x in self._at_one_depth(parts[start : start + 2])]
+            if pair[1:]:
+                both = bootstrap(b, ckks.stack(b, *pair), *keys, **recipe.attributes)
+                results += [ckks.take(b, both, index=index) for index in (0, 1)]
+            else:
+                results.append(bootstrap(b, pair[0], *keys, **recipe.attributes))
+        return list(map(replay.value, results))
+
+    def _key(self, wanted: SwitchingKeyType) -> Any:
+        if isinstance(wanted, RotationKeyType):
+            return self._evaluator.keys.rotation(wanted.step)
+        if isinstance(wanted, RelinearizationKeyType):
+            return self._evaluator.keys.relinearization
+        return self.replay.key(wanted)

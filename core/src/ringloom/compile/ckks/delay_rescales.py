@@ -35,7 +35,7 @@ class _Delayer(Rewriter):
         self._owed: dict[int, _Owed] = {}
 
     def rule(self, node: Node) -> Made:
-        if node.implementation is not None:
+        if node.implementation is not None or not node.operands:
             return None
         b, (x, *others) = self.builder, node.operands
         match node.operation:

@@ -16,7 +16,10 @@ from ringloom.values.value import Value, wrap
 
 
 class Replay:
-    def __init__(self, rewriter: Rewriter) -> None:
+    """Keys are declared from `key_depth` on, and the pass NarrowKeys then shortens them."""
+
+    def __init__(self, rewriter: Rewriter, key_depth: int) -> None:
+        self.key_depth = key_depth
         self._rewriter, self._config = rewriter, rewriter.builder.config
         self._keys: dict[str, Any] = {}
         self.evaluator = Evaluator(Engine(self._config), _DeclaredKeys(self))
@@ -25,10 +28,8 @@ class Replay:
         return wrap(self._config, ref.type, Symbolic(self, ref, torch.device("cpu")), None)
 
     def ref(self, value: Value[Any]) -> Ref:
-        """A value that has data is the diagonals of a transform."""
-        if isinstance(value._storage, Symbolic):
-            return value._storage.ref
-        return self._rewriter.material("diagonals", value.type, value.data)
+        assert isinstance(value._storage, Symbolic)
+        return value._storage.ref
 
     def key(self, wanted: SwitchingKeyType) -> Any:
         if wanted.name not in self._keys:
@@ -54,7 +55,7 @@ class _DeclaredKeys(EvaluationKeys):
 
     @property
     def relinearization(self) -> Any:
-        return self._replay.key(RelinearizationKeyType.of(self.config))
+        return self._replay.key(RelinearizationKeyType.of(self.config, self._replay.key_depth))
 
     def rotation(self, step: int) -> Any:
-        return self._replay.key(RotationKeyType.of(self.config, 0, step))
+        return self._replay.key(RotationKeyType.of(self.config, self._replay.key_depth, step))

@@ -1,50 +1,114 @@
-"""The depth of each value of a packed Program, by the Evaluator's rules."""
+"""The depth rules of packed tensor operations, and the depth at which each one runs."""
 
-from ringloom.compile.diagonals import MatrixPlan
+import math
+from dataclasses import dataclass
+from typing import Any
+
 from ringloom.compile.goal import Goal
-from ringloom.compile.rewriting import Constants
+from ringloom.compile.packing.plans import MatrixPlan
+from ringloom.compile.rewriting import Constants, is_linear
 from ringloom.ir import Compilation, Node
 from ringloom.ir.graph import is_encrypted_tensor
 from ringloom.ir.structure import leaves
 from ringloom.ops import tensor
 from ringloom.ops.activations import Approximation
 
+PLANS_KEY = "matrix plans"  # in the workspace: those made so far, for later passes
+
+
+@dataclass(frozen=True)
+class Step:
+    """An operation on encrypted values: the depths that it uses, and its work in key switches."""
+
+    node: Node
+    operands: tuple[int, ...]
+    result: int
+    depth: int
+    work: float
+
 
 class Depths:
-    """`work` estimates the time in key switches, and `plans` has each linear map's, by result."""
+    """`of` has the depth of each encrypted value, and `plans` the plan of each map by its result.
 
-    def __init__(self, compilation: Compilation, slots: int) -> None:
-        program, self.slots = compilation.program, slots
-        self.constants = Constants(compilation)
-        states = Goal.of(compilation).states
-        self.of = {
+    An operation runs as early as it can. In a Program with bootstraps, it runs as late as it can
+    within `max_depth`, where ciphertexts and weights have the fewest primes.
+    """
+
+    def __init__(self, compilation: Compilation, slots: int, max_depth: int | None = None) -> None:
+        program, states = compilation.program, Goal.of(compilation).states
+        self.slots, self.constants = slots, Constants(compilation)
+        self._known_plans: dict[Any, Any] = compilation.workspace.get(PLANS_KEY, {})
+        self._bindings = compilation.material_bindings
+        self.inputs = {
             ref.index: states[name].depth if name in states else 0
             for name, ref in program.inputs.items()
             if is_encrypted_tensor(ref)
         }
+        self.outputs = [ref.index for ref in leaves(program.outputs)]
         self.plans: dict[int, MatrixPlan] = {}
-        self.work, self.is_split = 1.0, any(ref.type.size > slots for ref in program.input_refs)
-        for node in program.operations:
-            if is_encrypted_tensor(result := node.results[0]):
-                self.of[result.index] = self.entry(node) + self._used_by(node)
-                self.is_split |= result.type.size > slots
-        self.deepest = max(self.of[ref.index] for ref in leaves(program.outputs))
+        self.parts = {ref.index: self._parts_of(ref.type.size) for ref in program.input_refs}
+        self.steps = [
+            self._step(n) for n in program.operations if is_encrypted_tensor(n.results[0])
+        ]
+        self.bootstraps = [step for step in self.steps if step.node.operation is tensor.bootstrap]
+        self.of, self._entries = dict(self.inputs), dict[int, int]()
+        for step in self.steps:
+            self._run_at(step, max(self.of[index] for index in step.operands))
+        self.deepest = max(self.of.values() if self.bootstraps else map(self.of.get, self.outputs))
+        if self.bootstraps and max_depth is not None and self.deepest <= max_depth:
+            self._run_late(max_depth)
+
+    @property
+    def is_split(self) -> bool:
+        return max(self.parts.values()) > 1
 
     def entry(self, node: Node) -> int:
-        return max(self.of.get(ref.index, 0) for ref in node.operands)
+        """Return the depth at which a node takes its operands."""
+        return self._entries[node.results[0].index]
 
-    def _used_by(self, node: Node) -> int:
-        count = max(node.results[0].type.size // self.slots, 1)
-        if node.operation is tensor.linear:
-            plan = MatrixPlan(self.constants.matrix(node), self.slots)
-            self.plans[node.results[0].index] = plan
-            self.work += plan.work
-            return plan.depth
-        if node.operation is tensor.approximate:
-            self.work += count * sum(2 * len(stage) ** 0.5 for stage in node.attributes["stages"])
-        else:
-            self.work += count * (node.operation is tensor.multiply)
-        return depth_of(node, self.constants)
+    def _run_at(self, step: Step, entry: int) -> None:
+        self._entries[step.result] = entry
+        self.of[step.result] = 0 if step.node.operation is tensor.bootstrap else entry + step.depth
+
+    def _run_late(self, max_depth: int) -> None:
+        latest: dict[int, int] = {}
+        for step in reversed(self.steps):
+            is_bootstrap = step.node.operation is tensor.bootstrap
+            end = max_depth if is_bootstrap else latest.get(step.result, max_depth)
+            self._run_at(step, end - step.depth)
+            for index in step.operands:
+                latest[index] = min(latest.get(index, max_depth), end - step.depth)
+
+    def _step(self, node: Node) -> Step:
+        result = node.results[0]
+        parts = self.parts[result.index] = self._parts_of(result.type.size)
+        depth, work = depth_of(node, self.constants), 0.0
+        if is_linear(node):
+            plan = self.plans[result.index] = self._plan(node)
+            depth, work = plan.depth, plan.work
+        elif node.operation is tensor.approximate:
+            work = parts * sum(2 * math.sqrt(len(stage)) for stage in node.attributes["stages"])
+        elif node.operation is tensor.multiply:
+            work = parts
+        operands = dict.fromkeys(ref.index for ref in node.operands if is_encrypted_tensor(ref))
+        return Step(node, tuple(operands), result.index, depth, work)
+
+    def _plan(self, node: Node) -> MatrixPlan:
+        """Passes keep the bound tensors, so their identities tell which maps are the same."""
+        arrays = [
+            self._bindings.get(self.constants.symbols.get(r.index, "")) for r in node.operands[1:]
+        ]
+        key = self.slots, node.operands[0].type, *node.attributes.values(), *map(id, arrays)
+        if key not in self._known_plans:
+            self._known_plans[key] = (
+                MatrixPlan(self.constants.new_linear_map(node), self.slots),
+                arrays,
+            )
+        plan: MatrixPlan = self._known_plans[key][0]
+        return plan
+
+    def _parts_of(self, size: int) -> int:
+        return max(size // self.slots, 1)
 
 
 def depth_of(node: Node, constants: Constants) -> int:
@@ -54,4 +118,4 @@ def depth_of(node: Node, constants: Constants) -> int:
         return int(not any(number is not None and number.is_integer() for number in numbers))
     if node.operation is tensor.approximate:
         return Approximation(**node.attributes).depth
-    return int(node.operation is tensor.linear)
+    return int(is_linear(node))

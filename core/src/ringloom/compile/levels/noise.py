@@ -3,18 +3,20 @@
 import functools
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.polynomial import chebyshev
 
-from ringloom.compile.diagonals import MatrixPlan
 from ringloom.compile.levels.depths import Depths
+from ringloom.compile.packing.plans import MatrixPlan
+from ringloom.compile.rewriting import is_linear
 from ringloom.ir import Node, Ref
 from ringloom.ir.interface import Port
 from ringloom.ops import tensor
 from ringloom.ops.activations import Approximation
-from ringloom.ops.noise import ERROR_VARIANCE, rounding_variance
+from ringloom.ops.bootstrapping.error_model import Error
+from ringloom.ops.noise import ERROR_VARIANCE, TAIL, rounding_variance
 from ringloom.values.sparse import Floats
 
 _DOUBLE = 2.0**-49  # the relative error of an FFT, and of two scales that count as equal
@@ -23,12 +25,19 @@ _GRID = np.concatenate([np.cos(np.linspace(0, np.pi, 8193)), _NEAR_ZERO, -_NEAR_
 
 
 class Noise:
-    """`key_share` is the noise that a switching key adds, in roundings."""
+    """`key_share` is the noise that a switching key adds, in roundings.
 
-    def __init__(self, depths: Depths, scale: float, key_share: float) -> None:
+    `of_bootstrap` gives the error of a bootstrap by its bound.
+    """
+
+    def __init__(
+        self, depths: Depths, scale: float, key_share: float, of_bootstrap: Callable[[float], Error]
+    ) -> None:
+        self.constants, self.of_bootstrap = depths.constants, of_bootstrap
         self._depths, degree = depths, 2 * depths.slots
         self._unit = 1 / 12 / scale**2  # of one rounded integer
         self.rounding = rounding_variance(degree) / scale**2
+        self.bound_of_rounding = TAIL * math.sqrt(self.rounding)
         self._from_key = key_share * self.rounding
         self._key_switch = self.rounding + self._from_key
         self._encoding = degree * self._unit
@@ -44,7 +53,7 @@ class Noise:
 
     def of_operand(self, node: Node, ref: Ref, size: float) -> float:
         depths = self._depths
-        if node.operation is tensor.linear:  # the baby steps' keys, before the weights apply
+        if is_linear(node):  # the baby steps' keys, before the weights apply
             return self._from_key * depths.plans[node.results[0].index].depth
         if ref.index in depths.of:
             moves = depths.of[ref.index] < depths.entry(node)
@@ -54,7 +63,7 @@ class Noise:
     def of_result(self, node: Node, sizes: list[float], size: float) -> float:
         cancels = node.operation in (tensor.add, tensor.subtract)
         depths, variance = self._depths, (_DOUBLE * max([size, *sizes * cancels])) ** 2
-        if node.operation is tensor.linear:
+        if is_linear(node):
             return variance + self._of_matrix(depths.plans[node.results[0].index], sizes[0])
         if node.operation is tensor.approximate:
             return variance + self.rounding * _gains(Approximation(**node.attributes))[1] ** 2
@@ -69,12 +78,14 @@ class Noise:
 
     def _of_matrix(self, plan: MatrixPlan, size: float) -> float:
         totals: dict[int, float] = defaultdict(float)
-        for number, block in enumerate(plan.blocks):
-            if plan.factors is None:
-                encoded = 2 * plan.length * self._unit * len(block.steps) * size**2
+        for block in plan.blocks:
+            if plan.depth:
+                encoded = 2 * block.period * self._unit * len(block.steps) * size**2
                 variance = self.rounding + encoded
             else:
-                weights = (c for step, c in plan.factors[number].items() if step)
+                weights = (
+                    c for step, c in zip(block.steps, block.numbers or (), strict=True) if step
+                )
                 variance = self._key_switch * sum(c**2 for c in weights)
             totals[block.target] += variance
         return plan.copies * max(totals.values(), default=0) + (plan.copies - 1) * self._key_switch

@@ -1,26 +1,35 @@
-"""Chooses the cheapest secure ring and chain that meet the goal, or checks the given ones."""
+"""Chooses the cheapest secure parameters and bootstraps for the goal, or checks given ones."""
 
 import contextlib
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from ringloom.compile.analysis.forecast import Forecast, forecast, has_ranges
+from ringloom.compile.analysis.forecast import Forecast
 from ringloom.compile.goal import Goal
+from ringloom.compile.levels import bootstraps, cost, placement
 from ringloom.compile.levels.depths import Depths
-from ringloom.compile.levels.noise import Noise
+from ringloom.compile.levels.precision import (
+    HEADROOM_BITS,
+    MOST_SCALE_BITS,
+    Candidate,
+    Precision,
+    bits_of,
+)
 from ringloom.compile.pipeline import Outcome
 from ringloom.compile.rewriting import has_encrypted_tensors, with_parameters
 from ringloom.config import CkksConfig
 from ringloom.config.security import max_modulus_bits
 from ringloom.errors import ParameterError, TransformError
 from ringloom.ir import Compilation, Interface, Report
-from ringloom.ir.interface import FLOODING_TAIL, flooding_factor
-from ringloom.ops.noise import key_share
+from ringloom.ir.structure import leaves
 
 _RINGS = range(11, 18)
-_LEAST_SCALE_ABOVE_N, _MOST_SCALE_BITS = 7, 120
-_HEADROOM_BITS = 1.5  # the sign, and a little for noise
+_LEAST_SCALE_ABOVE_N = 7
+_FEW_DIGITS = 4  # with no more than these, a larger ring cannot make up for its size
+_BOOTSTRAP_DEPTH = 12  # the least that a bootstrap uses itself
+_CHAINS_PRICED = 5
+_MOST_EXTRA_BITS = 16
 
 
 @dataclass(frozen=True)
@@ -34,152 +43,189 @@ class SelectParameters:
         if not (interface := compilation.interface):
             raise TransformError("the tensors have no layout yet. Run the pass Pack first")
         search = _Search(compilation, interface, goal)
-        config, depths, found = (
-            search.check(given) if (given := own or goal.config) else search.run()
-        )
+        choice = search.check(given) if (given := own or goal.config) else search.run()
+        config, found, candidate = choice.config, choice.forecast, choice.candidate
         interface = replace(interface, config=config, releases=goal.releases)
-        stats = {"log_n": config.log_n, "scale_bits": config.scale_bits, "depth": depths.deepest}
         if found:
-            error = found.bias + found.noise
-            interface = replace(interface, error_bound=error, noise_bound=found.noise)
-        result = replace(with_parameters(compilation, config), interface=interface)
-        return result, Report(
-            stats=stats | {"flooding_bits": math.log2(search.flooding)},
+            interface = replace(interface, error_bound=found.error, noise_bound=max(found.noises))
+        stats = {
+            "log_n": config.log_n,
+            "scale_bits": config.scale_bits,
+            "depth": candidate.depths.deepest,
+            "bootstraps": len(candidate.depths.bootstraps),
+            "flooding_bits": math.log2(search.precision.flooding),
+        }
+        placed = placement.explain(candidate.placement) if candidate.placement else ()
+        return replace(with_parameters(candidate.compilation, config), interface=interface), Report(
+            stats=stats,
             diagnostics=() if found else ("an input has no bound, so the error has no forecast",),
-            decisions=(repr(config),),
+            decisions=(repr(config), *placed),
         )
 
 
 def _kept(interface: Interface | None, goal: Goal) -> Report:
     """A Program of ckks operations has its parameters already."""
     error, releases = (interface.error_bound, interface.releases) if interface else (None, 0)
-    if goal.releases > releases or (error or 0) > goal.tolerance:
+    ports = leaves(interface.outputs) if interface else []
+    is_met = all((error or 0) <= goal.tolerance(port.range) for port in ports)
+    needs_forecast = goal.agreement is not None or (goal.relative_bits is not None and not error)
+    lacks_check = goal.check_ranges and not any(port.checks for port in ports)
+    if goal.releases > releases or not is_met or needs_forecast or lacks_check:
         raise TransformError(
-            "the Program's parameters are fixed, and releases and precision_bits need an error "
-            "bound that they can meet. Lower the Compilation from fc.capture"
+            "the Program's parameters are fixed, and releases, check_ranges and the goals of "
+            "precision need an error bound that they can meet. Lower the Compilation from "
+            "fc.capture"
         )
     return Report(diagnostics=("the Program keeps its parameters, and gets no new forecast",))
 
 
-Choice = tuple[CkksConfig, Depths, Forecast | None]
+@dataclass(frozen=True)
+class _Choice:
+    config: CkksConfig
+    candidate: Candidate
+    forecast: Forecast | None
 
 
 class _Search:
     def __init__(self, compilation: Compilation, interface: Interface, goal: Goal) -> None:
         self._compilation, self._goal = compilation, goal
-        self.flooding = 1 + FLOODING_TAIL * flooding_factor(goal.releases, interface.result_size)
-        self._asked = f"precision_bits={goal.precision_bits:g}"
-        self._asked += f" with releases={goal.releases}" * bool(goal.releases)
+        self.precision = Precision(compilation, interface, goal)
 
-    def check(self, config: CkksConfig) -> Choice:
-        depths = Depths(self._compilation, config.num_slots)
+    def check(self, config: CkksConfig) -> _Choice:
+        depths = Depths(self._compilation, config.num_slots, config.max_depth)
+        candidate = Candidate(self._compilation, depths)
         if depths.deepest > config.max_depth:
-            raise TransformError(
-                f"the Program needs depth {depths.deepest}, and {config} has {config.max_depth}. "
-                "Use a deeper chain, or leave config out to have one chosen"
-            )
-        if not has_ranges(self._compilation) and not self._goal.releases:
-            return config, depths, None
-        scales = [config.default_scale, *(state.scale for state in self._goal.states.values())]
-        found = self._forecast(depths, min(scales), key_share(config))
-        for index, size in found.magnitudes.items():
-            depth = depths.of[index]
-            room = (
-                math.log2(math.prod(config.primes_at(depth))) - config.scale_bits - _HEADROOM_BITS
-            )
-            if _bits(size) > room:
+            may_bootstrap = config.bootstrap and self._goal.may_bootstrap
+            needed = _longest_step(depths) if may_bootstrap else depths.deepest
+            if needed > config.max_depth:
                 raise TransformError(
-                    f"a value at depth {depth} may reach {size:.3g}, and {config} holds "
-                    f"{2**room:.3g} there. Use more base_bits, or leave config out"
+                    f"the Program needs depth {needed}, and {config} has {config.max_depth}. "
+                    "Use a deeper chain, or leave config out to have one chosen"
                 )
-        if (missing := self._missing_bits(found)) > 0:
-            raise TransformError(
-                f"{self._asked} needs a scale of 2^{config.scale_bits + missing:.0f} or more, and "
-                f"{config} has 2^{config.scale_bits}, with a forecast error of "
-                f"{found.bias + found.noise:.2g}. Ask for fewer bits, or leave config out"
-            )
-        return config, depths, found
+            candidate = self._bootstrapped(depths, placement.place(depths, config.max_depth))
+        elif not self.precision.needs_forecast:
+            return _Choice(config, candidate, None)
+        return _Choice(config, candidate, self.precision.require(candidate, config))
 
-    def run(self) -> Choice:
-        depth = Depths(self._compilation, 1 << _RINGS[-1] - 1).deepest
+    def run(self) -> _Choice:
+        widest = Depths(self._compilation, 1 << _RINGS[-1] - 1)
+        choices, bits = self._without_bootstraps(widest.deepest)
+        least_cost = min(map(self._cost, choices), default=math.inf)
+        if self._goal.may_bootstrap and least_cost > cost.LEAST_BOOTSTRAP_COST:
+            try:
+                choices += self._with_bootstraps()
+            except TransformError:
+                if not choices:
+                    raise
+        if not choices:
+            limit = max_modulus_bits(_RINGS[-1], 128)
+            remedy = "fewer bits" if self._goal.may_bootstrap else "fewer bits, or allow bootstraps"
+            raise TransformError(
+                f"the Program needs depth {widest.deepest}, at a scale of at least 2^{bits} for "
+                f"{self._goal}. The largest secure ring has {limit} bits of modulus, which holds "
+                f"fewer than {limit // bits - 1} such depths. Use fewer layers or {remedy}"
+            )
+        return min(choices, key=self._cost)
+
+    def _cost(self, choice: _Choice) -> float:
+        return cost.cost_of(choice.config, choice.candidate.depths, self._goal)
+
+    def _without_bootstraps(self, depth: int) -> tuple[list[_Choice], int]:
+        """Return a choice for each ring that is worth trying, and the last scale's bits."""
         bits, choices = 0, []
         for log_n in _RINGS:
             # Noise grows with the ring, so a smaller ring's scale is the least for this one.
             bits = max(bits, log_n + _LEAST_SCALE_ABOVE_N)
             if (depth + 2) * bits > max_modulus_bits(log_n, 128):
                 continue
-            depths = Depths(self._compilation, 1 << log_n - 1)
-            bits, found = self._least_scale(depths, bits)
-            if choice := self._first_fit(depths, bits, found):
+            candidate = Candidate(self._compilation, Depths(self._compilation, 1 << log_n - 1))
+            bits, found = self.precision.least_scale(candidate, bits)
+            if choice := self._first_fit(candidate, _chains(candidate.depths, bits, found)):
                 choices.append(choice)
-                if not depths.is_split:
+                if not candidate.depths.is_split and len(choice.config.digits) <= _FEW_DIGITS:
                     break
-            bits -= depths.is_split  # fewer ciphertexts may make less noise
-        if not choices:
-            limit = max_modulus_bits(_RINGS[-1], 128)
-            raise TransformError(
-                f"the Program needs depth {depth}, at a scale of at least 2^{bits} for "
-                f"{self._asked}. The largest secure ring has {limit} bits of modulus, which holds "
-                f"fewer than {limit // bits - 1} such depths. Use fewer layers or fewer bits"
-            )
-        return min(choices, key=lambda choice: _cost(*choice[:2]))
+            bits -= candidate.depths.is_split  # fewer ciphertexts may make less noise
+        return choices, bits
 
-    def _first_fit(self, depths: Depths, least: int, estimate: Forecast) -> Choice | None:
-        for config in _chains(depths, least, estimate):
-            found = self._forecast(depths, config.default_scale, key_share(config))
-            if self._missing_bits(found) <= 0:
-                return config, depths, found
+    def _with_bootstraps(self) -> list[_Choice]:
+        """N=2^16 is the usual ring. The next smaller has room only for shallow, coarse chains."""
+        usual = self._on_ring(16)
+        if usual is None:
+            return list(filter(None, [self._on_ring(17)]))
+        return list(filter(None, [usual, self._on_ring(15, usual.config.scale_bits - 1)]))
+
+    def _on_ring(self, log_n: int, bits: int | None = None) -> _Choice | None:
+        depths = Depths(self._compilation, 1 << log_n - 1)
+        shortest = max(_longest_step(depths), *depths.inputs.values(), 1)
+        if shortest >= depths.deepest:
+            return None
+        if bits is None:
+            trial = self._bootstrapped(depths, placement.place(depths, shortest))
+            bits, _ = self.precision.least_scale(trial, bootstraps.least_scale_bits(log_n))
+        longest = min(max_modulus_bits(log_n, 128) // bits - _BOOTSTRAP_DEPTH, depths.deepest - 1)
+        # Of the chains that need equally many bootstraps, only the shortest is worth its primes.
+        by_count: dict[int, placement.Placement] = {}
+        for max_depth in range(shortest, longest + 1):
+            placed = placement.place(depths, max_depth)
+            by_count.setdefault(len(placed.refreshes), placed)
+        priced = []
+        for placed in sorted(by_count.values(), key=lambda placed: placed.cost):
+            candidate = self._bootstrapped(depths, placed)
+            if config := next(_bootstrapped_chains(candidate, bits), None):
+                priced.append(_Choice(config, candidate, None))
+            if len(priced) == _CHAINS_PRICED:
+                break
+        for choice in sorted(priced, key=self._cost):
+            if fit := self._first_fit(
+                choice.candidate, _bootstrapped_chains(choice.candidate, bits)
+            ):
+                return fit
         return None
 
-    def _least_scale(self, depths: Depths, least: int) -> tuple[int, Forecast]:
-        bits, lowered = max(least, 40), False
-        while True:
-            found = self._forecast(depths, 2.0**bits, 0)
-            missing = self._missing_bits(found)
-            if missing <= 0 and (lowered or missing > -1 or bits == least):
-                return bits, found
-            if missing > 0 and bits == _MOST_SCALE_BITS:
-                error = found.bias + found.noise * self.flooding
-                raise TransformError(
-                    f"{self._asked} needs an error below {self._goal.tolerance:.2g}, and the least "
-                    f"that any scale gives is {error:.2g}, or {-_bits(error):.0f} bits, at depth "
-                    f"{depths.deepest}. Ask for fewer bits, or give samples or tighter bounds"
-                )
-            lowered |= missing <= 0
-            step = math.ceil(min(max(missing, -_MOST_SCALE_BITS), 40))
-            bits = min(max(bits + step, least), _MOST_SCALE_BITS)
+    def _bootstrapped(self, depths: Depths, placed: placement.Placement) -> Candidate:
+        compilation = placement.with_bootstraps(
+            self._compilation, placed, self.precision.magnitudes
+        )
+        return Candidate(compilation, Depths(compilation, depths.slots, placed.max_depth), placed)
 
-    def _forecast(self, depths: Depths, scale: float, from_keys: float) -> Forecast:
-        if not has_ranges(self._compilation):
-            raise TransformError(
-                "an input has no bound, so the error has no forecast. Give each input one, with "
-                "fc.encrypted or tensor.within, or give a config"
-            )
-        return forecast(self._compilation, Noise(depths, scale, from_keys))
+    def _first_fit(self, candidate: Candidate, chains: Iterator[CkksConfig]) -> _Choice | None:
+        least_bits = 0.0
+        for config in chains:
+            if config.scale_bits >= least_bits:
+                found = self.precision.under(candidate, config)
+                if (missing := self.precision.missing_bits(found)) <= 0:
+                    holds = self.precision.overflow(candidate, config, found) is None
+                    return _Choice(config, candidate, found) if holds else None
+                least_bits = config.scale_bits + min(math.floor(missing), 4)
+        return None
 
-    def _missing_bits(self, found: Forecast) -> float:
-        allowed = self._goal.tolerance - found.bias
-        excess = found.noise * self.flooding / allowed if allowed > 0 else math.inf
-        return _bits(max(excess, found.noise_strain))
+
+def _longest_step(depths: Depths) -> int:
+    return max((step.depth for step in depths.steps), default=0)
+
+
+def _scales_from(least: int) -> range:
+    """A scale may lack primes, or its keys may add too much noise, so larger ones follow."""
+    return range(least, min(least + _MOST_EXTRA_BITS, MOST_SCALE_BITS) + 1)
 
 
 def _chains(depths: Depths, least: int, found: Forecast) -> Iterator[CkksConfig]:
-    """A scale may lack primes, or its keys may add too much noise, so larger ones follow."""
-    for bits in range(least, min(least + 16, _MOST_SCALE_BITS) + 1):
+    for bits in _scales_from(least):
         spare = (
-            _bits(size) - (depths.deepest - depths.of[i]) * bits
+            bits_of(size) - (depths.deepest - depths.of[i]) * bits
             for i, size in found.magnitudes.items()
         )
-        base = bits + math.ceil(max(0, *spare) + _HEADROOM_BITS + 1)
+        base = bits + math.ceil(max(0, *spare) + HEADROOM_BITS + 1)
         with contextlib.suppress(ParameterError):
             yield CkksConfig.for_depth(
                 depths.deepest, scale_bits=bits, slots=depths.slots, base_bits=base
             )
 
 
-def _cost(config: CkksConfig, depths: Depths) -> float:
-    return depths.work * config.N * config.log_n * len(config.moduli) * (len(config.digits) + 2)
-
-
-def _bits(size: float) -> float:
-    return math.log2(size) if size > 0 else -math.inf if size == 0 else math.inf
+def _bootstrapped_chains(candidate: Candidate, least: int) -> Iterator[CkksConfig]:
+    assert candidate.placement is not None
+    for bits in _scales_from(least) if candidate.depths.bootstraps else ():
+        with contextlib.suppress(ParameterError):
+            yield bootstraps.bootstrapped_config(
+                candidate.depths, candidate.placement.max_depth, bits
+            )

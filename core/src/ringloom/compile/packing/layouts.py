@@ -6,78 +6,107 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ringloom.compile.diagonals import MatrixPlan
+from ringloom.compile.packing.plans import MAX_ROTATIONS, are_small_integers, work_in_key_switches
 from ringloom.ir.interface import MAX_PERIOD, Layout
+from ringloom.ops.linear_maps.base import LinearMap, Sparse
+from ringloom.ops.linear_maps.diagonal_form import DiagonalForm
+from ringloom.ops.linear_maps.packed import Placed, Places
 from ringloom.values.sparse import Indices, SparseMatrix
 from ringloom.values.types import Axes
 
 _DEPTH_COST, _CONVERSION_COST = 4, 64  # in key switches
-_TYPICAL_SLOTS = 1 << 13
+_MOST_FILLED_ENTRIES = 1 << 23
 
 
 @dataclass(frozen=True)
 class Map:
-    """A matrix on a packed operand. `masked` means that its padding is next multiplied by zero."""
+    """A map of a packed operand, whose operand and result have the shapes `shape` and `grid`.
 
-    matrix: SparseMatrix
+    `masked` means that the result's padding is next multiplied by zero.
+    """
+
+    logical: LinearMap
     source: Layout
+    shape: Axes
     grid: Axes
     masked: bool = False
 
-    def between_slots(self, target: Layout) -> SparseMatrix:
-        """Return the matrix from the source's vector to the target's.
+    def between_slots(self, target: Layout) -> LinearMap:
+        """Return the map from the source's vector to the target's."""
+        return self._packed(target)[0]
 
-        Padding holds zeros, so a diagonal may have any weight there. If that can make each
-        diagonal one integer, the map is a sum of rotations, and needs no depth.
+    def cost(self, target: Layout, slots: int) -> float:
+        """Estimate the key switches on ciphertexts of this size, with a charge for a depth."""
+        packed, form = self._packed(target)
+        has_products = isinstance(packed, Placed)
+        if form.length > slots:
+            form = DiagonalForm(packed, slots)
+        steps = [block.steps for block in form.blocks]
+        work = work_in_key_switches(steps, has_products, form.copies, form.targets)
+        return work + _DEPTH_COST * has_products * form.targets
+
+    def _packed(self, target: Layout) -> tuple[LinearMap, DiagonalForm]:
+        """Padding holds zeros, so a diagonal may have any weight there.
+
+        If that can make each diagonal one integer, the map is a sum of rotations, with no depth.
         """
-        m, source = self.matrix, self.source
-        rows, columns = target.positions[m.rows], source.positions[m.columns]
-        placed = SparseMatrix.of(target.period, source.period, rows, columns, m.weights)
-        plan = MatrixPlan(placed, MAX_PERIOD)
-        if not plan.blocks:
-            return placed
-        (block,) = plan.blocks
-        factors = block.factors(len(source.positions) * plan.length // source.period)
-        if not factors and self.masked and plan.copies == 1:
-            factors = block.factors(len(target.positions))
-        if not factors or len(factors) * plan.length > MAX_PERIOD:
-            return placed
-        slots, (steps, weights) = (
-            np.arange(plan.length)[:, None],
-            zip(*factors.items(), strict=True),
-        )
-        rows, columns = slots % target.period, (slots - steps) % source.period
-        return SparseMatrix.of(target.period, source.period, rows, columns, weights)
+        source = self.source
+        placed = Placed(self.logical, Places.of(source, self.shape), Places.of(target, self.grid))
+        form = DiagonalForm(placed, MAX_PERIOD)
+        count = form.diagonal_count
+        if not 0 < count <= MAX_ROTATIONS or count * form.length > _MOST_FILLED_ENTRIES:
+            return placed, form
+        table, (block,) = form.table, form.blocks
+        weights = table[np.arange(count), np.abs(table).argmax(axis=1)]
+        filled = np.count_nonzero(table, axis=1)
+        is_full = (filled == source.size * form.length // source.period).all()
+        is_masked = self.masked and form.copies == 1 and (filled == target.size).all()
+        is_uniform = ((table == weights[:, None]) | (table == 0)).all()
+        if not (is_uniform and are_small_integers(weights) and (is_full or is_masked)):
+            return placed, form
+        slots = np.arange(form.length)[:, None]
+        rows, columns = slots % target.period, (slots - block.steps) % source.period
+        return Sparse.of(
+            SparseMatrix.of(target.period, source.period, rows, columns, weights)
+        ), form
 
 
-def cheapest_layout(maps: Sequence[Map], wanted: Layout | None = None) -> Layout:
+def cheapest_layout(maps: Sequence[Map], slots: int, wanted: Layout | None = None) -> Layout:
     """Return a layout for the results of all these maps, which have one height.
 
     Any but `wanted` has to be converted afterwards, at the price of a depth.
     """
-
-    def cost(layout: Layout) -> float:
-        total = 0.0 if wanted in (None, layout) else _CONVERSION_COST
-        for item in maps:
-            plan = MatrixPlan(item.between_slots(layout), MAX_PERIOD)
-            total += (plan.work + _DEPTH_COST * plan.depth) * max(plan.length / _TYPICAL_SLOTS, 1)
-        return total + _DEPTH_COST * max(layout.period / _TYPICAL_SLOTS, 1)
-
-    heaviest = sorted(maps, key=lambda item: -len(item.matrix))[:2]
+    heaviest = sorted(maps, key=lambda item: -item.logical.products)[:2]
     offered = [*filter(None, [wanted]), *(x for item in heaviest for x in _candidates(item))]
     candidates = dict.fromkeys(layout for layout in offered if layout.period <= MAX_PERIOD)
-    return min(candidates, key=cost) if len(candidates) > 1 else next(iter(candidates))
+    if len(candidates) == 1:
+        return next(iter(candidates))
+    return min(candidates, key=lambda layout: layout_cost(maps, layout, slots, wanted))
+
+
+def layout_cost(maps: Sequence[Map], layout: Layout, slots: int, wanted: Layout | None) -> float:
+    total = sum(item.cost(layout, slots) for item in maps) + _DEPTH_COST * max(
+        layout.period / slots, 1
+    )
+    return total if wanted in (None, layout) else total + _CONVERSION_COST
+
+
+def by_columns(shape: Axes) -> Layout:
+    """Return the layout of a table in which each column starts at a multiple of a power of two."""
+    rows, columns = np.indices((math.prod(shape[:-1]), shape[-1]))
+    return Layout.holding((rows + (columns << int(rows.max()).bit_length())).ravel())
 
 
 def _candidates(item: Map) -> Iterator[Layout]:
-    matrix = item.matrix
-    yield Layout.in_order(matrix.height)
-    if not len(matrix):
-        return
+    height = item.logical.height
+    yield Layout.in_order(height)
     # An element's anchor is the first slot that it reads. A result placed there rotates least.
-    anchors = np.full(matrix.height, MAX_PERIOD)
-    np.minimum.at(anchors, matrix.rows, item.source.positions[matrix.columns])
-    distinct = matrix.row_lengths.all() and len(np.unique(anchors)) == len(anchors)
+    anchors = np.full(height, MAX_PERIOD)
+    for rows, columns, _ in item.logical.entries():
+        np.minimum.at(anchors, rows, item.source.positions[columns])
+    if anchors.min() == MAX_PERIOD:
+        return
+    distinct = anchors.max() < MAX_PERIOD and len(np.unique(anchors)) == len(anchors)
     positions = anchors if distinct else _strided(anchors.reshape(item.grid))
     if positions is not None:
         yield Layout.holding(positions)

@@ -4,6 +4,7 @@ Tensors that meet element by element share one layout, and each linear map write
 layout that its result needs. Padding always holds zeros, so it never takes part in a result.
 """
 
+import functools
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
@@ -11,25 +12,42 @@ import numpy as np
 
 from ringloom.compile.analysis.walk import input_ports, not_linearized
 from ringloom.compile.goal import Goal
-from ringloom.compile.packing.layouts import Map, cheapest_layout
+from ringloom.compile.packing import convolution
+from ringloom.compile.packing.layouts import Map, by_columns, cheapest_layout, layout_cost
+from ringloom.compile.packing.ring import likely_slots
 from ringloom.compile.passes.remove_dead_code import RemoveDeadCode
 from ringloom.compile.pipeline import Outcome
-from ringloom.compile.rewriting import Made, Rewriter, makers, on_tensors, use_counts
+from ringloom.compile.rewriting import (
+    Made,
+    Rewriter,
+    is_linear,
+    makers,
+    marked_range,
+    on_tensors,
+    use_counts,
+)
 from ringloom.config.unchosen import UNCHOSEN
 from ringloom.errors import TransformError
 from ringloom.ir import Compilation, Interface, Node, Ref, Report
 from ringloom.ir.graph import is_encrypted_tensor
 from ringloom.ir.interface import Layout, Port
 from ringloom.ir.structure import leaves, map_leaves
+from ringloom.ir.type_text import MAX_ENCRYPTED_BITS
 from ringloom.ops import tensor
 from ringloom.ops.activations import Approximation
-from ringloom.values.sparse import SparseMatrix
-from ringloom.values.types import TensorType
+from ringloom.ops.linear_maps.layers import Convolution
+from ringloom.ops.linear_maps.packed import Placed, Places
+from ringloom.ops.linear_maps.views import Scale, Spread
+from ringloom.values.sparse import Floats
+from ringloom.values.types import Axes, TensorType
+
+_MANY_ROWS = 64  # from which a table may be better off column by column
+_SHORT_VECTOR = 1 << 10  # up to which a constant is stored as it lies in the slots
 
 
 @dataclass(frozen=True)
 class Pack:
-    """Where the inputs are as `encrypt_message` makes them, so are the results."""
+    """If the inputs come from `encrypt_message`, the results use that zero-padded layout too."""
 
     @on_tensors
     def __call__(self, compilation: Compilation) -> Outcome:
@@ -51,13 +69,17 @@ class _Packer(Rewriter):
         self.ports, self._message_slots = input_ports(compilation), self._slots_of_messages()
         nodes = [node for node in self.program.operations if is_encrypted_tensor(node.results[0])]
         for node in nodes:
-            if node.operation is not tensor.linear:
+            if not is_linear(node):
                 for ref in filter(is_encrypted_tensor, node.operands):
                     self._parents[self._group(node.results[0])] = self._group(ref)
         for node in nodes:
-            if node.operation is tensor.linear:
+            if is_linear(node):
                 self._maps[self._group(node.results[0])].append(node)
         self._masked = self._masked_maps(nodes)
+        self._slots = likely_slots(compilation, self.constants)
+        self._row_length = convolution.row_length(
+            map(self.constants.new_linear_map, filter(is_linear, nodes))
+        )
         self._fix_layouts(nodes)
 
     def copy_input(self, name: str) -> None:
@@ -65,37 +87,40 @@ class _Packer(Rewriter):
         if layout is None:
             return super().copy_input(name)
         vector = self.builder.input(name, TensorType((layout.period,), True))
-        self[old] = self._moved(vector, layout, self._layout(old))
+        self[old] = self._moved(vector, old.type.axes, layout, self._layout(old))
 
     def rule(self, node: Node) -> Made:
         if not is_encrypted_tensor(result := node.results[0]):
             return None
         b, x, layout = self.builder, node.operands[0], self._layout(result)
         match node.operation:
-            case tensor.linear:
-                matrix = self._map(node).between_slots(layout)
+            case tensor.linear | tensor.linear_map:
                 self.decisions.append(f"{node.label}: {self._layout(x)} to {layout}")
-                return self.linear(self[x], matrix, (layout.period,))
+                if layer := self._image_layer(node):
+                    return self._by_rows(layer, x, layout)
+                return self._mapped(self[x], self._map(node), layout)
             case tensor.add | tensor.subtract | tensor.multiply:
                 return node.operation(b, *(self._operand(node, r, layout) for r in node.operands))
             case tensor.approximate:
                 y = tensor.approximate(b, self[x], **node.attributes)
-                padding = 1 - layout.spread(np.ones(result.type.size))
-                stray = padding * Approximation(**node.attributes)(np.zeros(1))
-                return tensor.add(b, y, self.constant(-stray, "padding")) if stray.any() else y
+                stray = Approximation(**node.attributes)(np.zeros(()))
+                if not stray or layout.size == layout.period:
+                    return y
+                on_elements = self._in_slots(stray, result.type.axes, layout)
+                return tensor.add(b, y, tensor.subtract(b, on_elements, self.constant(stray)))
             case tensor.reshape | tensor.within | tensor.in_order:
                 return self[x]
         raise not_linearized(node)
 
     def output(self, old: Ref) -> Ref:
-        return self._moved(self[old], self._layout(old), self.output_port(old).layout)
+        return self._moved(
+            self[old], old.type.axes, self._layout(old), self.output_port(old).layout
+        )
 
     def output_port(self, old: Ref) -> Port:
         if not is_encrypted_tensor(old):
             raise TransformError(f"each result must be encrypted, found {old.type.describe()}")
-        marker = self._makers.get(old.index)
-        known = marker and marker.operation is tensor.within
-        ends = (marker.attributes["low"], marker.attributes["high"]) if marker and known else None
+        ends = marked_range(self._makers.get(old.index))
         return Port(old.type.axes, ends, self._as_message(old) or self._layout(old))
 
     def _slots_of_messages(self) -> int | None:
@@ -111,9 +136,18 @@ class _Packer(Rewriter):
         )
 
     def _fix_layouts(self, nodes: list[Node]) -> None:
+        for node in filter(is_linear, nodes):
+            if self._row_length and (layer := self._image_layer(node)):
+                for ref, shape in (
+                    (node.operands[0], layer.shape),
+                    (node.results[0], layer.result_shape),
+                ):
+                    self._layouts.setdefault(
+                        self._group(ref), convolution.image_layout(shape, self._row_length)
+                    )
         for name, ref in self.program.inputs.items():
             if ref.type.encrypted:
-                layout = self._as_message(ref) or Layout.in_order(ref.type.size)
+                layout = self._as_message(ref) or self._input_layout(ref, nodes)
                 self.ports[name] = replace(self.ports[name], layout=layout)
                 self._layouts.setdefault(self._group(ref), layout)
         for ref in (node.results[0] for node in nodes if node.operation is tensor.in_order):
@@ -121,17 +155,33 @@ class _Packer(Rewriter):
         for ref in filter(is_encrypted_tensor, leaves(self.program.outputs)):
             self._wanted.setdefault(self._group(ref), self._as_message(ref))
 
+    def _input_layout(self, old: Ref, nodes: list[Node]) -> Layout:
+        """The Client packs an input, so it can lie however the maps that read it like best."""
+        group, shape = self._group(old), old.type.axes
+        if group in self._layouts:
+            return self._layouts[group]
+        in_order = Layout.in_order(old.type.size)
+        is_table = len(shape) == 2 and shape[0] >= _MANY_ROWS and old.type.size > self._slots
+        if not is_table or by_columns(shape).period > 1 << MAX_ENCRYPTED_BITS:
+            return in_order
+        readers = [n for n in filter(is_linear, nodes) if self._group(n.operands[0]) == group]
+
+        def cost(layout: Layout) -> float:
+            maps = ([self._map(node, layout)] for node in readers[:2])
+            costs = (
+                layout_cost(m, cheapest_layout(m, self._slots), self._slots, None) for m in maps
+            )
+            return sum(costs) + layout.period / self._slots
+
+        return min(in_order, by_columns(shape), key=cost)
+
     def _masked_maps(self, nodes: list[Node]) -> set[int]:
         """Find the maps that serve only as one factor of a product, whose other factor masks it."""
         uses, masked = use_counts(self.program), set[int]()
         for node in (node for node in nodes if node.operation is tensor.multiply):
             if all(ref not in self.constants for ref in node.operands):
                 found = (self._makers.get(r.index) for r in node.operands if uses[r.index] == 1)
-                maps = [
-                    n
-                    for n in found
-                    if n and n.operation is tensor.linear and n.results[0].type.encrypted
-                ]
+                maps = [n for n in found if n and is_linear(n) and n.results[0].type.encrypted]
                 broadcast = sorted(maps, key=lambda maker: maker.operands[0].type.size)[:1]
                 masked.update(maker.results[0].index for maker in broadcast)
         return masked
@@ -148,31 +198,60 @@ class _Packer(Rewriter):
             if not ready:
                 raise TransformError(f"{old.type.describe()} comes from no input and no linear map")
             self._layouts[group] = cheapest_layout(
-                [*map(self._map, ready)], self._wanted.get(group)
+                [*map(self._map, ready)], self._slots, self._wanted.get(group)
             )
         return self._layouts[group]
 
-    def _map(self, node: Node) -> Map:
-        (result,), source = node.results, self._layout(node.operands[0])
-        masked = result.index in self._masked
-        return Map(self.constants.matrix(node), source, result.type.axes, masked)
+    def _map(self, node: Node, source: Layout | None = None) -> Map:
+        (result,), x = node.results, node.operands[0]
+        logical, masked = self.constants.new_linear_map(node), result.index in self._masked
+        return Map(logical, source or self._layout(x), x.type.axes, result.type.axes, masked)
 
-    def _moved(self, x: Ref, source: Layout, target: Layout | None) -> Ref:
+    def _mapped(self, x: Ref, item: Map, target: Layout) -> Ref:
+        return self.linear(x, item.between_slots(target), (target.period,))
+
+    def _moved(self, x: Ref, shape: Axes, source: Layout, target: Layout | None) -> Ref:
         if target is None or source == target:
             return x
-        identity = Map(SparseMatrix.diagonal(len(source.positions)), source, ())
-        return self.linear(x, identity.between_slots(target), (target.period,))
+        return self._mapped(x, Map(Scale.by(source.size), source, shape, shape), target)
+
+    def _image_layer(self, node: Node) -> Convolution | None:
+        linear_map = self.constants.new_linear_map(node) if self._row_length else None
+        return linear_map if linear_map and convolution.is_image_layer(linear_map) else None
+
+    def _by_rows(self, layer: Convolution, old: Ref, target: Layout) -> Ref:
+        assert self._row_length is not None
+        length, source, terms = self._row_length, self._layout(old), []
+        for moving, shape, convolving in convolution.by_rows(layer, length):
+            layout = convolution.image_layout(shape, length)
+            x = self[old]
+            if (moving.start, moving.step, shape, layout) != (0, 1, layer.shape, source):
+                x = self._mapped(x, Map(moving, source, layer.shape, shape), layout)
+            terms.append(self.linear(x, convolving, (layout.period,)))
+        total = functools.reduce(functools.partial(tensor.add, self.builder), terms)
+        shape = layer.result_shape
+        return self._moved(total, shape, convolution.image_layout(shape, length), target)
 
     def _operand(self, node: Node, old: Ref, layout: Layout) -> Ref:
-        size, period = len(layout.positions), layout.period
+        shape = node.results[0].type.axes
         if old in self.constants:
-            values = np.broadcast_to(self.constants[old], node.results[0].type.axes).ravel()
-            if node.operation is tensor.multiply and (values == values[0]).all():
-                return self.constant(values[0])
-            return self.elementwise(layout.spread(values), (period,))
-        if old.type.size != size:
+            values = self.constants[old]
+            is_number = (values == values.flat[0]).all()
+            if is_number and (node.operation is tensor.multiply or layout.size == layout.period):
+                return self.constant(values.flat[0])
+            return self._in_slots(values, shape, layout)
+        if old.type.size != layout.size:
             raise not_linearized(node)
-        if old.type.encrypted:
-            return self[old]
-        placing = SparseMatrix.of(period, size, layout.positions, np.arange(size), 1)
-        return self.linear(self[old], placing, (period,))
+        return self[old] if old.type.encrypted else self._placed(self[old], shape, layout)
+
+    def _in_slots(self, values: Floats, shape: Axes, layout: Layout) -> Ref:
+        """Return the vector of a constant that broadcasts to `shape`."""
+        if layout.period <= _SHORT_VECTOR:
+            return self.constant(layout.spread(np.broadcast_to(values, shape).ravel()))
+        return self._placed(self.constant(values), shape, layout)
+
+    def _placed(self, public: Ref, shape: Axes, layout: Layout) -> Ref:
+        own = shape if public.type.size == layout.size else public.type.axes
+        source = Places(public.type.size, (public.type.size,), (1,))
+        placing = Placed(Spread(own, shape), source, Places.of(layout, shape))
+        return self.linear(public, placing, (layout.period,))

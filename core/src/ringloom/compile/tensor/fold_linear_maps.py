@@ -7,12 +7,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ringloom.compile.packing.convolution import is_image_layer, row_length
 from ringloom.compile.pipeline import Outcome
-from ringloom.compile.rewriting import Made, Rewriter, on_tensors, use_counts
+from ringloom.compile.rewriting import Made, Rewriter, is_linear, on_tensors, use_counts
 from ringloom.ir import Compilation, Node, Ref, Report
 from ringloom.ir.graph import is_encrypted_tensor
 from ringloom.ops import tensor
-from ringloom.values.sparse import Floats, SparseMatrix
+from ringloom.ops.linear_maps import composites
+from ringloom.ops.linear_maps.base import LinearMap
+from ringloom.ops.linear_maps.views import Scale
+from ringloom.values.sparse import Floats
 from ringloom.values.types import Axes
 
 _MOST_TERMS = 16
@@ -29,43 +33,41 @@ class FoldLinearMaps:
         return folder.rewrite(folder.rule), Report(stats={"folded": folder.folded})
 
 
+Term = tuple[Ref, LinearMap]
+
+
 @dataclass(frozen=True)
 class _Affine:
-    """The sum of matrices times new values, plus `bias`. `grid` is the shape that its rows have."""
+    """The sum of maps of new values, plus `bias`. `grid` is the shape that its rows have."""
 
-    terms: dict[int, tuple[Ref, SparseMatrix]]
+    terms: list[Term]
     bias: Floats
     grid: Axes
 
     @classmethod
     def of(cls, x: Ref) -> "_Affine":
-        return cls(
-            {x.index: (x, SparseMatrix.diagonal(x.type.size))}, np.zeros(x.type.size), x.type.axes
-        )
+        return cls([(x, Scale.by(x.type.size))], np.zeros(x.type.size), x.type.axes)
 
     @property
     def is_view(self) -> bool:
-        return len(self.terms) == 1 and all(
-            m.row_lengths.max() <= 1 for _, m in self.terms.values()
-        )
+        return len(self.terms) == 1 and self.terms[0][1].is_view
 
-    def through(self, outer: SparseMatrix, grid: Axes) -> "_Affine":
-        terms = {key: (x, outer.after(inner)) for key, (x, inner) in self.terms.items()}
-        return _Affine(terms, outer.times(self.bias), grid)
-
-    def plus(self, other: "_Affine") -> "_Affine":
-        terms = dict(self.terms)
-        for key, (x, matrix) in other.terms.items():
-            terms[key] = x, (terms[key][1] + matrix if key in terms else matrix)
-        return _Affine(terms, self.bias + other.bias, self.grid)
+    def through(self, outer: LinearMap, grid: Axes) -> "_Affine":
+        terms = [(x, composites.compose(outer, inner)) for x, inner in self.terms]
+        bias = outer.times(self.bias) if self.bias.any() else np.zeros(outer.height)
+        return _Affine(terms, bias, grid)
 
 
 class _Folder(Rewriter):
+    """Convolutions that packing will take row by row absorb only factors for their channels."""
+
     def __init__(self, compilation: Compilation) -> None:
         super().__init__(compilation)
         self.folded = 0
         self._uses = use_counts(self.program)
         self._forms: dict[int, _Affine] = {}
+        maps = map(self.constants.new_linear_map, filter(is_linear, self.program.operations))
+        self._is_by_rows = row_length(maps) is not None
 
     def rule(self, node: Node) -> Made:
         result = node.results[0]
@@ -81,8 +83,8 @@ class _Folder(Rewriter):
         x, (result,), size = node.operands[0], node.results, node.results[0].type.size
         if node.operation is tensor.reshape:
             return self._form(x)
-        if node.operation is tensor.linear:
-            return self._composed(self.constants.matrix(node), x, result.type.axes)
+        if is_linear(node):
+            return self._composed(self.constants.new_linear_map(node), x, result.type.axes)
         if node.operation not in (tensor.add, tensor.subtract, tensor.multiply):
             return None
         varying = [ref for ref in node.operands if ref not in self.constants]
@@ -92,17 +94,31 @@ class _Folder(Rewriter):
             if len(varying) == 2:
                 return None
             (factor,) = (ref for ref in node.operands if ref in self.constants)
-            weights = np.broadcast_to(self.constants[factor], result.type.axes).ravel()
-            form = self._form(varying[0])
-            return form.through(SparseMatrix.diagonal(size, weights), form.grid)
+            return self._composed(Scale(result.type.axes, self.constants[factor]), varying[0], None)
         first, second = (self._operand(ref, result.type.axes) for ref in node.operands)
         if node.operation is tensor.subtract:
-            second = second.through(SparseMatrix.diagonal(size, -1), second.grid)
-        return first.plus(second) if first.terms else second.plus(first)
+            second = second.through(Scale.by(size, -1), second.grid)
+        return self._sum(first, second) if first.terms else self._sum(second, first)
+
+    def _sum(self, first: _Affine, second: _Affine) -> _Affine:
+        terms = list(first.terms)
+        for x, added in second.terms:
+            for at, (known, own) in enumerate(terms):
+                if known is x and self._may_merge(own, added):
+                    terms[at] = x, composites.add(own, added)
+                    break
+            else:
+                terms.append((x, added))
+        return _Affine(terms, first.bias + second.bias, first.grid)
+
+    def _may_merge(self, *maps: LinearMap) -> bool:
+        """Tell whether these maps may become one, which takes listing their entries."""
+        is_kept_whole = self._is_by_rows and any(map(is_image_layer, maps))
+        return not is_kept_whole and all(item.products <= _MOST_PRODUCTS for item in maps)
 
     def _operand(self, old: Ref, shape: Axes) -> _Affine:
         if old in self.constants:
-            return _Affine({}, np.broadcast_to(self.constants[old], shape).ravel(), shape)
+            return _Affine([], np.broadcast_to(self.constants[old], shape).ravel(), shape)
         return self._form(old)
 
     def _form(self, old: Ref) -> _Affine:
@@ -112,25 +128,43 @@ class _Folder(Rewriter):
         self._uses[old.index] -= 1
         return self._forms[old.index] if self._uses[old.index] else self._forms.pop(old.index)
 
-    def _composed(self, outer: SparseMatrix, old: Ref, grid: Axes) -> _Affine:
+    def _composed(self, outer: LinearMap, old: Ref, grid: Axes | None) -> _Affine:
+        """Without `grid`, the result keeps that of the operand."""
         inner = self._form(old)
-        matrices = [matrix for _, matrix in inner.terms.values()]
-        apart = len(outer) + sum(map(len, matrices))
-        if sum(map(outer.products_with, matrices)) <= max(_MOST_PRODUCTS, 4 * apart):
+        if merged := self._merged(outer, inner, inner.grid if grid is None else grid):
+            return merged
+        return _Affine.of(self[old]).through(outer, old.type.axes if grid is None else grid)
+
+    def _merged(self, outer: LinearMap, inner: _Affine, grid: Axes) -> _Affine | None:
+        """Return `outer` after `inner`, unless that is denser than saving a depth is worth."""
+        maps = [item for _, item in inner.terms]
+        if isinstance(outer, Scale) or (len(maps) == 1 and isinstance(maps[0], Scale)):
             merged = inner.through(outer, grid)
-            narrow = len(matrices) == 1 and outer.height <= min(_FEW_ROWS, outer.width)
-            if narrow or sum(len(m) for _, m in merged.terms.values()) <= _GROWTH * apart:
-                return merged
-        return _Affine.of(self[old]).through(outer, grid)
+            layers_before = sum(map(is_image_layer, (outer, *maps)))
+            layers_after = sum(is_image_layer(item) for _, item in merged.terms)
+            return None if self._is_by_rows and layers_after < layers_before else merged
+        if not self._may_merge(outer, *maps):
+            return None
+        matrix, matrices = outer.matrix, [item.matrix for item in maps]
+        apart = len(matrix) + sum(map(len, matrices))
+        is_narrow = len(maps) == 1 and outer.height <= min(_FEW_ROWS, outer.width)
+        if sum(map(matrix.products_with, matrices)) > max(_MOST_PRODUCTS, 4 * apart):
+            return None
+        if not is_narrow and sum(map(matrix.least_entries_after, matrices)) > _GROWTH * apart:
+            return None
+        merged = inner.through(outer, grid)
+        if is_narrow or sum(len(item.matrix) for _, item in merged.terms) <= _GROWTH * apart:
+            return merged
+        return None
 
     def _emit(self, form: _Affine, shape: Axes) -> Ref:
         b, total = self.builder, None
-        terms = [term for term in form.terms.values() if len(term[1])]
-        for x, matrix in terms or list(form.terms.values())[:1]:
-            weights = matrix.as_diagonal()
+        terms = [(x, item, _as_diagonal(item)) for x, item in form.terms]
+        nonzero = [term for term in terms if not _is_zero(term[1])]
+        for x, linear_map, weights in nonzero or terms[:1]:
             subtracts = total is not None and weights is not None and (weights == -1).all()
             if weights is None:
-                y = self.reshape(self.linear(x, matrix, form.grid), shape)
+                y = self.reshape(self.linear(x, linear_map, form.grid), shape)
             else:
                 y = self.reshape(x, shape)
                 if not subtracts and (weights != 1).any():
@@ -142,3 +176,20 @@ class _Folder(Rewriter):
         return (
             tensor.add(b, total, self.elementwise(form.bias, shape)) if form.bias.any() else total
         )
+
+
+def _is_zero(linear_map: LinearMap) -> bool:
+    return not any(len(rows) for rows, _, _ in linear_map.entries())
+
+
+def _as_diagonal(linear_map: LinearMap) -> Floats | None:
+    if isinstance(linear_map, Scale):
+        return linear_map.diagonal
+    if linear_map.height != linear_map.width:
+        return None
+    diagonal = np.zeros(linear_map.height)
+    for rows, columns, weights in linear_map.entries():
+        if (rows != columns).any():
+            return None
+        diagonal[rows] = weights
+    return diagonal

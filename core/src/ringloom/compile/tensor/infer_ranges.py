@@ -6,20 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from ringloom.compile.analysis.forecast import (
-    OUTLIERS_KEY,
-    has_ranges,
-    sample_count,
+from ringloom.compile.analysis.forecast import as_rows, has_ranges
+from ringloom.compile.analysis.labels import Labels
+from ringloom.compile.analysis.sampled import Sampled
+from ringloom.compile.analysis.samples import (
+    FINDINGS_KEY,
+    Findings,
+    in_chunks,
     samples_of,
     spaced_rows,
 )
-from ringloom.compile.analysis.sampled import Sampled
-from ringloom.compile.analysis.walk import Model, Walk
+from ringloom.compile.analysis.walk import ErrorModel, Walk
 from ringloom.compile.analysis.worst_case import WorstCase
 from ringloom.compile.frontend.capture import SAMPLES_KEY
 from ringloom.compile.frontend.inputs import MARGIN, with_margin
+from ringloom.compile.goal import Goal
 from ringloom.compile.pipeline import Outcome
-from ringloom.compile.rewriting import Rewriter, on_tensors
+from ringloom.compile.rewriting import Constants, Rewriter, on_tensors
 from ringloom.errors import TransformError
 from ringloom.ir import Compilation, Node, Ref, Report
 from ringloom.ir.graph import is_encrypted_tensor
@@ -34,14 +37,19 @@ from ringloom.values.sparse import Floats
 class InferRanges:
     """With samples, a range is theirs plus a margin, where that is narrower than the worst case.
 
-    It also notes the outliers among the samples, which the forecast could otherwise pass over.
+    It also notes the outliers among the samples, which the forecast could otherwise pass over,
+    and for `agreement` their labels.
     """
 
     @on_tensors
     def __call__(self, compilation: Compilation) -> Outcome:
+        if Goal.of(compilation).agreement is not None and not samples_of(compilation):
+            raise TransformError(
+                "agreement is a share of the samples. Describe each input with `samples=`"
+            )
         if not has_ranges(compilation):
             return compilation, Report(diagnostics=("an input has no bound, so no range is known",))
-        program, (ranges, outliers) = compilation.program, _ranges(compilation)
+        program, (ranges, findings) = compilation.program, _ranges(compilation)
         results = match_leaves(program.outputs, program.outputs, "result")
         labels = {ref.index: path for path, ref in results}
         for node in filter(_is_activation, program.operations):
@@ -53,7 +61,7 @@ class InferRanges:
                     "2^53. Give the inputs samples or tighter bounds, and a divisor a bound of "
                     "(low, high) that leaves out 0"
                 )
-        noted = {OUTLIERS_KEY: outliers} if outliers else {}
+        noted = {FINDINGS_KEY: findings} if findings else {}
         new = Rewriter(replace(compilation, workspace=compilation.workspace | noted))
 
         def marked(old: Ref) -> Ref:
@@ -74,29 +82,35 @@ class InferRanges:
         )
 
 
-def _ranges(compilation: Compilation) -> tuple[dict[int, Range], list[int]]:
-    worst = _observed(compilation, WorstCase())
+def _ranges(compilation: Compilation) -> tuple[dict[int, Range], Findings | None]:
+    constants, outputs = Constants(compilation), leaves(compilation.program.outputs)
+    worst = _observed(Walk(compilation, WorstCase(), constants), WorstCase())
     if not (samples := samples_of(compilation)):
-        return worst, []
-    step, chunks = sample_count(compilation), []
+        return worst, None
+    wants_labels = Goal.of(compilation).agreement is not None
+    chunks, results = [], []
     sizes: dict[int, list[Floats]] = {}
 
     def measure(ref: Ref, value: Floats) -> None:
         sizes.setdefault(ref.index, []).append(np.abs(value[0]).max(axis=1))
 
-    for start in range(0, len(next(iter(samples.values()))), step):
-        chunk = {name: stack[start : start + step] for name, stack in samples.items()}
-        chunks.append(_observed(compilation, Sampled(chunk, has_margin=False), measure))
+    for chunk in in_chunks(constants, samples):
+        model = Sampled(chunk, has_margin=False)
+        walk = Walk(compilation, model, constants)
+        chunks.append(_observed(walk, model, measure))
+        if wants_labels:
+            results.append([as_rows(walk[ref], ref.type.axes) for ref in outputs])
     ranges = {}
     for index, (least, most) in worst.items():
         seen = np.array([chunk[index] for chunk in chunks])
         low, high = with_margin(float(seen.min()), float(seen.max()))
         # A worst case that overflowed is NaN, which these comparisons pass over.
         ranges[index] = (least if least > low else low), (most if most < high else high)
-    outliers = _outliers(
-        list(map(np.concatenate, sizes.values())), spaced_rows(compilation, samples)
-    )
-    return {index: (min(ends), max(ends)) for index, ends in ranges.items()}, outliers
+    spaced = spaced_rows(constants, samples)
+    outliers = _outliers(list(map(np.concatenate, sizes.values())), spaced)
+    labels = Labels.of(list(map(np.concatenate, zip(*results, strict=True)))) if results else None
+    findings = Findings(tuple(outliers), labels)
+    return {index: (min(ends), max(ends)) for index, ends in ranges.items()}, findings
 
 
 def _outliers(sizes: list[Floats], spaced: list[int]) -> list[int]:
@@ -111,22 +125,20 @@ def _outliers(sizes: list[Floats], spaced: list[int]) -> list[int]:
 
 
 def _observed(
-    compilation: Compilation,
-    model: Model[Any],
+    walk: Walk[Any],
+    model: ErrorModel[Any],
     measure: Callable[[Ref, Any], None] = lambda ref, value: None,
 ) -> dict[int, Range]:
     """`measure` is shown each encrypted value."""
-    walk, ranges = Walk(compilation, model), {}
-    for ref in filter(is_encrypted_tensor, compilation.program.input_refs):
+    program, ranges = walk.program, {}
+    for ref in filter(is_encrypted_tensor, program.input_refs):
         measure(ref, walk[ref])
     for node in walk:
         if is_encrypted_tensor(result := node.results[0]):
             measure(result, walk[result])
         if _is_activation(node):
             ranges[node.operands[0].index] = model.range(walk[node.operands[0]])
-    return ranges | {
-        ref.index: model.range(walk[ref]) for ref in leaves(compilation.program.outputs)
-    }
+    return ranges | {ref.index: model.range(walk[ref]) for ref in leaves(program.outputs)}
 
 
 def _is_activation(node: Node) -> bool:

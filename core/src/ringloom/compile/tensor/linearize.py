@@ -1,6 +1,6 @@
-"""Rewrites every tensor operation with sparse linear maps and elementwise sums and products.
+"""Rewrites every tensor operation with linear maps and elementwise sums and products.
 
-Afterwards two operands have one shape, unless one is a constant number.
+Afterwards two operands have one shape, unless one is a constant, which broadcasts.
 """
 
 import functools
@@ -8,14 +8,15 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-import torch
-from numpy.lib.stride_tricks import sliding_window_view
 
 from ringloom.compile.pipeline import Outcome
-from ringloom.compile.rewriting import Made, Rewriter, on_tensors
+from ringloom.compile.rewriting import Made, Rewriter, is_linear, on_tensors
 from ringloom.errors import TransformError
 from ringloom.ir import Compilation, Node, Ref, Report
 from ringloom.ops import tensor
+from ringloom.ops.linear_maps.base import numbers
+from ringloom.ops.linear_maps.layers import Convolution, MatrixProduct
+from ringloom.ops.linear_maps.views import Gather, Spread, Sum
 from ringloom.values.sparse import Indices, SparseMatrix
 from ringloom.values.types import Axes
 
@@ -28,7 +29,7 @@ class Linearize:
     @on_tensors
     def __call__(self, compilation: Compilation) -> Outcome:
         result = _Linearizer(compilation).run()
-        maps = sum(node.operation is tensor.linear for node in result.program.operations)
+        maps = sum(map(is_linear, result.program.operations))
         return result, Report(stats={"linear_maps": maps})
 
 
@@ -38,6 +39,8 @@ class _Linearizer(Rewriter):
 
     def _rule(self, node: Node) -> Made:
         x, shape, attributes = node.operands[0], node.results[0].type.axes, node.attributes
+        if not node.results[0].type.size:
+            return None
         match node.operation:
             case tensor.add | tensor.subtract | tensor.multiply:
                 return node.operation(
@@ -48,16 +51,13 @@ class _Linearizer(Rewriter):
             case tensor.matmul:
                 return self._matmul(node)
             case tensor.conv:
-                return self._bilinear(node, *_conv_terms(node))
+                return self._convolution(node)
             case tensor.sum_over:
-                rows = np.broadcast_to(_numbers(shape), x.type.axes)
-                matrix = SparseMatrix.of(
-                    math.prod(shape), x.type.size, rows, _numbers(x.type.axes), 1
-                )
-                return self.linear(self[x], matrix, shape)
+                return self.linear(self[x], Sum(x.type.axes, shape), shape)
             case tensor.roll:
-                numbers = _numbers(x.type.axes or (1,))
-                rolled = np.roll(numbers, attributes["step"], attributes["axis"])
+                rolled = np.roll(
+                    numbers(x.type.axes or (1,)), attributes["step"], attributes["axis"]
+                )
                 return self._gather(self[x], rolled.reshape(shape))
             case tensor.gather:
                 return self._gather(self[x], self.constants[node.operands[1]])
@@ -70,10 +70,10 @@ class _Linearizer(Rewriter):
             return self.elementwise(np.broadcast_to(self.constants[old], shape), shape)
         if old.type.size == math.prod(shape):
             return self.reshape(self[old], shape)
-        return self._gather(self[old], np.broadcast_to(_numbers(old.type.axes), shape))
+        return self.linear(self[old], Spread(old.type.axes, shape), shape)
 
     def _gather(self, x: Ref, indices: np.ndarray) -> Ref:
-        return self.linear(x, tensor.gathering(x.type.size, torch.tensor(indices)), indices.shape)
+        return self.linear(x, Gather(x.type.size, indices.astype(float)), indices.shape)
 
     def _power(self, x: Ref, exponent: int) -> Ref:
         multiply, squares = functools.partial(tensor.multiply, self.builder), [x]
@@ -88,18 +88,22 @@ class _Linearizer(Rewriter):
         items = [ref for ref in node.operands if ref.type.size]
         cuts = np.cumsum([ref.type.axes[axis] for ref in items])[:-1]
         fixed, parts = np.zeros(math.prod(shape)), []
-        for ref, rows in zip(items, np.split(_numbers(shape), cuts, axis), strict=True):
+        for ref, rows in zip(items, np.split(numbers(shape), cuts, axis), strict=True):
             if ref in self.constants:
                 fixed[rows] = self.constants[ref]
             else:
-                placing = SparseMatrix.of(len(fixed), rows.size, rows, _numbers(rows.shape), 1)
+                placing = SparseMatrix.of(len(fixed), rows.size, rows, numbers(rows.shape), 1)
                 parts.append(self.linear(self[ref], placing, shape))
         parts += [self.elementwise(fixed, shape)] if fixed.any() or not parts else []
         return functools.reduce(functools.partial(tensor.add, self.builder), parts)
 
     def _matmul(self, node: Node) -> Ref:
-        x, y = node.operands
-        left, right = _numbers(x.type.axes), _numbers(y.type.axes)
+        (x, y), shape = node.operands, node.results[0].type.axes
+        if y in self.constants:
+            return self.linear(self[x], MatrixProduct(x.type.axes, self.constants[y], False), shape)
+        if x in self.constants:
+            return self.linear(self[y], MatrixProduct(y.type.axes, self.constants[x], True), shape)
+        left, right = numbers(x.type.axes), numbers(y.type.axes)
         left, right = (
             left[None] if left.ndim == 1 else left,
             right[:, None] if right.ndim == 1 else right,
@@ -107,9 +111,20 @@ class _Linearizer(Rewriter):
         (m, k), n = left.shape[-2:], right.shape[-1]
         _check_terms(node, node.results[0].type.size * k)
         large = min(m, n) > 1 and node.results[0].type.size * k > _MOST_TERMS_AT_ONCE
-        if large and x not in self.constants and y not in self.constants:
+        if large:
             return self._by_shifts(node, left, right)
         return self._bilinear(node, left[..., None, :], right.swapaxes(-1, -2)[..., None, :, :])
+
+    def _convolution(self, node: Node) -> Ref:
+        (x, weights), shape = node.operands, node.results[0].type.axes
+        if weights in self.constants:
+            layer = Convolution(x.type.axes, self.constants[weights], **node.attributes)
+            return self.linear(self[x], layer, shape)
+        layer = Convolution(x.type.axes, np.broadcast_to(0.0, weights.type.axes), **node.attributes)
+        _check_terms(node, layer.products)
+        windows = layer.input_windows()
+        by_group = layer.groups, len(layer.weights) // layer.groups, *[1] * (len(shape) - 2), -1
+        return self._bilinear(node, windows, numbers(weights.type.axes).reshape(by_group))
 
     def _bilinear(self, node: Node, left: Indices, right: Indices) -> Ref:
         """Each result is the sum over the last axis of the products of these elements (-1 is 0)."""
@@ -138,39 +153,21 @@ class _Linearizer(Rewriter):
             np.where((i < m) & (j < k), left[..., i % m, (i + j) % k], -1),
             np.where((i < k) & (j < n), right[..., (i + j) % k, j % n], -1),
         )
-        numbers, inside = _numbers((*batch, *i.shape)), (i < m) & (j < n)
+        grid, inside = numbers((*batch, *i.shape)), (i < m) & (j < n)
         x, y = (
-            tensor.in_order(b, self._gather(self[ref], np.broadcast_to(skew, numbers.shape)))
+            tensor.in_order(b, self._gather(self[ref], np.broadcast_to(skew, grid.shape)))
             for ref, skew in zip(node.operands, skews, strict=True)
         )
         products = (
             tensor.multiply(
                 b,
-                self._gather(x, np.where(inside, numbers[..., i, (j + t) % k], -1)),
-                self._gather(y, np.where(inside, numbers[..., (i + t) % k, j], -1)),
+                self._gather(x, np.where(inside, grid[..., i, (j + t) % k], -1)),
+                self._gather(y, np.where(inside, grid[..., (i + t) % k, j], -1)),
             )
             for t in range(k)
         )
         total = tensor.in_order(b, functools.reduce(functools.partial(tensor.add, b), products))
-        return self._gather(total, numbers[..., :m, :n])
-
-
-def _conv_terms(node: Node) -> tuple[Indices, Indices]:
-    """Return the operands' elements as `[batch, group, channel, *place, term]`."""
-    (x, weight), options = (ref.type.axes for ref in node.operands), node.attributes
-    _check_terms(node, node.results[0].type.size * math.prod(weight[1:]))
-    spatial, groups = tuple(range(2, len(x))), options["groups"]
-    padding = [(n, n) for n in (0, 0, *options["padding"])]
-    padded = np.pad(_numbers(x), padding, constant_values=-1)
-    spans = [
-        (size - 1) * gap + 1 for size, gap in zip(weight[2:], options["dilation"], strict=True)
-    ]
-    steps = (slice(None, None, step) for step in (1, 1, *options["stride"], *options["dilation"]))
-    windows = sliding_window_view(padded, spans, spatial)[tuple(steps)]
-    places = windows.shape[2 : len(x)]
-    windows = np.moveaxis(windows.reshape(x[0], groups, 1, -1, *windows.shape[2:]), 3, len(x) + 1)
-    kernels = _numbers(weight).reshape(groups, weight[0] // groups, *[1] * len(places), -1)
-    return windows.reshape(x[0], groups, 1, *places, -1), kernels
+        return self._gather(total, grid[..., :m, :n])
 
 
 def _check_terms(node: Node, count: int) -> None:
@@ -179,7 +176,3 @@ def _check_terms(node: Node, count: int) -> None:
             f"{node.label} has {count} products, and the limit is 2^{_MAX_TERM_BITS}. Use a "
             "smaller layer or a smaller batch"
         )
-
-
-def _numbers(shape: Axes) -> Indices:
-    return np.arange(math.prod(shape)).reshape(shape)

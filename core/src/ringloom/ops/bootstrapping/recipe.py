@@ -6,7 +6,8 @@ gain is the factor by which it changes the amplitude.
 
 import functools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from typing import Any
 
 from ringloom.config import CkksConfig, bootstrap_plan
 from ringloom.config.bootstrap_plan import (
@@ -24,6 +25,8 @@ from ringloom.values import types
 
 # For the transform into slots, whose keys are the largest, and for that to coefficients.
 _GIANT_STEP_COSTS = {"fast": (GIANT_STEP_COST, GIANT_STEP_COST), "small": (0.3, 1.0)}
+# One pass errs by at most about 2^-13 of the bound, so its error times 2^10 is well within it.
+SECOND_PASS_BITS = 10
 _MAX_SECOND_PASS_BITS = 30
 _LEAST_WEIGHT_BITS = 20  # of the first stage toward coefficients, when that comes first
 
@@ -71,6 +74,10 @@ class Recipe:
         if self.second_pass_bits and self.plan.messages and self.copies > 1:
             raise ParameterError("a second pass needs all slots, as each has an error of its own")
         bootstrap_plan.check_bound(self.bound)
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        return {item.name: getattr(self, item.name) for item in fields(self)[1:]}
 
     @property
     def plan(self) -> BootstrapPlan:

@@ -1,0 +1,93 @@
+"""How strongly an error in each activation shows in the results."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+
+from ringloom.compile.analysis.samples import samples_of
+from ringloom.compile.analysis.walk import Walk, input_ports
+from ringloom.ir import Compilation
+from ringloom.ir.graph import is_encrypted_tensor
+from ringloom.ir.interface import Port
+from ringloom.ir.structure import leaves
+from ringloom.ops import tensor
+from ringloom.ops.activations import Approximation, activation
+from ringloom.ops.linear_maps.base import LinearMap
+from ringloom.values.sparse import Floats
+
+_PROBES = 4
+_LEAST_GAIN = 2.0**-6  # beside the largest, as a few inputs may miss what an activation does
+
+
+def gains_of(compilation: Compilation) -> dict[int, float]:
+    """Return a gain of at most 1 for the result of each activation.
+
+    It is the size of the gradient of a random combination of the results: on a few samples or,
+    without any, on random inputs.
+    """
+    random = np.random.default_rng(0)
+    with torch.inference_mode(False), torch.enable_grad():
+        walk = Walk(compilation, _Differentiable(_inputs(compilation, random)))
+        values = {
+            node.results[0].index: walk[node.results[0]]
+            for node in walk
+            if node.operation is tensor.apply and is_encrypted_tensor(node.results[0])
+        }
+        results = [walk[ref] for ref in leaves(compilation.program.outputs)]
+        total = sum((y * torch.tensor(random.choice([-1.0, 1.0], y.shape))).sum() for y in results)
+        gradients = torch.autograd.grad(
+            torch.as_tensor(total), list(values.values()), materialize_grads=True
+        )
+    sizes = [float(gradient.norm()) for gradient in gradients]
+    if not 0 < sum(sizes) < math.inf:
+        return dict.fromkeys(values, 1.0)
+    return {i: max(size / max(sizes), _LEAST_GAIN) for i, size in zip(values, sizes, strict=True)}
+
+
+def _inputs(compilation: Compilation, random: np.random.Generator) -> dict[str, Floats]:
+    if samples := samples_of(compilation):
+        return {
+            name: stack[np.linspace(0, len(stack) - 1, _PROBES).astype(int)]
+            for name, stack in samples.items()
+        }
+    return {
+        name: random.uniform(*(port.range or (-1, 1)), (_PROBES, math.prod(port.shape)))
+        for name, port in input_ports(compilation).items()
+    }
+
+
+class _Differentiable:
+    """A value is a tensor `[probe, element]` that autograd follows."""
+
+    def __init__(self, inputs: Mapping[str, Floats]) -> None:
+        self._inputs = inputs
+
+    def input(self, name: str, port: Port) -> torch.Tensor:
+        return torch.tensor(self._inputs[name], requires_grad=True)
+
+    def constant(self, values: Floats) -> torch.Tensor:
+        return torch.tensor(values)[None]
+
+    def add(self, x: torch.Tensor, y: torch.Tensor, sign: int) -> torch.Tensor:
+        return x + sign * y
+
+    def multiply(self, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+        return x * y
+
+    def linear(self, linear_map: LinearMap, x: torch.Tensor) -> torch.Tensor:
+        return linear_map.times_each(x)
+
+    def activate(self, function: str, x: torch.Tensor) -> torch.Tensor:
+        return activation(function).on_tensor(x)
+
+    def approximate(self, polynomial: Approximation, x: torch.Tensor) -> torch.Tensor:
+        centre, half = (
+            (polynomial.low + polynomial.high) / 2,
+            (polynomial.high - polynomial.low) / 2,
+        )
+        return self.activate(polynomial.function, centre + half * x)
+
+    def within(self, x: torch.Tensor, low: float, high: float) -> torch.Tensor:
+        return x

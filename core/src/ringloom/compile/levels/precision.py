@@ -1,0 +1,171 @@
+"""Whether a packed Program meets its goal under some parameters, and the least scale that does."""
+
+import functools
+import math
+from dataclasses import dataclass, replace
+
+from ringloom.compile.analysis.forecast import Forecast, forecast, has_ranges
+from ringloom.compile.analysis.samples import Findings
+from ringloom.compile.goal import Goal, extent
+from ringloom.compile.levels import bootstraps
+from ringloom.compile.levels.depths import Depths
+from ringloom.compile.levels.noise import Noise
+from ringloom.compile.levels.placement import Placement
+from ringloom.compile.levels.range_check import check_strain
+from ringloom.config import CkksConfig
+from ringloom.errors import ParameterError, TransformError
+from ringloom.ir import Compilation, Interface
+from ringloom.ir.interface import FLOODING_TAIL, flooding_factor
+from ringloom.ir.structure import leaves
+from ringloom.ops.bootstrapping.error_model import Error, error_of
+from ringloom.ops.noise import key_share
+
+MOST_SCALE_BITS = 120
+HEADROOM_BITS = 1.5  # the sign, and a little for noise
+_FIRST_GUESS_BITS = 40
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """The Program on one ring, with the bootstraps of `placement` if it has any."""
+
+    compilation: Compilation
+    depths: Depths
+    placement: Placement | None = None
+
+
+class Precision:
+    def __init__(self, compilation: Compilation, interface: Interface, goal: Goal) -> None:
+        self._compilation, self._goal = compilation, goal
+        self._ranges = [port.range for port in leaves(interface.outputs)]
+        self._tolerances = [goal.tolerance(ends) for ends in self._ranges]
+        self.flooding = 1 + FLOODING_TAIL * flooding_factor(goal.releases, interface.result_size)
+        self._noise_for_labels = math.inf
+        if goal.agreement is not None:
+            if (labels := Findings.of(compilation).labels) is None:
+                raise TransformError(
+                    "agreement needs samples for each input, and the pass InferRanges"
+                )
+            self._noise_for_labels = labels.noise_tolerance(goal.agreement)
+
+    @property
+    def needs_forecast(self) -> bool:
+        goal = self._goal
+        return (
+            has_ranges(self._compilation) or bool(goal.releases) or goal.relative_bits is not None
+        )
+
+    @functools.cached_property
+    def magnitudes(self) -> dict[int, float]:
+        """The magnitude of each encrypted value of the Program without bootstraps."""
+        self._require_ranges()
+        return forecast(self._compilation).magnitudes
+
+    def under(self, candidate: Candidate, config: CkksConfig) -> Forecast:
+        def bootstrap_error(bound: float) -> Error:
+            try:
+                recipe = bootstraps.recipe_for(config, candidate.depths, self._goal, bound)
+            except ParameterError as error:
+                raise TransformError(f"{config} cannot bootstrap this Program: {error}") from None
+            if not recipe.accepts_scale(scale := config.scale_at(config.max_depth)):
+                raise TransformError(
+                    f"a bootstrap must take values up to {bound:g}, which are too large for "
+                    f"{config}. Give for_bootstrap that bound, or leave config out"
+                )
+            return error_of(recipe, scale)
+
+        scale = min([config.default_scale, *(state.scale for state in self._goal.states.values())])
+        noise = Noise(candidate.depths, scale, key_share(config), functools.cache(bootstrap_error))
+        return self._forecast(candidate, noise)
+
+    def require(self, candidate: Candidate, config: CkksConfig) -> Forecast:
+        """Return the forecast under the caller's parameters, or say what they lack."""
+        found = self.under(candidate, config)
+        if cause := self.overflow(candidate, config, found):
+            raise TransformError(f"{cause}. Use more base_bits, or leave config out")
+        if (missing := self.missing_bits(found)) > 0:
+            needed = f"a scale of 2^{config.scale_bits + missing:.0f} or more"
+            if candidate.depths.bootstraps:
+                needed = "a larger scale or a more precise bootstrap"
+            raise TransformError(
+                f"{self._goal} needs {needed}, and {config} has 2^{config.scale_bits}, with a "
+                f"forecast error of {found.error:.2g}. Ask for fewer bits, or leave config out"
+            )
+        return found
+
+    def overflow(self, candidate: Candidate, config: CkksConfig, found: Forecast) -> str | None:
+        """Describe a value that its depth cannot hold, if there is one."""
+        for index, size in found.magnitudes.items():
+            depth = min(candidate.depths.of[index], config.max_depth)
+            room = math.log2(math.prod(config.primes_at(depth))) - config.scale_bits - HEADROOM_BITS
+            if bits_of(size) > room:
+                return (
+                    f"a value at depth {depth} may reach {size:.3g}, and {config} holds "
+                    f"{2**room:.3g} there"
+                )
+        return None
+
+    def least_scale(self, candidate: Candidate, least: int) -> tuple[int, Forecast]:
+        log_n = candidate.depths.slots.bit_length()
+        bits, lowered = max(least, _FIRST_GUESS_BITS), False
+        while True:
+            intended = functools.partial(bootstraps.intended_error, log_n, bits)
+            found = self._forecast(candidate, Noise(candidate.depths, 2.0**bits, 0, intended))
+            missing = self.missing_bits(found)
+            if missing <= 0 and (lowered or missing > -1 or bits == least):
+                return bits, found
+            if missing > 0 and bits == MOST_SCALE_BITS:
+                raise self._out_of_reach(candidate, found)
+            lowered |= missing <= 0
+            step = math.ceil(min(max(missing, -MOST_SCALE_BITS), 40))
+            bits = min(max(bits + step, least), MOST_SCALE_BITS)
+
+    def missing_bits(self, found: Forecast) -> float:
+        """Return by how many bits the noise is too large, or less than 0 if it is small enough."""
+        excess = found.noise_strain
+        for bias, noise, tolerance in zip(
+            found.biases, found.noises, self._tolerances, strict=True
+        ):
+            allowed = min(tolerance - bias, self._noise_for_labels)
+            excess = max(excess, noise * self.flooding / allowed if allowed > 0 else math.inf)
+        return bits_of(excess)
+
+    def _forecast(self, candidate: Candidate, noise: Noise) -> Forecast:
+        self._require_ranges()
+        found = forecast(candidate.compilation, noise)
+        if not self._goal.check_ranges:
+            return found
+        strain = max(found.noise_strain, check_strain(candidate.depths, noise.rounding))
+        # The first result moves to the depth of the check, which rounds it once more.
+        moved = math.hypot(found.noises[0], noise.bound_of_rounding)
+        return replace(found, noise_strain=strain, noises=[moved, *found.noises[1:]])
+
+    def _require_ranges(self) -> None:
+        if not has_ranges(self._compilation):
+            raise TransformError(
+                "an input has no bound, so the error has no forecast. Give each input one, with "
+                "fc.encrypted or tensor.within, or give a config that needs no bootstrap"
+            )
+
+    def _out_of_reach(self, candidate: Candidate, found: Forecast) -> TransformError:
+        errors = [b + n * self.flooding for b, n in zip(found.biases, found.noises, strict=True)]
+        depths = candidate.depths
+        how = "with bootstraps" if depths.bootstraps else f"at depth {depths.deepest}"
+        if not math.isfinite(max(errors)):
+            return TransformError(
+                f"the Program amplifies its noise beyond any bound, at any scale and {how}. "
+                "Give samples or tighter bounds, or use fewer products in a row"
+            )
+        best = f"{max(errors):.2g}, or {-bits_of(max(errors)):.0f} bits"
+        if all(self._ranges):
+            shares = [e / extent(ends) for e, ends in zip(errors, self._ranges, strict=True)]
+            best += f" ({-bits_of(max(shares)):.0f} relative bits)"
+        allowed = min(*self._tolerances, self._noise_for_labels)
+        return TransformError(
+            f"{self._goal} needs an error below {allowed:.2g}, and the least that any scale gives "
+            f"is {best}, {how}. Ask for less, or give samples or tighter bounds"
+        )
+
+
+def bits_of(size: float) -> float:
+    return math.log2(size) if size > 0 else -math.inf if size == 0 else math.inf

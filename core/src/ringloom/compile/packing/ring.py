@@ -1,0 +1,25 @@
+"""The ring for which tensors are laid out."""
+
+from ringloom.compile.goal import Goal
+from ringloom.compile.levels.depths import depth_of
+from ringloom.compile.rewriting import Constants
+from ringloom.config.security import max_modulus_bits
+from ringloom.ir import Compilation
+from ringloom.ir.graph import is_encrypted_tensor
+
+_TYPICAL_SCALE_BITS = 36
+_RINGS = range(13, 17)  # beyond the last, a Program bootstraps and stays on it
+
+
+def likely_slots(compilation: Compilation, constants: Constants) -> int:
+    """Return the slots of the given parameters, or else of the ring that the depth calls for."""
+    if config := Goal.of(compilation).config or compilation.program.config:
+        return config.num_slots
+    depths: dict[int, int] = {}
+    for node in compilation.program.operations:
+        if is_encrypted_tensor(result := node.results[0]):
+            entry = max(depths.get(ref.index, 0) for ref in node.operands)
+            depths[result.index] = entry + depth_of(node, constants)
+    bits = (max(depths.values(), default=0) + 2) * _TYPICAL_SCALE_BITS
+    log_n = next((log_n for log_n in _RINGS if bits <= max_modulus_bits(log_n, 128)), _RINGS[-1])
+    return 1 << log_n - 1

@@ -1,0 +1,70 @@
+"""The shortest polynomial that is within a tolerance of an activation on a range."""
+
+import functools
+import math
+
+import numpy as np
+
+from ringloom.circuits import ReLU
+from ringloom.errors import TransformError
+from ringloom.ir.interface import show_range
+from ringloom.ops.activations import SLACK, Approximation, activation
+from ringloom.values.messages import MAX_MAGNITUDE
+from ringloom.values.sparse import Floats
+
+_NODES = 1 << 14
+_MOST_DEGREE, _MOST_RELU_DEGREE = 2047, 511
+_FINEST_RELU = 2.0**-18  # of its bound
+_STEEPEST_SLOPE = 1024
+_NEGLIGIBLE = 2.0**-200
+
+
+def fit(function: str, low: float, high: float, tolerance: float) -> Approximation:
+    """Return the shortest series within `tolerance`, or else the most precise polynomial."""
+    centre, half = (low + high) / 2, _widened((high - low) / 2)
+    series, errors = _series(function, centre, half)
+    degree = int(np.argmax(errors <= max(tolerance, errors[-1])))
+    if function == "relu" and errors[degree] > tolerance:
+        bound = _widened(max(-low, high))
+        gate = _gate(max(2.0 ** math.floor(math.log2(tolerance / bound)), _FINEST_RELU))
+        if bound * gate.error < errors[degree]:
+            return Approximation(
+                function, -bound, bound, bound * gate.error, gate._gate_stages(bound)
+            )
+    stage = tuple(np.trim_zeros(series[: degree + 1], "b").tolist()) or (0.0,)
+    return Approximation(function, centre - half, centre + half, float(errors[degree]), (stage,))
+
+
+def error_range(function: str, low: float, high: float) -> tuple[float, float]:
+    """Return the errors of the most precise polynomial and of a constant."""
+    _, errors = _series(function, (low + high) / 2, _widened((high - low) / 2))
+    finest = _FINEST_RELU * _widened(max(-low, high)) if function == "relu" else math.inf
+    return max(min(float(errors[-1]), finest), _NEGLIGIBLE), max(float(errors[0]), _NEGLIGIBLE)
+
+
+def _widened(half: float) -> float:
+    """Add the slack. A narrow interval grows until an integer, which uses no depth, maps it."""
+    half = max(half / (1 - SLACK), 1 / _STEEPEST_SLOPE)
+    return half if half > 1 else 1 / math.floor(1 / half)
+
+
+@functools.lru_cache(maxsize=1024)
+def _series(function: str, centre: float, half: float) -> tuple[Floats, Floats]:
+    """Return the Chebyshev coefficients up to the highest degree, and the error after each."""
+    values = activation(function)(centre + half * np.cos(np.linspace(0, np.pi, _NODES + 1)))
+    if not (peak := np.abs(values).max()) <= MAX_MAGNITUDE:
+        raise TransformError(
+            f"{function} reaches {peak:.3g} on {show_range((centre - half, centre + half))}, and a "
+            "value is at most 2^53. Give the inputs samples or tighter bounds"
+        )
+    series = np.fft.rfft(np.concatenate([values, values[-2:0:-1]])).real / _NODES
+    series[0] /= 2
+    series[np.abs(series) <= 2.0**-52 * peak] = 0
+    tails = np.abs(series)[::-1].cumsum()[::-1]
+    count = 1 + (_MOST_RELU_DEGREE if function == "relu" else _MOST_DEGREE)
+    return series[:count].copy(), tails[1 : count + 1] + tails[_NODES // 2] + 2.0**-47 * peak
+
+
+@functools.cache
+def _gate(error: float) -> ReLU:
+    return ReLU(error=error)

@@ -1,0 +1,168 @@
+"""Products and sums of maps, which keep their parts' weights apart unless that takes more room."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+import torch
+
+from ringloom.ops.linear_maps.base import Entries, LinearMap, Reweigh, Sparse, compacted
+from ringloom.ops.linear_maps.layers import Convolution, MatrixProduct
+from ringloom.ops.linear_maps.views import Gather, Picking, Scale
+from ringloom.values.sparse import Floats, SparseMatrix
+from ringloom.values.types import Axes
+
+_MOST_NESTING = 10
+_FEW_ENTRIES = 256  # which take less room than a structure's text would save
+
+
+@dataclass(frozen=True, eq=False)
+class Chain(LinearMap):
+    """`outer` after `inner`."""
+
+    outer: LinearMap
+    inner: LinearMap
+
+    def __post_init__(self) -> None:
+        if self.outer.width != self.inner.height:
+            raise ValueError("the maps of a chain do not fit each other")
+
+    @property
+    def height(self) -> int:
+        return self.outer.height
+
+    @property
+    def width(self) -> int:
+        return self.inner.width
+
+    @property
+    def products(self) -> int:
+        return self.outer.products + self.inner.products
+
+    @property
+    def is_view(self) -> bool:
+        return self.outer.is_view and self.inner.is_view
+
+    @functools.cached_property
+    def matrix(self) -> SparseMatrix:
+        return self.outer.matrix.after(self.inner.matrix)
+
+    def times_each(self, xs: torch.Tensor) -> torch.Tensor:
+        return self.outer.times_each(self.inner.times_each(xs))
+
+    def reweighed(self, function: Reweigh) -> LinearMap:
+        if self.outer.is_view or isinstance(self.inner, Scale):  # so no entry is a sum of products
+            return Chain(self.outer.reweighed(function), self.inner.reweighed(function))
+        return Sparse.of(self.matrix).reweighed(function)
+
+    def _entries(self) -> Iterator[Entries]:
+        if isinstance(self.outer, Scale):
+            diagonal = self.outer.diagonal
+            yield from ((r, c, diagonal[r] * w) for r, c, w in self.inner.entries())
+        elif isinstance(self.inner, Scale):
+            diagonal = self.inner.diagonal
+            yield from ((r, c, w * diagonal[c]) for r, c, w in self.outer.entries())
+        else:
+            yield self.matrix.rows, self.matrix.columns, self.matrix.weights
+
+
+@dataclass(frozen=True, eq=False)
+class Total(LinearMap):
+    """`first` plus `second`."""
+
+    first: LinearMap
+    second: LinearMap
+
+    def __post_init__(self) -> None:
+        if (self.first.height, self.first.width) != (self.second.height, self.second.width):
+            raise ValueError("the maps of a sum do not have one shape")
+
+    @property
+    def height(self) -> int:
+        return self.first.height
+
+    @property
+    def width(self) -> int:
+        return self.first.width
+
+    @property
+    def products(self) -> int:
+        return self.first.products + self.second.products
+
+    @functools.cached_property
+    def matrix(self) -> SparseMatrix:
+        return self.first.matrix + self.second.matrix
+
+    def times_each(self, xs: torch.Tensor) -> torch.Tensor:
+        return self.first.times_each(xs) + self.second.times_each(xs)
+
+    def reweighed(self, function: Reweigh) -> LinearMap:
+        return Sparse.of(self.matrix).reweighed(function)
+
+    def _entries(self) -> Iterator[Entries]:
+        yield self.matrix.rows, self.matrix.columns, self.matrix.weights
+
+
+def compose(outer: LinearMap, inner: LinearMap) -> LinearMap:
+    """Return `outer` after `inner`. Factors go into a neighbour's weights where they can."""
+    if isinstance(outer, Scale) and (merged := _scaled(inner, outer, of_results=True)):
+        return merged
+    if isinstance(inner, Scale) and (merged := _scaled(outer, inner, of_results=False)):
+        return merged
+    if isinstance(outer, Picking) and isinstance(inner, Picking):
+        sources = np.where(outer.sources >= 0, inner.sources[outer.sources], -1)
+        return Gather(inner.width, sources.astype(float))
+    return _simplest(Chain(outer, inner))
+
+
+def add(first: LinearMap, second: LinearMap) -> LinearMap:
+    if isinstance(first, Scale) and isinstance(second, Scale):
+        return _elementwise(np.add, first, second)
+    return _simplest(Total(first, second))
+
+
+def _scaled(target: LinearMap, scale: Scale, of_results: bool) -> LinearMap | None:
+    """Return the map with its results or its inputs scaled, if that needs no further part."""
+    is_number = scale.weights.size == 1
+    if is_number and scale.weights.item() == 1:
+        return target
+    if isinstance(target, Scale):
+        return _elementwise(np.multiply, target, scale)
+    if isinstance(target, MatrixProduct) and is_number:
+        return replace(target, weights=target.weights * scale.weights.item())
+    if isinstance(target, Convolution):
+        factors = _by_channel(scale, target.result_shape if of_results else target.shape)
+        if factors is None:
+            return None
+        return (
+            target.scaled(np.ones(1), factors) if of_results else target.scaled(factors, np.ones(1))
+        )
+    if isinstance(target, Chain):
+        side = "outer" if of_results else "inner"
+        if merged := _scaled(getattr(target, side), scale, of_results):
+            return replace(target, **{side: merged})
+    return None
+
+
+def _by_channel(scale: Scale, shape: Axes) -> Floats | None:
+    weights = compacted(np.broadcast_to(scale.on_shape(shape), shape))
+    return weights.ravel() if weights.size == weights.shape[1] else None
+
+
+def _elementwise(function: np.ufunc, first: Scale, second: Scale) -> Scale:
+    shape = first.shape if first.weights.size > 1 else second.shape
+    return Scale(shape, np.asarray(function(first.on_shape(shape), second.on_shape(shape))))
+
+
+def _simplest(composite: Chain | Total) -> LinearMap:
+    """A small or deeply nested composite becomes an explicit matrix."""
+    if composite.products <= _FEW_ENTRIES or _nesting(composite) > _MOST_NESTING:
+        return Sparse.of(composite.matrix)
+    return composite
+
+
+def _nesting(linear_map: LinearMap) -> int:
+    if not isinstance(linear_map, Chain | Total):
+        return 0
+    return 1 + max(_nesting(getattr(linear_map, field.name)) for field in fields(linear_map))
