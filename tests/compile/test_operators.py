@@ -121,7 +121,7 @@ def test_an_activation_holds_over_its_whole_range(activation, backend):
     agree(lambda x: activation(5 * x + 1), [x], backend, precision_bits=16)
 
 
-@pytest.mark.parametrize(("bits", "stages"), [(4, 1), (11, 4)])
+@pytest.mark.parametrize(("bits", "stages"), [(4, 1), (12, 4)])
 def test_relu_is_one_series_or_else_a_composed_sign(bits, stages, backend):
     x = torch.linspace(-1, 1, 61, dtype=torch.float64) ** 5
     compilation = agree(torch.relu, [x], backend, precision_bits=bits, config=toy(17, 64))

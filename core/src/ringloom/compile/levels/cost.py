@@ -12,8 +12,8 @@ from ringloom.ops.bootstrapping.operation import bootstrap
 from ringloom.ops.work import work_of
 from ringloom.values.types import CiphertextType, RotationKeyType
 
-# A key is made and sent once, and then takes up memory. A byte of it counts as this much work.
-_WORK_PER_KEY_BYTE = {"fast": 1.0, "small": 16.0}
+# A key is made, sent and held for a few runs. A byte of it counts as this much work in each.
+_WORK_PER_KEY_BYTE = {"fast": 8.0, "small": 64.0}
 _SECOND_OF_A_PAIR = 0.4  # what a bootstrap's second real ciphertext adds to the time
 LEAST_BOOTSTRAP_COST = 3e9  # that of the smallest secure one, with its keys
 
