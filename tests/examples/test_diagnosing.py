@@ -59,9 +59,17 @@ def capture():
 
 
 def lowering():
+    def squarings(x):
+        for _ in range(200):
+            x = x * x
+        return x
+
     yield lambda: fc.lower(captured(), config=for_depth(1))
     yield lambda: fc.lower(captured(), config=for_depth(2, scale_bits=25))
     yield lambda: fc.lower(captured(torch.sigmoid, bound=1e6))
+    yield lambda: fc.lower(captured(), precision_bits=150)
+    yield lambda: fc.lower(captured(squarings), bootstraps="never")
+    yield lambda: fc.lower(captured(), agreement=0.9)
 
 
 def binding():
@@ -117,6 +125,10 @@ def decrypting():
     yield lambda: fh.Client(client.interface).decrypt(result)
     yield lambda: client.decrypt(request)
     yield lambda: client.decrypt(result)
+    activation = captured(torch.sigmoid, bound=9, samples=torch.eye(4))
+    checked, checking = bound(fc.lower(activation, precision_bits=8, check_ranges=True))
+    unusual = OperationBackend().link(checked).run(checking.encrypt(torch.full((4,), 1.6)))
+    yield lambda: checking.decrypt(unusual)
     yield lambda: engine.decrypt_message(engine.multiply_relinearize_rescale(large, large))
     yield lambda: client.release(result)
 

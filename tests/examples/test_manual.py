@@ -1,7 +1,7 @@
 """Each code block of the manual runs, is an excerpt, is no code, or is accounted for below.
 
 A page's blocks run in order in one empty folder. A Python block starts with no names, unless its
-first line is `# Continued.`
+first line is `# Continued.` An `output` block has what the Python block before it prints.
 """
 
 import ast
@@ -21,6 +21,8 @@ BLOCKS = [block for page in PAGES for block in blocks(page)]
 NOT_CODE = {"text", "mermaid"}
 SHELL_TESTED_APART = {"writing-a-backend.md": "tests/examples/test_backend_example.py"}
 ROUTES = "tests/install/routes.py"
+SOURCE_LINE = re.compile(r"\S+\.(?:py|md):\d+")
+DECIMAL = re.compile(r"(\d+\.\d+)")
 
 
 def commands(script):
@@ -67,7 +69,7 @@ def runs_here(block):
         return block.page not in SHELL_TESTED_APART and not any(
             map(runs_elsewhere, commands(block.code))
         )
-    return block.language == "python"
+    return block.language in ("python", "output")
 
 
 def is_accounted_for(block):
@@ -79,7 +81,7 @@ def is_accounted_for(block):
 
 
 def run_python(block, names):
-    """A comment after `print(...)` lists the numbers that it prints."""
+    """Return the printed text. A comment after `print(...)` lists the numbers that it prints."""
     printed = []
     names["print"] = lambda *values: printed.append(values)
     exec(compile("\n" * block.line + block.code, block.page, "exec"), names)
@@ -89,6 +91,15 @@ def run_python(block, names):
             if comment:
                 expected = list(map(float, comment.split(",")))
                 assert values[0].tolist() == pytest.approx(expected, abs=1e-6), block
+    return "".join(" ".join(map(str, values)) + "\n" for values in printed)
+
+
+def is_same_output(shown, printed):
+    """The file and line of a source may differ, and so may the last digits of a decimal."""
+    left, right = (DECIMAL.split(SOURCE_LINE.sub("", text)) for text in (shown, printed))
+    if left[::2] != right[::2]:
+        return False
+    return list(map(float, left[1::2])) == pytest.approx(list(map(float, right[1::2])), rel=1e-4)
 
 
 def run_shell(block):
@@ -123,18 +134,33 @@ def stands_in(excerpt, source):
 @pytest.mark.parametrize("page", dict.fromkeys(block.page for block in BLOCKS if runs_here(block)))
 def test_a_page_runs_and_prints_what_its_comments_say(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names, lacked_a_gpu = {}, False
+    names, printed, lacked_a_gpu = {}, "", False
     for block in (block for block in BLOCKS if block.page == page and runs_here(block)):
         if block.code.startswith("# Needs a GPU") and not torch.cuda.is_available():
             compile(block.code, page, "exec")
             lacked_a_gpu = True
         elif block.language == "sh":
             run_shell(block)
+        elif block.language == "output":
+            assert is_same_output(block.code, printed), f"{block} should be:\n{printed}"
         else:
             names = names if block.code.startswith("# Continued.\n") else {"__name__": "__main__"}
-            run_python(block, names)
+            printed = run_python(block, names)
     if lacked_a_gpu:
         pytest.skip("a block needs a GPU, and torch sees none")
+
+
+@pytest.mark.parametrize(
+    ("printed", "is_same"),
+    [
+        ("silu at page.md:40: degree 8 on 3.66493", True),
+        ("silu at page.md:40: degree 9 on 3.66492", False),
+        ("silu at page.md:40: degree 8 on 3.67", False),
+        ("", False),
+    ],
+)
+def test_an_output_may_only_differ_in_its_sources_and_last_digits(printed, is_same):
+    assert is_same_output("silu at model.py:7: degree 8 on 3.66492", printed) == is_same
 
 
 def test_no_block_goes_unchecked():
