@@ -15,6 +15,7 @@ from ringloom.values.sparse import Floats, Indices
 # A label counts as kept if the polynomials leave this share of its lead, and noise may take that.
 _LEAD_KEPT = 1 / 16
 _SHARE_FOR_NOISE = 0.2  # of the labels that may be lost: those with the smallest leads
+_SAMPLING_DEVIATIONS = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,14 +44,19 @@ class Labels:
 
     def needed_share(self, agreement: float) -> float:
         """Return the share that the polynomials must keep, for `agreement` to hold after noise."""
-        return agreement + self._left_to_noise(agreement) / len(self.leads)
+        return 1 - (self._may_lose(agreement) - self._left_to_noise(agreement)) / len(self.leads)
 
     def noise_tolerance(self, agreement: float) -> float:
         """Return the noise on each entry that changes only the labels that are left to it."""
         return float(np.sort(self.leads)[self._left_to_noise(agreement)] * _LEAD_KEPT / 2)
 
     def _left_to_noise(self, agreement: float) -> int:
-        return math.floor(_SHARE_FOR_NOISE * (1 - agreement) * len(self.leads))
+        return math.floor(_SHARE_FOR_NOISE * self._may_lose(agreement))
+
+    def _may_lose(self, agreement: float) -> float:
+        """Return fewer labels than the goal allows, so that it is likely to hold on new inputs."""
+        allowed = (1 - agreement) * len(self.leads)
+        return max(allowed - _SAMPLING_DEVIATIONS * math.sqrt(allowed), 0.0)
 
 
 def _scores(result: Floats, threshold: float) -> Floats:
