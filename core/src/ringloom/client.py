@@ -20,7 +20,9 @@ from ringloom.values.purpose import OnMismatch
 from ringloom.values.slots import Ciphertext
 
 _GRID_BITS = 8  # a released number keeps this many bits below the noise's deviation
-_LEFT_ITS_INTERVAL = "this input took an activation outside the interval that it was compiled for"
+_LEFT_ITS_INTERVAL = (
+    "this input took an activation or a bootstrap outside the interval that it was compiled for"
+)
 _RANGE_DEVIATIONS = 9  # by which flooding may move a number out of its range: chance 2^-62
 
 
@@ -114,7 +116,10 @@ class Client:
         slack = (interface.error_bound or 0.0) + _RANGE_DEVIATIONS * sigma
         tensors = []
         for path, value, port in replies:
-            exact = self._decrypt(value, port)
+            try:
+                exact = self._decrypt(value, port)
+            except StateError as error:
+                raise StateError(f"release: {error}. This counts as a release") from None
             noise = torch.from_numpy(self._engine._sampler.normal(exact.numel())).view(exact.shape)
             # The last bits of a sum of doubles would tell its terms apart.
             flooded = torch.round((exact + sigma * noise) / grid) * grid

@@ -13,6 +13,7 @@ from ringloom.ir.operation import Operation
 from ringloom.ops import ckks, hoisting, rns
 from ringloom.values import encoding
 from ringloom.values.messages import Message, as_message
+from ringloom.values.storage import Storage
 from ringloom.values.types import DiagonalsType, IntegerType, PlaintextType, Primes, ValueType
 
 ENCODINGS = (ckks.encode, hoisting.encode_diagonals)
@@ -38,18 +39,19 @@ class Constants:
         self,
         result: ValueType,
         scale: float,
-        tensor: torch.Tensor,
+        message: Storage,
         keeper: object,
         keep: Callable[[Callable[[], torch.Tensor]], T],
     ) -> T:
-        """Return `keep(encode)`, or what the same `keeper` already has for an equal material."""
-        message = as_message(self._config, tensor)
+        """Return `keep(encode)`, or what the same `keeper` already has for an equal material.
 
-        def make() -> T:
-            # The encoding may be made again at any time, and the caller may change its tensor.
-            return keep(functools.partial(self.encode, result, scale, message.copy()))
-
-        return self._resources._constant(message, (result, scale, keeper), make)
+        The encoding may be made again at any time, so `message` must never change.
+        """
+        return self._resources._constant(
+            as_message(self._config, message.load()),
+            (result, scale, keeper),
+            lambda: keep(lambda: self.encode(result, scale, message.load())),
+        )
 
     def encode(self, result: Any, scale: float, message: Any) -> torch.Tensor:
         encode = self._plaintext if isinstance(result, PlaintextType) else self._diagonals

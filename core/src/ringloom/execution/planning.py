@@ -21,8 +21,9 @@ from ringloom.execution.store import Store
 from ringloom.ir import Node, Program, Ref
 from ringloom.ir.structure import leaves
 from ringloom.ops import layout
+from ringloom.ops.linear_maps.operations import map_diagonals
 from ringloom.values.provenance import leading_corner
-from ringloom.values.storage import Resident, Storage
+from ringloom.values.storage import Recomputed, Resident, Storage
 from ringloom.values.types import ValueType
 
 _LOOKAHEAD = 16  # steps
@@ -79,7 +80,8 @@ class EvictingPlanner(Planner):
         super().__init__(lowered, linker.device, linker.allocating.allocate, linker.constants)
         self._store = store
         self._types: dict[int, ValueType] = {}
-        self._encodings: dict[int, tuple[Node, torch.Tensor]] = {}
+        self._encodings: dict[int, tuple[Node, Storage]] = {}
+        self._snapshots: dict[int, Storage] = {}
 
     def plan_for(self, materials: Mapping[str, Any], signature: Signature) -> Plan:
         schedule = self.plan(materials, False)
@@ -131,11 +133,17 @@ class EvictingPlanner(Planner):
 
     def _fold(self, node: Node, answer: Answer | None, operands: tuple[int, ...]) -> bool:
         (result, *_), source = node.results, node
+        message: Storage
         if node.operation is layout.pick and operands[0] in self._encodings:
-            source, message = self._encodings[operands[0]]
-            message = message[list(node.attributes["indices"])]
+            source, whole = self._encodings[operands[0]]
+            message = Recomputed(lambda: whole.load()[list(node.attributes["indices"])])
         elif node.operation in ENCODINGS:
-            message = self._tensors[operands[0]].load()
+            message = self._snapshot(operands[0])
+        elif node.operation is map_diagonals:
+            weights = [self._snapshot(slot).load() for slot in operands]
+            diagonals = functools.partial(host.on_public_tensors(node), *weights)
+            self._new_constant(result, Recomputed(diagonals))
+            return True
         elif host.runs_on_host(node.operation):
             compute = host.at_link_time(node, self._constants)
             self._new_constant(
@@ -149,6 +157,15 @@ class EvictingPlanner(Planner):
         entry = self._constants.deferred(result.type, scale, message, self._store, keep)
         self._encodings[self._new_constant(result, entry)] = source, message
         return True
+
+    def _snapshot(self, slot: int) -> Storage:
+        """Return a clear constant as it is now, since the caller may change a bound tensor."""
+        storage: Storage = self._tensors[slot]
+        if isinstance(storage, Recomputed):
+            return storage
+        if slot not in self._snapshots:
+            self._snapshots[slot] = Resident(storage.load().detach().clone())
+        return self._snapshots[slot]
 
     def _unmade(self, value_type: ValueType, encode: Callable[[], torch.Tensor]) -> Entry:
         config = self._lowered.config

@@ -98,7 +98,7 @@ class Port:
     """An input or a result: its logical shape, its range if known and, if encrypted, its slots.
 
     With `checks`, a result has one more ciphertext: the sum of that many terms, each of which is at
-    most 1 unless an activation's input has left its interval.
+    most 1 unless an activation's or a bootstrap's input has left its interval.
     """
 
     shape: Axes

@@ -2,7 +2,7 @@
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, Protocol
 
@@ -33,6 +33,22 @@ class Resident:
 
     def load(self, writable: bool = False) -> torch.Tensor:
         return self._tensor
+
+
+class Recomputed:
+    """Host data that is computed for each use, because it is far larger than what it is made of."""
+
+    __slots__ = ("_compute",)
+
+    def __init__(self, compute: Callable[[], torch.Tensor]) -> None:
+        self._compute = compute
+
+    @property
+    def device(self) -> torch.device:
+        return torch.device("cpu")
+
+    def load(self, writable: bool = False) -> torch.Tensor:
+        return self._compute()
 
 
 class Divided(ABC):

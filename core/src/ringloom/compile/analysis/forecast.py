@@ -85,4 +85,4 @@ def approximated_results(compilation: Compilation) -> list[Floats]:
 
 def as_rows(value: Floats, shape: tuple[int, ...]) -> Floats:
     """Return a value of the model `Sampled` as `[row, entry]`, by the last axis of its shape."""
-    return value[0].reshape(-1, shape[-1] if shape else 1).astype(float)
+    return np.array(value[0], dtype=float).reshape(-1, shape[-1] if shape else 1)

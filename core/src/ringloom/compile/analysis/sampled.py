@@ -76,6 +76,12 @@ class Sampled:
         result[2] += math.sqrt(variance) * self._random.standard_normal(result.shape[1:])
         return result
 
+    def cleared(self, x: Floats, mask: Floats) -> Floats:
+        versions = _versions(x, 2)
+        noise = versions - versions[1]
+        noise[0] = 0
+        return np.where(mask != 0, noise, versions)
+
     def range(self, x: Floats) -> Range:
         ends = float(x[0].min()), float(x[0].max())
         return with_margin(*ends) if self._has_margin else ends

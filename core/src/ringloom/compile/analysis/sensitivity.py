@@ -52,10 +52,11 @@ def _inputs(compilation: Compilation, random: np.random.Generator) -> dict[str, 
             name: stack[np.linspace(0, len(stack) - 1, _PROBES).astype(int)]
             for name, stack in samples.items()
         }
-    return {
-        name: random.uniform(*(port.range or (-1, 1)), (_PROBES, math.prod(port.shape)))
-        for name, port in input_ports(compilation).items()
-    }
+    probes = {}
+    for name, port in input_ports(compilation).items():
+        low, high = port.range or (-1.0, 1.0)
+        probes[name] = random.uniform(low, high, (_PROBES, math.prod(port.shape)))
+    return probes
 
 
 class _Differentiable:

@@ -6,7 +6,7 @@ from typing import Generic, Protocol, TypeVar
 import numpy as np
 
 from ringloom.compile.levels.noise import Noise
-from ringloom.compile.rewriting import Constants, is_linear, last_uses
+from ringloom.compile.rewriting import Constants, is_linear, last_uses, makers
 from ringloom.errors import TransformError
 from ringloom.ir import Compilation, Node, Ref
 from ringloom.ir.graph import is_encrypted_tensor
@@ -34,6 +34,9 @@ class Model(Protocol[V]):
 class ErrorModel(Model[V], Protocol[V]):
     def biased(self, x: V, bias: float) -> V: ...
     def noisy(self, x: V, variance: float) -> V: ...
+
+    def cleared(self, x: V, mask: V) -> V:
+        """Return `x` with nothing but its noise wherever the constant `mask` is not zero."""
 
     def range(self, x: V) -> Range:
         """The least and the greatest of the exact elements."""
@@ -123,6 +126,7 @@ class ErrorWalk(Walk[V]):
     ) -> None:
         super().__init__(compilation, model, constants)
         self._errors, self._noise = model, noise
+        self._corrections = _padding_corrections(compilation)
         for name, port in input_ports(compilation).items():
             if noise and (ref := self.program.inputs[name]).type.encrypted:
                 variance = noise.of_input(port, self.magnitude(self[ref]))
@@ -132,6 +136,13 @@ class ErrorWalk(Walk[V]):
         return float(np.abs(self._errors.range(value)).max())
 
     def _result(self, node: Node) -> V:
+        result, last = self._with_noise(node), node.operands[-1]
+        if last.index in self._corrections and is_encrypted_tensor(node.results[0]):
+            # The padding is exactly zero again, so it has none of the polynomial's error.
+            return self._errors.cleared(result, self[last])
+        return result
+
+    def _with_noise(self, node: Node) -> V:
         if not (self._noise and is_encrypted_tensor(node.results[0])):
             return super()._result(node)
         model, refs, values = self._errors, _varying(node), self._operands(node)
@@ -145,6 +156,22 @@ class ErrorWalk(Walk[V]):
         result = self._exactly(node, *(values[ref.index] for ref in refs))
         variance = self._noise.of_result(node, sizes, self.magnitude(result))
         return model.noisy(result, variance) if variance else result
+
+
+def _padding_corrections(compilation: Compilation) -> set[int]:
+    """Return the values that `Pack` adds to take a polynomial's value at 0 off the padding.
+
+    They are the public differences that meet a polynomial's result. A difference of the user's own
+    reaches the slots through a linear map, and so does not meet it directly.
+    """
+    if not compilation.interface:
+        return set()
+    made_by, found = makers(compilation.program), []
+    for node in compilation.program.operations:
+        sources = [made_by[ref.index].operation for ref in node.operands if ref.index in made_by]
+        if node.operation is tensor.add and sources == [tensor.approximate, tensor.subtract]:
+            found.append(node.operands[1])
+    return {ref.index for ref in found if not ref.type.encrypted}
 
 
 def _varying(node: Node) -> tuple[Ref, ...]:

@@ -98,6 +98,10 @@ class WorstCase:
         deviation = np.sqrt(x.deviation**2 + variance)
         return Bounds(x.low, x.high, x.bias, deviation, x.cover + variance)
 
+    def cleared(self, x: Bounds, mask: Bounds) -> Bounds:
+        low, high, bias = (np.where(mask.low != 0, 0, part) for part in (x.low, x.high, x.bias))
+        return replace(x, low=low, high=high, bias=bias)
+
     def range(self, x: Bounds) -> Range:
         return float(x.low.min()), float(x.high.max())
 

@@ -63,6 +63,7 @@ class _Scheduler(Rewriter):
         self._config, self._goal = self.program.config, Goal.of(compilation)
         self._depths = Depths(compilation, self._config.num_slots, self._config.max_depth)
         self._checks: Parts = []
+        self._unchecked_bootstraps = range_check.unchecked_bootstraps(self._depths)
         self.replay = Replay(self, self._config.min_depth if self._depths.bootstraps else 0)
         self._evaluator, self._slots = self.replay.evaluator, self.program.config.num_slots
         self._results = iter(leaves(interface.outputs))
@@ -92,6 +93,8 @@ class _Scheduler(Rewriter):
         x, count = node.operands[0], self._count(result)
         if node.operation is tensor.bootstrap:
             parts = self._refreshed(self._parts[x.index], node.attributes["bound"])
+            if self._goal.check_ranges and result.index in self._unchecked_bootstraps:
+                self._check_bound(parts, node.attributes["bound"])
         elif is_linear(node):
             parts = self._linear(node)
         elif node.operation is tensor.approximate:
@@ -140,12 +143,21 @@ class _Scheduler(Rewriter):
 
     def _polynomial(self, x: Ciphertext, stages: Sequence[Sequence[float]]) -> Ciphertext:
         if self._goal.check_ranges and (doublings := range_check.doublings(stages)):
-            term, key = x, self._evaluator.keys.relinearization
-            for _ in range(doublings):
-                term = self._evaluator._apply(double_angle, term, key)
-            self._checks.append(term)
+            self._check(x, doublings)
         y = functools.reduce(self._evaluator.chebyshev, stages, x)
         return self._evaluator.multiply(x, y) if len(stages) > 1 else y
+
+    def _check_bound(self, refreshed: Parts, bound: float) -> None:
+        limit = recipe_for(self._config, self._depths, self._goal, bound).bound
+        doublings = range_check.bootstrap_doublings(self._config.max_depth)
+        for x in refreshed:
+            self._check(self._evaluator.multiply(x, 1 / limit), doublings)
+
+    def _check(self, x: Ciphertext, doublings: int) -> None:
+        """Add a term to the range check, which is at most 1 while `x` is within [-1, 1]."""
+        for _ in range(doublings):
+            x = self._evaluator._apply(double_angle, x, self._evaluator.keys.relinearization)
+        self._checks.append(x)
 
     def _moved(self, x: Ciphertext, depth: int) -> Ciphertext:
         moved: Ciphertext = (

@@ -62,5 +62,5 @@ class LinearEmission:
         transformed = hoisting.linear_transform(
             b, replay.ref(x), diagonals, *keys, steps=steps, scale=scale
         )
-        result = replay.value(transformed)
-        return result
+        weighted: Ciphertext = replay.value(transformed)
+        return weighted

@@ -51,10 +51,11 @@ class Depths:
             self._step(n) for n in program.operations if is_encrypted_tensor(n.results[0])
         ]
         self.bootstraps = [step for step in self.steps if step.node.operation is tensor.bootstrap]
-        self.of, self._entries = dict(self.inputs), dict[int, int]()
+        self.of: dict[int, int] = dict(self.inputs)
+        self._entries: dict[int, int] = {}
         for step in self.steps:
             self._run_at(step, max(self.of[index] for index in step.operands))
-        self.deepest = max(self.of.values() if self.bootstraps else map(self.of.get, self.outputs))
+        self.deepest = max(self.of[i] for i in (self.of if self.bootstraps else self.outputs))
         if self.bootstraps and max_depth is not None and self.deepest <= max_depth:
             self._run_late(max_depth)
 

@@ -57,7 +57,7 @@ class Noise:
             return self._from_key * depths.plans[node.results[0].index].depth
         if ref.index in depths.of:
             moves = depths.of[ref.index] < depths.entry(node)
-            return moves * (self.rounding + self._unit * size**2)
+            return float(moves) * (self.rounding + self._unit * size**2)
         return 0.0
 
     def of_result(self, node: Node, sizes: list[float], size: float) -> float:

@@ -109,9 +109,10 @@ def with_bootstraps(
     compilation: Compilation, placement: Placement, magnitudes: Mapping[int, float]
 ) -> Compilation:
     """Insert `tensor.bootstrap`. Bounds are powers of two, so that uses share their diagonals."""
-    new, before = Rewriter(compilation), {}
+    new = Rewriter(compilation)
+    before: dict[int, set[int]] = {}
     for refresh in placement.refreshes:
-        before.setdefault(refresh.step.result, set[int]()).add(refresh.value)
+        before.setdefault(refresh.step.result, set()).add(refresh.value)
 
     def insert(node: Node) -> None:
         for ref in {ref.index: ref for ref in node.operands}.values():

@@ -11,7 +11,7 @@ from ringloom.compile.levels import bootstraps
 from ringloom.compile.levels.depths import Depths
 from ringloom.compile.levels.noise import Noise
 from ringloom.compile.levels.placement import Placement
-from ringloom.compile.levels.range_check import check_strain
+from ringloom.compile.levels.range_check import check_strain, with_room_for_the_check
 from ringloom.config import CkksConfig
 from ringloom.errors import ParameterError, TransformError
 from ringloom.ir import Compilation, Interface
@@ -138,7 +138,10 @@ class Precision:
         strain = max(found.noise_strain, check_strain(candidate.depths, noise.rounding))
         # The first result moves to the depth of the check, which rounds it once more.
         moved = math.hypot(found.noises[0], noise.bound_of_rounding)
-        return replace(found, noise_strain=strain, noises=[moved, *found.noises[1:]])
+        is_given = bool(self._goal.config or self._compilation.program.config)
+        sizes = with_room_for_the_check(found.magnitudes, candidate.depths, is_given)
+        noises = [moved, *found.noises[1:]]
+        return replace(found, noise_strain=strain, noises=noises, magnitudes=sizes)
 
     def _require_ranges(self) -> None:
         if not has_ranges(self._compilation):

@@ -80,9 +80,11 @@ class _Search:
         chosen = self.chosen(_tolerance(tight))
         if tight == tightest and (cause := shortfall(chosen)):
             shown = "; ".join(map(_describe, self._nodes[:_MOST_SHOWN], chosen))
+            remedy = "Ask for less, or give the inputs samples or a smaller bound"
+            if any(polynomial.function == "relu" for polynomial in chosen):
+                remedy += ", or replace a ReLU by SiLU"
             raise TransformError(
-                f"{self._goal} needs the polynomials to {cause} ({shown}). Ask for less, give the "
-                "inputs samples or a smaller bound, or replace a ReLU by SiLU"
+                f"{self._goal} needs the polynomials to {cause} ({shown}). {remedy}"
             )
         return _tolerance(tight)
 

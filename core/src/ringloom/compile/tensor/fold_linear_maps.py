@@ -3,7 +3,7 @@
 So a scale, a batch norm, a slice or a pooling becomes part of a neighbouring layer's weights.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -33,29 +33,38 @@ class FoldLinearMaps:
         return folder.rewrite(folder.rule), Report(stats={"folded": folder.folded})
 
 
-Term = tuple[Ref, LinearMap]
+@dataclass(frozen=True)
+class _Term:
+    """A map of the new value `x`. `layer` is the source of the last layer whose weights it has."""
+
+    x: Ref
+    map: LinearMap
+    layer: str | None = None
 
 
 @dataclass(frozen=True)
 class _Affine:
     """The sum of maps of new values, plus `bias`. `grid` is the shape that its rows have."""
 
-    terms: list[Term]
+    terms: list[_Term]
     bias: Floats
     grid: Axes
 
     @classmethod
     def of(cls, x: Ref) -> "_Affine":
-        return cls([(x, Scale.by(x.type.size))], np.zeros(x.type.size), x.type.axes)
+        return cls([_Term(x, Scale.by(x.type.size))], np.zeros(x.type.size), x.type.axes)
 
     @property
     def is_view(self) -> bool:
-        return len(self.terms) == 1 and self.terms[0][1].is_view
+        return len(self.terms) == 1 and self.terms[0].map.is_view
 
     def through(self, outer: LinearMap, grid: Axes) -> "_Affine":
-        terms = [(x, composites.compose(outer, inner)) for x, inner in self.terms]
+        terms = [replace(term, map=composites.compose(outer, term.map)) for term in self.terms]
         bias = outer.times(self.bias) if self.bias.any() else np.zeros(outer.height)
         return _Affine(terms, bias, grid)
+
+    def of_layer(self, source: str | None) -> "_Affine":
+        return replace(self, terms=[replace(term, layer=source) for term in self.terms])
 
 
 class _Folder(Rewriter):
@@ -84,7 +93,9 @@ class _Folder(Rewriter):
         if node.operation is tensor.reshape:
             return self._form(x)
         if is_linear(node):
-            return self._composed(self.constants.new_linear_map(node), x, result.type.axes)
+            linear_map = self.constants.new_linear_map(node)
+            form = self._composed(linear_map, x, result.type.axes)
+            return form if linear_map.is_view else form.of_layer(node.source)
         if node.operation not in (tensor.add, tensor.subtract, tensor.multiply):
             return None
         varying = [ref for ref in node.operands if ref not in self.constants]
@@ -102,13 +113,14 @@ class _Folder(Rewriter):
 
     def _sum(self, first: _Affine, second: _Affine) -> _Affine:
         terms = list(first.terms)
-        for x, added in second.terms:
-            for at, (known, own) in enumerate(terms):
-                if known is x and self._may_merge(own, added):
-                    terms[at] = x, composites.add(own, added)
+        for added in second.terms:
+            for at, own in enumerate(terms):
+                if own.x is added.x and self._may_merge(own.map, added.map):
+                    both = composites.add(own.map, added.map)
+                    terms[at] = _Term(own.x, both, added.layer or own.layer)
                     break
             else:
-                terms.append((x, added))
+                terms.append(added)
         return _Affine(terms, first.bias + second.bias, first.grid)
 
     def _may_merge(self, *maps: LinearMap) -> bool:
@@ -137,11 +149,11 @@ class _Folder(Rewriter):
 
     def _merged(self, outer: LinearMap, inner: _Affine, grid: Axes) -> _Affine | None:
         """Return `outer` after `inner`, unless that is denser than saving a depth is worth."""
-        maps = [item for _, item in inner.terms]
+        maps = [term.map for term in inner.terms]
         if isinstance(outer, Scale) or (len(maps) == 1 and isinstance(maps[0], Scale)):
             merged = inner.through(outer, grid)
             layers_before = sum(map(is_image_layer, (outer, *maps)))
-            layers_after = sum(is_image_layer(item) for _, item in merged.terms)
+            layers_after = sum(is_image_layer(term.map) for term in merged.terms)
             return None if self._is_by_rows and layers_after < layers_before else merged
         if not self._may_merge(outer, *maps):
             return None
@@ -153,20 +165,21 @@ class _Folder(Rewriter):
         if not is_narrow and sum(map(matrix.least_entries_after, matrices)) > _GROWTH * apart:
             return None
         merged = inner.through(outer, grid)
-        if is_narrow or sum(len(item.matrix) for _, item in merged.terms) <= _GROWTH * apart:
+        if is_narrow or sum(len(term.map.matrix) for term in merged.terms) <= _GROWTH * apart:
             return merged
         return None
 
     def _emit(self, form: _Affine, shape: Axes) -> Ref:
         b, total = self.builder, None
-        terms = [(x, item, _as_diagonal(item)) for x, item in form.terms]
-        nonzero = [term for term in terms if not _is_zero(term[1])]
-        for x, linear_map, weights in nonzero or terms[:1]:
+        for term in [term for term in form.terms if not _is_zero(term.map)] or form.terms[:1]:
+            weights = _as_diagonal(term.map)
             subtracts = total is not None and weights is not None and (weights == -1).all()
             if weights is None:
-                y = self.reshape(self.linear(x, linear_map, form.grid), shape)
+                own_source, b.source = b.source, term.layer or b.source
+                y = self.reshape(self.linear(term.x, term.map, form.grid), shape)
+                b.source = own_source
             else:
-                y = self.reshape(x, shape)
+                y = self.reshape(term.x, shape)
                 if not subtracts and (weights != 1).any():
                     y = tensor.multiply(b, y, self.elementwise(weights, shape))
             total = (

@@ -30,8 +30,8 @@ STRAIGHTENED_ERROR = LARGEST_ANGLE**4 / 470  # over the bound: 1/480, and the se
 def straightened_sine(fractions: Floats) -> Floats:
     """Return what the reduction makes of values, which are given as fractions of the bound."""
     angles = LARGEST_ANGLE * fractions
-    straightened: Floats = 2 * SHIFT * np.sin(angles) - np.sin(2 * angles)
-    return straightened / (SLOPE * LARGEST_ANGLE)
+    straightened = 2 * SHIFT * np.sin(angles) - np.sin(2 * angles)
+    return np.asarray(straightened / (SLOPE * LARGEST_ANGLE))
 
 
 @functools.cache

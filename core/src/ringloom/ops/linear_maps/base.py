@@ -99,7 +99,7 @@ class Sparse(LinearMap):
 
     @property
     def products(self) -> int:
-        return self.table.shape[1]
+        return len(self.table[0])
 
     @property
     def is_view(self) -> bool:

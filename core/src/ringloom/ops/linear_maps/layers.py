@@ -27,6 +27,20 @@ class Convolution(LinearMap):
     dilation: Axes
     groups: int
 
+    def __post_init__(self) -> None:
+        axes = self.weights.ndim - 2
+        lengths = len(self.shape) - 2, len(self.stride), len(self.padding), len(self.dilation)
+        if any(length != axes for length in lengths):
+            raise ValueError(
+                "a convolution needs a length, a stride, a padding and a dilation for each axis "
+                "of its kernel"
+            )
+        if min(*self.stride, *self.dilation, self.groups) < 1 or min(self.padding) < 0:
+            raise ValueError(
+                "a convolution's stride, dilation and groups are at least 1, and its padding at "
+                "least 0"
+            )
+
     @functools.cached_property
     def result_shape(self) -> Axes:
         blanks = (torch.empty(shape, device="meta") for shape in (self.shape, self.weights.shape))

@@ -74,7 +74,7 @@ def compute_diagonals(
 
 def _form_of(structure: str, arrays: Sequence[Floats], slots: int) -> DiagonalForm:
     """Keep one map's table while its blocks are asked for, so that it is made only once."""
-    digests = [hashlib.sha256(np.ascontiguousarray(array)).digest() for array in arrays]
+    digests = [hashlib.sha256(np.ascontiguousarray(array).data).digest() for array in arrays]
     key = structure, slots, digests
     entry: tuple[object, DiagonalForm] | None = getattr(_latest, "entry", None)
     if entry is None or entry[0] != key:

@@ -50,6 +50,8 @@ class Places:
         positions = self._unchecked
         if not 0 <= positions.min() <= positions.max() < self.period:
             raise MaterialError(f"a layout does not lie in its vector of {self.period} entries")
+        if np.bincount(positions).max() > 1:
+            raise MaterialError("a layout puts two elements in one place")
         return positions
 
     @property

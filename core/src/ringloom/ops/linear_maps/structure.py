@@ -6,7 +6,7 @@ The text is JSON. A part is `[kind, {field: value}]`, and an array is `{"operand
 import functools
 import json
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import Field, fields
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,7 @@ _KINDS: dict[str, type] = {
     "row_by_row": packed.RowByRow,
 }
 _NAMES = {kind: name for name, kind in _KINDS.items()}
+_SHAPES = "shape", "to"  # the fields that are a tensor's shape
 _MOST_NESTING = 32
 _MOST_ELEMENTS = 4 * MAX_PERIOD
 _MALFORMED = (TypeError, ValueError, KeyError, IndexError, AttributeError, RuntimeError)
@@ -80,7 +81,7 @@ def _part(item: Any, arrays: Sequence[Floats], nesting: int) -> Any:
         raise ValueError(f"it has more than {_MOST_NESTING} levels")
     name, values = item
     kind = _KINDS[name]
-    part = kind(**{f.name: _field(f.type, values[f.name], arrays, nesting) for f in fields(kind)})
+    part = kind(**{f.name: _field(f, values[f.name], arrays, nesting) for f in fields(kind)})
     if isinstance(part, LinearMap) and not all(
         0 < size <= _MOST_ELEMENTS for size in (part.height, part.width)
     ):
@@ -88,7 +89,8 @@ def _part(item: Any, arrays: Sequence[Floats], nesting: int) -> Any:
     return part
 
 
-def _field(kind: Any, value: Any, arrays: Sequence[Floats], nesting: int) -> Any:
+def _field(field: Field[Any], value: Any, arrays: Sequence[Floats], nesting: int) -> Any:
+    kind: Any = field.type
     if kind in (LinearMap, packed.Places):
         found = _part(value, arrays, nesting - 1)
         is_right = isinstance(found, kind)
@@ -97,6 +99,8 @@ def _field(kind: Any, value: Any, arrays: Sequence[Floats], nesting: int) -> Any
     elif kind == tuple[int, ...]:
         found = tuple(value)
         is_right = all(type(n) is int and abs(n) <= _MOST_ELEMENTS for n in found)
+        if is_right and field.name in _SHAPES and min(found, default=1) < 1:
+            raise ValueError(f"a shape has lengths of 1 or more, found {value!r:.60}")
     elif value is None and kind == Floats | None:
         return None
     else:
