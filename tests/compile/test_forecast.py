@@ -104,7 +104,8 @@ def test_the_table_has_a_row_for_each_layer():
 def test_the_last_report_prints_the_weights_of_each_layer():
     model = nn.Sequential(nn.Linear(16, 8), nn.Sigmoid(), nn.Linear(8, 3))
     report = lowered(model, (16,)).reports[-1]
-    assert all(f"in {layer}" in str(report) for layer in ("1 (Sigmoid)", "2 (Linear)"))
+    layers = [line.rpartition(", in ")[2] for line in report.decisions[1:]]
+    assert layers == ["0 (Linear)", "1 (Sigmoid)", "2 (Linear)"]
     weights = [int(line.split()[4].replace(",", "")) for line in report.decisions[1:]]
     assert sum(weights) == report.stats["weight_bytes"] > 0
 

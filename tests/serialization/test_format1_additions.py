@@ -1,6 +1,7 @@
 """What format 1 has gained since its first release. Never write these files again.
 
 Those in `real_bootstrap` are a bootstrap of 4 periodic slots with `keys="small"`.
+Those in `deep_model` are `deep_model` below, with linear maps, a bootstrap and a range check.
 The others belong to the model in `format1/compiled`: a request and a reply that state their
 purposes, the reply as a dict, and a folder of releases with one that is unfinished.
 """
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch.nn import functional
 
 import ringloom as fh
 from ringloom import compile as fc
@@ -68,6 +70,24 @@ def test_a_saved_real_bootstrap_and_its_keys_still_work(backend):
     engine, x = fh.eager.Engine(keys.config, backend=backend), X[4:].repeat(8)
     result = backend.link(program).run(engine.encrypt_message(x, secret, depth=1))
     assert (engine.decrypt_message(result, secret) - x).abs().max() < 2**-19
+
+
+def deep_model(x):
+    filters = torch.linspace(-1, 1, 8, dtype=torch.float64).view(2, 1, 2, 2)
+    pooled = functional.avg_pool2d(functional.silu(functional.conv2d(x, filters)), 2)
+    return torch.tanh(pooled.view(1, 2) @ W)[0, 1:].sigmoid()
+
+
+def test_a_saved_deep_model_still_runs_and_checks_its_ranges(backend):
+    folder = ADDED / "deep_model"
+    model = load_compilation(folder / "model.safetensors", **TOY)
+    assert {"ckks.bootstrap", "ckks.map_diagonals"} <= {n.name for n in model.program.operations}
+    client = fh.Client(load(folder, "interface"), backend=backend, **TOY)
+    assert fc.prepare_material_bindings(model, keys=client.evaluation_keys()) == []
+    executable, x = backend.link(model), torch.linspace(-1, 1, 9).double().view(1, 1, 3, 3) / 2
+    assert (client.decrypt(executable.run(client.encrypt(x))) - deep_model(x)).abs().max() < 2**-6
+    with pytest.raises(StateError, match="outside the interval"):
+        client.decrypt(executable.run(client.encrypt(6 * x)))
 
 
 @pytest.mark.parametrize(

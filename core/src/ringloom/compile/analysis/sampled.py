@@ -72,8 +72,11 @@ class Sampled:
 
     def noisy(self, x: Floats, variance: float) -> Floats:
         count = len(next(iter(self._samples.values())))
-        result = np.broadcast_to(_versions(x, 3), (3, count, x.shape[2])).copy()
-        result[2] += math.sqrt(variance) * self._random.standard_normal(result.shape[1:])
+        result = np.empty((3, count, x.shape[2]), x.dtype)
+        result[0], result[1] = x[0], x[min(1, len(x) - 1)]
+        self._random.standard_normal(dtype=x.dtype, out=result[2])
+        result[2] *= math.sqrt(variance)
+        result[2] += x[-1]
         return result
 
     def cleared(self, x: Floats, mask: Floats) -> Floats:

@@ -1,5 +1,6 @@
 """The user's samples, what passes have learnt of them, and how many to run at once."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -10,6 +11,7 @@ from ringloom.compile.frontend.capture import SAMPLES_KEY
 from ringloom.compile.rewriting import Constants, is_linear
 from ringloom.ir import Compilation
 from ringloom.ir.graph import is_encrypted_tensor
+from ringloom.ir.structure import leaves
 from ringloom.values.sparse import Floats
 
 Samples = dict[str, Floats]
@@ -19,6 +21,7 @@ FINDINGS_KEY = "sample findings"
 _LEAST_AT_ONCE, _MOST_AT_ONCE = 8, 64
 _ELEMENTS_AT_ONCE, _PRODUCTS_AT_ONCE = 1 << 21, 1 << 30
 _MOST_PRODUCTS_IN_DOUBLES = 1 << 32
+_NOISE_DRAWS = 1 << 12
 
 
 @dataclass(frozen=True)
@@ -40,8 +43,13 @@ def samples_of(compilation: Compilation) -> Samples | None:
 
 
 def spaced_rows(constants: Constants, samples: Samples) -> list[int]:
-    """Return the numbers of the samples that stand for all the ordinary ones."""
-    return [round(row) for row in np.linspace(0, _count(samples) - 1, _at_once(constants))]
+    """Return the numbers of the samples that stand for all the ordinary ones.
+
+    A sample is repeated only where a small result would otherwise see too little simulated noise.
+    """
+    smallest = min(ref.type.size for ref in leaves(constants.program.outputs))
+    count = min(_at_once(constants), max(_count(samples), math.ceil(_NOISE_DRAWS / smallest)))
+    return [round(row) for row in np.linspace(0, _count(samples) - 1, count)]
 
 
 def in_chunks(constants: Constants, samples: Samples) -> Iterator[Samples]:
@@ -58,7 +66,8 @@ def _count(samples: Samples) -> int:
 
 def _at_once(constants: Constants) -> int:
     results = (node.results[0] for node in constants.program.operations)
-    largest = max((ref.type.size for ref in results if is_encrypted_tensor(ref)), default=1)
+    values = filter(is_encrypted_tensor, (*constants.program.input_refs, *results))
+    largest = max((ref.type.size for ref in values), default=1)
     fitting = min(_ELEMENTS_AT_ONCE // largest, _PRODUCTS_AT_ONCE // (_products(constants) or 1))
     return int(min(max(fitting, _LEAST_AT_ONCE), _MOST_AT_ONCE))
 

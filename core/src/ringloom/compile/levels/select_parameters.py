@@ -132,20 +132,39 @@ class _Search:
 
     def _without_bootstraps(self, depth: int) -> tuple[list[_Choice], int]:
         """Return a choice for each ring that is worth trying, and the last scale's bits."""
-        bits, choices = 0, []
+        bits = 0
+        choices: list[_Choice] = []
         for log_n in _RINGS:
             # Noise grows with the ring, so a smaller ring's scale is the least for this one.
             bits = max(bits, log_n + _LEAST_SCALE_ABOVE_N)
             if (depth + 2) * bits > max_modulus_bits(log_n, 128):
                 continue
             candidate = Candidate(self._compilation, Depths(self._compilation, 1 << log_n - 1))
-            bits, found = self.precision.least_scale(candidate, bits)
-            if choice := self._first_fit(candidate, _chains(candidate.depths, bits, found)):
-                choices.append(choice)
-                if not candidate.depths.is_split and len(choice.config.digits) <= _FEW_DIGITS:
-                    break
-            bits -= candidate.depths.is_split  # fewer ciphertexts may make less noise
+            choice = self._too_costly(candidate, bits, choices)
+            if choice is None:
+                bits, found = self.precision.least_scale(candidate, bits)
+                if choice := self._first_fit(candidate, _chains(candidate.depths, bits, found)):
+                    choices.append(choice)
+                bits -= candidate.depths.is_split  # fewer ciphertexts may make less noise
+            has_few_digits = choice is not None and len(choice.config.digits) <= _FEW_DIGITS
+            if has_few_digits and not candidate.depths.is_split:
+                break
         return choices, bits
+
+    def _too_costly(self, candidate: Candidate, bits: int, known: list[_Choice]) -> _Choice | None:
+        """Return a ring's cheapest conceivable chain, if that already loses to a known choice.
+
+        The ring then needs no forecast, which takes far longer than a price.
+        """
+        best = min(known, key=self._cost, default=None)
+        if best is None or best.forecast is None:
+            return None
+        config = next(_chains(candidate.depths, bits, best.forecast), None)
+        if config is None or self._cost(hoped := _Choice(config, candidate, None)) < self._cost(
+            best
+        ):
+            return None
+        return hoped
 
     def _with_bootstraps(self) -> list[_Choice]:
         """N=2^16 is the usual ring. The next smaller has room only for shallow, coarse chains."""
