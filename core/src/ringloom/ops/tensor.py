@@ -22,6 +22,8 @@ from ringloom.values.types import Axes, MessageType, TensorType
 
 Tensor = torch.Tensor
 
+MASKED = -(2.0**50)  # which stands for minus infinity in the offset of a softmax
+
 
 @operation("tensor.add")
 def add(config: CkksConfig, x: TensorType, y: TensorType) -> TensorType:
@@ -132,10 +134,31 @@ def bootstrap(config: CkksConfig, x: TensorType, *, bound: float) -> TensorType:
 @operation("tensor.apply")
 def apply(config: CkksConfig, x: TensorType, *, function: str) -> TensorType:
     """An activation, element by element."""
-    activation(function)
-    if function == "reciprocal" and x.encrypted:
-        raise StateError("only a public tensor has a reciprocal")
+    if activation(function).has_jumps and x.encrypted:
+        raise StateError(f"{function} has jumps, so it applies to public tensors only")
     return x
+
+
+@operation("tensor.softmax")
+def softmax(config: CkksConfig, x: TensorType, offset: TensorType, *, axis: int) -> TensorType:
+    """The softmax of x plus the public `offset`. An offset of `MASKED` leaves an element out."""
+    _check_offset(x, offset)
+    return _like_torch(softmax, x, offset, axis)
+
+
+@operation("tensor.logsumexp")
+def logsumexp(config: CkksConfig, x: TensorType, offset: TensorType, *, axis: int) -> TensorType:
+    """The logarithm of the denominator of `tensor.softmax`. The axis stays, with length 1."""
+    _check_offset(x, offset)
+    return _like_torch(logsumexp, x, offset, axis)
+
+
+@operation("tensor.lookup")
+def lookup(config: CkksConfig, table: TensorType, ids: TensorType) -> TensorType:
+    """The rows of a constant matrix at public positions, which may arrive at run time."""
+    if len(_public(table).axes) != 2:
+        raise StateError(f"expected a matrix to look rows up in, found {table.describe()}")
+    return _result((*_public(ids).axes, table.axes[1]))
 
 
 @operation("tensor.approximate")
@@ -217,6 +240,16 @@ def _apply(x: Tensor, function: str) -> Tensor:
     return result
 
 
+def _lookup(table: Tensor, ids: Tensor) -> Tensor:
+    is_wrong = (ids != ids.round()) | (ids < 0) | (ids >= len(table))
+    if is_wrong.any():
+        raise MaterialError(
+            f"an id must be a whole number from 0 to {len(table) - 1}, found "
+            f"{float(ids[is_wrong][0]):g}"
+        )
+    return table[ids.long()]
+
+
 MEANINGS: dict[Operation, Callable[..., Tensor]] = {
     add: torch.add,
     subtract: torch.sub,
@@ -233,6 +266,9 @@ MEANINGS: dict[Operation, Callable[..., Tensor]] = {
     linear_map: _linear_map,
     bootstrap: lambda x, bound: x,
     apply: _apply,
+    softmax: lambda x, offset, axis: torch.softmax(x + offset, axis),
+    logsumexp: lambda x, offset, axis: torch.logsumexp(x + offset, axis, keepdim=True),
+    lookup: _lookup,
     approximate: lambda x, *fields: torch.as_tensor(Approximation(*fields)(x.numpy())),
     within: lambda x, low, high: x,
     in_order: lambda x: x,
@@ -259,6 +295,11 @@ def _result(shape: Axes, *operands: TensorType) -> TensorType:
     except ValueError as error:
         raise StateError(f"{error}; found shape {list(shape)}") from None
     return result
+
+
+def _check_offset(x: TensorType, offset: TensorType) -> None:
+    if _like_torch(add, x, _public(offset)).axes != x.axes:
+        raise StateError(f"the offset, {offset.describe()}, does not broadcast to {x.describe()}")
 
 
 def _public(x: TensorType) -> TensorType:
