@@ -26,6 +26,7 @@ def default_pipeline() -> Pipeline:
             passes.FoldConstants(),
             passes.Linearize(),
             *tidy,
+            passes.ExpandSoftmax(),
             passes.FoldLinearMaps(),
             passes.InferRanges(),
             passes.ApproximateActivations(),

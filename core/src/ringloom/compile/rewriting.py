@@ -158,6 +158,14 @@ def is_linear(node: Node) -> bool:
     return node.operation is tensor.linear or node.operation is tensor.linear_map
 
 
+def product_shape(node: Node) -> Axes | None:
+    """Return (batch, rows, inner, columns) for a `tensor.matmul` as Linearize leaves it."""
+    if node.operation is not tensor.matmul:
+        return None
+    left, right = (ref.type.axes for ref in node.operands)
+    return (*left, right[-1]) if len(left) == len(right) == 3 and left[0] == right[0] else None
+
+
 def marked_range(maker: Node | None) -> Range | None:
     """Return the range of a value, if a `tensor.within` made it."""
     if maker is None or maker.operation is not tensor.within:

@@ -124,7 +124,7 @@ class Approximation:
 
     @property
     def slack(self) -> float:
-        """By how much an argument at the end of its range may err, where the interval is [-1, 1]."""
+        """The error that an argument at the end of its range may have, as mapped to [-1, 1]."""
         room = min(activation(self.function).room_around(self.low, self.high))
         beside_pole = room * POLE_SLACK / (1 - POLE_SLACK)
         return min(SLACK, beside_pole / ((self.high - self.low) / 2))

@@ -298,6 +298,8 @@ def _result(shape: Axes, *operands: TensorType) -> TensorType:
 
 
 def _check_offset(x: TensorType, offset: TensorType) -> None:
+    if not x.axes:
+        raise StateError("expected a tensor with one or more axes")
     if _like_torch(add, x, _public(offset)).axes != x.axes:
         raise StateError(f"the offset, {offset.describe()}, does not broadcast to {x.describe()}")
 

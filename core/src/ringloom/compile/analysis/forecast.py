@@ -16,6 +16,7 @@ from ringloom.ir import Compilation
 from ringloom.ir.graph import is_encrypted_tensor
 from ringloom.ir.structure import leaves
 from ringloom.ops import tensor
+from ringloom.ops.activations import Approximation
 from ringloom.ops.noise import TAIL
 from ringloom.values.sparse import Floats
 
@@ -61,7 +62,8 @@ def forecast(compilation: Compilation, noise: Noise | None = None) -> Forecast:
             clear = [] if is_linear(node) else [r for r in node.operands if not r.type.encrypted]
             magnitudes[result.index] = max(walk.magnitude(walk[ref]) for ref in (result, *clear))
         if node.operation is tensor.approximate:
-            strains.append(model.strains(walk[node.operands[0]]))
+            slack = Approximation(**node.attributes).slack
+            strains.append(model.strains(walk[node.operands[0]], slack))
             for stage in node.attributes["stages"][:-1] if noise else ():
                 own = TAIL * series_gain(stage) * math.sqrt(noise.rounding if noise else 0)
                 strains.append((0, own / _STAGE_SLACK))

@@ -9,9 +9,11 @@ import torch
 
 from ringloom.compile.frontend.inputs import with_margin
 from ringloom.ir.interface import Port, Range
+from ringloom.ops import tensor
 from ringloom.ops.activations import SLACK, Approximation, activation
 from ringloom.ops.linear_maps.base import LinearMap
 from ringloom.values.sparse import Floats
+from ringloom.values.types import Axes
 
 # By how much an error may exceed the largest that the samples show.
 _BIAS_MARGIN, _NOISE_MARGIN = 3, 6
@@ -51,6 +53,16 @@ class Sampled:
     def linear(self, linear_map: LinearMap, x: Floats) -> Floats:
         rows = torch.from_numpy(np.require(x.reshape(-1, linear_map.width), requirements="W"))
         return linear_map.times_each(rows).numpy().reshape(*x.shape[:2], -1)
+
+    def matmul(self, x: Floats, y: Floats, shape: Axes) -> Floats:
+        (batch, rows, inner, columns), (x, y) = shape, _alike(x, y)
+        left = x.reshape(*x.shape[:2], batch, rows, inner)
+        product = left @ y.reshape(*y.shape[:2], batch, inner, columns)
+        return product.reshape(*product.shape[:2], -1)
+
+    def lookup(self, table: Floats, ids: Floats) -> Floats:
+        rows = tensor.MEANINGS[tensor.lookup](torch.tensor(table), torch.tensor(ids))
+        return rows.numpy().astype(self._dtype).reshape(*ids.shape[:2], -1)
 
     def activate(self, function: str, x: Floats) -> Floats:
         return activation(function).on_tensor(torch.tensor(x)).numpy()
@@ -94,13 +106,14 @@ class Sampled:
             bias, noise = np.abs(np.diff(_versions(x, 3), axis=0)).max(axis=(1, 2))
         return _BIAS_MARGIN * float(bias), _NOISE_MARGIN * float(noise)
 
-    def strains(self, x: Floats) -> tuple[float, float]:
+    def strains(self, x: Floats, slack: float) -> tuple[float, float]:
         """An element's bias may also use half of the way to the end of the interval."""
         x = _versions(x, 3)
         with np.errstate(invalid="ignore"):
-            room = np.maximum(1 - np.abs(x[0]), SLACK) / 2
-            bias, noise = (np.abs(x[1] - x[0]) / room).max(), np.abs(x[2] - x[1]).max()
-        return _BIAS_MARGIN * float(bias), _NOISE_MARGIN * float(noise) / (SLACK / 2)
+            room = np.maximum(1 - np.abs(x[0]), slack) / 2
+            bias = (np.abs(x[1] - x[0]) / room).max()
+            noise = (np.abs(x[2] - x[1]) / np.minimum(room, SLACK / 2)).max()
+        return _BIAS_MARGIN * float(bias), _NOISE_MARGIN * float(noise)
 
 
 def _versions(x: Floats, count: int) -> Floats:

@@ -8,17 +8,21 @@ import torch
 
 from ringloom.compile.analysis.samples import samples_of
 from ringloom.compile.analysis.walk import Walk, input_ports
-from ringloom.ir import Compilation
+from ringloom.compile.rewriting import makers, marked_range
+from ringloom.ir import Compilation, Node
 from ringloom.ir.graph import is_encrypted_tensor
-from ringloom.ir.interface import Port
+from ringloom.ir.interface import Port, Range
 from ringloom.ir.structure import leaves
 from ringloom.ops import tensor
 from ringloom.ops.activations import Approximation, activation
 from ringloom.ops.linear_maps.base import LinearMap
 from ringloom.values.sparse import Floats
+from ringloom.values.types import Axes
 
 _PROBES = 4
-_LEAST_GAIN = 2.0**-6  # beside the largest, as a few inputs may miss what an activation does
+# Beside the largest, for errors of the same relative size. A few inputs may miss what an activation
+# does, and an error that cancels in the results must still not take the next one out of its range.
+_LEAST_GAIN = 2.0**-6
 
 
 def gains_of(compilation: Compilation) -> dict[int, float]:
@@ -27,23 +31,36 @@ def gains_of(compilation: Compilation) -> dict[int, float]:
     It is the size of the gradient of a random combination of the results: on a few samples or,
     without any, on random inputs.
     """
-    random = np.random.default_rng(0)
+    random, made_by = np.random.default_rng(0), makers(compilation.program)
+    values: dict[int, torch.Tensor] = {}
+    profiles: list[torch.Tensor] = []
     with torch.inference_mode(False), torch.enable_grad():
         walk = Walk(compilation, _Differentiable(_inputs(compilation, random)))
-        values = {
-            node.results[0].index: walk[node.results[0]]
-            for node in walk
-            if node.operation is tensor.apply and is_encrypted_tensor(node.results[0])
-        }
+        for node in walk:
+            if node.operation is tensor.apply and is_encrypted_tensor(node.results[0]):
+                values[node.results[0].index] = walk[node.results[0]]
+                ends = marked_range(made_by.get(node.operands[0].index))
+                profiles.append(_error_profile(node, walk[node.operands[0]].detach(), ends))
         results = [walk[ref] for ref in leaves(compilation.program.outputs)]
         total = sum((y * torch.tensor(random.choice([-1.0, 1.0], y.shape))).sum() for y in results)
         gradients = torch.autograd.grad(
             torch.as_tensor(total), list(values.values()), materialize_grads=True
         )
-    sizes = [float(gradient.norm()) for gradient in gradients]
-    if not 0 < sum(sizes) < math.inf:
+    gains = np.array([(g * p).norm().item() for g, p in zip(gradients, profiles, strict=True)])
+    if not 0 < gains.sum() < math.inf:
         return dict.fromkeys(values, 1.0)
-    return {i: max(size / max(sizes), _LEAST_GAIN) for i, size in zip(values, sizes, strict=True)}
+    sizes = np.array([value.abs().max().item() or 1.0 for value in values.values()])
+    gains = np.maximum(gains, _LEAST_GAIN * (gains * sizes).max() / sizes)
+    return dict(zip(values, (gains / gains.max()).tolist(), strict=True))
+
+
+def _error_profile(node: Node, x: torch.Tensor, ends: Range | None) -> torch.Tensor:
+    """Return a polynomial's error at each element, over its largest. That is beside any pole."""
+    function = activation(node.attributes["function"])
+    if not function.poles or ends is None:
+        return torch.ones(())
+    distances = torch.stack([(x - pole).abs() for pole in function.poles]).amin(dim=0)
+    return min(function.room_around(*ends)) / distances
 
 
 def _inputs(compilation: Compilation, random: np.random.Generator) -> dict[str, Floats]:
@@ -79,6 +96,13 @@ class _Differentiable:
 
     def linear(self, linear_map: LinearMap, x: torch.Tensor) -> torch.Tensor:
         return linear_map.times_each(x)
+
+    def matmul(self, x: torch.Tensor, y: torch.Tensor, shape: Axes) -> torch.Tensor:
+        batch, rows, inner, columns = shape
+        return (x.reshape(-1, batch, rows, inner) @ y.reshape(-1, batch, inner, columns)).flatten(1)
+
+    def lookup(self, table: Floats, ids: torch.Tensor) -> torch.Tensor:
+        return torch.tensor(table)[ids.round().long().clamp(0, len(table) - 1)].flatten(1)
 
     def activate(self, function: str, x: torch.Tensor) -> torch.Tensor:
         return activation(function).on_tensor(x)

@@ -6,7 +6,7 @@ from typing import Generic, Protocol, TypeVar
 import numpy as np
 
 from ringloom.compile.levels.noise import Noise
-from ringloom.compile.rewriting import Constants, is_linear, last_uses, makers
+from ringloom.compile.rewriting import Constants, is_linear, last_uses, makers, product_shape
 from ringloom.errors import TransformError
 from ringloom.ir import Compilation, Node, Ref
 from ringloom.ir.graph import is_encrypted_tensor
@@ -15,7 +15,7 @@ from ringloom.ops import tensor
 from ringloom.ops.activations import Approximation
 from ringloom.ops.linear_maps.base import LinearMap
 from ringloom.values.sparse import Floats
-from ringloom.values.types import TensorType
+from ringloom.values.types import Axes, TensorType
 
 V = TypeVar("V")
 
@@ -26,9 +26,13 @@ class Model(Protocol[V]):
     def add(self, x: V, y: V, sign: int) -> V: ...
     def multiply(self, x: V, y: V) -> V: ...
     def linear(self, linear_map: LinearMap, x: V) -> V: ...
+    def lookup(self, table: Floats, ids: V) -> V: ...
     def activate(self, function: str, x: V) -> V: ...
     def approximate(self, polynomial: Approximation, x: V) -> V: ...
     def within(self, x: V, low: float, high: float) -> V: ...
+
+    def matmul(self, x: V, y: V, shape: Axes) -> V:
+        """`shape` has the batch, the rows of x, the length of each sum and the columns of y."""
 
 
 class ErrorModel(Model[V], Protocol[V]):
@@ -44,7 +48,7 @@ class ErrorModel(Model[V], Protocol[V]):
     def errors(self, x: V) -> tuple[float, float]:
         """Bounds on any element's error from polynomials, and from noise."""
 
-    def strains(self, x: V) -> tuple[float, float]:
+    def strains(self, x: V, slack: float) -> tuple[float, float]:
         """Those two errors of a polynomial's argument, over the margins that its interval has."""
 
 
@@ -86,7 +90,7 @@ class Walk(Generic[V]):
             if (
                 ref in self._constants
                 and 1 < ref.type.size < node.results[0].type.size
-                and not is_linear(node)
+                and node.operation in (tensor.add, tensor.subtract, tensor.multiply)
             ):
                 spread = np.broadcast_to(self._constants[ref], node.results[0].type.axes)
                 values[ref.index] = self._model.constant(spread.ravel())
@@ -103,6 +107,10 @@ class Walk(Generic[V]):
                 return model.multiply(x, others[0])
             case tensor.linear | tensor.linear_map:
                 return model.linear(self._constants.linear_map(node), x)
+            case tensor.matmul if shape := product_shape(node):
+                return model.matmul(x, others[0], shape)
+            case tensor.lookup:
+                return model.lookup(self._constants[node.operands[0]], x)
             case tensor.apply:
                 return model.activate(attributes["function"], x)
             case tensor.approximate:
@@ -175,7 +183,9 @@ def _padding_corrections(compilation: Compilation) -> set[int]:
 
 
 def _varying(node: Node) -> tuple[Ref, ...]:
-    """Return the operands, less the arrays of a linear map."""
+    """Return the operands, less the arrays of a linear map and the table of a lookup."""
+    if node.operation is tensor.lookup:
+        return node.operands[1:]
     return node.operands[:1] if is_linear(node) else node.operands
 
 
@@ -200,6 +210,6 @@ def input_ports(compilation: Compilation) -> dict[str, Port]:
 
 def not_linearized(node: Node) -> TransformError:
     return TransformError(
-        f"{node.label} is no sum, product, linear map or polynomial. Run the passes Linearize and "
-        "ApproximateActivations first, or replace it in a pass of your own"
+        f"{node.label} is no sum, product, linear map or polynomial. Run the passes Linearize, "
+        "ExpandSoftmax and ApproximateActivations first, or replace it in a pass of your own"
     )

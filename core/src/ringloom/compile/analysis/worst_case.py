@@ -7,10 +7,12 @@ import numpy as np
 
 from ringloom.compile.levels.noise import steepest
 from ringloom.ir.interface import Port, Range
-from ringloom.ops.activations import SLACK, Approximation, activation
+from ringloom.ops.activations import Approximation, activation
 from ringloom.ops.linear_maps.base import LinearMap, Sparse
+from ringloom.ops.linear_maps.views import Spread, Sum
 from ringloom.ops.noise import TAIL
 from ringloom.values.sparse import Floats
+from ringloom.values.types import Axes
 
 _SMALL_MAP = 1 << 12  # products
 
@@ -73,11 +75,18 @@ class WorstCase:
         cover = rows * sizes.times(x.cover * shares)
         return Bounds(centre - radius, centre + radius, sizes.times(x.bias), deviation, cover)
 
+    def matmul(self, x: Bounds, y: Bounds, shape: Axes) -> Bounds:
+        batch, rows, inner, columns = shape
+        left = self.linear(Spread((batch, rows, inner, 1), shape), x)
+        right = self.linear(Spread((batch, 1, inner, columns), shape), y)
+        return self.linear(Sum(shape, (batch, rows, 1, columns)), self.multiply(left, right))
+
+    def lookup(self, table: Floats, ids: Bounds) -> Bounds:
+        count = len(ids.low)
+        return Bounds.exact(np.tile(table.min(axis=0), count), np.tile(table.max(axis=0), count))
+
     def activate(self, function: str, x: Bounds) -> Bounds:
         low, high = activation(function).image(x.low, x.high)
-        if function == "reciprocal":
-            pole = (x.low <= 0) & (x.high >= 0)
-            low, high = np.where(pole, -np.inf, low), np.where(pole, np.inf, high)
         return replace(x, low=low, high=high)
 
     def approximate(self, polynomial: Approximation, x: Bounds) -> Bounds:
@@ -108,9 +117,9 @@ class WorstCase:
     def errors(self, x: Bounds) -> tuple[float, float]:
         return float(x.bias.max()), TAIL * float(x.deviation.max())
 
-    def strains(self, x: Bounds) -> tuple[float, float]:
+    def strains(self, x: Bounds, slack: float) -> tuple[float, float]:
         bias, noise = self.errors(x)
-        return bias / (SLACK / 2), noise / (SLACK / 2)
+        return bias / (slack / 2), noise / (slack / 2)
 
 
 def _explicit(linear_map: LinearMap) -> LinearMap:

@@ -13,6 +13,7 @@ from ringloom.compile.passes.lower_operations import LowerOperations
 from ringloom.compile.passes.remove_dead_code import RemoveDeadCode
 from ringloom.compile.passes.share_subexpressions import ShareSubexpressions
 from ringloom.compile.tensor.approximate_activations import ApproximateActivations
+from ringloom.compile.tensor.expand_softmax import ExpandSoftmax
 from ringloom.compile.tensor.fold_constants import FoldConstants
 from ringloom.compile.tensor.fold_linear_maps import FoldLinearMaps
 from ringloom.compile.tensor.infer_ranges import InferRanges
@@ -24,6 +25,7 @@ __all__ = [
     "AssignImplementations",
     "AssignScales",
     "DelayRescales",
+    "ExpandSoftmax",
     "FoldConstants",
     "FoldLinearMaps",
     "ForecastResources",

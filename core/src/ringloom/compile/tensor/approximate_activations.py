@@ -13,7 +13,7 @@ from ringloom.compile.pipeline import Outcome
 from ringloom.compile.rewriting import Made, Rewriter, makers, marked_range, on_tensors
 from ringloom.compile.tensor import fitting
 from ringloom.errors import TransformError, printable
-from ringloom.ir import Compilation, Node, Report
+from ringloom.ir import Compilation, Node, Ref, Report
 from ringloom.ir.graph import is_encrypted_tensor
 from ringloom.ir.interface import Range, show_range
 from ringloom.ir.structure import leaves
@@ -99,8 +99,7 @@ class _Search:
         def substitute(node: Node) -> Made:
             if (polynomial := polynomials.get(node.results[0].index)) is None:
                 return None
-            # The marker is passed over, so that the mapping to [-1, 1] can join the layer before.
-            b, x = new.builder, new[self._makers[node.operands[0].index].operands[0]]
+            b, x = new.builder, new[self._unmarked(node.operands[0])]
             slope = 2 / (polynomial.high - polynomial.low)
             slope = round(slope) if math.isclose(slope, round(slope), rel_tol=2**-48) else slope
             x = tensor.add(b, x, new.constant(-(polynomial.low + polynomial.high) / 2))
@@ -108,6 +107,17 @@ class _Search:
             return tensor.approximate(b, x, **asdict(polynomial))
 
         return RemoveDeadCode()(new.rewrite(substitute))[0]
+
+    def _unmarked(self, ref: Ref) -> Ref:
+        """Pass over ranges, so that the mapping to [-1, 1] can join the layer before.
+
+        That of an input stays, as it is the input's bound.
+        """
+        ref = self._makers[ref.index].operands[0]
+        maker = self._makers.get(ref.index)
+        if maker and marked_range(maker) and maker.operands[0].index in self._makers:
+            return maker.operands[0]
+        return ref
 
     def _shortfall(self, chosen: Chosen) -> str | None:
         """Say what the goal needs that these polynomials do not give, or return None."""

@@ -4,11 +4,12 @@ import functools
 import math
 
 import numpy as np
+from numpy.polynomial import chebyshev
 
 from ringloom.circuits import ReLU
 from ringloom.errors import TransformError
 from ringloom.ir.interface import show_range
-from ringloom.ops.activations import SLACK, Approximation, activation
+from ringloom.ops.activations import POLE_SLACK, SLACK, Approximation, activation
 from ringloom.values.messages import MAX_MAGNITUDE
 from ringloom.values.sparse import Floats
 
@@ -20,8 +21,12 @@ _NEGLIGIBLE = 2.0**-200
 
 
 def fit(function: str, low: float, high: float, tolerance: float) -> Approximation:
-    """Return the shortest series within `tolerance`, or else the most precise polynomial."""
-    centre, half = (low + high) / 2, _widened((high - low) / 2)
+    """Return the shortest series within `tolerance`, or else the most precise polynomial.
+
+    A function with a pole is interpolated. Its error then falls with the distance from the pole,
+    so that a reciprocal has the same relative precision all over its range.
+    """
+    centre, half = _interval(function, low, high)
     series, errors = _series(function, centre, half)
     degree = int(np.argmax(errors <= max(tolerance, errors[-1])))
     if function == "relu" and errors[degree] > tolerance:
@@ -31,15 +36,31 @@ def fit(function: str, low: float, high: float, tolerance: float) -> Approximati
             return Approximation(
                 function, -bound, bound, bound * gate.error, gate._gate_stages(bound)
             )
+    if activation(function).poles:
+        series = chebyshev.chebinterpolate(
+            lambda x: activation(function)(centre + half * x), degree
+        )
     stage = tuple(np.trim_zeros(series[: degree + 1], "b").tolist()) or (0.0,)
     return Approximation(function, centre - half, centre + half, float(errors[degree]), (stage,))
 
 
 def error_range(function: str, low: float, high: float) -> tuple[float, float]:
     """Return the errors of the most precise polynomial and of a constant."""
-    _, errors = _series(function, (low + high) / 2, _widened((high - low) / 2))
+    _, errors = _series(function, *_interval(function, low, high))
     finest = _FINEST_RELU * _widened(max(-low, high)) if function == "relu" else math.inf
     return max(min(float(errors[-1]), finest), _NEGLIGIBLE), max(float(errors[0]), _NEGLIGIBLE)
+
+
+def _interval(function: str, low: float, high: float) -> tuple[float, float]:
+    """Return the centre and half the width of a range with its slack, which avoids the poles."""
+    centre, half = (low + high) / 2, _widened((high - low) / 2)
+    below, above = activation(function).room_around(low, high)
+    least, most = low - POLE_SLACK * below, high + POLE_SLACK * above
+    if least <= centre - half and centre + half <= most:
+        return centre, half
+    slack = SLACK * half
+    low, high = max(low - slack, least), min(high + slack, most)
+    return (low + high) / 2, (high - low) / 2
 
 
 def _widened(half: float) -> float:
@@ -62,6 +83,8 @@ def _series(function: str, centre: float, half: float) -> tuple[Floats, Floats]:
     series[np.abs(series) <= 2.0**-52 * peak] = 0
     tails = np.abs(series)[::-1].cumsum()[::-1]
     count = 1 + (_MOST_RELU_DEGREE if function == "relu" else _MOST_DEGREE)
+    if activation(function).poles:
+        tails *= 2  # Interpolation errs by up to twice the terms that it leaves out.
     return series[:count].copy(), tails[1 : count + 1] + tails[_NODES // 2] + 2.0**-47 * peak
 
 

@@ -1,5 +1,6 @@
 """Marks the range of each activation's argument and of each result, with `tensor.within`."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -20,7 +21,7 @@ from ringloom.compile.analysis.walk import ErrorModel, Walk
 from ringloom.compile.analysis.worst_case import WorstCase
 from ringloom.compile.frontend.capture import SAMPLES_KEY
 from ringloom.compile.frontend.inputs import MARGIN, with_margin
-from ringloom.compile.goal import Goal
+from ringloom.compile.goal import Goal, extent
 from ringloom.compile.pipeline import Outcome
 from ringloom.compile.rewriting import Constants, Rewriter, on_tensors
 from ringloom.errors import TransformError
@@ -29,8 +30,11 @@ from ringloom.ir.graph import is_encrypted_tensor
 from ringloom.ir.interface import Range, show_range
 from ringloom.ir.structure import leaves, match_leaves
 from ringloom.ops import tensor
+from ringloom.ops.activations import activation
 from ringloom.values.messages import MAX_MAGNITUDE
 from ringloom.values.sparse import Floats
+
+_MOST_POLE_MARGIN = 2
 
 
 @dataclass(frozen=True)
@@ -51,27 +55,28 @@ class InferRanges:
             return compilation, Report(diagnostics=("an input has no bound, so no range is known",))
         program, (ranges, findings) = compilation.program, _ranges(compilation)
         results = match_leaves(program.outputs, program.outputs, "result")
-        labels = {ref.index: path for path, ref in results}
+        labels = {_Place(ref.index): path for path, ref in results}
         for node in filter(_is_activation, program.operations):
-            labels[node.operands[0].index] = f"the argument of {_label(node)}"
-        for index, (low, high) in ranges.items():
+            labels[_argument_of(node)] = f"the argument of {_label(node)}"
+            _check_domain(node, ranges[_argument_of(node)])
+        for place, (low, high) in ranges.items():
             if not max(-low, high) <= MAX_MAGNITUDE:
                 raise TransformError(
-                    f"{labels[index]} may reach {show_range((low, high))}, and a value is at most "
+                    f"{labels[place]} may reach {show_range((low, high))}, and a value is at most "
                     "2^53. Give the inputs samples or tighter bounds, and a divisor a bound of "
                     "(low, high) that leaves out 0"
                 )
         noted = {FINDINGS_KEY: findings} if findings else {}
         new = Rewriter(replace(compilation, workspace=compilation.workspace | noted))
 
-        def marked(old: Ref) -> Ref:
-            low, high = ranges[old.index]
+        def marked(old: Ref, place: _Place | None = None) -> Ref:
+            low, high = ranges[place or _Place(old.index)]
             return tensor.within(new.builder, new[old], low=low, high=high)
 
         def mark(node: Node) -> tuple[Ref, ...] | None:
-            return (
-                new.builder.copy(node, [marked(node.operands[0])]) if _is_activation(node) else None
-            )
+            if not _is_activation(node):
+                return None
+            return new.builder.copy(node, [marked(node.operands[0], _argument_of(node))])
 
         ignored = compilation.workspace.get(SAMPLES_KEY) and not samples_of(compilation)
         return new.rewrite(mark, marked), Report(
@@ -82,7 +87,46 @@ class InferRanges:
         )
 
 
-def _ranges(compilation: Compilation) -> tuple[dict[int, Range], Findings | None]:
+@dataclass(frozen=True)
+class _Place:
+    """A value whose range is wanted: a result, or the argument of `function`."""
+
+    index: int
+    function: str | None = None
+
+
+def _argument_of(node: Node) -> _Place:
+    return _Place(node.operands[0].index, node.attributes["function"])
+
+
+def _check_domain(node: Node, ends: Range) -> None:
+    function = activation(node.attributes["function"])
+    if not function.poles or not np.isfinite(ends).all():
+        return
+    if min(function.room_around(*ends)) == 0 or np.isnan(function(np.array(ends))).any():
+        poles = " or ".join(f"{pole:g}" for pole in function.poles)
+        raise TransformError(
+            f"the argument of {_label(node)} has the range {show_range(ends)}, and no polynomial "
+            f"follows this function to or beyond {poles}. Keep the argument away from there: add "
+            "a small constant to it, or give the inputs samples or a bound of (low, high)"
+        )
+
+
+def _with_margin(low: float, high: float, function: str | None) -> Range:
+    """Beside a pole, the ends' distances from it shrink and grow by a factor of at most 2."""
+    below, above = activation(function).room_around(low, high) if function else (math.inf,) * 2
+    nearest, width = min(below, above), extent((low, high))
+    if nearest == math.inf:
+        return with_margin(low, high)
+    if not nearest > 0:
+        return low, high
+    factor = min((1 + width / nearest) ** MARGIN, _MOST_POLE_MARGIN)
+    outwards = max(MARGIN * width, (nearest + width) * (factor - 1))
+    down, up = (min(outwards, room * (1 - 1 / factor)) for room in (below, above))
+    return low - down, high + up
+
+
+def _ranges(compilation: Compilation) -> tuple[dict[_Place, Range], Findings | None]:
     constants, outputs = Constants(compilation), leaves(compilation.program.outputs)
     worst = _observed(Walk(compilation, WorstCase(), constants), WorstCase())
     if not (samples := samples_of(compilation)):
@@ -101,16 +145,16 @@ def _ranges(compilation: Compilation) -> tuple[dict[int, Range], Findings | None
         if wants_labels:
             results.append([as_rows(walk[ref], ref.type.axes) for ref in outputs])
     ranges = {}
-    for index, (least, most) in worst.items():
-        seen = np.array([chunk[index] for chunk in chunks])
-        low, high = with_margin(float(seen.min()), float(seen.max()))
+    for place, (least, most) in worst.items():
+        seen = np.array([chunk[place] for chunk in chunks])
+        low, high = _with_margin(float(seen.min()), float(seen.max()), place.function)
         # A worst case that overflowed is NaN, which these comparisons pass over.
-        ranges[index] = (least if least > low else low), (most if most < high else high)
+        ranges[place] = (least if least > low else low), (most if most < high else high)
     spaced = spaced_rows(constants, samples)
     outliers = _outliers(list(map(np.concatenate, sizes.values())), spaced)
     labels = Labels.of(list(map(np.concatenate, zip(*results, strict=True)))) if results else None
     findings = Findings(tuple(outliers), labels)
-    return {index: (min(ends), max(ends)) for index, ends in ranges.items()}, findings
+    return {place: (min(ends), max(ends)) for place, ends in ranges.items()}, findings
 
 
 def _outliers(sizes: list[Floats], spaced: list[int]) -> list[int]:
@@ -128,7 +172,7 @@ def _observed(
     walk: Walk[Any],
     model: ErrorModel[Any],
     measure: Callable[[Ref, Any], None] = lambda ref, value: None,
-) -> dict[int, Range]:
+) -> dict[_Place, Range]:
     """`measure` is shown each encrypted value."""
     program, ranges = walk.program, {}
     for ref in filter(is_encrypted_tensor, program.input_refs):
@@ -137,8 +181,8 @@ def _observed(
         if is_encrypted_tensor(result := node.results[0]):
             measure(result, walk[result])
         if _is_activation(node):
-            ranges[node.operands[0].index] = model.range(walk[node.operands[0]])
-    return ranges | {ref.index: model.range(walk[ref]) for ref in leaves(program.outputs)}
+            ranges[_argument_of(node)] = model.range(walk[node.operands[0]])
+    return ranges | {_Place(ref.index): model.range(walk[ref]) for ref in leaves(program.outputs)}
 
 
 def _is_activation(node: Node) -> bool:

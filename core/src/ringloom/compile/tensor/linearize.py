@@ -46,6 +46,9 @@ class _Linearizer(Rewriter):
                 return node.operation(
                     self.builder, *(self._spread(r, shape) for r in node.operands)
                 )
+            case tensor.softmax | tensor.logsumexp:
+                offset = self._spread(node.operands[1], x.type.axes)
+                return self.builder.copy(node, [self[x], offset])
             case tensor.power:
                 return self._power(self[x], attributes["exponent"])
             case tensor.matmul:
