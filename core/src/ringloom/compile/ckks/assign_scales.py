@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ringloom.compile.ckks.linear_emission import LinearEmission
+from ringloom.compile.ckks.linear_emission import LinearEmission, rotated_and_added
 from ringloom.compile.ckks.replaying import Replay
 from ringloom.compile.goal import Goal
 from ringloom.compile.levels import range_check
 from ringloom.compile.levels.bootstraps import recipe_for
 from ringloom.compile.levels.depths import Depths
+from ringloom.compile.packing.plans import RotateAndAddPlan
 from ringloom.compile.pipeline import Outcome
 from ringloom.compile.rewriting import Made, Rewriter, has_encrypted_tensors, is_linear
 from ringloom.errors import StateError, TransformError
@@ -95,6 +96,8 @@ class _Scheduler(Rewriter):
             parts = self._refreshed(self._parts[x.index], node.attributes["bound"])
             if self._goal.check_ranges and result.index in self._unchecked_bootstraps:
                 self._check_bound(parts, node.attributes["bound"])
+        elif node.operation is tensor.within:
+            parts = self._parts[x.index]
         elif is_linear(node):
             parts = self._linear(node)
         elif node.operation is tensor.approximate:
@@ -170,6 +173,8 @@ class _Scheduler(Rewriter):
 
     def _linear(self, node: Node) -> Parts:
         plan, parts = self._depths.plans[node.results[0].index], self._parts[node.operands[0].index]
+        if isinstance(plan, RotateAndAddPlan):
+            return rotated_and_added(self._evaluator, plan, parts)
         if self._depths.bootstraps and plan.depth:
             # The weights make up for the scale, so the operand only has to lose its primes.
             entry, drop = self._depths.entry(node), self._evaluator.engine.drop_to_depth

@@ -1,15 +1,27 @@
 """Emits the ciphertext operations of a packed linear map."""
 
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 
+from ringloom.circuits.evaluator import Evaluator
 from ringloom.compile.ckks.replaying import Replay
-from ringloom.compile.packing.plans import BlockPlan, MatrixPlan
+from ringloom.compile.packing.plans import BlockPlan, MatrixPlan, RotateAndAddPlan
 from ringloom.ir import Builder, Ref
 from ringloom.ops import ckks, hoisting
 from ringloom.ops.linear_maps.operations import map_diagonals
 from ringloom.values.slots import Ciphertext
+
+
+def rotated_and_added(
+    evaluator: Evaluator, plan: RotateAndAddPlan, parts: list[Ciphertext]
+) -> list[Ciphertext]:
+    for step in plan.part_steps:
+        parts = [evaluator.add(x, parts[(at - step) % len(parts)]) for at, x in enumerate(parts)]
+    for step in plan.steps:
+        parts = [evaluator.add(x, evaluator.rotate(x, step)) for x in parts]
+    return parts
 
 
 class LinearEmission:
@@ -23,18 +35,33 @@ class LinearEmission:
 
     def applied(self, parts: Sequence[Ciphertext], arrays: Sequence[Ref]) -> list[Ciphertext]:
         evaluator, plan = self._evaluator, self._plan
-        totals: dict[int, Ciphertext] = {}
+        sources = {at: self._shifted(parts[at], own) for at, own in plan.shifts(True).items()}
+        sums: dict[tuple[int, int], Ciphertext] = {}
         for block in plan.blocks:
-            x = parts[block.source]
+            x, key = sources[block.source][block.before], (block.target, block.after)
             terms = [self._weighted(x, block, arrays)] if plan.depth else self._rotated(x, block)
-            terms += [totals[block.target]] if block.target in totals else []
-            totals[block.target] = functools.reduce(evaluator.add, terms)
+            terms += [sums[key]] if key in sums else []
+            sums[key] = functools.reduce(evaluator.add, terms)
+        totals: dict[int, Ciphertext] = {}
+        for target, shifts in plan.shifts(False).items():
+            total = sums[target, shifts[-1]]
+            for shift, previous in itertools.pairwise(reversed(shifts)):  # by Horner's rule
+                total = evaluator.rotate(total, shift - previous)
+                if (target, previous) in sums:
+                    total = evaluator.add(total, sums[target, previous])
+            totals[target] = total
         if plan.copies > 1:
             totals = {
                 at: evaluator.sum_slots(x, plan.copies, plan.height) for at, x in totals.items()
             }
         zeros = evaluator.multiply(next(iter(totals.values()), parts[0]), 0)
         return [totals.get(target, zeros) for target in range(plan.targets)]
+
+    def _shifted(self, x: Ciphertext, shifts: list[int]) -> dict[int, Ciphertext]:
+        rotated = {0: x}
+        for previous, shift in itertools.pairwise(shifts):
+            rotated[shift] = self._evaluator.rotate(rotated[previous], shift - previous)
+        return rotated
 
     def _rotated(self, x: Ciphertext, block: BlockPlan) -> list[Ciphertext]:
         assert block.numbers is not None
@@ -54,7 +81,8 @@ class LinearEmission:
             result: Ciphertext = replay.value(ckks.rescale(b, product))
             return result
         steps, (target, source) = block.split(self._key_size), self._plan.origin(block)
-        where = {"target": target, "source": source, "steps": steps, "period": block.period}
+        whole = tuple((giant + block.after, baby + block.before) for giant, baby in steps)
+        where = {"target": target, "source": source, "steps": whole, "period": block.period}
         message = map_diagonals(b, *arrays, structure=self._structure, **where)
         diagonals = hoisting.encode_diagonals(b, message, depth=x.depth, scale=weight)
         rotations = sorted(hoisting.transform_steps(config, steps))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ringloom.compile.goal import Goal
-from ringloom.compile.packing.plans import MatrixPlan
+from ringloom.compile.packing.plans import Plan, plan_for
 from ringloom.compile.rewriting import Constants, is_linear
 from ringloom.ir import Compilation, Node
 from ringloom.ir.graph import is_encrypted_tensor
@@ -14,6 +14,7 @@ from ringloom.ops import tensor
 from ringloom.ops.activations import Approximation
 
 PLANS_KEY = "matrix plans"  # in the workspace: those made so far, for later passes
+_PRODUCT_DEPTH = 2  # of two matrices before packing: the terms, and usually one mask
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Depths:
             if is_encrypted_tensor(ref)
         }
         self.outputs = [ref.index for ref in leaves(program.outputs)]
-        self.plans: dict[int, MatrixPlan] = {}
+        self.plans: dict[int, Plan] = {}
         self.parts = {ref.index: self._parts_of(ref.type.size) for ref in program.input_refs}
         self.steps = [
             self._step(n) for n in program.operations if is_encrypted_tensor(n.results[0])
@@ -94,7 +95,7 @@ class Depths:
         operands = dict.fromkeys(ref.index for ref in node.operands if is_encrypted_tensor(ref))
         return Step(node, tuple(operands), result.index, depth, work)
 
-    def _plan(self, node: Node) -> MatrixPlan:
+    def _plan(self, node: Node) -> Plan:
         """Passes keep the bound tensors, so their identities tell which maps are the same."""
         arrays = [
             self._bindings.get(self.constants.symbols.get(r.index, "")) for r in node.operands[1:]
@@ -102,10 +103,10 @@ class Depths:
         key = self.slots, node.operands[0].type, *node.attributes.values(), *map(id, arrays)
         if key not in self._known_plans:
             self._known_plans[key] = (
-                MatrixPlan(self.constants.new_linear_map(node), self.slots),
+                plan_for(self.constants.new_linear_map(node), self.slots),
                 arrays,
             )
-        plan: MatrixPlan = self._known_plans[key][0]
+        plan: Plan = self._known_plans[key][0]
         return plan
 
     def _parts_of(self, size: int) -> int:
@@ -119,4 +120,4 @@ def depth_of(node: Node, constants: Constants) -> int:
         return int(not any(number is not None and number.is_integer() for number in numbers))
     if node.operation is tensor.approximate:
         return Approximation(**node.attributes).depth
-    return int(is_linear(node))
+    return _PRODUCT_DEPTH if node.operation is tensor.matmul else int(is_linear(node))

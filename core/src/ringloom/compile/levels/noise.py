@@ -9,7 +9,7 @@ import numpy as np
 from numpy.polynomial import chebyshev
 
 from ringloom.compile.levels.depths import Depths
-from ringloom.compile.packing.plans import MatrixPlan
+from ringloom.compile.packing.plans import MatrixPlan, Plan, RotateAndAddPlan
 from ringloom.compile.rewriting import is_linear
 from ringloom.ir import Node, Ref
 from ringloom.ir.interface import Port
@@ -53,8 +53,12 @@ class Noise:
 
     def of_operand(self, node: Node, ref: Ref, size: float) -> float:
         depths = self._depths
-        if is_linear(node):  # the baby steps' keys, before the weights apply
-            return self._from_key * depths.plans[node.results[0].index].depth
+        if is_linear(node):
+            plan = depths.plans[node.results[0].index]
+            if isinstance(plan, RotateAndAddPlan):  # at most one key switch for each term
+                return self._key_switch * bool(plan.steps)
+            # The baby steps' keys and the shifts come before the weights apply.
+            return self._from_key * plan.depth + self._of_shifts(plan, True)
         if ref.index in depths.of:
             moves = depths.of[ref.index] < depths.entry(node)
             return float(moves) * (self.rounding + self._unit * size**2)
@@ -76,7 +80,12 @@ class Noise:
                 )
         return variance + rescales * self.rounding
 
-    def _of_matrix(self, plan: MatrixPlan, size: float) -> float:
+    def _of_shifts(self, plan: MatrixPlan, is_before: bool) -> float:
+        return self._key_switch * (max(map(len, plan.shifts(is_before).values()), default=1) - 1)
+
+    def _of_matrix(self, plan: Plan, size: float) -> float:
+        if isinstance(plan, RotateAndAddPlan):
+            return 0.0
         totals: dict[int, float] = defaultdict(float)
         for block in plan.blocks:
             if plan.depth:
@@ -88,7 +97,8 @@ class Noise:
                 )
                 variance = self._key_switch * sum(c**2 for c in weights)
             totals[block.target] += variance
-        return plan.copies * max(totals.values(), default=0) + (plan.copies - 1) * self._key_switch
+        largest = max(totals.values(), default=0) + self._of_shifts(plan, False)
+        return plan.copies * largest + (plan.copies - 1) * self._key_switch
 
 
 def steepest(polynomial: Approximation) -> float:

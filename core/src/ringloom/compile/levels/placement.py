@@ -66,6 +66,7 @@ def place(depths: Depths, max_depth: int) -> Placement:
     for step in depths.steps:
         # Before a step that changes no depth, a bootstrap can as well wait until after it.
         may_wait = not step.depth and len(step.operands) == uses[step.operands[0]] == 1
+        may_wait &= depths.parts[step.result] <= depths.parts[step.operands[0]]
         uses.subtract(step.operands)
         best: dict[frozenset[tuple[int, int]], _State] = {}
         for state in states:

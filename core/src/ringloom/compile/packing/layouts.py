@@ -6,16 +6,59 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ringloom.compile.packing.plans import MAX_ROTATIONS, are_small_integers, work_in_key_switches
+from ringloom.compile.packing.factoring import factors_of
+from ringloom.compile.packing.plans import (
+    MAX_ROTATIONS,
+    RotateAndAddPlan,
+    are_small_integers,
+    work_in_key_switches,
+)
 from ringloom.ir.interface import MAX_PERIOD, Layout
 from ringloom.ops.linear_maps.base import LinearMap, Sparse
 from ringloom.ops.linear_maps.diagonal_form import DiagonalForm
+from ringloom.ops.linear_maps.folding import RotateAndAdd
 from ringloom.ops.linear_maps.packed import Placed, Places
 from ringloom.values.sparse import Indices, SparseMatrix
 from ringloom.values.types import Axes
 
 _DEPTH_COST, _CONVERSION_COST = 4, 64  # in key switches
 _MOST_FILLED_ENTRIES = 1 << 23
+_LEAST_WORK_TO_FACTOR, _WORTH_FACTORING = 6, 0.75  # Diagonals share their baby steps and keys.
+
+
+@dataclass(frozen=True)
+class Packed:
+    """Maps between vectors that apply in turn, and an estimate of their key switches and depth."""
+
+    factors: list[LinearMap]
+    work: float
+    depth: int
+
+
+def packed_map(placed: Placed, slots: int) -> Packed:
+    """Return the cheapest form of a map that only moves and adds elements."""
+    form = DiagonalForm(placed, slots)
+    has_masks = placed.products != form.diagonal_count * form.length
+    plain = Packed([placed], _work(form, has_masks), int(has_masks))
+    return _factored_if_cheaper(plain, placed, slots, masked=False) if has_masks else plain
+
+
+def _factored_if_cheaper(plain: Packed, placed: Placed, slots: int, masked: bool) -> Packed:
+    factors = factors_of(placed, slots, masked) if plain.work > _LEAST_WORK_TO_FACTOR else None
+    if factors is None:
+        return plain
+    work = sum(
+        RotateAndAddPlan(factor, slots).work
+        if isinstance(factor, RotateAndAdd)
+        else _work(DiagonalForm(factor, slots), True)
+        for factor in factors
+    )
+    return Packed(factors, work, 1) if work < _WORTH_FACTORING * plain.work else plain
+
+
+def _work(form: DiagonalForm, has_products: bool) -> float:
+    steps = [block.steps for block in form.blocks]
+    return work_in_key_switches(steps, has_products, form.copies, form.targets)
 
 
 @dataclass(frozen=True)
@@ -31,19 +74,24 @@ class Map:
     grid: Axes
     masked: bool = False
 
-    def between_slots(self, target: Layout) -> LinearMap:
-        """Return the map from the source's vector to the target's."""
-        return self._packed(target)[0]
+    def between_slots(self, target: Layout, slots: int) -> list[LinearMap]:
+        """Return the maps that lead in turn from the source's vector to the target's."""
+        return self._best(target, slots).factors
 
     def cost(self, target: Layout, slots: int) -> float:
         """Estimate the key switches on ciphertexts of this size, with a charge for a depth."""
+        best = self._best(target, slots)
+        return best.work + _DEPTH_COST * best.depth * max(target.period // slots, 1)
+
+    def _best(self, target: Layout, slots: int) -> Packed:
         packed, form = self._packed(target)
-        has_products = isinstance(packed, Placed)
         if form.length > slots:
             form = DiagonalForm(packed, slots)
-        steps = [block.steps for block in form.blocks]
-        work = work_in_key_switches(steps, has_products, form.copies, form.targets)
-        return work + _DEPTH_COST * has_products * form.targets
+        if not isinstance(packed, Placed):
+            return Packed([packed], _work(form, False), 0)
+        return _factored_if_cheaper(
+            Packed([packed], _work(form, True), 1), packed, slots, self.masked
+        )
 
     def _packed(self, target: Layout) -> tuple[LinearMap, DiagonalForm]:
         """Padding holds zeros, so a diagonal may have any weight there.
@@ -89,6 +137,14 @@ def layout_cost(maps: Sequence[Map], layout: Layout, slots: int, wanted: Layout 
         layout.period / slots, 1
     )
     return total if wanted in (None, layout) else total + _CONVERSION_COST
+
+
+def aligned(shape: Axes) -> Layout:
+    """Return the row-major layout in which each axis is padded to a power of two."""
+    padded = tuple(1 << (size - 1).bit_length() for size in shape)
+    if padded[1:] == shape[1:]:
+        return Layout.in_order(math.prod(shape))
+    return Layout.holding(np.ravel_multi_index(tuple(np.indices(shape)), padded).ravel())
 
 
 def by_columns(shape: Axes) -> Layout:

@@ -2,28 +2,36 @@
 
 import functools
 import math
-from dataclasses import dataclass
+from collections import defaultdict
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ringloom.ops.diagonals import GIANT_STEP_COST, Steps, cheapest_steps
 from ringloom.ops.linear_maps.base import LinearMap
 from ringloom.ops.linear_maps.diagonal_form import DiagonalForm
+from ringloom.ops.linear_maps.folding import RotateAndAdd
 from ringloom.values.sparse import Floats
 
 MAX_ROTATIONS = 64  # of a map that is computed by rotations alone, with no depth
 MAX_FACTOR = 1 << 20
+_FEW_KEYS = 12
 
 
 @dataclass(frozen=True)
 class BlockPlan:
-    """What ciphertext `source` adds to `target`. `numbers` are the diagonals, if they are such."""
+    """What ciphertext `source` adds to `target`. `numbers` are the diagonals, if they are such.
+
+    The source is first rotated by `before`, and the result by `after`. `steps` leave those out.
+    """
 
     target: int
     source: int
     steps: tuple[int, ...]
     period: int
     numbers: tuple[float, ...] | None
+    before: int = 0
+    after: int = 0
 
     def split(self, key_size: str) -> Steps:
         return _split(self.steps, key_size)
@@ -46,6 +54,28 @@ class MatrixPlan:
             self.blocks.append(
                 BlockPlan(block.target, block.source, block.steps, rows.shape[1], numbers)
             )
+        self._share_keys()
+
+    def _share_keys(self) -> None:
+        """Blocks may differ by a shift. Rotating from one shift to the next then saves keys."""
+        plain, count = self.blocks, len(self.rotations("fast"))
+        if count <= _FEW_KEYS or len(plain) == 1 or self._is_by_row:
+            return
+        options = [(count / 2, plain)]
+        for is_before in (True, False):
+            self.blocks = [_shifted(block, self.span, is_before) for block in plain]
+            options.append((len(self.rotations("fast")), self.blocks))
+        _, self.blocks = min(options, key=lambda option: option[0])
+
+    def shifts(self, is_before: bool) -> dict[int, list[int]]:
+        """Return in order the shifts of each source, or else of each target. Each starts at 0."""
+        found: dict[int, set[int]] = defaultdict(lambda: {0})
+        for block in self.blocks:
+            if is_before:
+                found[block.source].add(block.before)
+            else:
+                found[block.target].add(block.after)
+        return {part: sorted(shifts) for part, shifts in found.items()}
 
     @functools.cached_property
     def depth(self) -> int:
@@ -71,13 +101,49 @@ class MatrixPlan:
                 steps |= {*babies, *np.diff(sorted({0, *giants})).tolist()}
             else:
                 steps |= set(map(self.shortest, own))
+        for shifts in (*self.shifts(True).values(), *self.shifts(False).values()):
+            steps |= set(np.diff(shifts).tolist())
         return steps - {0}
 
     @property
     def work(self) -> float:
         """Estimate the time, in key switches."""
         steps = [block.steps for block in self.blocks]
-        return work_in_key_switches(steps, bool(self.depth), self.copies, self.targets)
+        shifts = (*self.shifts(True).values(), *self.shifts(False).values())
+        own = work_in_key_switches(steps, bool(self.depth), self.copies, self.targets)
+        return own + sum(len(chain) - 1 for chain in shifts)
+
+
+class RotateAndAddPlan:
+    """A step of whole ciphertexts only adds them. `steps` are the others, which need keys."""
+
+    depth = 0
+
+    def __init__(self, linear_map: RotateAndAdd, slots: int) -> None:
+        self.steps = [step for step in linear_map.steps if abs(step) < slots]
+        self.part_steps = [step // slots for step in linear_map.steps if abs(step) >= slots]
+        parts = max(linear_map.size // slots, 1) >> len(self.part_steps)
+        self.work = float(parts * len(self.steps))
+
+    def rotations(self, key_size: str) -> set[int]:
+        return set(self.steps)
+
+
+Plan = MatrixPlan | RotateAndAddPlan
+
+
+def plan_for(linear_map: LinearMap, slots: int) -> Plan:
+    if isinstance(linear_map, RotateAndAdd):
+        return RotateAndAddPlan(linear_map, slots)
+    return MatrixPlan(linear_map, slots)
+
+
+def _shifted(block: BlockPlan, span: int, is_before: bool) -> BlockPlan:
+    """Take out the step that follows the widest gap, as the steps lie on a circle of `span`."""
+    ordered = np.sort(block.steps)
+    shift = int(ordered[np.diff(ordered, prepend=ordered[-1] - span).argmax()]) % span
+    steps = tuple((step - shift) % span for step in block.steps)
+    return replace(block, steps=steps, before=shift * is_before, after=shift * (not is_before))
 
 
 @functools.lru_cache(maxsize=256)

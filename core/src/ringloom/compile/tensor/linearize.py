@@ -1,6 +1,7 @@
 """Rewrites every tensor operation with linear maps and elementwise sums and products.
 
-Afterwards two operands have one shape, unless one is a constant, which broadcasts.
+Afterwards two operands have one shape, unless one is a constant, which broadcasts. A softmax stays
+whole, and so does a product of two inputs' matrices, whose operands get one batch axis each.
 """
 
 import functools
@@ -21,7 +22,7 @@ from ringloom.values.sparse import Indices, SparseMatrix
 from ringloom.values.types import Axes
 
 _MAX_TERM_BITS = 26
-_MOST_TERMS_AT_ONCE = 4096  # of a product of two inputs that are both matrices
+_MOST_TERMS_AT_ONCE = 1 << 22  # of a product of two matrices, beyond which they are formed in turn
 
 
 @dataclass(frozen=True)
@@ -106,17 +107,24 @@ class _Linearizer(Rewriter):
             return self.linear(self[x], MatrixProduct(x.type.axes, self.constants[y], False), shape)
         if x in self.constants:
             return self.linear(self[y], MatrixProduct(y.type.axes, self.constants[x], True), shape)
-        left, right = numbers(x.type.axes), numbers(y.type.axes)
-        left, right = (
-            left[None] if left.ndim == 1 else left,
-            right[:, None] if right.ndim == 1 else right,
-        )
-        (m, k), n = left.shape[-2:], right.shape[-1]
-        _check_terms(node, node.results[0].type.size * k)
-        large = min(m, n) > 1 and node.results[0].type.size * k > _MOST_TERMS_AT_ONCE
-        if large:
-            return self._by_shifts(node, left, right)
-        return self._bilinear(node, left[..., None, :], right.swapaxes(-1, -2)[..., None, :, :])
+        left = (1, *x.type.axes) if len(x.type.axes) == 1 else x.type.axes
+        right = (*y.type.axes, 1) if len(y.type.axes) == 1 else y.type.axes
+        terms = node.results[0].type.size * left[-1]
+        _check_terms(node, terms)
+        if terms > _MOST_TERMS_AT_ONCE and min(left[-2], right[-1]) > 1:
+            return self._by_shifts(node, numbers(left), numbers(right))
+        if math.prod(right[:-2]) == 1:
+            left, right = (math.prod(left[:-1]), left[-1]), right[-2:]
+        batch = np.broadcast_shapes(left[:-2], right[:-2])
+        stacks = self._stack(self[x], left, batch), self._stack(self[y], right, batch)
+        return self.reshape(tensor.matmul(self.builder, *stacks), shape)
+
+    def _stack(self, x: Ref, shape: Axes, batch: Axes) -> Ref:
+        """Return matrices of `shape`, broadcast to `batch`, which then becomes one axis."""
+        full, stacked = (*batch, *shape[-2:]), (math.prod(batch), *shape[-2:])
+        if math.prod(full) == x.type.size:
+            return self.reshape(x, stacked)
+        return self.linear(x, Spread(shape, full), stacked)
 
     def _convolution(self, node: Node) -> Ref:
         (x, weights), shape = node.operands, node.results[0].type.axes
@@ -134,12 +142,11 @@ class _Linearizer(Rewriter):
         (x, y), shape = node.operands, node.results[0].type.axes
         size, (left, right) = math.prod(shape), np.broadcast_arrays(left, right)
         if x in self.constants:
-            x, y, left, right = y, x, right, left
-        rows = np.arange(size).reshape(*left.shape[:-1], 1)
-        if y in self.constants:
-            weights = self.constants[y].ravel()[right] * ((left >= 0) & (right >= 0))
-            matrix = SparseMatrix.of(size, x.type.size, rows, left.clip(0), weights)
-            return self.linear(self[x], matrix, shape)
+            rows = np.arange(size).reshape(*left.shape[:-1], 1)
+            values = self.constants[x].ravel()[left] * (left >= 0)
+            return self.linear(
+                self[y], SparseMatrix.of(size, y.type.size, rows, right, values), shape
+            )
         factors = (
             self._gather(self[r], np.moveaxis(at, -1, 0)) for r, at in ((x, left), (y, right))
         )

@@ -62,14 +62,15 @@ def compute_diagonals(
     rows = form.diagonals(block, period) if block else np.zeros((0, period))
     if block is None or block.rows.stop == form.diagonal_count:
         _latest.entry = None
-    given = dict(zip(block.steps if block else (), rows, strict=True))
-    wanted = {giant + baby: np.zeros(period) for giant, baby in steps}
-    if rows.shape[1] != period or not given.keys() <= wanted.keys():
+    given = {s % form.span: row for s, row in zip(block.steps if block else (), rows, strict=True)}
+    wanted = {giant + baby: (giant + baby) % form.span for giant, baby in steps}
+    if rows.shape[1] != period or not given.keys() <= set(wanted.values()):
         raise MaterialError(
             "the weights of a layer have diagonals that it was not lowered with. After changing "
             "weights, lower the model again"
         )
-    return torch.from_numpy(stacked_diagonals(wanted | given, steps))
+    diagonals = {step: given.get(offset, np.zeros(period)) for step, offset in wanted.items()}
+    return torch.from_numpy(stacked_diagonals(diagonals, steps))
 
 
 def _form_of(structure: str, arrays: Sequence[Floats], slots: int) -> DiagonalForm:

@@ -69,6 +69,29 @@ class Places:
 
 
 @dataclass(frozen=True, eq=False)
+class SkewedPlaces(Places):
+    """An element lies at `listed`, which broadcasts, plus `stride` times a sum of its indices.
+
+    That sum has the factors `signs`, and is taken modulo `modulus`.
+    """
+
+    signs: tuple[int, ...] = ()
+    modulus: int = 1
+    stride: int = 0
+
+    def __post_init__(self) -> None:
+        fits = self.listed is not None and len(self.signs) == len(self.shape) and self.modulus > 0
+        if not fits or np.broadcast_shapes(np.shape(self.listed), self.shape) != self.shape:
+            raise ValueError("a skewed layout needs places, a sign for each axis and a modulus")
+
+    @property
+    def _unchecked(self) -> Indices:
+        indices = np.ogrid[tuple(map(slice, self.shape))]
+        skew = sum(sign * index for sign, index in zip(self.signs, indices, strict=True))
+        return np.ravel(np.asarray(self.listed, np.int64) + skew % self.modulus * self.stride)
+
+
+@dataclass(frozen=True, eq=False)
 class Placed(LinearMap):
     """A map of logical tensors, from the source's vector to the target's, whose padding is zero."""
 

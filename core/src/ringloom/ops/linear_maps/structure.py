@@ -13,7 +13,7 @@ import numpy as np
 
 from ringloom.errors import StateError
 from ringloom.ir.interface import MAX_PERIOD
-from ringloom.ops.linear_maps import base, composites, layers, packed, views
+from ringloom.ops.linear_maps import base, composites, folding, layers, packed, views
 from ringloom.ops.linear_maps.base import LinearMap
 from ringloom.values.sparse import Floats
 from ringloom.values.types import Axes
@@ -31,8 +31,11 @@ _KINDS: dict[str, type] = {
     "chain": composites.Chain,
     "total": composites.Total,
     "places": packed.Places,
+    "skewed_places": packed.SkewedPlaces,
     "placed": packed.Placed,
     "row_by_row": packed.RowByRow,
+    "rotate_and_add": folding.RotateAndAdd,
+    "restricted": folding.Restricted,
 }
 _NAMES = {kind: name for name, kind in _KINDS.items()}
 _SHAPES = "shape", "to"  # the fields that are a tensor's shape

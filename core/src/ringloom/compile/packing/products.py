@@ -1,0 +1,235 @@
+"""Products of two matrices that are both unknown until a run.
+
+The terms left[i, k] * right[k, j] form a cube. Both operands are spread into it, multiplied element
+by element, and summed over k. A scheme says where each term lies in the slots, and that alone
+decides the work. The good schemes skew one axis by another, so that each plane of the cube is a
+mere rotation of an operand, and no matrix is needed but masks.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ringloom.compile.packing.layouts import Packed, aligned, packed_map
+from ringloom.errors import TransformError
+from ringloom.ir.interface import Layout
+from ringloom.ir.type_text import MAX_ENCRYPTED_BITS
+from ringloom.ops.linear_maps import composites
+from ringloom.ops.linear_maps.base import LinearMap, compacted
+from ringloom.ops.linear_maps.packed import Placed, Places, SkewedPlaces
+from ringloom.ops.linear_maps.views import Scale, Spread, Sum
+from ringloom.values.sparse import Indices
+from ringloom.values.types import Axes
+
+_BATCH, _ROW, _INNER, _COLUMN = range(4)  # the axes of the cube
+_CONVERSION_DEPTH_COST = 8  # in key switches
+_MOST_PADDING = 8  # by which a cube may exceed its terms, unless it fits one ciphertext
+_LONG_VECTOR = 1 << 16  # from which a scheme's cost takes long to find
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """The places of the operands, the terms and the result. Each has the cube's four axes.
+
+    An axis may be longer than the product's own, and is then padded with zeros.
+    """
+
+    left: Places
+    right: Places
+    cube: Places
+    result: Places
+
+    def transposed(self) -> "Scheme":
+        """Return the scheme for right.T @ left.T."""
+        return Scheme(*map(_transposed, (self.right, self.left, self.cube, self.result)))
+
+    def layouts(self, shape: Axes) -> list[Layout]:
+        """Return the layouts of the left operand, the right one and the result."""
+        own = tuple(map(slice, shape))
+        return [
+            Layout(places.period, places.positions.reshape(places.shape)[own].ravel())
+            for places in (self.left, self.right, self.result)
+        ]
+
+    def spreading(self, operand: Places) -> Placed:
+        return Placed(Spread(operand.shape, self.cube.shape), operand, self.cube)
+
+    def summing(self, factor: float = 1.0) -> Placed:
+        total: LinearMap = Sum(self.cube.shape, self.result.shape)
+        total = composites.compose(Scale.by(total.height, factor), total)
+        return Placed(total, self.cube, self.result)
+
+
+def operand_shapes(shape: Axes) -> list[Axes]:
+    """Return the shapes of the left operand, the right one and the result."""
+    batch, rows, inner, columns = shape
+    return [(batch, rows, inner), (batch, inner, columns), (batch, rows, columns)]
+
+
+def cheapest_scheme(
+    shape: Axes, left: Layout | None, right: Layout | None, result: Layout | None, slots: int
+) -> Scheme:
+    """`shape` is that of the cube. A layout of None can still be chosen, and so costs nothing."""
+    left_shape, right_shape, _ = operand_shapes(shape)
+    if min(shape[_ROW], shape[_COLUMN]) == 1 and math.prod(shape) >= _LONG_VECTOR:
+        if shape[_COLUMN] == 1 and left is None:
+            return _by_diagonals(shape, slots) or _in_order(shape)
+        if shape[_ROW] == 1 and right is None:
+            found = _by_diagonals(_swapped(shape), slots)
+            return found.transposed() if found else _in_order(shape)
+    operands = (
+        _listed(left or aligned(left_shape), _without(shape, _COLUMN)),
+        _listed(right or aligned(right_shape), _without(shape, _ROW)),
+    )
+    mirrored = _candidates(_swapped(shape), *map(_transposed, reversed(operands)), slots)
+    candidates = [
+        *filter(None, [*_candidates(shape, *operands, slots), _by_two_skews(shape)]),
+        *(scheme.transposed() for scheme in mirrored if scheme),
+        *filter(None, [_by_outer_products(shape, *operands)]),
+    ]
+    limit = min(max(_MOST_PADDING * math.prod(shape), 4 * slots), 1 << MAX_ENCRYPTED_BITS)
+    fitting = [scheme for scheme in candidates if scheme.cube.period <= limit]
+
+    def cost(scheme: Scheme) -> float:
+        maps = scheme.spreading(scheme.left), scheme.spreading(scheme.right), scheme.summing()
+        first, second, total = (packed_map(item, slots) for item in maps)
+        depths = max(first.depth, second.depth) + total.depth
+        work = first.work + second.work + total.work + _CONVERSION_DEPTH_COST * depths
+        work += len(np.unique(scheme.cube.positions // slots)) / 2  # the products themselves
+        for given, own in zip((left, right, result), scheme.layouts(shape), strict=True):
+            if given not in (None, own):
+                work += _conversion(given, own, slots).work + _CONVERSION_DEPTH_COST
+        return work
+
+    return min(fitting, key=cost) if fitting else _in_order(shape)
+
+
+def _conversion(source: Layout, target: Layout, slots: int) -> Packed:
+    places = (Places.of(layout, (layout.size,)) for layout in (source, target))
+    return packed_map(Placed(Scale.by(source.size), *places), slots)
+
+
+def _candidates(shape: Axes, left: Places, right: Places, slots: int) -> Iterator[Scheme | None]:
+    """Yield the schemes that also have a mirror image."""
+    yield _by_inner_products(shape, left, right)
+    yield _by_skewed_rows(shape, left, right)
+    yield _by_diagonals(shape, slots)
+
+
+def _by_inner_products(shape: Axes, left: Places, right: Places) -> Scheme:
+    """Plane t is the left operand times the right one's columns, rotated by t. It suits q @ k.T.
+
+    The sums of plane t move to where the left operand has its column t, so the result is skewed.
+    """
+    _, rows, inner, columns = shape
+    grid, skew = _grid(left), (0, -1, 0, 1)
+    cube = _skewed(shape, grid, skew, columns, left.period)
+    planes = (np.arange(columns) - np.arange(rows)[:, None]) % columns
+    sums = np.take_along_axis(grid[..., 0], planes[None] % inner, axis=_INNER)
+    sums = sums + planes // inner * left.period
+    return Scheme(left, right, cube, _listed(Layout.holding(sums.ravel()), _without(shape, _INNER)))
+
+
+def _by_skewed_rows(shape: Axes, left: Places, right: Places) -> Scheme | None:
+    """Plane t is the right operand with its rows rotated by t. It suits a skewed left operand."""
+    _, rows, inner, _ = shape
+    if rows > inner:
+        return None
+    grid = _grid(right)[:, 0, :rows, None, :]
+    cube = _skewed(shape, grid, (0, -1, 1, 0), inner, right.period)
+    return Scheme(left, right, cube, _listed(Layout(right.period, grid.ravel()), grid.shape))
+
+
+def _by_outer_products(shape: Axes, left: Places, right: Places) -> Scheme:
+    """Plane k is column k of the left operand times row k of the right one."""
+    layout = aligned(operand_shapes(shape)[2])
+    result = _listed(layout, _without(shape, _INNER))
+    cube = _skewed(shape, _grid(result), (0, 0, 1, 0), shape[_INNER], layout.period)
+    return Scheme(left, right, cube, result)
+
+
+def _by_two_skews(shape: Axes) -> Scheme | None:
+    """Both operands are skewed, and each plane is a product of their shifts (Jiang et al., 2018)."""
+    side = _power_of_two(max(shape[_ROW:]))
+    padded = shape[_BATCH], side, side, side
+    if math.prod(padded) > _MOST_PADDING * math.prod(shape):
+        return None
+    batch, row, _, column = np.ogrid[: shape[_BATCH], :side, :1, :side]
+    # The rows are outermost, so that a shift of them is one rotation.
+    batch, row = batch * side, row * side * _power_of_two(shape[_BATCH])
+    row_stride = side * _power_of_two(shape[_BATCH])
+    left = _skewed(_without(padded, _COLUMN), row + batch, (0, -1, 1, 0), side, 1)
+    right = _skewed(_without(padded, _ROW), batch + column, (0, 0, 1, -1), side, row_stride)
+    grid = row + batch + column
+    cube = _skewed(padded, grid, (0, -1, 1, -1), side, side * row_stride)
+    return Scheme(left, right, cube, _listed(Layout.holding(grid.ravel()), grid.shape))
+
+
+def _by_diagonals(shape: Axes, slots: int) -> Scheme | None:
+    """A matrix lies as its diagonals, and each meets a rotation of the vector (Halevi and Shoup)."""
+    batch, rows, inner, columns = shape
+    if batch > 1 or columns > 1:
+        return None
+    side = _power_of_two(inner)
+    block = max(min(_power_of_two(rows), slots), side)
+    padded = 1, math.ceil(rows / block) * block, side, 1
+    if math.prod(padded) > min(_MOST_PADDING * math.prod(shape), 1 << MAX_ENCRYPTED_BITS):
+        return None
+    blocks, within = np.divmod(np.arange(padded[_ROW]).reshape(1, -1, 1, 1), block)
+    cube = _skewed(padded, blocks * block * side + within, (0, -1, 1, 0), side, block)
+    vector = _listed(Layout.in_order(side), _without(padded, _ROW))
+    return Scheme(
+        cube, vector, cube, _listed(Layout.in_order(padded[_ROW]), _without(padded, _INNER))
+    )
+
+
+def _in_order(shape: Axes) -> Scheme:
+    """The scheme with the least padding, for a product that no other one fits."""
+    if math.prod(shape) > 1 << MAX_ENCRYPTED_BITS:
+        raise TransformError(
+            f"a matrix product has {math.prod(shape)} terms, and the limit is "
+            f"2^{MAX_ENCRYPTED_BITS}. Use smaller matrices or a smaller batch"
+        )
+    shapes = _without(shape, _COLUMN), _without(shape, _ROW), shape, _without(shape, _INNER)
+    return Scheme(*(_listed(Layout.in_order(math.prod(own)), own) for own in shapes))
+
+
+def _skewed(shape: Axes, grid: Indices, signs: Axes, modulus: int, stride: int) -> Places:
+    period = 1 << int(grid.max() + (modulus - 1) * stride).bit_length()
+    return SkewedPlaces(period, shape, (), compacted(grid.astype(float)), signs, modulus, stride)
+
+
+def _listed(layout: Layout, shape: Axes) -> Places:
+    """Return the places of a layout, with the given axes."""
+    found = Places.of(layout, shape)
+    if found.shape == shape:
+        return found
+    strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    return Places(layout.period, shape, strides)
+
+
+def _grid(places: Places) -> Indices:
+    return places.positions.reshape(places.shape)
+
+
+def _transposed(places: Places) -> Places:
+    shape = _swapped(places.shape)
+    if isinstance(places, SkewedPlaces):
+        assert places.listed is not None
+        listed = places.listed.swapaxes(_ROW, _COLUMN)
+        return replace(places, shape=shape, listed=listed, signs=_swapped(places.signs))
+    return _listed(Layout(places.period, _grid(places).swapaxes(_ROW, _COLUMN).ravel()), shape)
+
+
+def _swapped(sizes: Axes) -> Axes:
+    return sizes[_BATCH], sizes[_COLUMN], sizes[_INNER], sizes[_ROW]
+
+
+def _without(shape: Axes, axis: int) -> Axes:
+    return (*shape[:axis], 1, *shape[axis + 1 :])
+
+
+def _power_of_two(size: int) -> int:
+    return 1 << (size - 1).bit_length()
