@@ -84,7 +84,7 @@ class Map:
         return best.work + _DEPTH_COST * best.depth * max(target.period // slots, 1)
 
     def _best(self, target: Layout, slots: int) -> Packed:
-        packed, form = self._packed(target)
+        packed, form = self._packed(target, slots)
         if form.length > slots:
             form = DiagonalForm(packed, slots)
         if not isinstance(packed, Placed):
@@ -93,13 +93,15 @@ class Map:
             Packed([packed], _work(form, True), 1), packed, slots, self.masked
         )
 
-    def _packed(self, target: Layout) -> tuple[LinearMap, DiagonalForm]:
+    def _packed(self, target: Layout, slots: int) -> tuple[LinearMap, DiagonalForm]:
         """Padding holds zeros, so a diagonal may have any weight there.
 
         If that can make each diagonal one integer, the map is a sum of rotations, with no depth.
         """
         source = self.source
         placed = Placed(self.logical, Places.of(source, self.shape), Places.of(target, self.grid))
+        if placed.products > _MOST_FILLED_ENTRIES:
+            return placed, DiagonalForm(placed, slots)
         form = DiagonalForm(placed, MAX_PERIOD)
         count = form.diagonal_count
         if not 0 < count <= MAX_ROTATIONS or count * form.length > _MOST_FILLED_ENTRIES:
@@ -112,8 +114,8 @@ class Map:
         is_uniform = ((table == weights[:, None]) | (table == 0)).all()
         if not (is_uniform and are_small_integers(weights) and (is_full or is_masked)):
             return placed, form
-        slots = np.arange(form.length)[:, None]
-        rows, columns = slots % target.period, (slots - block.steps) % source.period
+        places = np.arange(form.length)[:, None]
+        rows, columns = places % target.period, (places - block.steps) % source.period
         return Sparse.of(
             SparseMatrix.of(target.period, source.period, rows, columns, weights)
         ), form

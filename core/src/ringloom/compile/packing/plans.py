@@ -16,6 +16,7 @@ from ringloom.values.sparse import Floats
 MAX_ROTATIONS = 64  # of a map that is computed by rotations alone, with no depth
 MAX_FACTOR = 1 << 20
 _FEW_KEYS = 12
+_MANY_WEIGHTS = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,13 @@ class MatrixPlan:
         self.targets, self._is_by_row = form.targets, form.is_by_row
         self.blocks: list[BlockPlan] = []
         diagonals: dict[int, Floats] = {}  # by their first row, which several blocks may share
+        is_aperiodic = linear_map.products > _MANY_WEIGHTS and not linear_map.repeats_weights
         for block in form.blocks:
+            if is_aperiodic:  # so its table is not worth making
+                self.blocks.append(
+                    BlockPlan(block.target, block.source, block.steps, form.length, None)
+                )
+                continue
             if block.rows.start not in diagonals:
                 diagonals = {block.rows.start: form.diagonals(block)}
             rows = diagonals[block.rows.start]

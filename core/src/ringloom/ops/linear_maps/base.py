@@ -49,12 +49,20 @@ class LinearMap(ABC):
         """Tell whether each result is a multiple of at most one element."""
         return False
 
+    @property
+    def repeats_weights(self) -> bool:
+        """Tell whether entries may share their weights, so that a diagonal may have a period."""
+        return True
+
     def entries(self) -> Iterator[Entries]:
         """Yield the nonzero entries as flat arrays, a chunk at a time."""
         for chunk in self._entries():
             rows, columns, weights = np.broadcast_arrays(*chunk)
-            kept = (columns >= 0) & (weights != 0)
-            yield rows[kept], columns[kept], weights[kept]
+            if np.all(chunk[1] >= 0) and np.all(chunk[2]):
+                yield rows.ravel(), columns.ravel(), weights.ravel()
+            else:
+                kept = (columns >= 0) & (weights != 0)
+                yield rows[kept], columns[kept], weights[kept]
 
     @functools.cached_property
     def matrix(self) -> SparseMatrix:
@@ -131,7 +139,8 @@ def numbers(shape: tuple[int, ...]) -> Indices:
 
 
 def like(array: Floats, xs: torch.Tensor) -> torch.Tensor:
-    return torch.tensor(array, dtype=xs.dtype)
+    """Return the array in the dtype of `xs`. It may share its memory, so it is for reading."""
+    return torch.from_numpy(np.require(array, requirements="CW")).to(xs.dtype)
 
 
 def compacted(values: Floats) -> Floats:

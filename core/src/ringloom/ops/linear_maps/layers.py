@@ -122,6 +122,10 @@ class MatrixProduct(LinearMap):
     def products(self) -> int:
         return self.height * self._matrix_shapes[0][-1]
 
+    @property
+    def repeats_weights(self) -> bool:
+        return self.products > self.weights.size
+
     def times_each(self, xs: torch.Tensor) -> torch.Tensor:
         left, right = self._matrix_shapes
         own, other = (right, left) if self.weights_first else (left, right)
@@ -155,6 +159,12 @@ class MatrixProduct(LinearMap):
         rows = np.arange(self.height).reshape(
             *np.broadcast_shapes(left[:-2], right[:-2]), left[-2], 1, right[-1]
         )
+        if self.weights_first and left[-2] > left[-1]:  # A tall matrix is read row by row.
+            step = max(CHUNK * left[-2] // self.products, 1)
+            for start in range(0, left[-2], step):
+                band = slice(start, start + step)
+                yield rows[..., band, :, :], columns, weights[..., band, :, :]
+            return
         step = max(CHUNK // self.height, 1)
         for start in range(0, left[-1], step):
             terms = slice(start, start + step)

@@ -115,6 +115,10 @@ class Placed(LinearMap):
     def products(self) -> int:
         return self.inner.products
 
+    @property
+    def repeats_weights(self) -> bool:
+        return self.inner.repeats_weights
+
     def times_each(self, xs: torch.Tensor) -> torch.Tensor:
         ys = self.inner.times_each(xs.index_select(1, torch.from_numpy(self.source.positions)))
         zeros = ys.new_zeros(len(ys), self.height)
@@ -124,8 +128,9 @@ class Placed(LinearMap):
         return replace(self, inner=self.inner.reweighed(function))
 
     def _entries(self) -> Iterator[Entries]:
-        for rows, columns, weights in self.inner.entries():
-            yield self.target.positions[rows], self.source.positions[columns], weights
+        for rows, columns, weights in self.inner._entries():
+            sources = np.where(columns >= 0, self.source.positions[columns], -1)
+            yield self.target.positions[rows], sources, weights
 
 
 @dataclass(frozen=True, eq=False)
