@@ -12,6 +12,8 @@ from torch.nn.parameter import is_lazy
 from ringloom.compile.frontend.eager_capture import bind_by_name
 from ringloom.compile.frontend.inputs import Input, Static
 from ringloom.compile.frontend.tracing.calls import TracedCalls
+from ringloom.compile.frontend.tracing.compiling_flag import announced
+from ringloom.compile.frontend.tracing.masks import infinity_refusal
 from ringloom.compile.frontend.tracing.sources import Sources
 from ringloom.compile.frontend.tracing.trace import Trace
 from ringloom.compile.frontend.tracing.traced import Traced
@@ -42,8 +44,9 @@ def capture(function: Callable[..., Any], *, inputs: Inputs) -> Compilation:
         dtype = next((data.dtype for _, data in state if data.is_floating_point()), torch.float64)
         with torch.inference_mode(False), torch.no_grad():
             arguments = {n: _argument(trace, n, item, dtype) for n, item in described.items()}
-            with _buffers_kept(function):
-                result = _run(function, arguments, trace.sources)
+            has_public_input = not all(item.type.encrypted for item in tensors.values())
+            with _buffers_kept(function), announced(has_public_input):
+                result = _run(function, arguments, trace)
         outputs = map_leaves(lambda value: _output(trace, value), result)
         trace.is_open = False
         workspace = _samples(tensors)
@@ -120,27 +123,33 @@ def _argument(trace: Trace, name: str, item: Input | Static, dtype: torch.dtype)
     if isinstance(item, Static):
         return item.value
     ref = trace.builder.input(name, item.type)
+    if not item.type.encrypted:
+        trace.masks.note_public_input(ref)
     if item.range:
         ref = trace.emit("within", ref, low=item.range[0], high=item.range[1])
     return Traced.of(trace, ref, dtype)
 
 
-def _run(function: Callable[..., Any], arguments: dict[str, Any], sources: Sources) -> Any:
+def _run(function: Callable[..., Any], arguments: dict[str, Any], trace: Trace) -> Any:
     if list(arguments) == positional_names(parameters_of(function), len(arguments)):
         args, kwargs = tuple(arguments.values()), {}
     else:
         call = bind_by_name(_forward(function), arguments)
         args, kwargs = call.args, call.kwargs
+    calls = TracedCalls(trace)
     try:
-        with TracedCalls():
-            return function(*args, **kwargs)
+        with calls:
+            result = function(*args, **kwargs)
+        return calls.clear_tensors.replaced(result)
     except (MemoryError, torch.OutOfMemoryError):
         raise
     except Exception as error:
-        place = str(sources.of_failure(error.__traceback__))
+        place = str(trace.sources.of_failure(error.__traceback__))
         cause = error if isinstance(error, CaptureError) else f"{type(error).__name__}: {error}"
         cause = str(cause).removesuffix(f" (at {printable(place)})")
         raise CaptureError(_printable(f"{cause} (at {place})")) from error
+    finally:
+        calls.clear_tensors.restore()
 
 
 def _printable(text: str) -> str:
@@ -155,6 +164,8 @@ def _output(trace: Trace, value: Any) -> Ref:
             "the function must return tensors that depend on an encrypted input, or lists, tuples "
             f"and dicts of them; found {found}"
         )
+    if trace.masks.is_infinite(value.ref_in(trace)):
+        raise infinity_refusal()
     return value.ref_in(trace)
 
 

@@ -2,7 +2,8 @@
 
 Capture knows neither the strides nor the dtype that an input has in the clear, and those decide
 whether `reshape`, `contiguous` and a cast copy. Each is therefore assumed to share memory. A write
-changes only the tensor that it is made through, and the others are refused if they are read again.
+reaches the tensors that are certain to share it, such as a slice and the tensor that it is cut
+from. The others are refused if they are read again.
 """
 
 import functools
@@ -36,6 +37,11 @@ class Layout:
             return torch.arange(self.shape.numel()).view(self.shape)
         return self.view_places.contiguous()
 
+    @functools.cached_property
+    def has_repeats(self) -> bool:
+        """Tell whether some elements share their place, as those of an expanded tensor do."""
+        return self.view_places is not None and len(torch.unique(self.places)) < self.shape.numel()
+
     def viewed(self, places: torch.Tensor, may_copy: bool) -> "Layout":
         """`may_copy` is for a reshape, which copies if no strides lead to these places."""
         if may_copy and self.view_places is not None and not _has_strides(places):
@@ -44,7 +50,7 @@ class Layout:
 
     def check_writable(self, operands: list["Layout"]) -> None:
         """Refuse a write whose result in the clear depends on the order of its elements."""
-        if self.view_places is not None and len(torch.unique(self.places)) < self.shape.numel():
+        if self.has_repeats:
             raise CaptureError(
                 "elements of this view share their memory, so it cannot be changed in place. "
                 "Use `x = x + y` in place of `x += y`"
@@ -74,8 +80,12 @@ class Alias:
     writes_seen: int = 0
     reshapes_seen: int = 0
 
+    @property
+    def has_missed_a_write(self) -> bool:
+        return self.writes_seen != self.writes.count
+
     def check_current(self) -> None:
-        if self.writes_seen != self.writes.count or self.reshapes_seen != self.reshapes.count:
+        if self.has_missed_a_write or self.reshapes_seen != self.reshapes.count:
             raise CaptureError(
                 "this tensor may share its memory, through a view or a cast, with one that was "
                 "changed in place. Use `x = x + y` in place of `x += y`, and inplace=False, or "
@@ -92,6 +102,9 @@ class Alias:
 
     def written(self) -> "Alias":
         self.writes.count += 1
+        return self.caught_up()
+
+    def caught_up(self) -> "Alias":
         return replace(self, writes_seen=self.writes.count)
 
     def reshaped(self, layout: Layout) -> "Alias":

@@ -4,8 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from ringloom.compile.frontend.tracing.clear_tensors import ClearTensors
+from ringloom.compile.frontend.tracing.registry import CALL_FORMULAS
+from ringloom.compile.frontend.tracing.trace import Trace, check_size
 from ringloom.compile.frontend.tracing.traced import Traced
 from ringloom.errors import CaptureError
 from ringloom.ir.structure import leaves, map_leaves
@@ -28,31 +32,59 @@ _DIRECT_ACCESS = {
 }
 # These want one dtype for all their operands.
 _PRODUCTS = {
-    *(torch.conv1d, torch.conv2d, torch.conv3d, torch.convolution, torch.nn.functional.linear),
+    *(torch.conv1d, torch.conv2d, torch.conv3d, torch.convolution, functional.linear),
     *(torch.conv_transpose1d, torch.conv_transpose2d, torch.conv_transpose3d, torch.prelu),
     *(torch.matmul, Tensor.matmul, torch.mm, Tensor.mm, torch.einsum, torch.tensordot),
     *(torch.inner, Tensor.inner, torch.linalg.multi_dot, torch.linalg.vecdot),
-    *(torch.rnn_tanh_cell, torch.rnn_relu_cell),
+    *(functional.scaled_dot_product_attention, functional.multi_head_attention_forward),
 }
+_RECURRENT = {
+    *(torch.rnn_tanh, torch.rnn_relu, torch.gru, torch.lstm),
+    *(torch.rnn_tanh_cell, torch.rnn_relu_cell, torch.gru_cell, torch.lstm_cell),
+}
+# These take only the shape and the dtype of their first argument.
+_FACTORIES = {
+    *(torch.zeros_like, torch.ones_like, torch.full_like, torch.empty_like),
+    *(Tensor.new_zeros, Tensor.new_ones, Tensor.new_full, Tensor.new_empty),
+}
+_ASSIGNMENTS = ("__setitem__", "__iand__", "__ior__", "__ixor__", "__ipow__", "__idiv__")
 
 
 class TracedCalls(TorchFunctionMode):
     """Sees each PyTorch call of the function that is being captured."""
 
+    def __init__(self, trace: Trace) -> None:
+        super().__init__()
+        self._trace = trace
+        self.clear_tensors = ClearTensors(trace)
+
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        kwargs = kwargs or {}
+        args, kwargs = self.clear_tensors.replaced([args, kwargs or {}])
+        if args and _writes(func) and _holds_traced([args[1:], kwargs]):
+            self.clear_tensors.take_over(args[0])
+            args, kwargs = self.clear_tensors.replaced([args, kwargs])
+        result = self._result(func, args, kwargs)
+        self.clear_tensors.note_call([args, kwargs], result)
+        return result
+
+    def _result(self, func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         if not _holds_traced([args, kwargs]):
             return _with_one_dtype(func, args, kwargs)
         if torch.is_inference_mode_enabled():
-            # In that mode torch leaves `linear` and its like whole, and they have no rules.
+            # In that mode torch leaves `linear` and its like whole, and tracks no views.
             with torch.inference_mode(False), torch.no_grad():
-                return _call(func, args, kwargs)
-        return _call(func, args, kwargs)
+                return _call(self._trace, func, args, kwargs)
+        return _call(self._trace, func, args, kwargs)
 
 
-def _call(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+def _writes(func: Callable[..., Any]) -> bool:
+    name = getattr(func, "__name__", "")
+    return name in _ASSIGNMENTS or (name.endswith("_") and not name.endswith("__"))
+
+
+def _call(trace: Trace, func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     if func in _DIRECT_ACCESS:
         raise CaptureError(
             f"{_DIRECT_ACCESS[func]} cannot be captured, as it needs the tensor's memory. Compute "
@@ -60,10 +92,42 @@ def _call(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         )
     if func in _CONSTRUCTORS:
         return _construct(func, args, kwargs)
+    if func in _FACTORIES and args and not _holds_traced([args[1:], kwargs]):
+        return _in_the_clear(func, args, kwargs)
+    if func in _RECURRENT and args:
+        return _recur(trace, func, args, kwargs)
+    if func in CALL_FORMULAS and kwargs.get("out") is None:
+        return CALL_FORMULAS[func](*args, **kwargs)
     result = _with_one_dtype(func, args, kwargs)
     if func in _CASTS and isinstance(args[0], Traced) and isinstance(result, Traced):
         return _after_cast(func, result, args, kwargs)
     return result
+
+
+def _in_the_clear(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """Call `zeros_like` or its like. The result has data, so any operator can take it."""
+    model = torch.empty((), dtype=args[0].dtype).expand(args[0].shape)
+    check_size(False, func(model, *args[1:], **kwargs | {"device": "meta"}).shape)
+    return func(model, *args[1:], **kwargs)
+
+
+def _recur(trace: Trace, func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """Call a recurrent layer or cell, whose first arguments are the input and the state.
+
+    Both must be traced, as torch adds to their products in place. In float64, torch takes the
+    steps one by one, where it might hand float32 to a fused kernel.
+    """
+
+    def traced(x: Any) -> Any:
+        if not _is_float(x):
+            return x
+        return (
+            x.double() if isinstance(x, Traced) else Traced.of_constant(trace, x.double().clone())
+        )
+
+    dtype = args[0].dtype
+    results = func(*map_leaves(traced, args[:2]), *args[2:], **kwargs)
+    return map_leaves(lambda x: x.to(dtype), results)
 
 
 def _after_cast(func: Callable[..., Any], result: Traced, args: Any, kwargs: dict[str, Any]) -> Any:

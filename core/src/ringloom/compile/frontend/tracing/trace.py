@@ -3,18 +3,31 @@
 import functools
 import hashlib
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 
+from ringloom.compile.frontend.tracing.masks import Masks, without_infinity
 from ringloom.compile.frontend.tracing.sources import Sources
 from ringloom.compile.symbols import Symbols
 from ringloom.errors import CaptureError
 from ringloom.ir import Builder, Ref
+from ringloom.ir.operation import find_operation
 from ringloom.ir.type_text import MAX_ENCRYPTED_BITS, check_tensor_shape
+from ringloom.ops.tensor import in_the_clear
 from ringloom.values.messages import as_real_array
 from ringloom.values.types import TensorType
+
+
+@dataclass(frozen=True)
+class Step:
+    """The arguments of one call of `Trace.emit`."""
+
+    name: str
+    operands: list[Ref]
+    attributes: Mapping[str, Any]
 
 
 class Trace:
@@ -25,8 +38,12 @@ class Trace:
         self.builder = Builder()
         self.bindings: dict[str, torch.Tensor] = {}
         self.is_open = True
+        self.masks = Masks()
+        self.steps: dict[int, Step] = {}  # by the index of the result
+        self.decomposing: list[Any] = []  # the operators, starting with the user's
         self._names = names
         self._constants: dict[object, Ref] = {}
+        self._values: dict[int, torch.Tensor] = {}
         self._symbols = Symbols()
 
     def operand(self, value: Any, stem: str = "constant") -> Ref:
@@ -35,22 +52,57 @@ class Trace:
             return value
         if isinstance(value, torch.Tensor) and value.layout == torch.strided:
             stem = self._names.get(value.untyped_storage().data_ptr(), stem)
+            check_size(False, value.shape)
+        value, is_infinite = without_infinity(value)
         array = as_real_array(value, repr(stem), functools.partial(check_size, False)).copy()
-        key = array.shape, hashlib.sha256(array.tobytes()).digest()
+        key = array.shape, hashlib.sha256(array.tobytes()).digest(), is_infinite
         if key not in self._constants:
             symbol = self._symbols.new(stem)
             self._constants[key] = self.builder.material(symbol, TensorType(array.shape, False))
             self.bindings[symbol] = torch.from_numpy(array)
+            self._values[self._constants[key].index] = self.bindings[symbol]
+            self.masks.note_constant(self._constants[key], array, is_infinite)
         return self._constants[key]
 
     def emit(self, name: str, *operands: Any, **attributes: Any) -> Ref:
         if any(torch.is_tensor(x) and x.numel() > 1 << MAX_ENCRYPTED_BITS for x in operands):
             _check_types(f"tensor.{name}", operands, attributes)  # before the copy is made
         refs = [self.operand(value) for value in operands]
-        return self.builder.emit(f"tensor.{name}", refs, attributes)[0]
+        (result,) = self.builder.emit(f"tensor.{name}", refs, attributes)
+        self.masks.note_operation(name, refs, result)
+        self.steps[result.index] = Step(name, refs, attributes)
+        return result
+
+    def value_of(self, x: Ref) -> torch.Tensor | None:
+        """Compute a value that depends on no input. For any other, return None."""
+        if x.index in self._values:
+            return self._values[x.index]
+        step = self.steps.get(x.index)
+        if step is None:
+            return None
+        operands = []
+        for ref in step.operands:
+            if (value := self.value_of(ref)) is None:
+                return None
+            operands.append(value)
+        operation, config = find_operation(f"tensor.{step.name}"), self.builder.config
+        attributes = operation.normalize(config, step.attributes)
+        self._values[x.index] = in_the_clear(operation, config, **attributes)(*operands)
+        return self._values[x.index]
+
+    def apply(self, function: str, x: Any) -> Ref:
+        return self.emit("apply", x, function=function)
+
+    def scaled(self, x: Any, factor: Any) -> Any:
+        return x if factor == 1 else self.emit("multiply", x, factor)
 
     def reshape(self, x: Ref, shape: Any) -> Ref:
         return x if tuple(shape) == x.type.axes else self.emit("reshape", x, shape=shape)
+
+    def expand(self, x: Ref, shape: Sequence[int]) -> Ref:
+        if tuple(shape) == x.type.axes:
+            return x
+        return self.gather(x, numbered(x).expand(shape))
 
     def gather(self, x: Ref, positions: torch.Tensor) -> Ref:
         """`positions` count x's elements from 1, and 0 stands for a zero."""
@@ -58,6 +110,16 @@ class Trace:
         if has_all and torch.equal(positions.flatten(), numbered(x).flatten()):
             return self.reshape(x, positions.shape)
         return self.emit("gather", x, self.operand(positions - 1, "indices"))
+
+    def linear(self, x: Ref, rows: Any, columns: Any, weights: Any, shape: Sequence[int]) -> Ref:
+        """Multiply the flattened x by a sparse matrix, whose three arrays of entries broadcast."""
+        arrays = (torch.as_tensor(array).double() for array in (rows, columns, weights))
+        entries = torch.stack(torch.broadcast_tensors(*arrays)).reshape(3, -1)
+        return self.emit("linear", x, self.operand(entries, "entries"), shape=shape)
+
+
+def is_encrypted(x: Any) -> bool:
+    return isinstance(x, Ref) and x.type.encrypted
 
 
 def numbered(x: Ref) -> torch.Tensor:

@@ -1,0 +1,142 @@
+"""Normalizing layers, distances and correlations. Each takes one series."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ringloom.compile.frontend.tracing.refusals import refusal
+from ringloom.compile.frontend.tracing.registry import call_formula, formula
+from ringloom.errors import CaptureError
+
+# A floor under a norm would cost a ReLU. One this low matters only so near the pole of `rsqrt`
+# that lowering refuses the range.
+_NEGLIGIBLE_FLOOR = 1e-6
+
+
+@formula("native_batch_norm")
+def _(
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    mean: Tensor | None,
+    variance: Tensor | None,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> tuple[Tensor, Tensor, Tensor]:
+    if mean is None or variance is None:
+        y, _, _ = _standardized(x, [0, *range(2, x.ndim)], eps)
+    elif training:
+        raise CaptureError(
+            "a norm cannot update its running statistics. Call model.eval() before capturing it, "
+            "or pass it training=False"
+        )
+    else:
+        y = (x - _by_channel(mean, x)) * _by_channel((variance.double() + eps).rsqrt(), x)
+    return _affine(y, _by_channel(weight, x), _by_channel(bias, x)), torch.empty(0), torch.empty(0)
+
+
+@formula("native_layer_norm")
+def _(
+    x: Tensor, shape: list[int], weight: Tensor | None, bias: Tensor | None, eps: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    if list(x.shape[-len(shape) :]) != list(shape):
+        raise CaptureError(f"a layer norm over {list(shape)} does not fit {list(x.shape)}")
+    y, mean, factor = _standardized(x, list(range(x.ndim - len(shape), x.ndim)), eps)
+    return _affine(y, weight, bias), mean, factor
+
+
+@formula("native_group_norm")
+def _(
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    batch: int,
+    channels: int,
+    pixels: int,
+    groups: int,
+    eps: float,
+) -> tuple[Tensor, Tensor, Tensor]:
+    y, mean, factor = _standardized(x.reshape(batch, groups, -1), [2], eps)
+    y = _affine(y.reshape(x.shape), _by_channel(weight, x), _by_channel(bias, x))
+    return y, mean.squeeze(2), factor.squeeze(2)
+
+
+def _standardized(x: Tensor, axes: list[int], eps: float) -> tuple[Tensor, Tensor, Tensor]:
+    """Return x with a mean of 0 and a variance of 1, then the mean and the factor that it took."""
+    mean = x.mean(axes, keepdim=True)
+    deviations = x - mean
+    factor = (deviations.square().mean(axes, keepdim=True) + eps).rsqrt()
+    return deviations * factor, mean, factor
+
+
+def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+    x = x if weight is None else x * weight
+    return x if bias is None else x + bias
+
+
+def _by_channel(values: Tensor | None, like: Tensor) -> Any:
+    return None if values is None else values.reshape(-1, *[1] * (like.ndim - 2))
+
+
+@call_formula(functional.normalize)
+def _(input: Tensor, p: float = 2.0, dim: Any = 1, eps: float = 1e-12, out: None = None) -> Tensor:
+    return input * _inverse_norm(input, p, dim, eps)
+
+
+@call_formula(torch.cosine_similarity)
+def _(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    shape = torch.broadcast_shapes(x1.shape, x2.shape)
+    x, y = (_as_rows(operand, shape, dim) for operand in (x1, x2))
+    factors = _inverse_norm(x, 2, -1, eps) * _inverse_norm(y, 2, -1, eps)
+    return (x * y).sum(-1) * factors[..., 0]
+
+
+def _as_rows(x: Tensor, shape: torch.Size, dim: int) -> Tensor:
+    """Move `dim` of `shape` to the end, and broadcast x along that axis only."""
+    rows = x.reshape([1] * (len(shape) - x.ndim) + list(x.shape)).movedim(dim, -1)
+    return rows.expand(*rows.shape[:-1], shape[dim])
+
+
+def _inverse_norm(x: Tensor, p: float, dim: Any, floor: float) -> Tensor:
+    is_constant = type(x) in (Tensor, torch.nn.Parameter)
+    if is_constant or floor > _NEGLIGIBLE_FLOOR:
+        if p == 2:
+            return x.double().square().sum(dim, keepdim=True).clamp_min(floor**2).rsqrt()
+        return 1 / torch.linalg.vector_norm(x, p, dim, keepdim=True).clamp_min(floor)
+    if p == 2:
+        return x.square().sum(dim, keepdim=True).rsqrt()
+    return 1 / torch.linalg.vector_norm(x, p, dim, keepdim=True)
+
+
+@call_formula(torch.cdist)
+def _(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str | None = None) -> Any:
+    if p != 2:
+        return torch.linalg.vector_norm(x1[..., None, :] - x2[..., None, :, :], p, -1)
+    rows, columns = x1.double(), x2.double().mT
+    squares = rows.square().sum(-1, keepdim=True) + columns.square().sum(-2, keepdim=True)
+    return (squares - 2 * (rows @ columns)).sqrt().to(x1.dtype)
+
+
+@call_formula(torch.corrcoef, Tensor.corrcoef)
+def _(input: Tensor) -> Tensor:
+    deviations = _deviations(input)
+    factors = deviations.square().sum(1, keepdim=True).rsqrt()
+    return ((deviations @ deviations.T) * (factors * factors.T)).squeeze()
+
+
+@call_formula(torch.cov, Tensor.cov)
+def _(input: Tensor, *, correction: int = 1, fweights: Any = None, aweights: Any = None) -> Tensor:
+    if fweights is not None or aweights is not None:
+        raise refusal("cov with weights")
+    deviations = _deviations(input)
+    return (deviations @ deviations.T / max(deviations.shape[1] - correction, 0)).squeeze()
+
+
+def _deviations(x: Tensor) -> Tensor:
+    if x.ndim > 2:
+        raise CaptureError(f"expected a matrix with a variable in each row, found {list(x.shape)}")
+    rows = torch.atleast_2d(x)
+    return rows - rows.mean(1, keepdim=True)

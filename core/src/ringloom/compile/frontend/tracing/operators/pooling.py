@@ -1,0 +1,137 @@
+"""Average and maximum pooling."""
+
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ringloom.compile.frontend.tracing.decomposition import name_of
+from ringloom.compile.frontend.tracing.operators.convolution import for_each_axis
+from ringloom.compile.frontend.tracing.refusals import (
+    Refusal,
+    indices_refusal,
+)
+from ringloom.compile.frontend.tracing.registry import formula, rule
+from ringloom.compile.frontend.tracing.trace import (
+    Trace,
+    check_size,
+    numbered,
+    without_data,
+)
+from ringloom.errors import CaptureError
+from ringloom.ir import Ref
+
+
+@rule("avg_pool2d avg_pool3d")
+def _(
+    t: Trace,
+    func: Any,
+    x: Ref,
+    kernel: Any,
+    stride: Any = (),
+    padding: Any = (0,),
+    *options: Any,
+) -> Ref:
+    """Sum each window, and divide as torch does: it shows the divisors on a tensor of ones."""
+    count = 2 if name_of(func) == "avg_pool2d" else 3
+    arguments = kernel, stride, padding, *options
+    shape = func(without_data(x), *arguments).shape
+    kernel, stride, padding = (for_each_axis(n, count) for n in (kernel, stride or kernel, padding))
+    planes = t.reshape(x, (-1, 1, *x.type.axes[-count:]))
+    widths = []
+    for axis in range(-1, -count - 1, -1):
+        reach = (shape[axis] - 1) * stride[axis] + kernel[axis]
+        widths += [padding[axis], reach - padding[axis] - x.type.axes[axis]]
+    check_size(x.type.encrypted, functional.pad(without_data(planes), widths).shape)
+    averages = func(torch.ones(x.type.axes, dtype=torch.float64), *arguments)
+    positions = functional.pad(numbered(planes), widths)
+    window = torch.ones(1, 1, *kernel, dtype=torch.float64)
+    fixed = {"padding": [0] * count, "dilation": [1] * count, "groups": 1}
+    sums = t.emit("conv", t.gather(planes, positions), window, stride=stride, **fixed)
+    convolve = torch.conv2d if count == 2 else torch.conv3d
+    sizes = convolve((positions > 0).double(), window, None, stride).view(averages.shape)
+    return t.emit("multiply", t.reshape(sums, averages.shape), averages / sizes)
+
+
+@rule("_adaptive_avg_pool2d _adaptive_avg_pool3d")
+def _(t: Trace, func: Any, x: Ref, size: Any) -> Ref:
+    leading = x.type.axes[: -len(size)]
+    check_size(x.type.encrypted, (*leading, *size))
+    *front, down, across = (
+        _window_means(length, wanted)
+        for length, wanted in zip(x.type.axes[-len(size) :], size, strict=True)
+    )
+    y = t.emit("matmul", down.T, t.emit("matmul", x, across))
+    if front:
+        y = t.emit("matmul", front[0].T, t.reshape(y, (*y.type.axes[:-2], -1)))
+    return t.reshape(y, (*leading, *size))
+
+
+def _window_means(length: int, count: int) -> Tensor:
+    """Return the `[length, count]` matrix whose columns average adaptive pooling's windows."""
+    check_size(False, (length, count))
+    places = torch.arange(length)[:, None]
+    starts, ends = _adaptive_windows(length, count)
+    return ((starts <= places) & (places < ends)).double() / (ends - starts)
+
+
+def _adaptive_windows(length: int, count: int) -> tuple[Tensor, Tensor]:
+    windows = torch.arange(count)
+    return windows * length // count, ((windows + 1) * length + count - 1) // count
+
+
+def _max_pool(
+    count: int,
+    x: Tensor,
+    kernel: Any,
+    stride: Any = (),
+    padding: Any = (0,),
+    dilation: Any = (1,),
+    ceil_mode: bool = False,
+) -> tuple[Tensor, Refusal]:
+    """A place in the padding repeats another of its window, which leaves the maximum as it is."""
+    pool = functional.max_pool2d if count == 2 else functional.max_pool3d
+    options = [for_each_axis(n, count) for n in (kernel, stride or kernel, padding, dilation)]
+    shape = pool(torch.empty(x.shape, device="meta"), *options, ceil_mode).shape
+    windows = []
+    for axis in range(-count, 0):
+        size, step, margin, gap = (option[axis] for option in options)
+        check_size(False, (size, shape[axis]))
+        places = torch.arange(size)[:, None] * gap + torch.arange(shape[axis]) * step - margin
+        is_inside = (places >= 0) & (places < x.shape[axis])
+        if not is_inside.any(0).all():
+            raise CaptureError(
+                "a window of this pooling lies wholly in the padding, so its maximum is minus "
+                "infinity. Use less padding"
+            )
+        last = places.where(is_inside, 0).amax(0)
+        windows.append(places.where(is_inside, last)[is_inside.any(1)])
+    return _window_maxima(x, windows), indices_refusal("max pooling")
+
+
+formula("max_pool2d_with_indices")(functools.partial(_max_pool, 2))
+formula("max_pool3d_with_indices")(functools.partial(_max_pool, 3))
+
+
+@formula("adaptive_max_pool2d adaptive_max_pool3d")
+def _(x: Tensor, size: Any) -> tuple[Tensor, Refusal]:
+    check_size(False, (*x.shape[: -len(size)], *size))
+    windows = []
+    for length, count in zip(x.shape[-len(size) :], size, strict=True):
+        starts, ends = _adaptive_windows(length, count)
+        places = starts + torch.arange(int((ends - starts).max()))[:, None]
+        windows.append(places.minimum(ends - 1))
+    return _window_maxima(x, windows), indices_refusal("max pooling")
+
+
+def _window_maxima(x: Tensor, windows: list[Tensor]) -> Tensor:
+    """`windows` has, for each of x's last axes, the places `[in the window, window]`."""
+    count = len(windows)
+    indices = []
+    for axis, places in enumerate(windows):
+        shape = [1] * 2 * count
+        shape[axis], shape[count + axis] = places.shape
+        indices.append(places.view(shape))
+    return x[(..., *indices)].amax(list(range(-2 * count, -count)))

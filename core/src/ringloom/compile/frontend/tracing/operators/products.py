@@ -1,0 +1,57 @@
+"""Matrix products, with dense or sparse matrices."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ringloom.compile.frontend.tracing.registry import call_formula, rule
+from ringloom.compile.frontend.tracing.trace import Trace, check_size, numbered
+from ringloom.errors import CaptureError
+from ringloom.ir import Ref
+
+
+@rule("mm bmm mv dot vdot")
+def _product(t: Trace, func: Any, x: Any, y: Any) -> Ref:
+    if _is_sparse(x):
+        return _sparse_product(t, x, y, is_on_left=True)
+    if _is_sparse(y):
+        return _sparse_product(t, y.t(), x, is_on_left=False)
+    return t.emit("matmul", x, y)
+
+
+@rule("addmm addmv baddbmm _sparse_addmm")
+def _(t: Trace, func: Any, bias: Any, x: Any, y: Any, beta: Any = 1, alpha: Any = 1) -> Any:
+    product = t.scaled(_product(t, func, x, y), alpha)
+    return t.emit("add", product, t.scaled(bias, beta)) if beta else product
+
+
+@call_formula(torch.bilinear)
+def _(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    rows = functional.linear(input1, weight.transpose(1, 2).flatten(0, 1))
+    result = (rows.unflatten(-1, (len(weight), -1)) @ input2[..., None])[..., 0]
+    return result if bias is None else result + bias
+
+
+def _is_sparse(x: Any) -> bool:
+    return torch.is_tensor(x) and x.layout != torch.strided
+
+
+def _sparse_product(t: Trace, matrix: Tensor, x: Ref, is_on_left: bool) -> Ref:
+    """Apply `matrix` to each column of x or, if it is not on the left, to each row."""
+    sources = numbered(x) - 1
+    sources = sources.view(len(sources), -1) if is_on_left else sources.T
+    if matrix.ndim != 2 or matrix.dense_dim() or matrix.shape[1] != len(sources):
+        raise CaptureError(
+            f"a sparse matrix of shape {list(matrix.shape)} does not fit {x.type.describe()}"
+        )
+    matrix = matrix.detach().to_sparse_coo().coalesce()
+    height, count = len(matrix), sources.shape[1]
+    shape = (height, *x.type.axes[1:]) if is_on_left else (count, height)
+    check_size(x.type.encrypted, shape)
+    check_size(False, (3, len(matrix.values()), count))
+    targets = torch.arange(height * count).view(shape)
+    targets = targets.view(height, count) if is_on_left else targets.T
+    rows, columns = matrix.indices()
+    return t.linear(x, targets[rows], sources[columns], matrix.values()[:, None], shape)

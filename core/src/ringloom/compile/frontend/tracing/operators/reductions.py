@@ -1,0 +1,111 @@
+"""Sums, products and variances along axes."""
+
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ringloom.compile.frontend.tracing.operators.logic import converted
+from ringloom.compile.frontend.tracing.registry import formula, rule
+from ringloom.compile.frontend.tracing.trace import (
+    Trace,
+    without_data,
+)
+from ringloom.errors import CaptureError
+from ringloom.ir import Ref
+
+_BLOCK = 64  # the most terms of a running sum that one triangular matrix takes
+
+
+@rule("sum mean")
+def _total(
+    t: Trace, func: Any, x: Ref, dim: Any = None, keepdim: bool = False, dtype: Any = None
+) -> Any:
+    if dtype is not None:
+        x = converted(t, x, dtype)
+    if not x.type.axes:
+        return x
+    total = t.emit("sum", x, axes=dim or range(len(x.type.axes)))
+    count = x.type.size // total.type.size if func.overloadpacket.__name__ == "mean" else 1
+    shape = without_data(x).sum(dim, keepdim).shape
+    return t.scaled(t.reshape(total, shape), 1 / count)
+
+
+@rule("var")
+def _(
+    t: Trace, func: Any, x: Ref, dim: Any = None, correction: Any = None, keepdim: bool = False
+) -> Any:
+    count = x.type.size // without_data(x).sum(dim).numel()
+    correction = 1 if correction is None else correction
+    if count <= correction:
+        raise CaptureError(
+            f"a variance with correction={correction:g} needs more elements than that, and this "
+            f"one has {count}. Take it over more elements, or pass correction=0"
+        )
+    total = functools.partial(_total, t, torch.ops.aten.sum.default)
+    deviations = t.emit("subtract", x, t.scaled(total(x, dim, True), 1 / count))
+    squares = total(t.emit("power", deviations, exponent=2), dim, keepdim)
+    return t.emit("multiply", squares, 1 / (count - correction))
+
+
+@formula("var_mean")
+def _(x: Tensor, dim: Any = None, correction: Any = None, keepdim: bool = False) -> Any:
+    return x.var(dim, correction=correction, keepdim=keepdim), x.mean(dim, keepdim)
+
+
+@formula("std")
+def _(x: Tensor, dim: Any = None, correction: Any = None, keepdim: bool = False) -> Any:
+    return x.var(dim, correction=correction, keepdim=keepdim).sqrt()
+
+
+@formula("prod")
+def _(x: Tensor, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Tensor:
+    """Multiply the two halves until one factor is left."""
+    factors, shape = terms_first(_accumulated(x, dtype), dim, keepdim)
+    while len(factors) > 1:
+        if len(factors) % 2:
+            factors = torch.cat([factors, torch.ones(1, *factors.shape[1:], dtype=factors.dtype)])
+        factors = factors[: len(factors) // 2] * factors[len(factors) // 2 :]
+    return factors.reshape(shape)
+
+
+@formula("cumprod")
+def _(x: Tensor, dim: int, dtype: Any = None) -> Tensor:
+    """After each round, an element is the product of twice as many up to it."""
+    y, span = torch.atleast_1d(_accumulated(x, dtype)).movedim(dim, -1), 1
+    while span < y.shape[-1]:
+        y = y * functional.pad(y[..., :-span], (span, 0), value=1)
+        span *= 2
+    return y.movedim(-1, dim).reshape(x.shape)
+
+
+@formula("cumsum")
+def _(x: Tensor, dim: int, dtype: Any = None) -> Tensor:
+    y = torch.atleast_1d(_accumulated(x, dtype))
+    return _running_sums(y.movedim(dim, -1)).movedim(-1, dim).reshape(x.shape)
+
+
+def terms_first(x: Tensor, dim: Any, keepdim: bool) -> tuple[Tensor, torch.Size]:
+    """Return x with the axes of a reduction merged into the first, and that reduction's shape."""
+    shape = torch.empty(x.shape, device="meta").sum(dim, keepdim).shape
+    axes = [dim] if isinstance(dim, int) else list(dim or range(x.ndim))
+    if x.ndim:
+        x = x.movedim(axes, list(range(len(axes))))
+    return x.reshape(-1, *shape), shape
+
+
+def _accumulated(x: Tensor, dtype: torch.dtype | None) -> Tensor:
+    """Return x in the dtype in which torch adds or multiplies its elements."""
+    return x.to(dtype or (x.dtype if x.is_floating_point() else torch.long))
+
+
+def _running_sums(x: Tensor) -> Tensor:
+    """Sum along the last axis within blocks, and add the total of the blocks before each."""
+    length = x.shape[-1]
+    if length <= _BLOCK:
+        return x @ torch.ones(length, length, dtype=x.dtype).triu()
+    blocks = functional.pad(x, (0, -length % _BLOCK)).unflatten(-1, (-1, _BLOCK))
+    before = functional.pad(_running_sums(blocks.sum(-1)), (1, -1))
+    return (_running_sums(blocks) + before[..., None]).flatten(-2)[..., :length]
