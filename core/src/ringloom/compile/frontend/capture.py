@@ -10,7 +10,7 @@ import torch
 from torch.nn.parameter import is_lazy
 
 from ringloom.compile.frontend.eager_capture import bind_by_name
-from ringloom.compile.frontend.inputs import Input, Static
+from ringloom.compile.frontend.inputs import Input, Static, by_leaf
 from ringloom.compile.frontend.tracing.calls import TracedCalls
 from ringloom.compile.frontend.tracing.compiling_flag import announced
 from ringloom.compile.frontend.tracing.masks import infinity_refusal
@@ -20,28 +20,30 @@ from ringloom.compile.frontend.tracing.traced import Traced
 from ringloom.compile.stages import stage
 from ringloom.errors import CaptureError, printable
 from ringloom.ir import Compilation, Ref
-from ringloom.ir.structure import map_leaves
+from ringloom.ir.structure import leaves, map_leaves
 
 SAMPLES_KEY = "samples"
 
-Inputs = Sequence[Input | Static] | Mapping[str, Input | Static]
+Description = Input | Static | tuple[Any, ...] | list[Any] | dict[Any, Any]
+Inputs = Sequence[Description] | Mapping[str, Description]
 
 
 def capture(function: Callable[..., Any], *, inputs: Inputs) -> Compilation:
     """Trace a PyTorch function or `nn.Module` into a Program of tensor operations.
 
     `inputs` describes the arguments, in order or by name, with `encrypted`, `message` and `static`.
+    An argument that is a tuple, a list or a dict has one of those for each item.
     Every other tensor that the function uses is copied into a material.
     """
     with stage("capture"):
         described = named_inputs(function, inputs)
-        tensors = {name: item for name, item in described.items() if isinstance(item, Input)}
+        tensors = tensor_inputs(described)
         if not any(item.type.encrypted for item in tensors.values()):
             raise CaptureError("no input is encrypted. Describe one with fc.encrypted(shape)")
         state = _state_of(function)
         names = {data.untyped_storage().data_ptr(): name for name, data in state}
         trace = Trace(names, Sources(function, _run.__code__))
-        dtype = next((data.dtype for _, data in state if data.is_floating_point()), torch.float64)
+        dtype = _input_dtype(state, trace.sources)
         with torch.inference_mode(False), torch.no_grad():
             arguments = {n: _argument(trace, n, item, dtype) for n, item in described.items()}
             has_public_input = not all(item.type.encrypted for item in tensors.values())
@@ -70,7 +72,7 @@ def positional_names(signature: inspect.Signature | None, count: int) -> list[st
     return names + [f"input.{number}" for number in range(len(names), count)]
 
 
-def named_inputs(function: Callable[..., Any], inputs: Inputs) -> dict[str, Input | Static]:
+def named_inputs(function: Callable[..., Any], inputs: Inputs) -> dict[str, Description]:
     """Return the descriptions by name, in the order of the function's parameters."""
     if isinstance(inputs, Mapping):
         signature = parameters_of(function)
@@ -82,13 +84,23 @@ def named_inputs(function: Callable[..., Any], inputs: Inputs) -> dict[str, Inpu
         )
     else:
         raise CaptureError("`inputs` is a list or a mapping, such as [fc.encrypted((1, 64))]")
-    for name, item in named.items():
+    for name, item in ((name, item) for name, tree in named.items() for item in leaves(tree)):
         if not isinstance(item, Input | Static):
             raise CaptureError(
                 f"input {name!r} must be fc.encrypted(...), fc.message(...) or fc.static(...), "
                 f"found {type(item).__name__}"
             )
     return named
+
+
+def tensor_inputs(described: Mapping[str, Description]) -> dict[str, Input]:
+    """Return the inputs of the Program, which has one for each tensor in a tuple."""
+    tensors: dict[str, Input] = {}
+    for argument, tree in described.items():
+        for name, item in by_leaf(argument, tree, tree).items():
+            if isinstance(item, Input):
+                tensors[name] = item
+    return tensors
 
 
 def _forward(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -105,6 +117,15 @@ def _state_of(function: Callable[..., Any]) -> list[tuple[str, torch.Tensor]]:
     ]
 
 
+def _input_dtype(state: list[tuple[str, torch.Tensor]], sources: Sources) -> torch.dtype:
+    """Guess the inputs' dtype. A recurrent layer insists on its own, even inside a lambda."""
+    weights = [data for _, data in state]
+    for module in sources.modules():
+        if isinstance(module, torch.nn.RNNBase):
+            weights += module.parameters()
+    return next((data.dtype for data in weights if data.is_floating_point()), torch.float64)
+
+
 @contextlib.contextmanager
 def _buffers_kept(function: Callable[..., Any]) -> Iterator[None]:
     """A batch norm in training mode counts the batch before it can be refused."""
@@ -119,7 +140,12 @@ def _buffers_kept(function: Callable[..., Any]) -> Iterator[None]:
         raise
 
 
-def _argument(trace: Trace, name: str, item: Input | Static, dtype: torch.dtype) -> Any:
+def _argument(trace: Trace, name: str, tree: Description, dtype: torch.dtype) -> Any:
+    names = iter(by_leaf(name, tree, tree))
+    return map_leaves(lambda item: _leaf(trace, next(names), item, dtype), tree)
+
+
+def _leaf(trace: Trace, name: str, item: Input | Static, dtype: torch.dtype) -> Any:
     if isinstance(item, Static):
         return item.value
     ref = trace.builder.input(name, item.type)
@@ -127,7 +153,10 @@ def _argument(trace: Trace, name: str, item: Input | Static, dtype: torch.dtype)
         trace.masks.note_public_input(ref)
     if item.range:
         ref = trace.emit("within", ref, low=item.range[0], high=item.range[1])
-    return Traced.of(trace, ref, dtype)
+    traced = Traced.of(trace, ref, dtype)
+    if not item.type.encrypted:
+        traced.contents = item.contents
+    return traced
 
 
 def _run(function: Callable[..., Any], arguments: dict[str, Any], trace: Trace) -> Any:

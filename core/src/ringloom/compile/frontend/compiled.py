@@ -10,10 +10,16 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ringloom.backend import Executable, OperationBackend
-from ringloom.compile.frontend.capture import Inputs, named_inputs, parameters_of, positional_names
+from ringloom.compile.frontend.capture import (
+    Description,
+    Inputs,
+    named_inputs,
+    parameters_of,
+    positional_names,
+)
 from ringloom.compile.frontend.conditions import Conditions, conditions_of, differences
 from ringloom.compile.frontend.front_ends import capture_call
-from ringloom.compile.frontend.inputs import Input, Static
+from ringloom.compile.frontend.inputs import Input, Static, by_leaf
 from ringloom.compile.goal import Goal
 from ringloom.compile.lowering import as_compilation, goal_for, lower_to
 from ringloom.compile.materials import prepare_material_bindings
@@ -23,7 +29,7 @@ from ringloom.compile.stages import stage
 from ringloom.config.arguments import as_integer, as_items
 from ringloom.errors import MaterialError, ParameterError, SpecializationMiss, StateError, printable
 from ringloom.ir import Compilation, Program
-from ringloom.ir.structure import leaves
+from ringloom.ir.structure import leaves, map_leaves
 from ringloom.values.messages import as_array
 from ringloom.values.purpose import OnMismatch
 from ringloom.values.slots import Ciphertext
@@ -68,7 +74,7 @@ class Compiled:
         if not isinstance(backend, OperationBackend | None):
             raise ParameterError(f"backend must be an OperationBackend, found {backend!r}")
         self._source: Callable[..., Any] | Compilation
-        self._described: dict[str, Input | Static] | None = None
+        self._described: dict[str, Description] | None = None
         if callable(source):
             functools.update_wrapper(self, source, updated=())
             self._source, self._signature = source, parameters_of(source)
@@ -108,7 +114,7 @@ class Compiled:
         arguments = self._named(args, kwargs)
         executable = self._specialization(arguments, self._compiles_on_miss).executable
         with stage("run"):
-            return executable.run(*(arguments[name] for name in executable.program.inputs))
+            return executable.run(*self._operands(arguments, executable))
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else functools.partial(self, instance)
@@ -141,7 +147,7 @@ class Compiled:
             order = expected = list(source.program.inputs)
         else:
             order = positional_names(self._signature, len(args))
-            expected = [name for name, item in described.items() if isinstance(item, Input)]
+            expected = [name for name, tree in described.items() if not isinstance(tree, Static)]
         given = dict(zip(order, args, strict=False))
         surplus = isinstance(source, Compilation) and len(args) + len(kwargs) > len(order)
         if surplus or given.keys() & kwargs.keys() or set(expected) - given.keys() - kwargs.keys():
@@ -151,19 +157,24 @@ class Compiled:
             )
         given = {n: x.value for n, x in described.items() if isinstance(x, Static)} | given | kwargs
         for name in expected:
-            if not isinstance(item := described.get(name), Input):
-                continue
-            if not item.type.encrypted:
-                given[name] = as_array(given[name], f"input {printable(name)}")
-            elif not isinstance(given[name], Ciphertext):
-                found = type(given[name]).__name__
-                raise StateError(f"input {name!r} is described as encrypted, found {found}")
+            given[name] = _admitted(name, described.get(name), given[name])
         declared = self._signature.parameters if self._signature else ()
         return {
             name: given[name]
             for name in (*(n for n in declared if n in given), *order, *given)
             if name in given
         }
+
+    def _by_leaf(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Return the arguments under the names of the Program's inputs."""
+        described, parts = self._described or {}, {}
+        for name, argument in arguments.items():
+            parts |= by_leaf(name, described.get(name), argument)
+        return parts
+
+    def _operands(self, arguments: dict[str, Any], executable: Executable) -> list[Any]:
+        parts = self._by_leaf(arguments)
+        return [parts[name] for name in executable.program.inputs]
 
     def _specialization(self, arguments: dict[str, Any], may_compile: bool) -> Specialization:
         conditions = conditions_of(arguments)
@@ -194,7 +205,7 @@ class Compiled:
         is_lowered = compilation.interface and not has_encrypted_tensors(compilation.program)
         serves_a_client = True
         if self._pipeline is not None or not is_lowered:
-            goal = self._goal_for(arguments, values)
+            goal = self._goal_for(self._by_leaf(arguments), values)
             serves_a_client = bool(is_lowered) or not goal.states
             compilation = lower_to(compilation, goal, self._pipeline)
         compilation.device = values[0].device if values else compilation.device
@@ -208,7 +219,7 @@ class Compiled:
         if not serves_a_client:  # any ciphertext is a valid input, as it is for an Engine
             executable = replace(executable, on_mismatch=OnMismatch.IGNORE)
         with stage("run", compilation):
-            executable._checked([arguments[name] for name in executable.program.inputs], {})
+            executable._checked(self._operands(arguments, executable), {})
         return Specialization(compilation, executable)
 
     def _goal_for(self, arguments: dict[str, Any], values: list[Value[Any]]) -> Goal:
@@ -219,6 +230,24 @@ class Compiled:
         if config:
             common_owner(config, values, "fc.compile")
         return replace(self._goal, config=config, states=states)
+
+
+def _admitted(argument: str, description: Description | None, value: Any) -> Any:
+    """Check a value against its description, and return it with arrays for its public tensors."""
+    parts = iter(by_leaf(argument, description, value).items())
+
+    def admitted(item: Any) -> Any:
+        name, part = next(parts)
+        if not isinstance(item, Input):
+            return part
+        if not item.type.encrypted:
+            return as_array(part, f"input {printable(name)}")
+        if not isinstance(part, Ciphertext):
+            found = type(part).__name__
+            raise StateError(f"input {name!r} is described as encrypted, found {found}")
+        return part
+
+    return map_leaves(admitted, description)
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from ringloom.compile.frontend.capture import capture, parameters_of
+from ringloom.compile.frontend.capture import Description, capture, parameters_of
 from ringloom.compile.frontend.conditions import is_public_tensor
 from ringloom.compile.frontend.eager_capture import capture_eager
-from ringloom.compile.frontend.inputs import Input, Static
+from ringloom.compile.frontend.inputs import Input, Static, by_leaf
 from ringloom.compile.stages import stage
 from ringloom.errors import CaptureError, StateError
 from ringloom.ir import Compilation
@@ -24,12 +24,12 @@ from ringloom.values.value import Value
 def capture_call(
     function: Callable[..., Any],
     arguments: Mapping[str, Any],
-    described: Mapping[str, Input | Static] | None,
+    described: Mapping[str, Description] | None,
 ) -> Compilation:
     """A function that is given no `inputs` may call an Engine, or else be written in PyTorch."""
     if described is not None:
         inputs = {
-            name: item if isinstance(item := described.get(name), Input) else Static(value)
+            name: _with_statics(name, described.get(name), value)
             for name, value in arguments.items()
         }
         return capture(function, inputs=inputs)
@@ -48,6 +48,17 @@ def capture_call(
                 with stage("capture"):
                     raise CaptureError(f"{type(error).__name__}: {error}") from error
             raise
+
+
+def _with_statics(name: str, description: Description | None, argument: Any) -> Any:
+    """Return the description, with this call's value for each part that is no tensor input."""
+    parts = iter(by_leaf(name, description, argument).values())
+
+    def described(item: Any) -> Input | Static:
+        part = next(parts)
+        return item if isinstance(item, Input) else Static(part)
+
+    return map_leaves(described, description)
 
 
 def _as_engine_calls(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Compilation:

@@ -8,6 +8,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from ringloom.compile.frontend.tracing.clear_tensors import ClearTensors
+from ringloom.compile.frontend.tracing.dtypes import as_attention_mask
 from ringloom.compile.frontend.tracing.registry import CALL_FORMULAS
 from ringloom.compile.frontend.tracing.trace import Trace, check_size
 from ringloom.compile.frontend.tracing.traced import Traced
@@ -30,13 +31,14 @@ _DIRECT_ACCESS = {
     Tensor.map2_: "map2_",
     Tensor.__deepcopy__: "deepcopy",
 }
+_ATTENTION = {functional.scaled_dot_product_attention, functional.multi_head_attention_forward}
 # These want one dtype for all their operands.
 _PRODUCTS = {
     *(torch.conv1d, torch.conv2d, torch.conv3d, torch.convolution, functional.linear),
     *(torch.conv_transpose1d, torch.conv_transpose2d, torch.conv_transpose3d, torch.prelu),
     *(torch.matmul, Tensor.matmul, torch.mm, Tensor.mm, torch.einsum, torch.tensordot),
     *(torch.inner, Tensor.inner, torch.linalg.multi_dot, torch.linalg.vecdot),
-    *(functional.scaled_dot_product_attention, functional.multi_head_attention_forward),
+    *_ATTENTION,
 }
 _RECURRENT = {
     *(torch.rnn_tanh, torch.rnn_relu, torch.gru, torch.lstm),
@@ -98,6 +100,9 @@ def _call(trace: Trace, func: Callable[..., Any], args: Any, kwargs: dict[str, A
         return _recur(trace, func, args, kwargs)
     if func in CALL_FORMULAS and kwargs.get("out") is None:
         return CALL_FORMULAS[func](*args, **kwargs)
+    if func in _ATTENTION:
+        args = (*args[:3], *map(as_attention_mask, args[3:]))
+        kwargs = {key: as_attention_mask(x) if "mask" in key else x for key, x in kwargs.items()}
     result = _with_one_dtype(func, args, kwargs)
     if func in _CASTS and isinstance(args[0], Traced) and isinstance(result, Traced):
         return _after_cast(func, result, args, kwargs)

@@ -4,7 +4,9 @@ from typing import Any
 
 import torch
 
+from ringloom.compile.frontend.inputs import Contents
 from ringloom.compile.frontend.tracing.decomposition import name_of
+from ringloom.errors import CaptureError
 from ringloom.ir.structure import leaves, map_leaves
 
 _PREDICATES = ("eq", "ne", "gt", "ge", "lt", "le")
@@ -24,6 +26,30 @@ def result_dtype(func: Any, args: Any, kwargs: Any, traced: list[Any]) -> torch.
     args, kwargs = map_leaves(_on_meta, [args, kwargs])
     dtype: torch.dtype = leaves(func(*args, **kwargs))[0].dtype
     return dtype
+
+
+def check_index_dtypes(func: Any, args: Any) -> None:
+    """Refuse `x[mask]` for a mask that arrives at run time, which a rule would take for ids."""
+    if name_of(func) not in ("index", "_unsafe_index", "index_put"):
+        return
+    for index in args[1]:
+        contents = getattr(index, "contents", None)  # which only a traced tensor has
+        if contents and (index.dtype == torch.bool or contents is not Contents.NUMBERS):
+            raise CaptureError(
+                "a mask that arrives at run time cannot be an index. Use torch.where or "
+                "masked_fill. If the input holds positions, index with ids.long()"
+            )
+
+
+def as_attention_mask(mask: Any) -> Any:
+    """Attention adds a mask of numbers to its scores, and hides scores by a boolean one."""
+    contents = getattr(mask, "contents", Contents.NUMBERS)
+    if contents is Contents.ZEROS_AND_ONES:
+        raise CaptureError(
+            "capture cannot tell whether this attention mask is boolean or is added to the "
+            "scores. Pass mask.bool() or mask.float(), or describe it with boolean samples"
+        )
+    return mask.bool() if contents is Contents.BOOLEANS else mask
 
 
 def _on_meta(x: Any) -> Any:

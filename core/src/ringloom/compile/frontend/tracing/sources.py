@@ -29,6 +29,10 @@ class Sources:
         for variable, model in models.items():
             self._add_labels(model, variable if len(models) > 1 else "")
 
+    def modules(self) -> list[Module]:
+        """Return the layers of the models that the function is, belongs to or names."""
+        return [module for module, _ in self._labels.values()]
+
     def current(self) -> str | None:
         """Return the source of the operation that is being traced."""
         return self._source(user_line(), _frames_from(sys._getframe(1)))

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ringloom.compile.frontend.inputs import Contents
 from ringloom.compile.frontend.tracing.aliasing import Alias, Layout
 from ringloom.compile.frontend.tracing.decomposition import (
     decomposition_of,
@@ -13,7 +14,7 @@ from ringloom.compile.frontend.tracing.decomposition import (
     name_of,
     out_of_place,
 )
-from ringloom.compile.frontend.tracing.dtypes import result_dtype
+from ringloom.compile.frontend.tracing.dtypes import check_index_dtypes, result_dtype
 from ringloom.compile.frontend.tracing.operators import rule_for
 from ringloom.compile.frontend.tracing.patchwork import Patchwork
 from ringloom.compile.frontend.tracing.refusals import Refusal, refusal
@@ -28,6 +29,7 @@ _CERTAIN_VIEWS = {
     *("alias", "detach", "diagonal", "expand", "permute", "select", "slice", "split"),
     *("split_with_sizes", "squeeze", "t", "transpose", "unbind", "unfold", "unsqueeze"),
 }
+_COPIES = ("cat", "clone", "flip", "repeat", "stack", "tril", "triu", "_unsafe_view")
 _OPERATORS: dict[str, Any] = {
     "add": torch.add,
     "subtract": torch.sub,
@@ -47,6 +49,7 @@ class Traced(torch.Tensor):
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
+    contents = Contents.NUMBERS  # Only a public input and its rearrangements have any other.
     _trace: Trace
     _ref: Ref | None
     _alias: Alias
@@ -83,6 +86,7 @@ class Traced(torch.Tensor):
         """Return a tensor that in the clear may be this very object, or may be a copy of it."""
         other = self.view(self.shape)
         assert isinstance(other, Traced)
+        other.contents = self.contents if is_contiguous else Contents.NUMBERS
         other._alias = self._alias.made_contiguous() if is_contiguous else self._alias
         return other
 
@@ -129,10 +133,12 @@ class Traced(torch.Tensor):
         if self._refusal is not None:
             raise self._refusal
         root = self._root
-        if root is not None and self._alias.has_missed_a_write:
-            if not root._alias.has_missed_a_write and not root._alias.layout.has_repeats:
-                self._ref, self._alias = None, self._alias.caught_up()
+        if root is not None and self._alias.has_missed_a_write and root._has_taken_all_writes():
+            self._ref, self._alias = None, self._alias.caught_up()
         self._alias.check_current()
+
+    def _has_taken_all_writes(self) -> bool:
+        return not self._alias.has_missed_a_write and not self._alias.layout.has_repeats
 
     def _write(self, value: Ref) -> None:
         self._ref, self._alias, self._patchwork = value, self._alias.written(), None
@@ -182,6 +188,9 @@ def _computed(trace: Trace, func: Any, args: Any, kwargs: Any) -> Any:
     if is_certain_view and first._owner._patchwork is not None:
         return _unread_views(trace, func, args, kwargs)
     result = _by_rule(rule, trace, func, args, kwargs)
+    if func.is_view or name_of(func) in _COPIES:
+        for part in _traced_in(result):
+            part.contents = first.contents
     if name_of(func) == "_to_copy":
         result._alias = first._alias
     elif func.is_view:
@@ -200,6 +209,7 @@ def _by_rule(rule: Rule, trace: Trace, func: Any, args: Any, kwargs: Any) -> Any
             return Traced.of_constant(trace, result)
         return result
 
+    check_index_dtypes(func, args)
     operands, options = map_leaves(
         lambda x: x.ref_in(trace) if isinstance(x, Traced) else x, [args, kwargs]
     )

@@ -6,11 +6,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from ringloom.compile.frontend.tracing.decomposition import name_of
 from ringloom.compile.frontend.tracing.operators.shapes import check_fixed, rearrange
 from ringloom.compile.frontend.tracing.refusals import index_refusal, refusal
-from ringloom.compile.frontend.tracing.registry import formula, rule
+from ringloom.compile.frontend.tracing.registry import call_formula, formula, rule
 from ringloom.compile.frontend.tracing.trace import (
     Trace,
     check_size,
@@ -60,6 +61,14 @@ def _looked_up(t: Trace, x: Any, ids: Ref, axis: int) -> Ref:
     one_hot = t.emit("lookup", torch.eye(shape[axis]), t.reshape(ids, [ids.type.size]))
     stacked = t.reshape(table, (math.prod(shape[:axis]), shape[axis], -1))
     return t.reshape(t.emit("matmul", one_hot, stacked), result)
+
+
+@call_formula(functional.one_hot)
+def _(tensor: Tensor, num_classes: int = -1) -> Tensor:
+    if num_classes < 0:
+        raise CaptureError("one_hot of an input needs num_classes, which fixes its result's shape")
+    check_size(False, (*tensor.shape, num_classes))
+    return (tensor[..., None] == torch.arange(num_classes)).long()
 
 
 @formula("copy fill")

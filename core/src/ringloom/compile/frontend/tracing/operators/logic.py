@@ -19,6 +19,7 @@ from ringloom.compile.frontend.tracing.trace import (
 )
 from ringloom.errors import CaptureError
 from ringloom.ir import Ref
+from ringloom.ops.tensor import MASKED
 
 # A narrower integer would wrap around, which a Program does not follow.
 _INTEGERS = (torch.int32, torch.int64)
@@ -150,11 +151,17 @@ def _where(t: Trace, func: Any, mask: Any, x: Any, y: Any) -> Ref:
     return t.emit("add", _share(t, x, takes_x, y), _share(t, y, takes_y, x))
 
 
+def _is_minus_infinity(t: Trace, x: Any) -> bool:
+    if isinstance(x, Ref):
+        values = t.value_of(x) if t.masks.is_infinite(x) and not x.type.encrypted else None
+        return values is not None and bool((values == MASKED).all())
+    return bool((torch.as_tensor(x, dtype=torch.float64) < LOWEST).all())
+
+
 def _share(t: Trace, x: Any, is_taken: Any, other: Any) -> Any:
     """Return x where it is taken and 0 elsewhere. Minus infinity hides x without that product."""
-    if is_encrypted(x) and not isinstance(other, Ref):
-        if (torch.as_tensor(other, dtype=torch.float64) < LOWEST).all():
-            return x
+    if is_encrypted(x) and _is_minus_infinity(t, other):
+        return x
     if isinstance(x, Ref) or isinstance(is_taken, Ref):
         return t.emit("multiply", x, is_taken)
     return torch.where(is_taken, torch.as_tensor(x, dtype=torch.float64), 0)

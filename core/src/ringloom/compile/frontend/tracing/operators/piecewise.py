@@ -86,8 +86,26 @@ def _(x: Tensor, width: float = 0.5) -> Tensor:
     return x - x.clamp(-width, width)
 
 
+@formula("huber_loss")
+def _huber_loss(x: Tensor, target: Tensor, reduction: int = 1, delta: float = 1.0) -> Tensor:
+    """`reduction` is torch's number for none, the mean or the sum."""
+    error = x - target
+    slope = error.clamp(-delta, delta)
+    losses = slope * (error - slope / 2)
+    if not reduction:
+        return losses
+    return losses.mean() if reduction == 1 else losses.sum()
+
+
+@formula("smooth_l1_loss")
+def _(x: Tensor, target: Tensor, reduction: int = 1, beta: float = 1.0) -> Any:
+    if not beta:
+        return torch.ops.aten.l1_loss(x, target, reduction)
+    return _huber_loss(x, target, reduction, beta) / beta
+
+
 @formula("amax")
-def largest(x: Tensor, dim: Any = (), keepdim: bool = False) -> Tensor:
+def _largest(x: Tensor, dim: Any = (), keepdim: bool = False) -> Tensor:
     return _tournament(torch.maximum, x, dim, keepdim)
 
 
@@ -98,7 +116,7 @@ def _smallest(x: Tensor, dim: Any = (), keepdim: bool = False) -> Tensor:
 
 @formula("max")
 def _(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
-    return largest(x) if dim is None else (largest(x, dim, keepdim), indices_refusal("max"))
+    return _largest(x) if dim is None else (_largest(x, dim, keepdim), indices_refusal("max"))
 
 
 @formula("min")
