@@ -184,6 +184,9 @@ def _computed(trace: Trace, func: Any, args: Any, kwargs: Any) -> Any:
     rule = rule_for(func)
     if rule is None:
         return _decomposed(trace, func, args, kwargs)
+    if first._refusal and name_of(func) == "squeeze":  # as pooling in one dimension does
+        shape = func(torch.empty(first.shape, device="meta"), *args[1:]).shape
+        return _unusable(trace, shape, first._refusal)
     is_certain_view = name_of(func) in _CERTAIN_VIEWS
     if is_certain_view and first._owner._patchwork is not None:
         return _unread_views(trace, func, args, kwargs)
@@ -227,9 +230,7 @@ def _decomposed(trace: Trace, func: Any, args: Any, kwargs: Any) -> Any:
 
     def own(result: Any) -> Any:
         if isinstance(result, Refusal):
-            unusable = Traced._blank(trace, results[0].shape, torch.long)
-            unusable._refusal = result
-            return unusable
+            return _unusable(trace, results[0].shape, result)
         if isinstance(result, Traced):
             return Traced.of(trace, result.ref_in(trace), result.dtype)
         return result
@@ -251,6 +252,12 @@ def _decomposed(trace: Trace, func: Any, args: Any, kwargs: Any) -> Any:
         trace.decomposing.pop()
     may_share_memory = func.is_view or func._schema.is_mutable or is_composite(func)
     return results if may_share_memory else map_leaves(own, results)
+
+
+def _unusable(trace: Trace, shape: torch.Size, reason: CaptureError) -> Traced:
+    indices = Traced._blank(trace, shape, torch.long)
+    indices._refusal = reason
+    return indices
 
 
 def _unread_views(trace: Trace, func: Any, args: Any, kwargs: Any) -> Any:

@@ -18,6 +18,7 @@ from ringloom.compile.frontend.tracing.trace import (
     is_encrypted,
     numbered,
 )
+from ringloom.errors import CaptureError
 from ringloom.ir import Ref
 
 
