@@ -167,7 +167,8 @@ class Compiled:
 
     def _by_leaf(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """Return the arguments under the names of the Program's inputs."""
-        described, parts = self._described or {}, {}
+        described = self._described or {}
+        parts: dict[str, Any] = {}
         for name, argument in arguments.items():
             parts |= by_leaf(name, described.get(name), argument)
         return parts

@@ -86,11 +86,7 @@ class Alias:
 
     def check_current(self) -> None:
         if self.has_missed_a_write or self.reshapes_seen != self.reshapes.count:
-            raise CaptureError(
-                "this tensor may share its memory, through a view or a cast, with one that was "
-                "changed in place. Use `x = x + y` in place of `x += y`, and inplace=False, or "
-                "clone() the tensor before changing it"
-            )
+            raise stale_refusal()
 
     def made_contiguous(self) -> "Alias":
         if self.layout.view_places is None or (self.layout.places.flatten().diff() == 1).all():
@@ -110,6 +106,14 @@ class Alias:
     def reshaped(self, layout: Layout) -> "Alias":
         self.reshapes.count += 1
         return replace(self, layout=layout, reshapes_seen=self.reshapes.count)
+
+
+def stale_refusal() -> CaptureError:
+    return CaptureError(
+        "this tensor may share its memory, through a view or a cast, with one that was changed in "
+        "place. Use `x = x + y` in place of `x += y`, and inplace=False, or clone() the tensor "
+        "before changing it"
+    )
 
 
 def _has_strides(places: torch.Tensor) -> bool:

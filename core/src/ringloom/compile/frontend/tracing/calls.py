@@ -68,7 +68,10 @@ class TracedCalls(TorchFunctionMode):
             self.clear_tensors.take_over(args[0])
             args, kwargs = self.clear_tensors.replaced([args, kwargs])
         result = self._result(func, args, kwargs)
-        self.clear_tensors.note_call([args, kwargs], result)
+        if getattr(func, "__name__", "") != "__get__":  # An attribute such as `grad` is not new.
+            self.clear_tensors.note_call([args, kwargs], result)
+        if func in _CASTS and args and not kwargs.get("copy"):
+            self.clear_tensors.note_cast(args[0], result)
         return result
 
     def _result(self, func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
@@ -111,7 +114,8 @@ def _call(trace: Trace, func: Callable[..., Any], args: Any, kwargs: dict[str, A
 
 def _in_the_clear(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     """Call `zeros_like` or its like. The result has data, so any operator can take it."""
-    model = torch.empty((), dtype=args[0].dtype).expand(args[0].shape)
+    dtype = torch.float64 if args[0].is_floating_point() else args[0].dtype
+    model = torch.empty((), dtype=dtype).expand(args[0].shape)
     check_size(False, func(model, *args[1:], **kwargs | {"device": "meta"}).shape)
     return func(model, *args[1:], **kwargs)
 

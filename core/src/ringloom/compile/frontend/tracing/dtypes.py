@@ -1,4 +1,4 @@
-"""The dtypes of traced tensors. Only a public tensor can be boolean or hold integers."""
+"""The dtypes and sizes of results. Only a public tensor can be boolean or hold integers."""
 
 from typing import Any
 
@@ -28,6 +28,15 @@ def result_dtype(func: Any, args: Any, kwargs: Any, traced: list[Any]) -> torch.
     return dtype
 
 
+def result_shapes(func: Any, args: Any, kwargs: Any) -> list[torch.Size]:
+    """Return the shapes of an operator's results, if torch can tell them without any data."""
+    args, kwargs = map_leaves(_on_meta, [args, kwargs])
+    try:
+        return [x.shape for x in leaves(func(*args, **kwargs)) if torch.is_tensor(x)]
+    except (RuntimeError, TypeError, ValueError, AssertionError):
+        return []
+
+
 def check_index_dtypes(func: Any, args: Any) -> None:
     """Refuse `x[mask]` for a mask that arrives at run time, which a rule would take for ids."""
     if name_of(func) not in ("index", "_unsafe_index", "index_put"):
@@ -41,13 +50,17 @@ def check_index_dtypes(func: Any, args: Any) -> None:
             )
 
 
+def is_boolean(x: torch.Tensor) -> bool:
+    return x.dtype == torch.bool or getattr(x, "contents", None) is Contents.BOOLEANS
+
+
 def as_attention_mask(mask: Any) -> Any:
     """Attention adds a mask of numbers to its scores, and hides scores by a boolean one."""
     contents = getattr(mask, "contents", Contents.NUMBERS)
     if contents is Contents.ZEROS_AND_ONES:
         raise CaptureError(
-            "capture cannot tell whether this attention mask is boolean or is added to the "
-            "scores. Pass mask.bool() or mask.float(), or describe it with boolean samples"
+            "this attention mask may be boolean, or may be added to the scores. Pass mask.bool() "
+            "or mask.float(), or describe it with boolean samples"
         )
     return mask.bool() if contents is Contents.BOOLEANS else mask
 

@@ -29,10 +29,10 @@ class Patchwork:
 
     def read(self, t: Trace, places: torch.Tensor) -> Ref:
         owners, order = self._owners[places.flatten()].sort(stable=True)
-        numbers, counts = owners.unique_consecutive(return_counts=True)
+        numbers, counts = torch.unique_consecutive(owners, return_counts=True)
         if len(numbers) == 1:
             return t.operand(_part(t, self._pieces[int(numbers)], self._positions[places]))
-        positions = self._positions[places.flatten()[order]].split(counts.tolist())
+        positions = torch.split(self._positions[places.flatten()[order]], counts.tolist())
         parts = (
             _part(t, self._pieces[number], at)
             for number, at in zip(numbers.tolist(), positions, strict=True)

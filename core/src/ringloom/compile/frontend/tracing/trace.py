@@ -113,8 +113,8 @@ class Trace:
 
     def linear(self, x: Ref, rows: Any, columns: Any, weights: Any, shape: Sequence[int]) -> Ref:
         """Multiply the flattened x by a sparse matrix, whose three arrays of entries broadcast."""
-        arrays = (torch.as_tensor(array).double() for array in (rows, columns, weights))
-        entries = torch.stack(torch.broadcast_tensors(*arrays)).reshape(3, -1)
+        arrays = (torch.as_tensor(array).double().numpy() for array in (rows, columns, weights))
+        entries = np.stack(np.broadcast_arrays(*arrays)).reshape(3, -1)
         return self.emit("linear", x, self.operand(entries, "entries"), shape=shape)
 
 

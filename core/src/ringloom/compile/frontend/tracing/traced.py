@@ -14,7 +14,7 @@ from ringloom.compile.frontend.tracing.decomposition import (
     name_of,
     out_of_place,
 )
-from ringloom.compile.frontend.tracing.dtypes import check_index_dtypes, result_dtype
+from ringloom.compile.frontend.tracing.dtypes import check_index_dtypes, result_dtype, result_shapes
 from ringloom.compile.frontend.tracing.operators import rule_for
 from ringloom.compile.frontend.tracing.patchwork import Patchwork
 from ringloom.compile.frontend.tracing.refusals import Refusal, refusal
@@ -239,6 +239,10 @@ def _decomposed(trace: Trace, func: Any, args: Any, kwargs: Any) -> Any:
     # A prim that leads back to itself is as far as torch can take an operator apart.
     if decompose is None or (func.namespace == "prims" and func in trace.decomposing):
         raise refused()
+    if not trace.decomposing:  # A decomposition may allocate constants as large as its result.
+        is_encrypted = any(x._ref and x._ref.type.encrypted for x in _traced_in([args, kwargs]))
+        for shape in result_shapes(func, args, kwargs):
+            check_size(is_encrypted, shape)
     trace.decomposing.append(func)
     try:
         results = decompose(*args, **kwargs)

@@ -72,6 +72,12 @@ def _(
     return torch.ops.aten._safe_softmax(scores, -1) @ value, torch.empty(0)
 
 
+@formula("_nested_tensor_from_mask_left_aligned")
+def _(x: Tensor, mask: Tensor) -> bool:
+    """`TransformerEncoder` asks this to learn whether it may hand x to a fused kernel."""
+    return False
+
+
 def _separated(t: Trace, x: Ref) -> tuple[Ref, Ref]:
     """Write x as scores of the same shape plus a public offset, which broadcasts to it."""
     if t.masks.is_infinite(x) and not x.type.encrypted:

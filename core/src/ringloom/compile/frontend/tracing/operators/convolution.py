@@ -49,7 +49,8 @@ def _spread_out(t: Trace, x: Ref, stride: list[int], margins: list[int], extra: 
     check_size(x.type.encrypted, shape)
     check_size(x.type.encrypted, functional.pad(torch.empty(shape, device="meta"), widths).shape)
     positions = torch.zeros(shape, dtype=torch.float64)
-    positions[(..., *(slice(None, None, step) for step in stride))] = numbered(x)
+    pixels = [slice(None, None, step) for step in (1, 1, *stride)]
+    positions[tuple(pixels)] = numbered(x)
     return t.gather(x, functional.pad(positions, widths))
 
 

@@ -69,7 +69,9 @@ def _(tensor: Tensor, num_classes: int = -1) -> Tensor:
     if num_classes < 0:
         raise CaptureError("one_hot of an input needs num_classes, which fixes its result's shape")
     check_size(False, (*tensor.shape, num_classes))
-    return (tensor[..., None] == torch.arange(num_classes)).long()
+    classes = torch.arange(num_classes)
+    checked = functional.embedding(tensor, classes[:, None])  # A lookup refuses a wrong id.
+    return (checked == classes).long()
 
 
 @formula("copy fill")

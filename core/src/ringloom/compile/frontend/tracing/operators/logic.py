@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from ringloom.compile.frontend.tracing.decomposition import name_of
+from ringloom.compile.frontend.tracing.dtypes import is_boolean
 from ringloom.compile.frontend.tracing.masks import LOWEST
 from ringloom.compile.frontend.tracing.refusals import (
     refusal,
 )
-from ringloom.compile.frontend.tracing.registry import formula, rule
+from ringloom.compile.frontend.tracing.registry import call_formula, formula, rule
 from ringloom.compile.frontend.tracing.trace import (
     Trace,
     is_encrypted,
@@ -97,7 +98,7 @@ def _truth(x: Tensor) -> Tensor:
 
 def _bitwise(logical: Callable[..., Tensor], *operands: Any) -> Tensor:
     tensors = [x if torch.is_tensor(x) else torch.tensor(x) for x in operands]
-    if any(x.dtype != torch.bool for x in tensors):
+    if not all(map(is_boolean, tensors)):
         raise CaptureError(
             "~, &, | and ^ need booleans, and capture takes an input for real numbers. Write "
             "mask.bool() for a mask that is an fc.message input"
@@ -107,6 +108,11 @@ def _bitwise(logical: Callable[..., Tensor], *operands: Any) -> Tensor:
 
 for _name in ("not", "and", "or", "xor"):
     formula(f"bitwise_{_name}")(functools.partial(_bitwise, getattr(torch, f"logical_{_name}")))
+
+
+@call_formula(Tensor.__invert__)
+def _(x: Tensor) -> Tensor:
+    return torch.bitwise_not(x)  # `~` would refuse the dtype that capture guessed.
 
 
 @formula("any")

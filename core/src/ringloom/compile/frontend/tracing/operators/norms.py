@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -82,26 +83,26 @@ def _by_channel(values: Tensor | None, like: Tensor) -> Any:
 
 
 @call_formula(functional.normalize)
-def _(input: Tensor, p: float = 2.0, dim: Any = 1, eps: float = 1e-12, out: None = None) -> Tensor:
+def _(input: Tensor, p: float = 2.0, dim: Any = 1, eps: float = 1e-12, out: None = None) -> Any:
     return input * _inverse_norm(input, p, dim, eps)
 
 
 @call_formula(torch.cosine_similarity)
-def _(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
-    shape = torch.broadcast_shapes(x1.shape, x2.shape)
+def _(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Any:
+    shape = np.broadcast_shapes(x1.shape, x2.shape, [1])
     x, y = (_as_rows(operand, shape, dim) for operand in (x1, x2))
     factors = _inverse_norm(x, 2, -1, eps) * _inverse_norm(y, 2, -1, eps)
     return (x * y).sum(-1) * factors[..., 0]
 
 
-def _as_rows(x: Tensor, shape: torch.Size, dim: int) -> Tensor:
+def _as_rows(x: Tensor, shape: tuple[int, ...], dim: int) -> Tensor:
     """Move `dim` of `shape` to the end, and broadcast x along that axis only."""
     rows = x.reshape([1] * (len(shape) - x.ndim) + list(x.shape)).movedim(dim, -1)
     return rows.expand(*rows.shape[:-1], shape[dim])
 
 
-def _inverse_norm(x: Tensor, p: float, dim: Any, floor: float) -> Tensor:
-    is_constant = type(x) in (Tensor, torch.nn.Parameter)
+def _inverse_norm(x: Tensor, p: float, dim: Any, floor: float) -> Any:
+    is_constant = type(x) in (Tensor, torch.nn.Parameter)  # whose floor costs nothing
     if is_constant or floor > _NEGLIGIBLE_FLOOR:
         if p == 2:
             return x.double().square().sum(dim, keepdim=True).clamp_min(floor**2).rsqrt()
@@ -138,5 +139,5 @@ def _(input: Tensor, *, correction: int = 1, fweights: Any = None, aweights: Any
 def _deviations(x: Tensor) -> Tensor:
     if x.ndim > 2:
         raise CaptureError(f"expected a matrix with a variable in each row, found {list(x.shape)}")
-    rows = torch.atleast_2d(x)
+    rows = x if x.ndim == 2 else x.reshape(1, -1)
     return rows - rows.mean(1, keepdim=True)

@@ -92,7 +92,7 @@ def _max_pool(
     ceil_mode: bool = False,
 ) -> tuple[Tensor, Refusal]:
     """A place in the padding repeats another of its window, which leaves the maximum as it is."""
-    pool = functional.max_pool2d if count == 2 else functional.max_pool3d
+    pool: Any = functional.max_pool2d if count == 2 else functional.max_pool3d
     options = [for_each_axis(n, count) for n in (kernel, stride or kernel, padding, dilation)]
     shape = pool(torch.empty(x.shape, device="meta"), *options, ceil_mode).shape
     windows = []
@@ -129,9 +129,9 @@ def _(x: Tensor, size: Any) -> tuple[Tensor, Refusal]:
 def _window_maxima(x: Tensor, windows: list[Tensor]) -> Tensor:
     """`windows` has, for each of x's last axes, the places `[in the window, window]`."""
     count = len(windows)
-    indices = []
+    indices: list[Any] = [...]
     for axis, places in enumerate(windows):
         shape = [1] * 2 * count
         shape[axis], shape[count + axis] = places.shape
         indices.append(places.view(shape))
-    return x[(..., *indices)].amax(list(range(-2 * count, -count)))
+    return x[tuple(indices)].amax(list(range(-2 * count, -count)))

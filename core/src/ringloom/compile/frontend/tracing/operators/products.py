@@ -30,7 +30,7 @@ def _(t: Trace, func: Any, bias: Any, x: Any, y: Any, beta: Any = 1, alpha: Any 
 @call_formula(torch.bilinear)
 def _(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     rows = functional.linear(input1, weight.transpose(1, 2).flatten(0, 1))
-    result = (rows.unflatten(-1, (len(weight), -1)) @ input2[..., None])[..., 0]
+    result = (torch.unflatten(rows, -1, (len(weight), -1)) @ input2[..., None])[..., 0]
     return result if bias is None else result + bias
 
 
@@ -46,7 +46,7 @@ def _sparse_product(t: Trace, matrix: Tensor, x: Ref, is_on_left: bool) -> Ref:
         raise CaptureError(
             f"a sparse matrix of shape {list(matrix.shape)} does not fit {x.type.describe()}"
         )
-    matrix = matrix.detach().to_sparse_coo().coalesce()
+    matrix = matrix.detach().to_sparse(layout=torch.sparse_coo).coalesce()
     height, count = len(matrix), sources.shape[1]
     shape = (height, *x.type.axes[1:]) if is_on_left else (count, height)
     check_size(x.type.encrypted, shape)

@@ -74,7 +74,7 @@ def _(x: Tensor, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> T
 @formula("cumprod")
 def _(x: Tensor, dim: int, dtype: Any = None) -> Tensor:
     """After each round, an element is the product of twice as many up to it."""
-    y, span = torch.atleast_1d(_accumulated(x, dtype)).movedim(dim, -1), 1
+    y, span = _accumulated(x, dtype).reshape(x.shape or [1]).movedim(dim, -1), 1
     while span < y.shape[-1]:
         y = y * functional.pad(y[..., :-span], (span, 0), value=1)
         span *= 2
@@ -83,7 +83,7 @@ def _(x: Tensor, dim: int, dtype: Any = None) -> Tensor:
 
 @formula("cumsum")
 def _(x: Tensor, dim: int, dtype: Any = None) -> Tensor:
-    y = torch.atleast_1d(_accumulated(x, dtype))
+    y = _accumulated(x, dtype).reshape(x.shape or [1])
     return _running_sums(y.movedim(dim, -1)).movedim(-1, dim).reshape(x.shape)
 
 
@@ -106,6 +106,6 @@ def _running_sums(x: Tensor) -> Tensor:
     length = x.shape[-1]
     if length <= _BLOCK:
         return x @ torch.ones(length, length, dtype=x.dtype).triu()
-    blocks = functional.pad(x, (0, -length % _BLOCK)).unflatten(-1, (-1, _BLOCK))
+    blocks = functional.pad(x, (0, -length % _BLOCK)).reshape(*x.shape[:-1], -1, _BLOCK)
     before = functional.pad(_running_sums(blocks.sum(-1)), (1, -1))
     return (_running_sums(blocks) + before[..., None]).flatten(-2)[..., :length]
