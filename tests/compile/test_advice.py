@@ -16,6 +16,7 @@ from support.compiling import distance, uniform
 SHAPE = (2, 4, 4)
 X = fc.encrypted(SHAPE)
 MASK = torch.tensor([1.0, 0, 0, 1], dtype=torch.float64)
+STATE = torch.zeros(SHAPE, dtype=torch.float64)
 TABLE = torch.arange(8, dtype=torch.float64).view(4, 2)
 
 
@@ -24,15 +25,28 @@ def blended(x):
     return s * x + (1 - s) * -x
 
 
-def assigned(x):
-    x[0] = 0
+def steep(x):
+    return torch.sigmoid(1e6 * x)
+
+
+def in_a_global(x):
+    STATE.copy_(x)
+    return STATE * x
+
+
+def in_a_clone(x):
+    state = STATE.clone()
+    state.copy_(x)
+    return state * x
+
+
+def replaced(x):
+    x[:] = x * x
     return x
 
 
-def accumulated(x):
-    total = torch.zeros(SHAPE, dtype=torch.float64)
-    total += x
-    return total
+def masked(x, value=-math.inf):
+    return x.masked_fill(MASK == 0, value)
 
 
 def trained(layer):
@@ -49,23 +63,26 @@ REWRITES = [
         "torch.stack",
         lambda x: torch.stack([x.sum(), x.mean()]),
     ),
+    (lambda x: torch.where(x > 0, x, -x), "steep sigmoid", lambda x: (2 * steep(x) - 1) * x),
+    (nn.Threshold(0, 2), "steep sigmoid", lambda x: steep(x) * x + (1 - steep(x)) * 2),
+    (lambda x: x.topk(1).values, "use amax", lambda x: x.amax(-1, keepdim=True)),
+    (lambda x: x.gather(0, x.max(0, True)[1]), "only its values", lambda x: x.max(0, True)[0]),
+    (lambda x: x.set_(x * x), r"x\[:\] = y", replaced),
+    (lambda x: x.as_strided((2, 4), (16, 1)), "Use slices", lambda x: x[:, 0]),
+    (in_a_global, r"clone\(\) it first", in_a_clone),
     (
-        lambda x: torch.where(MASK == 1, x, x * x),
-        r"m \* a \+ \(1 - m\) \* b",
-        lambda x: MASK * x + (1 - MASK) * x * x,
+        lambda x: x[0, :2, :2].det(),
+        "sums, products",
+        lambda x: x[0, 0, 0] * x[0, 1, 1] - x[0, 0, 1] * x[0, 1, 0],
     ),
-    (lambda x: torch.maximum(*x), "with relu", lambda x: x[1] + torch.relu(x[0] - x[1])),
-    (torch.abs, "with relu", lambda x: -x + torch.relu(2 * x)),
-    (lambda x: x + torch.empty_like(x).zero_(), "zeros_like", lambda x: x + torch.zeros_like(x)),
+    (lambda x: (x + 2) ** x, r"exp\(y \* log\(x\)\)", lambda x: torch.exp(x * (x + 2).log())),
+    (lambda x: masked(x).amax(-1), "finite value", lambda x: masked(x, -2).amax(-1)),
+    (lambda x: masked(x).exp(), "ones and zeros", lambda x: x.exp() * MASK),
     (
-        lambda x: functional.pad(x, (1, 1), mode="circular"),
-        "torch.cat and slices",
-        lambda x: torch.cat([x[..., -1:], x, x[..., :1]], -1),
+        lambda x: masked(x).exp() / masked(x).exp().sum(-1, keepdim=True),
+        "Use torch.softmax",
+        lambda x: masked(x).softmax(-1),
     ),
-    (assigned, "torch.cat", lambda x: torch.cat([torch.zeros_like(x[:1]), x[1:]])),
-    (accumulated, r"x = x \+ y", lambda x: torch.zeros(SHAPE, dtype=torch.float64) + x),
-    (lambda x: x.prod(0), "sums, products", lambda x: x[0] * x[1]),
-    (lambda x: 2**x, r"exp\(x \* log\(a\)\)", lambda x: torch.exp(x * math.log(2))),
     (
         lambda x: x ** torch.arange(1, 5),
         "each power by itself",
@@ -78,41 +95,19 @@ REWRITES = [
     ),
     (lambda x: np.tanh(x), "Use torch's", torch.tanh),
     (lambda x: x.view(torch.float64), r"\.to\(dtype\)", lambda x: x.to(torch.float64)),
-    (
-        lambda x: functional.adaptive_avg_pool3d(x[None], (2, 2, 2)),
-        "AvgPool3d",
-        lambda x: nn.AvgPool3d((1, 2, 2))(x[None]),
-    ),
 ]
 
 # The same, where the advice is to change the model.
 REPLACEMENTS = [
-    (nn.MaxPool1d(2), "average pooling", nn.AvgPool1d(2)),
-    (nn.AdaptiveMaxPool2d(3), "average pooling", nn.AdaptiveAvgPool2d(3)),
     (nn.Dropout(), r"model.eval\(\)", nn.Dropout().eval()),
     (nn.Dropout1d(), r"model.eval\(\)", nn.Dropout1d().eval()),
     (nn.AlphaDropout(), r"model.eval\(\)", nn.AlphaDropout().eval()),
     (functional.dropout, "training=False", lambda x: functional.dropout(x, training=False)),
-    (nn.RReLU().eval(), "relu in place of RReLU", nn.ReLU()),
-    (nn.LayerNorm(4), "Use batch norm", trained(nn.BatchNorm1d(4))),
-    (nn.GroupNorm(2, 4), "Use batch norm", trained(nn.BatchNorm1d(4))),
+    (nn.RReLU(), r"model.eval\(\)", nn.RReLU().eval()),
+    (nn.Softplus(threshold=1), "threshold at 20", nn.Softplus()),
+    (nn.CELU(-1), "Use ELU", nn.ELU(-1)),
+    (nn.MaxPool1d(2, 1, 1, 5), "less padding", nn.MaxPool1d(2, 1, 0, 3)),
     (nn.BatchNorm1d(4), r"Call model.eval\(\)", trained(nn.BatchNorm1d(4))),
-    (
-        nn.InstanceNorm1d(4).eval(),
-        "track_running_stats=True",
-        trained(nn.InstanceNorm1d(4, affine=True, track_running_stats=True)),
-    ),
-    (
-        nn.BatchNorm1d(4, track_running_stats=False).eval(),
-        "track_running_stats=True",
-        trained(nn.BatchNorm1d(4)),
-    ),
-    (nn.Upsample(8, mode="linear"), 'mode="nearest"', nn.Upsample(8, mode="nearest")),
-    (
-        nn.ConvTranspose1d(4, 2, 2, 2),
-        "nn.Upsample and then a convolution",
-        nn.Sequential(nn.Upsample(scale_factor=2), nn.Conv1d(4, 2, 1)).double(),
-    ),
     (lambda x: x.sum().var(), "correction=0", lambda x: x.sum().var(correction=0)),
     (lambda x: x.sum().var(0), "correction=0", lambda x: x.sum().var(0, correction=0)),
     (lambda x: x[:1].var(0), "more elements", lambda x: x.var(0)),
@@ -154,8 +149,9 @@ def test_an_advised_replacement_is_captured(refused, advice, advised, x):
 @pytest.mark.parametrize(
     "last",
     [
-        *(torch.sqrt, torch.log, torch.sin, torch.argmax, torch.reciprocal, torch.Tensor.long),
-        *(nn.Softmax(0), lambda y: y**0.5, lambda y: y.div(2, rounding_mode="floor")),
+        *(torch.argmax, torch.argsort, torch.floor, torch.round, torch.lgamma, torch.Tensor.long),
+        *(lambda y: y.min(0).indices, lambda y: y.div(2, rounding_mode="floor"), lambda y: y % 1),
+        lambda y: 0**y,
     ],
 )
 def test_a_last_step_is_applied_after_decrypting(last, x):
@@ -166,8 +162,8 @@ def test_a_last_step_is_applied_after_decrypting(last, x):
 @pytest.mark.parametrize(
     "prepare",
     [
-        *(torch.sqrt, torch.abs, torch.Tensor.long, lambda w: w**0.5, lambda w: w > 1),
-        *(lambda w: TABLE[w.long(), 0], lambda w: w * w[0].item(), lambda w: w.softmax(0)),
+        *(torch.round, torch.argsort, lambda w: w // 2, lambda w: w * w[0].item()),
+        lambda w: w if w.all() else -w,
     ],
 )
 def test_a_function_of_a_public_input_is_computed_before_the_run_or_fixed(prepare, x):
@@ -182,8 +178,8 @@ def test_a_function_of_a_public_input_is_computed_before_the_run_or_fixed(prepar
 
 @pytest.mark.parametrize(
     "function",
-    [lambda x, w: x ** w[0], lambda x, w: functional.batch_norm(x, MASK, w)],
-    ids=["exponent", "variance"],
+    [lambda x, w: x ** w[0], lambda x, w: x[0, 0].gather(0, w.long())],
+    ids=["exponent", "indices"],
 )
 def test_what_must_be_fixed_is_described_as_static(function, x):
     w = MASK + 2
@@ -191,14 +187,60 @@ def test_what_must_be_fixed_is_described_as_static(function, x):
     assert distance(evaluated(function, x, inputs=[X, fc.static(w)]), function(x, w)) < 1e-12
 
 
-def test_a_divisor_is_given_as_its_reciprocal(x):
-    refuse(torch.div, "reciprocal as an input", [X, X])
-    assert distance(evaluated(torch.mul, x, 1 / (x + 2), inputs=[X, X]), x / (x + 2)) < 1e-12
+# What is refused of a public input of zeros and ones, its advice, and the advised function.
+PUBLIC_REWRITES = [
+    (lambda x, m: x * ~m, r"mask.bool\(\)", lambda x, m: x * ~m.bool()),
+    (lambda x, m: x * m.byte(), r"\.long\(\)", lambda x, m: x * m.long()),
+    (lambda x, m: x[..., m].sum(-1), "torch.where", lambda x, m: x.where(m, 0).sum(-1)),
+    (
+        lambda x, m: x[..., m.bool()].sum(-1),
+        "masked_fill",
+        lambda x, m: x.masked_fill(m == 0, 0).sum(-1),
+    ),
+    (
+        lambda x, m: x[0, m.long(), m.long()],
+        "one-hot form",
+        lambda x, m: functional.one_hot(m.long(), 4).double() @ x[0].diagonal(),
+    ),
+    (
+        lambda x, m: x[..., :2] * functional.one_hot(m.long()),
+        "num_classes",
+        lambda x, m: x[..., :2] * functional.one_hot(m.long(), 2),
+    ),
+    (
+        lambda x, m: functional.scaled_dot_product_attention(x, x, x, m[None]),
+        r"mask.bool\(\)",
+        lambda x, m: functional.scaled_dot_product_attention(x, x, x, m[None].bool()),
+    ),
+]
+
+
+@pytest.mark.parametrize(("refused", "advice", "advised"), PUBLIC_REWRITES)
+def test_an_advised_use_of_a_mask_gives_the_same_values(refused, advice, advised, x):
+    inputs = [X, fc.message(4, bound=(0, 1))]
+    refuse(refused, advice, inputs)
+    assert distance(evaluated(advised, x, MASK, inputs=inputs), refused(x, MASK.bool())) < 1e-12
+
+
+def test_positions_that_could_be_a_mask_are_cast(x):
+    inputs = [X, fc.message(4, bound=(0, 1))]
+    refuse(lambda x, ids: x[ids], r"ids.long\(\)", inputs)
+    assert (
+        distance(evaluated(lambda x, ids: x[ids.long()], x, MASK, inputs=inputs), x[MASK.long()])
+        < 1e-12
+    )
+
+
+def test_noise_is_given_as_an_input(x):
+    refuse(lambda x: x + torch.randn_like(x), "noise as an fc.message input")
+    noise = uniform(*SHAPE)
+    assert distance(evaluated(torch.add, x, noise, inputs=[X, fc.message(SHAPE)]), x + noise) == 0
 
 
 def test_each_operator_that_has_advice_exists():
-    names = {name for family in refusals._ALTERNATIVES for name in family.split()}
-    spellings = ("{}", "{}_", "{}2d")
+    families = [*refusals._ALTERNATIVES, *refusals._STRUCTURAL]
+    names = {name for family in families for name in family.split()}
+    spellings = ("{}", "{}_")
     assert [
         name
         for name in names

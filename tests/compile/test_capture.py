@@ -9,25 +9,22 @@ from torch import nn
 from ringloom import compile as fc
 from ringloom.backend import OperationBackend
 from ringloom.errors import CaptureError, LinkError, ParameterError, StateError
-from support.compiling import distance, uniform
+from support.compiling import deployed, distance, toy, uniform
 
 X = fc.encrypted((1, 4))
 
 
-def assigns(x):
-    x[0, 0] = 1
+STATE = torch.zeros(1, 4)
+
+
+def changes_a_global(x):
+    STATE[0] = x[0]
     return x
 
 
-def accumulates(x):
-    total = torch.zeros(1, 4)
-    total += x
-    return total
-
-
-def reads_a_stale_view(x):
+def reads_a_stale_reshape(x):
     y = x * 2
-    part = y[0]
+    part = y.reshape(2, 2)
     y += 1
     return part * 2
 
@@ -41,30 +38,27 @@ def changes_what_may_be_a_copy(x):
 @pytest.mark.parametrize(
     ("function", "below", "advice"),
     [
-        (lambda x: nn.functional.max_pool1d(x, 2), 0, "max_pool.* Use average pooling"),
+        (lambda x: x.max(1).indices * x, 0, "indices of max .* after decrypting"),
         (lambda x: x if x.sum() > 0 else -x, 0, "do not compare.* both sides"),
         (lambda x: x if x.sum() else -x, 0, "decide a branch"),
         (lambda x: x * float(x[0, 0]), 0, "cannot be read"),
         (lambda x: x * x.tolist()[0][0], 0, "cannot be read"),
         (lambda x: np.sin(x), 0, "Use torch's"),
         (lambda x: np.asarray(x), 0, "cannot be read"),
-        (lambda x: x.softmax(1), 0, "softmax .* after decrypting"),
-        (lambda x: x.abs(), 0, "with relu"),
-        (lambda x: torch.sin(x), 0, "sin has no encrypted form. Write it with"),
-        (lambda x: 1 / x, 0, "divisor must be public"),
-        (lambda x: x**-1, 0, "divisor must be public"),
+        (lambda x: x.sort(1)[0], 0, "sort .* after decrypting"),
+        (lambda x: nn.Hardshrink()(x), 0, "hardshrink has no .* do not compare"),
+        (lambda x: torch.lgamma(x), 0, "lgamma has no encrypted form. Write it with"),
         (lambda x: x / torch.zeros(4), 0, "has a zero"),
-        (lambda x: x**0.5, 0, "one fixed integer"),
-        (lambda x: 2**x, 0, "one fixed integer"),
+        (lambda x: x**x, 0, "one fixed number"),
+        (lambda x: (-2) ** x, 0, "positive base"),
         (lambda x: x.long(), 0, "floating point"),
         (lambda x: x * 1j, 0, "complex"),
         (lambda x: x * float("nan"), 0, "finite"),
         (lambda x: x + torch.ones(3), 0, r"\[1, 4\] and \[3\] do not fit"),
         (lambda x: x.no_such_method(), 0, "AttributeError"),
-        (assigns, 1, "torch.cat"),
-        (accumulates, 2, r"x = x \+ y"),
+        (changes_a_global, 1, r"outside the function.*x = x \+ y"),
         (changes_what_may_be_a_copy, 3, "changed in place"),
-        (reads_a_stale_view, 4, "changed in place"),
+        (reads_a_stale_reshape, 4, "changed in place"),
     ],
 )
 def test_a_refusal_gives_the_users_line_and_an_alternative(function, below, advice):
@@ -79,10 +73,9 @@ def test_a_refusal_gives_the_users_line_and_an_alternative(function, below, advi
 @pytest.mark.parametrize(
     ("layer", "advice"),
     [
-        (nn.MaxPool1d(2), r"average pooling.*in 0 \(MaxPool1d\)"),
+        (nn.Threshold(0.5, 0), r"do not compare.*in 0 \(Threshold\)"),
         (nn.Dropout(), r"model.eval\(\).*in 0 \(Dropout\)"),
         (nn.BatchNorm1d(2), r"model.eval\(\).*in 0 \(BatchNorm1d\)"),
-        (nn.ConvTranspose1d(2, 2, 2), "Upsample"),
     ],
 )
 def test_a_refused_layer_is_named_and_left_as_it_was(layer, advice):
@@ -113,6 +106,33 @@ def test_inputs_by_name_follow_the_parameters_and_static_ones_are_fixed():
     captured, x, w = fc.capture(function, inputs=inputs), uniform(1, 4), uniform(4)
     assert list(captured.program.inputs) == ["x", "w"]
     assert distance(fc.evaluate(captured, x, w), x**3 * w) < 1e-15
+
+
+def nested(x, state, more):
+    return x * state[0] + state[1] ** more["power"] - more["w"][0]
+
+
+NESTED = [X, (X, X), {"w": [fc.message(4)], "power": fc.static(2)}]
+
+
+def test_each_tensor_in_a_tuple_is_an_input_of_the_program():
+    captured = fc.capture(nested, inputs=NESTED)
+    assert list(captured.program.inputs) == ["x", "state.0", "state.1", "more.w.0"]
+    x, h, c, w = uniform(1, 4), uniform(1, 4), uniform(1, 4), uniform(4)
+    assert distance(fc.evaluate(captured, x, h, c, w), x * h + c**2 - w) < 1e-15
+
+
+def test_a_compiled_function_takes_the_tuples_that_it_was_described_with(backend):
+    compilation = fc.lower(fc.capture(nested, inputs=NESTED), config=toy())
+    client = deployed(compilation, backend).client
+    keys = client.evaluation_keys()
+    compiled = fc.compile(nested, inputs=NESTED, config=toy(), keys=keys, backend=backend)
+    x, h, c, w = uniform(1, 4), uniform(1, 4), uniform(1, 4), uniform(4)
+    first, *state = client.encrypt(x, h, c)
+    result = compiled(first, state, {"w": [w], "power": 2})
+    assert distance(client.decrypt(result), x * h + c**2 - w) < 2**-12
+    with pytest.raises(StateError, match="'state' must be a tuple of 2 items"):
+        compiled(first, state[0], {"w": [w], "power": 2})
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64])
@@ -156,7 +176,12 @@ def test_a_wrong_description_is_refused(shape, options, cause):
 
 @pytest.mark.parametrize(
     ("inputs", "cause"),
-    [(X, "a list or a mapping"), ([uniform(4)], "fc.encrypted"), ([fc.message(4)], "no input is")],
+    [
+        (X, "a list or a mapping"),
+        ([uniform(4)], "fc.encrypted"),
+        ([(X, uniform(4))], "fc.encrypted"),
+        ([fc.message(4)], "no input is"),
+    ],
 )
 def test_wrong_inputs_are_refused(inputs, cause):
     with pytest.raises(CaptureError, match=cause):
@@ -225,8 +250,8 @@ def test_a_forward_in_inference_mode_is_captured(mode):
 
 def test_a_model_that_was_made_in_inference_mode_is_refused_for_its_own_fault():
     with torch.inference_mode():
-        model = nn.Sequential(nn.BatchNorm1d(4), nn.Softmax(1)).eval()
-    with pytest.raises(CaptureError, match="softmax has no encrypted form"):
+        model = nn.Sequential(nn.BatchNorm1d(4), nn.Hardshrink()).eval()
+    with pytest.raises(CaptureError, match="hardshrink has no encrypted form"):
         fc.capture(model, inputs=[X])
 
 
@@ -256,7 +281,7 @@ def test_control_characters_in_a_name_are_escaped():
     nn.init.constant_(model[0].weight, float("nan"))
     for function, inputs in [
         (model, [X]),
-        (type(name, (nn.Softmax,), {})(1), [X]),
+        (type(name, (nn.Hardshrink,), {})(1), [X]),
         (lambda x: x, {"x": X, name: X}),
         (torch.neg, {name: X}),
         (lambda **given: torch.square(**given), {name: X}),

@@ -1,5 +1,7 @@
 """A tensor that is too large for a Program is refused before capture allocates it."""
 
+import pytest
+
 from support.processes import run_code
 
 HUGE = [
@@ -15,6 +17,14 @@ HUGE = [
     "F.unfold(x.view(1, 1, 2, 2), 1, padding=2**14)",
     "F.avg_pool2d(x.view(1, 2, 2), 2**15, padding=2**14)",
     "F.adaptive_avg_pool1d(x[None], 2**28)",
+    "F.interpolate(x[None, None], scale_factor=2**28, mode='linear')",
+    "F.interpolate(x.view(1, 1, 2, 2), size=2**15, mode='bilinear')",
+    "F.conv_transpose1d(x[None], torch.ones(1, 1, 2), stride=2**28)",
+    "F.fold(x.view(1, 4), 2**15, 1, stride=2**14)",
+    "F.max_pool2d(x.view(1, 2, 2), 2**30, padding=2**29)",
+    "F.adaptive_max_pool1d(x[None], 2**28)",
+    "F.adaptive_avg_pool3d(x.view(1, 1, 2, 2), 2**10)",
+    "x * F.one_hot(w.long(), 2**28).sum()",
     "x.diag_embed(2**15)",
     "x[torch.zeros(1, dtype=torch.long).expand(2**30)]",
     "x.index_select(0, torch.zeros(1, dtype=torch.long).expand(2**30))",
@@ -57,6 +67,13 @@ def test_a_huge_tensor_is_refused_before_it_is_allocated():
     assert [line for line in lines if "CaptureError" not in line or "at most" not in line] == []
 
 
-def test_a_long_vector_is_pooled_in_little_memory():
-    expression = "F.adaptive_avg_pool1d(x[None], 3)"
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "F.adaptive_avg_pool1d(x[None], 3)",
+        "(x.cumsum(0), x.prod(), x.amax())",
+        "F.interpolate(x[None, None], scale_factor=1.5, mode='linear')",
+    ],
+)
+def test_a_long_vector_is_captured_in_little_memory(expression):
     assert captured_in_little_memory([expression], size=100_000) == [f"{expression} is captured"]

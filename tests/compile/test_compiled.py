@@ -122,7 +122,7 @@ def test_an_error_names_its_stage_and_keeps_the_specializations(engine, keys, ba
     compiled = fc.compile(lambda x, f: f(x), keys=relinearization, backend=backend)
     good = compiled.prepare(x, torch.square)
     for function, kind, stage, cause in [
-        (torch.abs, CaptureError, "capture", "abs has no"),
+        (torch.sign, CaptureError, "capture", "sign has no"),
         (lambda x: engine.add(x), CaptureError, "capture", "TypeError: .*missing"),
         (torch.tanh, TransformError, "pass approximate_activations", "needs the range"),
         (lambda x: x**16, TransformError, "pass select_parameters", "needs depth 4"),

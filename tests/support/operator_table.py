@@ -1,9 +1,11 @@
 """The operators that capture supports, under the rows that the manual gives them.
 
-`python tests/support/operator_table.py` prints the manual's table with today's depths.
+To put today's depths into the manual, run `python -m support.operator_table` in `tests/`.
 """
 
+import functools
 import math
+import re
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,8 +16,11 @@ from torch import nn
 from torch.nn import functional
 
 from ringloom import compile as fc
-from ringloom.ir.structure import leaves, map_leaves
+from ringloom.ir.structure import map_leaves
+from support.compiling import depth, toy
+from support.manual import ROOT
 
+PAGE = ROOT / "docs" / "torch-operators.md"
 PRECISION_BITS = 8
 SAMPLES = 64
 
@@ -65,11 +70,10 @@ class Public:
         return fc.message(self.shape, bound=(0, self.high), samples=samples)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Case:
     """`inputs` holds the classes above, and tuples of them."""
 
-    row: str
     name: str
     function: Callable[..., Any]
     inputs: list[Any]
@@ -82,8 +86,10 @@ class Case:
         return fc.capture(self.function, inputs=described), arguments
 
 
-def lowered(captured, config):
-    return fc.lower(captured, precision_bits=PRECISION_BITS, config=config, bootstraps="never")
+@functools.cache
+def lowered(case):
+    captured, _ = case.captured()
+    return fc.lower(captured, precision_bits=PRECISION_BITS, config=toy(48), bootstraps="never")
 
 
 def of(*shape):
@@ -367,7 +373,24 @@ ROWS = {
     },
 }
 CASES = {
-    name: Case(row, name, function, inputs)
-    for row, cases in ROWS.items()
+    name: Case(name, function, inputs)
+    for cases in ROWS.values()
     for name, (function, *inputs) in cases.items()
 }
+
+
+def measured_table():
+    lines = ["| Operators | Depth |", "|---|---|"]
+    for row, names in ROWS.items():
+        depths = sorted(depth(lowered(CASES[name])) for name in names)
+        span = f"{depths[0]} to {depths[-1]}" if depths[0] < depths[-1] else depths[0]
+        lines.append(f"| {row} | {span} |")
+    return "\n".join(lines) + "\n"
+
+
+def manuals_table():
+    return re.search(r"^\| Operators \| Depth \|\n(\|.*\n)*", PAGE.read_text(), re.M)[0]
+
+
+if __name__ == "__main__":
+    PAGE.write_text(PAGE.read_text().replace(manuals_table(), measured_table()))
