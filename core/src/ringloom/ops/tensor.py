@@ -23,6 +23,7 @@ from ringloom.values.types import Axes, MessageType, TensorType
 Tensor = torch.Tensor
 
 MASKED = -(2.0**50)  # which stands for minus infinity in the offset of a softmax
+_HIDING = -512  # An offset below this is taken for a mask, such as the usual -1e4.
 
 
 @operation("tensor.add")
@@ -153,6 +154,14 @@ def logsumexp(config: CkksConfig, x: TensorType, offset: TensorType, *, axis: in
     return _like_torch(logsumexp, x, offset, axis)
 
 
+@operation("tensor.checked_mask")
+def checked_mask(config: CkksConfig, offset: TensorType, *, axis: int) -> TensorType:
+    """The public offset of a softmax, once it is seen to leave a score in each row."""
+    if not 0 <= axis < len(_public(offset).axes):
+        raise StateError(f"{offset.describe()} has no axis {axis}")
+    return offset
+
+
 @operation("tensor.lookup")
 def lookup(config: CkksConfig, table: TensorType, ids: TensorType) -> TensorType:
     """The rows of a constant matrix at public positions, which may arrive at run time."""
@@ -240,6 +249,15 @@ def _apply(x: Tensor, function: str) -> Tensor:
     return result
 
 
+def _checked_mask(offset: Tensor, axis: int) -> Tensor:
+    if (offset.amax(axis) < _HIDING).any():
+        raise MaterialError(
+            "a mask hides every score in a row of a softmax, which then has no result. Leave at "
+            "least one position of each row unmasked"
+        )
+    return offset
+
+
 def _lookup(table: Tensor, ids: Tensor) -> Tensor:
     is_wrong = (ids != ids.round()) | (ids < 0) | (ids >= len(table))
     if is_wrong.any():
@@ -268,6 +286,7 @@ MEANINGS: dict[Operation, Callable[..., Tensor]] = {
     apply: _apply,
     softmax: lambda x, offset, axis: torch.softmax(x + offset, axis),
     logsumexp: lambda x, offset, axis: torch.logsumexp(x + offset, axis, keepdim=True),
+    checked_mask: _checked_mask,
     lookup: _lookup,
     approximate: lambda x, *fields: torch.as_tensor(Approximation(*fields)(x.numpy())),
     within: lambda x, low, high: x,

@@ -117,7 +117,7 @@ class Walk(Generic[V]):
                 return model.approximate(Approximation(**attributes), x)
             case tensor.within:
                 return model.within(x, **attributes)
-            case tensor.reshape | tensor.in_order | tensor.bootstrap:
+            case tensor.reshape | tensor.in_order | tensor.bootstrap | tensor.checked_mask:
                 return x
         raise not_linearized(node)
 

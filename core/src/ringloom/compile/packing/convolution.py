@@ -15,6 +15,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import TypeGuard
 
+from ringloom.compile.packing.layouts import power_of_two
 from ringloom.ir.interface import Layout
 from ringloom.ir.type_text import MAX_ENCRYPTED_BITS
 from ringloom.ops.linear_maps.base import LinearMap
@@ -42,7 +43,7 @@ def row_length(maps: Iterable[LinearMap]) -> int | None:
     if not any(layer.products > _LARGE for layer in layers):
         return None
     shapes = [shape for layer in layers for shape in (layer.shape, layer.result_shape)]
-    length = max(_power_of_two(shape[1]) * _power_of_two(shape[3]) for shape in shapes)
+    length = max(power_of_two(shape[1]) * power_of_two(shape[3]) for shape in shapes)
     fits = all(_places(shape, length).period <= 1 << MAX_ENCRYPTED_BITS for shape in shapes)
     return length if fits else None
 
@@ -74,9 +75,5 @@ def by_rows(layer: Convolution, length: int) -> Iterator[tuple[Slice, Axes, RowB
 
 def _places(shape: Axes, length: int) -> Places:
     """Pixels spread over the whole row, so a stride of 2 leaves each where its inputs were."""
-    batch, _, height, width = map(_power_of_two, shape)
+    batch, _, height, width = map(power_of_two, shape)
     return Places(batch * height * length, shape, (height * length, 1, length, length // width))
-
-
-def _power_of_two(size: int) -> int:
-    return 1 << (size - 1).bit_length()

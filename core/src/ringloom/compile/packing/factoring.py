@@ -1,9 +1,9 @@
 """Finds the sums and the repetitions in a packed map.
 
 If a map gives the same weight to the slots c and c + 2^b of its operand, one rotation can add those
-first, and half of its entries remain. If it writes the same to the slots r and r + 2^b, one rotation
-can copy them afterwards. A sum or a broadcast over 128 elements so takes 7 rotations and a mask, in
-place of 128 diagonals.
+first, and half of its entries remain. If it writes the same to the slots r and r + 2^b, one
+rotation can copy them afterwards. A sum or a broadcast over 128 elements so takes 7 rotations and a
+mask, in place of 128 diagonals.
 """
 
 import numpy as np

@@ -141,9 +141,14 @@ def layout_cost(maps: Sequence[Map], layout: Layout, slots: int, wanted: Layout 
     return total if wanted in (None, layout) else total + _CONVERSION_COST
 
 
+def power_of_two(size: int) -> int:
+    """Return the least that is at least `size`."""
+    return 1 << (size - 1).bit_length()
+
+
 def aligned(shape: Axes) -> Layout:
     """Return the row-major layout in which each axis is padded to a power of two."""
-    padded = tuple(1 << (size - 1).bit_length() for size in shape)
+    padded = tuple(map(power_of_two, shape))
     if padded[1:] == shape[1:]:
         return Layout.in_order(math.prod(shape))
     return Layout.holding(np.ravel_multi_index(tuple(np.indices(shape)), padded).ravel())

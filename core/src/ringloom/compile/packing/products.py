@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ringloom.compile.packing.layouts import Packed, aligned, packed_map
+from ringloom.compile.packing.layouts import Packed, aligned, packed_map, power_of_two
 from ringloom.errors import TransformError
 from ringloom.ir.interface import Layout
 from ringloom.ir.type_text import MAX_ENCRYPTED_BITS
@@ -151,15 +151,15 @@ def _by_outer_products(shape: Axes, left: Places, right: Places) -> Scheme:
 
 
 def _by_two_skews(shape: Axes) -> Scheme | None:
-    """Both operands are skewed, and each plane is a product of their shifts (Jiang et al., 2018)."""
-    side = _power_of_two(max(shape[_ROW:]))
+    """Both operands are skewed, and a plane is a product of their shifts (Jiang et al., 2018)."""
+    side = power_of_two(max(shape[_ROW:]))
     padded = shape[_BATCH], side, side, side
     if math.prod(padded) > _MOST_PADDING * math.prod(shape):
         return None
     batch, row, _, column = np.ogrid[: shape[_BATCH], :side, :1, :side]
     # The rows are outermost, so that a shift of them is one rotation.
-    batch, row = batch * side, row * side * _power_of_two(shape[_BATCH])
-    row_stride = side * _power_of_two(shape[_BATCH])
+    batch, row = batch * side, row * side * power_of_two(shape[_BATCH])
+    row_stride = side * power_of_two(shape[_BATCH])
     left = _skewed(_without(padded, _COLUMN), row + batch, (0, -1, 1, 0), side, 1)
     right = _skewed(_without(padded, _ROW), batch + column, (0, 0, 1, -1), side, row_stride)
     grid = row + batch + column
@@ -168,12 +168,12 @@ def _by_two_skews(shape: Axes) -> Scheme | None:
 
 
 def _by_diagonals(shape: Axes, slots: int) -> Scheme | None:
-    """A matrix lies as its diagonals, and each meets a rotation of the vector (Halevi and Shoup)."""
+    """The matrix lies as diagonals, and each meets a rotation of the vector (Halevi and Shoup)."""
     batch, rows, inner, columns = shape
     if batch > 1 or columns > 1:
         return None
-    side = _power_of_two(inner)
-    block = max(min(_power_of_two(rows), slots), side)
+    side = power_of_two(inner)
+    block = max(min(power_of_two(rows), slots), side)
     padded = 1, math.ceil(rows / block) * block, side, 1
     if math.prod(padded) > min(_MOST_PADDING * math.prod(shape), 1 << MAX_ENCRYPTED_BITS):
         return None
@@ -229,7 +229,3 @@ def _swapped(sizes: Axes) -> Axes:
 
 def _without(shape: Axes, axis: int) -> Axes:
     return (*shape[:axis], 1, *shape[axis + 1 :])
-
-
-def _power_of_two(size: int) -> int:
-    return 1 << (size - 1).bit_length()

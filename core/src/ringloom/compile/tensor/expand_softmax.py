@@ -107,7 +107,8 @@ class _Expander(Rewriter):
         """Return the offset less the largest of each row, if it is a constant, and those."""
         x, offset = node.operands
         if offset not in self.constants:
-            return self[offset], np.zeros(())
+            mask = self.reshape(self[offset], x.type.axes)
+            return tensor.checked_mask(self.builder, mask, axis=_axis(node)), np.zeros(())
         values = np.broadcast_to(self.constants[offset], x.type.axes)
         largest = values.max(axis=_axis(node), keepdims=True)
         return self.constant(np.maximum(values - largest, tensor.MASKED)), largest

@@ -131,8 +131,15 @@ def _scaled(target: LinearMap, scale: Scale, of_results: bool) -> LinearMap | No
         return _elementwise(np.multiply, target, scale)
     if isinstance(target, MatrixProduct) and is_number:
         return replace(target, weights=target.weights * scale.weights.item())
+    if isinstance(target, MatrixProduct) and target.acts_on_rows:
+        factors = _along(scale, (*target.shape[:-1], target.weights.shape[of_results]), axis=-1)
+        if factors is None:
+            return None
+        return replace(
+            target, weights=target.weights * (factors if of_results else factors[:, None])
+        )
     if isinstance(target, Convolution):
-        factors = _by_channel(scale, target.result_shape if of_results else target.shape)
+        factors = _along(scale, target.result_shape if of_results else target.shape, axis=1)
         if factors is None:
             return None
         return (
@@ -145,9 +152,10 @@ def _scaled(target: LinearMap, scale: Scale, of_results: bool) -> LinearMap | No
     return None
 
 
-def _by_channel(scale: Scale, shape: Axes) -> Floats | None:
+def _along(scale: Scale, shape: Axes, axis: int) -> Floats | None:
+    """Return the factors, if they change along this axis alone."""
     weights = compacted(np.broadcast_to(scale.on_shape(shape), shape))
-    return weights.ravel() if weights.size == weights.shape[1] else None
+    return weights.ravel() if weights.size == weights.shape[axis] else None
 
 
 def _elementwise(function: np.ufunc, first: Scale, second: Scale) -> Scale:

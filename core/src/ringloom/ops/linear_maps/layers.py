@@ -126,6 +126,11 @@ class MatrixProduct(LinearMap):
     def repeats_weights(self) -> bool:
         return self.products > self.weights.size
 
+    @property
+    def acts_on_rows(self) -> bool:
+        """Tell whether it applies one matrix along the last axis, as `nn.Linear` does."""
+        return self.weights.ndim == 2 and not self.weights_first
+
     def times_each(self, xs: torch.Tensor) -> torch.Tensor:
         left, right = self._matrix_shapes
         own, other = (right, left) if self.weights_first else (left, right)
