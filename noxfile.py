@@ -19,6 +19,7 @@ nox.options.reuse_venv = "yes"
 nox.options.error_on_missing_interpreters = True
 
 TORCH = "torch==2.13.0"
+TRANSFORMERS = "transformers==5.27.1"
 RUFF = "ruff==0.17.8"
 CPP = {".cpp", ".cu", ".cuh", ".h", ".hpp"}
 PEERS = ["numpy", "seal-python==4.4.0", "openfhe==1.6.1.0.22.4"]
@@ -65,7 +66,7 @@ SUITES = {
             "tests/promises",
             f"--ignore={GRAPH_PROMISE}",
         ],
-        ["scikit-learn"],
+        ["scikit-learn", TRANSFORMERS],
     ),
     "cuda": Suite(
         [*CONFORMANCE, "plugin_cpu", "plugin_cuda", "plugin_cudagraph"],
@@ -358,5 +359,5 @@ def benchmark(session: nox.Session) -> None:
 def networks(session: nox.Session) -> None:
     """Measure deep networks. Arguments: the data folder, then options of network_bench.py."""
     install_built(session, ["plugin_cpu"])
-    session.install("--no-compile", "scikit-learn")
+    session.install("--no-compile", "scikit-learn", TRANSFORMERS)
     session.run("python", "tests/benchmarks/network_bench.py", *session.posargs)

@@ -5,96 +5,25 @@ one thread, except that the examples use the threads that compile_bench.py gives
 """
 
 import argparse
-import gc
 import os
-import resource
 import statistics
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import network_models
+import operator_items
 import running
 import torch
 from compile_bench import EXAMPLES, example_commands
+from network_runs import file_figures, lower, note, rows_like, run_encrypted, timed
 
-import ringloom as fh
 from ringloom import compile as fc
-from ringloom.backend import OperationBackend
 
 sys.path.append(str(EXAMPLES))
 import cifar
-from classifying import count_up_to, saved_sizes
+from classifying import count_up_to
 from residual import ACTIVATIONS
-
-
-def timed(function, *arguments, **options):
-    """Return the function's result, and the seconds that it took."""
-    start = time.perf_counter()
-    result = function(*arguments, **options)
-    return result, time.perf_counter() - start
-
-
-def peak_rss():
-    unit = 1 if sys.platform == "darwin" else 1024
-    return f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 2**30:.2f} GiB"
-
-
-def note(text):
-    """Report progress on stderr, so that stdout holds only the table."""
-    print(text, file=sys.stderr, flush=True)
-
-
-def rows_like(samples, bound):
-    """Describe an encrypted input that is a batch of one of the samples."""
-    return fc.encrypted((1, *samples.shape[1:]), bound=bound, samples=samples[:, None])
-
-
-def lower(function, inputs, **goal):
-    """Return the lowered Compilation, and the figures of its lowering."""
-    captured = fc.capture(function, inputs=inputs)
-    compilation, seconds = timed(fc.lower, captured, **goal)
-    config, forecast = compilation.interface.config, compilation.reports[-1]
-    figures = {
-        "lowering": f"{seconds:.1f} s",
-        "peak RSS after lowering": peak_rss(),
-        "parameters": f"N=2^{config.log_n}, scale 2^{config.scale_bits}, depth {config.max_depth}",
-        "bootstraps": forecast.stats["bootstraps"],
-        "forecast error": f"{compilation.interface.error_bound:.1e}",
-        "forecast memory": f"{forecast.stats['memory_bytes'] / 2**30:.2f} GiB",
-    }
-    note(f"{forecast}\n{figures}")
-    return compilation, figures
-
-
-def run_encrypted(compilation, requests, b_seconds):
-    """Run each tuple of inputs. Return the decrypted results, and the figures of these runs."""
-    client = fh.Client(compilation.interface)
-    keys = client.evaluation_keys()
-    fc.prepare_material_bindings(compilation, keys=keys)
-    executable, link_seconds = timed(OperationBackend().link, compilation)
-    note(f"linked in {link_seconds:.1f} s, peak RSS {peak_rss()}")
-    results, times = [], []
-    for number, inputs in enumerate(requests, 1):
-        reply, seconds = timed(executable.run, client.encrypt(*inputs))
-        results.append(client.decrypt(reply))
-        times.append(seconds)
-        note(f"run {number} of {len(requests)}: {seconds:.2f} s, {seconds / b_seconds:.3f} B")
-    median = statistics.median(times)
-    return torch.stack(results), {
-        "keys in memory": f"{keys.nbytes:,} bytes",
-        "linking": f"{link_seconds:.1f} s",
-        "median run": f"{median:.2f} s, {median / b_seconds:.3f} B",
-        "peak RSS with client and server": peak_rss(),
-    }
-
-
-def file_figures(compilation):
-    """Save the model and the keys. Call it last, as saving would add to the peak RSS."""
-    gc.collect()  # The executable must be gone first, even if it is part of a cycle.
-    model_bytes, key_bytes = saved_sizes(compilation)
-    return {"saved model": f"{model_bytes:,} bytes", "saved keys": f"{key_bytes:,} bytes"}
 
 
 def count_equal(labels, clear_labels):
@@ -194,9 +123,10 @@ ITEMS = {
     "layers": layers,
     "digits": lambda args: against_release(args, "encrypted_digits.py"),
     "fashion": lambda args: against_release(args, "encrypted_cnn.py"),
+    **operator_items.ITEMS,
 }
-NEED_DATA = {"resnet20_silu", "resnet20_relu"}
-NEED_B = {*NEED_DATA, "cancer", "logistic_training"}
+NEED_DATA = {"resnet20_silu", "resnet20_relu", "bert"}
+NEED_B = ITEMS.keys() - {"resnet18", "layers", "digits", "fashion"}
 
 
 def parse_args():
@@ -206,7 +136,8 @@ def parse_args():
         nargs="?",
         type=Path,
         help="the folder of resnet20_silu.npz, resnet20_relu.npz, cifar10_test.npz and "
-        "cifar10_samples.npz. `examples/encrypted_resnet.py --help` gives their form and sources.",
+        "cifar10_samples.npz, whose form and sources `examples/encrypted_resnet.py --help` gives, "
+        "and of sentences.txt, with an English sentence on each line",
     )
     parser.add_argument("--only", action="append", choices=ITEMS, help="an item; may be repeated")
     parser.add_argument("--images", type=count_up_to(10_000), default=10, help="default: 10")
@@ -217,7 +148,7 @@ def parse_args():
     args = parser.parse_args()
     args.only = args.only or list(ITEMS)
     if NEED_DATA.intersection(args.only) and not (args.data and args.data.is_dir()):
-        parser.error("the ResNet-20 items need the data folder as the first argument")
+        parser.error("the ResNet-20 and BERT items need the data folder as the first argument")
     if args.b_seconds is not None and not args.b_seconds > 0:
         parser.error("--b-seconds must be above 0")
     return args

@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn import functional
 
 from ringloom import compile as fc
-from ringloom.errors import CaptureError
+from ringloom.errors import CaptureError, MaterialError
 from support.compiling import deployed, distance, toy, uniform
 
 SHAPE = (1, 2, 4, 4)
@@ -155,6 +155,19 @@ def test_a_model_learns_that_it_cannot_read_its_mask(is_fused, backend):
         expected = library_attention(x, kept, is_fused)
         assert distance(fc.evaluate(captured, x, kept), expected) < 1e-12
         assert distance(run(x, kept), expected) <= compilation.interface.error_bound
+
+
+@pytest.mark.parametrize("fill", [-1e4, -math.inf])
+def test_a_mask_that_hides_a_whole_row_at_run_time_is_refused(fill, backend):
+    inputs = [
+        fc.encrypted(4, samples=uniform(64, 4)),
+        fc.message(4, bound=(0, 1), samples=torch.ones(4, 4).tril().repeat(16, 1)),
+    ]
+    captured = fc.capture(lambda x, kept: (x + offset(kept, fill)).softmax(0), inputs=inputs)
+    run = deployed(fc.lower(captured, config=toy(24), precision_bits=6), backend)
+    assert abs(run(uniform(4), KEPT[0]).sum() - 1) < 0.1
+    with pytest.raises(MaterialError, match="hides every score in a row"):
+        run(uniform(4), torch.zeros(4))
 
 
 def test_a_refused_capture_lowers_the_flag_too():

@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch import nn
 
+import ringloom as fh
 from ringloom import compile as fc
 from ringloom.compile.analysis.sampled import Sampled
 from support.compiling import lowered, uniform
@@ -39,6 +40,20 @@ def test_three_relu_layers_do_not_take_a_ring_that_barely_fits(seed):
     assert stats["key_bytes"] <= 2.6 * 2**30
 
 
+def test_a_product_of_two_encrypted_matrices_stores_only_masks():
+    stats = chosen(lambda q, k: q @ k.T, (64, 64), (64, 64))
+    assert stats["weight_bytes"] <= 50e6
+    assert stats["keys"] <= 40
+
+
+def test_a_feed_forward_block_on_many_tokens_has_short_diagonals():
+    model = perceptron(128, 512, 128, activation=nn.GELU)
+    described = fc.encrypted((32, 128), samples=uniform(8, 32, 128))
+    config = fh.CkksConfig.for_depth(10, slots=1 << 15)
+    stats = lowered(model, described, config=config, precision_bits=6).reports[-1].stats
+    assert stats["weight_bytes"] <= 300 * MIB  # Full diagonals would take ten times that.
+
+
 def test_fewer_bits_take_less_work_and_fewer_key_bytes():
     model = perceptron(30, 32, 16, 1, activation=nn.ReLU)
     described = fc.encrypted(30, samples=torch.randn(400, 30))
@@ -65,7 +80,7 @@ def test_the_mean_of_long_vectors_is_forecast_a_few_times_on_its_own_samples(mon
 
     monkeypatch.setattr("ringloom.compile.analysis.forecast.Sampled", counted)
     chosen(lambda x: x.mean(0), fc.encrypted((8, 20_000), samples=uniform(8, 8, 20_000)))
-    assert 0 < sum(rows) <= 4 * 8
+    assert 0 < sum(rows) <= 2 * 3 * 8  # three forecasts on each of the two rings that compete
 
 
 def test_a_dense_layer_is_lowered_in_a_few_times_the_memory_of_its_weights():

@@ -10,16 +10,18 @@ from torch.nn import functional
 
 from ringloom import compile as fc
 from ringloom.compile.packing import convolution
+from ringloom.compile.packing import dense as dense_layers
 from ringloom.errors import RingloomError
 from ringloom.ops.linear_maps import composites, layers, structure
 from ringloom.ops.linear_maps.base import Sparse
 from ringloom.ops.linear_maps.composites import Chain, Total
+from ringloom.ops.linear_maps.folding import Restricted, RotateAndAdd
 from ringloom.ops.linear_maps.layers import Convolution, MatrixProduct
-from ringloom.ops.linear_maps.packed import Placed, Places, RowByRow
+from ringloom.ops.linear_maps.packed import Placed, Places, RowByRow, SkewedPlaces
 from ringloom.ops.linear_maps.views import Gather, Scale, Slice, Spread, Sum
 from ringloom.serialization import load_compilation, save_model, to_bytes
 from support.compiling import agree, deployed, distance, lowered, toy, uniform
-from support.deep import bootstrap_count, bootstrapping
+from support.deep import bootstrap_count, bootstrapping, perceptron
 
 
 def cases():
@@ -67,6 +69,7 @@ def cases():
     found["conv3d"] = convolving((1, 2, 3, 4, 3), (2, 2, 2, 2, 2), *[(1, 2, 1)] * 3, 1)
     for shape, other in [
         ((4,), (4,)),
+        ((4, 4), (4, 4)),
         ((4,), (2, 4, 4)),
         ((2, 4, 4), (4,)),
         ((4, 4), (3, 4, 4)),
@@ -82,6 +85,14 @@ def cases():
     source, target = Places(8, (3, 2), (2, 1)), Places(8, (3,), (), np.array([5.0, 0, 2]))
     found["placed"] = Placed(Sum((3, 2), (3, 1)), source, target), placed
     found["row by row"] = RowByRow(first, 3), lambda x: torch.stack([*map(f, x.view(3, 6))])
+    found["rotate and add"] = (
+        RotateAndAdd(8, (-4, 1)),
+        lambda x: x + x.roll(-4) + x.roll(1) + x.roll(-3),
+    )
+    rows, columns = torch.tensor([1, 0, 1, 0, 1, 0]), torch.tensor([1, 1, 0, 0, 1, 1])
+    found["restricted"] = Restricted(first, 1, 2), lambda x: rows * f(columns * x).flatten()
+    skewed = SkewedPlaces(4, (2, 2), (), np.array([[0.0], [2]]), (-1, 1), 2, 1)
+    found["skewed"] = Placed(Scale.by(4), Places(4, (4,), (1,)), skewed), lambda x: x[[0, 1, 3, 2]]
     return found
 
 
@@ -112,7 +123,7 @@ def is_close(found, expected):
 
 def test_the_cases_cover_each_kind_of_map():
     kinds = {type(linear_map) for linear_map, _ in CASES.values()}
-    assert kinds | {Places} == set(structure._KINDS.values())
+    assert kinds | {Places, SkewedPlaces} == set(structure._KINDS.values())
 
 
 @each_case
@@ -145,6 +156,9 @@ def test_composing_with_factors_and_adding_keep_the_product(name):
     if isinstance(linear_map, Convolution):
         shapes = linear_map.result_shape, linear_map.shape
         pairs.append([Scale(s, uniform(s[1], *[1] * len(s[2:])).numpy()) for s in shapes])
+    if isinstance(linear_map, MatrixProduct) and linear_map.acts_on_rows:
+        shapes = ((*linear_map.shape[:-1], size) for size in linear_map.weights.shape[::-1])
+        pairs.append([Scale(s, uniform(s[-1]).numpy()) for s in shapes])
     for after, before in pairs:
         composed = composites.compose(after, composites.compose(linear_map, before))
         product = after.diagonal[:, None] * expected * before.diagonal
@@ -230,6 +244,23 @@ def is_by_rows(compilation):
 def test_a_convolution_by_rows_agrees_with_torch(shape, filters, options, slots, by_rows, backend):
     layer = nn.Conv2d(shape[1], filters, **options).double()
     assert is_by_rows(agree(layer, [uniform(*shape)], backend, config=toy(3, slots)))
+
+
+@pytest.mark.parametrize(
+    ("shape", "widths", "slots"),
+    [
+        ((16, 4), (16, 4), 256),
+        ((16, 4), (16, 4), 128),
+        ((1, 9, 3), (13, 5), 256),
+        ((2, 5, 7), (2,), 64),
+        ((40, 2), (8,), 64),
+    ],
+    ids=str,
+)
+def test_wide_dense_layers_by_rows_agree_with_torch(shape, widths, slots, monkeypatch, backend):
+    monkeypatch.setattr(dense_layers, "_MANY_WEIGHTS", 0)
+    model = perceptron(shape[-1], *widths)
+    assert is_by_rows(agree(model, [uniform(*shape)], backend, config=toy(9, slots)))
 
 
 class Residual(nn.Module):

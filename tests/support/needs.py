@@ -3,6 +3,7 @@
 A test that lacks something skips, with one line that says how to get it. With CI set it fails.
 """
 
+import importlib.util
 import os
 import shutil
 from pathlib import Path
@@ -38,3 +39,10 @@ def need_programs(*names):
 def need_fashion_mnist():
     if not FASHION_MNIST.is_dir():
         missing("the Fashion-MNIST data set", "apt install dataset-fashion-mnist")
+
+
+def need_package(name):
+    """Return the imported package."""
+    if not importlib.util.find_spec(name):
+        missing(name, f"pip install {name}")
+    return importlib.import_module(name)

@@ -111,7 +111,8 @@ class _Search:
         widest = Depths(self._compilation, 1 << _RINGS[-1] - 1)
         choices, bits = self._without_bootstraps(widest.deepest)
         least_cost = min(map(self._cost, choices), default=math.inf)
-        can_be_cut = widest.deepest > max(_longest_step(widest), 1)
+        depth = min((choice.config.max_depth for choice in choices), default=widest.deepest)
+        can_be_cut = depth > max(_longest_step(widest), 1)
         if self._goal.may_bootstrap and can_be_cut and least_cost > cost.LEAST_BOOTSTRAP_COST:
             try:
                 choices += self._with_bootstraps()

@@ -38,9 +38,45 @@ class Packed:
 def packed_map(placed: Placed, slots: int) -> Packed:
     """Return the cheapest form of a map that only moves and adds elements."""
     form = DiagonalForm(placed, slots)
-    has_masks = placed.products != form.diagonal_count * form.length
-    plain = Packed([placed], _work(form, has_masks), int(has_masks))
-    return _factored_if_cheaper(plain, placed, slots, masked=False) if has_masks else plain
+    if placed.products == form.diagonal_count * form.length:  # so no diagonal has a zero
+        return Packed([placed], _work(form, False), 0)
+    return cheapest_form(placed, slots, masked=False, form=form)
+
+
+def cheapest_form(
+    placed: Placed, slots: int, masked: bool, form: DiagonalForm | None = None
+) -> Packed:
+    """Return a sum of rotations, the map's factors, or the map itself. `masked` is as in `Map`."""
+    if placed.products <= _MOST_FILLED_ENTRIES:
+        is_long = max(placed.height, placed.width) > slots
+        whole = form if form and not is_long else DiagonalForm(placed, MAX_PERIOD)
+        if rotations := _as_rotations(placed, whole, masked):
+            form = DiagonalForm(rotations, slots) if is_long else whole
+            return Packed([rotations], _work(form, False), 0)
+        form = form if is_long else whole
+    plain = Packed([placed], _work(form or DiagonalForm(placed, slots), True), 1)
+    return _factored_if_cheaper(plain, placed, slots, masked)
+
+
+def _as_rotations(placed: Placed, form: DiagonalForm, masked: bool) -> Sparse | None:
+    """Padding holds zeros, so a diagonal may have any weight there.
+
+    If that can make each diagonal one integer, the map is a sum of rotations, with no depth.
+    """
+    source, target, count = placed.source, placed.target, form.diagonal_count
+    if not 0 < count <= MAX_ROTATIONS or count * form.length > _MOST_FILLED_ENTRIES:
+        return None
+    table, (block,) = form.table, form.blocks
+    weights = table[np.arange(count), np.abs(table).argmax(axis=1)]
+    filled = np.count_nonzero(table, axis=1)
+    is_full = (filled == source.size * form.length // source.period).all()
+    is_masked = masked and form.copies == 1 and (filled == target.size).all()
+    is_uniform = ((table == weights[:, None]) | (table == 0)).all()
+    if not (is_uniform and are_small_integers(weights) and (is_full or is_masked)):
+        return None
+    places = np.arange(form.length)[:, None]
+    rows, columns = places % target.period, (places - block.steps) % source.period
+    return Sparse.of(SparseMatrix.of(target.period, source.period, rows, columns, weights))
 
 
 def _factored_if_cheaper(plain: Packed, placed: Placed, slots: int, masked: bool) -> Packed:
@@ -84,41 +120,8 @@ class Map:
         return best.work + _DEPTH_COST * best.depth * max(target.period // slots, 1)
 
     def _best(self, target: Layout, slots: int) -> Packed:
-        packed, form = self._packed(target, slots)
-        if form.length > slots:
-            form = DiagonalForm(packed, slots)
-        if not isinstance(packed, Placed):
-            return Packed([packed], _work(form, False), 0)
-        return _factored_if_cheaper(
-            Packed([packed], _work(form, True), 1), packed, slots, self.masked
-        )
-
-    def _packed(self, target: Layout, slots: int) -> tuple[LinearMap, DiagonalForm]:
-        """Padding holds zeros, so a diagonal may have any weight there.
-
-        If that can make each diagonal one integer, the map is a sum of rotations, with no depth.
-        """
-        source = self.source
-        placed = Placed(self.logical, Places.of(source, self.shape), Places.of(target, self.grid))
-        if placed.products > _MOST_FILLED_ENTRIES:
-            return placed, DiagonalForm(placed, slots)
-        form = DiagonalForm(placed, MAX_PERIOD)
-        count = form.diagonal_count
-        if not 0 < count <= MAX_ROTATIONS or count * form.length > _MOST_FILLED_ENTRIES:
-            return placed, form
-        table, (block,) = form.table, form.blocks
-        weights = table[np.arange(count), np.abs(table).argmax(axis=1)]
-        filled = np.count_nonzero(table, axis=1)
-        is_full = (filled == source.size * form.length // source.period).all()
-        is_masked = self.masked and form.copies == 1 and (filled == target.size).all()
-        is_uniform = ((table == weights[:, None]) | (table == 0)).all()
-        if not (is_uniform and are_small_integers(weights) and (is_full or is_masked)):
-            return placed, form
-        places = np.arange(form.length)[:, None]
-        rows, columns = places % target.period, (places - block.steps) % source.period
-        return Sparse.of(
-            SparseMatrix.of(target.period, source.period, rows, columns, weights)
-        ), form
+        sides = Places.of(self.source, self.shape), Places.of(target, self.grid)
+        return cheapest_form(Placed(self.logical, *sides), slots, self.masked)
 
 
 def cheapest_layout(maps: Sequence[Map], slots: int, wanted: Layout | None = None) -> Layout:

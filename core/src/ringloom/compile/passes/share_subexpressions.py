@@ -1,7 +1,10 @@
 """Computes equal expressions once."""
 
 import hashlib
+from collections import Counter
 from dataclasses import dataclass
+
+import numpy as np
 
 from ringloom.compile.pipeline import Outcome
 from ringloom.compile.rewriting import Rewriter
@@ -23,9 +26,11 @@ class ShareSubexpressions:
         new = Rewriter(compilation)
         made: dict[object, tuple[Ref, ...]] = {}
         contents: dict[int, object] = {}
+        types = Counter(ref.type for ref in compilation.program.materials.values())
         for symbol, ref in compilation.program.materials.items():
-            if ref in new.constants and symbol in compilation.material_bindings:
-                digest = hashlib.sha256(new.constants[ref].tobytes()).digest()
+            is_bound = ref in new.constants and symbol in compilation.material_bindings
+            if is_bound and types[ref.type] > 1:
+                digest = hashlib.sha256(np.ascontiguousarray(new.constants[ref]).data).digest()
                 contents[ref.index] = ref.type.axes, digest
 
         def share(node: Node) -> tuple[Ref, ...]:

@@ -122,7 +122,7 @@ class Placed(LinearMap):
     def times_each(self, xs: torch.Tensor) -> torch.Tensor:
         ys = self.inner.times_each(xs.index_select(1, torch.from_numpy(self.source.positions)))
         zeros = ys.new_zeros(len(ys), self.height)
-        return zeros.index_copy(1, torch.from_numpy(self.target.positions), ys)
+        return zeros.index_copy_(1, torch.from_numpy(self.target.positions), ys)
 
     def reweighed(self, function: Reweigh) -> LinearMap:
         return replace(self, inner=self.inner.reweighed(function))

@@ -55,7 +55,7 @@ class Trace:
             check_size(False, value.shape)
         value, is_infinite = without_infinity(value)
         array = as_real_array(value, repr(stem), functools.partial(check_size, False)).copy()
-        key = array.shape, hashlib.sha256(array.tobytes()).digest(), is_infinite
+        key = array.shape, hashlib.sha256(array.data).digest(), is_infinite
         if key not in self._constants:
             symbol = self._symbols.new(stem)
             self._constants[key] = self.builder.material(symbol, TensorType(array.shape, False))

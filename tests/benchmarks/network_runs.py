@@ -1,0 +1,98 @@
+"""Lowers and runs a model for network_bench.py, and gives the figures of each stage."""
+
+import gc
+import resource
+import statistics
+import sys
+import time
+
+import torch
+from compile_bench import EXAMPLES
+
+import ringloom as fh
+from ringloom import compile as fc
+from ringloom.backend import OperationBackend
+from ringloom.ir.structure import leaves
+
+sys.path.append(str(EXAMPLES))
+from classifying import saved_sizes
+
+
+def timed(function, *arguments, **options):
+    """Return the function's result, and the seconds that it took."""
+    start = time.perf_counter()
+    result = function(*arguments, **options)
+    return result, time.perf_counter() - start
+
+
+def peak_rss():
+    unit = 1 if sys.platform == "darwin" else 1024
+    return f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 2**30:.2f} GiB"
+
+
+def note(text):
+    """Report progress on stderr, so that stdout holds only the table."""
+    print(text, file=sys.stderr, flush=True)
+
+
+def rows_like(samples, bound):
+    """Describe an encrypted input that is a batch of one of the samples."""
+    return fc.encrypted((1, *samples.shape[1:]), bound=bound, samples=samples[:, None])
+
+
+def lower(function, inputs, **goal):
+    """Return the lowered Compilation, and the figures of its lowering."""
+    captured = fc.capture(function, inputs=inputs)
+    compilation, seconds = timed(fc.lower, captured, **goal)
+    return compilation, lowering_figures(compilation, seconds)
+
+
+def lowering_figures(compilation, seconds):
+    config, forecast = compilation.interface.config, compilation.reports[-1]
+    figures = {
+        "lowering": f"{seconds:.1f} s",
+        "peak RSS after lowering": peak_rss(),
+        "parameters": f"N=2^{config.log_n}, scale 2^{config.scale_bits}, depth {config.max_depth}",
+        "bootstraps": forecast.stats["bootstraps"],
+        "forecast error": f"{compilation.interface.error_bound:.1e}",
+        "keys": forecast.stats["keys"],
+        "encoded weights": f"{forecast.stats['weight_bytes']:,} bytes",
+        "forecast memory": f"{forecast.stats['memory_bytes'] / 2**30:.2f} GiB",
+    }
+    note(f"{forecast}\n{figures}")
+    return figures
+
+
+def run_encrypted(compilation, requests, b_seconds):
+    """Run each tuple of inputs. Return the decrypted results, and the figures of these runs.
+
+    The encrypted inputs come before the public ones.
+    """
+    count = sum(port.type is not None for port in compilation.interface.inputs.values())
+    client = fh.Client(compilation.interface)
+    keys = client.evaluation_keys()
+    fc.prepare_material_bindings(compilation, keys=keys)
+    executable, link_seconds = timed(OperationBackend().link, compilation)
+    note(f"linked in {link_seconds:.1f} s, peak RSS {peak_rss()}")
+    results, times = [], []
+    for number, inputs in enumerate(requests, 1):
+        encrypted = leaves(client.encrypt(*inputs[:count]))
+        reply, seconds = timed(executable.run, *encrypted, *inputs[count:])
+        results.append(client.decrypt(reply))
+        times.append(seconds)
+        note(f"run {number} of {len(requests)}: {seconds:.2f} s, {seconds / b_seconds:.3f} B")
+    median = statistics.median(times)
+    return torch.stack(results), {
+        "keys in memory": f"{keys.nbytes:,} bytes",
+        "last encrypted input": f"{encrypted[-1].nbytes:,} bytes",
+        "linking": f"{link_seconds:.1f} s",
+        "median run": f"{median:.2f} s, {median / b_seconds:.3f} B",
+        "peak RSS with client and server": peak_rss(),
+    }
+
+
+def file_figures(compilation):
+    """Save the model and the keys. Call it last, as saving would add to the peak RSS."""
+    gc.collect()  # The executable must be gone first, even if it is part of a cycle.
+    model_bytes, key_bytes = saved_sizes(compilation)
+    return {"saved model": f"{model_bytes:,} bytes", "saved keys": f"{key_bytes:,} bytes"}
