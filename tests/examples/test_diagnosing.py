@@ -69,6 +69,7 @@ def lowering():
     yield lambda: fc.lower(captured(torch.sigmoid, bound=1e6))
     yield lambda: fc.lower(captured(), precision_bits=150)
     yield lambda: fc.lower(captured(squarings), bootstraps="never")
+    yield lambda: fc.lower(captured(torch.rsqrt))
     yield lambda: fc.lower(captured(), agreement=0.9)
 
 
