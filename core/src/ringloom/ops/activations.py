@@ -41,9 +41,8 @@ class Activation:
         """Return the least and the greatest value on each range. A pole makes them infinite."""
         points = [low, high]
         for point in self.turning_points:
-            if self.period:
-                point = point + self.period * np.ceil((low - point) / self.period)
-            points.append(np.clip(point, low, high))
+            periods = np.ceil((low - point) / self.period) if self.period else 0.0
+            points.append(np.clip(point + self.period * periods, low, high))
         values = self(np.stack(points))
         is_unbounded = np.isnan(values).any(axis=0)
         for pole in self.poles:

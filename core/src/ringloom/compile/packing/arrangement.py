@@ -75,12 +75,11 @@ class Arrangement:
     def scheme_of(self, node: Node, shape: Axes) -> products.Scheme:
         """Choose how a product of matrices is done. Its result stays where it falls, if it may."""
         result = node.results[0]
-        scheme = self._schemes.get(result.index) or products.cheapest_scheme(
-            shape,
-            *(self[ref] if ref.type.encrypted else None for ref in node.operands),
-            self._layouts.get(self._group(result)),
-            self.slots,
-        )
+        scheme = self._schemes.get(result.index)
+        if scheme is None:
+            left, right = (self[ref] if ref.type.encrypted else None for ref in node.operands)
+            chosen = self._layouts.get(self._group(result))
+            scheme = products.cheapest_scheme(shape, left, right, chosen, self.slots)
         self._offer(result, scheme.layouts(shape)[-1])
         return scheme
 

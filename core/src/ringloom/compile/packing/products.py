@@ -83,7 +83,8 @@ def cheapest_scheme(
         _listed(left or aligned(left_shape), _without(shape, _COLUMN)),
         _listed(right or aligned(right_shape), _without(shape, _ROW)),
     )
-    mirrored = _candidates(_swapped(shape), *map(_transposed, reversed(operands)), slots)
+    mirrored_left, mirrored_right = map(_transposed, reversed(operands))
+    mirrored = _candidates(_swapped(shape), mirrored_left, mirrored_right, slots)
     candidates = [
         *filter(None, [*_candidates(shape, *operands, slots), _by_two_skews(shape)]),
         *(scheme.transposed() for scheme in mirrored if scheme),

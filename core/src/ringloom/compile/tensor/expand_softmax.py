@@ -7,8 +7,9 @@ such rounds give the softmax of x (Cho et al., arXiv 2410.11184).
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,7 +17,7 @@ import torch
 from ringloom.compile.analysis.forecast import has_ranges
 from ringloom.compile.analysis.sampled import Sampled
 from ringloom.compile.analysis.samples import in_chunks, samples_of
-from ringloom.compile.analysis.walk import Walk
+from ringloom.compile.analysis.walk import Model, Walk
 from ringloom.compile.analysis.worst_case import WorstCase
 from ringloom.compile.pipeline import Outcome
 from ringloom.compile.rewriting import Constants, Made, Rewriter, on_tensors
@@ -158,10 +159,12 @@ def _operand_bounds(compilation: Compilation) -> Iterator[tuple[int, _Ends, _End
     plain = expander.rewrite(expander.rule)
     constants, samples = Constants(plain), samples_of(plain)
     wanted = {ref.index: ref for pair in expander.operands.values() for ref in pair}
-    models = map(Sampled, in_chunks(constants, samples)) if samples else [WorstCase()]
+    models: Iterable[Model[Any]] = [WorstCase()]
+    if samples:
+        models = map(Sampled, in_chunks(constants, samples))
     for model in models:
         walk = Walk(plain, model, constants)
-        found = {}
+        found: dict[int, Any] = {}
         for refs in itertools.chain([plain.program.input_refs], (n.results for n in walk)):
             found |= {ref.index: walk[ref] for ref in refs if ref.index in wanted}
         for index, pair in expander.operands.items():

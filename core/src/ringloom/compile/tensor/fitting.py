@@ -37,9 +37,9 @@ def fit(function: str, low: float, high: float, tolerance: float) -> Approximati
                 function, -bound, bound, bound * gate.error, gate._gate_stages(bound)
             )
     if activation(function).poles:
-        series = chebyshev.chebinterpolate(
-            lambda x: activation(function)(centre + half * x), degree
-        )
+        interval = (centre - half, centre + half)
+        interpolant = chebyshev.Chebyshev.interpolate(activation(function), degree, interval)
+        series = interpolant.coef.astype(np.float64)
     stage = tuple(np.trim_zeros(series[: degree + 1], "b").tolist()) or (0.0,)
     return Approximation(function, centre - half, centre + half, float(errors[degree]), (stage,))
 

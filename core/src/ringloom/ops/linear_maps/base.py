@@ -140,7 +140,7 @@ def numbers(shape: tuple[int, ...]) -> Indices:
 
 def like(array: Floats, xs: torch.Tensor) -> torch.Tensor:
     """Return the array in the dtype of `xs`. It may share its memory, so it is for reading."""
-    return torch.from_numpy(np.require(array, requirements="CW")).to(xs.dtype)
+    return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(xs.dtype)
 
 
 def compacted(values: Floats) -> Floats:

@@ -80,8 +80,12 @@ class SkewedPlaces(Places):
     stride: int = 0
 
     def __post_init__(self) -> None:
-        fits = self.listed is not None and len(self.signs) == len(self.shape) and self.modulus > 0
-        if not fits or np.broadcast_shapes(np.shape(self.listed), self.shape) != self.shape:
+        if (
+            self.listed is None
+            or np.broadcast_shapes(np.shape(self.listed), self.shape) != self.shape
+            or len(self.signs) != len(self.shape)
+            or self.modulus <= 0
+        ):
             raise ValueError("a skewed layout needs places, a sign for each axis and a modulus")
 
     @property
