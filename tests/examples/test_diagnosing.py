@@ -46,12 +46,21 @@ def parameters():
 
 
 def capture():
+    def with_public_input(function, **options):
+        return fc.capture(function, inputs=[fc.encrypted(4), fc.message(4, **options)])
+
+    def attend(x, mask):
+        tokens = x.view(4, 1)
+        return nn.functional.scaled_dot_product_attention(tokens, tokens, tokens, mask[None])
+
     engine = fh.CkksEngine(for_depth(1))
     x = engine.encrypt_message(0)
-    yield lambda: captured(nn.Softmax(-1))
+    yield lambda: captured(torch.argmax)
     yield lambda: captured(lambda x: x if x.sum() > 0 else -x)
     yield lambda: captured(nn.Dropout())
-    yield lambda: fc.capture(lambda x, w: x * w.sqrt(), inputs=[fc.encrypted(4), fc.message(4)])
+    yield lambda: with_public_input(lambda x, w: x * w.sort().values)
+    yield lambda: captured(lambda x: 1 + x.masked_fill(torch.arange(4) > 1, -torch.inf).square())
+    yield lambda: with_public_input(attend, bound=(0, 1))
     yield lambda: captured(lambda x: x.float().add_(1) + x)
     yield lambda: captured(nn.Linear(3, 2))
     yield lambda: fc.capture(nn.Linear(3, 2), inputs=[torch.rand(3)])
