@@ -143,9 +143,8 @@ class Rewriter:
     def reshape(self, x: Ref, shape: Axes) -> Ref:
         return x if x.type.axes == shape else tensor.reshape(self.builder, x, shape=shape)
 
-    def linear(self, x: Ref, linear_map: LinearMap | SparseMatrix, shape: Axes) -> Ref:
-        if isinstance(linear_map, SparseMatrix):
-            linear_map = Sparse.of(linear_map)
+    def linear(self, x: Ref, matrix: LinearMap | SparseMatrix, shape: Axes) -> Ref:
+        linear_map = Sparse.of(matrix) if isinstance(matrix, SparseMatrix) else matrix
         if isinstance(linear_map, Sparse):
             table = self.constant(linear_map.table, "matrix")
             return tensor.linear(self.builder, x, table, shape=shape)
