@@ -4,6 +4,7 @@ import pytest
 import torch
 from click.testing import CliRunner
 
+from ringloom.backend.host import runs_on_host
 from ringloom.ir.operation import _OPERATIONS
 from ringloom.plugin import Backend, Decline
 from ringloom_conformance import cases, command, report, rings
@@ -91,5 +92,7 @@ def test_a_bad_argument_is_named(arguments, message):
 
 def test_the_cases_cover_every_operation_that_computes():
     every = [*cases.cases(rings.CONFIGS["fifty"]), *cases.composed_cases(rings.BOOTSTRAPPED)]
+    every.append(cases.bootstrap_case(rings.BOOTSTRAPPED))
     ours = {name for name in _OPERATIONS if name.split(".")[0] in ("rns", "ckks", "rlwe")}
-    assert {case.operation for case in every} == ours - {"ckks.encode", "ckks.encode_diagonals"}
+    for_backends = {name for name in ours if not runs_on_host(_OPERATIONS[name])}
+    assert {case.operation for case in every} == for_backends

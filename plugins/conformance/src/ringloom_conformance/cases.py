@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from ringloom import CkksConfig
 from ringloom.ops import rns
+from ringloom.ops.bootstrapping.recipe import Recipe
 from ringloom.values import types
 from ringloom.values.types import Axes, Domain, IntegerType, NoiseType, PolyType, Primes
 from ringloom_conformance.samples import Case
@@ -131,6 +132,21 @@ def composed_cases(config: CkksConfig, batch: Axes = ()) -> Iterator[Case]:
     terms = [(number, k) for number in range(5) for k in range(-1, 18) if (number, k) != (1, 6)]
     diagonals = types.DiagonalsType.of(config, len(terms), 0, 2)
     yield Case("rns.hoisted_sums", (x, diagonals, *turns), {"terms": terms})
+
+
+def bootstrap_case(config: CkksConfig, batch: Axes = ()) -> Case:
+    """A whole bootstrap of all slots, in the order that the parameters are for."""
+    x = types.CiphertextType.at(config, (2, *batch), config.max_depth, config.default_scale)
+    recipe = Recipe(
+        config,
+        slots=config.num_slots,
+        periodic=0,
+        bound=1.0,
+        key_size="fast",
+        second_pass_bits=0,
+        scale=config.default_scale,
+    )
+    return Case("ckks.bootstrap", (x, *recipe.required_keys), recipe.attributes)
 
 
 def cases(config: CkksConfig, batch: Axes = (), at: Sequence[int] | None = None) -> Iterator[Case]:

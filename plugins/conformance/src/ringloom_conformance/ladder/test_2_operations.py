@@ -2,6 +2,7 @@
 
 import pytest
 
+from ringloom import CkksConfig
 from ringloom_conformance import cases
 from ringloom_conformance.panel import Panel
 from ringloom_conformance.rings import BOOTSTRAPPED, CONFIGS
@@ -19,3 +20,10 @@ def test_every_operation(panel: Panel, name: str, pattern: str) -> None:
 def test_the_operations_of_circuits(panel: Panel, pattern: str) -> None:
     composed = cases.composed_cases(BOOTSTRAPPED, (2,))
     panel.compare(sample(BOOTSTRAPPED, case, pattern) for case in composed)
+
+
+@pytest.mark.parametrize("messages", [None, "real", "complex"])
+def test_a_whole_bootstrap(panel: Panel, messages: str | None) -> None:
+    """Of three real ciphertexts, two share a pass and one has its own."""
+    config = CkksConfig.for_bootstrap(1, slots=32, security_bits=None, messages=messages)
+    panel.compare([sample(config, cases.bootstrap_case(config, (3,)))])
