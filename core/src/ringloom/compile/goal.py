@@ -16,7 +16,8 @@ GOAL_KEY = "goal"
 class Goal:
     """`states` gives, by name, the inputs that come from `encrypt_message` and not a Client.
 
-    The other fields are the arguments of `lower`. A goal that is None need not hold.
+    With `saves_depth`, the passes spend no depth to save work or memory. The other fields are
+    the arguments of `lower`. A goal that is None need not hold.
     """
 
     config: CkksConfig | None = None
@@ -28,6 +29,7 @@ class Goal:
     may_bootstrap: bool = True
     key_size: str = "fast"
     check_ranges: bool = False
+    saves_depth: bool = False
 
     @staticmethod
     def of(compilation: Compilation) -> "Goal":

@@ -1,5 +1,6 @@
 """From a captured Program to one that links."""
 
+import contextlib
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -9,10 +10,11 @@ from ringloom.compile.analysis.samples import FINDINGS_KEY
 from ringloom.compile.frontend.capture import SAMPLES_KEY
 from ringloom.compile.goal import GOAL_KEY, Goal
 from ringloom.compile.levels.depths import PLANS_KEY
+from ringloom.compile.levels.select_parameters import ChainTooShort
 from ringloom.compile.pipeline import Pass, Pipeline, as_pipeline, copy_of
 from ringloom.config import CkksConfig
 from ringloom.config.arguments import as_integer, as_real
-from ringloom.errors import ParameterError
+from ringloom.errors import ParameterError, TransformError
 from ringloom.ir import Compilation, Program
 
 _MAX_PRECISION_BITS = 200
@@ -116,9 +118,21 @@ def _one_of(value: Any, name: str, *options: str) -> str:
 def lower_to(
     source: Compilation | Program, goal: Goal, pipeline: Iterable[Pass | str] | None
 ) -> Compilation:
-    start = copy_of(as_compilation(source))
+    """If the given chain is too short for the cheapest Program, lower again and save depth."""
+    compilation = as_compilation(source)
+    steps = default_pipeline() if pipeline is None else as_pipeline(pipeline)
+    try:
+        return _run(steps, compilation, goal)
+    except ChainTooShort:
+        with contextlib.suppress(TransformError):
+            return _run(steps, compilation, replace(goal, saves_depth=True))
+        raise
+
+
+def _run(pipeline: Pipeline, compilation: Compilation, goal: Goal) -> Compilation:
+    start = copy_of(compilation)
     start.workspace |= {GOAL_KEY: goal, PLANS_KEY: {}}
-    result = (default_pipeline() if pipeline is None else as_pipeline(pipeline)).run(start)
+    result = pipeline.run(start)
     del result.workspace[GOAL_KEY], result.workspace[PLANS_KEY]
     if result.interface and result.interface.config:
         for key in (SAMPLES_KEY, FINDINGS_KEY):  # private data, which nothing needs any more

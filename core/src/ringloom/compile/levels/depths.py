@@ -64,6 +64,19 @@ class Depths:
     def is_split(self) -> bool:
         return max(self.parts.values()) > 1
 
+    @property
+    def least_possible(self) -> int:
+        """The depth if no linear map used any, and each polynomial half of its own."""
+        reached: dict[int, int] = dict(self.inputs)
+        for step in self.steps:
+            node = step.node
+            is_fixed = not is_linear(node) and all(map(is_encrypted_tensor, node.operands))
+            used = step.depth if is_fixed else 0
+            if node.operation is tensor.approximate:
+                used //= 2
+            reached[step.result] = max(reached[index] for index in step.operands) + used
+        return max(reached[index] for index in self.outputs)
+
     def entry(self, node: Node) -> int:
         """Return the depth at which a node takes its operands."""
         return self._entries[node.results[0].index]

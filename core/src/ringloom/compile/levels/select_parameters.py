@@ -32,6 +32,10 @@ _CHAINS_PRICED = 5
 _MOST_EXTRA_BITS = 16
 
 
+class ChainTooShort(TransformError):
+    """The given chain is too short for this Program, and may hold one lowered to save depth."""
+
+
 @dataclass(frozen=True)
 class SelectParameters:
     def __call__(self, compilation: Compilation) -> Outcome:
@@ -95,10 +99,13 @@ class _Search:
         depths = Depths(self._compilation, config.num_slots, config.max_depth)
         candidate = Candidate(self._compilation, depths)
         if depths.deepest > config.max_depth:
-            may_bootstrap = config.bootstrap and self._goal.may_bootstrap
+            may_fit = not self._goal.saves_depth and depths.least_possible <= config.max_depth
+            may_bootstrap = config.bootstrap is not None and self._goal.may_bootstrap
+            if may_fit and self._goal.states:  # The caller's own keys may not cover a bootstrap.
+                may_bootstrap = False
             needed = _longest_step(depths) if may_bootstrap else depths.deepest
             if needed > config.max_depth:
-                raise TransformError(
+                raise (ChainTooShort if may_fit else TransformError)(
                     f"the Program needs depth {needed}, and {config} has {config.max_depth}. "
                     "Use a deeper chain, or leave config out to have one chosen"
                 )

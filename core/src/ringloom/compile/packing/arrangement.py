@@ -53,7 +53,9 @@ class Arrangement:
         self._masked = self._masked_maps()
         self._message_slots = _slots_of_messages(compilation)
         self.slots = likely_slots(compilation, constants)
-        self.row_length = convolution.row_length(map(constants.new_linear_map, self._linear))
+        self._goal = Goal.of(compilation)
+        maps = map(constants.new_linear_map, self._linear)
+        self.row_length = convolution.row_length(maps, self._goal)
         self.ports = input_ports(compilation)
         self._fix_layouts()
 
@@ -70,7 +72,8 @@ class Arrangement:
     def map_of(self, node: Node, source: Layout | None = None) -> Map:
         (result,), x = node.results, node.operands[0]
         logical, masked = self._constants.new_linear_map(node), result.index in self._masked
-        return Map(logical, source or self[x], x.type.axes, result.type.axes, masked)
+        shapes = x.type.axes, result.type.axes
+        return Map(logical, source or self[x], *shapes, masked, self._goal.saves_depth)
 
     def scheme_of(self, node: Node, shape: Axes) -> products.Scheme:
         """Choose how a product of matrices is done. Its result stays where it falls, if it may."""
@@ -93,6 +96,8 @@ class Arrangement:
         return linear_map if self.row_length and convolution.is_image_layer(linear_map) else None
 
     def wide_layer(self, node: Node) -> WideLayer | None:
+        if self._goal.saves_depth:
+            return None
         return WideLayer.of(self._constants.new_linear_map(node), self.slots)
 
     def _offer(self, ref: Ref, layout: Layout) -> None:

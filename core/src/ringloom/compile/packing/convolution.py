@@ -15,6 +15,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import TypeGuard
 
+from ringloom.compile.goal import Goal
 from ringloom.compile.packing.layouts import power_of_two
 from ringloom.ir.interface import Layout
 from ringloom.ir.type_text import MAX_ENCRYPTED_BITS
@@ -37,10 +38,10 @@ def is_image_layer(linear_map: LinearMap) -> TypeGuard[Convolution]:
     )
 
 
-def row_length(maps: Iterable[LinearMap]) -> int | None:
+def row_length(maps: Iterable[LinearMap], goal: Goal) -> int | None:
     """Return the slots of a row of pixels, or None if these maps are better off in planes."""
     layers = [item for item in maps if is_image_layer(item)]
-    if not any(layer.products > _LARGE for layer in layers):
+    if goal.saves_depth or not any(layer.products > _LARGE for layer in layers):
         return None
     shapes = [shape for layer in layers for shape in (layer.shape, layer.result_shape)]
     length = max(power_of_two(shape[1]) * power_of_two(shape[3]) for shape in shapes)

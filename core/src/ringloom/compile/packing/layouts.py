@@ -22,6 +22,7 @@ from ringloom.values.sparse import Indices, SparseMatrix
 from ringloom.values.types import Axes
 
 _DEPTH_COST, _CONVERSION_COST = 4, 64  # in key switches
+_SCARCE_DEPTH_COST = 1 << 30  # which outweighs any work
 _MOST_FILLED_ENTRIES = 1 << 23
 _LEAST_WORK_TO_FACTOR, _WORTH_FACTORING = 6, 0.75  # Diagonals share their baby steps and keys.
 
@@ -101,7 +102,8 @@ def _work(form: DiagonalForm, has_products: bool) -> float:
 class Map:
     """A map of a packed operand, whose operand and result have the shapes `shape` and `grid`.
 
-    `masked` means that the result's padding is next multiplied by zero.
+    `masked` means that the result's padding is next multiplied by zero. With `saves_depth`, no
+    amount of work is worth a depth.
     """
 
     logical: LinearMap
@@ -109,6 +111,7 @@ class Map:
     shape: Axes
     grid: Axes
     masked: bool = False
+    saves_depth: bool = False
 
     def between_slots(self, target: Layout, slots: int) -> list[LinearMap]:
         """Return the maps that lead in turn from the source's vector to the target's."""
@@ -117,6 +120,8 @@ class Map:
     def cost(self, target: Layout, slots: int) -> float:
         """Estimate the key switches on ciphertexts of this size, with a charge for a depth."""
         best = self._best(target, slots)
+        if self.saves_depth:
+            return best.work + _SCARCE_DEPTH_COST * best.depth
         return best.work + _DEPTH_COST * best.depth * max(target.period // slots, 1)
 
     def _best(self, target: Layout, slots: int) -> Packed:
@@ -141,7 +146,9 @@ def layout_cost(maps: Sequence[Map], layout: Layout, slots: int, wanted: Layout 
     total = sum(item.cost(layout, slots) for item in maps) + _DEPTH_COST * max(
         layout.period / slots, 1
     )
-    return total if wanted in (None, layout) else total + _CONVERSION_COST
+    if wanted in (None, layout):
+        return total
+    return total + _CONVERSION_COST + sum(_SCARCE_DEPTH_COST for item in maps if item.saves_depth)
 
 
 def power_of_two(size: int) -> int:

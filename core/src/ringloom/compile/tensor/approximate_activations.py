@@ -58,7 +58,8 @@ class _Search:
         self._fits = [(node.attributes["function"], *self._range(node)) for node in nodes]
         outputs = leaves(compilation.program.outputs)
         self._result_ranges = [marked_range(self._makers.get(ref.index)) for ref in outputs]
-        gains = gains_of(compilation) if nodes[1:] else {}
+        # Gains shorten some polynomials at the price of others, which may then need another depth.
+        gains = gains_of(compilation) if nodes[1:] and not self._goal.saves_depth else {}
         self._gains = [gains.get(node.results[0].index, 1.0) for node in nodes]
 
     def run(self) -> float:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ringloom.compile.goal import Goal
 from ringloom.compile.packing.convolution import is_image_layer, row_length
 from ringloom.compile.pipeline import Outcome
 from ringloom.compile.rewriting import Made, Rewriter, is_linear, on_tensors, use_counts
@@ -76,7 +77,7 @@ class _Folder(Rewriter):
         self._uses = use_counts(self.program)
         self._forms: dict[int, _Affine] = {}
         maps = map(self.constants.new_linear_map, filter(is_linear, self.program.operations))
-        self._is_by_rows = row_length(maps) is not None
+        self._is_by_rows = row_length(maps, Goal.of(compilation)) is not None
 
     def rule(self, node: Node) -> Made:
         result = node.results[0]

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ringloom.compile.goal import Goal
 from ringloom.compile.pipeline import Outcome
 from ringloom.compile.rewriting import Made, Rewriter, is_linear, on_tensors
 from ringloom.errors import TransformError
@@ -35,6 +36,10 @@ class Linearize:
 
 
 class _Linearizer(Rewriter):
+    def __init__(self, compilation: Compilation) -> None:
+        super().__init__(compilation)
+        self._saves_depth = Goal.of(compilation).saves_depth
+
     def run(self) -> Compilation:
         return self.rewrite(self._rule)
 
@@ -113,6 +118,9 @@ class _Linearizer(Rewriter):
         _check_terms(node, terms)
         if terms > _MOST_TERMS_AT_ONCE and min(left[-2], right[-1]) > 1:
             return self._by_shifts(node, numbers(left), numbers(right))
+        if self._saves_depth:  # These gathers and this sum can fold into the layers around them.
+            rows, columns = numbers(left), numbers(right).swapaxes(-1, -2)
+            return self._bilinear(node, rows[..., None, :], columns[..., None, :, :])
         if math.prod(right[:-2]) == 1:
             left, right = (math.prod(left[:-1]), left[-1]), right[-2:]
         batch = np.broadcast_shapes(left[:-2], right[:-2])
