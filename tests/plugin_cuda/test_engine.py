@@ -63,7 +63,8 @@ def test_a_bootstrap_gives_the_cpu_engines_bits(target, messages):
         evaluator = fh.Evaluator(e, e.create_evaluation_keys(e.secret_key, circuits=[bootstrap]))
         results.append(bootstrap(evaluator, e.encrypt_message(x)).to("cpu"))
     assert same(*results)
-    assert error(host, results[0], x) < 2**-17
+    expected = x.real if messages == "real" else x
+    assert error(host, results[0], expected) < 2**-17
 
 
 @on_gpu
