@@ -13,7 +13,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from ringloom.cli.csv_input import read_csv
+from ringloom.cli.csv_options import DEFAULT_CSV, CsvOptions, load_pandas
+from ringloom.cli.csv_output import csv_bytes
 from ringloom.errors import FormatError, MaterialError, ParameterError, printable
+from ringloom.ir.interface import Port
 from ringloom.serialization.atomic import NewFile, filling_with, write_together
 from ringloom.serialization.container import Contents
 from ringloom.serialization.inspection import may_hold_keys
@@ -26,12 +30,11 @@ _ARRAY_ADVICE = {
     ".npz": "Save one of its arrays with numpy.save",
     ".pt": "Save the tensor with numpy.save(path, tensor.numpy())",
     ".pth": "Save the tensor with numpy.save(path, tensor.numpy())",
-    ".csv": "Read it with numpy.loadtxt, and save it with numpy.save",
+    ".xlsx": "Save the sheet as CSV",
+    ".xls": "Save the sheet as CSV",
+    ".ods": "Save the sheet as CSV",
 }
-_OTHER_FORMATS = {
-    *_ARRAY_ADVICE,
-    *[".tsv", ".txt", ".json", ".xlsx", ".parquet", ".pkl", ".h5", ".safetensors"],
-}
+_OTHER_FORMATS = {*_ARRAY_ADVICE, ".json", ".parquet", ".pkl", ".h5", ".safetensors"}
 
 
 @dataclass(frozen=True)
@@ -47,22 +50,42 @@ def origin_of(name: str) -> Origin:
     return Stream(sys.stdin.buffer, "standard input") if name == STANDARD else name
 
 
+def read_input(name: str, port: Port, options: CsvOptions = DEFAULT_CSV) -> Any:
+    """Return what `encrypt` or `run` takes for `port`, from a .npy file or a CSV file."""
+    if not options.is_csv(name) or Path(name).suffix.lower() in _ARRAY_ADVICE:
+        return read_array(name)
+    try:
+        return read_csv(_read_bytes(name), port, options)
+    except FormatError as error:
+        raise FormatError(f"{name_of(origin_of(name))}: {error}") from None
+
+
 def read_array(name: str) -> Any:
     """A regular file is mapped, so that an array of the wrong shape is refused unread."""
     try:
         if name != STANDARD and Path(name).is_file():
             return np.lib.format.open_memmap(name, mode="r")
-        data = sys.stdin.buffer.read() if name == STANDARD else Path(name).read_bytes()
-        return np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
+        return np.lib.format.read_array(io.BytesIO(_read_bytes(name)), allow_pickle=False)
     except (ValueError, OverflowError, SyntaxError, TokenError, MemoryError) as error:
         suffix = Path(name).suffix.lower()
         if suffix in _ARRAY_ADVICE:
             cause = f"this command does not read {suffix} files. {_ARRAY_ADVICE[suffix]}"
         else:
             cause = printable(str(error))
+            if suffix != ".npy":
+                cause += ". If it is CSV, pass --csv"
         raise FormatError(
             f"{name_of(origin_of(name))} is no .npy file of numbers: {cause}"
         ) from None
+
+
+def result_bytes(
+    name: str, tensor: torch.Tensor, port: Port, options: CsvOptions = DEFAULT_CSV
+) -> bytes:
+    """Return the contents of the file `name`: CSV if its suffix or `options` say so, or .npy."""
+    if options.is_csv(name):
+        return csv_bytes(tensor.numpy(), port, options, tabs=Path(name).suffix.lower() == ".tsv")
+    return array_bytes(tensor)
 
 
 def array_bytes(tensor: torch.Tensor) -> bytes:
@@ -71,13 +94,17 @@ def array_bytes(tensor: torch.Tensor) -> bytes:
     return buffer.getvalue()
 
 
-def check_array_names(names: Sequence[str]) -> None:
+def check_array_names(names: Sequence[str], options: CsvOptions = DEFAULT_CSV) -> None:
+    """Refuse, before any work is done, a name for a result that cannot be written as it says."""
     for name in names:
-        if (suffix := Path(name).suffix.lower()) in _OTHER_FORMATS:
+        suffix = Path(name).suffix.lower()
+        if suffix in _OTHER_FORMATS or (suffix == ".txt" and not options.is_csv(name)):
             raise ParameterError(
-                f"{printable(name)}: results are written as .npy files, and not as {suffix}. "
-                "Choose a name that ends in .npy"
+                f"{printable(name)}: results are written as .npy or CSV files, and not as "
+                f"{suffix}. Choose a name that ends in .npy, .csv or .tsv"
             )
+        if options.is_csv(name):
+            load_pandas()
 
 
 def is_existing_file(name: str) -> bool:
@@ -119,6 +146,10 @@ def write_outputs(outputs: Sequence[Output], overwrite: bool) -> None:
         _check_replaceable(output.name, overwrite)  # again, as the work may have taken long
     new = [NewFile(as_path(x.name), _filler(x.contents), x.secret) for x in files]
     write_together(new, overwrite=overwrite)
+
+
+def _read_bytes(name: str) -> bytes:
+    return sys.stdin.buffer.read() if name == STANDARD else Path(name).read_bytes()
 
 
 def _check_replaceable(name: str, overwrite: bool) -> None:

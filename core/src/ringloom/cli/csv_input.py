@@ -1,0 +1,93 @@
+"""Reads a CSV file as one input of a model."""
+
+import math
+import re
+from typing import Any
+
+import numpy as np
+
+from ringloom.cli.csv_cells import Sheet, read_sheet, show
+from ringloom.cli.csv_columns import Selection, select_by_name, select_by_position
+from ringloom.cli.csv_numbers import TextTable
+from ringloom.cli.csv_options import CsvOptions, load_pandas
+from ringloom.cli.csv_output import column_names, row_width
+from ringloom.errors import FormatError
+from ringloom.ir.interface import Port
+from ringloom.values.sparse import Floats
+
+_TOTAL = re.compile(r"(?:.* |sub)?totals?|totals? .*|sum|summe|gesamt|totale?|totaal|somme|suma")
+_SUMMARY = re.compile(r"average|avg|mean|median|min|max|count|std")
+_TOTALS_REMEDY = "Delete the line, or pass --no-totals if it is data"
+_SUM_TOLERANCE = 1e-3  # a spreadsheet saves its sums as it shows them, rounded
+
+
+def read_csv(data: bytes, port: Port, options: CsvOptions) -> Any:
+    """Return an array in the port's shape or, to encrypt, a frame whose index has the lines."""
+    pandas = load_pandas()
+    names = () if options.header is False else column_names(port)
+    sheet = read_sheet(data, names, options)
+    if names:
+        selection = select_by_name(sheet, names)
+    else:
+        selection = select_by_position(sheet, options.header, port.is_table)
+    rows = selection.data
+    if not options.no_totals:
+        _check_labels(selection)
+    _check_size(selection, port)
+    table = TextTable(rows.cells[:, selection.positions], rows.lines, selection.titles)
+    comma_separated = rows.separator == "," and rows.lengths[0] > 1
+    numbers = table.numbers(options.decimal, comma_separated)
+    if port.is_table and not options.no_totals:
+        _check_sums(numbers, rows)
+    index = pandas.Index(rows.lines, name="line")
+    if port.is_encrypted and len(port.shape) == 2:
+        return pandas.DataFrame(numbers, index=index, columns=port.columns)
+    if port.shape == (None,):
+        return pandas.Series(numbers[:, 0], index=index)
+    return numbers.reshape((-1, *port.shape[1:]) if port.is_table else port.shape)
+
+
+def _check_size(selection: Selection, port: Port) -> None:
+    rows, width = selection.data, row_width(port)
+    height, found = len(rows.lines), len(selection.positions)
+    if len(port.shape) == 1 and not port.is_table and (height, found) == (width, 1):
+        return  # a vector may stand in a column
+    if found != width:
+        raise FormatError(
+            f"the model takes {width} columns by position, and line {rows.lines[0]} has {found} "
+            f"when split at {rows.separator!r}. Keep just the model's columns, in its order, or "
+            "pass another --separator"
+        )
+    if not port.is_table and height != (wanted := math.prod(port.shape[:-1])):
+        raise FormatError(
+            f"the model was compiled for shape {list(port.shape)}, which is {wanted} rows, and "
+            f"lines {rows.lines[0]} to {rows.lines[-1]} have {height}. Give it that many, and "
+            "pass --header if the first of them names the columns"
+        )
+
+
+def _check_labels(selection: Selection) -> None:
+    """Refuse a row that calls itself a total, or a last row that alone calls itself a summary."""
+    rows = selection.data
+    for position in sorted(set(range(rows.lengths[0])) - set(selection.positions)):
+        labels = [cell.strip(" :").lower() for cell in rows.cells[:, position]]
+        row = next((row for row, label in enumerate(labels) if _TOTAL.fullmatch(label)), None)
+        if row is None and _SUMMARY.fullmatch(labels[-1]) and labels.count(labels[-1]) == 1:
+            row = len(labels) - 1
+        if row is not None:
+            raise FormatError(
+                f"line {rows.lines[row]} is labelled {show(rows.cells[row, position])}, like a "
+                f"row of totals. {_TOTALS_REMEDY}"
+            )
+
+
+def _check_sums(numbers: Floats, rows: Sheet) -> None:
+    """Refuse a last row that has the sums of most columns, whatever its label."""
+    telling = np.count_nonzero(numbers[:-1], axis=0) > 1
+    with np.errstate(over="ignore", invalid="ignore"):
+        is_sum = np.isclose(numbers[-1], numbers[:-1].sum(axis=0), rtol=_SUM_TOLERANCE, atol=0)
+    if 2 * np.count_nonzero(is_sum & telling) > np.count_nonzero(telling):
+        raise FormatError(
+            f"line {rows.lines[-1]} has the sums of the lines above it, like a row of totals. "
+            f"{_TOTALS_REMEDY}"
+        )
