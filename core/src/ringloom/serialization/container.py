@@ -31,36 +31,46 @@ _CHUNK_BYTES = 1 << 18
 
 
 @dataclass(frozen=True)
+class DeferredBlob:
+    """A blob of a known size, which `make` computes only when it is written."""
+
+    size: int
+    make: Callable[[], Blob]
+
+
+@dataclass(frozen=True)
 class Contents:
     """The tensors of a file that is ready to be written. `sha256` is still a placeholder."""
 
-    tensors: dict[str, Blob]
+    tensors: dict[str, Blob | DeferredBlob]
+
+    @property
+    def size(self) -> int:
+        return len(self._header()) + sum(tensor.size for tensor in self.tensors.values())
 
     def to_bytes(self) -> bytes:
-        """Return the very bytes that `write` puts in a file.
+        return b"".join(self.parts())
+
+    def parts(self) -> Iterator[bytes | memoryview]:
+        """Yield the very bytes that `write` puts in a file, one tensor at a time.
 
         `safetensors.numpy.save` copies everything twice, and setting the checksum in its result
         would copy it a third time. So this one path lays the library's format out by hand.
         """
-        entries: dict[str, Any] = {"__metadata__": _METADATA}
-        names, end = sorted(self.tensors), 0
-        for name in names:
-            size = len(self.tensors[name])
-            entries[name] = {"dtype": "U8", "shape": [size], "data_offsets": [end, end + size]}
-            end += size
-        header = json.dumps(entries, separators=(",", ":")).encode()
-        header += b" " * (-len(header) % 8)
-        parts: list[bytes | memoryview] = [len(header).to_bytes(8, "little"), header]
-        parts += [self.tensors[name].data for name in names if name != "sha256"]
-        digest = hashlib.sha256()
-        for part in parts:
-            digest.update(part)
-        return b"".join([*parts, digest.digest()])
+        header = self._header()
+        digest = hashlib.sha256(header)
+        yield header
+        for name in sorted(self.tensors.keys() - {"sha256"}):
+            data = _made(self.tensors[name]).data
+            digest.update(data)
+            yield data
+        yield digest.digest()
 
     def write(self, path: Path) -> bytes:
         """Write the file, and return its checksum. The library needs room for a file beside it."""
+        blobs = {name: _made(tensor) for name, tensor in self.tensors.items()}
         try:
-            safetensors.numpy.save_file(self.tensors, path, _METADATA)
+            safetensors.numpy.save_file(blobs, path, _METADATA)
         except safetensors.SafetensorError as error:
             raise _as_os_error(error) from None
         with path.open("r+b") as file:
@@ -68,17 +78,32 @@ class Contents:
             file.write(digest)
         return digest
 
+    def _header(self) -> bytes:
+        entries: dict[str, Any] = {"__metadata__": _METADATA}
+        end = 0
+        for name in sorted(self.tensors):
+            size = self.tensors[name].size
+            entries[name] = {"dtype": "U8", "shape": [size], "data_offsets": [end, end + size]}
+            end += size
+        header = json.dumps(entries, separators=(",", ":")).encode()
+        header += b" " * (-len(header) % 8)
+        return len(header).to_bytes(8, "little") + header
+
 
 class Writer:
-    """Collects the blobs of one file."""
+    """Collects the blobs of one file.
 
-    def __init__(self) -> None:
-        self._blobs: dict[str, Blob] = {}
+    With `streaming`, a DeferredBlob stays deferred, so that `Contents.parts` holds one at a time.
+    """
 
-    def add(self, blob: Blob) -> str:
+    def __init__(self, *, streaming: bool = False) -> None:
+        self._blobs: dict[str, Blob | DeferredBlob] = {}
+        self._streaming = streaming
+
+    def add(self, blob: Blob | DeferredBlob) -> str:
         """Return the name under which the record can refer to `blob`."""
         name = f"data.{len(self._blobs)}"
-        self._blobs[name] = np.ascontiguousarray(blob)  # the library ignores strides
+        self._blobs[name] = blob if self._streaming else _made(blob)
         return name
 
     def finish(self, record: dict[str, Any]) -> Contents:
@@ -139,6 +164,11 @@ def read_record(source: Source) -> Record:
     if source.sizes["record"] > MAX_RECORD_BYTES:
         raise FormatError("the record is larger than the limit of 256 MiB")
     return unpack_record(source.read("record").data)
+
+
+def _made(blob: Blob | DeferredBlob) -> Blob:
+    array = blob.make() if isinstance(blob, DeferredBlob) else blob
+    return np.ascontiguousarray(array)  # the library ignores strides
 
 
 def _digest(file: BinaryIO) -> bytes:

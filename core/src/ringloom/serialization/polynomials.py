@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ringloom.config import CkksConfig
 from ringloom.errors import FormatError, RingloomError
 from ringloom.serialization import packing
-from ringloom.serialization.container import Reader, Writer
+from ringloom.serialization.container import DeferredBlob, Reader, Writer
 from ringloom.serialization.records import Record
 from ringloom.serialization.views import without_repeats
 from ringloom.values.sampling import SEED_BYTES, expand_seeds
@@ -26,8 +26,8 @@ def write_residues(
     """Return the entry's fields. The caller checks the residues' range."""
     rows = data.numpy(force=True)
     if not _reproduces(config, poly, rows, seeds):
-        return {"residues": writer.add(packing.pack(rows, poly.primes))}
-    return {"residues": writer.add(packing.pack(rows[0], poly.primes)), "seeds": b"".join(seeds)}
+        return {"residues": writer.add(_packed(rows, poly))}
+    return {"residues": writer.add(_packed(rows[0], poly)), "seeds": b"".join(seeds)}
 
 
 def read_residues(
@@ -68,6 +68,11 @@ def check_range(maxima: list[int], poly: PolyType, name: str, error: type[Ringlo
     for row, (value, prime) in enumerate(zip(maxima, poly.primes, strict=True)):
         if value >= prime:
             raise error(f"{name}: row {row} has residues out of range for its prime {prime}")
+
+
+def _packed(rows: NDArray[Any], poly: PolyType) -> DeferredBlob:
+    size = packing.packed_bytes(rows.size // len(poly.primes), poly.primes)
+    return DeferredBlob(size, lambda: packing.pack(rows, poly.primes))
 
 
 def _reproduces(config: CkksConfig, poly: PolyType, rows: NDArray[Any], seeds: Seeds) -> bool:

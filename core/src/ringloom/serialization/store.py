@@ -6,8 +6,9 @@ import re
 import secrets
 import shutil
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from ringloom.config.arguments import as_device
@@ -24,6 +25,7 @@ _VERSION = 1
 _MAX_NAME_LENGTH = 4096
 _LOCK_SECONDS = 600
 _OUR_FILE = re.compile(r"[0-9a-f]{32}\.safetensors|\.ringloom-[0-9a-f]{16}\.tmp")
+_DAMAGED_ENTRY = "the store's catalogue is damaged: an entry names no file of the store"
 # A deleted name keeps its row, with no file, so that its generations are never used again.
 _SCHEMA = """CREATE TABLE artifacts (
     name BLOB PRIMARY KEY, generation INTEGER NOT NULL, checksum TEXT, file TEXT
@@ -172,6 +174,47 @@ class ArtifactStore:
             raise FormatError(f"{path} is damaged: {error}") from error
 
 
+class FileStore(ArtifactStore):
+    """An ArtifactStore that also deals in its files, for a server that receives them ready-made."""
+
+    def move_in(self, name: str, path: Path, checksum: str) -> ArtifactRef:
+        """Make a file the next generation of `name`, by renaming it.
+
+        The caller has checked and synced the file, which is on the store's file system.
+        """
+        key, file = _key(name), f"{secrets.token_hex(16)}.safetensors"
+        with self._transaction(writing=True) as catalogue:
+            generation, _, old = _row(catalogue, key)
+            self._sweep(catalogue)
+            path.rename(self._files / file)
+            sync_folder(self._files)
+            row = key, generation + 1, checksum, file
+            catalogue.execute("REPLACE INTO artifacts VALUES (?, ?, ?, ?)", row)
+        if old:
+            (self._files / old).unlink(missing_ok=True)
+        return ArtifactRef(name, generation + 1, checksum)
+
+    def files(self, prefix: str) -> dict[ArtifactRef, Path]:
+        """Return the current reference and the file of each name that starts with `prefix`."""
+        query = "SELECT * FROM artifacts WHERE name >= ? AND name < ? AND file NOTNULL"
+        with self._transaction() as catalogue:
+            # No byte of UTF-8 is 0xff.
+            rows = catalogue.execute(query, [_key(prefix), _key(prefix) + b"\xff"]).fetchall()
+        return {
+            ArtifactRef(key.decode(errors="surrogatepass"), *rest): self._files / _checked(file)
+            for key, *rest, file in rows
+        }
+
+    def forget(self, names: Iterable[str]) -> None:
+        """Remove names that will never be used again. Unlike `delete`, this leaves no row."""
+        keys = [_key(name) for name in names]
+        with self._transaction(writing=True) as catalogue:
+            files = [_row(catalogue, key)[2] for key in keys]
+            catalogue.executemany("DELETE FROM artifacts WHERE name = ?", [[key] for key in keys])
+        for file in filter(None, files):
+            (self._files / file).unlink(missing_ok=True)
+
+
 def _key(name: Any) -> bytes:
     if not isinstance(name, str) or len(name) > _MAX_NAME_LENGTH:
         raise ParameterError(
@@ -187,6 +230,12 @@ def _version(catalogue: sqlite3.Connection) -> int:
 def _row(catalogue: sqlite3.Connection, key: bytes) -> tuple[int, str, str]:
     query = "SELECT generation, checksum, file FROM artifacts WHERE name = ?"
     generation, checksum, file = catalogue.execute(query, [key]).fetchone() or (0, None, None)
-    if not isinstance(generation, int) or (file is not None and not _OUR_FILE.fullmatch(str(file))):
-        raise FormatError("the store's catalogue is damaged: an entry names no file of the store")
-    return generation, checksum or "", file or ""
+    if not isinstance(generation, int):
+        raise FormatError(_DAMAGED_ENTRY)
+    return generation, checksum or "", "" if file is None else _checked(file)
+
+
+def _checked(file: Any) -> str:
+    if not _OUR_FILE.fullmatch(str(file)):
+        raise FormatError(_DAMAGED_ENTRY)
+    return str(file)
