@@ -2,8 +2,7 @@
 
 import gc
 import importlib
-from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 # Loading makes little garbage, and a collection's pass over all of torch's objects takes as long
 # as the loading itself, so the collector waits.
@@ -15,6 +14,7 @@ try:
     from ringloom.client import Client
     from ringloom.config import CkksConfig, Preset
     from ringloom.eager.key_holder import CkksEngine
+    from ringloom.encryptor import Encryptor
     from ringloom.values.keys import (
         ConjugationKey,
         EvaluationKeys,
@@ -34,6 +34,7 @@ __all__ = [
     "CkksEngine",
     "Client",
     "ConjugationKey",
+    "Encryptor",
     "EvaluationKeys",
     "Evaluator",
     "Plaintext",
@@ -42,9 +43,11 @@ __all__ = [
     "RelinearizationKey",
     "RotationKey",
     "SecretKey",
+    "Server",
     "backend",
     "circuits",
     "compile",
+    "connect",
     "distributed",
     "eager",
     "errors",
@@ -56,16 +59,21 @@ __all__ = [
 
 # These load on first use, to keep `import ringloom` short. None of them defines an operation.
 _LAZY = ("compile", "distributed", "execution", "serialization")
+_LAZY_NAMES = {"Server": "server", "connect": "serving.connection"}
 
 if TYPE_CHECKING:
     from ringloom import compile, distributed, execution, serialization
+    from ringloom.server import Server
+    from ringloom.serving.connection import connect
 else:  # a type checker that saw `__getattr__` would accept any misspelt name
 
-    def __getattr__(name: str) -> ModuleType:
+    def __getattr__(name: str) -> Any:
+        if name in _LAZY_NAMES:
+            return getattr(importlib.import_module(f"{__name__}.{_LAZY_NAMES[name]}"), name)
         if name not in _LAZY:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return importlib.import_module(f"{__name__}.{name}")
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_LAZY})
+    return sorted({*globals(), *_LAZY, *_LAZY_NAMES})

@@ -4,20 +4,20 @@ import math
 import warnings
 from typing import Any
 
+import numpy as np
 import torch
 
 from ringloom.backend import OperationBackend
-from ringloom.config import CkksConfig
 from ringloom.config.arguments import as_device, as_integer, as_real
-from ringloom.eager import Engine
+from ringloom.encryptor import InputEncryption
 from ringloom.errors import ParameterError, PrecisionWarning, StateError, advice
 from ringloom.ir import Interface
 from ringloom.ir.interface import CHECK_MARGIN, Port, flooding_factor, show_range
-from ringloom.ir.interface_checks import check_interface
 from ringloom.ir.structure import leaves, map_leaves, match_leaves
-from ringloom.values.keys import EvaluationKeys, SecretKey
+from ringloom.values.keys import EvaluationKeys, PublicKey, SecretKey
 from ringloom.values.purpose import OnMismatch
 from ringloom.values.slots import Ciphertext
+from ringloom.values.sparse import Floats
 
 _GRID_BITS = 8  # a released number keeps this many bits below the noise's deviation
 _LEFT_ITS_INTERVAL = (
@@ -26,7 +26,7 @@ _LEFT_ITS_INTERVAL = (
 _RANGE_DEVIATIONS = 9  # by which flooding may move a number out of its range: chance 2^-62
 
 
-class Client:
+class Client(InputEncryption):
     """Owns a fresh secret key, or `secret_key`. The parameters must meet `security_bits`.
 
     Clients that hold one SecretKey, or copies or forks of it, share one count of releases.
@@ -48,24 +48,14 @@ class Client:
         min_noise_bound: float = 0.0,
         strict: bool = False,
     ) -> None:
-        if not (
-            isinstance(interface, Interface) and any(p.type for p in interface.inputs.values())
-        ):
-            wanted = advice(
-                python="the `interface` of a Compilation from fc.lower(fc.capture(...))",
-                command="the interface of a compiled model",
-            )
-            raise ParameterError(f"expected {wanted}, found {interface!r}")
-        self.interface = interface
-        config = CkksConfig.parse(interface.config.dumps(), security_bits=security_bits)
-        check_interface(interface)
+        super().__init__(interface, security_bits, backend)
+        interface = self.interface
         if (interface.noise_bound or 0.0) < as_real(min_noise_bound, "min_noise_bound"):
             raise ParameterError(
                 f"the interface's noise_bound is {interface.noise_bound}, which is less than the "
                 f"least that you accept, {min_noise_bound}"
             )
-        self._on_mismatch = OnMismatch.of(strict)
-        self._engine = Engine(config, backend=backend)
+        self._on_mismatch = OnMismatch.of(strict or bool(interface.blocks))
         if secret_key is None:
             secret_key = self._engine.create_secret_key(device=as_device(device))
         self._engine._expect("Client", secret_key, SecretKey)
@@ -83,19 +73,9 @@ class Client:
         """Make the keys that the Program needs, and no others."""
         return self._engine._create_keys(self.secret_key, self.interface.required_keys)
 
-    def encrypt(self, *tensors: Any) -> Any:
-        """Take the encrypted inputs in order, and return a ciphertext, or a tuple of several.
-
-        A tensor of another shape, or beyond the range that was compiled for, is refused.
-        """
-        ports = {name: port for name, port in self.interface.inputs.items() if port.type}
-        if len(tensors) != len(ports):
-            raise ParameterError(
-                f"encrypt: expected the encrypted inputs {list(ports)}, found {len(tensors)} "
-                "tensors. Public inputs go straight to run"
-            )
-        results = tuple(map(self._encrypt, ports, ports.values(), tensors))
-        return results if len(results) > 1 else results[0]
+    def public_key(self) -> PublicKey:
+        """Make a key with which an `Encryptor` encrypts inputs for this Client to decrypt."""
+        return self._engine.create_public_key(self.secret_key)
 
     def decrypt(self, result: Any) -> Any:
         """Return real tensors in the shapes and the structure of the results. Keep them private."""
@@ -135,34 +115,20 @@ class Client:
     def __repr__(self) -> str:
         return f"<Client of {self.interface}>"
 
-    def _encrypt(self, name: str, port: Port, tensor: Any) -> Ciphertext:
-        assert port.type is not None
-        slots, state = self.interface.config.num_slots, port.type
-        message = port.to_slots(port.admit(tensor, f"encrypt: input {name!r}"), slots)
-        try:
-            result = self._engine.encrypt_message(
-                message, self.secret_key, depth=state.depth, scale=state.scale
-            )
-        except ParameterError as error:  # only samples give parameters less room than the bound
-            raise ParameterError(
-                f"encrypt: input {name!r} has a value of magnitude {abs(message).max():.3g}, "
-                "which its bound allows but the parameters do not hold, as they were chosen for "
-                "the samples. Compile with samples more like this input, or with none"
-            ) from error
-        result.packing = port.tag(slots)
-        result.purpose = self.interface._input_purposes[name]
-        return result
+    @property
+    def _encryption_key(self) -> SecretKey:
+        return self.secret_key
 
     def _checked(self, result: Any) -> list[tuple[str, Ciphertext, Port]]:
         """Return each reply with its path and port, after the checks that need no secret."""
         outputs = self.interface.outputs
         matches = match_leaves(outputs, result, "the result")
         replies = [(*match, port) for match, port in zip(matches, leaves(outputs), strict=True)]
-        for (path, value, port), purpose in zip(
-            replies, self.interface._result_purposes, strict=True
-        ):
+        for number, (path, value, port) in enumerate(replies):
             self._engine._expect(path, value, Ciphertext)
-            if (value.type, value.packing) != (port.type, port.tag(value.config.num_slots)):
+            purpose = self.interface._result_purposes[number]
+            state = self.interface.result_type(number, value.rows)
+            if (value.type, value.packing) != (state, port.tag(value.config.num_slots)):
                 made_as = f" It was made as {value.purpose}." if value.purpose else ""
                 raise StateError(
                     f"{path} is not what this interface's Program returns, so its layout is "
@@ -200,6 +166,8 @@ class Client:
             if not port.checks:
                 raise
             raise StateError(f"{_LEFT_ITS_INTERVAL}, or else {error}") from None
+        if port.is_table:
+            return self._table(message.numpy(), port, value.rows or 0)
         if port.checks and not message[-1].abs().max() <= port.checks + CHECK_MARGIN:
             raise StateError(
                 f"{_LEFT_ITS_INTERVAL}, so the result may be wrong. Compile with samples more like "
@@ -207,9 +175,26 @@ class Client:
             )
         return port.from_slots(message)
 
+    def _table(self, message: Floats, port: Port, rows: int) -> torch.Tensor:
+        """`message` is `[block, ciphertext, slot]`. Each row has its own lane in a range check."""
+        assert port.layout is not None
+        block = self.interface.block_for(rows)
+        if port.checks:
+            sums = np.abs(message[:, -1]).reshape(len(message), -1, block.rows).max(axis=1).ravel()
+            if not sums.max() <= port.checks + CHECK_MARGIN:
+                row = min(int(sums.argmax()), rows - 1)
+                raise StateError(
+                    f"at row {row}, {_LEFT_ITS_INTERVAL}, so the result may be wrong. Compile with "
+                    "samples more like this row"
+                )
+        cells = block.from_slots(port.layout, message)[:rows]
+        return torch.from_numpy(np.ascontiguousarray(cells)).view(rows, *port.shape[1:])
+
     def _check_private_range(self, path: str, tensor: torch.Tensor, port: Port) -> None:
         slack = self.interface.error_bound or 0.0
         if port.range and (worst := port.farthest_outside(tensor.numpy(), slack)) is not None:
+            if port.is_table:
+                path = f"row {int((tensor == worst).nonzero()[0, 0])} of {path}"
             finding = (
                 f"{path} has the value {worst:.3g}, outside the {show_range(port.range)} that was "
                 "compiled for, so it may be wrong. Compile with samples more like this input"

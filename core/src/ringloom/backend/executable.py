@@ -69,16 +69,7 @@ class Executable:
     def _checked(
         self, inputs: Sequence[Any], named: dict[str, Any]
     ) -> tuple[list[Storage], str | None]:
-        names = list(self.program.inputs)
-        if self.interface and len(inputs) == 1 and isinstance(inputs[0], tuple) and names[1:]:
-            # Client.encrypt returns such a tuple for several inputs.
-            inputs = inputs[0] if all(isinstance(x, Value) for x in inputs[0]) else inputs
-        if len(inputs) > len(names) or set(named) != set(names[len(inputs) :]):
-            raise StateError(
-                f"run: expected the inputs {names}, found {len(inputs)} by position and "
-                f"{list(named)} by name"
-            )
-        given = dict(zip(names, inputs, strict=False)) | named
+        given = self._by_name(list(self.program.inputs), inputs, named)
         paths = [
             item
             for name, template in self.program.inputs.items()
@@ -89,7 +80,8 @@ class Executable:
         key_id = common_owner(self.program.config, values, "run")
         if key_id and self.key_id and key_id != self.key_id:
             remedy = advice(
-                python="Bind that client's keys and link again", command="Give that client's --keys"
+                python="Bind that client's keys and link again, or give them to Server.with_keys",
+                command="Give that client's --keys",
             )
             raise StateError(
                 f"run: the bound keys are for secret key {self.key_id}, but the input is "
@@ -107,6 +99,19 @@ class Executable:
                 if isinstance(value, Value):
                     self.on_mismatch.check("run", value.purpose, purpose)
         return storages, key_id or self.key_id
+
+    def _by_name(
+        self, names: list[str], inputs: Sequence[Any], named: dict[str, Any]
+    ) -> dict[str, Any]:
+        if self.interface and len(inputs) == 1 and isinstance(inputs[0], tuple) and names[1:]:
+            # Client.encrypt returns such a tuple for several inputs.
+            inputs = inputs[0] if all(isinstance(x, Value) for x in inputs[0]) else inputs
+        if len(inputs) > len(names) or set(named) != set(names[len(inputs) :]):
+            raise StateError(
+                f"run: expected the inputs {names}, found {len(inputs)} by position and "
+                f"{list(named)} by name"
+            )
+        return dict(zip(names, inputs, strict=False)) | named
 
     def _results(self, storages: Iterable[Storage], key_id: str | None) -> Any:
         config, data = self.program.config, iter(storages)

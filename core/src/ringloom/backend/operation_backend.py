@@ -10,10 +10,11 @@ from ringloom.backend.bindings import checked_tensors
 from ringloom.backend.contract import Backend, Runner
 from ringloom.backend.executable import Executable
 from ringloom.backend.linker import link_plainly
-from ringloom.backend.placement import RESIDENCY_KEY, SHARDING_KEY, Placer, placer_in
+from ringloom.backend.placement import RESIDENCY_KEY, SHARDING_KEY, Placer, active_placer, placer_in
 from ringloom.backend.registry import Registry
 from ringloom.backend.relinking import LinkedFrom
 from ringloom.backend.selection import Selector, run_by_core
+from ringloom.backend.tables import TableExecutable, block_compilations
 from ringloom.config.arguments import as_device, as_items
 from ringloom.errors import LinkError, ParameterError, advice
 from ringloom.ir import Builder, Compilation, Node, Program
@@ -60,26 +61,11 @@ class OperationBackend:
             raise ParameterError(
                 f"link: expected a Compilation, found {type(compilation).__name__}"
             )
-        program, workspace = compilation.program, self.workspace | compilation.workspace
-        if not program.config or any(map(is_encrypted_tensor, program.input_refs)):
-            remedy = advice(python="Run fc.lower first", command="Its author must compile it first")
-            raise LinkError(f"link: the Program is still one of logical tensors. {remedy}")
-        if placer := placer_in(workspace, SHARDING_KEY) or placer_in(workspace, RESIDENCY_KEY):
-            executable = placer._link(self.registry, workspace, compilation, False)
-        else:
-            executable = link_plainly(self.registry, workspace, compilation)
-            executable = replace(executable, bindings=checked_tensors(compilation))
-        kept = replace(
-            compilation,
-            material_bindings=dict(executable.bindings),
-            workspace=dict(compilation.workspace),
-        )
-        for runner in reversed(self.registry.runners):
-            executable = replace(runner.wrap(executable), stored=None)
-            runners = (runner.name, *executable.manifest.runners)
-            executable = replace(executable, manifest=replace(executable.manifest, runners=runners))
-        linked_from = LinkedFrom(self, kept, executable.call)
-        return replace(executable, on_mismatch=OnMismatch.of(strict), linked_from=linked_from)
+        self._workspace_for(compilation)
+        parts = [self._link_core(part) for part in block_compilations(compilation)]
+        bindings = {symbol: data for part in parts for symbol, data in part.bindings.items()}
+        kept = replace(compilation, material_bindings=bindings)
+        return self._finish(kept, parts, OnMismatch.of(strict))
 
     def diagnostics(
         self, operation: Node | Operation | str, *, device: torch.device | str = "cpu"
@@ -101,6 +87,44 @@ class OperationBackend:
             return () if usable else (f"no backend takes {found.name} on {place}",)
         except (LinkError, ParameterError) as error:
             return (str(error),)
+
+    def _workspace_for(self, compilation: Compilation) -> dict[str, Any]:
+        """Return the workspace in which a Compilation links, if it is ready to."""
+        program = compilation.program
+        if not program.config or any(map(is_encrypted_tensor, program.input_refs)):
+            remedy = advice(python="Run fc.lower first", command="Its author must compile it first")
+            raise LinkError(f"link: the Program is still one of logical tensors. {remedy}")
+        return self.workspace | compilation.workspace
+
+    def _link_core(self, compilation: Compilation) -> Executable:
+        """Link with the Residency or the sharding, and with no runner."""
+        workspace = self._workspace_for(compilation)
+        if placer := active_placer(workspace):
+            return placer._link(self.registry, workspace, compilation, False)
+        executable = link_plainly(self.registry, workspace, compilation)
+        return replace(executable, bindings=checked_tensors(compilation))
+
+    def _finish(
+        self, compilation: Compilation, parts: list[Executable], on_mismatch: OnMismatch
+    ) -> Executable:
+        """Give each part to the runners. A model of tables has a part for each kind of block."""
+        parts = [self._with_runners(part) for part in parts]
+        is_table = compilation.interface and compilation.interface.blocks
+        executable = TableExecutable.of(compilation, parts) if is_table else parts[0]
+        kept = replace(compilation, workspace=dict(compilation.workspace))
+        return replace(
+            executable,
+            on_mismatch=on_mismatch,
+            bindings=dict(compilation.material_bindings),
+            linked_from=LinkedFrom(self, kept, executable.call),
+        )
+
+    def _with_runners(self, executable: Executable) -> Executable:
+        for runner in reversed(self.registry.runners):
+            executable = replace(runner.wrap(executable), stored=None)
+            runners = (runner.name, *executable.manifest.runners)
+            executable = replace(executable, manifest=replace(executable.manifest, runners=runners))
+        return executable
 
 
 def _program_of(node: Node) -> Program:

@@ -205,7 +205,8 @@ class ShardedCall:
         feeder, refs = self._feeder, self._program.input_refs
         given = list(itertools.zip_longest(refs, inputs or ()))
         with self._agreeing("run") as facts:
-            if inputs is None and 0 in self._transport.devices:
+            is_lacking = inputs is None or any(storage is None for storage in inputs)
+            if is_lacking and 0 in self._transport.devices:
                 raise StateError(
                     f"run: expected the inputs {list(self._program.inputs)}, found none"
                 )

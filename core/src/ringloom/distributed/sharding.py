@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from ringloom.backend import Executable
-from ringloom.backend.placement import SHARDING_KEY, Placer, Remake
+from ringloom.backend.placement import RESIDENCY_KEY, SHARDING_KEY, Placer, Remake, placer_in
 from ringloom.backend.registry import Registry
 from ringloom.config import CkksConfig
 from ringloom.config.arguments import as_integer
@@ -22,6 +22,7 @@ from ringloom.errors import ParameterError
 from ringloom.execution.turns import Turns
 from ringloom.ir import Compilation, Program
 from ringloom.values.keys import EvaluationKeys
+from ringloom.values.provenance import resolved, storage_of
 from ringloom.values.storage import Divided, Resident, Storage
 from ringloom.values.types import PublicKeyType, SwitchingKeyType, ValueType
 from ringloom.values.value import Value
@@ -146,6 +147,24 @@ class Sharding(Placer):
         if remake or (self._transport.is_one_process and not private):
             self._transport.share(f"sharding {value.type.describe()}", None)
             value._storage = self._dealt(value.config, value.type, value._storage, 0)
+
+    def _hold_key(
+        self,
+        workspace: Mapping[str, Any],
+        config: CkksConfig,
+        key_type: ValueType,
+        key: torch.Tensor,
+    ) -> Storage:
+        """On ranks, the key is that of rank 0, unless it is sharded already."""
+        own = storage_of(key)
+        if isinstance(own, Sharded) and own.sharding is self and own.like.shape == key.shape:
+            return own
+        self._transport.share(f"sharding {key_type.describe()}", None)
+        sharded = self._dealt(config, key_type, Resident(resolved(key)), 0)
+        if residency := placer_in(workspace, RESIDENCY_KEY):
+            for shard, part in sharded.parts.items():
+                sharded.parts[shard] = residency._hold_key(workspace, config, key_type, part.load())
+        return sharded
 
     def _dealt(
         self, config: CkksConfig, value_type: ValueType, storage: Storage | None, source: int

@@ -15,8 +15,8 @@ from ringloom.execution.splitting import SplittingSelector, kind_of
 from ringloom.execution.store import Store
 from ringloom.ir import Program
 from ringloom.progress import with_progress
-from ringloom.values.provenance import resolved, stand_in_for, storage_of
-from ringloom.values.storage import Resident, Storage
+from ringloom.values.provenance import stand_in_for
+from ringloom.values.storage import Storage
 
 
 class Budgeted:
@@ -40,7 +40,7 @@ class Budgeted:
         adopted: dict[int, Storage] = {}
         for symbol, data in tensors.items():
             if id(data) not in adopted:
-                adopted[id(data)] = self._adopted(data, kind_of(self._signature.materials[symbol]))
+                adopted[id(data)] = store.binding(data, kind_of(self._signature.materials[symbol]))
         self._materials = {symbol: adopted[id(data)] for symbol, data in tensors.items()}
         self.bindings = {s: stand_in_for(data, self._materials[s]) for s, data in tensors.items()}
         self._plan, self.manifest = self._planned()
@@ -52,22 +52,6 @@ class Budgeted:
         results = yield from Run(self._plan, inputs, self._store, self._eager).stepwise()
         self._store.meet_budgets()
         return results
-
-    def _adopted(self, data: torch.Tensor, kind: str | None) -> Storage:
-        """The caller keeps a plain tensor, so under a budget the executable needs its own copy."""
-        store, storage = self._store, storage_of(data)
-        if isinstance(storage, Entry):
-            return storage
-        data = resolved(data)
-        if kind is None:
-            return Resident(data)
-        if store.ledgers[kind].budget is None:
-            entry = store.adopt(kind, data)
-            store.guard.take(entry.ledger.note_use, entry)
-        else:
-            entry = store.empty_entry(kind, tuple(data.shape), data.dtype, data.device)
-            store.guard.take(entry.write_below, data)
-        return entry
 
     def _planned(self) -> tuple[Plan, Manifest]:
         linker, ledgers = self._linker, self._store.ledgers

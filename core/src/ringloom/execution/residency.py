@@ -7,12 +7,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+import torch
+
 from ringloom.backend.bindings import checked_bindings
 from ringloom.backend.executable import Executable, on_storage
 from ringloom.backend.linker import Linker
 from ringloom.backend.placement import RESIDENCY_KEY, Placer, Remake
 from ringloom.backend.registry import Registry
 from ringloom.backend.schedule import run_alone
+from ringloom.config import CkksConfig
 from ringloom.errors import ParameterError, StateError
 from ringloom.execution.accounts import Account
 from ringloom.execution.budgeted import Budgeted
@@ -22,8 +25,9 @@ from ringloom.execution.store import Store
 from ringloom.ir import Compilation
 from ringloom.ir.structure import leaves
 from ringloom.values.keys import EvaluationKeys
-from ringloom.values.provenance import holds_secret
+from ringloom.values.provenance import holds_secret, resolved, storage_of
 from ringloom.values.storage import Divided, Resident, Storage
+from ringloom.values.types import ValueType
 from ringloom.values.value import Value
 from ringloom.values.watching import active_watcher
 
@@ -115,6 +119,18 @@ class Residency(Placer):
         # A run that looks ahead counts on the whole budget, so nothing else runs beside it.
         call = functools.partial(self._store.runs.take, _run, budgeted, shared=eager)
         return on_storage(compilation, budgeted.manifest, call, bindings.key_id, budgeted.bindings)
+
+    def _hold_key(
+        self,
+        workspace: Mapping[str, Any],
+        config: CkksConfig,
+        key_type: ValueType,
+        key: torch.Tensor,
+    ) -> Storage:
+        storage = storage_of(key)
+        if isinstance(storage, Entry) and storage.shape != key.shape:
+            key = resolved(key).clone()  # An input must be a whole entry, and not its corner.
+        return self._store.binding(key, kind_of(key_type))
 
     def _eager_call(self, work: Callable[..., T], *arguments: Any) -> T:
         return self._store.runs.take(work, *arguments, shared=True)

@@ -12,6 +12,8 @@ from ringloom.execution.ledger import Ledger
 from ringloom.execution.splitting import KINDS
 from ringloom.execution.tiers import PinnedHost, SpillFiles
 from ringloom.execution.turns import Turns
+from ringloom.values.provenance import resolved, storage_of
+from ringloom.values.storage import Resident, Storage
 
 
 class Store:
@@ -57,6 +59,24 @@ class Store:
         """As `entry_for`, for a tensor that the calling thread may go on holding."""
         entry = self.entry_for(kind, tensor)
         entry.holding_threads.add(threading.get_ident())
+        return entry
+
+    def binding(self, data: torch.Tensor, kind: str | None) -> Storage:
+        """Return an executable's storage for a bound tensor.
+
+        The caller keeps a plain tensor, so under a budget the executable needs its own copy.
+        """
+        if isinstance(storage := storage_of(data), Entry):
+            return storage
+        data = resolved(data)
+        if kind is None:
+            return Resident(data)
+        if self.ledgers[kind].budget is None:
+            entry = self.adopt(kind, data)
+            self.guard.take(entry.ledger.note_use, entry)
+        else:
+            entry = self.empty_entry(kind, tuple(data.shape), data.dtype, data.device)
+            self.guard.take(entry.write_below, data)
         return entry
 
     def meet_budgets(self) -> None:

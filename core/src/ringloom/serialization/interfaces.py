@@ -41,6 +41,7 @@ def write_interface(writer: Writer, interface: Interface) -> dict[str, Any]:
         "error_bound": interface.error_bound,
         "noise_bound": interface.noise_bound,
         "releases": interface.releases,
+        "covers_public_key": interface.covers_public_key,
     }
 
 
@@ -66,6 +67,7 @@ def read_interface(reader: Reader, config: CkksConfig, max_client_bytes: int | N
         record.optional("error_bound", float),
         record.optional("noise_bound", float),
         record.get("releases", int),
+        bool(record.optional("covers_public_key", bool)),
     )
     check_interface(interface)
     check_size(interface, max_client_bytes)

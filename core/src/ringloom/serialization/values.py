@@ -91,8 +91,8 @@ def as_byte_limit(limit: int | None) -> int | None:
     return None if limit is None else as_integer(limit, "max_client_bytes", 0)
 
 
-def contents_of(value: Any, allow_secret: bool = False) -> Contents:
-    writer = Writer()
+def contents_of(value: Any, allow_secret: bool = False, *, streaming: bool = False) -> Contents:
+    writer = Writer(streaming=streaming)
     if isinstance(value, CkksConfig):
         return writer.finish({"kind": "config", "parameters": value.dumps()})
     if isinstance(value, Interface) and value.config:
@@ -135,7 +135,12 @@ def read_value(
         return config
     if kind == "interface":
         return read_interface(reader, config, max_client_bytes)
-    entries = reader.record.records("values")
+    return read_entries(reader, config, device)
+
+
+def read_entries(reader: Reader, config: CkksConfig, device: torch.device) -> Any:
+    """Read a value, a key set or a container, whose parameters the caller knows to be `config`."""
+    kind, entries = reader.record.get("kind", str), reader.record.records("values")
     types = [stored_type(config, entry) for entry in entries]
     if kind == "value" and len(entries) != 1:
         raise FormatError(f"expected one value, found {len(entries)}")
@@ -203,6 +208,8 @@ def _write_entry(writer: Writer, value: Value[PolyType]) -> dict[str, Any]:
         entry["packing"] = value.packing
     if value.purpose:
         entry["purpose"] = asdict(value.purpose)
+    if value.rows:
+        entry["rows"] = value.rows
     return entry
 
 
@@ -218,5 +225,5 @@ def _read_entry(reader: Reader, config: CkksConfig, poly: PolyType, entry: Recor
     polynomials.check_range(polynomials.row_maxima(data), poly, poly.noun, FormatError)
     value = wrap(config, poly, Resident(data), stored_key_id(entry))
     value.seeds, value.packing = seeds, entry.optional("packing", str)
-    value.purpose = stored_purpose(entry)
+    value.purpose, value.rows = stored_purpose(entry), entry.optional("rows", int)
     return value

@@ -51,10 +51,10 @@ class OnMismatch(Enum):
         finding = f"{context}: expected {expected}, found a ciphertext made as {found}. {advice}"
         if self is OnMismatch.REFUSE:
             raise StateError(finding)
-        warnings.warn(finding, PurposeWarning, stacklevel=_first_level_outside_ringloom())
+        warnings.warn(finding, PurposeWarning, stacklevel=first_level_outside_ringloom())
 
 
-def _first_level_outside_ringloom() -> int:
+def first_level_outside_ringloom() -> int:
     """Python shows a warning once for each line, so the line must be the user's."""
     level = 1
     frame: FrameType | None = sys._getframe(1)

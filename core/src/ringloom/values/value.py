@@ -23,10 +23,11 @@ class Value(Generic[T_co]):
     `seeds` are the public seeds that its uniform polynomials were drawn from. `packing`
     identifies the layout in which a Client or a compiled Program put its message, unless that is
     the layout of `encrypt_message`. `purpose` says which input or result of an Interface it was
-    made as. The results of eager arithmetic have neither.
+    made as, and `rows` is the number of rows of a table. The results of eager arithmetic have none
+    of these three.
     """
 
-    __slots__ = ("_storage", "config", "key_id", "packing", "purpose", "seeds", "type")
+    __slots__ = ("_storage", "config", "key_id", "packing", "purpose", "rows", "seeds", "type")
     _classes: ClassVar[dict[type[ValueType], type["Value[Any]"]]] = {}
     _has_owner: ClassVar[bool] = True
 
@@ -44,6 +45,7 @@ class Value(Generic[T_co]):
         seeds: tuple[bytes, ...] = (),
         packing: str | None = None,
         purpose: Purpose | None = None,
+        rows: int | None = None,
     ) -> None:
         self.config = config
         self.type = type
@@ -51,6 +53,7 @@ class Value(Generic[T_co]):
         self.seeds = seeds
         self.packing = packing
         self.purpose = purpose
+        self.rows = rows
         self._storage = storage
 
     @property
@@ -93,14 +96,14 @@ class Value(Generic[T_co]):
         data = self.data
         if data.untyped_storage().nbytes() != self.nbytes:
             data = data.clone(memory_format=torch.contiguous_format)
-        origin = self.key_id, self.seeds, self.packing, self.purpose
+        origin = self.key_id, self.seeds, self.packing, self.purpose, self.rows
         return type(self), (self.config, self.type, Resident(data), *origin)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self.type.describe()}, on {self.device}>"
 
     def _holding(self, data: torch.Tensor, seeds: tuple[bytes, ...]) -> Self:
-        origin = self.key_id, seeds, self.packing, self.purpose
+        origin = self.key_id, seeds, self.packing, self.purpose, self.rows
         return type(self)(self.config, self.type, Resident(data), *origin)
 
 

@@ -31,8 +31,14 @@ class Noise:
     """
 
     def __init__(
-        self, depths: Depths, scale: float, key_share: float, of_bootstrap: Callable[[float], Error]
+        self,
+        depths: Depths,
+        scale: float,
+        key_share: float,
+        of_bootstrap: Callable[[float], Error],
+        covers_public_key: bool = True,
     ) -> None:
+        self._covers_public_key = covers_public_key
         self.constants, self.of_bootstrap = depths.constants, of_bootstrap
         self._depths, degree = depths, 2 * depths.slots
         self._unit = 1 / 12 / scale**2  # of one rounded integer
@@ -43,12 +49,13 @@ class Noise:
         self._encoding = degree * self._unit
 
     def of_input(self, port: Port, size: float) -> float:
-        """Only a Client can pack an input its own way, and it encrypts with the secret key."""
-        fresh = (
-            12 * ERROR_VARIANCE * self._encoding / 2
-            if port.tag(self._depths.slots)
-            else self.rounding
-        )
+        """Encryption with the public key leaves a rounding, and with the secret key far less.
+
+        An input in the layout of `encrypt_message` may always come from either.
+        """
+        fresh = self.rounding
+        if not self._covers_public_key and port.tag(self._depths.slots):
+            fresh = 12 * ERROR_VARIANCE * self._encoding / 2
         return fresh + self._encoding + (_DOUBLE * size) ** 2
 
     def of_operand(self, node: Node, ref: Ref, size: float) -> float:

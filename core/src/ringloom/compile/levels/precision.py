@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from ringloom.compile.analysis.forecast import Forecast, forecast, has_ranges
@@ -40,6 +41,7 @@ class Precision:
         self._ranges = [port.range for port in leaves(interface.outputs)]
         self._tolerances = [goal.tolerance(ends) for ends in self._ranges]
         self.flooding = 1 + FLOODING_TAIL * flooding_factor(goal.releases, interface.result_size)
+        self.covers_public_key = True
         self._noise_for_labels = math.inf
         if goal.agreement is not None:
             if (labels := Findings.of(compilation).labels) is None:
@@ -75,8 +77,7 @@ class Precision:
             return error_of(recipe, scale)
 
         scale = min([config.default_scale, *(state.scale for state in self._goal.states.values())])
-        noise = Noise(candidate.depths, scale, key_share(config), functools.cache(bootstrap_error))
-        return self._forecast(candidate, noise)
+        return self._forecast(candidate, scale, key_share(config), functools.cache(bootstrap_error))
 
     def require(self, candidate: Candidate, config: CkksConfig) -> Forecast:
         """Return the forecast under the caller's parameters, or say what they lack."""
@@ -110,7 +111,7 @@ class Precision:
         bits, lowered = max(least, _FIRST_GUESS_BITS), False
         while True:
             intended = functools.partial(bootstraps.intended_error, log_n, bits)
-            found = self._forecast(candidate, Noise(candidate.depths, 2.0**bits, 0, intended))
+            found = self._forecast(candidate, 2.0**bits, 0, intended)
             missing = self.missing_bits(found)
             if missing <= 0 and (lowered or missing > -1 or bits == least):
                 return bits, found
@@ -130,8 +131,16 @@ class Precision:
             excess = max(excess, noise * self.flooding / allowed if allowed > 0 else math.inf)
         return bits_of(excess)
 
-    def _forecast(self, candidate: Candidate, noise: Noise) -> Forecast:
+    def _forecast(
+        self,
+        candidate: Candidate,
+        scale: float,
+        share_of_keys: float,
+        of_bootstrap: Callable[[float], Error],
+    ) -> Forecast:
         self._require_ranges()
+        depths = candidate.depths
+        noise = Noise(depths, scale, share_of_keys, of_bootstrap, self.covers_public_key)
         found = forecast(candidate.compilation, noise)
         if not self._goal.check_ranges:
             return found

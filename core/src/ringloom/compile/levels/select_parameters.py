@@ -49,7 +49,10 @@ class SelectParameters:
         search = _Search(compilation, interface, goal)
         choice = search.check(given) if (given := own or goal.config) else search.run()
         config, found, candidate = choice.config, choice.forecast, choice.candidate
-        interface = replace(interface, config=config, releases=goal.releases)
+        covered = search.precision.covers_public_key
+        interface = replace(
+            interface, config=config, releases=goal.releases, covers_public_key=covered
+        )
         if found:
             interface = replace(interface, error_bound=found.error, noise_bound=max(found.noises))
         stats = {
@@ -112,6 +115,10 @@ class _Search:
             candidate = self._bootstrapped(depths, placement.place(depths, config.max_depth))
         elif not self.precision.needs_forecast:
             return _Choice(config, candidate, None)
+        with contextlib.suppress(TransformError):
+            return _Choice(config, candidate, self.precision.require(candidate, config))
+        # The caller's parameters may still do for a Client, which adds less noise.
+        self.precision.covers_public_key = False
         return _Choice(config, candidate, self.precision.require(candidate, config))
 
     def run(self) -> _Choice:

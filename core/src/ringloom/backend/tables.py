@@ -1,0 +1,144 @@
+"""Runs a model of tables, one block of rows after another."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
+
+import torch
+
+from ringloom.backend.executable import Executable
+from ringloom.errors import StateError, advice, printable
+from ringloom.ir import Compilation, Interface
+from ringloom.ir.blocks import Block
+from ringloom.ir.extraction import extracted
+from ringloom.ir.structure import leaves, map_leaves
+from ringloom.progress import with_progress
+from ringloom.values.purpose import OnMismatch
+from ringloom.values.slots import Ciphertext
+from ringloom.values.storage import Resident
+from ringloom.values.value import check_tensor, common_owner
+
+
+def block_compilations(compilation: Compilation) -> list[Compilation]:
+    """Return a Compilation for each kind of block, or the given one if it takes no table.
+
+    Each input of a table's Program is a tuple with an item for each kind, and so is its result.
+    """
+    program, interface = compilation.program, compilation.interface
+    if not (interface and interface.blocks):
+        return [compilation]
+    parts = []
+    for number, outputs in enumerate(program.outputs):
+        inputs = {name: refs[number] for name, refs in program.inputs.items()}
+        part = extracted(program, inputs, outputs)
+        parts.append(replace(compilation, program=part, interface=None))
+    return parts
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TableExecutable(Executable):
+    """`parts` has an Executable for each of the Interface's blocks.
+
+    It always refuses a ciphertext that was made as another input.
+    """
+
+    parts: tuple[Executable, ...] = ()
+
+    @classmethod
+    def of(cls, compilation: Compilation, parts: Sequence[Executable]) -> "TableExecutable":
+        manifest = replace(
+            parts[0].manifest,
+            choices=tuple(choice for part in parts for choice in part.manifest.choices),
+            peak_bytes=max(part.manifest.peak_bytes for part in parts),
+        )
+        key_id = next(filter(None, (part.key_id for part in parts)), None)
+        # A kind of block that needs no key must refuse the same inputs as the others.
+        owned = tuple(replace(part, key_id=key_id) for part in parts)
+        program, interface = compilation.program, compilation.interface
+        return cls(program, manifest, _has_no_signature, key_id, interface, parts=owned)
+
+    def run(self, /, *inputs: Any, **named: Any) -> Any:
+        """Return results with as many rows as the tables. No input is changed."""
+        interface, config = self._table_interface, self.program.config
+        given, rows = self._admitted(inputs, named)
+        block = interface.block_for(rows)
+        part = self.parts[interface.blocks.index(block)]
+        results: list[Ciphertext] = []
+        for number in with_progress(range(block.count(rows)), "running"):
+            operands = (self._operand(name, given[name], block, number) for name in given)
+            made = leaves(part.run(*operands))
+            if not results:
+                results = [self._empty_result(at, x, rows) for at, x in enumerate(made)]
+            for result, value in zip(results, made, strict=True):
+                result.data[:, number] = value.data
+        for result, port in zip(results, leaves(interface.outputs), strict=True):
+            result.packing = port.tag(config.num_slots)
+        remaining = iter(results)
+        return map_leaves(lambda _: next(remaining), interface.outputs)
+
+    def unpack(self, /, *inputs: Any, **named: Any) -> NoReturn:
+        _has_no_signature()
+
+    def pack(self, tensors: Sequence[torch.Tensor], key_id: str | None) -> NoReturn:
+        _has_no_signature()
+
+    def check_inputs(self, /, *inputs: Any) -> None:
+        self._admitted(inputs, {})
+
+    @property
+    def _table_interface(self) -> Interface:
+        assert self.interface is not None
+        return self.interface
+
+    def _admitted(self, inputs: Sequence[Any], named: dict[str, Any]) -> tuple[dict[str, Any], int]:
+        """Return the inputs in the Interface's order, and the tables' number of rows."""
+        ports = self._table_interface.inputs
+        found = self._by_name(list(ports), inputs, named)
+        encrypted = (found[name] for name, port in ports.items() if port.is_encrypted)
+        common_owner(self.program.config, encrypted, "run")
+        given = {}
+        for name, port in ports.items():
+            path = f"run: input {printable(name)}"
+            check = self._checked_ciphertext if port.is_encrypted else None
+            given[name] = check(name, found[name], path) if check else port.admit(found[name], path)
+        rows = {name: given[name].rows for name, port in ports.items() if port.is_table}
+        if len(set(rows.values())) > 1:
+            raise StateError(f"run: the tables need equally many rows, found {rows}")
+        return given, next(iter(rows.values()))
+
+    def _checked_ciphertext(self, name: str, value: Ciphertext, path: str) -> Ciphertext:
+        interface = self._table_interface
+        OnMismatch.REFUSE.check("run", value.purpose, interface._input_purposes[name])
+        lacks_rows = interface.inputs[name].is_table and not value.rows
+        if lacks_rows or value.packing != interface.input_tag(name):
+            remedy = advice(python="Client(interface).encrypt", command="`ringloom encrypt`")
+            raise StateError(
+                f"{path} is not packed into its slots as this model of tables reads them. Encrypt "
+                f"it with {remedy}"
+            )
+        if value.type != (expected := interface.input_type(name, value.rows)):
+            raise StateError(f"{path} must be {expected.describe()}, found {value.type.describe()}")
+        # A sharded or evicted value is loaded once here, and not again for each block.
+        data = value.data
+        check_tensor(value.config, value.type, data, path)
+        return Ciphertext(value.config, value.type, Resident(data), value.key_id, rows=value.rows)
+
+    def _operand(self, name: str, value: Any, block: Block, number: int) -> Any:
+        if not self._table_interface.inputs[name].is_table:
+            return value
+        part = Resident(value.data[:, number])
+        return Ciphertext(value.config, block.inputs[name], part, value.key_id)
+
+    def _empty_result(self, number: int, first: Ciphertext, rows: int) -> Ciphertext:
+        interface, config = self._table_interface, first.config
+        state = interface.block_for(rows).table_type(first.type, rows)
+        data = torch.empty(state.shape(config), dtype=config.dtype, device=first.device)
+        purpose = interface._result_purposes[number]
+        return Ciphertext(config, state, Resident(data), first.key_id, purpose=purpose, rows=rows)
+
+
+def _has_no_signature(*tensors: Any) -> NoReturn:
+    raise StateError(
+        "a model of tables takes any number of rows, so its tensors have no fixed shapes. Use "
+        "`run`. For CUDA graphs, link it with the runner 'cudagraph'"
+    )

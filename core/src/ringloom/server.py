@@ -1,0 +1,108 @@
+"""The side of a compiled Program that computes, for any number of clients."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from ringloom.backend import Executable, OperationBackend
+from ringloom.backend.bindings import checked_tensors, single_owner
+from ringloom.backend.late_keys import LinkedWithoutKeys
+from ringloom.backend.placement import SHARDING_KEY, active_placer
+from ringloom.backend.tables import block_compilations
+from ringloom.compile.materials import prepare_material_bindings
+from ringloom.config.arguments import as_device
+from ringloom.errors import MaterialError, ParameterError, advice
+from ringloom.ir import Compilation
+from ringloom.values.provenance import (
+    device_of,
+    mark_origin,
+    owner_of,
+    resolved,
+    seeds_of,
+    stand_in_for,
+)
+from ringloom.values.purpose import OnMismatch
+from ringloom.values.storage import Resident, Storage
+from ringloom.values.value import Value
+
+_MISSING_KEYS_SHOWN = 4
+
+
+class Server:
+    """Links a Compilation and encodes its weights once. It holds no key, and threads may share it.
+
+    Keys that the Compilation has bound are left out. `backend` may have a Residency or a sharding.
+    """
+
+    def __init__(
+        self,
+        compilation: Compilation,
+        *,
+        backend: OperationBackend | None = None,
+        device: torch.device | str = "cpu",
+    ) -> None:
+        if not isinstance(compilation, Compilation):
+            raise ParameterError(
+                f"Server: expected a Compilation, found {type(compilation).__name__}. fc.lower "
+                "and load_compilation return one"
+            )
+        if not isinstance(backend, OperationBackend | None):
+            raise ParameterError(f"backend must be an OperationBackend, found {backend!r}")
+        self.interface = compilation.interface
+        self.device = as_device(device)
+        self._backend = backend or OperationBackend()
+        self._workspace = self._backend._workspace_for(compilation)
+        model = replace(compilation.without_keys(), device=self.device)
+        for symbol, data in checked_tensors(model).items():
+            if not model.program.materials[symbol].type.on_host:
+                model.material_bindings[symbol] = self._on_device(data)
+        self._model = model
+        self._parts = [
+            LinkedWithoutKeys(part, self._backend._link_core) for part in block_compilations(model)
+        ]
+
+    def with_keys(self, keys: Mapping[str, Any] | Iterable[Value[Any]]) -> Executable:
+        """Return an Executable for the client whose evaluation keys these are.
+
+        It shares the Server's kernels and weights, and the keys' own memory if they are on its
+        device. It refuses a ciphertext that was made as another input, or under another secret key.
+        """
+        bound = self._model.without_keys()
+        if missing := prepare_material_bindings(bound, keys=keys):
+            raise self._lacking(missing)
+        tensors = checked_tensors(bound)
+        key_id = single_owner(tensors, "with_keys")
+        held: dict[str, Storage] = {}
+        for symbol in tensors:
+            if symbol not in self._model.material_bindings:
+                held[symbol] = self._held(symbol, tensors[symbol])
+                bound.material_bindings[symbol] = stand_in_for(tensors[symbol], held[symbol])
+        parts = [part.with_keys(held, key_id) for part in self._parts]
+        return self._backend._finish(bound, parts, OnMismatch.REFUSE)
+
+    def __repr__(self) -> str:
+        return f"<Server of {self._model.program} on {self.device}>"
+
+    def _held(self, symbol: str, key: torch.Tensor) -> Storage:
+        program, key = self._model.program, self._on_device(key)
+        if placer := active_placer(self._workspace):
+            key_type = program.materials[symbol].type
+            return placer._hold_key(self._workspace, program.config, key_type, key)
+        return Resident(resolved(key))
+
+    def _on_device(self, data: torch.Tensor) -> torch.Tensor:
+        """A sharding moves each part to its own device, so it takes a tensor wherever it is."""
+        if self._workspace.get(SHARDING_KEY) or device_of(data) == self.device:
+            return data
+        return mark_origin(resolved(data).to(self.device), owner_of(data), seeds_of(data))
+
+    def _lacking(self, symbols: list[str]) -> MaterialError:
+        materials = self._model.program.materials
+        shown = "; ".join(materials[s].type.describe() for s in symbols[:_MISSING_KEYS_SHOWN])
+        maker = advice(python="Client(server.interface).evaluation_keys()", command="keygen")
+        return MaterialError(
+            f"the model needs {len(symbols)} more keys than these, such as {shown}. Make the keys "
+            f"for this very model, with {maker}"
+        )
