@@ -177,18 +177,16 @@ class Client(InputEncryption):
 
     def _table(self, message: Floats, port: Port, rows: int) -> torch.Tensor:
         """`message` is `[block, ciphertext, slot]`. Each row has its own lane in a range check."""
-        assert port.layout is not None
         block = self.interface.block_for(rows)
         if port.checks:
             sums = np.abs(message[:, -1]).reshape(len(message), -1, block.rows).max(axis=1).ravel()
-            if not sums.max() <= port.checks + CHECK_MARGIN:
+            if not sums.max() <= block.checks + CHECK_MARGIN:
                 row = min(int(sums.argmax()), rows - 1)
                 raise StateError(
                     f"at row {row}, {_LEFT_ITS_INTERVAL}, so the result may be wrong. Compile with "
                     "samples more like this row"
                 )
-        cells = block.from_slots(port.layout, message)[:rows]
-        return torch.from_numpy(np.ascontiguousarray(cells)).view(rows, *port.shape[1:])
+        return block.table(port, message, rows)
 
     def _check_private_range(self, path: str, tensor: torch.Tensor, port: Port) -> None:
         slack = self.interface.error_bound or 0.0

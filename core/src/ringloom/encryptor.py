@@ -75,12 +75,11 @@ class InputEncryption(ABC):
     def _encrypt(self, name: str, array: Floats) -> Ciphertext:
         interface, port = self.interface, self.interface.inputs[name]
         slots = interface.config.num_slots
-        assert port.layout is not None
         if port.is_table:
             result = self._encrypt_table(name, array)
         else:
-            if interface.blocks:  # It is the same for every row, so each lane gets a copy.
-                message = interface.blocks[0].to_slots(port.layout, array[None], slots)
+            if interface.blocks:
+                message = interface.blocks[0].message(port, array, 0, slots)
             else:
                 message = port.to_slots(array, slots)
             result = self._encrypt_message(name, message, interface.input_type(name))
@@ -91,19 +90,17 @@ class InputEncryption(ABC):
     def _encrypt_table(self, name: str, table: Floats) -> Ciphertext:
         """One ciphertext is made at a time, so that only the result is as large as the table."""
         port, config, key = self.interface.inputs[name], self._engine.config, self._encryption_key
-        block, state = self.interface.block_for(len(table)), self.interface.input_type(name, len(table))
+        block = self.interface.block_for(len(table))
+        state = self.interface.input_type(name, len(table))
         if (nbytes := state.nbytes(config)) > MAX_CLIENT_BYTES:
             raise ParameterError(
                 f"encrypt: {len(table):,} rows of input {name!r} would take {nbytes:,} bytes, and "
                 f"the limit is {MAX_CLIENT_BYTES:,}. Encrypt the table in several parts"
             )
-        assert port.layout is not None
-        assert port.ranges is not None
         data = torch.empty(state.shape(config), dtype=config.dtype, device=key.device)
         seeds: list[bytes] = []
         for number in with_progress(range(block.count(len(table))), "encrypting"):
-            rows = port.ranges.normalized(table[number * block.rows :][: block.rows])
-            for part, message in enumerate(block.to_slots(port.layout, rows, config.num_slots)):
+            for part, message in enumerate(block.message(port, table, number, config.num_slots)):
                 ciphertext = self._encrypt_message(name, message, state)
                 data[:, number, part] = ciphertext.data
                 seeds += ciphertext.seeds

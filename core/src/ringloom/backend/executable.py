@@ -66,6 +66,10 @@ class Executable:
         """Return result tensors as values, in the Program's structure."""
         return self._results(map(Resident, tensors), key_id)
 
+    def _check_inputs(self, inputs: Sequence[Any]) -> None:
+        """Raise what `run` would for these inputs, without running."""
+        self._checked(inputs, {})
+
     def _checked(
         self, inputs: Sequence[Any], named: dict[str, Any]
     ) -> tuple[list[Storage], str | None]:

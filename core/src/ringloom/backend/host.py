@@ -17,6 +17,7 @@ from ringloom.values.watching import active_watcher
 _DIAGONALS: dict[Operation, Callable[..., torch.Tensor]] = {
     stages.fourier_diagonals: stages.compute_diagonals,
     maps.map_diagonals: maps.compute_diagonals,
+    maps.lane_diagonals: maps.compute_diagonals,
 }
 
 

@@ -82,7 +82,7 @@ class TableExecutable(Executable):
     def pack(self, tensors: Sequence[torch.Tensor], key_id: str | None) -> NoReturn:
         _has_no_signature()
 
-    def check_inputs(self, /, *inputs: Any) -> None:
+    def _check_inputs(self, inputs: Sequence[Any]) -> None:
         self._admitted(inputs, {})
 
     @property
@@ -96,11 +96,13 @@ class TableExecutable(Executable):
         found = self._by_name(list(ports), inputs, named)
         encrypted = (found[name] for name, port in ports.items() if port.is_encrypted)
         common_owner(self.program.config, encrypted, "run")
-        given = {}
+        given: dict[str, Any] = {}
         for name, port in ports.items():
             path = f"run: input {printable(name)}"
-            check = self._checked_ciphertext if port.is_encrypted else None
-            given[name] = check(name, found[name], path) if check else port.admit(found[name], path)
+            if port.is_encrypted:
+                given[name] = self._checked_ciphertext(name, found[name], path)
+            else:
+                given[name] = port.admit(found[name], path)
         rows = {name: given[name].rows for name, port in ports.items() if port.is_table}
         if len(set(rows.values())) > 1:
             raise StateError(f"run: the tables need equally many rows, found {rows}")

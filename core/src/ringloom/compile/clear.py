@@ -1,7 +1,7 @@
 """Evaluates a Program of tensor and ckks operations with no encryption, and so with no noise."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,14 @@ from numpy.polynomial import chebyshev, polynomial
 
 from ringloom.backend.constants import ENCODINGS
 from ringloom.backend.host import on_public_tensors, runs_on_host
-from ringloom.compile.lowering import as_compilation
+from ringloom.backend.tables import block_compilations
+from ringloom.compile.declared import Declared
+from ringloom.compile.pipeline import as_compilation
 from ringloom.compile.rewriting import last_uses
 from ringloom.config import CkksConfig
 from ringloom.eager import Engine
 from ringloom.errors import MaterialError, ParameterError, StateError, printable
-from ringloom.ir import Compilation, Node, Program, Ref
+from ringloom.ir import Compilation, Interface, Node, Program, Ref
 from ringloom.ir.interface import Port
 from ringloom.ir.structure import leaves, map_leaves, match_leaves
 from ringloom.ops.bootstrapping import error_model
@@ -35,9 +37,71 @@ def evaluate(source: Compilation | Program, /, *inputs: Any) -> Any:
     they are messages, and each result is complex `[*batch, slots]`. Keys are not needed.
     """
     compilation = as_compilation(source)
+    names, interface = list(compilation.program.inputs), compilation.interface
+    if len(inputs) != len(names):
+        raise ParameterError(f"expected the inputs {names}, found {len(inputs)}")
+    given, declared = dict(zip(names, inputs, strict=True)), Declared.of(compilation)
+    if interface and interface.blocks:
+        return _by_blocks(compilation, interface, given)
+    if declared.tables:
+        return _row_by_row(compilation, declared, given)
+    ports = interface.inputs if interface else declared.inputs
+    return _evaluated(compilation, _as_arrays(ports, given).values())
+
+
+def _as_arrays(ports: Mapping[str, Port], given: dict[str, Any]) -> dict[str, Any]:
+    """Check the shapes and match the columns. In the clear, a value may leave its range."""
+    arrays = dict(given)
+    for name, port in ports.items():
+        unbounded = Port(port.shape, None, columns=port.columns)
+        arrays[name] = unbounded.admit(given[name], printable(name))
+    return arrays
+
+
+def _common_rows(ports: Mapping[str, Port], arrays: dict[str, Any]) -> int:
+    rows = {name: len(arrays[name]) for name, port in ports.items() if port.is_table}
+    if len(set(rows.values())) > 1:
+        raise ParameterError(f"the tables need equally many rows, found {rows}")
+    return next(iter(rows.values()))
+
+
+def _row_by_row(compilation: Compilation, declared: Declared, given: dict[str, Any]) -> Any:
+    """Until its blocks are emitted, a table's Program takes one row."""
+    arrays, tables = _as_arrays(declared.inputs, given), declared.tables
+    for name, port in tables.items():
+        if declared.is_normalized and port.ranges:
+            arrays[name] = port.ranges.normalized(arrays[name])
+    rows = []
+    for row in range(_common_rows(tables, arrays)):
+        operands = (x[row : row + 1] if name in tables else x for name, x in arrays.items())
+        rows.append(leaves(_evaluated(compilation, operands)))
+    results = iter(zip(zip(*rows, strict=True), declared.row_shapes, strict=True))
+
+    def output(_: Ref) -> torch.Tensor:
+        parts, shape = next(results)
+        return torch.stack(parts).reshape(len(rows), *shape)
+
+    return map_leaves(output, compilation.program.outputs)
+
+
+def _by_blocks(compilation: Compilation, interface: Interface, given: dict[str, Any]) -> Any:
+    arrays, slots = _as_arrays(interface.inputs, given), interface.config.num_slots
+    rows = _common_rows(interface.inputs, arrays)
+    block = interface.block_for(rows)
+    part = block_compilations(compilation)[interface.blocks.index(block)]
+    blocks = []
+    for number in range(block.count(rows)):
+        operands = (
+            block.message(port, arrays[name], number, slots) if port.layout else arrays[name]
+            for name, port in interface.inputs.items()
+        )
+        blocks.append(leaves(_evaluated(part, operands)))
+    messages = (torch.stack(parts).real.numpy() for parts in zip(*blocks, strict=True))
+    return map_leaves(lambda port: block.table(port, next(messages), rows), interface.outputs)
+
+
+def _evaluated(compilation: Compilation, inputs: Iterable[Any]) -> Any:
     program, interface = compilation.program, compilation.interface
-    if len(inputs) != len(program.inputs):
-        raise ParameterError(f"expected the inputs {list(program.inputs)}, found {len(inputs)}")
     values: dict[int, Any] = {}
     for (name, tree), given in zip(program.inputs.items(), inputs, strict=True):
         port = interface.inputs[name] if interface else None
@@ -66,14 +130,11 @@ def _input(config: CkksConfig, ref: Ref, value: Any, port: Port | None, path: st
     if isinstance(ref.type, SwitchingKeyType):
         return ref.type
     if port:
-        value = Port(port.shape, None).admit(value, path)
-        if port.layout:
-            packed = isinstance(ref.type, TensorType)
-            value = (
-                port.layout.spread(value.ravel())
-                if packed
-                else port.to_slots(value, config.num_slots)
-            )
+        value = as_real_array(value, path)
+        if port.layout and isinstance(ref.type, TensorType):
+            value = port.layout.spread(value.ravel())
+        elif port.layout:
+            value = port.to_slots(value, config.num_slots)
     if isinstance(ref.type, SlotsType):
         array, shape = (
             _in_slots(config, as_message(config, value)),

@@ -7,17 +7,24 @@ from typing import Any
 
 from ringloom.compile import passes
 from ringloom.compile.analysis.samples import FINDINGS_KEY
+from ringloom.compile.declared import DECLARED_KEY, Declared
 from ringloom.compile.frontend.capture import SAMPLES_KEY
 from ringloom.compile.goal import GOAL_KEY, Goal
 from ringloom.compile.levels.depths import PLANS_KEY
 from ringloom.compile.levels.select_parameters import ChainTooShort
-from ringloom.compile.pipeline import Pass, Pipeline, as_pipeline, copy_of
+from ringloom.compile.pipeline import Pass, Pipeline, as_compilation, as_pipeline, copy_of
+from ringloom.compile.rewriting import has_encrypted_tensors
 from ringloom.config import CkksConfig
 from ringloom.config.arguments import as_integer, as_real
 from ringloom.errors import ParameterError, TransformError
 from ringloom.ir import Compilation, Program
 
 _MAX_PRECISION_BITS = 200
+_NO_RELEASES = (
+    "the flooding of a release grows with the size of the result, so releases need a fixed number "
+    "of rows. Give the first axis a size in place of None"
+)
+_NEEDS_A_CLIENT = "an input with any number of rows must come from Client.encrypt"
 
 
 def default_pipeline() -> Pipeline:
@@ -25,6 +32,7 @@ def default_pipeline() -> Pipeline:
     tidy: list[Pass] = [passes.ShareSubexpressions(), passes.RemoveDeadCode()]
     return Pipeline(
         [
+            passes.NormalizeFeatures(),
             passes.FoldConstants(),
             passes.Linearize(),
             *tidy,
@@ -120,6 +128,8 @@ def lower_to(
 ) -> Compilation:
     """If the given chain is too short for the cheapest Program, lower again and save depth."""
     compilation = as_compilation(source)
+    if Declared.of(compilation).tables and (goal.releases or goal.states):
+        raise TransformError(_NO_RELEASES if goal.releases else _NEEDS_A_CLIENT)
     steps = default_pipeline() if pipeline is None else as_pipeline(pipeline)
     try:
         return _run(steps, compilation, goal)
@@ -137,13 +147,6 @@ def _run(pipeline: Pipeline, compilation: Compilation, goal: Goal) -> Compilatio
     if result.interface and result.interface.config:
         for key in (SAMPLES_KEY, FINDINGS_KEY):  # private data, which nothing needs any more
             result.workspace.pop(key, None)
+    if not has_encrypted_tensors(result.program):
+        result.workspace.pop(DECLARED_KEY, None)  # The Interface has all of it now.
     return result
-
-
-def as_compilation(source: Compilation | Program) -> Compilation:
-    if not isinstance(source, Compilation | Program):
-        raise ParameterError(
-            f"expected a Compilation or a Program, found {type(source).__name__}. fc.capture makes "
-            "one from a function"
-        )
-    return source if isinstance(source, Compilation) else Compilation(source)

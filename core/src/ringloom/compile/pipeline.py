@@ -8,7 +8,7 @@ from typing import Any
 from ringloom.backend import discovery
 from ringloom.compile.stages import stage
 from ringloom.errors import ParameterError, RingloomError, TransformError
-from ringloom.ir import Compilation, Report
+from ringloom.ir import Compilation, Program, Report
 from ringloom.progress import stage_progress
 from ringloom.values.types import earliest_keys
 
@@ -113,3 +113,12 @@ def _run(name: str, step: Pass, before: Compilation) -> Compilation:
     keys = earliest_keys(after.program.required_keys)
     interface = after.interface and replace(after.interface, required_keys=keys)
     return replace(after, reports=(*before.reports, report), interface=interface)
+
+
+def as_compilation(source: Compilation | Program) -> Compilation:
+    if not isinstance(source, Compilation | Program):
+        raise ParameterError(
+            f"expected a Compilation or a Program, found {type(source).__name__}. fc.capture makes "
+            "one from a function"
+        )
+    return source if isinstance(source, Compilation) else Compilation(source)

@@ -21,7 +21,7 @@ from ringloom.execution.store import Store
 from ringloom.ir import Node, Program, Ref
 from ringloom.ir.structure import leaves
 from ringloom.ops import layout
-from ringloom.ops.linear_maps.operations import map_diagonals
+from ringloom.ops.linear_maps.operations import lane_diagonals, map_diagonals
 from ringloom.values.provenance import leading_corner
 from ringloom.values.storage import Recomputed, Resident, Storage
 from ringloom.values.types import ValueType
@@ -139,7 +139,7 @@ class EvictingPlanner(Planner):
             message = Recomputed(lambda: whole.load()[list(node.attributes["indices"])])
         elif node.operation in ENCODINGS:
             message = self._snapshot(operands[0])
-        elif node.operation is map_diagonals:
+        elif node.operation in (map_diagonals, lane_diagonals):
             weights = [self._snapshot(slot).load() for slot in operands]
             diagonals = functools.partial(host.on_public_tensors(node), *weights)
             self._new_constant(result, Recomputed(diagonals))

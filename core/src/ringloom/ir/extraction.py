@@ -1,6 +1,6 @@
 """Part of a Program, as a Program of its own."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ringloom.ir.builder import Builder
@@ -28,13 +28,16 @@ def extracted(program: Program, inputs: Mapping[str, Any], outputs: Any) -> Prog
     for symbol, ref in program.materials.items():
         if ref.index in needed and ref.index not in new:
             new[ref.index] = builder.material(symbol, ref.type)
-    copy_nodes(builder, nodes[::-1], new)
-    return builder.finish(map_leaves(lambda ref: new[ref.index], outputs))
+    return builder.finish(copy_nodes(builder, nodes[::-1], new, outputs))
 
 
-def copy_nodes(builder: Builder, nodes: list[Node], new: dict[int, Ref]) -> None:
-    """Append `nodes`. `new` maps the old values' indices to the builder's, and gains the results."""
+def copy_nodes(builder: Builder, nodes: Iterable[Node], new: dict[int, Ref], outputs: Any) -> Any:
+    """Append `nodes`, and return the copies of `outputs`.
+
+    `new` maps the index of each old value to the builder's value, and gains the nodes' results.
+    """
     for node in nodes:
         results = builder.copy(node, [new[ref.index] for ref in node.operands])
         new.update(zip((ref.index for ref in node.results), results, strict=True))
     builder.source = None
+    return map_leaves(lambda ref: new[ref.index], outputs)

@@ -134,7 +134,8 @@ class Interface:
 
     def _block_facts(self, block: Block) -> list[Any]:
         types = (*block.inputs.values(), *block.results)
-        return [block.rows, block.work, [format_type(self.config, state) for state in types]]
+        texts = [format_type(self.config, state) for state in types]
+        return [block.rows, block.work, block.checks, texts]
 
     def __repr__(self) -> str:
         shapes = ", ".join(

@@ -47,11 +47,20 @@ def key_bytes(interface: Interface) -> int:
 
 
 def tensor_bytes(interface: Interface) -> int:
-    """Return the memory of one request and its reply, as ciphertexts and in the clear."""
+    """Return the memory of one request and its reply, as ciphertexts and in the clear.
+
+    For a table, that is one block of each kind.
+    """
     total = 0
     for port in (*interface.inputs.values(), *leaves(interface.outputs)):
         total += 8 * (port.layout.period if port.layout else math.prod(port.shape))
         total += port.type.nbytes(interface.config) if port.type else 0
+    for block in interface.blocks[1:]:
+        states = (*block.inputs.values(), *block.results)
+        total += sum(state.nbytes(interface.config) for state in states)
+    for block in interface.blocks[-1:]:
+        layouts = (port.layout for port in interface.inputs.values() if port.layout)
+        total += sum(8 * layout.period * block.rows for layout in layouts)
     return total
 
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from ringloom.config import CkksConfig
 from ringloom.errors import FormatError, RingloomError
 from ringloom.ir import Interface
-from ringloom.ir.interface import show_range
 from ringloom.ir.interface_checks import key_bytes, tensor_bytes
+from ringloom.ir.port import show_range, show_shape
 from ringloom.ir.structure import leaves, match_leaves
 from ringloom.serialization.compilations import stored_interface, stored_program, stored_symbols
 from ringloom.serialization.container import VERSION, Reader, read_record, reading
@@ -84,6 +84,8 @@ def _values(reader: Reader) -> Iterator[str]:
         yield "contents:"
         for item, entry in zip(types, entries, strict=True):
             yield f"  {item.describe()}"
+            if rows := entry.optional("rows", int):
+                yield f"    a table of {rows:,} rows"
             if purpose := stored_purpose(entry):
                 yield f"    made as {purpose}"
 
@@ -118,11 +120,16 @@ def _interface(interface: Interface) -> Iterator[str]:
     yield from _section(
         "tensors",
         [
-            f"{name}: {'encrypted' if port.layout else 'public'} {list(port.shape)} in "
+            f"{name}: {'encrypted' if port.layout else 'public'} {show_shape(port.shape)} in "
             f"{show_range(port.range)}"
             for name, port in (*inputs, *results)
         ],
     )
+    for name, port in (*inputs, *results):
+        if port.columns:
+            yield f"columns of {name}: {', '.join(map(repr, port.columns))}"
+    if interface.blocks:
+        yield f"rows in a block: {' or '.join(map(str, interface.block_rows))}"
     yield f"inputs and results in memory: {_size(tensor_bytes(interface))}"
     yield f"keys needed: {len(interface.required_keys)}, {_size(key_bytes(interface))}"
     if interface.error_bound is not None:

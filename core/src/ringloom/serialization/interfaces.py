@@ -1,18 +1,19 @@
 """An Interface, as an entry of a file's record."""
 
+import functools
 import math
 from typing import Any
-
-import numpy as np
 
 from ringloom.config import CkksConfig
 from ringloom.errors import FormatError
 from ringloom.ir import Interface, Program
-from ringloom.ir.interface import MAX_PERIOD, Layout, Port
+from ringloom.ir.blocks import Block
+from ringloom.ir.interface import Port
 from ringloom.ir.interface_checks import check_interface, check_size
 from ringloom.ir.structure import leaves
-from ringloom.ir.type_text import check_tensor_shape, format_type, parse_type
+from ringloom.ir.type_text import format_type, parse_type
 from ringloom.serialization.container import Reader, Writer
+from ringloom.serialization.ports import read_port, read_state, write_port
 from ringloom.serialization.records import Record
 from ringloom.serialization.structures import read_structure, structure_text
 from ringloom.values.types import CiphertextType, SwitchingKeyType, TensorType
@@ -21,18 +22,7 @@ from ringloom.values.types import CiphertextType, SwitchingKeyType, TensorType
 def write_interface(writer: Writer, interface: Interface) -> dict[str, Any]:
     """The entry leaves the parameters to the record that holds it."""
     config = interface.config
-
-    def entry(port: Port) -> dict[str, Any]:
-        fields: dict[str, Any] = {"shape": list(port.shape)}
-        fields |= {"low": float(port.range[0]), "high": float(port.range[1])} if port.range else {}
-        fields |= {"type": format_type(config, port.type)} if port.type else {}
-        fields |= {"checks": port.checks} if port.checks else {}
-        if port.layout:
-            fields["period"] = port.layout.period
-            if not port.layout.is_in_order:
-                fields["positions"] = writer.add(port.layout.positions.astype("<u4").view(np.uint8))
-        return fields
-
+    entry = functools.partial(write_port, writer, config)
     return {
         "inputs": [{"name": name, **entry(port)} for name, port in interface.inputs.items()],
         "outputs": [entry(port) for port in leaves(interface.outputs)],
@@ -42,6 +32,7 @@ def write_interface(writer: Writer, interface: Interface) -> dict[str, Any]:
         "noise_bound": interface.noise_bound,
         "releases": interface.releases,
         "covers_public_key": interface.covers_public_key,
+        "blocks": [_block_entry(config, block) for block in interface.blocks] or None,
     }
 
 
@@ -49,10 +40,10 @@ def read_interface(reader: Reader, config: CkksConfig, max_client_bytes: int | N
     """Read and check an Interface, in time and memory that grow only with the file."""
     record = Record(reader.record.get("interface", dict))
     entries = record.records("inputs")
-    inputs = {entry.get("name", str): _port(reader, config, entry) for entry in entries}
+    inputs = {entry.get("name", str): read_port(reader, config, entry) for entry in entries}
     if len(inputs) < len(entries):
         raise FormatError("the interface has two inputs of one name")
-    outputs = [_port(reader, config, entry) for entry in record.records("outputs")]
+    outputs = [read_port(reader, config, entry) for entry in record.records("outputs")]
     if not all(port.layout for port in outputs):
         raise FormatError("a result of the interface lacks a layout")
     keys = [parse_type(config, entry.get("type", str)) for entry in record.records("keys")]
@@ -68,20 +59,30 @@ def read_interface(reader: Reader, config: CkksConfig, max_client_bytes: int | N
         record.optional("noise_bound", float),
         record.get("releases", int),
         bool(record.optional("covers_public_key", bool)),
+        _read_blocks(config, record, inputs, outputs),
     )
+    _check_batches(interface)
     check_interface(interface)
     check_size(interface, max_client_bytes)
     return interface
 
 
 def check_fit(interface: Interface, program: Program) -> None:
-    ports = [*interface.inputs.values(), *leaves(interface.outputs)]
-    refs = [*program.input_refs, *leaves(program.outputs)]
-    if (
-        list(interface.inputs) != list(program.inputs)
-        or len(ports) != len(refs)
-        or any(_type_of(port) != ref.type for port, ref in zip(ports, refs, strict=True))
-    ):
+    """A table's Program has, for each input, a tuple with an item for each kind of block."""
+    inputs = [
+        state
+        for name, port in interface.inputs.items()
+        for state in [b.inputs.get(name, _type_of(port)) for b in interface.blocks]
+        or [_type_of(port)]
+    ]
+    results = [state for block in interface.blocks for state in block.results]
+    expected = inputs + (results or [_type_of(port) for port in leaves(interface.outputs)])
+    found = [ref.type for ref in (*program.input_refs, *leaves(program.outputs))]
+    is_fit = list(interface.inputs) == list(program.inputs) and found == expected
+    if interface.blocks:
+        trees = (*program.inputs.values(), program.outputs)
+        is_fit &= all(isinstance(x, tuple) and len(x) == len(interface.blocks) for x in trees)
+    if not is_fit:
         raise FormatError("the interface does not describe the Program's inputs and results")
 
 
@@ -90,33 +91,77 @@ def _type_of(port: Port) -> Any:
     return port.type or vector or TensorType(port.shape, False)
 
 
-def _port(reader: Reader, config: CkksConfig, entry: Record) -> Port:
-    shape, period = entry.counts("shape"), entry.optional("period", int)
-    try:
-        check_tensor_shape(TensorType(shape, period is not None))
-    except ValueError as error:
-        raise FormatError(str(error)) from None
-    ends = None
-    if entry.optional("low", float) is not None:
-        ends = entry.get("low", float), entry.get("high", float)
-        if not -math.inf < ends[0] <= ends[1] < math.inf:
-            raise FormatError(f"a range must be finite and in order, found {ends}")
-    if period is None:
-        return Port(shape, ends)
-    size = math.prod(shape)
-    layout, distinct = Layout(period, range(size)), True
-    if (name := entry.optional("positions", str)) is not None:
-        layout = Layout(period, reader.take(name, 4 * size)().view("<u4").astype(np.int64))
-        distinct = len(np.unique(layout.positions)) == size
-    if period.bit_count() != 1 or not layout.last_position < period <= MAX_PERIOD or not distinct:
-        raise FormatError(
-            "a layout needs distinct positions, within a period that is a power of two"
+def _block_entry(config: CkksConfig, block: Block) -> dict[str, Any]:
+    return {
+        "rows": block.rows,
+        "work": block.work,
+        "checks": block.checks,
+        "inputs": [{"type": format_type(config, state)} for state in block.inputs.values()],
+        "outputs": [{"type": format_type(config, state)} for state in block.results],
+    }
+
+
+def _read_blocks(
+    config: CkksConfig, record: Record, inputs: dict[str, Port], outputs: list[Port]
+) -> tuple[Block, ...]:
+    names, blocks = [name for name, port in inputs.items() if port.is_encrypted], []
+    for entry in record.records("blocks") if record.optional("blocks", list) else ():
+        given, made = (
+            [read_state(config, item) for item in entry.records(side)]
+            for side in ("inputs", "outputs")
         )
-    if (text := entry.optional("type", str)) is None:
-        return Port(shape, ends, layout)
-    state = parse_type(config, text)
-    checks = entry.optional("checks", int) or 0
-    count = layout.ciphertexts(config.num_slots) + bool(checks)
-    if not isinstance(state, CiphertextType) or math.prod(state.batch) != count:
+        rows = entry.get("rows", int)
+        if rows.bit_count() != 1 or rows > config.num_slots:
+            raise FormatError(f"a block's rows are a power of two within the slots, found {rows}")
+        if (len(given), len(made)) != (len(names), len(outputs)):
+            raise FormatError("a block needs a state for each encrypted input and each result")
+        states = dict(zip(names, given, strict=True))
+        work, checks = entry.get("work", int), entry.get("checks", int)
+        blocks.append(Block(rows, work, states, tuple(made), checks))
+    return tuple(blocks)
+
+
+def _check_batches(interface: Interface) -> None:
+    """Each state must have as many ciphertexts as its layout fills."""
+    slots, results = interface.config.num_slots, leaves(interface.outputs)
+    inputs = [port for port in interface.inputs.values() if port.is_encrypted]
+    if not interface.blocks:
+        if any(port.is_table for port in (*interface.inputs.values(), *results)):
+            raise FormatError("the interface has a table, but no block of rows")
+        for port in (*inputs, *results):
+            if port.type:
+                _check_batch(port, port.type, slots)
+        return
+    _check_tables(interface)
+    for block in interface.blocks:
+        states = (*block.inputs.values(), *block.results)
+        for port, state in zip((*inputs, *results), states, strict=True):
+            is_consistent = block is not interface.blocks[0] or state == port.type
+            if len(state.batch) != 1 or not is_consistent:
+                raise FormatError(f"a block of {block.rows} rows cannot have {state.describe()}")
+            _check_batch(port, state, slots // block.rows)
+
+
+def _check_tables(interface: Interface) -> None:
+    ports, rows = interface.inputs.values(), interface.block_rows
+    tables = [port for port in ports if port.is_table]
+    is_valid = (
+        tables
+        and all(port.is_encrypted and port.ranges for port in tables)
+        and all(port.is_table for port in leaves(interface.outputs))
+        and list(rows) == sorted(set(rows))
+        and (len(rows) == 1 or len(tables) == len(interface.blocks[0].inputs))
+        and not interface.releases
+    )
+    if not is_valid:
+        raise FormatError(
+            "an interface with blocks needs encrypted tables with ranges as inputs, only tables "
+            "as results, blocks of rising size and no releases"
+        )
+
+
+def _check_batch(port: Port, state: CiphertextType, slots: int) -> None:
+    assert port.layout is not None
+    count = port.layout.ciphertexts(slots) + bool(port.checks)
+    if math.prod(state.batch) != count:
         raise FormatError(f"a layout over {count} ciphertexts does not fit {state.describe()}")
-    return Port(shape, ends, layout, state, checks)

@@ -41,6 +41,16 @@ class Forecast:
     def error(self) -> float:
         return max(bias + noise for bias, noise in zip(self.biases, self.noises, strict=True))
 
+    def worse(self, other: "Forecast") -> "Forecast":
+        """Return a forecast that holds for both ways to run one Program."""
+        return Forecast(
+            list(map(max, self.biases, other.biases)),
+            list(map(max, self.noises, other.noises)),
+            max(self.bias_strain, other.bias_strain),
+            max(self.noise_strain, other.noise_strain),
+            {index: max(size, other.magnitudes[index]) for index, size in self.magnitudes.items()},
+        )
+
 
 def has_ranges(compilation: Compilation) -> bool:
     return all(port.range for port in input_ports(compilation).values())

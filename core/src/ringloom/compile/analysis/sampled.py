@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 import torch
 
-from ringloom.compile.frontend.inputs import with_margin
+from ringloom.compile.frontend.bounds import with_margin
 from ringloom.ir.interface import Port, Range
 from ringloom.ops import tensor
 from ringloom.ops.activations import SLACK, Approximation, activation

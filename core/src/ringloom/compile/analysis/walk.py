@@ -5,6 +5,7 @@ from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
+from ringloom.compile.declared import Declared
 from ringloom.compile.levels.noise import Noise
 from ringloom.compile.rewriting import Constants, is_linear, last_uses, makers, product_shape
 from ringloom.errors import TransformError
@@ -204,7 +205,8 @@ def input_ports(compilation: Compilation) -> dict[str, Port]:
             raise TransformError(
                 f"beside encrypted tensors, each input must be one tensor, and {name!r} is not"
             )
-        ports[name] = Port(ref.type.axes, promised.get(ref.index))
+        port = Port(ref.type.axes, promised.get(ref.index))
+        ports[name] = Declared.of(compilation).added_to(name, port)
     return ports
 
 

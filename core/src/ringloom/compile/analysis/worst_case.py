@@ -47,7 +47,10 @@ class Bounds:
 
 class WorstCase:
     def input(self, name: str, port: Port) -> Bounds:
-        ends = (np.full(math.prod(port.shape), end) for end in port.range or (-np.inf, np.inf))
+        limits: tuple[Floats | float, ...] = port.range or (-np.inf, np.inf)
+        if port.ranges and not port.ranges.advisory:
+            limits = port.ranges.low, port.ranges.high
+        ends = (np.full(port.shape, end, float).ravel() for end in limits)
         return Bounds.exact(*(map(port.layout.spread, ends) if port.layout else ends))
 
     def constant(self, values: Floats) -> Bounds:

@@ -7,8 +7,11 @@ from typing import Any
 
 from ringloom.compile.ckks.linear_emission import LinearEmission, rotated_and_added
 from ringloom.compile.ckks.replaying import Replay
+from ringloom.compile.ckks.table_program import joined
+from ringloom.compile.declared import Declared
 from ringloom.compile.goal import Goal
 from ringloom.compile.levels import range_check
+from ringloom.compile.levels.block_sizes import block_plans
 from ringloom.compile.levels.bootstraps import recipe_for
 from ringloom.compile.levels.depths import Depths
 from ringloom.compile.packing.plans import RotateAndAddPlan
@@ -22,10 +25,12 @@ from ringloom.ir.structure import leaves, map_leaves
 from ringloom.ops import ckks, tensor
 from ringloom.ops.bootstrapping.operation import bootstrap
 from ringloom.ops.linear_maps.structure import stored
+from ringloom.ops.linear_maps.views import Spread
 from ringloom.ops.polynomial import double_angle
 from ringloom.values.slots import Ciphertext
 from ringloom.values.storage import recorded_by
 from ringloom.values.types import (
+    Axes,
     CiphertextType,
     RelinearizationKeyType,
     RotationKeyType,
@@ -42,31 +47,42 @@ class AssignScales:
             return compilation, Report()
         if not (compilation.interface and compilation.program.config):
             raise TransformError("this needs layouts and parameters. Run Pack and SelectParameters")
-        scheduler = _Scheduler(compilation, compilation.interface)
-        try:
-            with recorded_by(scheduler.replay):
-                result = scheduler.rewrite(scheduler.rule, scheduler.output)
-        except StateError as error:
-            raise TransformError(str(error)) from error
-        ports = iter(scheduler.result_ports)
-        outputs = map_leaves(lambda _: next(ports), compilation.interface.outputs)
-        result.interface = replace(compilation.interface, inputs=scheduler.ports, outputs=outputs)
-        return result, Report(stats={"depth": max(port.type.depth for port in leaves(outputs))})
+        config = compilation.program.config
+        plans = block_plans(compilation, Depths(compilation, config.num_slots, config.max_depth))
+        parts = [_emitted(compilation, compilation.interface, plan) for plan in plans]
+        result = joined(parts, plans) if Declared.of(compilation).tables else parts[0]
+        depth = max(ref.type.depth for ref in leaves(result.program.outputs))
+        blocks = result.interface.blocks if result.interface else ()
+        decisions = tuple(f"a block of {b.rows} rows: about {b.work} key switches" for b in blocks)
+        return result, Report(stats={"depth": depth}, decisions=decisions)
+
+
+def _emitted(compilation: Compilation, interface: Interface, depths: Depths) -> Compilation:
+    scheduler = _Scheduler(compilation, interface, depths)
+    try:
+        with recorded_by(scheduler.replay):
+            result = scheduler.rewrite(scheduler.rule, scheduler.output)
+    except StateError as error:
+        raise TransformError(str(error)) from error
+    ports = iter(scheduler.result_ports)
+    outputs = map_leaves(lambda _: next(ports), interface.outputs)
+    result.interface = replace(interface, inputs=scheduler.ports, outputs=outputs)
+    return result
 
 
 class _Scheduler(Rewriter):
     """A packed vector is a list of ciphertexts. Those that no result needs are left dead."""
 
-    def __init__(self, compilation: Compilation, interface: Interface) -> None:
+    def __init__(self, compilation: Compilation, interface: Interface, depths: Depths) -> None:
         super().__init__(compilation)
         self.ports: dict[str, Port] = dict(interface.inputs)
         self.result_ports: list[Port] = []
         self._config, self._goal = self.program.config, Goal.of(compilation)
-        self._depths = Depths(compilation, self._config.num_slots, self._config.max_depth)
+        self._depths, self._has_tables = depths, bool(Declared.of(compilation).tables)
         self._checks: Parts = []
         self._unchecked_bootstraps = range_check.unchecked_bootstraps(self._depths)
         self.replay = Replay(self, self._config.min_depth if self._depths.bootstraps else 0)
-        self._evaluator, self._slots = self.replay.evaluator, self.program.config.num_slots
+        self._evaluator, self._slots = self.replay.evaluator, depths.row_slots
         self._results = iter(leaves(interface.outputs))
         self._parts: dict[int, Parts] = {}
 
@@ -74,7 +90,7 @@ class _Scheduler(Rewriter):
         old, port, config = self.program.inputs[name], self.ports[name], self.program.config
         if port.layout is None:
             return super().copy_input(name)
-        fresh = CiphertextType.at(config, (2, *port.batch(self._slots)), 0, config.scale_at(0))
+        fresh = CiphertextType.at(config, (2, *self._batch(port)), 0, config.scale_at(0))
         state = self._goal.states.get(name, fresh)
         self.ports[name] = replace(port, type=state)
         refs = [self.builder.input(name, state)]
@@ -115,10 +131,8 @@ class _Scheduler(Rewriter):
 
     def output(self, old: Ref) -> Ref:
         port, b = next(self._results), self.builder
-        parts, batch = (
-            self._parts[old.index][: port.layout.ciphertexts(self._slots)],
-            port.batch(self._slots),
-        )
+        parts = self._parts[old.index][: port.layout.ciphertexts(self._slots)]
+        batch = self._batch(port)
         if self._checks:
             port = replace(port, checks=len(self._checks))
             parts = self._at_one_depth(
@@ -131,6 +145,12 @@ class _Scheduler(Rewriter):
         self.result_ports.append(replace(port, type=refs[0].type))
         return refs[0]
 
+    def _batch(self, port: Port) -> Axes:
+        assert port.layout is not None
+        if self._has_tables:
+            return (port.layout.ciphertexts(self._slots),)
+        return port.batch(self._slots)
+
     def _count(self, old: Ref) -> int:
         return max(int(old.type.size) // self._slots, 1)
 
@@ -141,7 +161,10 @@ class _Scheduler(Rewriter):
             return self._parts[old.index]
         if (number := self.constants.number(old)) is not None:
             return [number] * count
-        messages = (tensor.slots(self.builder, self[old], part=part) for part in range(count))
+        vector, size, lanes = self[old], old.type.size, self._depths.lanes
+        if lanes > 1:
+            vector = self.linear(vector, Spread((size, 1), (size, lanes)), (size * lanes,))
+        messages = (tensor.slots(self.builder, vector, part=part) for part in range(count))
         return [self.replay.value(message) for message in messages]
 
     def _polynomial(self, x: Ciphertext, stages: Sequence[Sequence[float]]) -> Ciphertext:
@@ -174,13 +197,15 @@ class _Scheduler(Rewriter):
     def _linear(self, node: Node) -> Parts:
         plan, parts = self._depths.plans[node.results[0].index], self._parts[node.operands[0].index]
         if isinstance(plan, RotateAndAddPlan):
-            return rotated_and_added(self._evaluator, plan, parts)
+            return rotated_and_added(self._evaluator, plan, parts, self._depths.lanes)
         if self._depths.bootstraps and plan.depth:
             # The weights make up for the scale, so the operand only has to lose its primes.
             entry, drop = self._depths.entry(node), self._evaluator.engine.drop_to_depth
             parts = [drop(x, entry) if x.depth < entry else x for x in parts]
         structure, _ = stored(self.constants.new_linear_map(node))
-        emission = LinearEmission(self.builder, self.replay, plan, structure, self._goal.key_size)
+        emission = LinearEmission(
+            self.builder, self.replay, plan, structure, self._goal.key_size, self._depths.lanes
+        )
         return emission.applied(parts, [self[ref] for ref in node.operands[1:]])
 
     def _refreshed(self, parts: Parts, bound: float) -> Parts:

@@ -4,11 +4,14 @@ import contextlib
 import inspect
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch.nn.parameter import is_lazy
 
+from ringloom.compile.declared import DECLARED_KEY, Declared
+from ringloom.compile.frontend import rows
 from ringloom.compile.frontend.eager_capture import bind_by_name
 from ringloom.compile.frontend.inputs import Input, Static, by_leaf
 from ringloom.compile.frontend.tracing.calls import TracedCalls
@@ -20,7 +23,9 @@ from ringloom.compile.frontend.tracing.traced import Traced
 from ringloom.compile.stages import stage
 from ringloom.errors import CaptureError, printable
 from ringloom.ir import Compilation, Ref
+from ringloom.ir.features import Columns
 from ringloom.ir.structure import leaves, map_leaves
+from ringloom.values.types import TensorType
 
 SAMPLES_KEY = "samples"
 
@@ -34,25 +39,29 @@ def capture(function: Callable[..., Any], *, inputs: Inputs) -> Compilation:
     `inputs` describes the arguments, in order or by name, with `encrypted`, `message` and `static`.
     An argument that is a tuple, a list or a dict has one of those for each item.
     Every other tensor that the function uses is copied into a material.
+
+    A model's `feature_names_in_` and `result_names_`, if it has them, name the last axis of its
+    only input and of its only result.
     """
     with stage("capture"):
-        described = named_inputs(function, inputs)
+        described = _with_feature_names(function, named_inputs(function, inputs))
         tensors = tensor_inputs(described)
         if not any(item.type.encrypted for item in tensors.values()):
             raise CaptureError("no input is encrypted. Describe one with fc.encrypted(shape)")
-        state = _state_of(function)
-        names = {data.untyped_storage().data_ptr(): name for name, data in state}
-        trace = Trace(names, Sources(function, _run.__code__))
-        dtype = _input_dtype(state, trace.sources)
-        with torch.inference_mode(False), torch.no_grad():
-            arguments = {n: _argument(trace, n, item, dtype) for n, item in described.items()}
-            has_public_input = not all(item.type.encrypted for item in tensors.values())
-            with _buffers_kept(function), announced(has_public_input):
-                result = _run(function, arguments, trace)
-        outputs = map_leaves(lambda value: _output(trace, value), result)
-        trace.is_open = False
-        workspace = _samples(tensors)
-        return Compilation(trace.builder.finish(outputs), trace.bindings, workspace)
+        ports = {name: item.port for name, item in tensors.items() if item.ranges or item.columns}
+        declared = Declared(ports)
+        if declared.tables:
+            several = _traced(function, map_leaves(_with_trial_rows, described))
+            declared = replace(declared, row_shapes=rows.row_shapes(several))
+        compilation = _traced(function, described)
+        if declared.tables:
+            rows.check_rows(compilation, several, tensors)
+        if len(leaves(compilation.program.outputs)) == 1:
+            declared = replace(declared, result_columns=_names(function, "result_names_"))
+        compilation.workspace |= _samples(tensors)
+        if declared != Declared():
+            compilation.workspace[DECLARED_KEY] = declared
+        return compilation
 
 
 def parameters_of(function: Callable[..., Any]) -> inspect.Signature | None:
@@ -101,6 +110,44 @@ def tensor_inputs(described: Mapping[str, Description]) -> dict[str, Input]:
             if isinstance(item, Input):
                 tensors[name] = item
     return tensors
+
+
+def _traced(function: Callable[..., Any], described: dict[str, Description]) -> Compilation:
+    state = _state_of(function)
+    names = {data.untyped_storage().data_ptr(): name for name, data in state}
+    trace = Trace(names, Sources(function, _run.__code__))
+    dtype = _input_dtype(state, trace.sources)
+    has_public_input = not all(item.type.encrypted for item in tensor_inputs(described).values())
+    with torch.inference_mode(False), torch.no_grad():
+        arguments = {n: _argument(trace, n, item, dtype) for n, item in described.items()}
+        with _buffers_kept(function), announced(has_public_input):
+            result = _run(function, arguments, trace)
+    outputs = map_leaves(lambda value: _output(trace, value), result)
+    trace.is_open = False
+    return Compilation(trace.builder.finish(outputs), trace.bindings)
+
+
+def _with_trial_rows(item: Input | Static) -> Input | Static:
+    if not (isinstance(item, Input) and item.is_table):
+        return item
+    return replace(item, type=TensorType((rows.TRIAL_ROWS, *item.type.axes[1:]), True))
+
+
+def _with_feature_names(
+    function: Callable[..., Any], described: dict[str, Description]
+) -> dict[str, Description]:
+    """A model that was fitted on a DataFrame fixes the order of its only input's columns."""
+    names = _names(function, "feature_names_in_")
+    if not names or len(described) != 1:
+        return described
+    ((argument, item),) = described.items()
+    fits = isinstance(item, Input) and item.type.axes[-1:] == (len(names),)
+    return {argument: item.with_columns(names)} if isinstance(item, Input) and fits else described
+
+
+def _names(function: Callable[..., Any], attribute: str) -> Columns | None:
+    names = getattr(function, attribute, None)
+    return None if names is None else tuple(map(str, names))
 
 
 def _forward(function: Callable[..., Any]) -> Callable[..., Any]:

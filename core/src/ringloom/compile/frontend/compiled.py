@@ -21,9 +21,9 @@ from ringloom.compile.frontend.conditions import Conditions, conditions_of, diff
 from ringloom.compile.frontend.front_ends import capture_call
 from ringloom.compile.frontend.inputs import Input, Static, by_leaf
 from ringloom.compile.goal import Goal
-from ringloom.compile.lowering import as_compilation, goal_for, lower_to
+from ringloom.compile.lowering import goal_for, lower_to
 from ringloom.compile.materials import prepare_material_bindings
-from ringloom.compile.pipeline import Pass, as_pipeline, copy_of
+from ringloom.compile.pipeline import Pass, as_compilation, as_pipeline, copy_of
 from ringloom.compile.rewriting import has_encrypted_tensors
 from ringloom.compile.stages import stage
 from ringloom.config.arguments import as_integer, as_items
@@ -220,7 +220,7 @@ class Compiled:
         if not serves_a_client:  # any ciphertext is a valid input, as it is for an Engine
             executable = replace(executable, on_mismatch=OnMismatch.IGNORE)
         with stage("run", compilation):
-            executable._checked(self._operands(arguments, executable), {})
+            executable._check_inputs(self._operands(arguments, executable))
         return Specialization(compilation, executable)
 
     def _goal_for(self, arguments: dict[str, Any], values: list[Value[Any]]) -> Goal:

@@ -73,7 +73,8 @@ def _precision(log_n: int, scale_bits: int) -> tuple[int, int]:
 
 
 def _slots_in_use(depths: Depths) -> int:
-    return int(min(max(step.node.results[0].type.size for step in depths.bootstraps), depths.slots))
+    longest = max(step.node.results[0].type.size for step in depths.bootstraps)
+    return int(min(longest * depths.lanes, depths.slots))
 
 
 def _resolvable(bound: float, log_n: int, scale: float) -> float:

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from ringloom.compile.declared import Declared
 from ringloom.compile.goal import Goal
 from ringloom.compile.packing.plans import Plan, plan_for
 from ringloom.compile.rewriting import Constants, is_linear
@@ -33,11 +34,22 @@ class Depths:
 
     An operation runs as early as it can. In a Program with bootstraps, it runs as late as it can
     within `max_depth`, where ciphertexts and weights have the fewest primes.
+
+    A table's block has `lanes` rows, by default the most for which no vector is cut. Plans count
+    in `row_slots`, the slots of a ciphertext that each row has.
     """
 
-    def __init__(self, compilation: Compilation, slots: int, max_depth: int | None = None) -> None:
+    def __init__(
+        self,
+        compilation: Compilation,
+        slots: int,
+        max_depth: int | None = None,
+        lanes: int | None = None,
+    ) -> None:
         program, states = compilation.program, Goal.of(compilation).states
         self.slots, self.constants = slots, Constants(compilation)
+        self.lanes = lanes or _lanes_of_whole_vectors(compilation, slots)
+        self.row_slots = slots // self.lanes
         self._known_plans: dict[Any, Any] = compilation.workspace.get(PLANS_KEY, {})
         self._bindings = compilation.material_bindings
         self.inputs = {
@@ -113,17 +125,25 @@ class Depths:
         arrays = [
             self._bindings.get(self.constants.symbols.get(r.index, "")) for r in node.operands[1:]
         ]
-        key = self.slots, node.operands[0].type, *node.attributes.values(), *map(id, arrays)
+        key = self.row_slots, node.operands[0].type, *node.attributes.values(), *map(id, arrays)
         if key not in self._known_plans:
             self._known_plans[key] = (
-                plan_for(self.constants.new_linear_map(node), self.slots),
+                plan_for(self.constants.new_linear_map(node), self.row_slots),
                 arrays,
             )
         plan: Plan = self._known_plans[key][0]
         return plan
 
     def _parts_of(self, size: int) -> int:
-        return max(size // self.slots, 1)
+        return max(size // self.row_slots, 1)
+
+
+def _lanes_of_whole_vectors(compilation: Compilation, slots: int) -> int:
+    if not Declared.of(compilation).tables:
+        return 1
+    program = compilation.program
+    refs = (*program.input_refs, *(node.results[0] for node in program.operations))
+    return max(slots // max(int(ref.type.size) for ref in refs if is_encrypted_tensor(ref)), 1)
 
 
 def depth_of(node: Node, constants: Constants) -> int:

@@ -54,7 +54,8 @@ class Noise:
         An input in the layout of `encrypt_message` may always come from either.
         """
         fresh = self.rounding
-        if not self._covers_public_key and port.tag(self._depths.slots):
+        is_from_a_client = self._depths.lanes > 1 or port.tag(self._depths.slots)
+        if is_from_a_client and not self._covers_public_key:
             fresh = 12 * ERROR_VARIANCE * self._encoding / 2
         return fresh + self._encoding + (_DOUBLE * size) ** 2
 
@@ -96,7 +97,8 @@ class Noise:
         totals: dict[int, float] = defaultdict(float)
         for block in plan.blocks:
             if plan.depth:
-                encoded = 2 * block.period * self._unit * len(block.steps) * size**2
+                period = block.stretched_period(self._depths.lanes)
+                encoded = 2 * period * self._unit * len(block.steps) * size**2
                 variance = self.rounding + encoded
             else:
                 weights = (

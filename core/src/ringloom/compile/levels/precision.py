@@ -9,6 +9,7 @@ from ringloom.compile.analysis.forecast import Forecast, forecast, has_ranges
 from ringloom.compile.analysis.samples import Findings
 from ringloom.compile.goal import Goal, extent
 from ringloom.compile.levels import bootstraps
+from ringloom.compile.levels.block_sizes import block_plans
 from ringloom.compile.levels.depths import Depths
 from ringloom.compile.levels.noise import Noise
 from ringloom.compile.levels.placement import Placement
@@ -138,17 +139,23 @@ class Precision:
         share_of_keys: float,
         of_bootstrap: Callable[[float], Error],
     ) -> Forecast:
+        """The forecast of a table holds for each kind of block."""
         self._require_ranges()
-        depths = candidate.depths
-        noise = Noise(depths, scale, share_of_keys, of_bootstrap, self.covers_public_key)
-        found = forecast(candidate.compilation, noise)
+        forecasts = []
+        for depths in block_plans(candidate.compilation, candidate.depths):
+            noise = Noise(depths, scale, share_of_keys, of_bootstrap, self.covers_public_key)
+            forecasts.append(self._of_plan(candidate.compilation, depths, noise))
+        return functools.reduce(Forecast.worse, forecasts)
+
+    def _of_plan(self, compilation: Compilation, depths: Depths, noise: Noise) -> Forecast:
+        found = forecast(compilation, noise)
         if not self._goal.check_ranges:
             return found
-        strain = max(found.noise_strain, check_strain(candidate.depths, noise.rounding))
+        strain = max(found.noise_strain, check_strain(depths, noise.rounding))
         # The first result moves to the depth of the check, which rounds it once more.
         moved = math.hypot(found.noises[0], noise.bound_of_rounding)
         is_given = bool(self._goal.config or self._compilation.program.config)
-        sizes = with_room_for_the_check(found.magnitudes, candidate.depths, is_given)
+        sizes = with_room_for_the_check(found.magnitudes, depths, is_given)
         noises = [moved, *found.noises[1:]]
         return replace(found, noise_strain=strain, noises=noises, magnitudes=sizes)
 

@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from ringloom.compile.analysis.walk import input_ports
+from ringloom.compile.declared import Declared
 from ringloom.compile.goal import Goal
 from ringloom.compile.packing import convolution, products
 from ringloom.compile.packing.dense import WideLayer
@@ -208,6 +209,8 @@ class Arrangement:
 
 
 def _slots_of_messages(compilation: Compilation) -> int | None:
+    if Declared.of(compilation).tables:
+        return None
     goal, program = Goal.of(compilation), compilation.program
     config = goal.config or program.config
     shapes = [ref.type.axes for ref in program.input_refs if ref.type.encrypted]

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ringloom.compile.analysis.walk import not_linearized
+from ringloom.compile.declared import Declared
 from ringloom.compile.packing import convolution, products
 from ringloom.compile.packing.arrangement import Arrangement
 from ringloom.compile.packing.layouts import (
@@ -123,7 +124,8 @@ class _Packer(Rewriter):
         if not is_encrypted_tensor(old):
             raise TransformError(f"each result must be encrypted, found {old.type.describe()}")
         ends = marked_range(self._makers.get(old.index))
-        return Port(old.type.axes, ends, self.layouts.as_message(old) or self.layouts[old])
+        port = Port(old.type.axes, ends, self.layouts.as_message(old) or self.layouts[old])
+        return Declared.of(self.old).named_result(port)
 
     def _mapped(self, x: Ref, item: Map, target: Layout) -> Ref:
         logical, source = item.logical, item.source

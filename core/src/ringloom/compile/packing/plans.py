@@ -34,6 +34,10 @@ class BlockPlan:
     before: int = 0
     after: int = 0
 
+    def stretched_period(self, lanes: int) -> int:
+        """Return the period in a block of rows. A diagonal that is one number stays so."""
+        return self.period * lanes if self.period > 1 else 1
+
     def split(self, key_size: str) -> Steps:
         return _split(self.steps, key_size)
 

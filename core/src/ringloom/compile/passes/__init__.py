@@ -18,6 +18,7 @@ from ringloom.compile.tensor.fold_constants import FoldConstants
 from ringloom.compile.tensor.fold_linear_maps import FoldLinearMaps
 from ringloom.compile.tensor.infer_ranges import InferRanges
 from ringloom.compile.tensor.linearize import Linearize
+from ringloom.compile.tensor.normalize_features import NormalizeFeatures
 from ringloom.compile.tensor.rebalance_products import RebalanceProducts
 
 __all__ = [
@@ -35,6 +36,7 @@ __all__ = [
     "Linearize",
     "LowerOperations",
     "NarrowKeys",
+    "NormalizeFeatures",
     "Pack",
     "RebalanceProducts",
     "RemoveDeadCode",

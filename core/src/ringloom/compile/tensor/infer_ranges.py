@@ -19,8 +19,8 @@ from ringloom.compile.analysis.samples import (
 )
 from ringloom.compile.analysis.walk import ErrorModel, Walk
 from ringloom.compile.analysis.worst_case import WorstCase
+from ringloom.compile.frontend.bounds import MARGIN, with_margin
 from ringloom.compile.frontend.capture import SAMPLES_KEY
-from ringloom.compile.frontend.inputs import MARGIN, with_margin
 from ringloom.compile.goal import Goal, extent
 from ringloom.compile.pipeline import Outcome
 from ringloom.compile.rewriting import Constants, Rewriter, on_tensors

@@ -1,4 +1,4 @@
-"""The operation that makes a map's diagonals from its weights, when a Program is linked."""
+"""The operations that make a map's diagonals from its weights, when a Program is linked."""
 
 import hashlib
 import threading
@@ -47,6 +47,28 @@ def map_diagonals(
     return MessageType((len(steps), period), False)
 
 
+@operation("ckks.lane_diagonals", operands_optional=True)
+def lane_diagonals(
+    config: CkksConfig,
+    *arrays: TensorType,
+    structure: str,
+    target: int,
+    source: int,
+    steps: Terms,
+    period: int,
+    lanes: int,
+) -> MessageType:
+    """As `ckks.map_diagonals` on 1 / `lanes` of the slots, with each entry `lanes` times over.
+
+    A diagonal of period 1 stays one number.
+    """
+    if lanes < 1 or lanes.bit_count() != 1 or period * lanes > config.num_slots:
+        raise StateError("the lanes are a power of two, and a period of them fits the slots")
+    where = {"target": target, "source": source, "steps": steps, "period": period}
+    map_diagonals.infer(config, arrays, {"structure": structure, **where})
+    return MessageType((len(steps), period * lanes if period > 1 else 1), False)
+
+
 def compute_diagonals(
     config: CkksConfig,
     *arrays: torch.Tensor,
@@ -55,9 +77,10 @@ def compute_diagonals(
     source: int,
     steps: Terms,
     period: int,
+    lanes: int = 1,
 ) -> torch.Tensor:
-    """Return the result of `ckks.map_diagonals`."""
-    form = _form_of(structure, [array.numpy() for array in arrays], config.num_slots)
+    """Return the result of `ckks.map_diagonals` or `ckks.lane_diagonals`."""
+    form = _form_of(structure, [array.numpy() for array in arrays], config.num_slots // lanes)
     block = next((b for b in form.blocks if (b.target, b.source) == (target, source)), None)
     rows = form.diagonals(block, period) if block else np.zeros((0, period))
     if block is None or block.rows.stop == form.diagonal_count:
@@ -70,7 +93,8 @@ def compute_diagonals(
             "weights, lower the model again"
         )
     diagonals = {step: given.get(offset, np.zeros(period)) for step, offset in wanted.items()}
-    return torch.from_numpy(stacked_diagonals(diagonals, steps))
+    stacked = stacked_diagonals(diagonals, steps)
+    return torch.from_numpy(stacked.repeat(lanes, axis=1) if min(lanes, period) > 1 else stacked)
 
 
 def _form_of(structure: str, arrays: Sequence[Floats], slots: int) -> DiagonalForm:

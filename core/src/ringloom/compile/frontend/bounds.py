@@ -1,0 +1,89 @@
+"""The ranges of an input: from its bound, and from its samples."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from ringloom.config.arguments import as_items, as_real, is_sequence
+from ringloom.errors import ParameterError
+from ringloom.ir.features import Columns, ElementRanges, frame_cells, names_of
+from ringloom.ir.interface import Range
+from ringloom.values.messages import as_real_array
+from ringloom.values.sparse import Floats
+from ringloom.values.types import Axes
+
+MARGIN = 0.25  # of a range that samples show, added at each of its ends
+_FEWEST_ROWS = 32  # from which samples show what is usual for a feature
+
+
+def with_margin(low: float, high: float) -> Range:
+    """Widen the range that samples show. A lone value stands for a range of its own size."""
+    margin = MARGIN * ((high - low) or abs(high))
+    return low - margin, high + margin
+
+
+def sampled_ranges(rows: Floats) -> ElementRanges:
+    """As `with_margin`, for each feature of `[row, *feature]`."""
+    low, high = rows.min(axis=0), rows.max(axis=0)
+    margin = MARGIN * np.where(high > low, high - low, np.abs(high))
+    return ElementRanges(np.asarray(low - margin), np.asarray(high + margin))
+
+
+def usual_ranges(rows: Floats, ends: Range) -> ElementRanges | None:
+    """Return each feature's range plus its whole width at each end, if any is within `ends`.
+
+    A feature that is mostly constant, such as a pixel near an image's edge, has no usual size.
+    """
+    if len(rows) < _FEWEST_ROWS:
+        return None
+    low, median, high = np.quantile(rows, [0, 0.5, 1], axis=0)
+    margin = np.where((low < median) & (median < high), high - low, np.inf)
+    usual = ElementRanges(*(np.asarray(np.clip(x, *ends)) for x in (low - margin, high + margin)))
+    is_narrower = (usual.low > ends[0]).any() or (usual.high < ends[1]).any()
+    return usual if is_narrower else None
+
+
+def bound_names(bound: Any) -> Columns | None:
+    """Return the labels of a bound that is given as Series, such as a frame's `min` and `max`."""
+    ends = bound if isinstance(bound, list | tuple) else ()
+    return next(filter(None, map(names_of, ends)), None)
+
+
+def parse_bound(bound: Any, shape: Axes, columns: Columns | None) -> Range | ElementRanges:
+    """Return a range for all elements or, if an end is an array, ranges that broadcast."""
+    if is_sequence(bound) and not (torch.is_tensor(bound) and bound.numel() == 1):
+        items = as_items(bound, "bound")
+        if len(items) == 2 and any(map(_is_array, items)):
+            return _by_element(items, shape, columns)
+        ends = [as_real(end, "an end of bound") for end in items]
+    else:
+        ends = [-as_real(bound, "bound"), as_real(bound, "bound")]
+    if len(ends) != 2 or not ends[0] < ends[1]:
+        raise ParameterError(
+            f"bound must be positive, or (low, high) with low < high: {bound!r:.200}"
+        )
+    return ends[0], ends[1]
+
+
+def _is_array(end: Any) -> bool:
+    return is_sequence(end) and not (torch.is_tensor(end) and end.numel() == 1)
+
+
+def _by_element(ends: list[Any], shape: Axes, columns: Columns | None) -> ElementRanges:
+    low, high = (as_real_array(frame_cells(x, columns, "bound"), "an end of bound") for x in ends)
+    try:
+        np.broadcast_to(low, shape), np.broadcast_to(high, shape)
+    except ValueError:
+        raise ParameterError(
+            f"the ends of bound have the shapes {list(low.shape)} and {list(high.shape)}, which do "
+            f"not broadcast to {list(shape)}"
+        ) from None
+    low, high = (np.array(end) for end in np.broadcast_arrays(low, high))
+    if (low > high).any() or not low.min() < high.max():
+        at = np.unravel_index((low - high).argmax(), low.shape)
+        raise ParameterError(
+            f"bound must be (lows, highs) with lows below highs, found {low[at]:.6g} and "
+            f"{high[at]:.6g} at index {list(map(int, at))}"
+        )
+    return ElementRanges(low, high)

@@ -1,0 +1,61 @@
+"""Lets a table's Program take each feature mapped to [-1, 1], which the Client does for it.
+
+An income and a ratio then need the same scale. The map back folds into a first linear layer.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ringloom.compile.declared import DECLARED_KEY, Declared
+from ringloom.compile.frontend.capture import SAMPLES_KEY
+from ringloom.compile.pipeline import Outcome
+from ringloom.compile.rewriting import Made, Rewriter, on_tensors
+from ringloom.ir import Compilation, Node, Report
+from ringloom.ir.features import ElementRanges
+from ringloom.ops import tensor
+
+
+@dataclass(frozen=True)
+class NormalizeFeatures:
+    @on_tensors
+    def __call__(self, compilation: Compilation) -> Outcome:
+        declared = Declared.of(compilation)
+        if declared.is_normalized or not declared.tables:
+            return compilation, Report()
+        ranges = {name: port.ranges for name, port in declared.tables.items() if port.ranges}
+        workspace = compilation.workspace | {DECLARED_KEY: replace(declared, is_normalized=True)}
+        if samples := dict(workspace.get(SAMPLES_KEY, {})):
+            for name in ranges.keys() & samples.keys():
+                rows = samples[name].reshape(-1, *ranges[name].low.shape)
+                samples[name] = ranges[name].normalized(rows).reshape(len(rows), -1)
+            workspace[SAMPLES_KEY] = samples
+        normalizer = _Normalizer(replace(compilation, workspace=workspace), ranges)
+        return normalizer.rewrite(normalizer.rule), Report(stats={"tables": len(ranges)})
+
+
+class _Normalizer(Rewriter):
+    def __init__(self, compilation: Compilation, ranges: dict[str, ElementRanges]) -> None:
+        super().__init__(compilation)
+        self._ranges = ranges
+        self._tables = {self.program.inputs[name].index for name in ranges}
+
+    def copy_input(self, name: str) -> None:
+        super().copy_input(name)
+        if (ranges := self._ranges.get(name)) is None:
+            return
+        old, b = self.program.inputs[name], self.builder
+        radius, centre = (
+            np.broadcast_to(values, old.type.axes) for values in (ranges.radius, ranges.centre)
+        )
+        x = tensor.within(b, self[old], low=-1.0, high=1.0)
+        if (radius != 1).any():
+            x = tensor.multiply(b, x, self.elementwise(radius, old.type.axes))
+        if centre.any():
+            x = tensor.add(b, x, self.elementwise(centre, old.type.axes))
+        self[old] = x
+
+    def rule(self, node: Node) -> Made:
+        """Drop the mark of a table's overall range, which would keep the map from folding."""
+        is_bound = node.operation is tensor.within and node.operands[0].index in self._tables
+        return self[node.operands[0]] if is_bound else None

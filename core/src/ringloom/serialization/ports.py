@@ -1,0 +1,109 @@
+"""An input or a result of an Interface, as an entry of a file's record."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ringloom.config import CkksConfig
+from ringloom.errors import FormatError
+from ringloom.ir.features import Columns, ElementRanges
+from ringloom.ir.interface import MAX_PERIOD, Layout, Port
+from ringloom.ir.type_text import check_tensor_shape, format_type, parse_type
+from ringloom.serialization.container import Reader, Writer
+from ringloom.serialization.records import Record, check_count
+from ringloom.values.types import Axes, CiphertextType, TensorType
+
+_LARGEST_END = 2.0**1000  # so that a range's width is finite too
+
+
+def write_port(writer: Writer, config: CkksConfig, port: Port) -> dict[str, Any]:
+    """A table is stored with the shape of one row."""
+    fields: dict[str, Any] = {"shape": [1 if size is None else size for size in port.shape]}
+    fields |= {"table": True} if port.is_table else {}
+    fields |= {"low": float(port.range[0]), "high": float(port.range[1])} if port.range else {}
+    fields |= {"type": format_type(config, port.type)} if port.type else {}
+    fields |= {"checks": port.checks} if port.checks else {}
+    if port.layout:
+        fields["period"] = port.layout.period
+        if not port.layout.is_in_order:
+            fields["positions"] = writer.add(port.layout.positions.astype("<u4").view(np.uint8))
+    if port.columns:
+        check_count(len(port.columns), "column names")
+        fields["columns"] = list(port.columns)
+    if ranges := port.ranges:
+        ends = writer.add(np.frombuffer(ranges.to_bytes(), np.uint8))
+        fields["ranges"] = {"shape": ranges.low.shape, "ends": ends, "advisory": ranges.advisory}
+    return fields
+
+
+def read_port(reader: Reader, config: CkksConfig, entry: Record) -> Port:
+    shape, period = entry.counts("shape"), entry.optional("period", int)
+    try:
+        check_tensor_shape(TensorType(shape, period is not None))
+    except ValueError as error:
+        raise FormatError(str(error)) from None
+    ends = None
+    if entry.optional("low", float) is not None:
+        ends = entry.get("low", float), entry.get("high", float)
+        if not -math.inf < ends[0] <= ends[1] < math.inf:
+            raise FormatError(f"a range must be finite and in order, found {ends}")
+    is_table = bool(entry.optional("table", bool))
+    if is_table and shape[:1] != (1,):
+        raise FormatError(f"a table is stored with the shape of one row, found {list(shape)}")
+    row = shape[1:] if is_table else shape
+    port = Port(
+        (None, *row) if is_table else shape,
+        ends,
+        columns=_columns(entry, row),
+        ranges=_ranges(reader, entry, row),
+    )
+    if period is None:
+        return port
+    port = replace(port, layout=_layout(reader, entry, period, math.prod(shape)))
+    if entry.optional("type", str) is None:
+        return port
+    return replace(port, type=read_state(config, entry), checks=entry.optional("checks", int) or 0)
+
+
+def read_state(config: CkksConfig, entry: Record) -> CiphertextType:
+    state = parse_type(config, entry.get("type", str))
+    if not isinstance(state, CiphertextType):
+        raise FormatError(f"a layout over ciphertexts does not fit {state.describe()}")
+    return state
+
+
+def _layout(reader: Reader, entry: Record, period: int, size: int) -> Layout:
+    layout, distinct = Layout(period, range(size)), True
+    if (name := entry.optional("positions", str)) is not None:
+        layout = Layout(period, reader.take(name, 4 * size)().view("<u4").astype(np.int64))
+        distinct = len(np.unique(layout.positions)) == size
+    if period.bit_count() != 1 or not layout.last_position < period <= MAX_PERIOD or not distinct:
+        raise FormatError(
+            "a layout needs distinct positions, within a period that is a power of two"
+        )
+    return layout
+
+
+def _columns(entry: Record, shape: Axes) -> Columns | None:
+    if (names := entry.optional("columns", list)) is None:
+        return None
+    if shape[-1:] != (len(names),) or not all(isinstance(name, str) for name in names):
+        raise FormatError("the columns need one name for each entry of the last axis")
+    return tuple(names)
+
+
+def _ranges(reader: Reader, entry: Record, shape: Axes) -> ElementRanges | None:
+    if (fields := entry.optional("ranges", dict)) is None:
+        return None
+    record = Record(fields)
+    own = record.counts("shape")
+    pairs = zip(reversed(own), reversed(shape), strict=False)
+    if len(own) > len(shape) or any(size not in (1, full) for size, full in pairs):
+        raise FormatError(f"ranges of shape {list(own)} do not broadcast to {list(shape)}")
+    blob = reader.take(record.get("ends", str), 16 * math.prod(own))()
+    ends = blob.view("<f8").astype(float).reshape(2, *own)
+    if not (np.abs(ends) < _LARGEST_END).all() or (ends[0] > ends[1]).any():
+        raise FormatError("the range of each element must be finite and in order")
+    return ElementRanges(np.asarray(ends[0]), np.asarray(ends[1]), record.get("advisory", bool))
