@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from ringloom.cli import deploying, describing, timing
+from ringloom.cli import deploying, describing, serving, timing
 from ringloom.errors import RingloomError, in_command
 
 
@@ -35,5 +35,5 @@ def main() -> None:
     """CKKS homomorphic encryption for Python and PyTorch."""
 
 
-for _command in (*describing.COMMANDS, *deploying.COMMANDS, *timing.COMMANDS):
+for _command in (*describing.COMMANDS, *deploying.COMMANDS, *serving.COMMANDS, *timing.COMMANDS):
     main.add_command(_command)

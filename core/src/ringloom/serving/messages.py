@@ -1,0 +1,224 @@
+"""The bodies of requests and replies, and their sizes, which follow from the interface.
+
+A file's record is compared with the interface before any residue is unpacked, so that no body
+takes more memory than the interface says.
+"""
+
+import math
+import reprlib
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from ringloom.config import CkksConfig
+from ringloom.errors import FormatError, ParameterError, StateError
+from ringloom.ir import Interface
+from ringloom.ir.interface import Port
+from ringloom.ir.structure import leaves
+from ringloom.serialization.container import Reader, reading
+from ringloom.serialization.packing import packed_bytes
+from ringloom.serialization.records import Record
+from ringloom.serialization.sources import Stream
+from ringloom.serialization.structures import read_structure, structure_text
+from ringloom.serialization.values import read_entries, stored_purpose, stored_type, to_bytes
+from ringloom.values.purpose import OnMismatch, Purpose, Role
+from ringloom.values.sampling import SEED_BYTES
+from ringloom.values.slots import Ciphertext
+from ringloom.values.types import PolyType, earliest_keys
+
+REQUEST_BYTES = 64 << 20  # what a table's request and its reply may each take, by default
+_FILE_OVERHEAD = 1 << 14  # the header and the parameters
+_ENTRY_OVERHEAD = 1 << 9  # one value's part of the header and of the record
+_NUMBER = np.dtype("<f8")
+
+_States = list[Any]  # of CiphertextType
+
+
+class Messages:
+    """Writes and checks the bodies for one interface, with at most `max_rows` rows of a table.
+
+    By default, `max_rows` is as many of the largest blocks as fit `REQUEST_BYTES`, and at least
+    one. It is None for a model without tables.
+    """
+
+    def __init__(self, interface: Interface, max_rows: int | None = None) -> None:
+        self.interface = interface
+        self.encrypted = [name for name, port in interface.inputs.items() if port.is_encrypted]
+        self._public = {n: port for n, port in interface.inputs.items() if not port.is_encrypted}
+        self._parameters = interface.config.dumps()
+        self._keys = earliest_keys(interface.required_keys)
+        self.max_rows = (max_rows or self._default_rows()) if interface.block_rows else None
+        self.max_keys_bytes = _file_bytes(interface.config, self._keys)
+        self.max_inputs_bytes, self.max_reply_bytes = self._largest_files(self.max_rows)
+        self.max_request_bytes = self.max_inputs_bytes + self._public_bytes()
+
+    def write_request(self, inputs: Mapping[str, Any]) -> bytes:
+        """Return the public inputs as doubles, in order, and then a file of the ciphertexts."""
+        parts = [inputs[name].astype(_NUMBER).tobytes() for name in self._public]
+        if ciphertexts := {name: inputs[name] for name in self.encrypted if name in inputs}:
+            parts.append(to_bytes(ciphertexts))
+        return b"".join(parts)
+
+    def read_request(self, body: bytes, device: torch.device) -> dict[str, Any]:
+        if len(body) < self._public_bytes():
+            raise FormatError(
+                f"the request must start with {self._public_bytes()} bytes for the public inputs "
+                f"{list(self._public)}, and has only {len(body)}"
+            )
+        inputs: dict[str, Any] = {}
+        start = 0
+        for name, port in self._public.items():
+            numbers = np.frombuffer(body, _NUMBER, math.prod(port.shape), start)
+            inputs[name] = numbers.reshape(port.shape)
+            start += numbers.nbytes
+        if start < len(body):
+            with reading(Stream(body[start:], "the request")) as reader:
+                inputs |= self.read_inputs(reader, self.check_inputs(reader), device)
+        return inputs
+
+    def check_keys(self, reader: Reader) -> None:
+        """Refuse a file unless it has the interface's keys, each once, and nothing else."""
+        entries = self._entries(reader, ("keys",), "a key set")
+        if len(entries) != len(self._keys):
+            raise FormatError(
+                f"the interface asks for {len(self._keys)} keys, found {len(entries)}. Make the "
+                "keys for this interface"
+            )
+        found = {stored_type(self.interface.config, entry) for entry in entries}
+        if missing := [key for key in self._keys if key not in found]:
+            raise FormatError(
+                f"the interface asks for {missing[0].describe()}, which is not among the keys. "
+                "Make the keys for this interface"
+            )
+
+    def check_inputs(self, reader: Reader) -> list[str]:
+        """Return the names of the inputs in a file, if each is what the interface describes.
+
+        A dict has any of the encrypted inputs. A tuple, or a single ciphertext, has all of them.
+        """
+        entries = self._entries(reader, ("container", "value"), "ciphertexts")
+        tree: Any = entries
+        if reader.record.get("kind", str) == "container":
+            tree = read_structure(reader.record, entries)
+        members = list(tree.values() if isinstance(tree, dict) else leaves(tree))
+        names = list(tree) if isinstance(tree, dict) else self.encrypted
+        if members != entries or len(names) != len(entries) or set(names) - set(self.encrypted):
+            found = reprlib.repr(names) if isinstance(tree, dict) else f"{len(entries)} values"
+            raise FormatError(f"expected the encrypted inputs {self.encrypted}, found {found}")
+        for name, entry in zip(names, entries, strict=True):
+            found_type, rows = stored_type(self.interface.config, entry), _rows(entry)
+            self.check_input(name, found_type, rows, stored_purpose(entry))
+        return names
+
+    def check_input(
+        self, name: str, found: PolyType, rows: int | None, purpose: Purpose | None
+    ) -> None:
+        label, port = f"input {name!r}", self.interface.inputs[name]
+        expected_purpose = Purpose(self.interface.fingerprint, Role.INPUT, name)
+        OnMismatch.REFUSE.check(label, purpose, expected_purpose)
+        self._check_rows(label, port, rows)
+        if found != (expected := self.interface.input_type(name, rows)):
+            raise StateError(
+                f"{label} must be {expected.describe()}, found {found.describe()}. Encrypt it "
+                "for this interface"
+            )
+
+    def read_inputs(
+        self, reader: Reader, names: list[str], device: torch.device
+    ) -> dict[str, Ciphertext]:
+        """Unpack a file for which `check_inputs` returned `names`."""
+        values = leaves(read_entries(reader, self.interface.config, device))
+        return dict(zip(names, values, strict=True))
+
+    def read_reply(self, body: bytes, rows: int | None) -> Any:
+        """Return the ciphertexts that answer a request. `rows` are its table's, where known."""
+        config, ports = self.interface.config, leaves(self.interface.outputs)
+        with reading(Stream(body, "the server's reply")) as reader:
+            entries = self._entries(reader, ("container", "value"), "ciphertexts")
+            if len(entries) != len(ports):
+                raise FormatError(f"the model has {len(ports)} results, found {len(entries)}")
+            for number, (port, entry) in enumerate(zip(ports, entries, strict=True)):
+                self._check_rows("a result", port, _rows(entry))
+                if port.is_table and rows not in (None, _rows(entry)):
+                    raise FormatError(f"expected a result of {rows} rows, found {_rows(entry)}")
+                found = stored_type(config, entry)
+                if found != self.interface.result_type(number, _rows(entry)):
+                    raise FormatError(f"this model does not return {found.describe()}")
+            return read_entries(reader, config, torch.device("cpu"))
+
+    def _entries(self, reader: Reader, kinds: tuple[str, ...], noun: str) -> list[Record]:
+        if (kind := reader.record.get("kind", str)) not in kinds:
+            raise FormatError(f"expected {noun}, found a file of the kind {reprlib.repr(kind)}")
+        if reader.record.get("parameters", dict) != self._parameters:
+            raise FormatError(
+                f"the file has other parameters than the interface {self.interface.fingerprint}. "
+                "Check that the client and the server have the same version of the same model"
+            )
+        return reader.record.records("values")
+
+    def _check_rows(self, label: str, port: Port, rows: int | None) -> None:
+        if not port.is_table:
+            if rows is not None:
+                raise StateError(f"{label} is no table, and this ciphertext holds one")
+        elif not rows:
+            raise StateError(f"{label} is a table, and this ciphertext holds none")
+        elif self.max_rows is not None and rows > self.max_rows:
+            raise ParameterError(
+                f"{label} has {rows:,} rows, and one request takes at most {self.max_rows:,}. "
+                "Encrypt the table in parts, or start the server with a larger --max-rows"
+            )
+
+    def _default_rows(self) -> int:
+        block = self.interface.block_rows[-1]
+        return block * max(REQUEST_BYTES // max(self._largest_files(block)), 1)
+
+    def _public_bytes(self) -> int:
+        return _NUMBER.itemsize * sum(math.prod(port.shape) for port in self._public.values())
+
+    def _largest_files(self, max_rows: int | None) -> tuple[int, int]:
+        """Return the most bytes of the encrypted inputs, and of the results, of one request."""
+        config, outputs = self.interface.config, self.interface.outputs
+        names, paths = structure_text(dict.fromkeys(self.encrypted)), structure_text(outputs)
+        cases = list(self._largest_states(max_rows))
+        return (
+            max(_file_bytes(config, inputs, names) for inputs, _ in cases),
+            max(_file_bytes(config, results, paths) for _, results in cases),
+        )
+
+    def _largest_states(self, max_rows: int | None) -> Iterator[tuple[_States, _States]]:
+        """Yield the states of the inputs and results, for the most rows in each kind of block.
+
+        Fewer rows can take more bytes, if they go in another kind. A kind is chosen only while it
+        does the least work, which bounds how many of it a request can have.
+        """
+        interface = self.interface
+        ports = {name: interface.inputs[name] for name in self.encrypted}
+        if max_rows is None:
+            yield [x.type for x in ports.values()], [x.type for x in leaves(interface.outputs)]
+            return
+        least_work = min(block.count(max_rows) * block.work for block in interface.blocks)
+        for block in interface.blocks:
+            rows = min(max_rows, least_work // block.work * block.rows) if block.work else max_rows
+            inputs = [
+                block.table_type(block.inputs[name], rows) if port.is_table else port.type
+                for name, port in ports.items()
+            ]
+            yield inputs, [block.table_type(state, rows) for state in block.results]
+
+
+def _rows(entry: Record) -> int | None:
+    return entry.optional("rows", int)
+
+
+def _file_bytes(config: CkksConfig, types: Iterable[PolyType], structure: str = "") -> int:
+    """Return the most that a file of such values takes, whether or not seeds halve them.
+
+    A value's name is in the structure and again in its purpose, at up to 4 bytes a character.
+    """
+    total = _FILE_OVERHEAD + 8 * len(structure)
+    for poly in types:
+        count = math.prod(poly.axes)
+        total += _ENTRY_OVERHEAD + SEED_BYTES * count + packed_bytes(count * config.N, poly.primes)
+    return total

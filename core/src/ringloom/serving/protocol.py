@@ -1,0 +1,53 @@
+"""What a server and its clients agree on: routes, headers, tokens and errors."""
+
+import importlib.util
+import ipaddress
+import re
+from typing import Any
+
+from ringloom.errors import ExecutionError, ParameterError
+
+HEALTH_ROUTE = "/health"
+INTERFACE_ROUTE = "/v1/interface"
+SESSION_ROUTE = "/v1/session"
+INPUTS_ROUTE = "/v1/inputs"
+RUN_ROUTE = "/v1/run"
+
+SESSION_HEADER = "ringloom-session"
+MAX_ROWS_HEADER = "ringloom-max-rows"
+FILE_TYPE = "application/octet-stream"
+
+SESSION_IDENTIFIER = re.compile("[0-9a-f]{64}")
+_TOKEN = re.compile("[!-~]{16,1024}")
+
+
+class ServingError(ExecutionError):
+    """A server refused a request with the HTTP `status`, or gave no answer, and that is None."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def is_loopback(host: str) -> bool:
+    """Tell whether `host` is this machine. Names are not resolved: their addresses can change."""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def check_token(token: Any) -> None:
+    if token is not None and not (isinstance(token, str) and _TOKEN.fullmatch(token)):
+        raise ParameterError(
+            "a token is a string of 16 to 1,024 printable ASCII characters, with no space. "
+            "`openssl rand -hex 32` makes one"
+        )
+
+
+def require_packages(*names: str) -> None:
+    if missing := [name for name in names if importlib.util.find_spec(name) is None]:
+        raise ParameterError(
+            f"a model over HTTP needs {' and '.join(missing)}, from the extra 'serve'. Install it "
+            'with pip install ".[serve]" in a clone of Ringloom'
+        )

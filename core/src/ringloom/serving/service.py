@@ -1,0 +1,181 @@
+"""The work behind each route: checking uploads, keeping key sets in memory, and running."""
+
+import contextlib
+import threading
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from http import HTTPStatus
+from typing import Any
+
+from ringloom.backend import Executable
+from ringloom.errors import FormatError, MaterialError, ParameterError, StateError
+from ringloom.ir.interface_checks import key_bytes
+from ringloom.ir.structure import leaves
+from ringloom.serialization.container import Reader, blaming
+from ringloom.serialization.paths import PathLike
+from ringloom.serialization.sources import opened
+from ringloom.serialization.store import ArtifactRef
+from ringloom.serialization.values import read_entries, to_bytes
+from ringloom.server import Server
+from ringloom.serving.limits import Limits
+from ringloom.serving.messages import Messages
+from ringloom.serving.protocol import ServingError
+from ringloom.serving.sessions import Session, SessionStore, Upload, no_such_session
+from ringloom.values.slots import Ciphertext
+
+_MEMORY_FOR_KEY_SETS = 4 << 30
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    """A session in memory: its keys, and each stored input that a run has used."""
+
+    executable: Executable
+    key_id: str | None
+    inputs: dict[str, tuple[ArtifactRef, Ciphertext]] = field(default_factory=dict)
+
+
+class Service:
+    """One model and its clients' sessions. Threads may share it.
+
+    The key sets that were used last stay in memory: by default as many as fit 4 GiB together with
+    a request's worth of stored inputs each, and at least one.
+    """
+
+    def __init__(self, server: Server, store: PathLike, limits: Limits) -> None:
+        interface = server.interface
+        assert interface is not None
+        self.limits = limits
+        self.messages = Messages(interface, limits.max_rows)
+        self.sessions = SessionStore(store, interface, limits)
+        session_bytes = key_bytes(interface) + self.messages.max_inputs_bytes
+        self._capacity = limits.key_sets_in_memory or max(_MEMORY_FOR_KEY_SETS // session_bytes, 1)
+        self._server = server
+        self._loaded: OrderedDict[str, _Loaded] = OrderedDict()
+        self._lock = threading.Lock()
+
+    @property
+    def key_sets_in_memory(self) -> int:
+        return len(self._loaded)
+
+    def create_session(self, upload: Upload) -> str:
+        """Check uploaded keys, store them, and return the new session's identifier."""
+        with _reading(upload, "the keys") as reader:
+            self.messages.check_keys(reader)
+            self._make_room()
+            keys = read_entries(reader, self.messages.interface.config, self._server.device)
+            loaded = _Loaded(self._server.with_keys(keys), keys.key_id)
+        identifier, session = self.sessions.create(upload, reader.digest.hex())
+        self._keep(session, loaded)
+        return identifier
+
+    def store_input(self, session: Session, upload: Upload) -> None:
+        """Check an uploaded input, and store it in place of any earlier one of its name."""
+        loaded = self._load(session)
+        with _reading(upload, "the input") as reader:
+            names = self.messages.check_inputs(reader)
+            if len(names) != 1:
+                raise FormatError(f"an upload stores one input, found {names}")
+            _check_owner(self.messages.read_inputs(reader, names, self._server.device), loaded)
+        self.sessions.put_input(session, names[0], upload, reader.digest.hex())
+
+    def run(self, session: Session, body: bytes) -> bytes:
+        """Answer a request. Stored inputs stand in for those that it lacks."""
+        with _refusing(HTTPStatus.BAD_REQUEST):
+            inputs = self.messages.read_request(body, self._server.device)
+        lacking = [name for name in self.messages.encrypted if name not in inputs]
+        if missing := [name for name in lacking if name not in session.inputs]:
+            raise ServingError(
+                f"the inputs {missing} are neither in the request nor stored in this session. "
+                "If they were stored in one that has expired, store them again",
+                HTTPStatus.UNPROCESSABLE_ENTITY,
+            )
+        loaded = self._load(session)
+        inputs |= {name: self._stored_input(session, loaded, name) for name in lacking}
+        with _refusing(HTTPStatus.UNPROCESSABLE_ENTITY):
+            _check_owner(inputs, loaded)
+            result = loaded.executable.run(**inputs)
+        return to_bytes(result)
+
+    def delete_session(self, session: Session) -> None:
+        self.sessions.delete(session)
+        with self._lock:
+            self._loaded.pop(session.digest, None)
+
+    def sweep(self) -> None:
+        """Tidy the store, and drop from memory the sessions that it no longer has."""
+        with self._lock:
+            in_memory = set(self._loaded)
+        gone = in_memory - self.sessions.sweep()
+        with self._lock:
+            for digest in gone:
+                self._loaded.pop(digest, None)
+
+    def _load(self, session: Session) -> _Loaded:
+        with self._lock:
+            if session.digest in self._loaded:
+                self._loaded.move_to_end(session.digest)
+                return self._loaded[session.digest]
+        self._make_room()
+        keys = self._fetch(session, session.keys)
+        loaded = _Loaded(self._server.with_keys(keys), keys.key_id)
+        self._keep(session, loaded)
+        return loaded
+
+    def _stored_input(self, session: Session, loaded: _Loaded, name: str) -> Ciphertext:
+        ref, known = session.inputs[name], loaded.inputs.get(name)
+        if known is None or known[0] != ref:
+            (value,) = leaves(self._fetch(session, ref))
+            known = loaded.inputs[name] = ref, value
+        return known[1]
+
+    def _fetch(self, session: Session, ref: ArtifactRef) -> Any:
+        """Load an artifact. If it is gone or damaged, the client must start a new session."""
+        try:
+            return self.sessions.artifacts.get(ref.name, device=self._server.device)
+        except (MaterialError, FormatError):
+            self.delete_session(session)
+            raise no_such_session() from None
+
+    def _make_room(self) -> None:
+        """Evict before loading, so that a new key set never joins a full memory."""
+        with self._lock:
+            self._evict_down_to(self._capacity - 1)
+
+    def _keep(self, session: Session, loaded: _Loaded) -> None:
+        with self._lock:
+            self._loaded[session.digest] = loaded
+            self._evict_down_to(self._capacity)
+
+    def _evict_down_to(self, count: int) -> None:
+        while len(self._loaded) > count:
+            self._loaded.popitem(last=False)
+
+
+@contextlib.contextmanager
+def _refusing(status: HTTPStatus) -> Iterator[None]:
+    """Report the errors of this block to the client, as faults of its request."""
+    try:
+        yield
+    except (FormatError, MaterialError, ParameterError, StateError) as error:
+        raise ServingError(str(error), status) from None
+
+
+@contextlib.contextmanager
+def _reading(upload: Upload, label: str) -> Iterator[Reader]:
+    """Open an upload, under a label that tells the client nothing of the server's folders."""
+    upload.file.flush()
+    with _refusing(HTTPStatus.BAD_REQUEST), blaming(label), opened(upload.path) as source:
+        yield Reader(source)
+
+
+def _check_owner(inputs: Mapping[str, Any], loaded: _Loaded) -> None:
+    for name, value in inputs.items():
+        owner = value.key_id if isinstance(value, Ciphertext) else None
+        if owner and loaded.key_id and owner != loaded.key_id:
+            raise StateError(
+                f"input {name!r} is encrypted under secret key {owner}, and the keys of this "
+                f"session belong to {loaded.key_id}. Encrypt it with the session's secret key, or "
+                "with the public key of that"
+            )
