@@ -6,6 +6,7 @@ it deletes although it caches the wheel. There they point at the same URL and co
 
 import subprocess
 import tempfile
+import tomllib
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit
@@ -18,11 +19,14 @@ CUDA_PACKAGES = {"ringloom-cuda": "plugin_cuda", "ringloom-cudagraph": "plugin_c
 
 class Dependencies(MetadataHookInterface):
     def update(self, metadata: dict[str, Any]) -> None:
-        prefix = location_prefix(Path(self.root).resolve())
+        root = Path(self.root).resolve()
+        prefix = location_prefix(root)
+        core = tomllib.loads((root / "core/pyproject.toml").read_text(encoding="utf-8"))
         metadata["dependencies"] = requirements(PACKAGES, prefix)
         metadata["optional-dependencies"] = {
             "cuda": requirements(CUDA_PACKAGES, prefix),
             "examples": ["scikit-learn>=1.4"],
+            **core["project"]["optional-dependencies"],
         }
 
 

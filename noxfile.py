@@ -27,6 +27,8 @@ ON_ANY_BACKEND = ["tests/core", "tests/circuits", "tests/serialization"]
 GRAPH_PROMISE = "tests/promises/test_graph_example.py"  # which needs the CUDA plugins
 CONFORMANCE = ["plugins/reference", "plugins/conformance"]
 VERSIONS = [("3.11", TORCH), ("3.11", "torch==2.14.1"), ("3.12", "torch==2.10.0")]
+CORE = nox.project.load_toml(Path(__file__).with_name("core") / "pyproject.toml")["project"]
+EXTRAS = [package for extra in CORE["optional-dependencies"].values() for package in extra]
 SANITIZERS = "-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
 REMEDIES = {
     "aarch64-linux-gnu-g++": "apt install g++-aarch64-linux-gnu",
@@ -61,12 +63,13 @@ SUITES = {
             "tests/compile",
             "tests/execution",
             "tests/distributed",
+            "tests/serving",
             "tests/compat",
             "tests/examples",
             "tests/promises",
             f"--ignore={GRAPH_PROMISE}",
         ],
-        ["scikit-learn", TRANSFORMERS],
+        ["scikit-learn", TRANSFORMERS, *EXTRAS],
     ),
     "cuda": Suite(
         [*CONFORMANCE, "plugin_cpu", "plugin_cuda", "plugin_cudagraph"],
@@ -200,9 +203,8 @@ def lint(session: nox.Session) -> None:
 def types(session: nox.Session) -> None:
     """Check the type annotations."""
     install_torch(session)
-    dependencies = nox.project.load_toml("core/pyproject.toml")["project"]["dependencies"]
     tools = ["hatchling", "mypy==2.5.0", "nox", "pytest", "types-tqdm"]
-    session.install("--no-compile", *tools, TORCH, *dependencies)
+    session.install("--no-compile", *tools, TORCH, *CORE["dependencies"], *EXTRAS)
     session.run("mypy")
 
 
@@ -338,7 +340,7 @@ def openfhe(session: nox.Session) -> None:
 def benchmark(session: nox.Session) -> None:
     """Arguments after `--` go to tests/benchmarks/compare.py."""
     install_built(session, ["plugin_cpu"])
-    session.install("--no-compile", "matplotlib", "scikit-learn")
+    session.install("--no-compile", "matplotlib", "scikit-learn", *EXTRAS)
     peers = "--peer-python", install_peers(session)
     session.run("python", "tests/benchmarks/compare.py", *peers, *session.posargs)
     for name in ("bootstrap", "compat"):
@@ -351,6 +353,8 @@ def benchmark(session: nox.Session) -> None:
         "compile",
         "placement",
         "file",
+        "serving",
+        "table",
     ):
         session.run("python", f"tests/benchmarks/{name}_bench.py")
 

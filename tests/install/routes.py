@@ -125,6 +125,13 @@ def test_the_examples_extra_in_a_clone(new_user, source):
     assert "agreement with the clear model: 100/100" in report
 
 
+@pytest.mark.parametrize("package", [".", "./core"])
+def test_the_root_and_core_have_the_extras_serve_and_tables(new_user, source, package):
+    user, folder = new_user(), source / package
+    assert {"httpx", "starlette", "uvicorn"} <= set(user.would_install(f"{folder}[serve]"))
+    assert "pandas" in user.would_install(f"{folder}[tables]")
+
+
 def test_a_clone_installs_its_own_folders_and_not_its_origin(new_user, source, tmp_path):
     commit(source)
     git(tmp_path, "clone", "--quiet", source.as_uri(), "clone")

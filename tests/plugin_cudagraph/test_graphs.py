@@ -15,6 +15,7 @@ from ringloom.backend import OperationBackend
 from ringloom.errors import CaptureError, LinkError, ParameterError, StateError
 from ringloom.execution import CudaGraphProgram
 from support import emulated_cuda
+from support.compiling import lowered, toy
 from support.processes import python
 from support.rings import TOYS, error, same, uniform
 
@@ -274,3 +275,23 @@ def test_the_example_says_that_it_needs_a_gpu():
     done = python(EXAMPLES / "cuda_graph_matvec.py", "--device", "cpu", check=False)
     assert done.returncode == 2
     assert "needs a GPU" in done.stderr
+
+
+@pytest.mark.parametrize("replayed", [False, True], ids=["launched", "replayed"])
+def test_a_server_takes_each_clients_keys_and_any_number_of_rows(target, replayed):
+    def function(x):
+        return x.sum(1) ** 2
+
+    compilation = lowered(function, fc.encrypted((None, 12)), config=toy(2))
+    assert compilation.interface.block_rows == (4, 64)
+    backend = OperationBackend([*[target.runner] * replayed, target.make_backend(None)])
+    server = fh.Server(compilation, backend=backend, device=target.device)
+    clients = [fh.Client(compilation.interface, security_bits=None) for _ in range(2)]
+    executables = [server.with_keys(client.evaluation_keys()) for client in clients]
+    for rows in (6, 70):
+        for client, executable in zip(clients, executables, strict=True):
+            x = torch.rand(rows, 12, dtype=torch.float64)
+            reply = executable.run(client.encrypt(x).to(target.device))
+            assert (client.decrypt(reply) - function(x)).abs().max() < 1e-6
+    assert executables[0].manifest.backends == ("cuda",)
+    assert executables[0].manifest.runners == ("cudagraph",) * replayed

@@ -12,7 +12,8 @@ from ringloom.config.arguments import as_device, as_integer, as_real
 from ringloom.encryptor import InputEncryption
 from ringloom.errors import ParameterError, PrecisionWarning, StateError, advice
 from ringloom.ir import Interface
-from ringloom.ir.interface import CHECK_MARGIN, Port, flooding_factor, show_range
+from ringloom.ir.interface import CHECK_MARGIN, flooding_factor
+from ringloom.ir.port import Port, show_range
 from ringloom.ir.structure import leaves, map_leaves, match_leaves
 from ringloom.values.keys import EvaluationKeys, PublicKey, SecretKey
 from ringloom.values.purpose import OnMismatch

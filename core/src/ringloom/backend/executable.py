@@ -11,7 +11,7 @@ from ringloom.backend.manifest import Manifest
 from ringloom.backend.relinking import LinkedFrom, link_again, pickled_parts
 from ringloom.errors import CaptureError, ParameterError, StateError, advice, printable
 from ringloom.ir import Compilation, Interface, Program
-from ringloom.ir.interface import Port
+from ringloom.ir.port import Port
 from ringloom.ir.structure import leaves, map_leaves, match_leaves
 from ringloom.values.messages import as_array, as_real_array
 from ringloom.values.purpose import OnMismatch

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from ringloom.ir import Compilation
 from ringloom.ir.features import Columns
-from ringloom.ir.interface import Port
+from ringloom.ir.port import Port
 from ringloom.values.types import Axes
 
 DECLARED_KEY = "declared inputs"

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from ringloom.config import CkksConfig
 from ringloom.ir import Compilation
-from ringloom.ir.interface import Range
+from ringloom.ir.port import Range
 from ringloom.values.types import CiphertextType
 
 GOAL_KEY = "goal"

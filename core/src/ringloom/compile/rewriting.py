@@ -14,7 +14,7 @@ from ringloom.config import CkksConfig
 from ringloom.errors import MaterialError
 from ringloom.ir import Builder, Compilation, Node, Program, Ref, Report
 from ringloom.ir.graph import is_encrypted_tensor
-from ringloom.ir.interface import Range
+from ringloom.ir.port import Range
 from ringloom.ir.structure import leaves, map_leaves
 from ringloom.ops import tensor
 from ringloom.ops.linear_maps.base import LinearMap, Sparse, compacted

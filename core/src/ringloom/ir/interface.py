@@ -12,14 +12,11 @@ from typing import Any
 from ringloom.config import CkksConfig
 from ringloom.errors import ParameterError
 from ringloom.ir.blocks import Block
-from ringloom.ir.port import Port, Range, show_range, show_shape
-from ringloom.ir.slot_layout import MAX_PERIOD, Layout
+from ringloom.ir.port import Port, show_shape
 from ringloom.ir.structure import leaves, match_leaves
 from ringloom.ir.type_text import format_type
 from ringloom.values.purpose import Purpose, Role
 from ringloom.values.types import CiphertextType, SwitchingKeyType
-
-__all__ = ["MAX_PERIOD", "Interface", "Layout", "Port", "Range", "show_range"]
 
 FLOODING_TAIL = 6  # deviations, which Gaussian noise passes with probability 2^-29
 CHECK_MARGIN = 0.5  # by which noise may take a range check beyond the number of its terms
@@ -88,7 +85,7 @@ class Interface:
     @functools.cached_property
     def fingerprint(self) -> str:
         """Identifies this Interface in requests and replies, as `docs/file-format.md` specifies."""
-        facts = [
+        facts: list[Any] = [
             self.config.fingerprint if self.config else None,
             [[name, self._facts(port)] for name, port in self.inputs.items()],
             [[path, self._facts(port)] for path, port in self._results()],
@@ -114,7 +111,7 @@ class Interface:
         layout, positions = port.layout, None
         if layout and not layout.is_in_order:
             positions = hashlib.sha256(layout.positions.astype("<u4").tobytes()).hexdigest()
-        facts = [
+        facts: list[Any] = [
             port.shape,
             port.range and [float(end) for end in port.range],
             port.type and format_type(self.config, port.type),

@@ -8,8 +8,8 @@ from ringloom.config import CkksConfig
 from ringloom.errors import FormatError
 from ringloom.ir import Interface, Program
 from ringloom.ir.blocks import Block
-from ringloom.ir.interface import Port
 from ringloom.ir.interface_checks import check_interface, check_size
+from ringloom.ir.port import Port
 from ringloom.ir.structure import leaves
 from ringloom.ir.type_text import format_type, parse_type
 from ringloom.serialization.container import Reader, Writer

@@ -9,7 +9,8 @@ import numpy as np
 from ringloom.config import CkksConfig
 from ringloom.errors import FormatError
 from ringloom.ir.features import Columns, ElementRanges
-from ringloom.ir.interface import MAX_PERIOD, Layout, Port
+from ringloom.ir.port import Port
+from ringloom.ir.slot_layout import MAX_PERIOD, Layout
 from ringloom.ir.type_text import check_tensor_shape, format_type, parse_type
 from ringloom.serialization.container import Reader, Writer
 from ringloom.serialization.records import Record, check_count

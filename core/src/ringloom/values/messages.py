@@ -17,6 +17,7 @@ ShapeCheck = Callable[[tuple[int, ...]], None] | None
 
 MAX_MAGNITUDE = 2.0**53  # past this a double cannot tell neighbouring integers apart
 MAX_BATCH_AXES = 8
+_NUMBERS = numbers.Number, np.bool_
 
 
 def as_message(config: CkksConfig, message: Any) -> Message:
@@ -37,7 +38,7 @@ def as_array(value: Any, context: str, check_shape: ShapeCheck = None) -> Messag
         check_shape(tuple(value.shape))
     try:
         array = np.asarray(_without_tensors(value, MAX_BATCH_AXES + 1))
-        if array.dtype == object and all(isinstance(x, numbers.Number) for x in array.flat):
+        if array.dtype == object and all(isinstance(x, _NUMBERS) for x in array.flat):
             array = array.astype(np.complex128)
     except (TypeError, ValueError, OverflowError, RuntimeError) as error:
         raise ParameterError(f"{context}: this is not an array of numbers: {error}") from error

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from ringloom.compile.frontend.bounds import with_margin
-from ringloom.ir.interface import Port, Range
+from ringloom.ir.port import Port, Range
 from ringloom.ops import tensor
 from ringloom.ops.activations import SLACK, Approximation, activation
 from ringloom.ops.linear_maps.base import LinearMap

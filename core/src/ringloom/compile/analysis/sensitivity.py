@@ -11,7 +11,7 @@ from ringloom.compile.analysis.walk import Walk, input_ports
 from ringloom.compile.rewriting import makers, marked_range
 from ringloom.ir import Compilation, Node
 from ringloom.ir.graph import is_encrypted_tensor
-from ringloom.ir.interface import Port, Range
+from ringloom.ir.port import Port, Range
 from ringloom.ir.structure import leaves
 from ringloom.ops import tensor
 from ringloom.ops.activations import Approximation, activation

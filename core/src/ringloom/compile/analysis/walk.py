@@ -11,7 +11,7 @@ from ringloom.compile.rewriting import Constants, is_linear, last_uses, makers, 
 from ringloom.errors import TransformError
 from ringloom.ir import Compilation, Node, Ref
 from ringloom.ir.graph import is_encrypted_tensor
-from ringloom.ir.interface import Port, Range
+from ringloom.ir.port import Port, Range
 from ringloom.ops import tensor
 from ringloom.ops.activations import Approximation
 from ringloom.ops.linear_maps.base import LinearMap

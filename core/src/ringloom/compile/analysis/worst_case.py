@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ringloom.compile.levels.noise import steepest
-from ringloom.ir.interface import Port, Range
+from ringloom.ir.port import Port, Range
 from ringloom.ops.activations import Approximation, activation
 from ringloom.ops.linear_maps.base import LinearMap, Sparse
 from ringloom.ops.linear_maps.views import Spread, Sum

@@ -20,7 +20,7 @@ from ringloom.compile.rewriting import Made, Rewriter, has_encrypted_tensors, is
 from ringloom.errors import StateError, TransformError
 from ringloom.ir import Compilation, Interface, Node, Ref, Report
 from ringloom.ir.graph import is_encrypted_tensor
-from ringloom.ir.interface import Port
+from ringloom.ir.port import Port
 from ringloom.ir.structure import leaves, map_leaves
 from ringloom.ops import ckks, tensor
 from ringloom.ops.bootstrapping.operation import bootstrap

@@ -8,7 +8,7 @@ import torch
 from ringloom.config.arguments import as_items, as_real, is_sequence
 from ringloom.errors import ParameterError
 from ringloom.ir.features import Columns, ElementRanges, frame_cells, names_of
-from ringloom.ir.interface import Range
+from ringloom.ir.port import Range
 from ringloom.values.messages import as_real_array
 from ringloom.values.sparse import Floats
 from ringloom.values.types import Axes
@@ -39,7 +39,8 @@ def usual_ranges(rows: Floats, ends: Range) -> ElementRanges | None:
         return None
     low, median, high = np.quantile(rows, [0, 0.5, 1], axis=0)
     margin = np.where((low < median) & (median < high), high - low, np.inf)
-    usual = ElementRanges(*(np.asarray(np.clip(x, *ends)) for x in (low - margin, high + margin)))
+    low, high = (np.asarray(np.clip(end, *ends)) for end in (low - margin, high + margin))
+    usual = ElementRanges(low, high)
     is_narrower = (usual.low > ends[0]).any() or (usual.high < ends[1]).any()
     return usual if is_narrower else None
 

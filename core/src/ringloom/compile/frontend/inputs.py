@@ -202,7 +202,8 @@ def _with_row_ranges(table: Input) -> Input:
     """A table has a range for each element of a row."""
     assert table.range is not None
     ends = (table.ranges.low, table.ranges.high) if table.ranges else table.range
-    ranges = ElementRanges(*(np.array(np.broadcast_to(x, table.type.axes)[0], float) for x in ends))
+    low, high = (np.array(np.broadcast_to(end, table.type.axes)[0], float) for end in ends)
+    ranges = ElementRanges(low, high)
     return replace(table, range=ranges.overall, ranges=ranges)
 
 

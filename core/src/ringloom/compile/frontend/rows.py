@@ -62,7 +62,7 @@ def _example(item: Input, random: np.random.Generator) -> Floats:
             return chosen.reshape(shape)
     assert item.range is not None
     low, high = (item.ranges.low, item.ranges.high) if item.ranges else item.range
-    values = random.uniform(low, high, shape)
+    values: Floats = random.uniform(low, high, shape)
     return values if item.type.encrypted else np.ceil(values)  # which may be indices or a mask
 
 

@@ -12,7 +12,7 @@ from ringloom.compile.levels.depths import Depths
 from ringloom.compile.packing.plans import MatrixPlan, Plan, RotateAndAddPlan
 from ringloom.compile.rewriting import is_linear
 from ringloom.ir import Node, Ref
-from ringloom.ir.interface import Port
+from ringloom.ir.port import Port
 from ringloom.ops import tensor
 from ringloom.ops.activations import Approximation
 from ringloom.ops.bootstrapping.error_model import Error

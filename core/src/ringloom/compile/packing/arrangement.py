@@ -21,7 +21,7 @@ from ringloom.compile.rewriting import Constants, is_linear, makers, product_sha
 from ringloom.errors import TransformError
 from ringloom.ir import Compilation, Node, Ref
 from ringloom.ir.graph import is_encrypted_tensor
-from ringloom.ir.interface import Layout
+from ringloom.ir.slot_layout import Layout
 from ringloom.ir.structure import leaves
 from ringloom.ir.type_text import MAX_ENCRYPTED_BITS
 from ringloom.ops import tensor

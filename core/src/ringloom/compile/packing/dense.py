@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ringloom.compile.packing.layouts import power_of_two
-from ringloom.ir.interface import Layout
+from ringloom.ir.slot_layout import Layout
 from ringloom.ir.type_text import MAX_ENCRYPTED_BITS
 from ringloom.ops.linear_maps.base import LinearMap
 from ringloom.ops.linear_maps.layers import MatrixProduct

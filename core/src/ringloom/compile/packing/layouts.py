@@ -13,7 +13,7 @@ from ringloom.compile.packing.plans import (
     are_small_integers,
     work_in_key_switches,
 )
-from ringloom.ir.interface import MAX_PERIOD, Layout
+from ringloom.ir.slot_layout import MAX_PERIOD, Layout
 from ringloom.ops.linear_maps.base import LinearMap, Sparse
 from ringloom.ops.linear_maps.diagonal_form import DiagonalForm
 from ringloom.ops.linear_maps.folding import RotateAndAdd

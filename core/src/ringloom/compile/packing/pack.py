@@ -33,7 +33,8 @@ from ringloom.config.unchosen import UNCHOSEN
 from ringloom.errors import TransformError
 from ringloom.ir import Compilation, Interface, Node, Ref, Report
 from ringloom.ir.graph import is_encrypted_tensor
-from ringloom.ir.interface import Layout, Port
+from ringloom.ir.port import Port
+from ringloom.ir.slot_layout import Layout
 from ringloom.ir.structure import map_leaves
 from ringloom.ops import tensor
 from ringloom.ops.activations import Approximation

@@ -14,7 +14,7 @@ import numpy as np
 
 from ringloom.compile.packing.layouts import Packed, aligned, packed_map, power_of_two
 from ringloom.errors import TransformError
-from ringloom.ir.interface import Layout
+from ringloom.ir.slot_layout import Layout
 from ringloom.ir.type_text import MAX_ENCRYPTED_BITS
 from ringloom.ops.linear_maps import composites
 from ringloom.ops.linear_maps.base import LinearMap, compacted

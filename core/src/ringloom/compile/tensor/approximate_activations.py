@@ -15,7 +15,7 @@ from ringloom.compile.tensor import fitting
 from ringloom.errors import TransformError, printable
 from ringloom.ir import Compilation, Node, Ref, Report
 from ringloom.ir.graph import is_encrypted_tensor
-from ringloom.ir.interface import Range, show_range
+from ringloom.ir.port import Range, show_range
 from ringloom.ir.structure import leaves
 from ringloom.ops import tensor
 from ringloom.ops.activations import Approximation

@@ -8,7 +8,7 @@ from numpy.polynomial import chebyshev
 
 from ringloom.circuits import ReLU
 from ringloom.errors import TransformError
-from ringloom.ir.interface import show_range
+from ringloom.ir.port import show_range
 from ringloom.ops.activations import POLE_SLACK, SLACK, Approximation, activation
 from ringloom.values.messages import MAX_MAGNITUDE
 from ringloom.values.sparse import Floats

@@ -27,7 +27,7 @@ from ringloom.compile.rewriting import Constants, Rewriter, on_tensors
 from ringloom.errors import TransformError
 from ringloom.ir import Compilation, Node, Ref, Report
 from ringloom.ir.graph import is_encrypted_tensor
-from ringloom.ir.interface import Range, show_range
+from ringloom.ir.port import Range, show_range
 from ringloom.ir.structure import leaves, match_leaves
 from ringloom.ops import tensor
 from ringloom.ops.activations import activation

@@ -24,7 +24,8 @@ class NormalizeFeatures:
         if declared.is_normalized or not declared.tables:
             return compilation, Report()
         ranges = {name: port.ranges for name, port in declared.tables.items() if port.ranges}
-        workspace = compilation.workspace | {DECLARED_KEY: replace(declared, is_normalized=True)}
+        workspace = dict(compilation.workspace)
+        workspace[DECLARED_KEY] = replace(declared, is_normalized=True)
         if samples := dict(workspace.get(SAMPLES_KEY, {})):
             for name in ranges.keys() & samples.keys():
                 rows = samples[name].reshape(-1, *ranges[name].low.shape)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from ringloom.errors import MaterialError
-from ringloom.ir.interface import Layout
+from ringloom.ir.slot_layout import Layout
 from ringloom.ops.linear_maps.base import Entries, LinearMap, Reweigh
 from ringloom.values.sparse import Floats, Indices
 from ringloom.values.types import Axes

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ringloom.errors import StateError
-from ringloom.ir.interface import MAX_PERIOD
+from ringloom.ir.slot_layout import MAX_PERIOD
 from ringloom.ops.linear_maps import base, composites, folding, layers, packed, views
 from ringloom.ops.linear_maps.base import LinearMap
 from ringloom.values.sparse import Floats
