@@ -2,6 +2,7 @@
 
 Those in `real_bootstrap` are a bootstrap of 4 periodic slots with `keys="small"`.
 Those in `deep_model` are `deep_model` below, with linear maps, a bootstrap and a range check.
+Those in `table` are a model of any number of rows with named columns, and a request of three rows.
 The others belong to the model in `format1/compiled`: a request and a reply that state their
 purposes, the reply as a dict, and a folder of releases with one that is unfinished.
 """
@@ -88,6 +89,22 @@ def test_a_saved_deep_model_still_runs_and_checks_its_ranges(backend):
     assert (client.decrypt(executable.run(client.encrypt(x))) - deep_model(x)).abs().max() < 2**-6
     with pytest.raises(StateError, match="outside the interval"):
         client.decrypt(executable.run(client.encrypt(6 * x)))
+
+
+def test_a_saved_model_of_tables_still_takes_its_request_and_new_ones(backend):
+    folder, rows = ADDED / "table", torch.arange(24).double().view(3, 8) / 24
+    model = load_compilation(folder / "model.safetensors", **TOY)
+    assert (model.interface.fingerprint, model.interface.block_rows) == (
+        "9350cc6116d3dbde",
+        (2, 16),
+    )
+    assert model.interface.inputs["x"].columns == tuple("abcdefgh")
+    client = fh.Client(model.interface, secret_key=load(folder, "secret"), backend=backend, **TOY)
+    executable = fh.Server(model, backend=backend).with_keys(load(folder, "keys"))
+    many = rows.repeat(7, 1)
+    for request, x in [(load(folder, "request"), rows), (client.encrypt(many), many)]:
+        expected = (x @ (torch.arange(1, 9).double() / 16)) ** 2
+        assert (client.decrypt(executable.run(request)) - expected).abs().max() < 1e-6
 
 
 @pytest.mark.parametrize(
