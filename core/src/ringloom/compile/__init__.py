@@ -6,6 +6,7 @@ from ringloom.compile.frontend.capture import capture
 from ringloom.compile.frontend.compiled import Compiled, Specialization, compile
 from ringloom.compile.frontend.eager_capture import capture_eager
 from ringloom.compile.frontend.inputs import encrypted, message, static
+from ringloom.compile.frontend.sklearn.conversion import from_sklearn
 from ringloom.compile.lowering import default_pipeline, lower
 from ringloom.compile.materials import prepare_material_bindings
 from ringloom.compile.pipeline import Pipeline
@@ -25,6 +26,7 @@ __all__ = [
     "default_pipeline",
     "encrypted",
     "evaluate",
+    "from_sklearn",
     "lower",
     "message",
     "passes",

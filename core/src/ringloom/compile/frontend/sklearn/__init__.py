@@ -1,0 +1,1 @@
+"""Turns a fitted scikit-learn estimator into a PyTorch module that `capture` takes."""
