@@ -1,5 +1,6 @@
 """The commands lose no key, take pipes, and never write one format under another's name."""
 
+import io
 import os
 import re
 import shutil
@@ -180,6 +181,42 @@ def test_a_saved_tuple_stands_for_its_files():
     assert "expected files for" in ringloom("run model request debt --keys keys -o e -o f", 1)
 
 
+def test_two_owners_with_only_the_public_key_supply_one_input_each():
+    ringloom("keygen interface --secret hidden --keys theirs --public-key public")
+    secret = Path("hidden").rename("elsewhere")
+    ringloom("encrypt interface income.npy --input income --public-key public -o employer")
+    ringloom("encrypt interface debt.npy --input debt --public-key public -o bank")
+    assert ringloom("run model bank employer --keys theirs --strict -o a -o b") == ""
+    ringloom(f"decrypt interface a b --secret {secret} -o c -o d")
+    assert scores("c", "d") == RESULTS
+    assert "made as input 'debt'" in ringloom("inspect bank")
+    assert "both hold input 'debt'" in ringloom("run model bank bank --keys theirs -o e -o f", 1)
+    assert "expected files for" in ringloom("run model bank --keys theirs -o e -o f", 1)
+
+
+def test_a_saved_dict_is_matched_by_name_and_mixes_with_plain_files():
+    income, debt = load_value("income"), load_value("debt")
+    save_value({"debt": debt, "income": income}, "both")
+    save_value({"debt": debt}, "one")
+    save_value({"first": income, "second": debt}, "other_names")
+    for inputs in ("both", "one income", "other_names"):
+        ringloom(f"run model {inputs} --keys keys --strict -o a -o b --overwrite")
+        ringloom("decrypt interface a b --secret secret -o c -o d --overwrite")
+        assert scores("c", "d") == RESULTS
+
+
+def test_encrypt_takes_one_key_and_one_name_for_each_file():
+    for line, code, cause in [
+        ("encrypt interface income.npy debt.npy", 2, "either --secret or --public-key"),
+        (f"{ENCRYPT} --public-key keys", 2, "either --secret or --public-key"),
+        (f"{ENCRYPT} --input debt", 1, "expected --input 2 times"),
+        (f"{ENCRYPT} --input debt --input debt", 1, "another name for each file"),
+        (f"{ENCRYPT} --input debt --input wage", 1, "--input wage is none of"),
+    ]:
+        assert cause in ringloom(f"{line} -o a -o b", code)
+    assert "with --input" in ringloom("encrypt interface debt.npy --secret secret -o a", 1)
+
+
 def test_other_array_formats_are_refused_by_name():
     np.savez("x.npz", [0.9])
     torch.save(torch.tensor([0.9]), "x.pt")
@@ -187,7 +224,7 @@ def test_other_array_formats_are_refused_by_name():
         output = ringloom(ENCRYPT.replace("income.npy", f"x{suffix}") + " -o a -o b", 1)
         assert f"does not read {suffix} files" in output
         assert "magic" not in output
-    assert "not as .csv" in ringloom(f"{DECRYPT} -o a.npy -o scores.CSV", 1)
+    assert "not as .xlsx" in ringloom(f"{DECRYPT} -o a.npy -o scores.XLSX", 1)
     assert not Path("a.npy").exists()
 
 
@@ -225,6 +262,13 @@ def test_a_release_whose_write_fails_is_finished_by_the_same_command():
     assert scores("a", "b") == RESULTS
     assert Path("a").read_bytes() == shown  # the same noise, so it is the same release
     assert "made them all" in ringloom(f"{DECRYPT} -o g -o h --release", 1)
+
+
+def test_an_unfinished_release_is_finished_in_the_format_of_its_new_name():
+    shown = invoke(f"{DECRYPT} -o - -o /dev/full --release", 1).stdout_bytes
+    ringloom(f"{DECRYPT} -o a.csv -o b.npy --release")
+    released = np.load(io.BytesIO(shown)).item()
+    assert Path("a.csv").read_text() == f'"result_0"\n{released!r}\n'
 
 
 def test_a_release_survives_a_full_disk(monkeypatch):

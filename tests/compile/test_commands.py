@@ -1,4 +1,5 @@
 import stat
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +8,7 @@ from click.testing import CliRunner
 
 from ringloom import compile as fc
 from ringloom.cli import main
-from ringloom.serialization import save_model, save_value
+from ringloom.serialization import load_value, save_model, save_value
 from support.compiling import lowered
 
 X, W = np.array([0.5, -1, 0.25]), np.array([1, 0, -1])
@@ -49,6 +50,27 @@ def test_the_server_runs_with_no_secret_and_releases_are_counted():
     assert "'x': encrypted [3] in [-1, 1]" in ringloom("inspect interface")
 
 
+def test_inputs_public_inputs_and_results_can_be_csv():
+    Path("x.csv").write_text("0,5;-1;0,25\n")
+    Path("w.tsv").write_text("weight\n1\n0\n-1\n")
+    ringloom("encrypt interface x.csv --secret secret -o request --overwrite")
+    ringloom("run model request w.tsv --header --keys keys -o a -o b")
+    ringloom("decrypt model a b --secret secret -o a.csv -o b.tsv")
+    assert np.loadtxt("a.csv", delimiter=",", skiprows=1) == pytest.approx(X * X, abs=2**-12)
+    assert np.loadtxt("b.tsv", skiprows=1) == pytest.approx(X @ W, abs=2**-12)
+
+
+def test_a_program_with_no_interface_takes_the_same_files(compilation):
+    save_model(replace(compilation, interface=None), "bare")
+    Path("w.csv").write_text("1,0,-1\n")
+    request = load_value("request")
+    request.packing = None
+    save_value(request, "untagged")
+    ringloom("run model request w.npy --keys keys -o a -o b")
+    ringloom("run bare untagged w.csv --keys keys -o c -o d")
+    assert load_value("d").data.equal(load_value("b").data)
+
+
 def test_a_mistake_is_one_message_and_no_file_changes():
     np.save("large.npy", 2 * X)
     np.save("objects.npy", np.array([{}]))
@@ -68,6 +90,11 @@ def test_a_mistake_is_one_message_and_no_file_changes():
         ("encrypt interface x.npy --secret keys -o r", "expected SecretKey"),
         ("encrypt interface x.npy --secret secret -o request", "--overwrite"),
         ("encrypt interface x.npy --secret secret -o secret --overwrite", "a file of its own"),
+        ("encrypt interface x.npy w.npy --secret secret -o r -o s", "inputs ['x'], found 2"),
+        ("encrypt interface w.npy --input w --secret secret -o r", "go straight to run"),
+        ("encrypt interface x.npy --public-key secret -o r", "expected PublicKey"),
+        ("keygen interface --secret s --keys k --public-key request", "File exists"),
+        ("keygen interface --secret s --keys k --public-key s", "a file of its own"),
         ("run model request w.npy --keys secret -o a -o b", "expected EvaluationKeys"),
         ("run model request --keys keys -o a -o b", "files for ['x', 'w']"),
         ("run model request w.npy --keys keys -o a", "--output 2 times"),

@@ -43,6 +43,10 @@ class Sheet:
         return [cell.strip() for cell in self.cells[index, : self.lengths[index]]]
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
 def name_key(name: str) -> str:
     """Return what is left of a column's name without case, spacing, or a mark in front of it."""
     return " ".join(unicodedata.normalize("NFC", name).casefold().split()).lstrip("'# ")
@@ -57,6 +61,8 @@ def read_sheet(data: bytes, names: Sequence[str], options: CsvOptions) -> Sheet:
     lines, lengths, filled = _outline(text, separator)
     if not filled.any():
         raise FormatError("the file is empty")
+    if lengths.max() == 1:
+        filled = lengths == 1  # pandas writes "" for a missing value that is alone in its row
     # With no header and enough names, pandas neither renames a column nor makes one the index.
     frame = load_pandas().read_csv(
         io.StringIO(text),

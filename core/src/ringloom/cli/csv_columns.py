@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ringloom.cli.csv_cells import Sheet, name_key, show
+from ringloom.cli.csv_cells import Sheet, counted, name_key, show
 from ringloom.cli.csv_numbers import looks_like_data
 from ringloom.errors import FormatError
 
@@ -15,11 +15,15 @@ _INDEX_NAMES = ("", "Unnamed: 0")  # as pandas saves an index, and as it saves t
 
 @dataclass(frozen=True)
 class Selection:
-    """The rows of data, and the positions of the model's columns with their titles for errors."""
+    """The rows of data, and the positions of the model's columns with their titles for errors.
+
+    `warning` says what was assumed, if the file might mean something else.
+    """
 
     data: Sheet
     positions: list[int]
     titles: list[str]
+    warning: str | None = None
 
 
 def select_by_name(sheet: Sheet, names: Sequence[str]) -> Selection:
@@ -80,7 +84,14 @@ def select_by_position(sheet: Sheet, has_header: bool | None, any_rows: bool) ->
     if found_header and first[positions[0]] in _INDEX_NAMES:
         del positions[0]
     titles = [show(first[i]) if found_header and first[i] else str(i + 1) for i in positions]
-    return Selection(data, positions, titles)
+    warning = None
+    names = [first[i] for i in positions] if found_header else []
+    if has_header is None and not _counts_from_zero(names):
+        warning = (
+            f"the model has no column names, so the columns that line {table.lines[0]} calls "
+            f"{show(names)} are taken in that order. Pass --header if that is right"
+        )
+    return Selection(data, positions, titles, warning)
 
 
 def _matches(header: list[str], names: Sequence[str]) -> list[list[int]]:
@@ -104,47 +115,35 @@ def _counts_from_zero(cells: list[str]) -> bool:
 
 
 def _table_start(sheet: Sheet, has_header: bool | None) -> tuple[int, bool]:
-    """Return the first row below any titles, and whether that row is a header."""
+    """Return the first row below any titles, and whether that row is a header.
+
+    A title is text in the first cell alone. A note, such as `Exported,2024-05-01`, has one more
+    cell. That could be a spoilt row of data, so notes are left out only above a header.
+    """
     if has_header is False:
         return 0, False
-    rows = range(min(len(sheet.lines), _MAX_TITLE_ROWS + 2))
-    if has_header:
-        filled = [sum(map(bool, sheet.row(row))) for row in rows]
-        # A title has one cell, and a header lacks at most the name of an index.
-        least = max(max(filled) - 1, min(max(filled), 2))
-        return next(row for row in rows if filled[row] >= least), True
-    first_data = next((row for row in rows if _has_data(sheet, row)), None)
-    if first_data is None:
-        raise FormatError(
-            f"no line has numbers, when split at {sheet.separator!r}. Add rows of data, or pass "
-            "another --separator"
-        )
-    above = first_data - 1
-    if above >= 0 and not _is_title(sheet, above):
-        return above, True
-    return first_data, False
-
-
-def _is_title(sheet: Sheet, row: int) -> bool:
-    """A title or a note fills less than half of the last row's width, or just the first cell."""
-    filled, widest = sum(map(bool, sheet.row(row))), sum(map(bool, sheet.row(-1)))
-    return 2 * filled < widest or (filled == 1 < widest and bool(sheet.row(row)[0]))
-
-
-def _has_data(sheet: Sheet, row: int) -> bool:
-    """A note such as `Exported,2024-05-01` is no data, though it has a number."""
-    values = [looks_like_data(cell) for cell in sheet.row(row) if cell]
-    is_note = not values[0] and len(values) == 2 < sum(map(bool, sheet.row(-1)))
-    return any(values) and not is_note
+    rows = [sheet.row(row) for row in range(min(len(sheet.lines), _MAX_TITLE_ROWS + 2))]
+    filled = [sum(map(bool, row)) for row in rows]
+    is_remark = [
+        bool(row[0]) and not looks_like_data(row[0]) and count < max(filled)
+        for row, count in zip(rows, filled, strict=True)
+    ]
+    below_titles = next(i for i, count in enumerate(filled) if not is_remark[i] or count > 1)
+    below_notes = next(i for i, count in enumerate(filled) if not is_remark[i] or count > 2)
+    for start in (below_notes, below_titles):
+        if not any(map(looks_like_data, rows[start])):
+            return start, True
+    return below_titles, bool(has_header)
 
 
 def _data(table: Sheet, has_header: bool) -> Sheet:
     """Return the rows below any header. A ragged row is refused, as its cells may have moved."""
     if len(ragged := np.flatnonzero(table.lengths != table.lengths[0])):
+        line, length = table.lines[ragged[0]], table.lengths[ragged[0]]
         raise FormatError(
-            f"line {table.lines[ragged[0]]} has {table.lengths[ragged[0]]} cells, and line "
-            f"{table.lines[0]} has {table.lengths[0]}. Give every row the same cells, put quotes "
-            f"around a cell that contains {table.separator!r}, or pass another --separator"
+            f"line {line} has {counted(length, 'cell')}, and line {table.lines[0]} has "
+            f"{table.lengths[0]}. Give every row the same cells, put quotes around a cell that "
+            f"contains {table.separator!r}, or pass another --separator"
         )
     data = table.rows_from(int(has_header))
     if not len(data.lines):

@@ -2,17 +2,18 @@
 
 import math
 import re
+import warnings
 from typing import Any
 
 import numpy as np
 
-from ringloom.cli.csv_cells import Sheet, read_sheet, show
+from ringloom.cli.csv_cells import Sheet, counted, read_sheet, show
 from ringloom.cli.csv_columns import Selection, select_by_name, select_by_position
 from ringloom.cli.csv_numbers import TextTable
 from ringloom.cli.csv_options import CsvOptions, load_pandas
 from ringloom.cli.csv_output import column_names, row_width
-from ringloom.errors import FormatError
-from ringloom.ir.interface import Port
+from ringloom.errors import FormatError, PurposeWarning
+from ringloom.ir.port import Port
 from ringloom.values.sparse import Floats
 
 _TOTAL = re.compile(r"(?:.* |sub)?totals?|totals? .*|sum|summe|gesamt|totale?|totaal|somme|suma")
@@ -21,15 +22,36 @@ _TOTALS_REMEDY = "Delete the line, or pass --no-totals if it is data"
 _SUM_TOLERANCE = 1e-3  # a spreadsheet saves its sums as it shows them, rounded
 
 
-def read_csv(data: bytes, port: Port, options: CsvOptions) -> Any:
-    """Return an array in the port's shape or, to encrypt, a frame whose index has the lines."""
+def read_csv(data: bytes, source: str, port: Port, options: CsvOptions) -> Any:
+    """Return an array in the port's shape or, to encrypt, a frame whose index has the lines.
+
+    Messages call the file `source`.
+    """
     pandas = load_pandas()
+    try:
+        selection = _selection(data, port, options)
+        numbers = _numbers(selection, port, options)
+    except FormatError as error:
+        raise FormatError(f"{source}: {error}") from None
+    if selection.warning:
+        warnings.warn(f"{source}: {selection.warning}", PurposeWarning, stacklevel=2)
+    index = pandas.Index(selection.data.lines, name="line")
+    if port.is_encrypted and len(port.shape) == 2:
+        return pandas.DataFrame(numbers, index=index, columns=port.columns)
+    if port.shape == (None,):
+        return pandas.Series(numbers[:, 0], index=index)
+    return numbers.reshape((-1, *port.shape[1:]) if port.is_table else port.shape)
+
+
+def _selection(data: bytes, port: Port, options: CsvOptions) -> Selection:
     names = () if options.header is False else column_names(port)
     sheet = read_sheet(data, names, options)
     if names:
-        selection = select_by_name(sheet, names)
-    else:
-        selection = select_by_position(sheet, options.header, port.is_table)
+        return select_by_name(sheet, names)
+    return select_by_position(sheet, options.header, port.is_table)
+
+
+def _numbers(selection: Selection, port: Port, options: CsvOptions) -> Floats:
     rows = selection.data
     if not options.no_totals:
         _check_labels(selection)
@@ -39,12 +61,7 @@ def read_csv(data: bytes, port: Port, options: CsvOptions) -> Any:
     numbers = table.numbers(options.decimal, comma_separated)
     if port.is_table and not options.no_totals:
         _check_sums(numbers, rows)
-    index = pandas.Index(rows.lines, name="line")
-    if port.is_encrypted and len(port.shape) == 2:
-        return pandas.DataFrame(numbers, index=index, columns=port.columns)
-    if port.shape == (None,):
-        return pandas.Series(numbers[:, 0], index=index)
-    return numbers.reshape((-1, *port.shape[1:]) if port.is_table else port.shape)
+    return numbers
 
 
 def _check_size(selection: Selection, port: Port) -> None:
@@ -54,15 +71,15 @@ def _check_size(selection: Selection, port: Port) -> None:
         return  # a vector may stand in a column
     if found != width:
         raise FormatError(
-            f"the model takes {width} columns by position, and line {rows.lines[0]} has {found} "
-            f"when split at {rows.separator!r}. Keep just the model's columns, in its order, or "
-            "pass another --separator"
+            f"the model takes {counted(width, 'column')} by position, and line {rows.lines[0]} has "
+            f"{found} when split at {rows.separator!r}. Keep just the model's columns, in its "
+            "order, or pass another --separator"
         )
     if not port.is_table and height != (wanted := math.prod(port.shape[:-1])):
         raise FormatError(
-            f"the model was compiled for shape {list(port.shape)}, which is {wanted} rows, and "
-            f"lines {rows.lines[0]} to {rows.lines[-1]} have {height}. Give it that many, and "
-            "pass --header if the first of them names the columns"
+            f"the model was compiled for shape {list(port.shape)}, which is "
+            f"{counted(wanted, 'row')}, and lines {rows.lines[0]} to {rows.lines[-1]} have "
+            f"{height}. Give it that many, and pass --header if the first names the columns"
         )
 
 

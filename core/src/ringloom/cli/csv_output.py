@@ -6,7 +6,7 @@ import re
 
 from ringloom.cli.csv_options import CsvOptions, load_pandas
 from ringloom.errors import ParameterError
-from ringloom.ir.interface import Port
+from ringloom.ir.port import Port
 from ringloom.values.sparse import Floats
 
 # A spreadsheet that expects another separator starts a cell within a name, quoted or not.

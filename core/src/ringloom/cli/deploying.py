@@ -1,4 +1,4 @@
-"""The commands of a client, which holds the secret, and of a server, which does not."""
+"""The commands of a client, which holds the secret, and of servers and data owners, who do not."""
 
 import errno
 from collections.abc import Sequence
@@ -6,23 +6,26 @@ from pathlib import Path
 from typing import Any
 
 import click
+import torch
 
 from ringloom.backend import OperationBackend
 from ringloom.cli import files
+from ringloom.cli.csv_options import CsvOptions, csv_options, csv_output_options
 from ringloom.cli.files import Output, origin_of
 from ringloom.cli.release_ledger import ReleaseLedger
+from ringloom.cli.run_inputs import read_arguments
 from ringloom.client import Client
 from ringloom.compile import prepare_material_bindings
-from ringloom.errors import FormatError, MaterialError, ParameterError, RingloomError, printable
-from ringloom.ir import Program
+from ringloom.encryptor import Encryptor, InputEncryption
+from ringloom.errors import MaterialError, ParameterError, RingloomError, printable
+from ringloom.ir import Interface
 from ringloom.ir.interface_checks import MAX_CLIENT_BYTES
 from ringloom.ir.structure import leaves, map_leaves
 from ringloom.serialization import load_compilation, load_value
 from ringloom.serialization.compilations import load_interface
 from ringloom.serialization.paths import as_path
-from ringloom.serialization.sources import name_of
 from ringloom.serialization.values import contents_of
-from ringloom.values.keys import EvaluationKeys, SecretKey
+from ringloom.values.keys import EvaluationKeys, PublicKey, SecretKey
 from ringloom.values.slots import Ciphertext
 
 _OLD = click.Path(exists=True, dir_okay=False, allow_dash=True)
@@ -57,42 +60,74 @@ _max_client_bytes = click.option(
 @_interface
 @click.option("--secret", type=_NEW, required=True, help="For the secret key. Keep it private.")
 @click.option("--keys", type=_NEW, required=True, help="For the keys that the server needs.")
+@click.option("--public-key", type=_NEW, help="For a key with which others can encrypt inputs.")
 @_max_client_bytes
-def keygen(interface: str, secret: str, keys: str, max_client_bytes: int) -> None:
+def keygen(
+    interface: str, secret: str, keys: str, public_key: str | None, max_client_bytes: int
+) -> None:
     """Make a secret key and evaluation keys for INTERFACE, a saved interface or model."""
-    for name in (secret, keys):
+    names = [name for name in (secret, keys, public_key) if name is not None]
+    for name in names:
         if files.is_existing_file(name):
             raise OSError(errno.EEXIST, "File exists; remove it, or choose another name", name)
-    files.check_names([interface], [secret, keys], overwrite=False)
+    files.check_names([interface], names, overwrite=False)
     client = Client(load_interface(origin_of(interface), max_client_bytes))
     outputs = [
         Output(keys, contents_of(client.evaluation_keys())),
         Output(secret, contents_of(client.secret_key, allow_secret=True), secret=True),
     ]
+    if public_key is not None:
+        key = client.public_key()
+        Encryptor(client.interface, key)  # refuses a model whose error bound needs the secret key
+        outputs.append(Output(public_key, contents_of(key)))
     files.write_outputs(outputs, overwrite=False)
 
 
 @click.command()
 @_interface
 @click.argument("inputs", type=_OLD, nargs=-1, required=True)
-@_secret
+@click.option("--secret", type=_OLD, help="The file from keygen.")
+@click.option("--public-key", type=_OLD, help="The file from keygen, in place of --secret.")
+@click.option(
+    "--input",
+    "input_names",
+    multiple=True,
+    metavar="NAME",
+    help="Which input a file is. One for each file; the model's other inputs can come from others.",
+)
 @_outputs
 @_overwrite
+@csv_options
 @_max_client_bytes
 def encrypt(
     interface: str,
     inputs: Sequence[str],
-    secret: str,
+    secret: str | None,
+    public_key: str | None,
+    input_names: Sequence[str],
     outputs: Sequence[str],
     overwrite: bool,
+    csv: CsvOptions,
     max_client_bytes: int,
 ) -> None:
-    """Encrypt the .npy files INPUTS, in the order of the model's encrypted inputs."""
+    """Encrypt INPUTS, which are .npy or CSV files, in the order of the model's encrypted inputs."""
+    keys = [name for name in (secret, public_key) if name is not None]
+    if len(keys) != 1:
+        raise click.UsageError("Give either --secret or --public-key.")
     files.check_count(outputs, len(inputs))
-    files.check_names([interface, secret, *inputs], outputs, overwrite)
+    files.check_names([interface, *keys, *inputs], outputs, overwrite)
     described = load_interface(origin_of(interface), max_client_bytes)
-    client = Client(described, secret_key=_load(secret, SecretKey))
-    _write_ciphertexts(client.encrypt(*map(files.read_array, inputs)), outputs, overwrite)
+    owner: InputEncryption
+    if secret is not None:
+        owner = Client(described, secret_key=_load(secret, SecretKey))
+    else:
+        owner = Encryptor(described, _load(keys[0], PublicKey))
+    given = zip(_chosen_inputs(described, input_names, len(inputs)), inputs, strict=True)
+    tensors = {name: files.read_input(file, described.inputs[name], csv) for name, file in given}
+    requests = owner.encrypt(**tensors).items()
+    # A file that keeps its input's name can be given to run in any order.
+    values = [{name: value} if input_names else value for name, value in requests]
+    _write_values(values, outputs, overwrite)
 
 
 @click.command()
@@ -104,6 +139,7 @@ def encrypt(
 @_strict
 @click.option("--device", default="cpu", show_default=True)
 @click.option("--backend", "backends", multiple=True, help="By default, the best one installed.")
+@csv_options
 def run(
     model: str,
     inputs: Sequence[str],
@@ -113,22 +149,22 @@ def run(
     strict: bool,
     device: str,
     backends: Sequence[str],
+    csv: CsvOptions,
 ) -> None:
-    """Run MODEL on INPUTS: a file from encrypt, or a .npy file for each public one."""
+    """Run MODEL on INPUTS: files from encrypt, and a .npy or CSV file for each public input."""
     files.check_names([model, keys, *inputs], outputs, overwrite)
     # A server makes no keys, so the size that the interface asks for does not concern it.
     compilation = load_compilation(origin_of(model), device=device, max_client_bytes=None)
-    program = compilation.program
-    files.check_count(outputs, len(leaves(program.outputs)))
-    values = iter(_read_inputs(program, inputs, device))
+    signature = compilation.interface or compilation.program
+    files.check_count(outputs, len(leaves(signature.outputs)))
+    arguments = read_arguments(compilation, inputs, device, csv)
     if missing := prepare_material_bindings(compilation, keys=_load(keys, EvaluationKeys, device)):
         raise MaterialError(
             f"{missing} are neither in {printable(model)} nor in {printable(keys)}. The model "
             "must be saved with its weights, and the keys made by keygen for that very model"
         )
-    arguments = [map_leaves(lambda _: next(values), tree) for tree in program.inputs.values()]
     executable = OperationBackend(backends).link(compilation, strict=strict)
-    _write_ciphertexts(executable.run(*arguments), outputs, overwrite)
+    _write_values(leaves(executable.run(*arguments)), outputs, overwrite)
 
 
 @click.command()
@@ -145,6 +181,7 @@ def run(
     default=0.0,
     help="Refuse an interface that states a smaller noise bound.",
 )
+@csv_output_options
 @_max_client_bytes
 def decrypt(
     interface: str,
@@ -155,14 +192,15 @@ def decrypt(
     strict: bool,
     release: bool,
     min_noise_bound: float,
+    csv: CsvOptions,
     max_client_bytes: int,
 ) -> None:
-    """Decrypt RESULTS, the files from run, into .npy files.
+    """Decrypt RESULTS, the files from run, into .npy or CSV files.
 
     Releases are counted in a folder beside the secret key, which must stay with it. If the outputs
     of a release cannot be written, run the command again: that is the same release.
     """
-    files.check_array_names(outputs)
+    files.check_array_names(outputs, csv)
     files.check_names([interface, secret, *results], outputs, overwrite)
     if release and (secret == files.STANDARD or not Path(secret).is_file()):
         raise ParameterError(
@@ -170,7 +208,7 @@ def decrypt(
         )
     described = load_interface(origin_of(interface), max_client_bytes)
     key = _load(secret, SecretKey)
-    replies = [value for name in results for value in _ciphertexts(name, "cpu")]
+    replies = [value for name in results for value in _ciphertexts(name)]
     if len(replies) != (count := len(leaves(described.outputs))):
         raise ParameterError(f"the model has {count} results, found {len(replies)} in the files")
     files.check_count(outputs, count)
@@ -178,9 +216,12 @@ def decrypt(
     remaining = iter(replies)
     result = map_leaves(lambda _: next(remaining), described.outputs)
 
-    def write(arrays: list[bytes]) -> None:
-        named = zip(outputs, arrays, strict=True)
-        files.write_outputs([Output(*pair, secret=not release) for pair in named], overwrite)
+    def write(tensors: list[torch.Tensor]) -> None:
+        new = [
+            Output(name, files.result_bytes(name, tensor, port, csv), secret=not release)
+            for name, tensor, port in zip(outputs, tensors, leaves(described.outputs), strict=True)
+        ]
+        files.write_outputs(new, overwrite)
 
     if release:
         folder = as_path(secret).with_name(f"releases-{key.key_id}")
@@ -188,57 +229,52 @@ def decrypt(
         write(ledger.unfinished() or _counted_release(client, result, ledger))
         ledger.finish()
     else:
-        write([files.array_bytes(tensor) for tensor in leaves(client.decrypt(result))])
+        write(leaves(client.decrypt(result)))
 
 
-def _counted_release(client: Client, result: Any, ledger: ReleaseLedger) -> list[bytes]:
+def _counted_release(client: Client, result: Any, ledger: ReleaseLedger) -> list[torch.Tensor]:
     try:
-        arrays = [files.array_bytes(tensor) for tensor in leaves(client.release(result))]
+        tensors = leaves(client.release(result))
     except RingloomError:
         if client.released:  # the refusal came after decryption, so it depends on the key
             ledger.count(None)
         raise
-    ledger.count(arrays)
-    return arrays
+    ledger.count(tensors)
+    return tensors
 
 
-def _read_inputs(program: Program, names: Sequence[str], device: str) -> list[Any]:
-    """A file that holds a tuple of ciphertexts fills several inputs."""
-    refs = program.input_refs
-    waiting: list[Ciphertext] = []
-    values, unread = [], list(names)
-    for ref in refs:
-        if ref.type.on_host and unread:
-            values.append(files.read_array(unread.pop(0)))
-        elif not ref.type.on_host:
-            if unread and not waiting:
-                waiting = _ciphertexts(unread.pop(0), device)
-            if waiting:
-                values.append(waiting.pop(0))
-    if len(values) < len(refs) or unread or waiting:
-        raise ParameterError(f"expected files for {list(program.inputs)}, found {len(names)}")
-    return values
+def _chosen_inputs(interface: Interface, chosen: Sequence[str], count: int) -> Sequence[str]:
+    """Return the input that each of `count` files is."""
+    names = [name for name, port in interface.inputs.items() if port.is_encrypted]
+    if not chosen and count != len(names):
+        raise ParameterError(
+            f"expected files for the encrypted inputs {names}, found {count}. To encrypt only "
+            "some, name each with --input. Public inputs go straight to run"
+        )
+    if unknown := [name for name in chosen if name not in names]:
+        raise ParameterError(
+            f"--input {printable(unknown[0])} is none of the encrypted inputs {names}. Public "
+            "inputs go straight to run"
+        )
+    if chosen and not len(chosen) == len(set(chosen)) == count:
+        raise ParameterError(
+            f"expected --input {count} times, with another name for each file, found {list(chosen)}"
+        )
+    return chosen or names
 
 
-def _write_ciphertexts(values: Any, names: Sequence[str], overwrite: bool) -> None:
-    named = zip(names, leaves(values), strict=True)
+def _write_values(values: Sequence[Any], names: Sequence[str], overwrite: bool) -> None:
+    named = zip(names, values, strict=True)
     files.write_outputs([Output(name, contents_of(value)) for name, value in named], overwrite)
 
 
-def _ciphertexts(name: str, device: str) -> list[Ciphertext]:
-    found = leaves(load_value(origin_of(name), device=device))
-    return [_expected(value, Ciphertext, name) for value in found]
+def _ciphertexts(name: str) -> list[Ciphertext]:
+    found = leaves(load_value(origin_of(name)))
+    return [files.expected(value, Ciphertext, name) for value in found]
 
 
 def _load(name: str, kind: type, device: str = "cpu") -> Any:
-    return _expected(load_value(origin_of(name), device=device), kind, name)
-
-
-def _expected(value: Any, kind: type, name: str) -> Any:
-    if not isinstance(value, kind):
-        found = type(value).__name__
-        raise FormatError(f"{name_of(origin_of(name))}: expected {kind.__name__}, found {found}")
-    return value
+    return files.expected(load_value(origin_of(name), device=device), kind, name)
 
 
 COMMANDS = (keygen, encrypt, run, decrypt)

@@ -17,7 +17,7 @@ from ringloom.cli.csv_input import read_csv
 from ringloom.cli.csv_options import DEFAULT_CSV, CsvOptions, load_pandas
 from ringloom.cli.csv_output import csv_bytes
 from ringloom.errors import FormatError, MaterialError, ParameterError, printable
-from ringloom.ir.interface import Port
+from ringloom.ir.port import Port
 from ringloom.serialization.atomic import NewFile, filling_with, write_together
 from ringloom.serialization.container import Contents
 from ringloom.serialization.inspection import may_hold_keys
@@ -50,14 +50,19 @@ def origin_of(name: str) -> Origin:
     return Stream(sys.stdin.buffer, "standard input") if name == STANDARD else name
 
 
+def expected(value: Any, kind: type, name: str) -> Any:
+    """Return a value from the file `name`, if it is of that kind."""
+    if not isinstance(value, kind):
+        found = type(value).__name__
+        raise FormatError(f"{name_of(origin_of(name))}: expected {kind.__name__}, found {found}")
+    return value
+
+
 def read_input(name: str, port: Port, options: CsvOptions = DEFAULT_CSV) -> Any:
     """Return what `encrypt` or `run` takes for `port`, from a .npy file or a CSV file."""
     if not options.is_csv(name) or Path(name).suffix.lower() in _ARRAY_ADVICE:
         return read_array(name)
-    try:
-        return read_csv(_read_bytes(name), port, options)
-    except FormatError as error:
-        raise FormatError(f"{name_of(origin_of(name))}: {error}") from None
+    return read_csv(_read_bytes(name), name_of(origin_of(name)), port, options)
 
 
 def read_array(name: str) -> Any:
