@@ -19,8 +19,8 @@ from ringloom.cli.csv_options import CsvOptions, csv_options
 from ringloom.cli.files import Output
 from ringloom.errors import FormatError, ParameterError, printable
 from ringloom.ir import Interface
-from ringloom.ir.interface import Port
 from ringloom.ir.interface_checks import MAX_CLIENT_BYTES
+from ringloom.ir.port import Port
 from ringloom.ir.structure import leaves, match_leaves
 from ringloom.serialization import load_compilation, load_value
 from ringloom.serialization.sources import opened

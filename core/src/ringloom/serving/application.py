@@ -18,7 +18,7 @@ from ringloom.serving.bodies import copy_body, declared_size, read_body
 from ringloom.serving.guard import Guard, log_failure, refusal
 from ringloom.serving.protocol import ServingError
 from ringloom.serving.service import Service
-from ringloom.serving.sessions import Session, Upload
+from ringloom.serving.sessions import Upload
 from ringloom.serving.work_queue import WorkQueue
 
 _SWEEP_SECONDS = 60
@@ -80,7 +80,8 @@ class _Handlers:
 
     async def describe_session(self, request: Request) -> Response:
         session = await self._session(request)
-        return JSONResponse({"stored": list(session.inputs)}, headers={"cache-control": "no-store"})
+        stored = await asyncio.to_thread(self._service.sessions.stored_inputs, session)
+        return JSONResponse({"stored": list(stored)}, headers={"cache-control": "no-store"})
 
     async def delete_session(self, request: Request) -> Response:
         await asyncio.to_thread(self._service.delete_session, await self._session(request))
@@ -96,7 +97,7 @@ class _Handlers:
         limit = self._messages.max_request_bytes
         declared_size(request, limit)
         session = await self._session(request)
-        with self._queue.place_for(session.digest):
+        with self._queue.place_for(session):
             body = await read_body(request, limit, self._stall_seconds)
             reply = await self._queue.do(request, lambda: self._service.run(session, body))
         return Response(reply, media_type=protocol.FILE_TYPE)
@@ -120,15 +121,19 @@ class _Handlers:
         except Exception as error:
             log_failure(error)
 
-    async def _session(self, request: Request) -> Session:
+    async def _session(self, request: Request) -> str:
+        """Return the digest of the request's session, if that is alive."""
         identifier = request.headers.get(protocol.SESSION_HEADER)
         if identifier is None:
             raise ServingError(
                 f"the request lacks the header {protocol.SESSION_HEADER}", HTTPStatus.BAD_REQUEST
             )
-        session = await asyncio.to_thread(self._service.sessions.find, identifier)
-        request.state.digest = session.digest
-        return session
+        sessions = self._service.sessions
+        digest = sessions.digest(identifier)
+        if not sessions.renew_known(digest):
+            await asyncio.to_thread(sessions.renew, digest)
+        request.state.digest = digest
+        return digest
 
     @contextlib.asynccontextmanager
     async def _upload(

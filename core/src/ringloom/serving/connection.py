@@ -196,6 +196,9 @@ class Connection:
             if (value := admitted.get(name)) is None:
                 continue
             if not isinstance(value, Ciphertext):
+                port = self.interface.inputs[name]
+                if port.is_table:
+                    self._messages.check_rows(f"input {name!r}", port, len(value))
                 # `encrypt` would admit the array again, and so repeat any warning about it.
                 value = inputs[name] = self.client._encrypt(name, value)
             self._messages.check_input(name, value.type, value.rows, value.purpose)
@@ -203,8 +206,9 @@ class Connection:
 
     def _ask(self, admitted: Mapping[str, Any]) -> Any:
         body = self._messages.write_request(self._encrypted(admitted))
-        reply = self._session.post(protocol.RUN_ROUTE, body, self._messages.max_reply_bytes)
-        return self._messages.read_reply(reply, min(self._row_counts(admitted), default=None))
+        rows = min(self._row_counts(admitted), default=None)
+        reply = self._session.post(protocol.RUN_ROUTE, body, self._messages.reply_bytes(rows))
+        return self._messages.read_reply(reply, rows)
 
     def _parts(self, admitted: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
         """Cut the tables into requests, unless one of them is stored or encrypted already."""
@@ -263,4 +267,7 @@ def _fetch_interface(transport: "Transport", max_client_bytes: int | None) -> Me
     if not isinstance(interface, Interface):
         raise FormatError(f"{origin}: expected Interface, found {type(interface).__name__}")
     rows = reply.headers.get(protocol.MAX_ROWS_HEADER, "")
-    return Messages(interface, int(rows) if _ROW_COUNT.fullmatch(rows) else None)
+    offered = Messages(interface, int(rows) if _ROW_COUNT.fullmatch(rows) else None)
+    # The server's number of rows bounds the reply to a stored table, so that needs a limit too.
+    is_too_large = max_client_bytes is not None and offered.reply_bytes() > max_client_bytes
+    return Messages(interface) if is_too_large else offered

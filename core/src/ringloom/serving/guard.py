@@ -9,6 +9,7 @@ import urllib.parse
 from collections.abc import Awaitable, Callable
 from http import HTTPStatus
 
+from starlette.background import BackgroundTask
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 
@@ -47,14 +48,7 @@ class Guard:
                 response = await handler(request)
             except Exception as error:
                 response = refusal(request, _as_serving_error(error))
-            log.info(
-                "%s %s %d, session %.8s, %.0f ms",
-                request.method,
-                route,
-                response.status_code,
-                getattr(request.state, "digest", "none"),
-                1000 * (time.perf_counter() - start),
-            )
+            response.background = BackgroundTask(_log_answer, request, route, response, start)
             return response
 
         return endpoint
@@ -96,6 +90,14 @@ def log_failure(error: Exception) -> None:
     cause = f" ({error.strerror})" if isinstance(error, OSError) and error.strerror else ""
     stack = "".join(traceback.format_tb(error.__traceback__)).rstrip()
     log.error("%s%s at\n%s", type(error).__name__, cause, stack)
+
+
+async def _log_answer(request: Request, route: str, response: Response, start: float) -> None:
+    """This runs once the answer is sent, so that the client does not wait for the log."""
+    session = getattr(request.state, "digest", "none")
+    elapsed = 1000 * (time.perf_counter() - start)
+    line = "%s %s %d, session %.8s, %.0f ms"
+    log.info(line, request.method, route, response.status_code, session, elapsed)
 
 
 def _is_from_a_local_program(request: Request) -> bool:

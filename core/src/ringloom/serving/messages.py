@@ -15,7 +15,7 @@ import torch
 from ringloom.config import CkksConfig
 from ringloom.errors import FormatError, ParameterError, StateError
 from ringloom.ir import Interface
-from ringloom.ir.interface import Port
+from ringloom.ir.port import Port
 from ringloom.ir.structure import leaves
 from ringloom.serialization.container import Reader, reading
 from ringloom.serialization.packing import packed_bytes
@@ -51,8 +51,12 @@ class Messages:
         self._keys = earliest_keys(interface.required_keys)
         self.max_rows = (max_rows or self._default_rows()) if interface.block_rows else None
         self.max_keys_bytes = _file_bytes(interface.config, self._keys)
-        self.max_inputs_bytes, self.max_reply_bytes = self._largest_files(self.max_rows)
+        self.max_inputs_bytes, self._max_reply_bytes = self._largest_files(self.max_rows)
         self.max_request_bytes = self.max_inputs_bytes + self._public_bytes()
+
+    def reply_bytes(self, rows: int | None = None) -> int:
+        """Return the most bytes of the reply to a table of `rows` rows, or else to any request."""
+        return self._largest_files(rows)[1] if rows else self._max_reply_bytes
 
     def write_request(self, inputs: Mapping[str, Any]) -> bytes:
         """Return the public inputs as doubles, in order, and then a file of the ciphertexts."""
@@ -118,11 +122,23 @@ class Messages:
         label, port = f"input {name!r}", self.interface.inputs[name]
         expected_purpose = Purpose(self.interface.fingerprint, Role.INPUT, name)
         OnMismatch.REFUSE.check(label, purpose, expected_purpose)
-        self._check_rows(label, port, rows)
+        self.check_rows(label, port, rows)
         if found != (expected := self.interface.input_type(name, rows)):
             raise StateError(
                 f"{label} must be {expected.describe()}, found {found.describe()}. Encrypt it "
                 "for this interface"
+            )
+
+    def check_rows(self, label: str, port: Port, rows: int | None) -> None:
+        if not port.is_table:
+            if rows is not None:
+                raise StateError(f"{label} is no table, and this ciphertext holds one")
+        elif not rows:
+            raise StateError(f"{label} is a table, and this ciphertext holds none")
+        elif self.max_rows is not None and rows > self.max_rows:
+            raise ParameterError(
+                f"{label} has {rows:,} rows, and one request takes at most {self.max_rows:,}. "
+                "Encrypt the table in parts, or start the server with a larger --max-rows"
             )
 
     def read_inputs(
@@ -140,7 +156,7 @@ class Messages:
             if len(entries) != len(ports):
                 raise FormatError(f"the model has {len(ports)} results, found {len(entries)}")
             for number, (port, entry) in enumerate(zip(ports, entries, strict=True)):
-                self._check_rows("a result", port, _rows(entry))
+                self.check_rows("a result", port, _rows(entry))
                 if port.is_table and rows not in (None, _rows(entry)):
                     raise FormatError(f"expected a result of {rows} rows, found {_rows(entry)}")
                 found = stored_type(config, entry)
@@ -157,18 +173,6 @@ class Messages:
                 "Check that the client and the server have the same version of the same model"
             )
         return reader.record.records("values")
-
-    def _check_rows(self, label: str, port: Port, rows: int | None) -> None:
-        if not port.is_table:
-            if rows is not None:
-                raise StateError(f"{label} is no table, and this ciphertext holds one")
-        elif not rows:
-            raise StateError(f"{label} is a table, and this ciphertext holds none")
-        elif self.max_rows is not None and rows > self.max_rows:
-            raise ParameterError(
-                f"{label} has {rows:,} rows, and one request takes at most {self.max_rows:,}. "
-                "Encrypt the table in parts, or start the server with a larger --max-rows"
-            )
 
     def _default_rows(self) -> int:
         block = self.interface.block_rows[-1]

@@ -21,7 +21,7 @@ from ringloom.server import Server
 from ringloom.serving.limits import Limits
 from ringloom.serving.messages import Messages
 from ringloom.serving.protocol import ServingError
-from ringloom.serving.sessions import Session, SessionStore, Upload, no_such_session
+from ringloom.serving.sessions import SessionStore, Upload, no_such_session
 from ringloom.values.slots import Ciphertext
 
 _MEMORY_FOR_KEY_SETS = 4 << 30
@@ -37,7 +37,7 @@ class _Loaded:
 
 
 class Service:
-    """One model and its clients' sessions. Threads may share it.
+    """One model and its clients' sessions, each named by its digest. Threads may share it.
 
     The key sets that were used last stay in memory: by default as many as fit 4 GiB together with
     a request's worth of stored inputs each, and at least one.
@@ -66,11 +66,11 @@ class Service:
             self._make_room()
             keys = read_entries(reader, self.messages.interface.config, self._server.device)
             loaded = _Loaded(self._server.with_keys(keys), keys.key_id)
-        identifier, session = self.sessions.create(upload, reader.digest.hex())
-        self._keep(session, loaded)
+        identifier = self.sessions.create(upload, reader.digest.hex())
+        self._keep(self.sessions.digest(identifier), loaded)
         return identifier
 
-    def store_input(self, session: Session, upload: Upload) -> None:
+    def store_input(self, session: str, upload: Upload) -> None:
         """Check an uploaded input, and store it in place of any earlier one of its name."""
         loaded = self._load(session)
         with _reading(upload, "the input") as reader:
@@ -80,28 +80,29 @@ class Service:
             _check_owner(self.messages.read_inputs(reader, names, self._server.device), loaded)
         self.sessions.put_input(session, names[0], upload, reader.digest.hex())
 
-    def run(self, session: Session, body: bytes) -> bytes:
+    def run(self, session: str, body: bytes) -> bytes:
         """Answer a request. Stored inputs stand in for those that it lacks."""
         with _refusing(HTTPStatus.BAD_REQUEST):
             inputs = self.messages.read_request(body, self._server.device)
         lacking = [name for name in self.messages.encrypted if name not in inputs]
-        if missing := [name for name in lacking if name not in session.inputs]:
+        stored = self.sessions.stored_inputs(session) if lacking else {}
+        if missing := [name for name in lacking if name not in stored]:
             raise ServingError(
                 f"the inputs {missing} are neither in the request nor stored in this session. "
                 "If they were stored in one that has expired, store them again",
                 HTTPStatus.UNPROCESSABLE_ENTITY,
             )
         loaded = self._load(session)
-        inputs |= {name: self._stored_input(session, loaded, name) for name in lacking}
+        inputs |= {name: self._stored(session, loaded, name, stored[name]) for name in lacking}
         with _refusing(HTTPStatus.UNPROCESSABLE_ENTITY):
             _check_owner(inputs, loaded)
             result = loaded.executable.run(**inputs)
         return to_bytes(result)
 
-    def delete_session(self, session: Session) -> None:
+    def delete_session(self, session: str) -> None:
         self.sessions.delete(session)
         with self._lock:
-            self._loaded.pop(session.digest, None)
+            self._loaded.pop(session, None)
 
     def sweep(self) -> None:
         """Tidy the store, and drop from memory the sessions that it no longer has."""
@@ -112,28 +113,28 @@ class Service:
             for digest in gone:
                 self._loaded.pop(digest, None)
 
-    def _load(self, session: Session) -> _Loaded:
+    def _load(self, session: str) -> _Loaded:
         with self._lock:
-            if session.digest in self._loaded:
-                self._loaded.move_to_end(session.digest)
-                return self._loaded[session.digest]
+            if session in self._loaded:
+                self._loaded.move_to_end(session)
+                return self._loaded[session]
         self._make_room()
-        keys = self._fetch(session, session.keys)
+        keys = self._fetch(session, self.sessions.keys_name(session))
         loaded = _Loaded(self._server.with_keys(keys), keys.key_id)
         self._keep(session, loaded)
         return loaded
 
-    def _stored_input(self, session: Session, loaded: _Loaded, name: str) -> Ciphertext:
-        ref, known = session.inputs[name], loaded.inputs.get(name)
+    def _stored(self, session: str, loaded: _Loaded, name: str, ref: ArtifactRef) -> Ciphertext:
+        known = loaded.inputs.get(name)
         if known is None or known[0] != ref:
-            (value,) = leaves(self._fetch(session, ref))
+            (value,) = leaves(self._fetch(session, ref.name))
             known = loaded.inputs[name] = ref, value
         return known[1]
 
-    def _fetch(self, session: Session, ref: ArtifactRef) -> Any:
+    def _fetch(self, session: str, artifact: str) -> Any:
         """Load an artifact. If it is gone or damaged, the client must start a new session."""
         try:
-            return self.sessions.artifacts.get(ref.name, device=self._server.device)
+            return self.sessions.artifacts.get(artifact, device=self._server.device)
         except (MaterialError, FormatError):
             self.delete_session(session)
             raise no_such_session() from None
@@ -143,9 +144,9 @@ class Service:
         with self._lock:
             self._evict_down_to(self._capacity - 1)
 
-    def _keep(self, session: Session, loaded: _Loaded) -> None:
+    def _keep(self, session: str, loaded: _Loaded) -> None:
         with self._lock:
-            self._loaded[session.digest] = loaded
+            self._loaded[session] = loaded
             self._evict_down_to(self._capacity)
 
     def _evict_down_to(self, count: int) -> None:

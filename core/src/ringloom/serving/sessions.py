@@ -11,7 +11,7 @@ import hashlib
 import os
 import secrets
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from http import HTTPStatus
 from pathlib import Path
@@ -25,15 +25,6 @@ from ringloom.serving.protocol import ServingError
 
 _SESSIONS = "sessions/"
 _KEYS = "keys"
-
-
-@dataclass(frozen=True)
-class Session:
-    """What the store holds for one client. `digest` is the hash of the session's identifier."""
-
-    digest: str
-    keys: ArtifactRef
-    inputs: Mapping[str, ArtifactRef]
 
 
 @dataclass(frozen=True)
@@ -61,7 +52,10 @@ def no_such_session() -> ServingError:
 
 
 class SessionStore:
-    """The sessions of one interface, in a folder that servers of other interfaces may share."""
+    """The sessions of one interface, in a folder that servers of other interfaces may share.
+
+    A session goes by its digest, which is the hash of the identifier that its client has.
+    """
 
     def __init__(self, root: PathLike, interface: Interface, limits: Limits) -> None:
         folder = as_path(root)
@@ -71,14 +65,43 @@ class SessionStore:
         self._uploads = folder / "uploads"
         self._uploads.mkdir(exist_ok=True)
         self._input_parts = {name: f"inputs/{i}" for i, name in enumerate(interface.inputs)}
+        self._key_files: dict[str, Path] = {}  # of the sessions that this process has seen
 
     def digest(self, identifier: str) -> str:
         """Hash an identifier together with the interface, so that it serves no other model."""
         return hashlib.sha256(f"{self._interface.fingerprint} {identifier}".encode()).hexdigest()
 
-    def find(self, identifier: str) -> Session:
-        """Return the session of a client's identifier, and count this as its last use."""
-        return self._renewed(self.digest(identifier))
+    def renew_known(self, digest: str) -> bool:
+        """Count this as a session's last use, if this process knows it to be alive.
+
+        This reads no catalogue and waits for no lock. A deleted session is known by its missing
+        file, whichever process deleted it.
+        """
+        path = self._key_files.get(digest)
+        if path is None or self._has_expired(path):
+            return False
+        try:
+            os.utime(path)
+        except FileNotFoundError:
+            return False
+        return True
+
+    def renew(self, digest: str) -> None:
+        """Look a session up in the catalogue, and count this as its last use."""
+        for path in self.artifacts.files(_name(digest, _KEYS)).values():
+            self._key_files[digest] = path
+            if self.renew_known(digest):
+                return
+        self._key_files.pop(digest, None)
+        raise no_such_session()
+
+    def keys_name(self, digest: str) -> str:
+        return _name(digest, _KEYS)
+
+    def stored_inputs(self, digest: str) -> dict[str, ArtifactRef]:
+        refs = {ref.name: ref for ref in self.artifacts.files(_name(digest, ""))}
+        names = {name: _name(digest, part) for name, part in self._input_parts.items()}
+        return {name: refs[artifact] for name, artifact in names.items() if artifact in refs}
 
     def start_upload(self, size: int, *, is_keys: bool) -> Upload:
         """Reserve room for a file, or refuse if that would pass a limit."""
@@ -112,44 +135,34 @@ class SessionStore:
             file.truncate(size)
             return Upload(path, file)
 
-    def create(self, upload: Upload, checksum: str) -> tuple[str, Session]:
+    def create(self, upload: Upload, checksum: str) -> str:
         """Keep checked keys as a new session, and return its identifier, which is not stored."""
         identifier = secrets.token_hex(32)
-        digest = self.digest(identifier)
         upload.sync()
         with self._locked():
             os.utime(upload.path)
-            keys = self.artifacts.move_in(_name(digest, _KEYS), upload.path, checksum)
-        return identifier, Session(digest, keys, {})
+            self.artifacts.move_in(self.keys_name(self.digest(identifier)), upload.path, checksum)
+        return identifier
 
-    def put_input(self, session: Session, name: str, upload: Upload, checksum: str) -> None:
+    def put_input(self, digest: str, name: str, upload: Upload, checksum: str) -> None:
         upload.sync()
         with self._locked():
-            self._renewed(session.digest)  # which may have been deleted during the upload
-            artifact = _name(session.digest, self._input_parts[name])
-            self.artifacts.move_in(artifact, upload.path, checksum)
+            self.renew(digest)  # which may have been deleted during the upload
+            self.artifacts.move_in(_name(digest, self._input_parts[name]), upload.path, checksum)
 
-    def delete(self, session: Session) -> None:
+    def delete(self, digest: str) -> None:
         with self._locked():
-            self._forget(self.artifacts.files(_name(session.digest, "")))
+            self._forget(self.artifacts.files(_name(digest, "")))
+        self._key_files.pop(digest, None)
 
     def sweep(self) -> set[str]:
         """Remove expired sessions and what killed uploads left. Return the remaining digests."""
         with self._locked():
             self._without_abandoned()
-            return set(self._without_expired())
-
-    def _renewed(self, digest: str) -> Session:
-        files = self.artifacts.files(_name(digest, ""))
-        refs = {ref.name.removeprefix(_name(digest, "")): ref for ref in files}
-        if _KEYS not in refs or self._has_expired(files[refs[_KEYS]]):
-            raise no_such_session()
-        try:
-            os.utime(files[refs[_KEYS]])
-        except FileNotFoundError:
-            raise no_such_session() from None
-        inputs = {name: refs[part] for name, part in self._input_parts.items() if part in refs}
-        return Session(digest, refs[_KEYS], inputs)
+            remaining = set(self._without_expired())
+        for digest in self._key_files.copy().keys() - remaining:
+            self._key_files.pop(digest, None)
+        return remaining
 
     def _has_expired(self, keys: Path) -> bool:
         try:
