@@ -1,11 +1,13 @@
 """The commands of a client, which holds the secret, and of servers and data owners, who do not."""
 
 import errno
+import io
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import click
+import numpy as np
 import torch
 
 from ringloom.backend import OperationBackend
@@ -226,21 +228,23 @@ def decrypt(
     if release:
         folder = as_path(secret).with_name(f"releases-{key.key_id}")
         ledger = ReleaseLedger(folder, described, replies)
-        write(ledger.unfinished() or _counted_release(client, result, ledger))
+        arrays = ledger.unfinished() or _counted_release(client, result, ledger)
+        write([torch.from_numpy(np.load(io.BytesIO(array))) for array in arrays])
         ledger.finish()
     else:
         write(leaves(client.decrypt(result)))
 
 
-def _counted_release(client: Client, result: Any, ledger: ReleaseLedger) -> list[torch.Tensor]:
+def _counted_release(client: Client, result: Any, ledger: ReleaseLedger) -> list[bytes]:
+    """Return the released results as .npy files, which is how the ledger keeps them."""
     try:
-        tensors = leaves(client.release(result))
+        arrays = [files.array_bytes(tensor) for tensor in leaves(client.release(result))]
     except RingloomError:
         if client.released:  # the refusal came after decryption, so it depends on the key
             ledger.count(None)
         raise
-    ledger.count(tensors)
-    return tensors
+    ledger.count(arrays)
+    return arrays
 
 
 def _chosen_inputs(interface: Interface, chosen: Sequence[str], count: int) -> Sequence[str]:

@@ -1,15 +1,11 @@
 """The record of a secret key's releases, in a folder beside the key's file."""
 
 import hashlib
-import io
 from collections.abc import Sequence
 from pathlib import Path
 
 import msgpack
-import numpy as np
-import torch
 
-from ringloom.cli.files import array_bytes
 from ringloom.errors import StateError, printable
 from ringloom.ir import Interface
 from ringloom.serialization.atomic import filling_with, write_atomically
@@ -19,9 +15,8 @@ from ringloom.values.slots import Ciphertext
 class ReleaseLedger:
     """Release number n is the file called n, which two processes cannot both create.
 
-    Until a release's outputs have been written, its file holds them as .npy data. Another try
-    then writes the very same numbers, in any format, which reveals nothing more. The file of a
-    finished release is empty.
+    Until a release's outputs have been written, its file holds them. Running the same command
+    again then writes the very same numbers, which reveals nothing more. A finished one is empty.
     """
 
     def __init__(self, folder: Path, interface: Interface, replies: Sequence[Ciphertext]) -> None:
@@ -32,20 +27,18 @@ class ReleaseLedger:
         self._subject = digest.digest()
         self._entry: Path | None = None
 
-    def unfinished(self) -> list[torch.Tensor] | None:
+    def unfinished(self) -> list[bytes] | None:
         """Return the outputs of a release of these replies that was counted but not written."""
         for entry in self._entries():
             if (data := entry.read_bytes()).startswith(self._subject):
                 self._entry = entry
-                outputs = msgpack.unpackb(data[len(self._subject) :])
-                return [torch.from_numpy(np.load(io.BytesIO(output))) for output in outputs]
+                outputs: list[bytes] = msgpack.unpackb(data[len(self._subject) :])
+                return outputs
         return None
 
-    def count(self, outputs: list[torch.Tensor] | None) -> None:
+    def count(self, outputs: list[bytes] | None) -> None:
         """Durably count a release, before its outputs or its refusal are shown."""
-        data = b""
-        if outputs is not None:
-            data = self._subject + msgpack.packb(list(map(array_bytes, outputs)))
+        data = b"" if outputs is None else self._subject + msgpack.packb(outputs)
         self._folder.mkdir(mode=0o700, exist_ok=True)
         made = max((int(entry.name) + 1 for entry in self._entries()), default=0)
         for number in range(made, self._allowed):

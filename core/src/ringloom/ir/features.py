@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ringloom.errors import ParameterError
+from ringloom.errors import ParameterError, printable
 from ringloom.values.sparse import Floats
 
 Columns = tuple[str, ...]
@@ -110,20 +110,23 @@ def frame_cells(frame: Any, columns: Columns | None, context: str) -> Any:
 
 
 def cell_name(index: Sequence[int], columns: Columns | None, value: Any) -> str:
-    """Describe an element of `value`. A frame's own label for the row stands in brackets."""
+    """Describe an element of `value`, by its row and its feature if it has at most two axes."""
     if len(index) > 2 or not index:
         return f"the element at {list(index)}"
-    has_name = columns is not None and index[-1] < len(columns)
-    feature = f"feature {columns[index[-1]]!r}" if columns and has_name else f"feature {index[-1]}"
-    if len(index) == 1:
-        return feature
-    row, labels = f"row {index[0]}", getattr(value, "index", None)
-    if hasattr(value, "iloc") and labels is not None:
-        (label,) = labels[index[0] : index[0] + 1].tolist()
-        if labels.name is not None or label != index[0]:
-            title = str(labels.name) if labels.name and str(labels.name).isprintable() else "index"
-            row += f" ({title} {label!r})"
-    return f"{row}, {feature}"
+    feature = f"feature {index[-1]}"
+    if columns and index[-1] < len(columns):
+        feature = f"feature {columns[index[-1]]!r}"
+    return feature if len(index) == 1 else f"{row_name(index[0], value)}, {feature}"
+
+
+def row_name(row: int, value: Any) -> str:
+    """Describe a row by its position. A frame's own label for it follows, unless that is equal."""
+    if not hasattr(value, "iloc"):
+        return f"row {row}"
+    (label,), title = value.index[row : row + 1].tolist(), value.index.name
+    if title is None and label == row:
+        return f"row {row}"
+    return f"row {row} ({printable(str(title or 'index'))} {label!r})"
 
 
 def _labels(value: Any) -> list[Any]:

@@ -17,6 +17,7 @@ from ringloom.ir.features import (
     cell_name,
     frame_cells,
     names_of,
+    row_name,
 )
 from ringloom.ir.slot_layout import Layout
 from ringloom.values.messages import as_real_array
@@ -144,7 +145,7 @@ class Port:
             np.broadcast_to(ends, array.shape)[index] for ends in (self.ranges.low, self.ranges.high)
         )
         is_one_column = self.is_table and len(index) == 1
-        place = f"row {index[0]}" if is_one_column else cell_name(index, self.columns, value)
+        place = row_name(index[0], value) if is_one_column else cell_name(index, self.columns, value)
         count = int(outside.sum())
         others = f", the first of {count} values" if count > 1 else ","
         return f"{place} is {array[index]:.9g}{others} outside the {show_range((low, high))}"
