@@ -1,7 +1,8 @@
 """The stored form of a polynomial tensor: packed residues, less a half that seeds reproduce."""
 
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -51,17 +52,18 @@ def read_residues(
     def fill(data: torch.Tensor) -> None:
         rows = data.numpy()
         packing.unpack(read(), poly.primes, rows[0] if seeds else rows)
-        for index, seed in zip(np.ndindex(poly.axes[1:]), seeds, strict=False):
-            rows[1][index] = expand_seeds(config, [seed], poly.primes)[0]
+        for index, polynomial in _expanded(config, poly, seeds):
+            rows[1][index] = polynomial
 
     return fill, seeds
 
 
 def row_maxima(data: torch.Tensor) -> list[int]:
     """Return each row's largest word, unsigned, so that a negative one is too large as well."""
-    rows = without_repeats(data).numpy(force=True)
+    rows = (data if all(data.stride()) else without_repeats(data)).numpy(force=True)
     maxima = rows.view(f"u{rows.itemsize}").max(axis=(*range(rows.ndim - 2), rows.ndim - 1))
-    return list(map(int, np.broadcast_to(maxima, data.shape[-2])))
+    found: list[int] = maxima.tolist()
+    return found if len(found) == data.shape[-2] else found * data.shape[-2]
 
 
 def check_range(maxima: list[int], poly: PolyType, name: str, error: type[RingloomError]) -> None:
@@ -78,7 +80,12 @@ def _packed(rows: NDArray[Any], poly: PolyType) -> DeferredBlob:
 def _reproduces(config: CkksConfig, poly: PolyType, rows: NDArray[Any], seeds: Seeds) -> bool:
     if poly.axes[:1] != (2,) or len(seeds) != math.prod(poly.axes[1:]):
         return False
-    return all(
-        np.array_equal(rows[1][index], expand_seeds(config, [seed], poly.primes)[0].numpy())
-        for index, seed in zip(np.ndindex(poly.axes[1:]), seeds, strict=True)
-    )
+    return all(np.array_equal(rows[1][index], x) for index, x in _expanded(config, poly, seeds))
+
+
+def _expanded(
+    config: CkksConfig, poly: PolyType, seeds: Seeds
+) -> Iterator[tuple[tuple[int, ...], NDArray[Any]]]:
+    """Yield the index of each seed's polynomial within component 1, and that polynomial."""
+    for index, seed in zip(itertools.product(*map(range, poly.axes[1:])), seeds, strict=False):
+        yield index, expand_seeds(config, [seed], poly.primes).numpy()[0]

@@ -1,5 +1,7 @@
 """A client's requests over HTTP. It trusts no size, text or redirect that the server sends."""
 
+import contextlib
+import functools
 import json
 import ssl
 import time
@@ -60,13 +62,12 @@ class Transport:
         base = _checked_url(url, allow_http)
         self.url = str(base).rstrip("/")
         self._wait = wait
-        headers = {"accept-encoding": "identity"}
+        self._headers = {"accept-encoding": "identity"}
         if token is not None:
-            headers["authorization"] = f"Bearer {token}"
+            self._headers["authorization"] = f"Bearer {token}"
+        self._timeout = httpx.Timeout(timeout, connect=_CONNECT_SECONDS)
         self._http = httpx.Client(
-            headers=headers,
             verify=_tls_context(base, ca_file),
-            timeout=httpx.Timeout(timeout, connect=_CONNECT_SECONDS),
             limits=httpx.Limits(keepalive_expiry=_KEEP_ALIVE_SECONDS),
             follow_redirects=False,
             trust_env=not protocol.is_loopback(base.host),  # a proxy would get the token in clear
@@ -105,14 +106,22 @@ class Transport:
     def _ask_once(
         self, method: str, route: str, session: str | None, body: bytes | Contents, limit: int
     ) -> Reply:
-        headers = {protocol.SESSION_HEADER: session} if session else {}
+        headers = self._headers | ({protocol.SESSION_HEADER: session} if session else {})
         content: bytes | Iterator[bytes]
         if isinstance(body, Contents):
             headers["content-length"] = str(body.size)
             content = _uploading(body)
         else:
             content = body
-        with self._http.stream(method, self.url + route, headers=headers, content=content) as reply:
+        # A Request of our own gets no cookie, and its URL is not parsed and merged each time.
+        request = httpx.Request(
+            method,
+            _parsed(self.url + route),
+            headers=headers,
+            content=content,
+            extensions={"timeout": self._timeout.as_dict()},
+        )
+        with contextlib.closing(self._http.send(request, stream=True)) as reply:
             if reply.is_success:
                 return Reply(reply.headers, self._read(reply, limit))
             message = Reply(reply.headers, self._read(reply, _MAX_TEXT_BYTES)).field("error")
@@ -151,6 +160,11 @@ class Transport:
             remedy = f". If a private authority signed its certificate, give that with {option}"
         detail = printable(str(error)[:_MAX_MESSAGE_LENGTH])
         return f"{self.url} gave no answer ({type(error).__name__}: {detail}){remedy}"
+
+
+@functools.lru_cache
+def _parsed(url: str) -> httpx.URL:
+    return httpx.URL(url)
 
 
 def _checked_url(url: Any, allow_http: bool) -> httpx.URL:
