@@ -86,12 +86,18 @@ def measure_keys(args, model, compilation, images):
 
 def measure_request(args, model, compilation, images):
     """A request takes a ready ciphertext and returns one, as `run` does. The two take turns."""
+
+    def after_a_pause(*call):
+        # OpenMP's threads spin for a while after a call, and would slow the other process.
+        time.sleep(0.05 if torch.get_num_threads() > 1 else 0)
+        return seconds(*call)
+
     with serving(compilation) as (url, _), fh.connect(url) as connection:
         client = connection.client
         executable = fh.Server(compilation).with_keys(client.evaluation_keys())
         request = client.encrypt(images[:1])
         calls = [(executable.run, request), (connection.run, request), (connection, images[:1])]
-        rounds = [[seconds(*call) for call in calls] for _ in range(5 + args.rounds)][5:]
+        rounds = [[after_a_pause(*call) for call in calls] for _ in range(5 + args.rounds)][5:]
     local, remote, whole = zip(*rounds, strict=True)
     print(f"run: {milliseconds(local)}")
     print(f"request: {milliseconds(remote)}")

@@ -13,7 +13,7 @@ from ringloom import compile as fc
 from ringloom.errors import FormatError, ParameterError, StateError
 from ringloom.serialization import packing, save_value, to_bytes
 from ringloom.serving import connection, transport
-from ringloom.serving.messages import Messages
+from ringloom.serving.messages import Body, Messages
 from ringloom.serving.protocol import ServingError
 from support.compiling import lowered, uniform
 from support.serving import TOKEN, X, Y, impostor, in_thread, is_close, squaring
@@ -197,12 +197,12 @@ def test_keys_are_packed_one_at_a_time_as_they_are_sent(search, monkeypatch):
     whole, pack, packed = to_bytes(keys), packing.pack, []
     monkeypatch.setattr(packing, "pack", lambda *x: packed.append(1) or pack(*x))
     monkeypatch.setattr(transport, "_MEBIBYTE", 1 << 12)
-    contents = connection.contents_of(keys, streaming=True)
-    chunks = transport._uploading(contents)
+    body = Body.of(keys)
+    chunks = transport._uploading(body)
     first = next(chunks)
     assert len(packed) == 1 < len(keys)
     assert first + b"".join(chunks) == whole
-    assert contents.size == len(whole)
+    assert body.size == len(whole)
 
 
 def test_an_upload_shows_its_progress_on_a_terminal(serve, monkeypatch, capsys):

@@ -1,12 +1,15 @@
 """The commands that put a model on HTTP and ask it. They load the HTTP libraries when they run."""
 
 import contextlib
+import contextvars
 import functools
 import logging
 import math
+import signal
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -125,9 +128,8 @@ def serve(
             "without --tls-certificate, tokens and sessions travel in clear", stacklevel=1
         )
     with address.listen(limits["stall_seconds"]) as listener:
-        service = Service(
-            _linked(model, device, backends), store or f"{model}.store", Limits(**limits)
-        )
+        server = _on_a_thread_that_ends(functools.partial(_linked, model, device, backends))
+        service = Service(server, store or f"{model}.store", Limits(**limits))
         loop = create_loop(service, address)
         stop_on_signals(loop)
         logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
@@ -136,6 +138,21 @@ def serve(
             f"Serving interface {service.messages.interface.fingerprint} at {address.url(listener)}"
         )
         loop.run([listener])
+
+
+def _on_a_thread_that_ends(link: Callable[[], Server]) -> Server:
+    """Keep the main thread from starting a team of OpenMP threads.
+
+    A team lasts as long as the thread that started it. While a process has more OpenMP threads than
+    cores, they sleep between loops, and each of the worker's loops would have to wake them.
+    """
+    # Python would hold back Ctrl-C until the thread has ended.
+    handler = signal.signal(signal.SIGINT, signal.SIG_DFL)
+    try:
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(contextvars.copy_context().run, link).result()
+    finally:
+        signal.signal(signal.SIGINT, handler)
 
 
 def _linked(model: str, device: str, backends: Sequence[str]) -> Server:

@@ -46,7 +46,7 @@ class Contents:
 
     @property
     def size(self) -> int:
-        return len(self._header()) + sum(tensor.size for tensor in self.tensors.values())
+        return len(self._header) + sum(tensor.size for tensor in self.tensors.values())
 
     def to_bytes(self) -> bytes:
         return b"".join(self.parts())
@@ -57,9 +57,8 @@ class Contents:
         `safetensors.numpy.save` copies everything twice, and setting the checksum in its result
         would copy it a third time. So this one path lays the library's format out by hand.
         """
-        header = self._header()
-        digest = hashlib.sha256(header)
-        yield header
+        digest = hashlib.sha256(self._header)
+        yield self._header
         for name in sorted(self.tensors.keys() - {"sha256"}):
             data = _made(self.tensors[name]).data
             digest.update(data)
@@ -78,6 +77,7 @@ class Contents:
             file.write(digest)
         return digest
 
+    @functools.cached_property
     def _header(self) -> bytes:
         entries: dict[str, Any] = {"__metadata__": _METADATA}
         end = 0

@@ -1,7 +1,7 @@
 """Parameters, interfaces, plaintexts, ciphertexts, keys and key sets, as files and as bytes."""
 
+import functools
 import re
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -107,10 +107,10 @@ def contents_of(value: Any, allow_secret: bool = False, *, streaming: bool = Fal
         record = {"kind": "keys", "parameters": value.config.dumps()}
     elif isinstance(value, Value) and type(value) is not Value:
         items = [value]
-        record = {"kind": "value", "parameters": value.config.dumps()}
+        record = {"kind": "value", "parameters": _parameters(value.config)}
     elif isinstance(value, list | tuple | dict):
         items = _members(value)
-        record = {"kind": "container", "parameters": items[0].config.dumps()}
+        record = {"kind": "container", "parameters": _parameters(items[0].config)}
         record["structure"] = structure_text(value)
     else:
         remedy = ". Use save_compilation" if isinstance(value, Compilation) else ""
@@ -148,9 +148,8 @@ def read_entries(reader: Reader, config: CkksConfig, device: torch.device) -> An
         raise FormatError("a key set holds evaluation keys, and nothing else")
     if kind == "container" and not all(isinstance(t, SlotsType) for t in types):
         raise FormatError("a list, tuple or dict holds ciphertexts and plaintexts, and no key")
-    values = [
-        _read_entry(reader, config, *pair).to(device) for pair in zip(types, entries, strict=True)
-    ]
+    on_host = (_read_entry(reader, config, *pair) for pair in zip(types, entries, strict=True))
+    values = [value if device.type == "cpu" else value.to(device) for value in on_host]
     if kind == "container":
         return read_structure(reader.record, values)
     return EvaluationKeys(values, config=config) if kind == "keys" else values[0]
@@ -182,6 +181,12 @@ def stored_purpose(entry: Record) -> Purpose | None:
     return Purpose(interface, Role(role), record.get("name", str))
 
 
+@functools.lru_cache(maxsize=16)
+def _parameters(config: CkksConfig) -> dict[str, Any]:
+    """A server and its clients write the same parameters into every request and reply."""
+    return config.dumps()
+
+
 def _members(container: Any) -> list[Value[Any]]:
     items = leaves(container)
     check_count(len(items), "ciphertexts and plaintexts")
@@ -207,7 +212,7 @@ def _write_entry(writer: Writer, value: Value[PolyType]) -> dict[str, Any]:
     if value.packing:
         entry["packing"] = value.packing
     if value.purpose:
-        entry["purpose"] = asdict(value.purpose)
+        entry["purpose"] = vars(value.purpose)
     if value.rows:
         entry["rows"] = value.rows
     return entry

@@ -15,7 +15,7 @@ from ringloom.ir.interface_checks import MAX_CLIENT_BYTES
 from ringloom.ir.structure import leaves, map_leaves
 from ringloom.serialization.paths import PathLike, as_path
 from ringloom.serialization.sources import Stream
-from ringloom.serialization.values import contents_of, load_value
+from ringloom.serialization.values import load_value
 from ringloom.serving import protocol
 from ringloom.serving.credentials import SessionFile, kept_secret_key
 from ringloom.serving.messages import Messages
@@ -132,7 +132,7 @@ class Connection:
                 f"found {list(named)}"
             )
         for name, value in self._encrypted(self._admitted(named)).items():
-            self._session.store(name, contents_of({name: value}, streaming=True))
+            self._session.store(name, value)
 
     def delete_session(self) -> None:
         """Remove the keys and the stored inputs from the server. A later request uploads anew."""

@@ -4,9 +4,11 @@ A file's record is compared with the interface before any residue is unpacked, s
 takes more memory than the interface says.
 """
 
+import functools
 import math
 import reprlib
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,12 +19,12 @@ from ringloom.errors import FormatError, ParameterError, StateError
 from ringloom.ir import Interface
 from ringloom.ir.port import Port
 from ringloom.ir.structure import leaves
-from ringloom.serialization.container import Reader, reading
+from ringloom.serialization.container import Contents, Reader, reading
 from ringloom.serialization.packing import packed_bytes
 from ringloom.serialization.records import Record
 from ringloom.serialization.sources import Stream
 from ringloom.serialization.structures import read_structure, structure_text
-from ringloom.serialization.values import read_entries, stored_purpose, stored_type, to_bytes
+from ringloom.serialization.values import contents_of, read_entries, stored_purpose, stored_type
 from ringloom.values.purpose import OnMismatch, Purpose, Role
 from ringloom.values.sampling import SEED_BYTES
 from ringloom.values.slots import Ciphertext
@@ -34,6 +36,30 @@ _ENTRY_OVERHEAD = 1 << 9  # one value's part of the header and of the record
 _NUMBER = np.dtype("<f8")
 
 _States = list[Any]  # of CiphertextType
+
+
+@dataclass(frozen=True)
+class Body:
+    """What a client sends: `prefix`, and then a file whose residues are packed as they are sent.
+
+    The size is known first, so the server reads the headers while the client packs.
+    """
+
+    prefix: bytes = b""
+    file: Contents | None = None
+
+    @classmethod
+    def of(cls, value: Any, prefix: bytes = b"") -> "Body":
+        return cls(prefix, contents_of(value, streaming=True))
+
+    @functools.cached_property
+    def size(self) -> int:
+        return len(self.prefix) + (self.file.size if self.file else 0)
+
+    def parts(self) -> Iterator[bytes | memoryview]:
+        yield self.prefix
+        if self.file:
+            yield from self.file.parts()
 
 
 class Messages:
@@ -58,12 +84,11 @@ class Messages:
         """Return the most bytes of the reply to a table of `rows` rows, or else to any request."""
         return self._largest_files(rows)[1] if rows else self._max_reply_bytes
 
-    def write_request(self, inputs: Mapping[str, Any]) -> bytes:
+    def write_request(self, inputs: Mapping[str, Any]) -> Body:
         """Return the public inputs as doubles, in order, and then a file of the ciphertexts."""
-        parts = [inputs[name].astype(_NUMBER).tobytes() for name in self._public]
-        if ciphertexts := {name: inputs[name] for name in self.encrypted if name in inputs}:
-            parts.append(to_bytes(ciphertexts))
-        return b"".join(parts)
+        public = b"".join(inputs[name].astype(_NUMBER).tobytes() for name in self._public)
+        ciphertexts = {name: inputs[name] for name in self.encrypted if name in inputs}
+        return Body.of(ciphertexts, public) if ciphertexts else Body(public)
 
     def read_request(self, body: bytes, device: torch.device) -> dict[str, Any]:
         if len(body) < self._public_bytes():

@@ -4,12 +4,12 @@ import threading
 from http import HTTPStatus
 
 from ringloom.client import Client
-from ringloom.serialization.container import Contents
-from ringloom.serialization.values import contents_of
 from ringloom.serving import protocol
 from ringloom.serving.credentials import SessionFile
+from ringloom.serving.messages import Body
 from ringloom.serving.protocol import ServingError
 from ringloom.serving.transport import Transport
+from ringloom.values.slots import Ciphertext
 
 
 class RemoteSession:
@@ -43,7 +43,7 @@ class RemoteSession:
         """Return the identifier, after making and uploading the keys if there is none."""
         with self._lock:
             if self.identifier is None:
-                keys = contents_of(self._client.evaluation_keys(), streaming=True)
+                keys = Body.of(self._client.evaluation_keys())
                 reply = self._transport.ask("POST", protocol.SESSION_ROUTE, body=keys)
                 given = reply.field("session")
                 if not (isinstance(given, str) and protocol.SESSION_IDENTIFIER.fullmatch(given)):
@@ -53,7 +53,7 @@ class RemoteSession:
                     self._file.write(given)
             return self.identifier
 
-    def post(self, route: str, body: bytes | Contents, limit: int = 0) -> bytes:
+    def post(self, route: str, body: Body, limit: int = 0) -> bytes:
         """Return the reply's body. If the server has lost the session, start another, once."""
         identifier = self.start()
         try:
@@ -65,8 +65,8 @@ class RemoteSession:
             reply = self._transport.ask("POST", route, session=self.start(), body=body, limit=limit)
         return reply.body
 
-    def store(self, name: str, contents: Contents) -> None:
-        self.post(protocol.INPUTS_ROUTE, contents)
+    def store(self, name: str, value: Ciphertext) -> None:
+        self.post(protocol.INPUTS_ROUTE, Body.of({name: value}))
         with self._lock:
             self.stored |= {name}
 

@@ -14,9 +14,9 @@ import httpx
 
 from ringloom.errors import ParameterError, advice, printable
 from ringloom.progress import with_progress
-from ringloom.serialization.container import Contents
 from ringloom.serialization.paths import PathLike, as_given_path
 from ringloom.serving import protocol
+from ringloom.serving.messages import Body
 from ringloom.serving.protocol import ServingError
 
 _CONNECT_SECONDS = 10
@@ -79,7 +79,7 @@ class Transport:
         route: str,
         *,
         session: str | None = None,
-        body: bytes | Contents = b"",
+        body: Body | None = None,
         limit: int = _MAX_TEXT_BYTES,
         patient: bool = True,
     ) -> Reply:
@@ -104,21 +104,17 @@ class Transport:
         self._http.close()
 
     def _ask_once(
-        self, method: str, route: str, session: str | None, body: bytes | Contents, limit: int
+        self, method: str, route: str, session: str | None, body: Body | None, limit: int
     ) -> Reply:
         headers = self._headers | ({protocol.SESSION_HEADER: session} if session else {})
-        content: bytes | Iterator[bytes]
-        if isinstance(body, Contents):
+        if body:
             headers["content-length"] = str(body.size)
-            content = _uploading(body)
-        else:
-            content = body
         # A Request of our own gets no cookie, and its URL is not parsed and merged each time.
         request = httpx.Request(
             method,
             _parsed(self.url + route),
             headers=headers,
-            content=content,
+            content=_uploading(body) if body else None,
             extensions={"timeout": self._timeout.as_dict()},
         )
         with contextlib.closing(self._http.send(request, stream=True)) as reply:
@@ -215,10 +211,10 @@ def _has_cause(error: BaseException | None, kind: type[BaseException]) -> bool:
     return error is not None
 
 
-def _uploading(contents: Contents) -> Iterator[bytes]:
-    """Yield a file by the mebibyte, with a progress bar on a terminal."""
-    parts, waiting = contents.parts(), bytearray()
-    for _ in with_progress(range(0, contents.size, _MEBIBYTE), "uploading MiB"):
+def _uploading(body: Body) -> Iterator[bytes]:
+    """Yield a body by the mebibyte, with a progress bar on a terminal."""
+    parts, waiting = body.parts(), bytearray()
+    for _ in with_progress(range(0, body.size, _MEBIBYTE), "uploading MiB"):
         while len(waiting) < _MEBIBYTE and (part := next(parts, None)) is not None:
             waiting += part
         yield bytes(waiting[:_MEBIBYTE])
