@@ -21,6 +21,7 @@ BLOCKS = [block for page in PAGES for block in blocks(page)]
 NOT_CODE = {"text", "mermaid"}
 SHELL_TESTED_APART = {"writing-a-backend.md": "tests/examples/test_backend_example.py"}
 ROUTES = "tests/install/routes.py"
+STOP_JOBS = "trap 'kill $(jobs -p) 2>/dev/null || true' EXIT"  # such as a server, after a failure
 SOURCE_LINE = re.compile(r"\S+\.(?:py|md):\d+")
 DECIMAL = re.compile(r"(\d+\.\d+)")
 
@@ -106,7 +107,7 @@ def run_shell(block):
     need_programs("bash")
     path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
     done = subprocess.run(
-        ["bash", "-euo", "pipefail", "-c", block.code],
+        ["bash", "-euo", "pipefail", "-c", f"{STOP_JOBS}\n{block.code}"],
         env=os.environ | {"PATH": path, "PIP_NO_INDEX": "1"},
         capture_output=True,
         text=True,

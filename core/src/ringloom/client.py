@@ -14,6 +14,7 @@ from ringloom.errors import ParameterError, PrecisionWarning, StateError, advice
 from ringloom.ir import Interface
 from ringloom.ir.interface import CHECK_MARGIN, flooding_factor
 from ringloom.ir.port import Port, show_range
+from ringloom.ir.states import block_for, result_type
 from ringloom.ir.structure import leaves, map_leaves, match_leaves
 from ringloom.values.keys import EvaluationKeys, PublicKey, SecretKey
 from ringloom.values.purpose import OnMismatch
@@ -128,7 +129,7 @@ class Client(InputEncryption):
         for number, (path, value, port) in enumerate(replies):
             self._engine._expect(path, value, Ciphertext)
             purpose = self.interface._result_purposes[number]
-            state = self.interface.result_type(number, value.rows)
+            state = result_type(self.interface, number, value.rows)
             if (value.type, value.packing) != (state, port.tag(value.config.num_slots)):
                 made_as = f" It was made as {value.purpose}." if value.purpose else ""
                 raise StateError(
@@ -178,7 +179,7 @@ class Client(InputEncryption):
 
     def _table(self, message: Floats, port: Port, rows: int) -> torch.Tensor:
         """`message` is `[block, ciphertext, slot]`. Each row has its own lane in a range check."""
-        block = self.interface.block_for(rows)
+        block = block_for(self.interface, rows)
         if port.checks:
             sums = np.abs(message[:, -1]).reshape(len(message), -1, block.rows).max(axis=1).ravel()
             if not sums.max() <= block.checks + CHECK_MARGIN:

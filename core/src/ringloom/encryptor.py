@@ -11,6 +11,7 @@ from ringloom.eager import Engine
 from ringloom.errors import MaterialError, ParameterError, advice
 from ringloom.ir import Interface
 from ringloom.ir.interface_checks import MAX_CLIENT_BYTES, check_interface
+from ringloom.ir.states import block_for, input_tag, input_type
 from ringloom.progress import with_progress
 from ringloom.values.keys import PublicKey, SecretKey
 from ringloom.values.slots import Ciphertext
@@ -82,16 +83,16 @@ class InputEncryption(ABC):
                 message = interface.blocks[0].message(port, array, 0, slots)
             else:
                 message = port.to_slots(array, slots)
-            result = self._encrypt_message(name, message, interface.input_type(name))
-        result.packing = interface.input_tag(name)
+            result = self._encrypt_message(name, message, input_type(interface, name))
+        result.packing = input_tag(interface, name)
         result.purpose = interface._input_purposes[name]
         return result
 
     def _encrypt_table(self, name: str, table: Floats) -> Ciphertext:
         """One ciphertext is made at a time, so that only the result is as large as the table."""
         port, config, key = self.interface.inputs[name], self._engine.config, self._encryption_key
-        block = self.interface.block_for(len(table))
-        state = self.interface.input_type(name, len(table))
+        block = block_for(self.interface, len(table))
+        state = input_type(self.interface, name, len(table))
         if (nbytes := state.nbytes(config)) > MAX_CLIENT_BYTES:
             raise ParameterError(
                 f"encrypt: {len(table):,} rows of input {name!r} would take {nbytes:,} bytes, and "
@@ -160,5 +161,5 @@ class Encryptor(InputEncryption):
 def _allows_public_key(interface: Interface) -> bool:
     """Every forecast covers the public key for an input in the layout of `encrypt_message`."""
     names = (name for name, port in interface.inputs.items() if port.is_encrypted)
-    is_plain = not any(map(interface.input_tag, names))
+    is_plain = not any(input_tag(interface, name) for name in names)
     return interface.covers_public_key or interface.error_bound is None or is_plain

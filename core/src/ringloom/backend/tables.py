@@ -11,6 +11,7 @@ from ringloom.errors import StateError, advice, printable
 from ringloom.ir import Compilation, Interface
 from ringloom.ir.blocks import Block
 from ringloom.ir.extraction import extracted
+from ringloom.ir.states import block_for, input_tag, input_type
 from ringloom.ir.structure import leaves, map_leaves
 from ringloom.progress import with_progress
 from ringloom.values.purpose import OnMismatch
@@ -61,7 +62,7 @@ class TableExecutable(Executable):
         """Return results with as many rows as the tables. No input is changed."""
         interface, config = self._table_interface, self.program.config
         given, rows = self._admitted(inputs, named)
-        block = interface.block_for(rows)
+        block = block_for(interface, rows)
         part = self.parts[interface.blocks.index(block)]
         results: list[Ciphertext] = []
         for number in with_progress(range(block.count(rows)), "running"):
@@ -112,13 +113,13 @@ class TableExecutable(Executable):
         interface = self._table_interface
         OnMismatch.REFUSE.check("run", value.purpose, interface._input_purposes[name])
         lacks_rows = interface.inputs[name].is_table and not value.rows
-        if lacks_rows or value.packing != interface.input_tag(name):
+        if lacks_rows or value.packing != input_tag(interface, name):
             remedy = advice(python="Client(interface).encrypt", command="`ringloom encrypt`")
             raise StateError(
                 f"{path} is not packed into its slots as this model of tables reads them. Encrypt "
                 f"it with {remedy}"
             )
-        if value.type != (expected := interface.input_type(name, value.rows)):
+        if value.type != (expected := input_type(interface, name, value.rows)):
             raise StateError(f"{path} must be {expected.describe()}, found {value.type.describe()}")
         # A sharded or evicted value is loaded once here, and not again for each block.
         data = value.data
@@ -133,7 +134,7 @@ class TableExecutable(Executable):
 
     def _empty_result(self, number: int, first: Ciphertext, rows: int) -> Ciphertext:
         interface, config = self._table_interface, first.config
-        state = interface.block_for(rows).table_type(first.type, rows)
+        state = block_for(interface, rows).table_type(first.type, rows)
         data = torch.empty(state.shape(config), dtype=config.dtype, device=first.device)
         purpose = interface._result_purposes[number]
         return Ciphertext(config, state, Resident(data), first.key_id, purpose=purpose, rows=rows)

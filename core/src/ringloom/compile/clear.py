@@ -19,6 +19,7 @@ from ringloom.eager import Engine
 from ringloom.errors import MaterialError, ParameterError, StateError, printable
 from ringloom.ir import Compilation, Interface, Node, Program, Ref
 from ringloom.ir.port import Port
+from ringloom.ir.states import block_for
 from ringloom.ir.structure import leaves, map_leaves, match_leaves
 from ringloom.ops.bootstrapping import error_model
 from ringloom.ops.bootstrapping.operation import entry_scale, recipe_of
@@ -87,7 +88,7 @@ def _row_by_row(compilation: Compilation, declared: Declared, given: dict[str, A
 def _by_blocks(compilation: Compilation, interface: Interface, given: dict[str, Any]) -> Any:
     arrays, slots = _as_arrays(interface.inputs, given), interface.config.num_slots
     rows = _common_rows(interface.inputs, arrays)
-    block = interface.block_for(rows)
+    block = block_for(interface, rows)
     part = block_compilations(compilation)[interface.blocks.index(block)]
     blocks = []
     for number in range(block.count(rows)):

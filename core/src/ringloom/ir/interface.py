@@ -10,13 +10,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from ringloom.config import CkksConfig
-from ringloom.errors import ParameterError
 from ringloom.ir.blocks import Block
 from ringloom.ir.port import Port, show_shape
 from ringloom.ir.structure import leaves, match_leaves
 from ringloom.ir.type_text import format_type
 from ringloom.values.purpose import Purpose, Role
-from ringloom.values.types import CiphertextType, SwitchingKeyType
+from ringloom.values.types import SwitchingKeyType
 
 FLOODING_TAIL = 6  # deviations, which Gaussian noise passes with probability 2^-29
 CHECK_MARGIN = 0.5  # by which noise may take a range check beyond the number of its terms
@@ -52,35 +51,6 @@ class Interface:
     @property
     def block_rows(self) -> tuple[int, ...]:
         return tuple(block.rows for block in self.blocks)
-
-    def block_for(self, rows: int) -> Block:
-        """Return the kind of block that takes this many rows with the least work."""
-        return min(self.blocks, key=lambda block: block.count(rows) * block.work)
-
-    def input_type(self, name: str, rows: int | None = None) -> CiphertextType:
-        """Return the state of an encrypted input. A table's depends on its number of rows."""
-        port = self.inputs[name]
-        if port.type is None or (port.is_table and not rows):
-            raise ParameterError(f"input {name!r} is public, or is a table with no rows")
-        if not (port.is_table and rows):
-            return port.type
-        block = self.block_for(rows)
-        return block.table_type(block.inputs[name], rows)
-
-    def result_type(self, number: int, rows: int | None = None) -> CiphertextType | None:
-        """Return the state of a result, by its place among them. Of a table, it needs `rows`."""
-        if not self.blocks:
-            state: CiphertextType | None = leaves(self.outputs)[number].type
-            return state
-        if not rows:
-            return None
-        block = self.block_for(rows)
-        return block.table_type(block.results[number], rows)
-
-    def input_tag(self, name: str) -> str | None:
-        """Return the `packing` of an input. Beside a table, any input is spread over the lanes."""
-        port = self.inputs[name]
-        return port.digest() if self.blocks else port.tag(self.config.num_slots)
 
     @functools.cached_property
     def fingerprint(self) -> str:

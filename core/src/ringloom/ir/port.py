@@ -142,10 +142,12 @@ class Port:
             return None
         index = tuple(map(int, np.unravel_index(outside.argmax(), array.shape)))
         low, high = (
-            np.broadcast_to(ends, array.shape)[index] for ends in (self.ranges.low, self.ranges.high)
+            np.broadcast_to(ends, array.shape)[index]
+            for ends in (self.ranges.low, self.ranges.high)
         )
-        is_one_column = self.is_table and len(index) == 1
-        place = row_name(index[0], value) if is_one_column else cell_name(index, self.columns, value)
+        place = cell_name(index, self.columns, value)
+        if self.is_table and len(index) == 1:
+            place = row_name(index[0], value)
         count = int(outside.sum())
         others = f", the first of {count} values" if count > 1 else ","
         return f"{place} is {array[index]:.9g}{others} outside the {show_range((low, high))}"

@@ -18,6 +18,7 @@ from ringloom.config import CkksConfig
 from ringloom.errors import FormatError, ParameterError, StateError
 from ringloom.ir import Interface
 from ringloom.ir.port import Port
+from ringloom.ir.states import input_type, result_type
 from ringloom.ir.structure import leaves
 from ringloom.serialization.container import Contents, Reader, reading
 from ringloom.serialization.packing import packed_bytes
@@ -148,7 +149,7 @@ class Messages:
         expected_purpose = Purpose(self.interface.fingerprint, Role.INPUT, name)
         OnMismatch.REFUSE.check(label, purpose, expected_purpose)
         self.check_rows(label, port, rows)
-        if found != (expected := self.interface.input_type(name, rows)):
+        if found != (expected := input_type(self.interface, name, rows)):
             raise StateError(
                 f"{label} must be {expected.describe()}, found {found.describe()}. Encrypt it "
                 "for this interface"
@@ -185,7 +186,7 @@ class Messages:
                 if port.is_table and rows not in (None, _rows(entry)):
                     raise FormatError(f"expected a result of {rows} rows, found {_rows(entry)}")
                 found = stored_type(config, entry)
-                if found != self.interface.result_type(number, _rows(entry)):
+                if found != result_type(self.interface, number, _rows(entry)):
                     raise FormatError(f"this model does not return {found.describe()}")
             return read_entries(reader, config, torch.device("cpu"))
 
