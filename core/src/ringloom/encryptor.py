@@ -3,8 +3,6 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
-import torch
-
 from ringloom.backend import OperationBackend
 from ringloom.config import CkksConfig
 from ringloom.eager import Engine
@@ -98,7 +96,8 @@ class InputEncryption(ABC):
                 f"encrypt: {len(table):,} rows of input {name!r} would take {nbytes:,} bytes, and "
                 f"the limit is {MAX_CLIENT_BYTES:,}. Encrypt the table in several parts"
             )
-        data = torch.empty(state.shape(config), dtype=config.dtype, device=key.device)
+        allocate = self._engine.backend.registry.serving(key.device)[0].allocate
+        data = allocate(state.shape(config), config.dtype, key.device, False)
         seeds: list[bytes] = []
         for number in with_progress(range(block.count(len(table))), "encrypting"):
             for part, message in enumerate(block.message(port, table, number, config.num_slots)):

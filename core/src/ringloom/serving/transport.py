@@ -5,6 +5,7 @@ import functools
 import json
 import ssl
 import time
+import urllib.request
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from http import HTTPStatus
@@ -66,11 +67,12 @@ class Transport:
         if token is not None:
             self._headers["authorization"] = f"Bearer {token}"
         self._timeout = httpx.Timeout(timeout, connect=_CONNECT_SECONDS)
-        self._http = httpx.Client(
+        self._is_closed = False
+        # Unlike its Client, httpx's transport has no cookies or redirects, which take 1 ms.
+        self._http = httpx.HTTPTransport(
             verify=_tls_context(base, ca_file),
             limits=httpx.Limits(keepalive_expiry=_KEEP_ALIVE_SECONDS),
-            follow_redirects=False,
-            trust_env=not protocol.is_loopback(base.host),  # a proxy would get the token in clear
+            proxy=_proxy_for(base),
         )
 
     def ask(
@@ -84,7 +86,7 @@ class Transport:
         patient: bool = True,
     ) -> Reply:
         """Return a successful reply of at most `limit` bytes, or raise a ServingError."""
-        if self._http.is_closed:
+        if self._is_closed:
             raise ParameterError("this connection is closed. Connect again")
         deadline = time.monotonic() + (self._wait if patient else 0)
         pause = _FIRST_PAUSE_SECONDS
@@ -101,6 +103,7 @@ class Transport:
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 
     def close(self) -> None:
+        self._is_closed = True
         self._http.close()
 
     def _ask_once(
@@ -109,7 +112,6 @@ class Transport:
         headers = self._headers | ({protocol.SESSION_HEADER: session} if session else {})
         if body:
             headers["content-length"] = str(body.size)
-        # A Request of our own gets no cookie, and its URL is not parsed and merged each time.
         request = httpx.Request(
             method,
             _parsed(self.url + route),
@@ -117,7 +119,7 @@ class Transport:
             content=_uploading(body) if body else None,
             extensions={"timeout": self._timeout.as_dict()},
         )
-        with contextlib.closing(self._http.send(request, stream=True)) as reply:
+        with contextlib.closing(self._http.handle_request(request)) as reply:
             if reply.is_success:
                 return Reply(reply.headers, self._read(reply, limit))
             message = Reply(reply.headers, self._read(reply, _MAX_TEXT_BYTES)).field("error")
@@ -183,6 +185,15 @@ def _checked_url(url: Any, allow_http: bool) -> httpx.URL:
             f"interface. Use https or, on a network that you trust, {option}"
         )
     return parsed
+
+
+def _proxy_for(url: httpx.URL) -> str | None:
+    """Return the environment's proxy. One for loopback would get the token in clear."""
+    if protocol.is_loopback(url.host) or urllib.request.proxy_bypass(url.host):
+        return None
+    proxies = urllib.request.getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
 
 
 def _tls_context(url: httpx.URL, ca_file: PathLike | None) -> ssl.SSLContext:
