@@ -1,9 +1,11 @@
 import gzip
 import json
+import os
 import socket
 import stat
 from dataclasses import replace
 
+import httpx
 import pandas as pd
 import pytest
 import torch
@@ -262,6 +264,21 @@ def test_a_proxy_in_the_environment_gets_no_loopback_request(serve, monkeypatch)
         with fh.connect(url) as model:
             assert is_close(model(X), X * X)
     assert asked == []
+
+
+@pytest.mark.parametrize(
+    ("environment", "expected"),
+    [
+        ({}, None),
+        ({"https_proxy": "http://localhost:1"}, "http://localhost:1"),
+        ({"all_proxy": "localhost:1"}, "http://localhost:1"),
+        ({"http_proxy": "http://localhost:1"}, None),
+        ({"https_proxy": "http://localhost:1", "no_proxy": ".invalid"}, None),
+    ],
+)
+def test_another_host_gets_the_proxy_of_its_scheme(environment, expected, monkeypatch):
+    monkeypatch.setattr(os, "environ", environment)
+    assert transport._proxy_for(httpx.URL("https://model.invalid")) == expected
 
 
 @pytest.mark.parametrize(
