@@ -30,6 +30,7 @@ class Goal:
     key_size: str = "fast"
     check_ranges: bool = False
     saves_depth: bool = False
+    parties: int = 1
 
     @staticmethod
     def of(compilation: Compilation) -> "Goal":
@@ -50,7 +51,9 @@ class Goal:
         text = " and ".join(
             f"{name}={value:g}" for name, value in asked.items() if value is not None
         )
-        return f"{text} with releases={self.releases}" if self.releases else text
+        if self.releases:
+            text += f" with releases={self.releases}"
+        return f"{text} and parties={self.parties}" if self.parties > 1 else text
 
 
 def extent(ends: Range) -> float:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from ringloom.compile import passes
-from ringloom.compile.analysis.samples import FINDINGS_KEY
+from ringloom.compile.analysis.samples import FINDINGS_KEY, samples_of
 from ringloom.compile.declared import DECLARED_KEY, Declared
 from ringloom.compile.frontend.capture import SAMPLES_KEY
 from ringloom.compile.goal import GOAL_KEY, Goal
@@ -18,6 +18,7 @@ from ringloom.config import CkksConfig
 from ringloom.config.arguments import as_integer, as_real
 from ringloom.errors import ParameterError, TransformError
 from ringloom.ir import Compilation, Program
+from ringloom.ir.interface import MAX_PARTIES
 
 _MAX_PRECISION_BITS = 200
 _NO_RELEASES = (
@@ -74,6 +75,7 @@ def lower(
     bootstraps: str = "auto",
     keys: str = "fast",
     check_ranges: bool = False,
+    parties: int = 1,
     pipeline: Iterable[Pass | str] | None = None,
 ) -> Compilation:
     """Run the passes, and return a new Compilation with their reports.
@@ -85,6 +87,9 @@ def lower(
     `releases` reserves the bits for that many calls of `Client.release`. `bootstraps` is "auto" or
     "never", and `keys="small"` trades time for key bytes. With `check_ranges`, decryption refuses a
     result if an activation's input left its interval.
+
+    With 2 to 16 `parties`, the parameters suit their joint key, from `ringloom.multiparty`. Each
+    joint decryption is a release, so there is at least one.
     """
     goal = goal_for(config, precision_bits, releases)
     if precision_bits is _DEFAULT_BITS and (relative_bits is not None or agreement is not None):
@@ -99,8 +104,26 @@ def lower(
         may_bootstrap=_one_of(bootstraps, "bootstraps", "auto", "never") == "auto",
         key_size=_one_of(keys, "keys", "fast", "small"),
         check_ranges=bool(check_ranges),
+        parties=as_integer(parties, "parties", 1, MAX_PARTIES),
     )
+    if goal.parties > 1:
+        _check_suits_joint_keys(as_compilation(compilation), goal)
+        goal = replace(goal, may_bootstrap=False, releases=max(goal.releases, 1))
     return lower_to(compilation, goal, pipeline)
+
+
+def _check_suits_joint_keys(compilation: Compilation, goal: Goal) -> None:
+    if samples_of(compilation):
+        raise TransformError(
+            "a joint key needs a noise bound that holds for every input, since the flooding that "
+            "hides each party's secret is sized by it. One from samples holds only for inputs "
+            "like them. Describe each input with `bound=` and no `samples=`"
+        )
+    if goal.check_ranges:
+        raise TransformError(
+            "check_ranges would show all parties a sum of hidden values, and a joint key does not "
+            "need it: its ranges come from bounds, so no input can leave them"
+        )
 
 
 def goal_for(config: Any, precision_bits: float, releases: int) -> Goal:

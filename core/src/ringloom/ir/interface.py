@@ -5,7 +5,7 @@ import hashlib
 import json
 import math
 import reprlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +19,7 @@ from ringloom.values.types import SwitchingKeyType
 
 FLOODING_TAIL = 6  # deviations, which Gaussian noise passes with probability 2^-29
 CHECK_MARGIN = 0.5  # by which noise may take a range check beyond the number of its terms
+MAX_PARTIES = 16
 _STATISTICAL_BITS = 30
 
 
@@ -31,6 +32,9 @@ class Interface:
     they hold for inputs that were encrypted with the public key, whose noise is larger.
 
     A model of tables has `blocks`: the ways in which it can take their rows, smallest first.
+
+    With several `parties`, the bounds are for their joint key. All its results are flooded, so
+    `error_bound` then includes the flooding.
     """
 
     config: CkksConfig
@@ -42,6 +46,7 @@ class Interface:
     releases: int = 0
     covers_public_key: bool = False
     blocks: tuple[Block, ...] = ()
+    parties: int = 1
 
     @property
     def result_size(self) -> int:
@@ -64,6 +69,8 @@ class Interface:
         ]
         if self.covers_public_key or self.blocks:
             facts.append([self.covers_public_key, [self._block_facts(x) for x in self.blocks]])
+        if self.parties > 1:
+            facts.append(self.parties)
         return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
 
     @functools.cached_property
@@ -117,6 +124,15 @@ def flooding_factor(releases: int, size: int) -> float:
     It is that of Li, Micciancio, Schultz and Sorrell (2022), for the Euclidean norm of the error.
     """
     return math.sqrt(12 * releases * size * 2.0**_STATISTICAL_BITS)
+
+
+def share_flooding_factor(releases: int, results: Iterable[Port], slots: int) -> float:
+    """Return that factor for one party's decryption shares.
+
+    A share exposes the real and the imaginary part of every slot, padding included.
+    """
+    ciphertexts = sum(port.layout.ciphertexts(slots) for port in results if port.layout)
+    return flooding_factor(releases, 2 * slots * ciphertexts)
 
 
 def _as_double(number: float | None) -> float | None:

@@ -3,9 +3,14 @@
 import math
 
 from ringloom.errors import ParameterError, advice
-from ringloom.ir.interface import Interface
+from ringloom.ir.interface import MAX_PARTIES, Interface
 from ringloom.ir.structure import leaves
-from ringloom.values.types import check_key_is_safe
+from ringloom.values.types import (
+    DecapsulationKeyType,
+    Domain,
+    EncapsulationKeyType,
+    check_key_is_safe,
+)
 
 MAX_CLIENT_BYTES = 64 << 30
 _LARGEST_BOUND = 2.0**200  # the loosest error that `precision_bits` can ask for
@@ -28,6 +33,8 @@ def check_interface(interface: Interface) -> None:
             f"gives its results noise of {least:.3g}. Flooding by that bound would not hide the "
             "secret key"
         )
+    if interface.parties != 1:
+        _check_joint(interface)
 
 
 def check_size(interface: Interface, max_client_bytes: int | None) -> None:
@@ -62,6 +69,25 @@ def tensor_bytes(interface: Interface) -> int:
         layouts = (port.layout for port in interface.inputs.values() if port.layout)
         total += sum(8 * layout.period * block.rows for layout in layouts)
     return total
+
+
+def _check_joint(interface: Interface) -> None:
+    results, sparse = leaves(interface.outputs), EncapsulationKeyType | DecapsulationKeyType
+    is_sound = (
+        2 <= interface.parties <= MAX_PARTIES
+        and interface.releases
+        and interface.noise_bound
+        and interface.covers_public_key
+        and not any(isinstance(key, sparse) for key in interface.required_keys)
+        and all(port.type and not port.checks for port in results)
+        and all(port.type.components == 2 and port.type.domain == Domain.NTT for port in results)
+    )
+    if not is_sound:
+        raise ParameterError(
+            f"an interface for joint keys needs 2 to {MAX_PARTIES} parties, a release, a noise "
+            "bound that covers the public key, and relinearized results in the NTT domain, with no "
+            "bootstrap and no range check"
+        )
 
 
 def _least_noise(interface: Interface) -> float:

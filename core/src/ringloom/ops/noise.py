@@ -19,6 +19,14 @@ def rounding_variance(degree: int) -> float:
     return degree / 2 * (1 + 2 * degree / 3) / 12
 
 
+def joint_relinearization_gain(degree: int, parties: int) -> float:
+    """Return the variance of a joint relinearization key's error, over a joint rotation key's.
+
+    It is the sum of three errors. Two of them are multiplied by a sum of ternary secrets.
+    """
+    return 1 + 2 * degree * parties * 2 / 3
+
+
 @functools.lru_cache(maxsize=256)
 def key_share(config: CkksConfig) -> float:
     """Return the variance that a switching key's error adds, over that of a rounding.

@@ -33,6 +33,7 @@ def write_interface(writer: Writer, interface: Interface) -> dict[str, Any]:
         "releases": interface.releases,
         "covers_public_key": interface.covers_public_key,
         "blocks": [_block_entry(config, block) for block in interface.blocks] or None,
+        "parties": interface.parties if interface.parties > 1 else None,
     }
 
 
@@ -60,6 +61,7 @@ def read_interface(reader: Reader, config: CkksConfig, max_client_bytes: int | N
         record.get("releases", int),
         bool(record.optional("covers_public_key", bool)),
         _read_blocks(config, record, inputs, outputs),
+        record.optional("parties", int) or 1,
     )
     _check_batches(interface)
     check_interface(interface)

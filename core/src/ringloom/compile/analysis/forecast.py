@@ -29,6 +29,8 @@ class Forecast:
 
     A strain is such an error at an activation's input, divided by the margin of its interval, at
     the worst activation. Above 1, the input can leave the interval.
+
+    `flooding` bounds what a release adds to any result.
     """
 
     biases: list[float]
@@ -36,6 +38,7 @@ class Forecast:
     bias_strain: float
     noise_strain: float
     magnitudes: dict[int, float]
+    flooding: float = 0.0
 
     @property
     def error(self) -> float:
@@ -49,6 +52,7 @@ class Forecast:
             max(self.bias_strain, other.bias_strain),
             max(self.noise_strain, other.noise_strain),
             {index: max(size, other.magnitudes[index]) for index, size in self.magnitudes.items()},
+            max(self.flooding, other.flooding),
         )
 
 

@@ -55,7 +55,7 @@ def check_rows(one: Compilation, several: Compilation, inputs: Mapping[str, Inpu
 def _example(item: Input, random: np.random.Generator) -> Floats:
     shape = (TRIAL_ROWS, *item.type.axes[1:]) if item.is_table else item.type.axes
     if item.samples is not None and not item.is_table:
-        return item.samples[0].reshape(shape)
+        return item.samples[:1].reshape(shape)
     if item.samples is not None and len(item.samples) >= TRIAL_ROWS:
         chosen = item.samples[random.choice(len(item.samples), TRIAL_ROWS, replace=False)]
         if len(np.unique(chosen, axis=0)) == TRIAL_ROWS:

@@ -16,7 +16,7 @@ from ringloom.ir.port import Port
 from ringloom.ops import tensor
 from ringloom.ops.activations import Approximation
 from ringloom.ops.bootstrapping.error_model import Error
-from ringloom.ops.noise import ERROR_VARIANCE, TAIL, rounding_variance
+from ringloom.ops.noise import ERROR_VARIANCE, TAIL, joint_relinearization_gain, rounding_variance
 from ringloom.values.sparse import Floats
 
 _DOUBLE = 2.0**-49  # the relative error of an FFT, and of two scales that count as equal
@@ -27,7 +27,8 @@ _GRID = np.concatenate([np.cos(np.linspace(0, np.pi, 8193)), _NEAR_ZERO, -_NEAR_
 class Noise:
     """`key_share` is the noise that a switching key adds, in roundings.
 
-    `of_bootstrap` gives the error of a bootstrap by its bound.
+    `of_bootstrap` gives the error of a bootstrap by its bound. A joint secret of n `parties` has
+    n times the variance of one secret, and so has each rounding that it multiplies.
     """
 
     def __init__(
@@ -37,14 +38,17 @@ class Noise:
         key_share: float,
         of_bootstrap: Callable[[float], Error],
         covers_public_key: bool = True,
+        parties: int = 1,
     ) -> None:
         self._covers_public_key = covers_public_key
         self.constants, self.of_bootstrap = depths.constants, of_bootstrap
         self._depths, degree = depths, 2 * depths.slots
         self._unit = 1 / 12 / scale**2  # of one rounded integer
-        self.rounding = rounding_variance(degree) / scale**2
-        self.bound_of_rounding = TAIL * math.sqrt(self.rounding)
+        self.rounding = parties * rounding_variance(degree) / scale**2
         self._from_key = key_share * self.rounding
+        if parties > 1:  # A product is relinearized at the square of the scale, and then rescaled.
+            self.rounding += self._from_key * joint_relinearization_gain(degree, parties) / scale**2
+        self.bound_of_rounding = TAIL * math.sqrt(self.rounding)
         self._key_switch = self.rounding + self._from_key
         self._encoding = degree * self._unit
 

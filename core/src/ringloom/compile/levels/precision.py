@@ -17,7 +17,7 @@ from ringloom.compile.levels.range_check import check_strain, with_room_for_the_
 from ringloom.config import CkksConfig
 from ringloom.errors import ParameterError, TransformError
 from ringloom.ir import Compilation, Interface
-from ringloom.ir.interface import FLOODING_TAIL, flooding_factor
+from ringloom.ir.interface import FLOODING_TAIL, flooding_factor, share_flooding_factor
 from ringloom.ir.structure import leaves
 from ringloom.ops.bootstrapping.error_model import Error, error_of
 from ringloom.ops.noise import key_share
@@ -41,7 +41,7 @@ class Precision:
         self._compilation, self._goal = compilation, goal
         self._ranges = [port.range for port in leaves(interface.outputs)]
         self._tolerances = [goal.tolerance(ends) for ends in self._ranges]
-        self.flooding = 1 + FLOODING_TAIL * flooding_factor(goal.releases, interface.result_size)
+        self._interface = interface
         self.covers_public_key = True
         self._noise_for_labels = math.inf
         if goal.agreement is not None:
@@ -57,6 +57,14 @@ class Precision:
         return (
             has_ranges(self._compilation) or bool(goal.releases) or goal.relative_bits is not None
         )
+
+    def flooding_gain(self, slots: int) -> float:
+        """Return the bound on a release's flooding, over the largest noise of any result."""
+        goal, interface = self._goal, self._interface
+        if goal.parties == 1:
+            return FLOODING_TAIL * flooding_factor(goal.releases, interface.result_size)
+        of_each_party = share_flooding_factor(goal.releases, leaves(interface.outputs), slots)
+        return FLOODING_TAIL * math.sqrt(goal.parties) * of_each_party
 
     @functools.cached_property
     def magnitudes(self) -> dict[int, float]:
@@ -91,7 +99,8 @@ class Precision:
                 needed = "a larger scale or a more precise bootstrap"
             raise TransformError(
                 f"{self._goal} needs {needed}, and {config} has 2^{config.scale_bits}, with a "
-                f"forecast error of {found.error:.2g}. Ask for fewer bits, or leave config out"
+                f"forecast error of {found.error + found.flooding:.2g}. Ask for fewer bits, or "
+                "leave config out"
             )
         return found
 
@@ -129,7 +138,7 @@ class Precision:
             found.biases, found.noises, self._tolerances, strict=True
         ):
             allowed = min(tolerance - bias, self._noise_for_labels)
-            excess = max(excess, noise * self.flooding / allowed if allowed > 0 else math.inf)
+            excess = max(excess, (noise + found.flooding) / allowed if allowed > 0 else math.inf)
         return bits_of(excess)
 
     def _forecast(
@@ -143,9 +152,14 @@ class Precision:
         self._require_ranges()
         forecasts = []
         for depths in block_plans(candidate.compilation, candidate.depths):
-            noise = Noise(depths, scale, share_of_keys, of_bootstrap, self.covers_public_key)
+            keys = self.covers_public_key, self._goal.parties
+            noise = Noise(depths, scale, share_of_keys, of_bootstrap, *keys)
             forecasts.append(self._of_plan(candidate.compilation, depths, noise))
-        return functools.reduce(Forecast.worse, forecasts)
+        found = functools.reduce(Forecast.worse, forecasts)
+        if not self._goal.releases:
+            return found
+        gain = self.flooding_gain(candidate.depths.slots)
+        return replace(found, flooding=gain * max(found.noises))
 
     def _of_plan(self, compilation: Compilation, depths: Depths, noise: Noise) -> Forecast:
         found = forecast(compilation, noise)
@@ -167,7 +181,7 @@ class Precision:
             )
 
     def _out_of_reach(self, candidate: Candidate, found: Forecast) -> TransformError:
-        errors = [b + n * self.flooding for b, n in zip(found.biases, found.noises, strict=True)]
+        errors = [b + n + found.flooding for b, n in zip(found.biases, found.noises, strict=True)]
         depths = candidate.depths
         how = "with bootstraps" if depths.bootstraps else f"at depth {depths.deepest}"
         if not math.isfinite(max(errors)):

@@ -30,6 +30,9 @@ _FEW_DIGITS = 4  # with no more than these, a larger ring cannot make up for its
 _BOOTSTRAP_DEPTH = 12  # the least that a bootstrap uses itself
 _CHAINS_PRICED = 5
 _MOST_EXTRA_BITS = 16
+_NO_JOINT_BOOTSTRAP = (
+    "A joint key cannot bootstrap, because a sum of the parties' sparse secrets is too large for it"
+)
 
 
 class ChainTooShort(TransformError):
@@ -49,18 +52,24 @@ class SelectParameters:
         search = _Search(compilation, interface, goal)
         choice = search.check(given) if (given := own or goal.config) else search.run()
         config, found, candidate = choice.config, choice.forecast, choice.candidate
-        covered = search.precision.covers_public_key
+        if goal.parties > 1 and candidate.depths.bootstraps:
+            raise TransformError(f"the Program has a bootstrap. {_NO_JOINT_BOOTSTRAP}")
         interface = replace(
-            interface, config=config, releases=goal.releases, covers_public_key=covered
+            interface,
+            config=config,
+            releases=goal.releases,
+            covers_public_key=search.precision.covers_public_key,
+            parties=goal.parties,
         )
         if found:
-            interface = replace(interface, error_bound=found.error, noise_bound=max(found.noises))
+            error = found.error + found.flooding if goal.parties > 1 else found.error
+            interface = replace(interface, error_bound=error, noise_bound=max(found.noises))
         stats = {
             "log_n": config.log_n,
             "scale_bits": config.scale_bits,
             "depth": candidate.depths.deepest,
             "bootstraps": len(candidate.depths.bootstraps),
-            "flooding_bits": math.log2(search.precision.flooding),
+            "flooding_bits": math.log2(1 + search.precision.flooding_gain(config.num_slots)),
         }
         placed = placement.explain(candidate.placement) if candidate.placement else ()
         return replace(with_parameters(candidate.compilation, config), interface=interface), Report(
@@ -77,10 +86,11 @@ def _kept(interface: Interface | None, goal: Goal) -> Report:
     is_met = all((error or 0) <= goal.tolerance(port.range) for port in ports)
     needs_forecast = goal.agreement is not None or (goal.relative_bits is not None and not error)
     lacks_check = goal.check_ranges and not any(port.checks for port in ports)
-    if goal.releases > releases or not is_met or needs_forecast or lacks_check:
+    lacks_parties = goal.parties not in (1, interface.parties if interface else 1)
+    if goal.releases > releases or not is_met or needs_forecast or lacks_check or lacks_parties:
         raise TransformError(
-            "the Program's parameters are fixed, and releases, check_ranges and the goals of "
-            "precision need an error bound that they can meet. Lower the Compilation from "
+            "the Program's parameters are fixed, and parties, releases, check_ranges and the goals "
+            "of precision need an error bound that they can meet. Lower the Compilation from "
             "fc.capture"
         )
     return Report(diagnostics=("the Program keeps its parameters, and gets no new forecast",))
@@ -97,6 +107,7 @@ class _Search:
     def __init__(self, compilation: Compilation, interface: Interface, goal: Goal) -> None:
         self._compilation, self._goal = compilation, goal
         self.precision = Precision(compilation, interface, goal)
+        self._why_no_bootstrap = f"{_NO_JOINT_BOOTSTRAP}. " if goal.parties > 1 else ""
 
     def check(self, config: CkksConfig) -> _Choice:
         depths = Depths(self._compilation, config.num_slots, config.max_depth)
@@ -110,15 +121,17 @@ class _Search:
             if needed > config.max_depth:
                 raise (ChainTooShort if may_fit else TransformError)(
                     f"the Program needs depth {needed}, and {config} has {config.max_depth}. "
-                    "Use a deeper chain, or leave config out to have one chosen"
+                    f"{self._why_no_bootstrap}Use a deeper chain, or leave config out to have one "
+                    "chosen"
                 )
             candidate = self._bootstrapped(depths, placement.place(depths, config.max_depth))
         elif not self.precision.needs_forecast:
             return _Choice(config, candidate, None)
-        with contextlib.suppress(TransformError):
-            return _Choice(config, candidate, self.precision.require(candidate, config))
-        # The caller's parameters may still do for a Client, which adds less noise.
-        self.precision.covers_public_key = False
+        if self._goal.parties == 1:
+            with contextlib.suppress(TransformError):
+                return _Choice(config, candidate, self.precision.require(candidate, config))
+            # The caller's parameters may still do for a Client, which adds less noise.
+            self.precision.covers_public_key = False
         return _Choice(config, candidate, self.precision.require(candidate, config))
 
     def run(self) -> _Choice:
@@ -135,11 +148,13 @@ class _Search:
                     raise
         if not choices:
             limit = max_modulus_bits(_RINGS[-1], 128)
-            remedy = "fewer bits" if self._goal.may_bootstrap else "fewer bits, or allow bootstraps"
+            could_bootstrap = not self._goal.may_bootstrap and self._goal.parties == 1
+            remedy = "fewer bits, or allow bootstraps" if could_bootstrap else "fewer bits"
             raise TransformError(
                 f"the Program needs depth {widest.deepest}, at a scale of at least 2^{bits} for "
                 f"{self._goal}. The largest secure ring has {limit} bits of modulus, which holds "
-                f"fewer than {limit // bits - 1} such depths. Use fewer layers or {remedy}"
+                f"fewer than {limit // bits - 1} such depths. {self._why_no_bootstrap}Use fewer "
+                f"layers or {remedy}"
             )
         return min(choices, key=self._cost)
 
