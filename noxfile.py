@@ -23,7 +23,7 @@ TRANSFORMERS = "transformers==5.27.1"
 RUFF = "ruff==0.17.8"
 CPP = {".cpp", ".cu", ".cuh", ".h", ".hpp"}
 PEERS = ["numpy", "seal-python==4.4.0", "openfhe==1.6.1.0.22.4"]
-ON_ANY_BACKEND = ["tests/core", "tests/circuits", "tests/serialization"]
+ON_ANY_BACKEND = ["tests/core", "tests/circuits", "tests/serialization", "tests/multiparty"]
 GRAPH_PROMISE = "tests/promises/test_graph_example.py"  # which needs the CUDA plugins
 CONFORMANCE = ["plugins/reference", "plugins/conformance"]
 VERSIONS = [("3.11", TORCH), ("3.11", "torch==2.14.1"), ("3.12", "torch==2.10.0")]

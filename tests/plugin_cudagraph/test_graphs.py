@@ -14,8 +14,8 @@ from ringloom import compile as fc
 from ringloom.backend import OperationBackend
 from ringloom.errors import CaptureError, LinkError, ParameterError, StateError
 from ringloom.execution import CudaGraphProgram
-from support import emulated_cuda
-from support.compiling import lowered, toy
+from support import emulated_cuda, joint
+from support.compiling import distance, lowered, toy
 from support.processes import python
 from support.rings import TOYS, error, same, uniform
 
@@ -295,3 +295,11 @@ def test_a_server_takes_each_clients_keys_and_any_number_of_rows(target, replaye
             assert (client.decrypt(reply) - function(x)).abs().max() < 1e-6
     assert executables[0].manifest.backends == ("cuda",)
     assert executables[0].manifest.runners == ("cudagraph",) * replayed
+
+
+def test_parties_make_joint_keys_and_decrypt_on_the_device(target, tmp_path):
+    options = {"backend": target.backend(), "device": target.device}
+    group = joint.Consortium.formed(joint.compiled(2), tmp_path, **options)
+    x, y = torch.rand(2, 6, dtype=torch.float64)
+    assert distance(group.open(group.run(x, y)), joint.model(x, y)) < 2**-12
+    assert group.executable.manifest.backends == ("cuda",)

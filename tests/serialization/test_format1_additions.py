@@ -3,6 +3,7 @@
 Those in `real_bootstrap` are a bootstrap of 4 periodic slots with `keys="small"`.
 Those in `deep_model` are `deep_model` below, with linear maps, a bootstrap and a range check.
 Those in `table` are a model of any number of rows with named columns, and a request of three rows.
+Those in `joint` are two parties' folders for `joint_model` below, with their messages and a result.
 The others belong to the model in `format1/compiled`: a request and a reply that state their
 purposes, the reply as a dict, and a folder of releases with one that is unfinished.
 """
@@ -19,6 +20,7 @@ import ringloom as fh
 from ringloom import compile as fc
 from ringloom.cli.release_ledger import ReleaseLedger
 from ringloom.errors import StateError
+from ringloom.multiparty import Party, Session, decrypt, joint_keys
 from ringloom.serialization import load_compilation, load_value
 from support.files import TOY
 
@@ -121,3 +123,26 @@ def test_a_secure_bootstrap_still_takes_the_same_keys(messages, keys, parameters
     listed = str(sorted((key.name, key.depth) for key in required))
     assert config.fingerprint == parameters
     assert hashlib.sha256(listed.encode()).hexdigest()[:16] == rotations
+
+
+def joint_model(x):
+    return (x * x).roll(1)
+
+
+def test_a_joint_session_goes_on_from_its_stored_folders_and_messages(backend, tmp_path):
+    folder = shutil.copytree(ADDED / "joint", tmp_path / "joint")
+    session, stored = Session(folder / "session", **TOY), load(folder, "result")
+    first, second = (Party(folder / name, backend=backend, **TOY) for name in session.parties)
+    public_key, keys = joint_keys(session, folder.glob("round*"), backend=backend)
+    assert first.reveal(folder.glob("round1*")) == (folder / "round2.A").read_bytes()
+    assert torch.equal(first.public_key().data, public_key.data)
+    assert (first.released, second.released) == (1, 0)
+    assert first.decryption_share(stored, to="B") == (folder / "share.A").read_bytes()
+    assert (second.decrypt(stored, [folder / "share.A"]) - joint_model(X)).abs().max() < 2**-8
+
+    request = fh.Encryptor(session.interface, public_key, backend=backend, **TOY).encrypt(-X)
+    model = load_compilation(folder / "model.safetensors", **TOY)
+    result = fh.Server(model, backend=backend).with_keys(keys).run(request)
+    shares = [party.decryption_share(result) for party in (first, second)]
+    assert (decrypt(session, result, shares, backend=backend) - joint_model(X)).abs().max() < 2**-8
+    assert first.released == 2

@@ -53,16 +53,17 @@ __all__ = [
     "errors",
     "execution",
     "ir",
+    "multiparty",
     "operators",
     "serialization",
 ]
 
 # These load on first use, to keep `import ringloom` short. None of them defines an operation.
-_LAZY = ("compile", "distributed", "execution", "serialization")
+_LAZY = ("compile", "distributed", "execution", "multiparty", "serialization")
 _LAZY_NAMES = {"Server": "server", "connect": "serving.connection"}
 
 if TYPE_CHECKING:
-    from ringloom import compile, distributed, execution, serialization
+    from ringloom import compile, distributed, execution, multiparty, serialization
     from ringloom.server import Server
     from ringloom.serving.connection import connect
 else:  # a type checker that saw `__getattr__` would accept any misspelt name

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from ringloom.values.keys import EvaluationKeys, PublicKey, SecretKey
 from ringloom.values.purpose import OnMismatch
 from ringloom.values.slots import Ciphertext
 from ringloom.values.sparse import Floats
+from ringloom.values.value import common_owner
 
 _GRID_BITS = 8  # a released number keeps this many bits below the noise's deviation
 _LEFT_ITS_INTERVAL = (
@@ -85,7 +87,7 @@ class Client(InputEncryption):
         for path, value, port in self._checked(result):
             tensors.append(self._decrypt(value, port))
             self._check_private_range(path, tensors[-1], port)
-        return self._structured(tensors)
+        return in_result_structure(self.interface, tensors)
 
     def release(self, result: Any) -> Any:
         """As `decrypt`, with noise that hides the secret key from whoever sees the tensors.
@@ -112,7 +114,7 @@ class Client(InputEncryption):
                     "as a release. Compile with samples more like this input"
                 )
             tensors.append(flooded)
-        return self._structured(tensors)
+        return in_result_structure(self.interface, tensors)
 
     def __repr__(self) -> str:
         return f"<Client of {self.interface}>"
@@ -122,29 +124,10 @@ class Client(InputEncryption):
         return self.secret_key
 
     def _checked(self, result: Any) -> list[tuple[str, Ciphertext, Port]]:
-        """Return each reply with its path and port, after the checks that need no secret."""
-        outputs = self.interface.outputs
-        matches = match_leaves(outputs, result, "the result")
-        replies = [(*match, port) for match, port in zip(matches, leaves(outputs), strict=True)]
-        for number, (path, value, port) in enumerate(replies):
-            self._engine._expect(path, value, Ciphertext)
-            purpose = self.interface._result_purposes[number]
-            state = result_type(self.interface, number, value.rows)
-            if (value.type, value.packing) != (state, port.tag(value.config.num_slots)):
-                made_as = f" It was made as {value.purpose}." if value.purpose else ""
-                raise StateError(
-                    f"{path} is not what this interface's Program returns, so its layout is "
-                    f"unknown.{made_as} Decrypt the very result of run, which is {purpose}"
-                )
-            owner, own = value.key_id, self.secret_key.key_id
-            if owner and own and owner != own:
-                maker = advice(python="Each Client", command="Each keygen")
-                raise StateError(
-                    f"{path} is encrypted under secret key {owner}, and this one is {own}. {maker} "
-                    "makes a new one: decrypt with the secret key that encrypted the input"
-                )
-            self._on_mismatch.check(path, value.purpose, purpose)
-        return replies
+        maker = advice(python="Each Client", command="Each keygen")
+        remedy = f"{maker} makes a new one: decrypt with the secret key that encrypted the input"
+        key_id = self.secret_key.key_id
+        return checked_results(self.interface, result, self._on_mismatch, key_id, remedy)
 
     def _spend_release(self) -> float:
         """Count one release, and return the deviation of its flooding noise."""
@@ -203,6 +186,39 @@ class Client(InputEncryption):
                 raise StateError(finding)
             warnings.warn(finding, PrecisionWarning, stacklevel=3)
 
-    def _structured(self, tensors: list[torch.Tensor]) -> Any:
-        remaining = iter(tensors)
-        return map_leaves(lambda _: next(remaining), self.interface.outputs)
+
+def checked_results(
+    interface: Interface, result: Any, on_mismatch: OnMismatch, key_id: str | None, remedy: str
+) -> list[tuple[str, Ciphertext, Port]]:
+    """Return each result with its path and port, after the checks that need no secret.
+
+    `remedy` ends the error for a result that is not encrypted under the secret key `key_id`.
+    """
+    outputs = interface.outputs
+    matches = match_leaves(outputs, result, "the result")
+    replies = [(*match, port) for match, port in zip(matches, leaves(outputs), strict=True)]
+    for number, (path, value, port) in enumerate(replies):
+        if not isinstance(value, Ciphertext):
+            raise StateError(f"{path}: expected a Ciphertext, found {type(value).__name__}")
+        common_owner(interface.config, [value], path)
+        purpose = interface._result_purposes[number]
+        state = result_type(interface, number, value.rows)
+        if (value.type, value.packing) != (state, port.tag(value.config.num_slots)):
+            made_as = f" It was made as {value.purpose}." if value.purpose else ""
+            raise StateError(
+                f"{path} is not what this interface's Program returns, so its layout is "
+                f"unknown.{made_as} Decrypt the very result of run, which is {purpose}"
+            )
+        if value.key_id and key_id and value.key_id != key_id:
+            raise StateError(
+                f"{path} is encrypted under secret key {value.key_id}, and this one is {key_id}. "
+                f"{remedy}"
+            )
+        on_mismatch.check(path, value.purpose, purpose)
+    return replies
+
+
+def in_result_structure(interface: Interface, items: Iterable[Any]) -> Any:
+    """Put one item for each result into the lists, tuples and dicts that the Program returns."""
+    remaining = iter(items)
+    return map_leaves(lambda _: next(remaining), interface.outputs)

@@ -50,7 +50,7 @@ def sample(
 
 @sample.expands
 def _(b: Builder, secret: Ref, uniform: Ref, noise: Ref, *, to: ValueType) -> Ref:
-    return layout.stack(b, _masked(b, secret, uniform, noise), uniform, axis=0)
+    return layout.stack(b, masked(b, secret, uniform, noise), uniform, axis=0)
 
 
 @operation("rlwe.hide_digits")
@@ -82,7 +82,7 @@ def _(b: Builder, secret: Ref, uniform: Ref, noise: Ref, source: Ref, to: Switch
     for digit in to.runs(to.primes[len(to.special_primes) :]):
         gadget = tuple((factor % q * (q in digit),) * 2 for q in to.primes)
         terms.append(rns.multiply_scalars(b, source, scalars=gadget))
-    hidden = rns.add(b, _masked(b, secret, uniform, noise), layout.stack(b, *terms, axis=0))
+    hidden = rns.add(b, masked(b, secret, uniform, noise), layout.stack(b, *terms, axis=0))
     return layout.stack(b, hidden, uniform, axis=0)
 
 
@@ -126,8 +126,8 @@ def _(b: Builder, key: Ref, mask: Ref, noise: Ref, message: Ref, depth: int, sca
     keep = b.config.primes_at(depth)
     primes = key.type.primes[: 1 + len(keep)]
     key = layout.on_batch(b, layout.on_rows(b, key, primes), message.type.axes)
-    masked = rns.multiply(b, key, rns.embed(b, mask, primes))
-    zero = basis.mod_down(b, rns.add(b, masked, rns.embed(b, noise, primes)), keep=keep)
+    product = rns.multiply(b, key, rns.embed(b, mask, primes))
+    zero = basis.mod_down(b, rns.add(b, product, rns.embed(b, noise, primes)), keep=keep)
     first, second = layout.parts(b, zero)
     return layout.stack(b, rns.add(b, first, rns.embed(b, message, keep)), second, axis=0)
 
@@ -160,7 +160,8 @@ def _(b: Builder, x: Ref, *, rows: int) -> Ref:
     return basis.mixed_radix(b, rns.inverse_ntt(b, x) if x.type.domain == Domain.NTT else x)
 
 
-def _masked(b: Builder, secret: Ref, uniform: Ref, noise: Ref) -> Ref:
+def masked(b: Builder, secret: Ref, uniform: Ref, noise: Ref) -> Ref:
+    """Return noise - uniform secret, on the primes of `uniform`."""
     primes: Primes = uniform.type.primes
     mask = rns.multiply(b, uniform, layout.on_rows(b, secret, primes))
     return rns.subtract(b, rns.embed(b, noise, primes), mask)

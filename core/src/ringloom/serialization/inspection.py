@@ -65,6 +65,9 @@ def _values(reader: Reader) -> Iterator[str]:
         yield f"kind: {reader.record.get('holds', str)[:40]!r} of ringloom.compat.openfhe"
         yield from _parameters(config)
         return
+    if kind == "joint":
+        yield from _joint(reader, config)
+        return
     if kind == "interface":
         yield "kind: interface"
         yield from _parameters(config)
@@ -88,6 +91,19 @@ def _values(reader: Reader) -> Iterator[str]:
                 yield f"    a table of {rows:,} rows"
             if purpose := stored_purpose(entry):
                 yield f"    made as {purpose}"
+
+
+def _joint(reader: Reader, config: CkksConfig) -> Iterator[str]:
+    holds = reader.record.get("holds", str)
+    yield f"kind: {holds[:40]!r} of ringloom.multiparty"
+    yield from _parameters(config)
+    for field in ("session", "sender", "receiver"):
+        if text := reader.record.optional(field, str):
+            yield f"{field}: {text[:80]!r}"
+    if holds == "session":
+        yield f"session: {reader.digest.hex()!r}"
+        yield from _section("parties", [f"{x!r:.80}" for x in reader.record.get("parties", list)])
+        yield from _interface(read_interface(reader, config, None))
 
 
 def _compilation(reader: Reader) -> Iterator[str]:
@@ -134,6 +150,8 @@ def _interface(interface: Interface) -> Iterator[str]:
     yield f"keys needed: {len(interface.required_keys)}, {_size(key_bytes(interface))}"
     if interface.error_bound is not None:
         yield f"error bound: {interface.error_bound:.2g}, with {interface.releases} releases"
+    if interface.parties > 1:
+        yield f"joint key of {interface.parties} parties"
     if checks := sum(port.checks for _, port in results):
         yield f"range check: {checks} terms"
     if interface.noise_bound is not None:

@@ -128,6 +128,9 @@ def read_value(
     if kind == "compilation":
         remedy = advice(python="Use load_compilation", command="Check the order of the files")
         raise FormatError(f"the file holds a 'compilation', not a value. {remedy}")
+    if kind == "joint":
+        remedy = advice(python="ringloom.multiparty reads it", command="`ringloom joint` reads it")
+        raise FormatError(f"the file belongs to a session for joint keys. {remedy}")
     if kind not in ("config", "interface", "value", "keys", "container"):
         raise FormatError(f"the file holds a {kind[:40]!r}, not a value")
     config = CkksConfig.parse(reader.record.get("parameters", dict), security_bits=security_bits)
@@ -148,7 +151,7 @@ def read_entries(reader: Reader, config: CkksConfig, device: torch.device) -> An
         raise FormatError("a key set holds evaluation keys, and nothing else")
     if kind == "container" and not all(isinstance(t, SlotsType) for t in types):
         raise FormatError("a list, tuple or dict holds ciphertexts and plaintexts, and no key")
-    on_host = (_read_entry(reader, config, *pair) for pair in zip(types, entries, strict=True))
+    on_host = (read_entry(reader, config, *pair) for pair in zip(types, entries, strict=True))
     values = [value if device.type == "cpu" else value.to(device) for value in on_host]
     if kind == "container":
         return read_structure(reader.record, values)
@@ -223,7 +226,7 @@ def refuse_secret(data: torch.Tensor, name: str) -> None:
         raise MaterialError(f"{name} shares its memory with a secret key, so it cannot be saved")
 
 
-def _read_entry(reader: Reader, config: CkksConfig, poly: PolyType, entry: Record) -> Any:
+def read_entry(reader: Reader, config: CkksConfig, poly: PolyType, entry: Record) -> Any:
     fill, seeds = polynomials.read_residues(reader, config, poly, entry)
     data = torch.from_numpy(np.empty(poly.shape(config), config.word))
     fill(data)

@@ -1,0 +1,127 @@
+"""Joint decryption, in one round.
+
+For a ciphertext (c0, c1), party i makes the share c1 s_i + f_i, where f_i is flooding noise. Then
+c0 plus all the shares is the plaintext plus all the flooding. Each party floods at the full
+deviation, because it cannot know that the others do.
+"""
+
+import hashlib
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from ringloom.client import checked_results, in_result_structure
+from ringloom.errors import StateError
+from ringloom.ir import Builder, Interface, Ref
+from ringloom.ir.interface import share_flooding_factor
+from ringloom.ir.port import Port, show_range
+from ringloom.ir.structure import leaves
+from ringloom.multiparty.randomness import FLOODING_RADIX, PartySecrets
+from ringloom.multiparty.ring import Polynomial, Ring
+from ringloom.ops import layout, rns
+from ringloom.values.purpose import OnMismatch
+from ringloom.values.storage import Resident
+from ringloom.values.types import PlaintextType, PolyType
+from ringloom.values.value import Value, wrap
+
+_WRONG_RESULT = (
+    "Either the server did not run this Program on admitted inputs, or a party did not follow the "
+    "protocol. The shares cannot show which"
+)
+
+
+@dataclass(frozen=True)
+class Part:
+    """One ciphertext of a result's batch. `name` is the SHA-256 of c1, which a share is for."""
+
+    c0: Polynomial
+    c1: Polynomial
+    name: str
+    depth: int
+
+
+class Reply:
+    """The results of one run, checked against the interface and cut into single ciphertexts."""
+
+    def __init__(self, interface: Interface, result: Any, key_id: str | None) -> None:
+        remedy = "Run the model with the joint keys of this session, on inputs from its public key"
+        self._interface = interface
+        self._results = checked_results(interface, result, OnMismatch.REFUSE, key_id, remedy)
+        for path, value, _ in self._results:
+            if value.purpose is None or value.key_id is None:
+                raise StateError(
+                    f"{path} did not come from a run of this model, so the flooding may not cover "
+                    "its noise. Give the very result of run"
+                )
+        self._parts = [_parts_of(value) for _, value, _ in self._results]
+        self.parts = {part.name: part for parts in self._parts for part in parts}
+        self.digest = hashlib.sha256(" ".join(self.parts).encode()).digest()
+
+    def decode(self, ring: Ring, shares_of: Callable[[Part], Iterable[Polynomial]]) -> Any:
+        """Return the results as real tensors, given all the shares of each part."""
+        totals = {name: ring.sum(shares_of(part)) for name, part in self.parts.items()}
+        tensors = []
+        for (path, value, port), parts in zip(self._results, self._parts, strict=True):
+            rows = torch.stack([ring.sum([part.c0, totals[part.name]]).data for part in parts])
+            state = PlaintextType.at(ring.config, (len(parts),), value.depth, value.scale)
+            plaintext = wrap(ring.config, state, Resident(rows), None)
+            try:
+                slots = ring.engine.decode(plaintext, is_real=True)
+            except StateError:
+                raise StateError(f"{path} decrypts to noise. {_WRONG_RESULT}") from None
+            tensors.append(self._within_range(path, port.from_slots(slots), port))
+        return in_result_structure(self._interface, tensors)
+
+    def _within_range(self, path: str, tensor: torch.Tensor, port: Port) -> torch.Tensor:
+        if port.farthest_outside(tensor.numpy(), self._interface.error_bound or 0.0) is not None:
+            raise StateError(
+                f"{path} is outside the {show_range(port.range)} that was compiled for. "
+                f"{_WRONG_RESULT}"
+            )
+        return tensor
+
+
+def make_share(interface: Interface, secrets: PartySecrets, part: Part) -> Polynomial:
+    digits = secrets.flooding_digits(part.name, flooding_deviation(interface, part.depth))
+    share: Polynomial = secrets.ring.compute(_share, secrets.secret_key, part.c1, digits)
+    return share
+
+
+def flooding_deviation(interface: Interface, depth: int) -> float:
+    """Return the deviation of each coefficient of one party's noise, for a result at `depth`.
+
+    The real part of a slot has N/2 times a coefficient's variance.
+    """
+    ports, slots = leaves(interface.outputs), interface.config.num_slots
+    scale: float = max(port.type.scale for port in ports if port.type.depth == depth)
+    in_a_slot = (interface.noise_bound or 0.0) * share_flooding_factor(
+        interface.releases, ports, slots
+    )
+    return in_a_slot * scale / math.sqrt(slots)
+
+
+def _share(b: Builder, secret: Ref, c1: Ref, digits: Ref) -> Ref:
+    primes = c1.type.primes
+    *lower, flooding = layout.parts(b, rns.reduce(b, digits, primes=primes))
+    for digit in reversed(lower):
+        flooding = rns.add(b, rns.times(b, flooding, FLOODING_RADIX), digit)
+    product = rns.multiply(b, c1, layout.on_rows(b, secret, primes))
+    return rns.add(b, product, rns.ntt(b, flooding))
+
+
+def _parts_of(ciphertext: Any) -> list[Part]:
+    config, state = ciphertext.config, ciphertext.type
+    single = PolyType((), state.primes, state.domain)
+    firsts, seconds = ciphertext.data.cpu().reshape(2, -1, *single.shape(config)).contiguous()
+    return [
+        Part(
+            Value(config, single, Resident(c0)),
+            Value(config, single, Resident(c1)),
+            hashlib.sha256(c1.numpy().astype("<i8")).hexdigest(),
+            state.depth,
+        )
+        for c0, c1 in zip(firsts, seconds, strict=True)
+    ]

@@ -1,0 +1,40 @@
+"""A party's folder: records that are written once, and are on disk before anyone sees them."""
+
+import contextlib
+from collections.abc import Callable
+from pathlib import Path
+
+from ringloom.serialization.atomic import filling_with, sync_folder, write_atomically
+from ringloom.serialization.container import reading
+from ringloom.serialization.sources import Stream
+
+
+class Journal:
+    """Each record is a Ringloom file that only its owner can read.
+
+    A record gets its name by a hard link, which fails if the name is taken. So among threads,
+    forks and restarts the first writer wins, and there is no lock that a kill could leave held.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def __contains__(self, name: str) -> bool:
+        return (self.folder / name).exists()
+
+    def record(self, name: str, make: Callable[[], bytes]) -> bytes:
+        """Return the record `name`. If there is none yet, it becomes what `make` returns."""
+        if name not in self:
+            fill = filling_with(make())
+            with contextlib.suppress(FileExistsError):
+                write_atomically(self.folder / name, fill, secret=True)
+        # The writer may have been killed between naming the record and syncing the folder.
+        sync_folder(self.folder)
+        return self.read(name)
+
+    def read(self, name: str) -> bytes:
+        """Return a record, after checking its checksum. A damaged one is never replaced."""
+        path = self.folder / name
+        data = path.read_bytes()
+        with reading(Stream(data, str(path))):
+            return data

@@ -1,0 +1,161 @@
+"""The messages between parties. Each is a checked file that names its session, round and sender."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from enum import StrEnum
+
+from ringloom.config.arguments import as_items
+from ringloom.errors import FormatError, ParameterError, StateError
+from ringloom.multiparty.ring import Polynomial
+from ringloom.multiparty.session import FileOrBytes, Session, contents_name, joint_record
+from ringloom.serialization.container import Reader, Writer, blaming
+from ringloom.serialization.polynomials import write_residues
+from ringloom.serialization.sources import Origin, Stream, name_of, opened
+from ringloom.serialization.values import read_entry
+from ringloom.values.types import PolyType
+
+Messages = Iterable[FileOrBytes] | Mapping[str, FileOrBytes]
+
+
+class Round(StrEnum):
+    """A round, by what its messages hold."""
+
+    COMMITMENT = "commitment"
+    KEY_SHARE = "key share"
+    RELINEARIZATION = "relinearization share"
+    DECRYPTION = "decryption share"
+
+
+def write_message(
+    session: Session,
+    round: Round,
+    sender: str,
+    polynomials: Iterable[tuple[str, Polynomial]] = (),
+    *,
+    digests: Sequence[bytes] = (),
+    receiver: str | None = None,
+) -> bytes:
+    """Return a message with these named polynomials. `digests` are hashes of what it refers to."""
+    writer, config = Writer(), session.interface.config
+    entries = [
+        {"name": name, **write_residues(writer, config, value.type, value.data, ())}
+        for name, value in polynomials
+    ]
+    fields = {
+        "session": session.identifier,
+        "sender": sender,
+        "receiver": receiver,
+        "digests": list(digests),
+        "polynomials": entries,
+    }
+    return writer.finish(joint_record(config, round.value) | fields).to_bytes()
+
+
+class Message:
+    """An open message whose checksum is correct. Its polynomials are read on demand, once each."""
+
+    def __init__(self, session: Session, reader: Reader, source: str) -> None:
+        if (holds := contents_name(reader)) not in tuple(Round):
+            raise FormatError(f"expected a party's message, found a {holds[:40]!r}")
+        record = reader.record
+        self._reader, self._config, self._source = reader, session.interface.config, source
+        self._entries = {entry.get("name", str): entry for entry in record.records("polynomials")}
+        self.round, self.digest = Round(holds), reader.digest
+        self.session, self.sender = record.get("session", str), record.get("sender", str)
+        self.receiver, self.digests = record.optional("receiver", str), record.get("digests", list)
+
+    def polynomial(self, name: str, expected: PolyType) -> Polynomial:
+        with blaming(f"{self} is damaged"):
+            if name not in self._entries:
+                raise FormatError(f"it lacks the polynomial {name!r}")
+            value: Polynomial = read_entry(
+                self._reader, self._config, expected, self._entries[name]
+            )
+        return value
+
+    def __str__(self) -> str:
+        return f"the {self.round} from {self.sender[:80]!r} ({self._source})"
+
+
+@contextlib.contextmanager
+def opened_message(session: Session, origin: Origin) -> Iterator[Message]:
+    with contextlib.ExitStack() as stack:
+        with blaming(name := name_of(origin)):
+            message = Message(session, Reader(stack.enter_context(opened(origin))), name)
+        yield message
+
+
+@contextlib.contextmanager
+def received(
+    session: Session,
+    messages: Messages,
+    *rounds: Round,
+    without: str | None = None,
+    check: Callable[[Message], None] = lambda message: None,
+) -> Iterator[list[list[Message]]]:
+    """Yield, for each round, one message from every party, in the session's order of parties.
+
+    The party `without` sends none. `check` may refuse a message before any is found missing.
+    """
+    found: dict[tuple[Round, str], Message] = {}
+    damaged: list[FormatError] = []
+    with contextlib.ExitStack() as stack:
+        for origin in _origins(messages):
+            try:
+                message = stack.enter_context(opened_message(session, origin))
+            except FormatError as error:
+                damaged.append(error)
+                continue
+            _check_place(session, message, rounds)
+            check(message)
+            if message.sender == without:
+                raise StateError(f"{message} is from the receiver itself, which sends none")
+            if earlier := found.get((message.round, message.sender)):
+                raise StateError(f"{message} repeats {earlier}. Give each party's message once")
+            found[message.round, message.sender] = message
+        missing = [
+            f"the {round} from {name!r}"
+            for round in rounds
+            for name in session.parties
+            if name != without and (round, name) not in found
+        ]
+        _refuse_if_incomplete(missing, damaged)
+        yield [
+            [found[round, name] for name in session.parties if (round, name) in found]
+            for round in rounds
+        ]
+
+
+def _origins(messages: Messages) -> Iterator[Origin]:
+    if isinstance(messages, str | bytes | bytearray | memoryview):
+        raise ParameterError("expected a list with a message from each party, found a single one")
+    items = messages.values() if isinstance(messages, Mapping) else messages
+    for number, item in enumerate(as_items(items, "messages")):
+        is_data = isinstance(item, bytes | bytearray | memoryview)
+        yield Stream(bytes(item), f"item {number}") if is_data else item
+
+
+def _check_place(session: Session, message: Message, rounds: Sequence[Round]) -> None:
+    if message.session != session.identifier:
+        raise StateError(
+            f"{message} belongs to another session, {message.session[:16]!r}, and this one is "
+            f"{session.identifier[:16]!r}"
+        )
+    if message.sender not in session.parties:
+        raise StateError(f"{message} is from none of the parties {list(session.parties)}")
+    if message.round not in rounds:
+        raise StateError(
+            f"{message} belongs to another round. This step takes each party's "
+            f"{' and '.join(rounds)}"
+        )
+
+
+def _refuse_if_incomplete(missing: list[str], damaged: list[FormatError]) -> None:
+    """The name in a damaged message cannot be trusted, so its sender is found by elimination."""
+    absent, verb = " and ".join(missing), "are" if missing[1:] else "is"
+    if damaged:
+        state = "damaged" if len(missing) == len(damaged) else "damaged or missing"
+        finding = f"{absent} {verb} {state}" if missing else "a further message is damaged"
+        raise FormatError(f"{finding}: {'; '.join(map(str, damaged))}")
+    if missing:
+        raise StateError(f"{absent} {verb} missing. All parties must take part")

@@ -1,0 +1,70 @@
+"""Arithmetic on bare polynomials, for the protocols. It runs on any backend."""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+
+from ringloom.backend import OperationBackend
+from ringloom.backend.linker import link_plainly
+from ringloom.config import CkksConfig
+from ringloom.config.arguments import as_device
+from ringloom.eager import Engine
+from ringloom.ir import Builder, Compilation, Ref
+from ringloom.ops import layout, rns
+from ringloom.values.storage import Resident
+from ringloom.values.types import NoiseType, PolyType
+from ringloom.values.value import Value, wrap
+
+Polynomial = Value[PolyType]
+
+
+class Ring:
+    """The parameters, backend and device with which one process computes."""
+
+    def __init__(
+        self, config: CkksConfig, backend: OperationBackend | None, device: torch.device | str
+    ) -> None:
+        self.config, self.device = config, as_device(device)
+        self.engine = Engine(config, backend=backend)
+
+    def compute(self, formula: Callable[..., Ref], *operands: Value[Any], **attributes: Any) -> Any:
+        """Link and run `formula(builder, *operands, **attributes)`, and return its result.
+
+        Memory budgets and shards are left out, so a secret is never spilled or sent to a rank.
+        """
+        builder, backend = Builder(self.config), self.engine.backend
+        inputs = builder.input("operands", [operand.type for operand in operands])
+        result = formula(builder, *inputs, **attributes)
+        compilation = Compilation(builder.finish([result]), device=self.device)
+        executable = link_plainly(backend.registry, backend.workspace, compilation)
+        (data,) = executable.call([operand.data.to(self.device) for operand in operands])
+        return wrap(self.config, result.type, Resident(data), None)
+
+    def sum(self, polynomials: Iterable[Polynomial]) -> Polynomial:
+        """Add the polynomials up as they come, so that only two are in memory at a time."""
+        return functools.reduce(functools.partial(self.compute, rns.add), polynomials)
+
+    def key_from(self, first: Polynomial, second: Polynomial, key_type: PolyType) -> Any:
+        """Return the key of `key_type` that has these two components."""
+
+        def stacked(b: Builder, *components: Ref) -> Ref:
+            return layout.cast(b, layout.stack(b, *components, axis=0), to=key_type)
+
+        key = self.compute(stacked, first, second)
+        key.seeds = second.seeds
+        return key
+
+    def small_integers(self, words: torch.Tensor) -> Value[NoiseType]:
+        """Return a sampler's `[*axes, 1, N]` as a secret operand."""
+        return Value(self.config, NoiseType(tuple(words.shape[:-2])), Resident(words))
+
+
+def component_type(pair: PolyType) -> PolyType:
+    """Return the type of one component of a key or a ciphertext."""
+    return PolyType(pair.axes[1:], pair.primes, pair.domain)
+
+
+def first_component(b: Builder, pair: Ref) -> Ref:
+    return layout.select(b, pair, axis=0, index=0)
