@@ -29,7 +29,7 @@ MAIN_CLASSES = {
     *("CkksConfig", "Client", "Evaluator", "CkksEngine", "Values", "EvaluationKeys", "Engine"),
     *("LinearTransform", "Compiled", "Pipeline", "Compilation", "Program", "Interface", "Builder"),
     *("OperationBackend", "Executable", "ArtifactStore", "Residency", "CudaGraphProgram"),
-    *("Sharding", "Bootstrap", "Encryptor", "Server"),
+    *("Sharding", "Bootstrap", "Encryptor", "Server", "Session", "Party"),
 }
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from ringloom.cli import deploying, describing, serving, timing
+from ringloom.cli import deploying, describing, joint, serving, timing
 from ringloom.errors import RingloomError, in_command
 
 
@@ -35,5 +35,6 @@ def main() -> None:
     """CKKS homomorphic encryption for Python and PyTorch."""
 
 
-for _command in (*describing.COMMANDS, *deploying.COMMANDS, *serving.COMMANDS, *timing.COMMANDS):
-    main.add_command(_command)
+for _module in (describing, deploying, serving, joint, timing):
+    for _command in _module.COMMANDS:
+        main.add_command(_command)

@@ -1,6 +1,5 @@
 """The commands of a client, which holds the secret, and of servers and data owners, who do not."""
 
-import errno
 import io
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +10,7 @@ import numpy as np
 import torch
 
 from ringloom.backend import OperationBackend
-from ringloom.cli import files
+from ringloom.cli import files, options
 from ringloom.cli.csv_options import CsvOptions, csv_options, csv_output_options
 from ringloom.cli.files import Output, origin_of
 from ringloom.cli.release_ledger import ReleaseLedger
@@ -21,57 +20,38 @@ from ringloom.compile import prepare_material_bindings
 from ringloom.encryptor import Encryptor, InputEncryption
 from ringloom.errors import MaterialError, ParameterError, RingloomError, printable
 from ringloom.ir import Interface
-from ringloom.ir.interface_checks import MAX_CLIENT_BYTES
-from ringloom.ir.structure import leaves, map_leaves
+from ringloom.ir.structure import leaves
 from ringloom.serialization import load_compilation, load_value
 from ringloom.serialization.compilations import load_interface
 from ringloom.serialization.paths import as_path
 from ringloom.serialization.values import contents_of
 from ringloom.values.keys import EvaluationKeys, PublicKey, SecretKey
-from ringloom.values.slots import Ciphertext
 
-_OLD = click.Path(exists=True, dir_okay=False, allow_dash=True)
-_NEW = click.Path(dir_okay=False, readable=False, allow_dash=True)
-
-_interface = click.argument("interface", type=_OLD)
-_secret = click.option("--secret", type=_OLD, required=True, help="The file from keygen.")
-_outputs = click.option(
-    "--output",
-    "-o",
-    "outputs",
-    type=_NEW,
-    multiple=True,
-    required=True,
-    help="One for each tensor.",
-)
-_overwrite = click.option(
-    "--overwrite", is_flag=True, help="Replace output files that exist, unless they hold keys."
-)
+_interface = click.argument("interface", type=options.INPUT)
+_secret = click.option("--secret", type=options.INPUT, required=True, help="The file from keygen.")
 _strict = click.option(
     "--strict", is_flag=True, help="Refuse a file that was made as another input or result."
-)
-_max_client_bytes = click.option(
-    "--max-client-bytes",
-    type=click.IntRange(min=0),
-    default=MAX_CLIENT_BYTES,
-    help="The most memory that the interface may ask for. By default 64 GiB.",
 )
 
 
 @click.command()
 @_interface
-@click.option("--secret", type=_NEW, required=True, help="For the secret key. Keep it private.")
-@click.option("--keys", type=_NEW, required=True, help="For the keys that the server needs.")
-@click.option("--public-key", type=_NEW, help="For a key with which others can encrypt inputs.")
-@_max_client_bytes
+@click.option(
+    "--secret", type=options.OUTPUT, required=True, help="For the secret key. Keep it private."
+)
+@click.option(
+    "--keys", type=options.OUTPUT, required=True, help="For the keys that the server needs."
+)
+@click.option(
+    "--public-key", type=options.OUTPUT, help="For a key with which others can encrypt inputs."
+)
+@options.max_client_bytes
 def keygen(
     interface: str, secret: str, keys: str, public_key: str | None, max_client_bytes: int
 ) -> None:
     """Make a secret key and evaluation keys for INTERFACE, a saved interface or model."""
     names = [name for name in (secret, keys, public_key) if name is not None]
-    for name in names:
-        if files.is_existing_file(name):
-            raise OSError(errno.EEXIST, "File exists; remove it, or choose another name", name)
+    files.refuse_existing(names)
     files.check_names([interface], names, overwrite=False)
     client = Client(load_interface(origin_of(interface), max_client_bytes))
     outputs = [
@@ -87,9 +67,11 @@ def keygen(
 
 @click.command()
 @_interface
-@click.argument("inputs", type=_OLD, nargs=-1, required=True)
-@click.option("--secret", type=_OLD, help="The file from keygen.")
-@click.option("--public-key", type=_OLD, help="The file from keygen, in place of --secret.")
+@click.argument("inputs", type=options.INPUT, nargs=-1, required=True)
+@click.option("--secret", type=options.INPUT, help="The file from keygen.")
+@click.option(
+    "--public-key", type=options.INPUT, help="The file from keygen, in place of --secret."
+)
 @click.option(
     "--input",
     "input_names",
@@ -97,10 +79,10 @@ def keygen(
     metavar="NAME",
     help="Which input a file is. One for each file; the model's other inputs can come from others.",
 )
-@_outputs
-@_overwrite
+@options.outputs
+@options.overwrite
 @csv_options
-@_max_client_bytes
+@options.max_client_bytes
 def encrypt(
     interface: str,
     inputs: Sequence[str],
@@ -133,14 +115,14 @@ def encrypt(
 
 
 @click.command()
-@click.argument("model", type=_OLD)
-@click.argument("inputs", type=_OLD, nargs=-1, required=True)
-@click.option("--keys", type=_OLD, required=True, help="The evaluation keys from keygen.")
-@_outputs
-@_overwrite
+@click.argument("model", type=options.INPUT)
+@click.argument("inputs", type=options.INPUT, nargs=-1, required=True)
+@click.option("--keys", type=options.INPUT, required=True, help="The evaluation keys from keygen.")
+@options.outputs
+@options.overwrite
 @_strict
-@click.option("--device", default="cpu", show_default=True)
-@click.option("--backend", "backends", multiple=True, help="By default, the best one installed.")
+@options.device
+@options.backends
 @csv_options
 def run(
     model: str,
@@ -171,10 +153,10 @@ def run(
 
 @click.command()
 @_interface
-@click.argument("results", type=_OLD, nargs=-1, required=True)
+@click.argument("results", type=options.INPUT, nargs=-1, required=True)
 @_secret
-@_outputs
-@_overwrite
+@options.outputs
+@options.overwrite
 @_strict
 @click.option("--release", is_flag=True, help="Add the noise that makes it safe to show others.")
 @click.option(
@@ -184,7 +166,7 @@ def run(
     help="Refuse an interface that states a smaller noise bound.",
 )
 @csv_output_options
-@_max_client_bytes
+@options.max_client_bytes
 def decrypt(
     interface: str,
     results: Sequence[str],
@@ -210,13 +192,9 @@ def decrypt(
         )
     described = load_interface(origin_of(interface), max_client_bytes)
     key = _load(secret, SecretKey)
-    replies = [value for name in results for value in _ciphertexts(name)]
-    if len(replies) != (count := len(leaves(described.outputs))):
-        raise ParameterError(f"the model has {count} results, found {len(replies)} in the files")
-    files.check_count(outputs, count)
+    result = files.read_results(results, described)
+    files.check_count(outputs, len(leaves(result)))
     client = Client(described, secret_key=key, min_noise_bound=min_noise_bound, strict=strict)
-    remaining = iter(replies)
-    result = map_leaves(lambda _: next(remaining), described.outputs)
 
     def write(tensors: list[torch.Tensor]) -> None:
         new = [
@@ -227,7 +205,7 @@ def decrypt(
 
     if release:
         folder = as_path(secret).with_name(f"releases-{key.key_id}")
-        ledger = ReleaseLedger(folder, described, replies)
+        ledger = ReleaseLedger(folder, described, leaves(result))
         arrays = ledger.unfinished() or _counted_release(client, result, ledger)
         write([torch.from_numpy(np.load(io.BytesIO(array))) for array in arrays])
         ledger.finish()
@@ -270,11 +248,6 @@ def _chosen_inputs(interface: Interface, chosen: Sequence[str], count: int) -> S
 def _write_values(values: Sequence[Any], names: Sequence[str], overwrite: bool) -> None:
     named = zip(names, values, strict=True)
     files.write_outputs([Output(name, contents_of(value)) for name, value in named], overwrite)
-
-
-def _ciphertexts(name: str) -> list[Ciphertext]:
-    found = leaves(load_value(origin_of(name)))
-    return [files.expected(value, Ciphertext, name) for value in found]
 
 
 def _load(name: str, kind: type, device: str = "cpu") -> Any:

@@ -6,6 +6,7 @@ import click
 
 from ringloom.backend import discovery
 from ringloom.backend.contract import Unavailable
+from ringloom.cli import options
 from ringloom.cli.files import origin_of
 from ringloom.errors import PluginWarning
 from ringloom.serialization.inspection import describe_file
@@ -25,7 +26,7 @@ def backends() -> None:
 
 
 @click.command()
-@click.argument("file", type=click.Path(exists=True, dir_okay=False, allow_dash=True))
+@click.argument("file", type=options.INPUT)
 def inspect(file: str) -> None:
     """Check a saved FILE and describe it, without its payload."""
     click.echo("\n".join(describe_file(origin_of(file))))

@@ -16,13 +16,18 @@ import torch
 from ringloom.cli.csv_input import read_csv
 from ringloom.cli.csv_options import DEFAULT_CSV, CsvOptions, load_pandas
 from ringloom.cli.csv_output import csv_bytes
+from ringloom.client import in_result_structure
 from ringloom.errors import FormatError, MaterialError, ParameterError, printable
+from ringloom.ir import Interface
 from ringloom.ir.port import Port
+from ringloom.ir.structure import leaves
+from ringloom.serialization import load_value
 from ringloom.serialization.atomic import NewFile, filling_with, write_together
 from ringloom.serialization.container import Contents
 from ringloom.serialization.inspection import may_hold_keys
 from ringloom.serialization.paths import as_path
 from ringloom.serialization.sources import Origin, Stream, name_of
+from ringloom.values.slots import Ciphertext
 
 STANDARD = "-"
 
@@ -63,6 +68,18 @@ def read_input(name: str, port: Port, options: CsvOptions = DEFAULT_CSV) -> Any:
     if not options.is_csv(name) or Path(name).suffix.lower() in _ARRAY_ADVICE:
         return read_array(name)
     return read_csv(_read_bytes(name), name_of(origin_of(name)), port, options)
+
+
+def read_results(names: Sequence[str], interface: Interface) -> Any:
+    """Return the ciphertexts in the files from `run`, in the structure of the model's results."""
+    replies = [
+        expected(value, Ciphertext, name)
+        for name in names
+        for value in leaves(load_value(origin_of(name)))
+    ]
+    if len(replies) != (count := len(leaves(interface.outputs))):
+        raise ParameterError(f"the model has {count} results, found {len(replies)} in the files")
+    return in_result_structure(interface, replies)
 
 
 def read_array(name: str) -> Any:
@@ -114,6 +131,11 @@ def check_array_names(names: Sequence[str], options: CsvOptions = DEFAULT_CSV) -
 
 def is_existing_file(name: str) -> bool:
     return not _is_stream(name) and Path(name).exists()
+
+
+def refuse_existing(names: Sequence[str]) -> None:
+    for name in filter(is_existing_file, names):
+        raise OSError(errno.EEXIST, "File exists; remove it, or choose another name", name)
 
 
 def check_count(outputs: Sequence[str], count: int) -> None:

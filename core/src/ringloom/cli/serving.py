@@ -17,12 +17,11 @@ import click
 import numpy as np
 
 from ringloom.backend import OperationBackend
-from ringloom.cli import files
+from ringloom.cli import files, options
 from ringloom.cli.csv_options import CsvOptions, csv_options
 from ringloom.cli.files import Output
 from ringloom.errors import FormatError, ParameterError, printable
 from ringloom.ir import Interface
-from ringloom.ir.interface_checks import MAX_CLIENT_BYTES
 from ringloom.ir.port import Port
 from ringloom.ir.structure import leaves, match_leaves
 from ringloom.serialization import load_compilation, load_value
@@ -40,9 +39,6 @@ from ringloom.serving.limits import Limits
 from ringloom.serving.protocol import is_loopback, require_packages
 from ringloom.values.slots import Ciphertext
 
-_FILE = click.Path(exists=True, dir_okay=False)
-_INPUT = click.Path(exists=True, dir_okay=False, allow_dash=True)
-_OUTPUT = click.Path(dir_okay=False, readable=False, allow_dash=True)
 _POSITIVE = click.IntRange(min=1)
 
 _Command = Callable[..., None]
@@ -51,7 +47,7 @@ _Command = Callable[..., None]
 def _token_options(command: _Command) -> _Command:
     """Add the ways to give a token. The command receives it as `token`."""
 
-    @click.option("--token-file", type=_FILE, help="A file that holds the token.")
+    @click.option("--token-file", type=options.FILE, help="A file that holds the token.")
     @click.option(
         "--token",
         envvar="RINGLOOM_TOKEN",
@@ -75,7 +71,7 @@ def _limit(
 
 
 @click.command()
-@click.argument("model", type=_FILE)
+@click.argument("model", type=options.FILE)
 @click.option(
     "--port",
     type=click.IntRange(0, 65535),
@@ -87,15 +83,17 @@ def _limit(
     "--host", default="127.0.0.1", show_default=True, help="Any but loopback needs a token."
 )
 @_token_options
-@click.option("--tls-certificate", type=_FILE, help="A PEM file, to serve https.")
-@click.option("--tls-key", type=_FILE, help="The certificate's key, if it has a file of its own.")
+@click.option("--tls-certificate", type=options.FILE, help="A PEM file, to serve https.")
+@click.option(
+    "--tls-key", type=options.FILE, help="The certificate's key, if it has a file of its own."
+)
 @click.option(
     "--store",
     type=click.Path(file_okay=False),
     help="The folder for the clients' keys. By default MODEL.store.",
 )
-@click.option("--device", default="cpu", show_default=True)
-@click.option("--backend", "backends", multiple=True, help="By default, the best one installed.")
+@options.device
+@options.backends
 @_limit("--workers", _POSITIVE, "Runs at a time.")
 @_limit("--max-queued-runs", click.IntRange(min=0), "Runs that may wait for a worker.")
 @_limit("--max-sessions", _POSITIVE, "Sessions in the store.")
@@ -168,16 +166,16 @@ def _linked(model: str, device: str, backends: Sequence[str]) -> Server:
 
 @click.command()
 @click.argument("url")
-@click.argument("inputs", type=_INPUT, nargs=-1)
+@click.argument("inputs", type=options.INPUT, nargs=-1)
 @click.option(
     "--output",
     "-o",
     "outputs",
-    type=_OUTPUT,
+    type=options.OUTPUT,
     multiple=True,
     help="One for each result. By default, the results are printed.",
 )
-@click.option("--overwrite", is_flag=True, help="Replace output files, unless they hold keys.")
+@options.overwrite
 @click.option(
     "--secret",
     type=click.Path(dir_okay=False),
@@ -186,7 +184,7 @@ def _linked(model: str, device: str, backends: Sequence[str]) -> Server:
 @click.option(
     "--store-input",
     "to_store",
-    type=(str, _INPUT),
+    type=(str, options.INPUT),
     multiple=True,
     metavar="NAME FILE",
     help="Keep an encrypted input on the server, for the queries that leave it out.",
@@ -194,7 +192,9 @@ def _linked(model: str, device: str, backends: Sequence[str]) -> Server:
 @click.option("--delete-session", is_flag=True, help="At the end, remove the keys from the server.")
 @click.option("--interface", help="The expected interface: its file, or its fingerprint.")
 @_token_options
-@click.option("--ca-file", type=_FILE, help="A PEM file of the authorities to trust for https.")
+@click.option(
+    "--ca-file", type=options.FILE, help="A PEM file of the authorities to trust for https."
+)
 @click.option("--allow-http", is_flag=True, help="Permit plain http to another machine.")
 @click.option(
     "--wait",
@@ -203,12 +203,7 @@ def _linked(model: str, device: str, backends: Sequence[str]) -> Server:
     show_default=True,
     help="Seconds to wait for a server that is starting or busy.",
 )
-@click.option(
-    "--max-client-bytes",
-    type=click.IntRange(min=0),
-    default=MAX_CLIENT_BYTES,
-    help="The most memory that the server's interface may ask for. By default 64 GiB.",
-)
+@options.max_client_bytes
 @csv_options
 def query(
     url: str,
@@ -219,7 +214,7 @@ def query(
     to_store: Sequence[tuple[str, str]],
     delete_session: bool,
     csv: CsvOptions,
-    **options: Any,
+    **settings: Any,
 ) -> None:
     """Encrypt INPUTS, have the server at URL run its model on them, and decrypt the results.
 
@@ -231,7 +226,7 @@ def query(
     sources = [*inputs, *(file for _, file in to_store), *([secret] if secret else [])]
     files.check_array_names(outputs, csv)
     files.check_names(sources, outputs, overwrite)
-    with connect(url, secret_key=secret, **options) as connection:
+    with connect(url, secret_key=secret, **settings) as connection:
         if outputs:
             files.check_count(outputs, len(leaves(connection.interface.outputs)))
         for name, file in to_store:
