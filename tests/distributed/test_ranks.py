@@ -171,7 +171,7 @@ def test_a_lost_rank_is_an_error_on_the_others(fate):
         x, key = sharding.shard(engine.encrypt_message(1)), sharding.shard(engine.rotation_key(1))
         engine.rotate_with_key(x, key)
         if rank == 1:  # between the check that starts a run and its first exchange
-            sharding._transport.send = lambda *arguments: os.kill(os.getpid(), fate)
+            sharding._transport.gather = lambda *arguments: os.kill(os.getpid(), fate)
         start = time.monotonic()
         with pytest.raises(ExecutionError, match="has died or did not answer within 2 s"):
             engine.rotate_with_key(x, key)

@@ -57,6 +57,8 @@ class Selector(Builder):
     ) -> None:
         super().__init__(config)
         self._registry, self._device, self._workspace = registry, device, workspace
+        # A GPU gains by each launch that it saves. A CPU would only pay for the copy.
+        self.prefers_batches = device.type != "cpu"
         self._answers: dict[object, Answer] = {}
         self._steps: list[tuple[Node, Answer | None]] = []
         self._choices: list[Choice] = []

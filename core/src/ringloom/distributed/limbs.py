@@ -6,15 +6,25 @@ from typing import Any
 
 from ringloom.backend.selection import run_by_core
 from ringloom.config import CkksConfig
+from ringloom.distributed.limb_expansions import LimbExpander
 from ringloom.distributed.parts import EVERYWHERE, Placement
 from ringloom.distributed.sharding import Sharding
 from ringloom.distributed.splitting import Splitter
 from ringloom.errors import LinkError
 from ringloom.ir import Node, Ref
-from ringloom.ops import basis, layout, polynomial, rns
+from ringloom.ops import basis, layout, polynomial, rns, row_subsets
 from ringloom.values.types import DiagonalsType, PolyType, ValueType
 
-_BY_ROW = (*rns.PRIMITIVES, basis.sum_products, polynomial.combine)
+# These need all rows of their first operand, and only the shard's own rows of the others.
+_CONVERSIONS = (rns.convert, basis.extend, basis.divide_out, row_subsets.switch_rows)
+_BY_ROW = (
+    *rns.PRIMITIVES,
+    *_CONVERSIONS,
+    basis.sum_products,
+    basis.sum_tensor_products,
+    polynomial.combine,
+    row_subsets.hoisted_rows,
+)
 
 
 class ByLimb(Sharding):
@@ -32,6 +42,8 @@ class ByLimb(Sharding):
 
 
 class _LimbSplitter(Splitter):
+    expander = LimbExpander
+
     @staticmethod
     def takes(node: Node) -> bool:
         return node.operation in _BY_ROW
@@ -48,10 +60,11 @@ class _LimbSplitter(Splitter):
                 f"{node.label} cannot be split by limb, as it is assigned to a backend or has no "
                 "expansion"
             )
-        converts = node.operation is rns.convert
-        operands = [(self.whole if converts else self.part)(ref) for ref in node.operands]
+        operands = list(map(self.part, node.operands))
+        if node.operation in _CONVERSIONS:
+            operands[0] = self.whole(node.operands[0])
         if not self.holds(result := node.results[0].type):
-            return [None]
+            return [None] * len(node.results)
         if node.operation is layout.cast:
             return operands
         attributes = {name: self._attribute(result, name, x) for name, x in node.attributes.items()}

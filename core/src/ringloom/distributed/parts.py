@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -31,14 +32,28 @@ class Placement:
         return self.axis is None or bool(self.positions[shard])
 
     def part(self, tensor: torch.Tensor, shard: int) -> torch.Tensor:
-        return tensor if self.axis is None else tensor[self.index(shard)]
-
-    def index(self, shard: int) -> tuple[slice | list[int], ...]:
-        """Evenly spaced positions give a view."""
+        """Evenly spaced positions give a view. An index would have to be uploaded to a GPU."""
+        if self.axis is None:
+            return tensor
         at = self.positions[shard]
         run = range(at[0], at[-1] + 1, at[1] - at[0] if at[1:] else 1)
-        chosen = slice(run.start, run.stop, run.step) if at == tuple(run) else list(at)
-        return (*[slice(None)] * (self.axis or 0), chosen)
+        if at == tuple(run):
+            return tensor[(*[slice(None)] * self.axis, slice(run.start, run.stop, run.step))]
+        return torch.stack([tensor.select(self.axis, position) for position in at], self.axis)
+
+    def shape_of_part(self, like: torch.Tensor, shard: int) -> torch.Tensor:
+        """Return a tensor with no data, like the shard's part of the tensor `like`."""
+        return like.narrow(self.axis or 0, 0, len(self.positions[shard]))
+
+    def pieces(self) -> list[tuple[int, int, int]]:
+        """Return the runs that make up the axis in order, as (shard, start in its part, length)."""
+        places = sorted(
+            (position, shard, start)
+            for shard, held in enumerate(self.positions)
+            for start, position in enumerate(held)
+        )
+        runs = (list(run) for _, run in itertools.groupby(places, key=lambda place: place[1]))
+        return [(run[0][1], run[0][2], len(run)) for run in runs]
 
 
 EVERYWHERE = Placement()
@@ -57,7 +72,7 @@ def dealt(
     parts: dict[int, torch.Tensor] = {}
     for shard in filter(placement.holds, range(transport.size)):
         part = None if tensor is None else placement.part(tensor, shard)
-        parts |= transport.send(part, placement.part(like, shard), source, [shard])
+        parts |= transport.send(part, placement.shape_of_part(like, shard), source, [shard])
     return parts
 
 
@@ -69,16 +84,15 @@ def gathered(
     targets: Sequence[int],
 ) -> dict[int, torch.Tensor]:
     """Return a new tensor, made of all shards' parts, for each target here."""
-    wholes: dict[int, torch.Tensor] = {}
-    for source in filter(placement.holds, range(transport.size)):
-        expected, sent = placement.part(like, source), parts.get(source)
-        for shard, part in transport.send(sent, expected, source, targets).items():
-            if expected.shape == like.shape and sent is None:
-                wholes[shard] = part  # which has arrived in memory of its own
-                continue
-            if shard not in wholes:
-                wholes[shard] = transport.empty(like, transport.devices[shard])
-            wholes[shard][placement.index(source)] = part
+    holders = filter(placement.holds, range(transport.size))
+    likes = {holder: placement.shape_of_part(like, holder) for holder in holders}
+    axis, wholes = placement.axis or 0, {}
+    for shard, arrived in transport.gather(parts, likes, targets).items():
+        if len(likes) == 1 and not parts.keys() & likes.keys():
+            (wholes[shard],) = arrived.values()  # which is in memory of its own
+            continue
+        pieces = [arrived[owner].narrow(axis, *span) for owner, *span in placement.pieces()]
+        wholes[shard] = torch.cat(pieces, axis, out=transport.empty(like, transport.devices[shard]))
     return wholes
 
 

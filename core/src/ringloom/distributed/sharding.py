@@ -24,7 +24,8 @@ from ringloom.ir import Compilation, Program
 from ringloom.values.keys import EvaluationKeys
 from ringloom.values.provenance import resolved, storage_of
 from ringloom.values.storage import Divided, Resident, Storage
-from ringloom.values.types import PublicKeyType, SwitchingKeyType, ValueType
+from ringloom.values.streams import wait_until_ready
+from ringloom.values.types import CiphertextType, PublicKeyType, SwitchingKeyType, ValueType
 from ringloom.values.value import Value
 
 
@@ -177,6 +178,9 @@ class Sharding(Placer):
             )
             for shard, part in dealt(self._transport, placement, data, whole, source).items()
         }
+        if not isinstance(value_type, CiphertextType):  # Keys and constants serve any stream.
+            for part in parts.values():
+                wait_until_ready(part.device)
         return Sharded(self, placement, whole, parts)
 
 

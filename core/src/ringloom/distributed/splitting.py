@@ -29,6 +29,8 @@ class Splitter(ABC):
     Encoding stays outside, so that all shards have parts of the very same plaintext.
     """
 
+    expander = Expander
+
     def __init__(self, sharding: Sharding, config: CkksConfig, shard: int) -> None:
         self.sharding, self.config, self.shard = sharding, config, shard
         self.builder = Builder(config)
@@ -38,7 +40,7 @@ class Splitter(ABC):
     @classmethod
     def expanded(cls, program: Program) -> Program:
         """Expand until `takes` holds for every node. Inputs and materials keep their names."""
-        builder = Expander(program.config, cls.takes)
+        builder = cls.expander(program.config, cls.takes)
         result = Rewriter(Compilation(program), builder).rewrite(lambda node: None)
         return RemoveDeadCode()(result)[0].program
 

@@ -46,6 +46,19 @@ class Transport(ABC):
     ) -> dict[int, torch.Tensor]:
         """Return the source's `data` for each target here. It may be `data` itself."""
 
+    def gather(
+        self,
+        parts: Mapping[int, torch.Tensor],
+        likes: Mapping[int, torch.Tensor],
+        targets: Sequence[int],
+    ) -> dict[int, dict[int, torch.Tensor]]:
+        """Return, for each target here, the part of each shard in `likes`, which has its shape."""
+        arrived: dict[int, dict[int, torch.Tensor]] = {}
+        for source, like in likes.items():
+            for target, part in self.send(parts.get(source), like, source, targets).items():
+                arrived.setdefault(target, {})[source] = part
+        return arrived
+
     def empty(self, like: torch.Tensor, device: torch.device) -> torch.Tensor:
         allocate = self.allocators.get(device, allocate_with_torch)
         return allocate(tuple(like.shape), like.dtype, device, False)
@@ -103,7 +116,9 @@ class Ranks(Transport):
         if not 0.001 <= (seconds := as_real(timeout, "timeout")) <= 1e9:
             raise ParameterError(f"timeout must be a positive number of seconds, found {timeout}")
         self._timeout, self.rank = timedelta(seconds=seconds), self._group.rank()
-        self._wire = as_device("cuda" if "nccl" in dist.get_backend(self._group) else "cpu")
+        # A group that was made with no backend named has NCCL in its configuration all the same.
+        self._has_nccl = "cuda:nccl" in dist.get_backend_config(self._group).split(",")
+        self._wire = as_device("cuda" if self._has_nccl else "cpu")
         super().__init__(self._group.size(), {self.rank: self._wire})
 
     def share(self, call: str, facts: Any) -> list[Any]:
@@ -145,8 +160,45 @@ class Ranks(Transport):
                 else:
                     works = [self._group.recv([wire], source, 0)]
                 for work in works:
-                    work.wait(self._timeout)
+                    self._wait(work)
         return {rank: data.to(self.home)} if rank in targets and data is not None else {}
+
+    def gather(
+        self,
+        parts: Mapping[int, torch.Tensor],
+        likes: Mapping[int, torch.Tensor],
+        targets: Sequence[int],
+    ) -> dict[int, dict[int, torch.Tensor]]:
+        """Parts from several ranks, for all of them, take one collective."""
+        if len(likes) == 1 or len(targets) < self.size:
+            return super().gather(parts, likes, targets)
+        _refuse_graph()
+        # Each rank must send equally many words, so a smaller part is followed by unused ones.
+        largest = max(likes.values(), key=torch.Tensor.numel)
+        mine = parts.get(self.rank)
+        is_ready = mine is not None and mine.device == self._wire and mine.is_contiguous()
+        if mine is not None and is_ready and mine.numel() == largest.numel():
+            sent = mine.view(-1)
+        else:
+            sent = self.empty(largest, self._wire).view(-1)
+            used = 0 if mine is None else mine.numel()
+            if mine is not None:
+                sent[:used].view(mine.shape).copy_(mine)
+            sent[used:].zero_()  # The memory may have held something that must not leave.
+        found = self.empty(largest.new_empty((self.size, largest.numel())), self._wire)
+        with self._guard():
+            options = self._options(torch._C._distributed_c10d.AllgatherOptions())
+            self._wait(self._group._allgather_base(found.view(-1), sent, options))
+        self.received_bytes += sum(x.nbytes for rank, x in likes.items() if rank != self.rank)
+        arrived = {rank: found[rank, : x.numel()].view(x.shape) for rank, x in likes.items()}
+        return {self.rank: arrived}
+
+    def _wait(self, work: Any) -> None:
+        """With a timeout, NCCL's wait would poll on the host. With none, only the stream waits."""
+        if self._has_nccl:
+            work.wait()
+        else:
+            work.wait(self._timeout)
 
     def _all_gather(self, text: bytes, size: int) -> list[bytes]:
         mine = torch.frombuffer(bytearray(text[:size].ljust(size)), dtype=torch.uint8).to(

@@ -8,7 +8,7 @@ from ringloom.config import CkksConfig
 from ringloom.config.unchosen import UNCHOSEN
 from ringloom.errors import MaterialError, ParameterError, RingloomError, StateError, printable
 from ringloom.ir.graph import Node, Ref
-from ringloom.ir.operation import Operation, find_operation
+from ringloom.ir.operation import Expansion, Operation, find_operation
 from ringloom.ir.program import Program
 from ringloom.ir.structure import leaves, map_leaves
 from ringloom.values.types import ValueType
@@ -19,6 +19,8 @@ class Builder:
 
     A Program of tensor operations needs no `config`.
     """
+
+    prefers_batches = False  # whether expansions should stack independent values of one type
 
     def __init__(self, config: CkksConfig | None = None) -> None:
         self.config = UNCHOSEN if config is None or config is UNCHOSEN else CkksConfig.parse(config)
@@ -85,8 +87,9 @@ class Builder:
 
     def expand(self, node: Node) -> tuple[Ref, ...]:
         """Emit the expansion of `node`, and return values of its result types."""
-        assert node.operation.expansion is not None
-        made = node.operation.expansion(self, *node.operands, **node.attributes)
+        expansion = self._expansion_of(node)
+        assert expansion is not None
+        made = expansion(self, *node.operands, **node.attributes)
         pairs = zip([made] if isinstance(made, Ref) else made, node.results, strict=True)
         return tuple(
             ref if ref.type == want.type else self.emit("layout.cast", [ref], {"to": want.type})[0]
@@ -103,6 +106,9 @@ class Builder:
             tuple(self._nodes),
             _with_plain_keys(outputs),
         )
+
+    def _expansion_of(self, node: Node) -> Expansion | None:
+        return node.operation.expansion
 
     def _place(self, node: Node) -> tuple[Ref, ...]:
         self._nodes.append(node)

@@ -102,7 +102,7 @@ class Port:
 
     def from_slots(self, message: torch.Tensor) -> torch.Tensor:
         assert self.layout is not None
-        return message.flatten()[torch.tensor(self.layout.positions)].view(self.shape)
+        return message.flatten()[torch.tensor(self.layout.positions, device="cpu")].view(self.shape)
 
     def batch(self, slots: int) -> Axes:
         assert self.layout is not None

@@ -11,6 +11,7 @@ from ringloom.ops import (
     polynomial,
     rlwe,
     rns,
+    row_subsets,
     tensor,
 )
 from ringloom.ops.linear_maps import operations as _map_operations  # noqa: F401
@@ -26,5 +27,6 @@ __all__ = [
     "polynomial",
     "rlwe",
     "rns",
+    "row_subsets",
     "tensor",
 ]

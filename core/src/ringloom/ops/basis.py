@@ -27,6 +27,31 @@ def _(b: Builder, *factors: Ref) -> Ref:
     return functools.reduce(lambda x, y: rns.add(b, x, y), (rns.multiply(b, *p) for p in pairs))
 
 
+@operation("rns.sum_tensor_products")
+def sum_tensor_products(config: CkksConfig, *pairs: PolyType, addends: int) -> PolyType:
+    """The sum of (x0 y0, x0 y1 + x1 y0, x1 y1), given all the x and then all the y.
+
+    With `addends` of 1, the first operand is added to the first two components.
+    """
+    like = rns.require_domain(pairs[0].poly, Domain.NTT)
+    factors = len(pairs) - addends
+    is_alike = all(x.poly == like for x in pairs) and like.axes[:1] == (2,)
+    if not is_alike or addends not in (0, 1) or not factors or factors % 2:
+        raise StateError("expected pairs of factors and at most one addend, with 2 components each")
+    return replace(like, axes=layout.bounded((3, *like.axes[1:])))
+
+
+@sum_tensor_products.expands
+def _(b: Builder, *pairs: Ref, addends: int) -> Ref:
+    half = (len(pairs) + addends) // 2
+    x0, x1 = zip(*(layout.parts(b, x) for x in pairs[addends:half]), strict=True)
+    y0, y1 = zip(*(layout.parts(b, y) for y in pairs[half:]), strict=True)
+    sums = [sum_products(b, *x0, *y0), sum_products(b, *x0, *x1, *y1, *y0)]
+    if addends:
+        sums = [rns.add(b, x, z) for x, z in zip(sums, layout.parts(b, pairs[0]), strict=True)]
+    return layout.stack(b, *sums, sum_products(b, *x1, *y1), axis=0)
+
+
 @operation("rns.mod_up")
 def mod_up(
     config: CkksConfig, x: PolyType, *, special: tuple[int, ...], digits: tuple[int, ...]
@@ -44,11 +69,25 @@ def mod_up(
 
 @mod_up.expands
 def _(b: Builder, x: Ref, *, special: Primes, digits: tuple[int, ...]) -> Ref:
-    coefficients, basis = rns.inverse_ntt(b, x), special + x.type.primes
-    raised = [
-        rns.convert(b, layout.on_rows(b, coefficients, digit), primes=basis)
-        for digit in split_digits(x.type.primes, digits)
-    ]
+    sizes = tuple(map(len, split_digits(x.type.primes, digits)))
+    return extend(b, rns.inverse_ntt(b, x), digits=sizes, primes=special + x.type.primes)
+
+
+@operation("rns.extend")
+def extend(
+    config: CkksConfig, x: PolyType, *, digits: tuple[int, ...], primes: tuple[int, ...]
+) -> PolyType:
+    """As `rns.mod_up`, from coefficients and onto any `primes`. The digits cover x exactly."""
+    rns.require_domain(x, Domain.COEFFICIENT)
+    if sum(digits) != len(x.primes) or min(digits) < 1:
+        raise StateError(f"digits {digits} do not add up to {len(x.primes)} rows")
+    return PolyType(layout.bounded((len(digits), *x.axes)), rns.known(config, primes), Domain.NTT)
+
+
+@extend.expands
+def _(b: Builder, x: Ref, *, digits: tuple[int, ...], primes: Primes) -> Ref:
+    runs = split_digits(x.type.primes, digits)
+    raised = [rns.convert(b, layout.on_rows(b, x, run), primes=primes) for run in runs]
     return rns.ntt(b, layout.stack(b, *raised, axis=0))
 
 
@@ -62,11 +101,13 @@ def key_product(config: CkksConfig, raised: PolyType, key: SwitchingKeyType) -> 
     return replace(raised.poly, axes=(2, *raised.axes[1:]))
 
 
-@key_product.expands
-def _(b: Builder, raised: Ref, key: Ref) -> Ref:
+def digits_times_key(b: Builder, raised: Ref, key: Ref) -> Ref:
     digits, key = layout.parts(b, raised), layout.on_rows(b, key, raised.type.primes)
     pairs = [layout.select(b, key, axis=1, index=index) for index in range(len(digits))]
     return sum_products(b, *digits, *(layout.on_batch(b, p, raised.type.axes[1:]) for p in pairs))
+
+
+key_product.expands(digits_times_key)
 
 
 @operation("rns.mod_down")
@@ -83,18 +124,48 @@ def mod_down(config: CkksConfig, x: PolyType, *, keep: tuple[int, ...]) -> PolyT
 
 @mod_down.expands
 def _(b: Builder, x: Ref, *, keep: Primes) -> Ref:
+    if x.type.domain == Domain.NTT:
+        return divided_under(b, x, keep, element=1)
+    dropped = _rows_outside(b, x, keep)
+    remainder = rns.convert(b, dropped, primes=keep)
+    return _quotient(b, layout.rows(b, x, primes=keep), remainder, dropped.type.primes)
+
+
+@operation("rns.divide_out")
+def divide_out(config: CkksConfig, dropped: PolyType, kept: PolyType, *, element: int) -> PolyType:
+    """As `rns.mod_down`, given the dropped rows as coefficients and any of the kept rows.
+
+    The automorphism `element` follows.
+    """
+    rns.require_domain(dropped, Domain.COEFFICIENT)
+    if dropped.axes != kept.axes or set(dropped.primes) & set(kept.primes):
+        raise StateError("expected distinct rows of one polynomial")
+    rns.automorphism.infer(config, [kept], {"element": element})
+    return kept.poly
+
+
+@divide_out.expands
+def _(b: Builder, dropped: Ref, kept: Ref, *, element: int) -> Ref:
+    remainder = rns.ntt(b, rns.convert(b, dropped, primes=kept.type.primes))
+    return rns.permuted(b, _quotient(b, kept, remainder, dropped.type.primes), element)
+
+
+def divided_under(b: Builder, x: Ref, keep: Primes, element: int) -> Ref:
+    """Emit the mod-down of x, which is in the NTT domain, and then an automorphism."""
+    dropped = rns.inverse_ntt(b, _rows_outside(b, x, keep))
+    return divide_out(b, dropped, layout.rows(b, x, primes=keep), element=element)
+
+
+def _rows_outside(b: Builder, x: Ref, keep: Primes) -> Ref:
     span = layout.row_span(x.type.primes, keep)
     ends = [run for run in (x.type.primes[: span.start], x.type.primes[span.stop :]) if run]
     views = [layout.rows(b, x, primes=run) for run in ends]
-    dropped = layout.join(b, *views) if views[1:] else views[0]
-    if x.type.domain == Domain.NTT:
-        remainder = rns.ntt(b, rns.convert(b, rns.inverse_ntt(b, dropped), primes=keep))
-    else:
-        remainder = rns.convert(b, dropped, primes=keep)
-    divisor = math.prod(dropped.type.primes)
-    inverses = tuple((pow(divisor, -1, q),) * 2 for q in keep)
-    multiple = rns.subtract(b, layout.rows(b, x, primes=keep), remainder)
-    return rns.multiply_scalars(b, multiple, scalars=inverses)
+    return layout.join(b, *views) if views[1:] else views[0]
+
+
+def _quotient(b: Builder, kept: Ref, remainder: Ref, dropped: Primes) -> Ref:
+    inverses = tuple((pow(math.prod(dropped), -1, q),) * 2 for q in kept.type.primes)
+    return rns.multiply_scalars(b, rns.subtract(b, kept, remainder), scalars=inverses)
 
 
 @operation("rns.mixed_radix")

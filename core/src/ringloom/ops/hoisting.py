@@ -13,6 +13,7 @@ from ringloom.ir.operation import operation
 from ringloom.ops import basis, ckks, layout, rns
 from ringloom.ops.key_switching import raise_digits, served
 from ringloom.values.types import (
+    Axes,
     CiphertextType,
     DiagonalsType,
     Domain,
@@ -52,13 +53,18 @@ def hoisted_sums(
         served(x, key)
     if diagonals.primes != config.p_moduli + x.primes:
         raise StateError(f"the diagonals were not encoded for depth {x.depth}")
+    return sum_types(x.axes, diagonals, len(keys), terms)
+
+
+def sum_types(axes: Axes, diagonals: DiagonalsType, keys: int, terms: Terms) -> list[PolyType]:
+    """Check the terms of hoisted sums, and return the type of each sum."""
     pairs = len(terms) == diagonals.axes[0] and all(len(term) == 2 for term in terms)
-    if not pairs or len(set(terms)) < len(terms) or not all(-1 <= k < len(keys) for _, k in terms):
+    if not pairs or len(set(terms)) < len(terms) or not all(-1 <= k < keys for _, k in terms):
         raise StateError("expected a distinct pair of a sum and a key for each diagonal")
     sums = {number for number, _ in terms}
     if sums != set(range(len(sums))):
         raise StateError("the sums must be numbered from 0")
-    return [PolyType(x.axes, diagonals.primes, Domain.NTT)] * len(sums)
+    return [PolyType(axes, diagonals.primes, Domain.NTT)] * len(sums)
 
 
 @hoisted_sums.expands
@@ -69,6 +75,10 @@ def _(b: Builder, x: Ref, diagonals: Ref, *keys: Ref, terms: Terms) -> list[Ref]
     x0 = layout.parts(b, lifted)[0]
     raised = [raise_digits(b, layout.parts(b, x)[1], key) for key in keys[:1]]
     babies = [*(_turned(b, x0, raised[0], key) for key in keys), lifted]
+    return weighted_sums(b, babies, diagonals, terms)
+
+
+def weighted_sums(b: Builder, babies: Sequence[Ref], diagonals: Ref, terms: Terms) -> list[Ref]:
     sums = []
     for wanted in range(1 + max(number for number, _ in terms)):
         indices = [index for index, (number, _) in enumerate(terms) if number == wanted]

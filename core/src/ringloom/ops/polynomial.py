@@ -71,12 +71,7 @@ def multiply_add(
 
 @multiply_add.expands
 def _(b: Builder, key: Ref, addend: Ref, *factors: Ref, depth: int) -> Ref:
-    half, (z0, z1) = len(factors) // 2, layout.parts(b, addend)
-    x0, x1 = zip(*(layout.parts(b, x) for x in factors[:half]), strict=True)
-    y0, y1 = zip(*(layout.parts(b, y) for y in factors[half:]), strict=True)
-    first = rns.add(b, basis.sum_products(b, *x0, *y0), z0)
-    cross = rns.add(b, basis.sum_products(b, *x0, *x1, *y1, *y0), z1)
-    product = layout.stack(b, first, cross, basis.sum_products(b, *x1, *y1), axis=0)
+    product = basis.sum_tensor_products(b, addend, *factors, addends=1)
     product = layout.cast(b, product, to=CiphertextType.at(b.config, product.type.axes, depth, 1.0))
     return basis.mod_down(b, relinearize(b, product, key), keep=b.config.primes_at(depth + 1))
 

@@ -145,6 +145,10 @@ def times(b: Builder, x: Ref, factor: int) -> Ref:
     return multiply_scalars(b, x, scalars=constant(b.config, x.type.primes, factor))
 
 
+def permuted(b: Builder, x: Ref, element: int) -> Ref:
+    return x if element == 1 else automorphism(b, x, element=element)
+
+
 def embed(b: Builder, integers: Ref, primes: Primes) -> Ref:
     return ntt(b, reduce(b, integers, primes=primes))
 

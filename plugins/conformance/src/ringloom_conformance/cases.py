@@ -108,6 +108,30 @@ def circuit_cases(config: CkksConfig, depth: int, batch: Axes) -> Iterator[Case]
         yield Case("rns.hoisted_sums", (x, diagonals, *keys), {"terms": terms})
     if depth < config.max_depth:
         yield Case("rns.multiply_add", (key, *[x] * 7), {"depth": depth})
+    yield Case("rns.sum_tensor_products", (x,) * 15, {"addends": 1})
+    yield from row_subset_cases(config, depth, batch)
+
+
+def row_subset_cases(config: CkksConfig, depth: int, batch: Axes) -> Iterator[Case]:
+    """A key switch's steps on a shard that has every other row, or only a special prime."""
+    primes, special = config.primes_at(depth), config.p_moduli
+    digits = types.RelinearizationKeyType.of(config, depth).digits
+    coefficients, element = PolyType(batch, primes, Domain.COEFFICIENT), 2 * config.N - 3
+    dropped, kept = replace(coefficients, primes=special), PolyType(batch, primes[::2], Domain.NTT)
+    yield Case("rns.divide_out", (dropped, kept), {"element": element})
+    yield Case("rns.extend", (coefficients,), {"digits": digits, "primes": special + primes[::2]})
+    for of_q in ((), primes[::2]):
+        rows, factor = special[:1] + of_q, math.prod(special)
+        key = PolyType((2, len(digits)), rows, Domain.NTT)
+        addends = [kept, replace(kept, primes=rows)] if of_q else []
+        attributes = {"digits": digits, "factor": factor, "element": element}
+        yield Case("rns.switch_rows", (coefficients, key, *addends), attributes)
+        terms = [(0, -1), (0, 1), (1, 0), (0, 0)]
+        diagonals = types.DiagonalsType((len(terms),), rows, config.N)
+        raised = replace(key, axes=(len(digits), *batch))
+        x = [replace(kept, axes=(2, *batch))] if of_q else []
+        attributes = {"elements": (5, element), "terms": terms, "factor": factor}
+        yield Case("rns.hoisted_rows", (diagonals, raised, key, key, *x), attributes)
 
 
 def composed_cases(config: CkksConfig, batch: Axes = ()) -> Iterator[Case]:

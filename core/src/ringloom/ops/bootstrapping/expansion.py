@@ -6,7 +6,7 @@ either before all that, on the few primes below `max_depth`, or after it.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 
 from ringloom.config.bootstrap_plan import DOUBLE_ANGLES
@@ -20,6 +20,7 @@ from ringloom.values.types import reduced_step
 
 # Between the stages of a transform only the recipe knows the amplitude. Any base holds this scale.
 _NOMINAL_SCALE = 2.0**18
+_MOST_BATCH_AXES = 8  # beyond which one more would leave a key switch no axis for its digits
 
 
 class Expansion:
@@ -56,7 +57,8 @@ class Expansion:
         recipe = self._recipe
         gains = recipe.gains_to_base(x.type.scale * bound)
         y = self._transformed(x, recipe.to_coefficients, gains, _NOMINAL_SCALE)
-        return [self._straightened(t, bound) for t in self._raised_into_slots(y, both_parts)]
+        parts = self._raised_into_slots(y, both_parts)
+        return self._on_each(parts, lambda part: self._straightened(part, bound))
 
     def _coefficients_last(self, x: Ref, bound: float) -> Ref:
         b, recipe = self._b, self._recipe
@@ -65,7 +67,9 @@ class Expansion:
         factor = gain * recipe.copies if recipe.is_padded else gain
         y = layout.cast(b, rns.times(b, x, factor), to=x.type)
         # With slots to spare, the two parts are side by side and go through one reduction.
-        result, *imaginary = map(self._sine, self._raised_into_slots(y, recipe.copies == 1))
+        result, *imaginary = self._on_each(
+            self._raised_into_slots(y, recipe.copies == 1), self._sine
+        )
         if imaginary:
             result = ckks.add(b, result, self._times_i(imaginary[0]))
         gains = recipe.gains_from_sine(gain * x.type.scale)
@@ -90,6 +94,14 @@ class Expansion:
                 ckks.stack(b, *results[at : at + size]) for at in range(0, len(results), size)
             ]
         return results[0]
+
+    def _on_each(self, parts: list[Ref], reduce: Callable[[Ref], Ref]) -> list[Ref]:
+        """Reduce the real and the imaginary part, as one batch where that saves launches."""
+        b = self._b
+        if len(parts) == 1 or not b.prefers_batches or len(parts[0].type.batch) > _MOST_BATCH_AXES:
+            return list(map(reduce, parts))
+        both = reduce(ckks.stack(b, *parts))
+        return [ckks.take(b, both, index=index) for index in (0, 1)]
 
     def _items(self, x: Ref) -> list[Ref]:
         if not x.type.batch:
