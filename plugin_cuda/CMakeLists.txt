@@ -22,7 +22,8 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
 
 pybind11_add_module(_native native/module.cpp native/tensor.cpp native/ntt.cu native/conversion.cu
-                    native/pointwise.cu native/products.cu native/hoisting.cu native/runtime.cu)
+                    native/pointwise.cu native/products.cu native/key_product.cu
+                    native/hoisting.cu native/runtime.cu)
 # Modular products in doubles are exact only if each operation rounds as it is written.
 target_compile_options(_native PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--fmad=false>)
 # The static runtime's symbols stay private, so that they cannot meet those of torch's runtime.

@@ -22,7 +22,7 @@ class Doubles {
 
   Doubles() = default;
   __device__ explicit Doubles(const Row& row)
-      : q_(from_word(row.prime)), inverse_(raw(row.inverse)) {}
+      : q_(from_word(__ldg(&row.prime))), inverse_(raw(__ldg(&row.inverse))) {}
 
   __device__ static Value raw(Word bits) { return __longlong_as_double(bits); }
   __device__ static Word bits(Value x) { return __double_as_longlong(x); }
@@ -82,12 +82,11 @@ class Montgomery {
 
   Montgomery() = default;
   __device__ explicit Montgomery(const Row& row)
-      : q_(static_cast<Unsigned>(row.prime)),
-        inverse_(static_cast<Unsigned>(row.inverse)),
-        r_squared_(static_cast<Signed>(row.r_squared)) {}
+      : q_(static_cast<Unsigned>(__ldg(&row.prime))),
+        inverse_(static_cast<Unsigned>(__ldg(&row.inverse))),
+        r_squared_(static_cast<Signed>(__ldg(&row.r_squared))) {}
 
   __device__ static Value raw(Word bits) { return bits; }
-  __device__ static Word bits(Value x) { return x; }
   __device__ static Value from_word(Word x) { return x; }
   __device__ static Word to_word(Value x) { return x; }
 
@@ -134,31 +133,37 @@ void with_arithmetic(const Context& context, Body body) {
   body(Montgomery32{});
 }
 
-// sum += x y, as term number `term`. `finish_products` completes the sum.
+// One of the constants in a Row.
 template <class A>
-__device__ void accumulate(const A& f, int term, typename A::Value& sum, typename A::Value x,
-                           typename A::Word y) {
-  sum = f.add(term % 8 == 7 ? f.reduce(sum) : sum, f.product(x, A::from_word(y)));
+__device__ typename A::Value constant_at(const std::int64_t& field) {
+  return A::raw(static_cast<typename A::Word>(__ldg(&field)));
 }
 
-// sums[t] += the sum over j of digit(j) weights[j stride + t], modulo the prime of fields[t].
+// sum += x y, as term number `term`. `finish_products` completes the sum.
+//
+// In doubles a term is at most 3q/4, and the sum is reduced before every eighth one. It then stays
+// below 8q, even after one more residue is added.
+template <class A>
+__device__ void accumulate(const A& f, int term, typename A::Value& sum, typename A::Value x,
+                           typename A::Value y) {
+  sum = f.add(term % 8 == 7 ? f.reduce(sum) : sum, f.product(x, y));
+}
+
+// sums[t] += the sum over j < count of digit(j, t) weights[j stride].
 template <class A, int Width, class Digit>
-__device__ void add_weighted(const A (&fields)[Width], int count, Digit digit,
-                             const typename A::Word* weights, int stride,
-                             typename A::Value (&sums)[Width]) {
+__device__ void add_weighted(const A& f, int count, Digit digit, const typename A::Word* weights,
+                             int stride, typename A::Value (&sums)[Width]) {
   for (int first = 0; first < count; first += A::kTerms) {
     typename A::Sum partial[Width];
 #pragma unroll
     for (int j = 0; j < A::kTerms; ++j) {
       if (first + j >= count) break;
-      const auto value = digit(first + j);
+      const auto weight = A::raw(__ldg(weights + (first + j) * stride));
 #pragma unroll
-      for (int t = 0; t < Width; ++t) {
-        partial[t].add(value, A::raw(__ldg(weights + (first + j) * stride + t)));
-      }
+      for (int t = 0; t < Width; ++t) partial[t].add(digit(first + j, t), weight);
     }
 #pragma unroll
-    for (int t = 0; t < Width; ++t) sums[t] = fields[t].fold(partial[t], sums[t]);
+    for (int t = 0; t < Width; ++t) sums[t] = f.fold(partial[t], sums[t]);
   }
 }
 

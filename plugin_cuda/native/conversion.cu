@@ -1,22 +1,35 @@
-// Exact base conversion as a matrix product. A thread finds one coefficient's balanced mixed-radix
-// digits, keeps them in its own column of shared memory, and weighs them for four targets at a
-// time.
-#include "grid.cuh"
+// Exact base conversion, between the two passes over columns that surround it.
+//
+// A block takes one tile of columns in all the source rows of a run, and keeps it in shared memory.
+// There it finds each coefficient's balanced mixed-radix digits, and then weighs those for each
+// target. So each source is read once and each target is written once. The block has four groups
+// of threads, which work on four rows at a time.
+//
+// Bounds in doubles: a scaled source is at most 5q/8, and a digit or a weighted sum at most q/2
+// + 1.
 #include "launches.hpp"
+#include "tile.cuh"
 
 namespace ringloom {
 namespace {
 
-constexpr int kTargets = 4;
-constexpr std::size_t kSharedBytes = 48 << 10;
+constexpr int kGroups = 4;
+constexpr int kSharedBytes = 48 << 10;
+
+struct Run {
+  std::int64_t first, count, first_left_out, left_out;
+};
 
 struct Conversion {
   Extent extent;  // with one row, as a block writes all the targets
+  Columns pass;
+  Roots roots;
   View x, out;
   const Row* sources;
-  const std::int64_t* runs;
+  const Run* runs;
   const void* weights;
-  int run_count, longest, targets, stride, log_tile;
+  int run_count, longest, targets;
+  bool from_ntt, to_ntt;
 };
 
 template <class A>
@@ -24,72 +37,112 @@ __global__ void __launch_bounds__(kMostThreads)
     convert_kernel(const __grid_constant__ Conversion p) {
   using Word = typename A::Word;
   using Value = typename A::Value;
-  const Place place(p.extent, p.log_tile);
-  const int run = place.first_coordinate(p.run_count);
-  const auto first = static_cast<int>(p.runs[2 * run]),
-             count = static_cast<int>(p.runs[2 * run + 1]);
-  const Word* weights = static_cast<const Word*>(p.weights) + run * p.longest * p.stride;
-  const std::uint32_t index = place.tile * blockDim.x + threadIdx.x;
+  const int log_tile = p.pass.tile, lanes = 1 << (log_tile - 3), stride = p.longest + p.targets;
+  const int group = threadIdx.x >> (log_tile - 3), lane = threadIdx.x & (lanes - 1);
+  const Place place(p.extent, log_tile);
+  const int number = place.first_coordinate(p.run_count);
+  const Run& run = p.runs[number];
+  const auto first = static_cast<int>(run.first), count = static_cast<int>(run.count);
+  const Word* weights = static_cast<const Word*>(p.weights) + number * p.longest * stride;
 
-  Value* column = shared_memory<Value>() + threadIdx.x;
-  const auto digit = [&](int j) { return column[j * blockDim.x]; };
-  const Word* x = place.at<Word>(p.x, first) + index;
-  for (int i = 0; i < count; ++i) column[i * blockDim.x] = A::from_word(x[i * p.x.row_stride]);
-  for (int i = 0; i < count; ++i) {
-    const A f[] = {A(p.sources[first + i])};
-    Value sum[] = {digit(i)};
-    add_weighted(f, i, digit, weights + i, p.stride, sum);
-    column[i * blockDim.x] = f[0].digit(sum[0]);
-  }
+  Value* const shared = shared_memory<Value>();
+  Tile<A, Columns> tile(p.pass, p.extent.log_n, place.tile, lane, shared + (group << log_tile));
+  Value* const digits = shared + (kGroups << log_tile);
+  const auto own_entry = [&](int j, int i) -> Value& {
+    return digits[(j << log_tile) + i * lanes + lane];
+  };
 
-  Word* out = place.at<Word>(p.out, 0) + index;
-  for (int target = 0; target < p.targets; target += kTargets) {
-    A f[kTargets];
-    bool wanted[kTargets], any = false;
+  // A group with no row left repeats the last one, since it must take part in the barriers.
+  const Word* x = place.at<Word>(p.x, first);
+  for (int j = group; j - group < count; j += kGroups) {
+    const int source = min(j, count - 1);
+    const Row& row = p.sources[first + source];
+    const A f(row);
+    load<A>(x + source * p.x.row_stride, tile, tile.values);
+    if (p.from_ntt) tile.inverse(f, row, p.roots);
+    if (j >= count) continue;
+    const Value factor = constant_at<A>(row.factor);
 #pragma unroll
-    for (int t = 0; t < kTargets; ++t) {
-      const Row& row = p.extent.table[target + t < p.targets ? target + t : target];
-      f[t] = A(row);
-      any |= wanted[t] = target + t < p.targets && row.digit != run;
-    }
-    if (!any) continue;
-    Value sums[kTargets] = {};
-    add_weighted(f, count, digit, weights + p.longest + target, p.stride, sums);
-#pragma unroll
-    for (int t = 0; t < kTargets; ++t) {
-      if (wanted[t]) out[(target + t) * p.out.row_stride] = f[t].to_word(sums[t]);
-    }
+    for (int i = 0; i < 8; ++i) own_entry(j, i) = f.scale(tile.values[i], factor);
   }
+  __syncthreads();
+
+  // The block has half as many threads as the tile has coefficients.
+  const auto digit = [&](int j, int half) -> Value& {
+    return digits[(j << log_tile) + half * blockDim.x + threadIdx.x];
+  };
+  for (int j = 0; j < count; ++j) {
+    const A f(p.sources[first + j]);
+    Value sums[] = {digit(j, 0), digit(j, 1)};
+    add_weighted(f, j, digit, weights + j, stride, sums);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) digit(j, half) = f.digit(sums[half]);
+  }
+  __syncthreads();
+
+  Word* out = place.at<Word>(p.out, 0);
+  const auto gap = static_cast<int>(run.first_left_out), left_out = static_cast<int>(run.left_out);
+  const int wanted = p.targets - left_out;
+  for (int t = group; t - group < wanted; t += kGroups) {
+    int target = min(t, wanted - 1);
+    if (target >= gap) target += left_out;
+    const Row& row = p.extent.table[target];
+    const A f(row);
+#pragma unroll
+    for (Value& sum : tile.values) sum = 0;
+    add_weighted(f, count, own_entry, weights + p.longest + target, stride, tile.values);
+    if (p.to_ntt) tile.forward(f, row, p.roots);
+    if (t < wanted) store(f, out + target * p.out.row_stride, tile, tile.values);
+  }
+}
+
+// A tile needs two neighbouring columns, and eight entries.
+int smallest_tile(int bits_of_columns) { return std::max(bits_of_columns + 1, 3); }
+
+int room_for_sources(int log_tile, int word_bytes) {
+  return (kSharedBytes / word_bytes >> log_tile) - kGroups;
 }
 
 }  // namespace
 
+int longest_run(int log_n, int word_bytes) {
+  return room_for_sources(smallest_tile(column_bits(log_n)), word_bytes);
+}
+
 void convert(const Context& context, const Tensor& rows, const Tensor& sources, const Tensor& runs,
-             const Tensor& weights, const Tensor& x, const Tensor& out) {
+             const Tensor& weights, const Tensor& roots, const Tensor& x, bool from_ntt,
+             bool to_ntt, const Tensor& out) {
   const Layout layout(context, rows, out);
   const std::int64_t run_count = weights.from_end(3), longest = weights.from_end(2);
   const std::int64_t source_rows = sources.from_end(2), targets = out.from_end(2);
-  const std::int64_t stride = longest + (targets + kTargets - 1) / kTargets * kTargets;
   require(out.shape.size() > 2 && out.shape[0] == run_count, "the result's first axis counts runs");
-  require(longest >= 1 && longest <= 1024, "a run has 1 to 1024 primes");
 
-  const std::size_t column_bytes = longest * context.word_bytes();
-  int log_tile = std::min(7, layout.extent().log_n);
-  while (column_bytes << log_tile > kSharedBytes) --log_tile;
+  // A tile is a warp's 256 entries, or else eight columns, unless the run leaves no room for that.
+  const int log_n = layout.extent().log_n, word_bytes = context.word_bytes();
+  const int bits = from_ntt || to_ntt ? column_bits(log_n) : 0;
+  int log_tile = std::min(std::max(8, bits + 3), log_n);
+  while (log_tile > smallest_tile(bits) && longest > room_for_sources(log_tile, word_bytes)) {
+    --log_tile;
+  }
+  require(longest >= 1 && longest <= room_for_sources(log_tile, word_bytes),
+          "a run needs a prime, and must fit in shared memory");
 
   Conversion p{layout.extent(),
+               Columns{log_tile, log_tile - bits},
+               Roots(context, layout, roots),
                layout.operand(x, source_rows),
                layout.result(out),
                static_cast<const Row*>(layout.table(sources, {source_rows, sizeof(Row) / 8}, 8)),
-               static_cast<const std::int64_t*>(layout.table(runs, {run_count, 2}, 8)),
-               layout.table(weights, {run_count, longest, stride}, context.word_bytes()),
+               static_cast<const Run*>(layout.table(runs, {run_count, sizeof(Run) / 8}, 8)),
+               layout.table(weights, {run_count, longest, longest + targets}, word_bytes),
                static_cast<int>(run_count),
                static_cast<int>(longest),
                static_cast<int>(targets),
-               static_cast<int>(stride),
-               log_tile};
+               from_ntt && bits > 0,
+               to_ntt && bits > 0};
   p.extent.rows = 1;
-  const Shape shape{tiles(p.extent, log_tile), 1 << log_tile, column_bytes << log_tile};
+  const Shape shape{tiles(p.extent, log_tile), kGroups << (log_tile - 3),
+                    static_cast<std::size_t>((kGroups + longest) * word_bytes) << log_tile};
   with_arithmetic(context, [&](auto a) {
     launch(context, "base conversion", convert_kernel<decltype(a)>, shape, p);
   });

@@ -55,8 +55,8 @@ struct Place {
   }
 };
 
-// In a pointwise kernel a thread has four entries, a block's width apart. It computes all of them
-// before it stores any, so that their loads are in flight together.
+// In a pointwise kernel a thread has two pairs of entries, and a warp's pairs are adjacent. It
+// loads all of them before it stores any, so that the loads are in flight together.
 inline constexpr int kEntries = 4;
 
 __host__ __device__ inline int pointwise_tile(const Extent& extent) {
@@ -65,25 +65,10 @@ __host__ __device__ inline int pointwise_tile(const Extent& extent) {
 
 struct Entries : Place {
   __device__ explicit Entries(const Extent& of) : Place(of, pointwise_tile(of)) {}
-  __device__ std::uint32_t operator[](int k) const {
-    return (tile * kEntries + k) * blockDim.x + threadIdx.x;
-  }
-
-  template <class A>
-  __device__ void store(const A& f, const View& out,
-                        const typename A::Value (&values)[kEntries]) const {
-    auto* words = at<typename A::Word>(out);
-#pragma unroll
-    for (int k = 0; k < kEntries; ++k) words[(*this)[k]] = f.to_word(values[k]);
+  __device__ std::uint32_t index(int k) const {
+    return 2 * ((2 * tile + k / 2) * blockDim.x + threadIdx.x) + k % 2;
   }
 };
-
-// The entry that the automorphism X -> X^element reads for entry `index`. It maps aligned blocks
-// to aligned blocks, so a warp's accesses stay coalesced.
-__device__ inline std::uint32_t permuted(std::uint32_t index, std::uint32_t element, int log_n) {
-  const std::uint32_t exponent = (2 * (__brev(index) >> (32 - log_n)) + 1) * element;
-  return __brev(exponent >> 1) >> (32 - log_n);
-}
 
 inline void check(cudaError_t status, const char* action) {
   if (status == cudaSuccess) return;

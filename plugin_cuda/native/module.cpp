@@ -5,10 +5,6 @@
 
 #include "launches.hpp"
 
-#ifndef RINGLOOM_DLPACK_DEVICE
-#define RINGLOOM_DLPACK_DEVICE 2  // CUDA
-#endif
-
 namespace py = pybind11;
 
 namespace {
@@ -23,6 +19,8 @@ struct DlTensor {
   std::uint64_t byte_offset;
 };
 
+constexpr int kDlCuda = 2;
+
 py::handle to_dlpack;
 
 }  // namespace
@@ -36,7 +34,7 @@ struct py::detail::type_caster<ringloom::Tensor> {
     loader_life_support::add_patient(exported);
     const auto* view = static_cast<DlTensor*>(PyCapsule_GetPointer(exported.ptr(), "dltensor"));
     if (!view) throw error_already_set();
-    ringloom::require(view->device_type == RINGLOOM_DLPACK_DEVICE, "expected a CUDA tensor");
+    ringloom::require(view->device_type == kDlCuda, "expected a CUDA tensor");
     ringloom::require(view->kind == 0 && view->lanes == 1 && view->strides, "expected integers");
     value = {view->data + view->byte_offset,
              view->device,
@@ -86,6 +84,7 @@ void define(py::module_& m) {
   m.def("build_manifest", build_manifest);
   m.def("device_problem", device_problem, "device"_a);
   m.def("has_fast_doubles", has_fast_doubles, "device"_a);
+  m.def("longest_run", longest_run, "log_n"_a, "word_bytes"_a);
   m.def("root_powers", root_powers, "prime"_a, "root"_a, "first"_a, "log_n"_a);
   const auto launch = [&m](const char* name, auto function, auto... operands) {
     m.def(name, launcher(function), "context"_a, "rows"_a, operands..., "out"_a);
@@ -94,14 +93,17 @@ void define(py::module_& m) {
   launch("apply_scalars", apply_scalars, "x"_a, "scalars"_a, "multiply"_a);
   launch("automorphism", automorphism, "x"_a, "element"_a);
   launch("reduce", reduce, "integers"_a, "weights"_a);
-  launch("sum_products", sum_products, "x"_a, "y"_a);
-  launch("tensor_product", tensor_product, "x"_a, "y"_a);
-  launch("key_product", key_product, "raised"_a, "x"_a, "key"_a, "addends"_a, "special"_a);
-  launch("hoisted_sums", hoisted_sums, "raised"_a, "x0"_a, "x1"_a, "keys"_a, "elements"_a,
-         "diagonals"_a, "choices"_a);
-  launch("ntt", ntt, "roots"_a, "x"_a, "middle"_a, "addend"_a, "undo"_a, "digits"_a);
-  launch("inverse_ntt", inverse_ntt, "roots"_a, "x"_a);
-  launch("convert", convert, "sources"_a, "runs"_a, "weights"_a, "x"_a);
+  launch("sum_products", sum_products, "x"_a, "y"_a, "constant"_a);
+  launch("tensor_product", tensor_product, "x"_a, "y"_a, "addend"_a);
+  launch("ntt_columns", ntt_columns, "roots"_a, "x"_a, "inverse"_a);
+  launch("ntt_runs", ntt_runs, "roots"_a, "x"_a, "addend"_a, "undo"_a, "digits"_a);
+  launch("inverse_ntt_runs", inverse_ntt_runs, "roots"_a, "x"_a);
+  launch("convert", convert, "sources"_a, "runs"_a, "weights"_a, "roots"_a, "x"_a, "from_ntt"_a,
+         "to_ntt"_a);
+  launch("key_product", key_product, "roots"_a, "raised"_a, "is_finished"_a, "x"_a, "key"_a,
+         "addends"_a, "remainder"_a, "to_coefficients"_a, "undo"_a);
+  launch("hoisted_sums", hoisted_sums, "raised"_a, "x"_a, "keys"_a, "elements"_a, "diagonals"_a,
+         "choices"_a);
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 // Kernels in which an entry of the result needs one entry of each operand.
 #include "grid.cuh"
 #include "launches.hpp"
+#include "pairs.cuh"
 
 namespace ringloom {
 namespace {
@@ -16,14 +17,12 @@ __global__ void __launch_bounds__(kMostThreads) add_kernel(const __grid_constant
   using Word = typename A::Word;
   const Entries at(p.extent);
   const A f(at.prime());
-  const Word *x = at.template at<Word>(p.x), *y = at.template at<Word>(p.y);
-  typename A::Value values[kEntries];
+  typename A::Value x[kEntries], y[kEntries];
+  load<A>(at.at<Word>(p.x), at, x);
+  load<A>(at.at<Word>(p.y), at, y);
 #pragma unroll
-  for (int k = 0; k < kEntries; ++k) {
-    const auto left = A::from_word(x[at[k]]), right = A::from_word(y[at[k]]);
-    values[k] = p.option ? f.subtract(left, right) : f.add(left, right);
-  }
-  at.store(f, p.out, values);
+  for (int k = 0; k < kEntries; ++k) x[k] = p.option ? f.subtract(x[k], y[k]) : f.add(x[k], y[k]);
+  store(f, at.at<Word>(p.out), at, x);
 }
 
 template <class A>
@@ -31,45 +30,44 @@ __global__ void __launch_bounds__(kMostThreads) scalars_kernel(const __grid_cons
   using Word = typename A::Word;
   const Entries at(p.extent);
   const A f(at.prime());
-  const Word *x = at.template at<Word>(p.x), *scalars = at.template at<Word>(p.y);
-  typename A::Value values[kEntries];
+  typename A::Value x[kEntries];
+  load<A>(at.at<Word>(p.x), at, x);
 #pragma unroll
   for (int k = 0; k < kEntries; ++k) {
-    const auto value = A::from_word(x[at[k]]);
-    const Word scalar = scalars[at[k] >> (p.extent.log_n - 1)];
-    values[k] = p.option ? f.scale(value, A::raw(scalar)) : f.add(value, A::from_word(scalar));
+    const Word scalar = __ldg(at.at<Word>(p.y) + (at.index(k) >> (p.extent.log_n - 1)));
+    x[k] = p.option ? f.scale(x[k], A::raw(scalar)) : f.add(x[k], A::from_word(scalar));
   }
-  at.store(f, p.out, values);
+  store(f, at.at<Word>(p.out), at, x);
 }
 
-template <class Word>
+// `A` only gives the size of a word here, so it is one of the two in which a value is its word.
+template <class A>
 __global__ void __launch_bounds__(kMostThreads) permute_kernel(const __grid_constant__ Binary p) {
+  using Word = typename A::Word;
   const Entries at(p.extent);
-  Word *x = at.template at<Word>(p.x), *out = at.template at<Word>(p.out), words[kEntries];
+  Word words[kEntries];
 #pragma unroll
-  for (int k = 0; k < kEntries; ++k) words[k] = x[permuted(at[k], p.option, p.extent.log_n)];
-#pragma unroll
-  for (int k = 0; k < kEntries; ++k) out[at[k]] = words[k];
+  for (int k = 0; k < kEntries; k += 2) {
+    const std::uint32_t from = permuted(at.index(k), p.option, p.extent.log_n);
+    load_pair<A>(at.at<Word>(p.x), from, words[k], words[k + 1]);
+  }
+  store(A{}, at.at<Word>(p.out), at, words);
 }
 
 // A word is cut into pieces of 21, 21 and 22 bits, the last one signed, which any arithmetic holds.
 template <class A>
 __global__ void __launch_bounds__(kMostThreads) reduce_kernel(const __grid_constant__ Binary p) {
+  using Word = typename A::Word;
   const Entries at(p.extent);
-  const A f[] = {A(at.prime())};
-  const auto* x = at.template at<std::int64_t>(p.x, 0);
-  typename A::Value values[kEntries];
-#pragma unroll
-  for (int k = 0; k < kEntries; ++k) {
-    const auto piece = [&](int j) {
-      const std::int64_t shifted = x[j / 3 * p.x.row_stride + at[k]] >> (j % 3 * 21);
-      return typename A::Value(static_cast<int>(j % 3 == 2 ? shifted : shifted & 0x1fffff));
-    };
-    typename A::Value sum[] = {0};
-    add_weighted(f, 3 * p.option, piece, at.template at<typename A::Word>(p.y), 1, sum);
-    values[k] = sum[0];
-  }
-  at.store(f[0], p.out, values);
+  const A f(at.prime());
+  const auto* x = at.at<std::int64_t>(p.x, 0);
+  const auto piece = [&](int j, int k) {
+    const std::int64_t shifted = __ldg(x + j / 3 * p.x.row_stride + at.index(k)) >> (j % 3 * 21);
+    return typename A::Value(static_cast<int>(j % 3 == 2 ? shifted : shifted & 0x1fffff));
+  };
+  typename A::Value sums[kEntries] = {};
+  add_weighted(f, 3 * p.option, piece, at.at<Word>(p.y), 1, sums);
+  store(f, at.at<Word>(p.out), at, sums);
 }
 
 }  // namespace
@@ -99,7 +97,7 @@ void automorphism(const Context& context, const Tensor& rows, const Tensor& x,
   const Layout layout(context, rows, out);
   const Binary p{layout.extent(), layout.operand(x), {}, layout.result(out), element};
   const auto kernel =
-      context.word_bytes() == 8 ? permute_kernel<std::int64_t> : permute_kernel<std::int32_t>;
+      context.word_bytes() == 8 ? permute_kernel<Montgomery64> : permute_kernel<Montgomery32>;
   launch(context, "automorphism", kernel, pointwise_shape(p.extent), p);
 }
 

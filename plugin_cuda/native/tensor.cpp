@@ -18,6 +18,13 @@ std::int64_t Tensor::from_end(std::size_t axis) const {
   return shape[shape.size() - axis];
 }
 
+bool Tensor::is_aligned() const {
+  for (std::size_t axis = 0; axis + 1 < shape.size(); ++axis) {
+    if (shape[axis] > 1 && strides[axis] % 2) return false;
+  }
+  return reinterpret_cast<std::uintptr_t>(data) % (2 * word_bytes) == 0;
+}
+
 Layout::Layout(const Context& context, const Tensor& rows, const Tensor& result)
     : context_(context), shape_(result.shape), extent_{} {
   const auto degree = static_cast<std::uint64_t>(result.from_end(1));
@@ -43,7 +50,15 @@ View Layout::result(const Tensor& tensor) const {
 }
 
 View Layout::operand(const Tensor& tensor, std::int64_t rows) const {
-  return view(tensor, rows < 0 ? extent_.rows : rows, shape_.back(), context_.word_bytes());
+  const View found =
+      view(tensor, rows < 0 ? extent_.rows : rows, shape_.back(), context_.word_bytes());
+  require(tensor.is_aligned(), "an operand's rows must start at multiples of two words");
+  return found;
+}
+
+View Layout::compact(const Tensor& tensor, int shift) const {
+  if (shift == 0) return operand(tensor);
+  return view(tensor, extent_.rows, shape_.back() >> shift, context_.word_bytes());
 }
 
 View Layout::view(const Tensor& tensor, std::int64_t rows, std::int64_t columns,

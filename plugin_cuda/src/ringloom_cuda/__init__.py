@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 
 from ringloom.plugin import Backend, Unavailable, hookimpl, native_details
-from ringloom_cuda.kernels import make_backend
+from ringloom_cuda.launching import make_backend
 from ringloom_cuda.runtime import Runtime
 
 __all__ = ["backend"]
@@ -32,9 +32,10 @@ def backend(arithmetic: str | None = None) -> Backend:
         )
     from ringloom_cuda import _native  # only now, as core checks the version above first
 
-    if problems := _problems(_native.device_problem):
+    runtime = Runtime(_native, arithmetic)
+    if problems := _problems(runtime.device_problem):
         raise Unavailable("; ".join(dict.fromkeys(problems)), native_details(_native))
-    return make_backend(Runtime(_native, arithmetic))
+    return make_backend(runtime)
 
 
 def _problems(of_device: Callable[[int], str]) -> list[str]:

@@ -24,7 +24,10 @@ def convert(
     sources: Tensor,
     runs: Tensor,
     weights: Tensor,
+    roots: Tensor,
     x: Tensor,
+    from_ntt: bool,
+    to_ntt: bool,
     out: Tensor,
 ) -> None: ...
 def device_problem(device: int) -> str: ...
@@ -33,33 +36,44 @@ def hoisted_sums(
     context: tuple[int, int, int],
     rows: Tensor,
     raised: Tensor | None,
-    x0: Tensor,
-    x1: Tensor,
+    x: Tensor | None,
     keys: Sequence[Tensor],
     elements: Sequence[int],
-    diagonals: Tensor | None,
+    diagonals: Tensor,
     choices: Sequence[Sequence[int]],
     out: Sequence[Tensor],
 ) -> None: ...
-def inverse_ntt(
+def inverse_ntt_runs(
     context: tuple[int, int, int], rows: Tensor, roots: Tensor, x: Tensor, out: Tensor
 ) -> None: ...
 def key_product(
     context: tuple[int, int, int],
     rows: Tensor,
+    roots: Tensor,
     raised: Tensor,
-    x: Tensor,
+    is_finished: bool,
+    x: Tensor | None,
     key: Tensor,
     addends: Sequence[Tensor],
-    special: int,
+    remainder: Tensor | None,
+    to_coefficients: bool,
+    undo: int,
     out: Tensor,
 ) -> None: ...
-def ntt(
+def longest_run(log_n: int, word_bytes: int) -> int: ...
+def ntt_columns(
     context: tuple[int, int, int],
     rows: Tensor,
     roots: Tensor,
     x: Tensor,
-    middle: Tensor,
+    inverse: bool,
+    out: Tensor,
+) -> None: ...
+def ntt_runs(
+    context: tuple[int, int, int],
+    rows: Tensor,
+    roots: Tensor,
+    x: Tensor,
     addend: Tensor | None,
     undo: int,
     digits: bool,
@@ -74,8 +88,14 @@ def sum_products(
     rows: Tensor,
     x: Sequence[Tensor],
     y: Sequence[Tensor],
+    constant: Tensor | None,
     out: Tensor,
 ) -> None: ...
 def tensor_product(
-    context: tuple[int, int, int], rows: Tensor, x: Tensor, y: Tensor, out: Tensor
+    context: tuple[int, int, int],
+    rows: Tensor,
+    x: Sequence[Tensor],
+    y: Sequence[Tensor],
+    addend: Tensor | None,
+    out: Tensor,
 ) -> None: ...

@@ -1,47 +1,29 @@
 """For each operation that the engine takes, its launches. Tables are made before the closure."""
 
 import functools
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
-from ringloom.plugin import Backend, Decline, Domain, Kernel, Request, native_details
-from ringloom_cuda.runtime import Runtime
-from ringloom_cuda.steps import Context, Division, Embedding, Job, KeySwitch, Raising, scratch
-from ringloom_cuda.tables import digit_factors
+from ringloom.plugin import Decline, Domain
+from ringloom_cuda.steps import (
+    Context,
+    Conversion,
+    Division,
+    Embedding,
+    InverseRuns,
+    Job,
+    KeySwitch,
+    Quotient,
+    Raising,
+    scratch,
+)
+from ringloom_cuda.tables import Primes
 
 Launches = Callable[..., object]  # launches(context, *operands, *results)
-
-
-def make_backend(runtime: Runtime) -> Backend:
-    kernels = dict.fromkeys(LAUNCHES, functools.partial(_answer, runtime))
-    details = native_details(runtime.native)
-    return Backend(
-        "cuda", runtime.device_type, kernels, details=details, trim=torch.cuda.empty_cache
-    )
-
-
-def _answer(runtime: Runtime, request: Request) -> Kernel | Decline:
-    device, index = request.device, request.device.index or 0
-    if problem := runtime.native.device_problem(index):
-        return Decline(problem)
-    job = Job(runtime, request)
-    launches = LAUNCHES[request.operation.name](job)
-    if isinstance(launches, Decline):
-        return launches
-    arithmetic, streams = int(job.arithmetic), set()
-
-    def kernel(*tensors: Tensor) -> None:
-        with runtime.selected(device):
-            stream = runtime.stream(device)
-            if stream not in streams:
-                runtime.share(job.used, device)
-                streams.add(stream)
-            launches((arithmetic, index, stream), *tensors)
-
-    return kernel
 
 
 def _add(subtract: bool, job: Job) -> Launches:
@@ -57,12 +39,24 @@ def _scalars(multiply: bool, job: Job) -> Launches:
 
 def _ntt(job: Job) -> Launches:
     rows, roots = job.rows(job.primes), job.roots()
-    return lambda at, x, out: job.native.ntt(at, rows, roots, x, out, None, 1, False, out)
+
+    def launches(at: Context, x: Tensor, out: Tensor) -> None:
+        if job.has_columns:
+            job.native.ntt_columns(at, rows, roots, x, False, out)
+        job.native.ntt_runs(at, rows, roots, out if job.has_columns else x, None, 1, False, out)
+
+    return launches
 
 
 def _inverse_ntt(job: Job) -> Launches:
-    rows, roots = job.rows(job.primes, [pow(job.degree, -1, q) for q in job.primes]), job.roots()
-    return lambda at, x, out: job.native.inverse_ntt(at, rows, roots, x, out)
+    start, rows, roots = InverseRuns(job, job.primes, job.primes), job.rows(job.primes), job.roots()
+
+    def launches(at: Context, x: Tensor, out: Tensor) -> None:
+        start(at, x, out)
+        if job.has_columns:
+            job.native.ntt_columns(at, rows, roots, out, True, out)
+
+    return launches
 
 
 def _automorphism(job: Job) -> Launches:
@@ -71,17 +65,9 @@ def _automorphism(job: Job) -> Launches:
 
 
 def _convert(job: Job, to_digits: bool = False) -> Launches:
-    run = job.request.operands[0].primes
-    sources, factors = job.rows(run), job.constants(run, tuple((x, x) for x in digit_factors(run)))
-    weights = job.weights((run,), job.primes, None if to_digits else 1)
-    tables = job.rows(job.primes), sources, job.runs((run,)), weights
-
-    def launches(at: Context, x: Tensor, out: Tensor) -> None:
-        divided = scratch(x, x.shape[:-2], len(run))
-        job.native.apply_scalars(at, sources, x, factors, True, divided)
-        job.native.convert(at, *tables, divided, out[None])
-
-    return launches
+    runs, divisor = (job.request.operands[0].primes,), None if to_digits else 1
+    conversion = Conversion(job, runs, job.primes, divisor, from_ntt=False, to_ntt=False)
+    return lambda at, x, out: conversion(at, x, out[None])
 
 
 def _reduce(job: Job) -> Launches:
@@ -92,7 +78,7 @@ def _reduce(job: Job) -> Launches:
 
 def _sum_products(job: Job) -> Launches:
     rows, count = job.rows(job.primes), len(job.request.operands) // 2
-    return lambda at, *xs: job.native.sum_products(at, rows, xs[:count], xs[count:-1], xs[-1])
+    return lambda at, *xs: job.native.sum_products(at, rows, xs[:count], xs[count:-1], None, xs[-1])
 
 
 def _sum_plaintext_products(job: Job) -> Launches:
@@ -102,7 +88,17 @@ def _sum_plaintext_products(job: Job) -> Launches:
 
 def _multiply(job: Job) -> Launches:
     rows = job.rows(job.request.operands[0].primes)
-    return lambda at, x, y, out: job.native.tensor_product(at, rows, x, y, out)
+    return lambda at, x, y, out: job.native.tensor_product(at, rows, [x], [y], None, out)
+
+
+def _sum_tensor_products(job: Job) -> Launches:
+    rows, addends = job.rows(job.primes), job.request.attributes["addends"]
+
+    def launches(at: Context, *tensors: Tensor) -> None:
+        addend, factors = tensors[0] if addends else None, tensors[addends:-1]
+        job.native.tensor_product(at, rows, *_halves(factors), addend, tensors[-1])
+
+    return launches
 
 
 def _divide(job: Job) -> Launches | Decline:
@@ -112,84 +108,140 @@ def _divide(job: Job) -> Launches | Decline:
     return Division(job, x.primes, job.primes)
 
 
+def _relinearize(job: Job) -> Launches:
+    x_type, *_, key_type = job.request.operands
+    return KeySwitch(job, x_type.primes, key_type).relinearize
+
+
 def _multiply_relinearize_rescale(job: Job) -> Launches:
-    multiply, key_switch = _multiply(job), KeySwitch(job)
+    multiply, relinearize = _multiply(job), _relinearize(job)
 
     def launches(at: Context, x: Tensor, y: Tensor, key: Tensor, out: Tensor) -> None:
         product = scratch(out, (3, *out.shape[1:-2]), x.shape[-2])
         multiply(at, x, y, product)
-        key_switch.relinearize(at, product, key, out)
+        relinearize(at, product, key, out)
 
     return launches
 
 
 def _rotate(job: Job) -> Launches:
-    key_switch, (_, *keys) = KeySwitch(job), job.request.operands
-    undos = [pow(key.galois_element(job.request.config), -1, 2 * job.degree) for key in keys]
+    x_type, *keys = job.request.operands
+    key_switch = KeySwitch(job, x_type.primes, keys[-1])
+    undos = [job.undo(key.galois_element(job.request.config)) for key in keys]
 
     def launches(at: Context, x: Tensor, *rest: Tensor) -> None:
-        x0, x1 = x.unbind()
-        raised = key_switch.raise_digits(at, x1)
-        for key, out, undo in zip(rest[: len(keys)], rest[len(keys) :], undos, strict=True):
-            key_switch.switch(at, raised, x1, key, [x0], out, undo)
+        (x0, x1), (keys, outs) = x.unbind(), _halves(rest)
+        key_switch(at, x1, [x0], keys, undos, outs)
 
     return launches
 
 
 def _multiply_add(job: Job) -> Launches:
-    key_switch, rows = KeySwitch(job, x=1, key=0), job.rows(job.request.operands[1].primes)
-    count = len(job.request.operands) // 2 - 1
+    key_type, addend_type, *_ = job.request.operands
+    key_switch, rows = KeySwitch(job, addend_type.primes, key_type), job.rows(addend_type.primes)
 
     def launches(at: Context, key: Tensor, addend: Tensor, *rest: Tensor) -> None:
-        xs, ys, out = rest[:count], rest[count:-1], rest[-1]
-        product = scratch(out, (3, *out.shape[1:-2]), addend.shape[-2])
-        for part, pairs in zip(product, ([(0, 0)], [(0, 1), (1, 0)], [(1, 1)]), strict=True):
-            left, right = [x[i] for i, _ in pairs for x in xs], [y[j] for _, j in pairs for y in ys]
-            job.native.sum_products(at, rows, left, right, part)
-        job.native.add(at, rows, product[:2], addend, False, product[:2])
-        key_switch.relinearize(at, product, key, out)
+        product = scratch(addend, (3, *addend.shape[1:-2]), addend.shape[-2])
+        job.native.tensor_product(at, rows, *_halves(rest[:-1]), addend, product)
+        key_switch.relinearize(at, product, key, rest[-1])
 
     return launches
 
 
 def _combine(job: Job) -> Launches:
+    """An operand whose weight is zero is not read."""
     rows, constant = job.rows(job.primes), job.residues(job.request.attributes["constant"])
-    weights = job.residues(job.request.attributes["weights"]).view(-1, len(job.primes), 2).unbind()
-
-    def launches(at: Context, *xs: Tensor) -> None:
-        job.native.sum_products(at, rows, xs[:-1], weights, xs[-1])
-        job.native.apply_scalars(at, rows, xs[-1][0], constant, False, xs[-1][0])
-
-    return launches
+    scalars, size = job.request.attributes["weights"], len(job.primes)
+    counts = [any(map(any, scalars[at : at + size])) for at in range(0, len(scalars), size)]
+    weights = list(itertools.compress(job.residues(scalars).view(-1, size, 2), counts))
+    return lambda at, *xs: job.native.sum_products(
+        at, rows, list(itertools.compress(xs, counts)), weights, constant, xs[-1]
+    )
 
 
 def _hoisted_sums(job: Job) -> Launches:
     (x_type, _, *keys), config = job.request.operands, job.request.config
-    factor, count = math.prod(config.p_moduli), len(keys)
-    raising = Raising(job, x_type.primes, keys[0], factor) if keys else None
-    rows = raising.rows if raising else job.rows(job.primes, [factor] * len(job.primes))
-    elements = [key.galois_element(config) for key in keys]
-    choices = [[-1] * len(job.request.results) for _ in range(count + 1)]
-    for diagonal, (number, key) in enumerate(job.request.attributes["terms"]):
-        choices[key][number] = diagonal
+    raising, count = Raising(job, x_type.primes, keys[0]) if keys else None, len(keys)
+    factors = [math.prod(config.p_moduli)] * len(job.primes)
+    rows = job.rows(job.primes, factors, digits=raising.digits if raising else ())
+    elements, choices = [key.galois_element(config) for key in keys], _choices(job, count)
 
     def launches(at: Context, x: Tensor, diagonals: Tensor, *rest: Tensor) -> None:
-        raised = raising.raise_digits(at, x[1]) if raising else None
+        raised = raising(at, x[1], finish=True) if raising else None
         babies = rest[:count], elements, diagonals, choices
-        job.native.hoisted_sums(at, rows, raised, x[0], x[1], *babies, rest[count:])
+        job.native.hoisted_sums(at, rows, raised, x, *babies, rest[count:])
 
     return launches
 
 
+def _hoisted_rows(job: Job) -> Launches:
+    rows, elements = job.rows(job.primes, _factors(job)), job.request.attributes["elements"]
+    count, results = len(elements), len(job.request.results)
+    choices = _choices(job, count)
+
+    def launches(at: Context, diagonals: Tensor, raised: Tensor, *rest: Tensor) -> None:
+        x = rest[count] if len(rest) > count + results else None
+        babies = rest[:count], elements, diagonals, choices
+        job.native.hoisted_sums(at, rows, raised, x, *babies, rest[-results:])
+
+    return launches
+
+
+def _choices(job: Job, keys: int) -> list[list[int]]:
+    """Return each baby step's diagonal in each sum. The last baby step is x itself."""
+    choices = [[-1] * len(job.request.results) for _ in range(keys + 1)]
+    for diagonal, (number, key) in enumerate(job.request.attributes["terms"]):
+        choices[key][number] = diagonal
+    return choices
+
+
 def _raised_rotate(job: Job) -> Launches:
     _, x_type, key_type = job.request.operands
-    raising, elements = (
-        Raising(job, x_type.primes, key_type, 1),
-        [key_type.galois_element(job.request.config)],
+    raising, roots = Raising(job, x_type.primes, key_type), job.roots()
+    rows = job.rows(job.primes, digits=raising.digits)
+    undo = job.undo(key_type.galois_element(job.request.config))
+
+    def launches(at: Context, x0: Tensor, x1: Tensor, key: Tensor, out: Tensor) -> None:
+        raised = raising(at, x1, finish=False)
+        job.native.key_product(
+            at, rows, roots, raised, False, x1, key, [x0], None, False, undo, out
+        )
+
+    return launches
+
+
+def _extend(job: Job) -> Launches:
+    conversion, rows, roots = _digits_of_coefficients(job), job.rows(job.primes), job.roots()
+    return lambda at, x, out: job.native.ntt_runs(
+        at, rows, roots, conversion(at, x, out), None, 1, False, out
     )
-    return lambda at, x0, x1, key, out: job.native.hoisted_sums(
-        at, raising.rows, raising.raise_digits(at, x1), x0, x1, [key], elements, None, [[0]], [out]
-    )
+
+
+def _switch_rows(job: Job) -> Launches:
+    conversion, rows = _digits_of_coefficients(job), job.rows(job.primes, _factors(job))
+    roots, undo = job.roots(), job.undo(job.request.attributes["element"])
+
+    def launches(at: Context, x: Tensor, key: Tensor, *rest: Tensor) -> None:
+        operands = conversion(at, x), False, None, key, rest[:-1]
+        job.native.key_product(at, rows, roots, *operands, None, False, undo, rest[-1])
+
+    return launches
+
+
+def _divide_out(job: Job) -> Launches:
+    quotient = Quotient(job, job.request.operands[0].primes, job.primes, from_ntt=False)
+    return functools.partial(quotient, undo=job.undo(job.request.attributes["element"]))
+
+
+def _digits_of_coefficients(job: Job) -> Conversion:
+    primes: Primes = job.request.operands[0].primes
+    ends = itertools.accumulate(job.request.attributes["digits"], initial=0)
+    runs = tuple(primes[start:stop] for start, stop in itertools.pairwise(ends))
+    return Conversion(job, runs, job.primes, 1, from_ntt=False, to_ntt=True)
+
+
+def _factors(job: Job) -> list[int]:
+    return [job.request.attributes["factor"]] * len(job.primes)
 
 
 def _sample(job: Job) -> Launches:
@@ -198,7 +250,7 @@ def _sample(job: Job) -> Launches:
     embed = Embedding(job, job.primes, noise_type.words, -1)
 
     def launches(at: Context, secret: Tensor, uniform: Tensor, noise: Tensor, out: Tensor) -> None:
-        job.native.sum_products(at, rows, [uniform], [secret[start:]], out[1])
+        job.native.sum_products(at, rows, [uniform], [secret[start:]], None, out[1])
         embed(at, noise, out[1], out[0])
         out[1].copy_(uniform)
 
@@ -234,12 +286,16 @@ def _encrypt(job: Job) -> Launches:
         key, mask, noise, message, out = tensors
         masks, zero = (scratch(out, x.shape[:-2], len(primes)) for x in (mask, noise))
         embed(at, mask, None, masks)
-        job.native.sum_products(at, rows, [_spread(key, zero)], [masks], zero)
+        job.native.sum_products(at, rows, [_spread(key, zero)], [masks], None, zero)
         embed(at, noise, zero, zero)
         divide(at, zero, out)
         add_message(at, message, out[0], out[0])
 
     return launches
+
+
+def _halves(tensors: Sequence[Tensor]) -> tuple[Sequence[Tensor], Sequence[Tensor]]:
+    return tensors[: len(tensors) // 2], tensors[len(tensors) // 2 :]
 
 
 def _spread(x: Tensor, like: Tensor) -> Tensor:
@@ -264,7 +320,7 @@ LAUNCHES: dict[str, Callable[[Job], Launches | Decline]] = {
     "ckks.multiply": _multiply,
     "ckks.sum_plaintext_products": _sum_plaintext_products,
     "ckks.rescale": _divide,
-    "ckks.relinearize": lambda job: KeySwitch(job).relinearize,
+    "ckks.relinearize": _relinearize,
     "ckks.multiply_relinearize_rescale": _multiply_relinearize_rescale,
     "rns.multiply_add": _multiply_add,
     "rns.combine": _combine,
@@ -274,6 +330,11 @@ LAUNCHES: dict[str, Callable[[Job], Launches | Decline]] = {
     "ckks.rotate": _rotate,
     "ckks.rotate_many": _rotate,
     "ckks.conjugate": _rotate,
+    "rns.sum_tensor_products": _sum_tensor_products,
+    "rns.extend": _extend,
+    "rns.switch_rows": _switch_rows,
+    "rns.divide_out": _divide_out,
+    "rns.hoisted_rows": _hoisted_rows,
     "rlwe.sample": _sample,
     "rlwe.hide_digits": _hide_digits,
     "rlwe.encrypt": _encrypt,

@@ -1,15 +1,16 @@
-"""The native module, and torch's side of a launch: the device and the stream."""
+"""The native module, and torch's side of a launch: the device, the stream and uploads."""
 
 import contextlib
-from collections.abc import Iterable
+import functools
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 
 from ringloom.plugin import CkksConfig
+
+cuda: Any = torch.cuda  # much of which has no annotations
 
 
 class Arithmetic(IntEnum):
@@ -18,31 +19,38 @@ class Arithmetic(IntEnum):
     MONTGOMERY_32 = 2
 
 
-@dataclass(frozen=True)
 class Runtime:
-    device_type: ClassVar[str] = "cuda"
+    """`preference` is "doubles", "integers" or None. The driver is asked once for each device."""
 
-    native: Any
-    preference: str | None = None
+    def __init__(self, native: Any, preference: str | None = None) -> None:
+        self.native, self._preference = native, preference
+        self.device_problem = functools.cache(native.device_problem)
+        self._has_fast_doubles = functools.cache(native.has_fast_doubles)
 
     def arithmetic(self, config: CkksConfig, device: torch.device) -> Arithmetic:
         if config.word == "int32":
             return Arithmetic.MONTGOMERY_32
-        if max(config.moduli) >> 50 or self.preference == "integers":
+        if max(config.moduli) >> 50 or self._preference == "integers":
             return Arithmetic.MONTGOMERY_64
-        fast = self.preference or self.native.has_fast_doubles(device.index or 0)
+        fast = self._preference or self._has_fast_doubles(device.index or 0)
         return Arithmetic.DOUBLES if fast else Arithmetic.MONTGOMERY_64
 
-    def selected(self, device: torch.device) -> AbstractContextManager[Any]:
-        already = torch.cuda.current_device() == device.index
-        return contextlib.nullcontext() if already else torch.cuda.device(device)
 
-    def stream(self, device: torch.device) -> int:
-        return int(torch.cuda.current_stream(device).cuda_stream)
+class Table:
+    """Constants on a device. The current stream uploads them, and the host does not wait."""
 
-    def share(self, tables: Iterable[torch.Tensor], device: torch.device) -> None:
-        """Keep torch from reusing the tables' memory, once freed, before this stream is done."""
-        stream = torch.cuda.current_stream(device)
+    def __init__(self, on_host: torch.Tensor, device: torch.device) -> None:
+        self.data = on_host.pin_memory().to(device, non_blocking=True)
+        self._uploaded = cuda.Event()
+        self._uploaded.record(cuda.current_stream(device))
+
+    def prepare_for(self, stream: Any) -> None:
+        """Make `stream` wait for the upload, and keep torch from reusing the memory under it."""
+        stream.wait_event(self._uploaded)
         with torch._C._DisableTorchDispatch():  # a graph's warm-up watches torch's operations
-            for table in tables:
-                table.record_stream(stream)
+            self.data.record_stream(stream)
+
+
+def selected(device: torch.device) -> AbstractContextManager[Any]:
+    is_current = cuda.current_device() == device.index
+    return contextlib.nullcontext() if is_current else torch.cuda.device(device)

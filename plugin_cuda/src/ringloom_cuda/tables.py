@@ -8,12 +8,13 @@ from collections.abc import Callable, Sequence
 import torch
 
 from ringloom.plugin import WORD_BITS, CkksConfig, ntt_root
-from ringloom_cuda.runtime import Arithmetic, Runtime
+from ringloom_cuda.runtime import Arithmetic, Runtime, Table
 
 Primes = tuple[int, ...]
 
-_TARGET_TILE = 4
-_made: weakref.WeakValueDictionary[object, torch.Tensor] = weakref.WeakValueDictionary()
+RUN_BITS = 11  # as in tile.cuh: a larger ring has a pass over columns, and fewer stored roots
+
+_made: weakref.WeakValueDictionary[object, Table] = weakref.WeakValueDictionary()
 
 
 class Tables:
@@ -21,16 +22,19 @@ class Tables:
 
     def __init__(self, runtime: Runtime, config: CkksConfig, device: torch.device) -> None:
         self.arithmetic = runtime.arithmetic(config, device)
-        self.used: list[torch.Tensor] = []
-        self._native, self._config, self._device = runtime.native, config, device
+        self.used: list[Table] = []
+        self._runtime, self._config, self._device = runtime, config, device
         self._radix = 1 << 8 * config.dtype.itemsize
         self._unit = 1 if self.arithmetic == Arithmetic.DOUBLES else self._radix
 
     def roots(self) -> torch.Tensor:
         def powers(q: int, sign: int) -> torch.Tensor:
             root = pow(ntt_root(q, self._config.N), sign, q)
-            data = self._native.root_powers(q, root, self._unit % q, self._config.log_n)
+            data = self._runtime.native.root_powers(q, root, self._unit % q, self._config.log_n)
             residues = torch.frombuffer(data, dtype=torch.int64)
+            if self._config.log_n > RUN_BITS:
+                eighth = self._config.N // 8
+                residues = torch.cat([residues[:eighth], residues[4 * eighth :: 4]])
             return self._words(residues - q * (residues > q // 2))
 
         def make() -> torch.Tensor:
@@ -45,6 +49,7 @@ class Tables:
         factors: Sequence[int] = (),
         sources: Sequence[int] = (),
         digits: Sequence[int] = (),
+        last_factors: Sequence[int] = (),
     ) -> torch.Tensor:
         """Return one `Row` of `tensor.hpp` for each prime."""
 
@@ -54,14 +59,16 @@ class Tables:
                 table[:, 1] = table[:, 0].double().reciprocal().view(torch.int64)
             else:
                 table[:, 1] = _integers([_centred(pow(q, -1, 1 << 64), 1 << 64) for q in primes])
-            if factors:
-                table[:, 3] = self._words(_integers(list(map(self._constant, factors, primes))))
+            for column, values in ((3, factors), (7, last_factors)):
+                constants = list(map(self._constant, values or [1] * len(primes), primes))
+                table[:, column] = self._words(_integers(constants))
             table[:, 4] = _integers(list(map(self._config.moduli.index, primes)))
             table[:, 5] = _integers(list(sources or range(len(primes))))
             table[:, 6] = _integers(list(digits or [-1]))
             return table
 
-        return self._table(("rows", primes, *map(tuple, (factors, sources, digits))), make)
+        fields = factors, sources, digits, last_factors
+        return self._table(("rows", primes, *map(tuple, fields)), make)
 
     def residues(self, scalars: tuple[tuple[int, ...], ...]) -> torch.Tensor:
         return self._table(("residues", scalars), lambda: _integers(scalars).to(self._config.dtype))
@@ -79,10 +86,16 @@ class Tables:
         weights = tuple(1 << WORD_BITS * k + bit for k in range(words) for bit in (0, 21, 42))
         return self.constants(primes, (weights,) * len(primes))
 
-    def runs(self, runs: tuple[Primes, ...]) -> torch.Tensor:
+    def runs(self, runs: tuple[Primes, ...], own_rows_from: int | None) -> torch.Tensor:
+        """If the sources are also the targets from `own_rows_from` on, each run omits its own."""
         sizes = tuple(map(len, runs))
-        pairs = list(zip(itertools.accumulate(sizes, initial=0), sizes, strict=False))
-        return self._table(("runs", sizes), lambda: _integers(pairs))
+        entries = [
+            (first, size, 0, 0)
+            if own_rows_from is None
+            else (first, size, own_rows_from + first, size)
+            for first, size in zip(itertools.accumulate(sizes, initial=0), sizes, strict=False)
+        ]
+        return self._table(("runs", sizes, own_rows_from), lambda: _integers(entries))
 
     def weights(
         self, runs: tuple[Primes, ...], targets: Primes, factor: int | None
@@ -103,7 +116,6 @@ class Tables:
             columns = [self._column(run[:i], q, -x) for i, (q, x) in enumerate(to_digits)]
             columns += [[]] * (longest - len(run))
             columns += [of_target(run, q) for q in targets]
-            columns += [[]] * (-len(targets) % _TARGET_TILE)
             return [column + [0] * (longest - len(column)) for column in columns]
 
         return self._table(
@@ -126,10 +138,9 @@ class Tables:
     def _table(self, name: tuple[object, ...], make: Callable[[], torch.Tensor]) -> torch.Tensor:
         key = (*name, self._config, self._device, self.arithmetic)
         if (table := _made.get(key)) is None:
-            # This copy waits for its stream, so the table is then ready for every stream.
-            table = _made[key] = make().to(self._device)
+            table = _made[key] = Table(make(), self._device)
         self.used.append(table)
-        return table
+        return table.data
 
 
 def digit_factors(run: Primes) -> list[int]:

@@ -1,0 +1,217 @@
+// The stages of the negacyclic NTT on a tile of one row, for the kernels that fuse other work in.
+//
+// Above N = 2^11 an NTT has two passes: one over columns for the high bits of the index, and one
+// over runs of 2^11 for the low bits. The stage of bit b uses root number (N + index) >> (b + 1),
+// where root k is psi^bitreverse(k).
+//
+// A group of threads holds a tile, and each thread eight of its entries. A round does up to three
+// stages in registers. Between rounds, the entries change threads through shared memory. A pass
+// starts and ends with four pairs of neighbours in each thread, which suits vector loads, and which
+// serves the two highest stages of the tile. In the other rounds, a thread's entries differ in
+// three adjacent bits of their position.
+//
+// `roots` is `[prime, 2, width]`, for psi and for its inverse. Up to N = 2^11 the width is N.
+// Above, it is N / 4: entry k is root k for k < N / 8, and root 4k after that. The seven roots of a
+// thread's lowest round are computed from one of those.
+//
+// Bounds in doubles, in units of q. A product by a root is at most 1/2 + B/8 for an input B < 4.
+// Forward: a round reduces the added half of its first stage, so B <= 3 gives 1.38, 2.05 and 2.81.
+// Inverse: B <= 1 gives sums of 2, then differences of 4 and so products of 1. Sums are reduced in
+//   the second and last stage of a round.
+#pragma once
+
+#include "grid.cuh"
+#include "pairs.cuh"
+
+namespace ringloom {
+
+inline constexpr int kRunBits = 11;
+
+// A pass does the stages of bits [low, tile) of a position in a tile of 2^tile entries.
+struct Columns {
+  static constexpr bool kComputesRoots = false;
+  int tile, low;
+  __device__ int index_bit(int bit) const { return bit - low + kRunBits; }
+  __device__ std::uint32_t index(std::uint32_t number, std::uint32_t position) const {
+    return (position >> low << kRunBits) + (number << low) + (position & ((1u << low) - 1));
+  }
+};
+
+struct Runs {
+  static constexpr bool kComputesRoots = true;
+  static constexpr int tile = kRunBits, low = 0;
+  __device__ static int index_bit(int bit) { return bit; }
+  __device__ static std::uint32_t index(std::uint32_t number, std::uint32_t position) {
+    return (number << tile) + position;
+  }
+};
+
+// The pass over runs where a whole row is one run.
+struct WholeRow {
+  static constexpr bool kComputesRoots = false;
+  static constexpr int low = 0;
+  int tile;
+  __device__ static int index_bit(int bit) { return bit; }
+  __device__ static std::uint32_t index(std::uint32_t, std::uint32_t position) { return position; }
+};
+
+inline int column_bits(int log_n) { return std::max(log_n - kRunBits, 0); }
+
+// Calls body(A{}, pass) with the context's arithmetic and this ring's pass over runs.
+template <class Body>
+void with_runs(const Context& context, int log_n, Body body) {
+  with_arithmetic(context, [&](auto a) {
+    if (log_n > kRunBits) return body(a, Runs{});
+    body(a, WholeRow{log_n});
+  });
+}
+
+// The launch in which each block is one group of threads, with one tile.
+inline Shape tile_shape(const Context& context, const Extent& extent, int tile) {
+  return {tiles(extent, tile), 1 << (tile - 3),
+          static_cast<std::size_t>(context.word_bytes()) << tile};
+}
+
+struct Roots {
+  const void* table;
+  std::int64_t width;
+
+  Roots(const Context& context, const Layout& layout, const Tensor& roots) {
+    const int log_n = layout.extent().log_n;
+    width = std::int64_t{1} << (log_n > kRunBits ? log_n - 2 : log_n);
+    table = layout.table(roots, {roots.from_end(3), 2, width}, context.word_bytes());
+  }
+
+  template <class Word>
+  __device__ const Word* of(const Row& row, bool inverse) const {
+    return static_cast<const Word*>(table) + (2 * row.roots + inverse) * width;
+  }
+};
+
+// All threads of the block must call `forward` or `inverse` together, as those have barriers.
+template <class A, class Pass>
+class Tile {
+  using Word = typename A::Word;
+  using Value = typename A::Value;
+  static constexpr int kPairs = -1;      // in place of the lowest of a round's three adjacent bits
+  static constexpr int kMostRounds = 3;  // beside that of the pairs
+
+ public:
+  Value values[8];
+
+  // `thread` counts within the group, and `shared` is the group's own room for one tile.
+  __device__ Tile(const Pass& pass, int log_n, std::uint32_t number, std::uint32_t thread,
+                  Value* shared)
+      : pass_(pass), log_n_(log_n), number_(number), thread_(thread), shared_(shared) {}
+
+  __device__ std::uint32_t index(int i) const { return pass_.index(number_, position(kPairs, i)); }
+
+  __device__ void forward(const A& f, const Row& row, const Roots& table) {
+    const Word* roots = table.of<Word>(row, false);
+    stages<true>(f, roots, kPairs, first_stage_of_pairs(), 3);
+    int layout = kPairs;
+#pragma unroll
+    for (int round = 0; round < kMostRounds; ++round) do_round<true>(f, roots, round, layout);
+    if (layout != kPairs) exchange(layout, kPairs);
+  }
+
+  __device__ void inverse(const A& f, const Row& row, const Roots& table) {
+    const Word* roots = table.of<Word>(row, true);
+    int layout = kPairs;
+#pragma unroll
+    for (int round = kMostRounds - 1; round >= 0; --round) do_round<false>(f, roots, round, layout);
+    if (layout != kPairs) exchange(layout, kPairs);
+    stages<false>(f, roots, kPairs, first_stage_of_pairs(), 3);
+  }
+
+ private:
+  __device__ int first_stage_of_pairs() const { return max(1, pass_.low - (pass_.tile - 3)); }
+
+  // A pass may have fewer rounds, and its lowest one fewer stages.
+  template <bool Forward>
+  __device__ void do_round(const A& f, const Word* roots, int round, int& layout) {
+    const int top = pass_.tile - 2 - 3 * round;
+    if (top <= pass_.low) return;
+    const int base = top - 3 > pass_.low ? top - 3 : pass_.low;
+    exchange(layout, base);
+    layout = base;
+    stages<Forward>(f, roots, base, 0, top - base);
+  }
+
+  __device__ std::uint32_t position(int layout, int i) const {
+    if (layout == kPairs) return (i / 2 << (pass_.tile - 2)) + 2 * thread_ + i % 2;
+    return (thread_ >> layout << (layout + 3)) + (i << layout) + (thread_ & ((1u << layout) - 1));
+  }
+
+  // A thread writes only the slots that it last read, so one barrier is enough. That also holds
+  // from one pass to the next, since each ends in the layout in which it starts. The XORs spread
+  // each layout of a full tile over all banks.
+  __device__ void exchange(int from, int to) {
+    constexpr int kBankBits = sizeof(Value) == 8 ? 4 : 5;
+    const auto slot = [&](std::uint32_t at) -> Value& {
+      return shared_[at ^ (at >> kBankBits & 7) ^ (at >> 3 & ((1u << kBankBits) - 8))];
+    };
+#pragma unroll
+    for (int i = 0; i < 8; ++i) slot(position(from, i)) = values[i];
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < 8; ++i) values[i] = slot(position(to, i));
+  }
+
+  // Does the stages of bits [first, end) of the number of a thread's entry.
+  template <bool Forward>
+  __device__ void stages(const A& f, const Word* roots, int layout, int first, int end) {
+    const int base = layout == kPairs ? pass_.tile - 3 : layout;
+    const std::uint32_t start = pass_.index(number_, position(layout, 0));
+    const std::uint32_t node = ((1u << log_n_) + start) >> (pass_.index_bit(base) + 3);
+    const bool computes_roots = Pass::kComputesRoots && layout == 0;
+    Value computed[8];
+    if (computes_roots) compute_roots(f, roots, node, computed);
+#pragma unroll
+    for (int step = 0; step < 3; ++step) {
+      const int bit = Forward ? 2 - step : step;
+      if (bit < first || bit >= end) continue;
+#pragma unroll
+      for (int pair = 0; pair < 4; ++pair) {
+        const int block = pair >> bit, i = (block << (bit + 1)) + (pair & ((1 << bit) - 1));
+        const Value root = computes_roots ? computed[(4 >> bit) + block]
+                                          : A::raw(__ldg(roots + (node << (2 - bit)) + block));
+        const bool reduces = bit == end - 1 || (!Forward && bit == first + 1);
+        butterfly<Forward>(f, values[i], values[i + (1 << bit)], root, reduces);
+      }
+    }
+  }
+
+  // Entry 2^s + j becomes root 2^s node + j. Root 2k squared is root k, and roots whose numbers
+  // share no bit multiply as those numbers add.
+  __device__ static void compute_roots(const A& f, const Word* roots, std::uint32_t node,
+                                       Value (&computed)[8]) {
+    const auto times = [&](Value x, Value y) { return f.digit(f.scale(x, y)); };
+    computed[4] = A::raw(__ldg(roots + node));
+#pragma unroll
+    for (int j = 1; j < 4; ++j) computed[4 + j] = times(computed[4], A::raw(__ldg(roots + j)));
+    computed[2] = times(computed[4], computed[4]);
+    computed[3] = times(computed[2], A::raw(__ldg(roots + 1)));
+    computed[1] = times(computed[2], computed[2]);
+  }
+
+  template <bool Forward>
+  __device__ static void butterfly(const A& f, Value& x, Value& y, Value root, bool reduces) {
+    if constexpr (Forward) {
+      const Value kept = reduces ? f.reduce(x) : x, product = f.scale(y, root);
+      x = f.add(kept, product);
+      y = f.subtract(kept, product);
+    } else {
+      const Value sum = f.add(x, y);
+      y = f.scale(f.subtract(x, y), root);
+      x = reduces ? f.reduce(sum) : sum;
+    }
+  }
+
+  const Pass pass_;
+  const int log_n_;
+  const std::uint32_t number_, thread_;
+  Value* const shared_;
+};
+
+}  // namespace ringloom
