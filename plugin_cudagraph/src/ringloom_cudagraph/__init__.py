@@ -14,4 +14,4 @@ CONTRACT_VERSION = 1
 def ringloom_runners() -> list[Runner]:
     if not torch.cuda.is_available():
         raise Unavailable(f"torch {torch.__version__} sees no GPU")
-    return [make_runner("cuda")]
+    return [make_runner()]

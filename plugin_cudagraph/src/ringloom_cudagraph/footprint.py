@@ -8,6 +8,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from ringloom.plugin import CaptureError, leaves
 
+_aten = torch.ops.aten
+_READ_BY_THE_HOST = (_aten._local_scalar_dense, _aten.equal, _aten.nonzero, _aten.masked_select)
+_COPIES = (_aten._to_copy, _aten.copy_)
+
 
 class Footprint(TorchDispatchMode):
     """Sees torch's operations as a dispatch mode, and Ringloom's as a Watcher.
@@ -32,6 +36,8 @@ class Footprint(TorchDispatchMode):
         if torch.Tag.nondeterministic_seeded in function.tags:
             self.on_randomness()
         operands = [x for x in leaves([args, kwargs]) if isinstance(x, torch.Tensor)]
+        if _involves_the_host(function, operands, (kwargs or {}).get("device")):
+            self.on_host_step("copies a tensor to or from a GPU, or reads one,")
         self._keep(operands)
         result = function(*args, **kwargs or {})
         results = {_address(x) for x in leaves(result) if isinstance(x, torch.Tensor)}
@@ -65,6 +71,15 @@ class Footprint(TorchDispatchMode):
 
     def _keep(self, tensors: Iterable[torch.Tensor]) -> None:
         self.kept.update((id(tensor), tensor) for tensor in tensors if not self.made(tensor))
+
+
+def _involves_the_host(function: Any, operands: list[torch.Tensor], device: Any) -> bool:
+    """Outside a copy, a number on the host is just an argument of the kernel."""
+    is_copy = function.overloadpacket in _COPIES
+    kinds = {x.device.type for x in operands if x.is_cuda or x.ndim or is_copy}
+    if is_copy and device is not None:
+        kinds.add(torch.device(device).type)
+    return "cuda" in kinds and ("cpu" in kinds or function.overloadpacket in _READ_BY_THE_HOST)
 
 
 def _address(tensor: torch.Tensor) -> int:

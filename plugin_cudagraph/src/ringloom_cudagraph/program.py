@@ -3,7 +3,6 @@
 import operator
 import threading
 import time
-import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -21,10 +20,8 @@ from ringloom.plugin import (
     watching,
 )
 from ringloom_cudagraph.footprint import Footprint
-from ringloom_cudagraph.graph import Graph
+from ringloom_cudagraph.graph import Graph, captures
 from ringloom_cudagraph.signature import Inputs, borrowed, cloned, tensor_of
-
-_one_capture_at_a_time = threading.RLock()  # as torch demands
 
 
 @dataclass(frozen=True)
@@ -32,13 +29,11 @@ class _Captured:
     graph: Graph
     inputs: Inputs
     outputs: Any
-    kept: object
 
 
 class GraphProgram(CudaGraphProgram):
     def __init__(
         self,
-        device_type: str,
         source: Callable[..., Any] | Executable,
         examples: Sequence[Any],
         warmup: int,
@@ -47,8 +42,8 @@ class GraphProgram(CudaGraphProgram):
             raise ParameterError(f"warmup must be a count, found {warmup!r}")
         function = _as_function(source)
         # Buffers that were made in inference mode could not be written outside it.
-        with _one_capture_at_a_time, torch.inference_mode(False), torch.no_grad():
-            inputs = Inputs(examples, device_type)
+        with captures.one_at_a_time(), torch.inference_mode(False), torch.no_grad():
+            inputs = Inputs(examples)
             graph, tensors = Graph(inputs.device), inputs.checked(examples)
             times = [time.perf_counter()]
             # What the warm-up linked stays alive, so that the capture has no table to upload.
@@ -63,18 +58,16 @@ class GraphProgram(CudaGraphProgram):
                 outputs = _run(function, inputs, footprint)
             times.append(time.perf_counter())
         self._lock = threading.Lock()
-        self._state = [_Captured(graph, inputs, outputs, footprint.kept)]
-        self._release = weakref.finalize(self, _release, self._state)
-        self._release.atexit = False
+        graph.keep(inputs, outputs, footprint.kept)
+        self._captured: _Captured | None = _Captured(graph, inputs, outputs)
         self.replay(*examples, synchronize=True)
         times.append(time.perf_counter())
         self.stats = GraphStats(*map(operator.sub, times[1:], times))
 
     def replay(self, *inputs: Any, synchronize: bool = False, copy_output: bool = False) -> Any:
         with self._lock, torch.no_grad():
-            if not self._state:
+            if (captured := self._captured) is None:
                 raise StateError("replay: this CudaGraphProgram is closed. Capture it again")
-            (captured,) = self._state
             tensors = captured.inputs.checked(inputs)
             with captured.graph.turn():
                 captured.inputs.stage(tensors)
@@ -86,7 +79,9 @@ class GraphProgram(CudaGraphProgram):
 
     def close(self) -> None:
         with self._lock:
-            self._release()
+            captured, self._captured = self._captured, None
+        if captured:
+            captured.graph.close()
 
 
 def _as_function(source: Callable[..., Any] | Executable) -> Callable[..., Any]:
@@ -114,8 +109,3 @@ def _run(function: Callable[..., Any], inputs: Inputs, footprint: Footprint) -> 
 
     with watching(footprint), footprint:
         return map_leaves(own, function(*inputs.arguments()))
-
-
-def _release(state: list[_Captured]) -> None:
-    state[0].graph.wait()
-    state.clear()

@@ -9,14 +9,13 @@ from ringloom.plugin import Executable, LinkError, Runner
 from ringloom_cudagraph.program import GraphProgram
 
 
-def make_runner(device_type: str) -> Runner:
-    capture = functools.partial(GraphProgram, device_type)
-    return Runner("cudagraph", functools.partial(_wrap, device_type), capture)
+def make_runner() -> Runner:
+    return Runner("cudagraph", _wrap, GraphProgram)
 
 
-def _wrap(device_type: str, executable: Executable) -> Executable:
+def _wrap(executable: Executable) -> Executable:
     config, device = executable.program.config, executable.manifest.device
-    if device.type != device_type:
+    if device.type != "cuda":
         raise LinkError(
             f"the cudagraph runner needs a Program on a GPU, found {device}. Bind keys that are "
             "on the GPU, or set compilation.device"
@@ -28,5 +27,5 @@ def _wrap(device_type: str, executable: Executable) -> Executable:
             "host. Link without it, or make that input a constant"
         )
     zeros = [torch.zeros(t.shape(config), dtype=t.dtype(config), device=device) for t in types]
-    graph = GraphProgram(device_type, executable.call, [zeros], 1)
+    graph = GraphProgram(executable.call, [zeros], 1)
     return replace(executable, call=functools.partial(graph.replay, copy_output=True))

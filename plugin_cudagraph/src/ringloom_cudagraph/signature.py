@@ -29,7 +29,7 @@ def cloned(leaf: Any) -> Any:
 class Inputs:
     """A leaf is a value or a tensor, whose data may change, or a constant, which may not."""
 
-    def __init__(self, examples: Sequence[Any], device_type: str) -> None:
+    def __init__(self, examples: Sequence[Any]) -> None:
         if not isinstance(examples, list | tuple):
             raise CaptureError("example_inputs must be a tuple or list, such as (ciphertext,)")
         for leaf in leaves(examples):
@@ -39,7 +39,7 @@ class Inputs:
                     f"{type(leaf).__name__}. Bind other objects with functools.partial"
                 )
         devices = {x.device for x in map(tensor_of, leaves(examples)) if x is not None}
-        if len(devices) != 1 or next(iter(devices)).type != device_type:
+        if len(devices) != 1 or next(iter(devices)).type != "cuda":
             found = " and ".join(sorted(map(str, devices))) or "no ciphertext or tensor"
             raise CaptureError(
                 f"the inputs must be on one GPU, found {found}. Move them with .to()"
@@ -65,6 +65,7 @@ class Inputs:
     def stage(self, tensors: Sequence[torch.Tensor]) -> None:
         for fixed, data in zip(self.tensors, tensors, strict=True):
             fixed.copy_(data)
+            data.record_stream(torch.cuda.current_stream(data.device))
 
 
 def _signature(leaf: Any) -> tuple[Any, ...]:

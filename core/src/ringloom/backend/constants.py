@@ -14,6 +14,7 @@ from ringloom.ops import ckks, hoisting, rns
 from ringloom.values import encoding
 from ringloom.values.messages import Message, as_message
 from ringloom.values.storage import Storage
+from ringloom.values.streams import wait_until_ready
 from ringloom.values.types import DiagonalsType, IntegerType, PlaintextType, Primes, ValueType
 
 ENCODINGS = (ckks.encode, hoisting.encode_diagonals)
@@ -55,7 +56,11 @@ class Constants:
 
     def encode(self, result: Any, scale: float, message: Any) -> torch.Tensor:
         encode = self._plaintext if isinstance(result, PlaintextType) else self._diagonals
-        return encode(as_message(self._config, message), result, scale)
+        data = encode(as_message(self._config, message), result, scale)
+        wait_until_ready(
+            data.device
+        )  # An encoding is kept, and may next be used on another stream.
+        return data
 
     def _plaintext(self, message: Message, result: PlaintextType, scale: float) -> torch.Tensor:
         return self._embed(

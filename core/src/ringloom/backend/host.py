@@ -12,6 +12,7 @@ from ringloom.ir.operation import Operation
 from ringloom.ops import tensor
 from ringloom.ops.bootstrapping import stages
 from ringloom.ops.linear_maps import operations as maps
+from ringloom.values.default_device import on_host
 from ringloom.values.watching import active_watcher
 
 _DIAGONALS: dict[Operation, Callable[..., torch.Tensor]] = {
@@ -52,4 +53,4 @@ def on_public_tensors(node: Node) -> Callable[..., torch.Tensor]:
         function = functools.partial(_DIAGONALS[node.operation], node.config, **node.attributes)
     else:
         function = tensor.in_the_clear(node.operation, node.config, **node.attributes)
-    return lambda *operands: function(*(x.detach().cpu() for x in operands))
+    return on_host()(lambda *operands: function(*(x.detach().cpu() for x in operands)))

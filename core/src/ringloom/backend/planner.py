@@ -15,6 +15,7 @@ from ringloom.backend.selection import Answer, Lowered
 from ringloom.ir import Node, Ref
 from ringloom.ops import layout
 from ringloom.progress import with_progress
+from ringloom.values.streams import wait_until_ready
 from ringloom.values.types import CiphertextType, PublicKeyType, SwitchingKeyType
 
 
@@ -48,6 +49,7 @@ class Planner:
         self._buffer_of: list[_Buffer] = []
         self._shapes: list[tuple[int, ...]] = []
         self._calls: list[_Call] = []
+        self._has_computed_constants = False
 
     def plan(self, materials: Mapping[str, torch.Tensor], overwrite_first: bool) -> Schedule:
         """With `overwrite_first`, the first input's memory may become a result."""
@@ -62,7 +64,10 @@ class Planner:
         peak_bytes = self._assign_buffers()
         used = {slot for call in self._calls for slot in call.step.operands}
         constants = [tensor if slot in used else None for slot, tensor in enumerate(self._tensors)]
-        return Schedule(constants, [call.step for call in self._calls], outputs, peak_bytes)
+        if self._has_computed_constants:
+            wait_until_ready(self._device)
+        gpu = self._device if self._device.type == "cuda" else None
+        return Schedule(constants, [call.step for call in self._calls], outputs, peak_bytes, gpu)
 
     def _add(self, node: Node, answer: Answer | None) -> None:
         operands = tuple(self._slot_of[ref.index] for ref in node.operands)
@@ -83,6 +88,7 @@ class Planner:
         call = self._call(node, answer, operands, True)
         if node.operation not in rearranging.VIEWS:
             call.step.buffers = tuple(self._fresh(call, ref, False) for ref in call.results)
+            self._has_computed_constants = True
         call.step.run(self._tensors)
         return True
 

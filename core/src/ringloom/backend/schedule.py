@@ -1,7 +1,7 @@
 """The loop that runs a linked Program over a table of tensors."""
 
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import torch
@@ -10,6 +10,7 @@ from ringloom.errors import ExecutionError, RingloomError
 from ringloom.ir import Node
 from ringloom.progress import with_progress
 from ringloom.values.storage import Resident, Storage
+from ringloom.values.streams import note_use
 from ringloom.values.watching import active_watcher
 
 Exchanges = Generator[tuple[Node, list[torch.Tensor]], torch.Tensor, list[Storage]]
@@ -67,12 +68,18 @@ class Step:
 
 @dataclass(frozen=True)
 class Schedule:
-    """`slots` starts with the inputs' places, and holds the constants."""
+    """`slots` starts with the inputs' places, and holds the constants.
+
+    On a GPU, `gpu` is the device. A constant or an input may be freed while a run is still queued
+    on a stream other than the one that made it, so each run tells torch of its stream.
+    """
 
     slots: list[Any]
     steps: list[Step]
     outputs: list[int]
     peak_bytes: int
+    gpu: torch.device | None = None
+    _known_streams: set[Any] = field(default_factory=set)
 
     def __call__(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         slots = self._start(inputs)
@@ -92,6 +99,11 @@ class Schedule:
     def _start(self, inputs: Sequence[torch.Tensor]) -> list[Any]:
         if watcher := active_watcher.get():
             watcher.on_call(self, inputs)
+        if self.gpu:
+            stream = note_use(inputs, self.gpu)
+            if stream not in self._known_streams:
+                note_use((x for x in self.slots if x is not None), self.gpu)
+                self._known_streams.add(stream)
         slots = self.slots.copy()
         slots[: len(inputs)] = map(with_unit_stride, inputs)
         return slots

@@ -24,6 +24,7 @@ from ringloom.ir.structure import leaves, map_leaves, match_leaves
 from ringloom.ops.bootstrapping import error_model
 from ringloom.ops.bootstrapping.operation import entry_scale, recipe_of
 from ringloom.values import encoding
+from ringloom.values.default_device import on_host
 from ringloom.values.messages import Message, as_array, as_message, as_real_array
 from ringloom.values.provenance import resolved
 from ringloom.values.storage import Resident
@@ -31,6 +32,7 @@ from ringloom.values.types import PlaintextType, SlotsType, SwitchingKeyType, Te
 from ringloom.values.value import wrap
 
 
+@on_host()
 def evaluate(source: Compilation | Program, /, *inputs: Any) -> Any:
     """Return the results for inputs in the clear, which stand for any that would be encrypted.
 

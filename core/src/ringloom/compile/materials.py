@@ -11,9 +11,12 @@ from ringloom.backend.ckks import WORKSPACE_KEY, CkksDeviceResources
 from ringloom.config.arguments import as_items
 from ringloom.errors import MaterialError, advice
 from ringloom.ir import Compilation, Program
+from ringloom.values.keys import EvaluationKeys
 from ringloom.values.provenance import mark_origin, owner_of, seeds_of, stand_in, storage_of
 from ringloom.values.types import SwitchingKeyType, ValueType
 from ringloom.values.value import Value
+
+_HOST = torch.device("cpu")
 
 
 def prepare_material_bindings(
@@ -55,6 +58,8 @@ def prepare_material_bindings(
             f"{remedy}"
         )
     bound.update(added)
+    if isinstance(keys, EvaluationKeys) and not keys and keys._device not in (None, _HOST):
+        compilation.device = keys._device  # With no key to bind, nothing else tells linking.
     if resources is not None:
         compilation.workspace[WORKSPACE_KEY] = resources
         compilation.device = resources.device

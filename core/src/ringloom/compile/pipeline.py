@@ -10,6 +10,7 @@ from ringloom.compile.stages import stage
 from ringloom.errors import ParameterError, RingloomError, TransformError
 from ringloom.ir import Compilation, Program, Report
 from ringloom.progress import stage_progress
+from ringloom.values.default_device import on_host
 from ringloom.values.types import earliest_keys
 
 Outcome = tuple[Compilation, Report]
@@ -46,7 +47,7 @@ class Pipeline(list[Pass | str]):
         with stage_progress(self.names, "lowering") as start_stage:
             for position, (name, step) in enumerate(steps):
                 start_stage(position)
-                with stage(f"pass {name}", compilation):
+                with stage(f"pass {name}", compilation), on_host():
                     compilation = _run(name, step, compilation)
         return compilation
 

@@ -22,6 +22,7 @@ from ringloom.values.keys import (
     RotationKey,
     SecretKey,
 )
+from ringloom.values.streams import wait_until_ready
 
 _PROGRESS_BYTES = 10**9
 
@@ -40,6 +41,7 @@ class KeyGeneration(EngineBase):
         """Return a uniform ternary secret, with a new random identifier."""
         ternary = self._integers(self._sampler.ternary(()), self._device(device))
         secret: SecretKey = self._dispatcher.run(rlwe.secret_key, [ternary], {})[0]
+        wait_until_ready(secret.device)
         secret.key_id = self._sampler.fresh_bytes()[:8].hex()
         return secret
 
@@ -112,7 +114,7 @@ class KeyGeneration(EngineBase):
                 paired = isinstance(key, types.EncapsulationKeyType | types.DecapsulationKeyType)
                 made.append(self._create(key, secret, device, sparse() if paired else None))
                 bar.update(made[-1].nbytes)
-        return EvaluationKeys(made, config=self.config)
+        return EvaluationKeys(made, config=self.config).to(self._device(device, secret))
 
     def _create(
         self,
@@ -131,4 +133,5 @@ class KeyGeneration(EngineBase):
             operands.append(self._integers(sparse, place))
         (key,) = self._dispatcher.run(operation, operands, {"to": key_type})
         key.seeds = uniform.seeds
+        wait_until_ready(place)  # An Engine keeps its keys, for use on any stream.
         return key

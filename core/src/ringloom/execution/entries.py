@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -14,6 +15,7 @@ from ringloom.errors import ExecutionError
 from ringloom.execution.ledger import Ledger
 from ringloom.execution.prefetching import BackgroundRead
 from ringloom.execution.tiers import Copy, Tier
+from ringloom.values.streams import note_use, wait_for_streams, wait_until_ready
 
 _WORTH_A_THREAD = 1 << 18  # bytes
 
@@ -64,6 +66,7 @@ class Entry:
         self._place = place
         self._dtype = dtype
         self._copy: Copy | None = None
+        self._streams: set[Any] = set()  # those of a GPU on which the present tensor was used
         self._prefetched = False  # so that the first use does not count as a hit
         self._time_lost = 0.0
 
@@ -92,9 +95,16 @@ class Entry:
             self.ledger.hits += not self._prefetched
             self.ledger.note_use(self)
         self._prefetched = False
+        self.note_stream(tensor)
         return tensor.detach()
 
+    def note_stream(self, tensor: torch.Tensor) -> None:
+        """Work on the tensor may still be queued on the current stream when it is evicted."""
+        if stream := note_use([tensor], self.device):
+            self._streams.add(stream)
+
     def write_below(self, tensor: torch.Tensor) -> None:
+        wait_for_streams(self._streams, self.device)
         self._copy = self._place.tier.write(tensor)
         self.ledger.writes += 1
 
@@ -134,6 +144,7 @@ class Entry:
                 self.remake = None
         self.ledger.record(self, None)
         self.holding_threads.clear()
+        self._streams.clear()
 
     def _hand_out(self, writable: bool) -> torch.Tensor:
         tensor = self.lend()
@@ -165,6 +176,7 @@ class Entry:
             assert self.remake is not None
             start = time.perf_counter()
             tensor = self.remake().detach()
+            wait_until_ready(self.device)
             self.remake_seconds = time.perf_counter() - start
         self.ledger.record(self, tensor)
         self.ledger.misses += 1

@@ -53,6 +53,7 @@ class Store:
         """Return an entry that shares a tensor's memory. It is counted from its first use on."""
         entry = self.empty_entry(kind, tuple(tensor.shape), tensor.dtype, tensor.device)
         entry.memory = tensor.detach()
+        entry.note_stream(tensor)
         return entry
 
     def adopt(self, kind: str, tensor: torch.Tensor) -> Entry:

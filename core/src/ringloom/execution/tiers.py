@@ -38,7 +38,8 @@ class PinnedHost:
     write_rate = read_rate = 20e9
 
     def write(self, tensor: torch.Tensor) -> Copy:
-        return _Pinned(torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=True).copy_(tensor))
+        pinned = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu", pin_memory=True)
+        return _Pinned(pinned.copy_(tensor))
 
 
 class _Pinned:

@@ -155,7 +155,10 @@ def read_entries(reader: Reader, config: CkksConfig, device: torch.device) -> An
     values = [value if device.type == "cpu" else value.to(device) for value in on_host]
     if kind == "container":
         return read_structure(reader.record, values)
-    return EvaluationKeys(values, config=config) if kind == "keys" else values[0]
+    if kind != "keys":
+        return values[0]
+    keys = EvaluationKeys(values, config=config)
+    return keys if device.type == "cpu" else keys.to(device)
 
 
 def stored_type(config: CkksConfig, entry: Record) -> PolyType:

@@ -6,7 +6,7 @@ from typing import Any, NoReturn, Self, TypeVar
 import torch
 
 from ringloom.config import CkksConfig
-from ringloom.config.arguments import as_items
+from ringloom.config.arguments import as_device, as_items
 from ringloom.errors import MaterialError
 from ringloom.values.provenance import mark_origin, mark_secret
 from ringloom.values.releases import ReleaseCount
@@ -123,6 +123,7 @@ class EvaluationKeys:
             )
         self.config: CkksConfig = CkksConfig.parse(config or items[0].config)
         self.key_id = common_owner(self.config, items, "EvaluationKeys")
+        self._device: torch.device | None = None  # which even a set with no key can be made for
         # Of two keys for one purpose, the one for the earlier depth serves both.
         self._keys = {key.type.name: key for key in sorted(items, key=lambda key: -key.depth)}
 
@@ -155,7 +156,9 @@ class EvaluationKeys:
         return sum(key.nbytes for key in self)
 
     def to(self, device: torch.device | str) -> "EvaluationKeys":
-        return EvaluationKeys((key.to(device) for key in self), config=self.config)
+        moved = EvaluationKeys((key.to(device) for key in self), config=self.config)
+        moved._device = as_device(device)
+        return moved
 
     def __iter__(self) -> Iterator[SwitchingKey[Any]]:
         return iter(self._keys.values())

@@ -25,6 +25,7 @@ from ringloom.errors import CaptureError, printable
 from ringloom.ir import Compilation, Ref
 from ringloom.ir.features import Columns
 from ringloom.ir.structure import leaves, map_leaves
+from ringloom.values.default_device import on_host
 from ringloom.values.types import TensorType
 
 SAMPLES_KEY = "samples"
@@ -43,7 +44,7 @@ def capture(function: Callable[..., Any], *, inputs: Inputs) -> Compilation:
     A model's `feature_names_in_` and `result_names_`, if it has them, name the last axis of its
     only input and of its only result.
     """
-    with stage("capture"):
+    with stage("capture"), on_host():
         described = _with_feature_names(function, named_inputs(function, inputs))
         tensors = tensor_inputs(described)
         if not any(item.type.encrypted for item in tensors.values()):

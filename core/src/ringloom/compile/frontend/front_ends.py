@@ -69,7 +69,7 @@ def _as_engine_calls(function: Callable[..., Any], arguments: Mapping[str, Any])
             return leaf
         array = as_array(leaf, "a tensor argument")
         kind = MessageType(array.shape, np.iscomplexobj(array))
-        return Value(values[0].config, kind, Resident(torch.tensor(array)))
+        return Value(values[0].config, kind, Resident(torch.tensor(array, device="cpu")))
 
     given = {name: map_leaves(as_input, tree) for name, tree in arguments.items()}
     return capture_eager(function, arguments=given)

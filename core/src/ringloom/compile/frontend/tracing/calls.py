@@ -57,12 +57,14 @@ class TracedCalls(TorchFunctionMode):
 
     def __init__(self, trace: Trace) -> None:
         super().__init__()
-        self._trace = trace
+        self._trace, self._has_gpu = trace, torch.cuda.is_available()
         self.clear_tensors = ClearTensors(trace)
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        if self._has_gpu:
+            args, kwargs = map_leaves(self._trace.on_host, [args, kwargs or {}])
         args, kwargs = self.clear_tensors.replaced([args, kwargs or {}])
         if args and _writes(func) and _holds_traced([args[1:], kwargs]):
             self.clear_tensors.take_over(args[0])

@@ -41,10 +41,22 @@ class Trace:
         self.masks = Masks()
         self.steps: dict[int, Step] = {}  # by the index of the result
         self.decomposing: list[Any] = []  # the operators, starting with the user's
-        self._names = names
+        self._names = dict(names)
+        self._host_copies: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
         self._constants: dict[object, Ref] = {}
         self._values: dict[int, torch.Tensor] = {}
         self._symbols = Symbols()
+
+    def on_host(self, value: Any) -> Any:
+        """Return a tensor that is on a GPU as a copy on the host, and anything else as it is."""
+        if not (isinstance(value, torch.Tensor) and value.is_cuda):
+            return value
+        if id(value) not in self._host_copies:  # The original is kept, so its id stays its own.
+            copy = value.detach().cpu()
+            self._host_copies[id(value)] = value, copy
+            if name := self._names.get(value.untyped_storage().data_ptr()):
+                self._names[copy.untyped_storage().data_ptr()] = name
+        return self._host_copies[id(value)][1]
 
     def operand(self, value: Any, stem: str = "constant") -> Ref:
         """Return a Ref as it is, and anything else as a material that holds a copy of it."""
