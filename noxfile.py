@@ -4,6 +4,7 @@
 to get it. With CI set it fails. tests/support/needs.py does the same for single tests.
 """
 
+import atexit
 import os
 import shutil
 import time
@@ -25,6 +26,11 @@ CPP = {".cpp", ".cu", ".cuh", ".h", ".hpp"}
 PEERS = ["numpy", "seal-python==4.4.0", "openfhe==1.6.1.0.22.4"]
 ON_ANY_BACKEND = ["tests/core", "tests/circuits", "tests/serialization", "tests/multiparty"]
 GRAPH_PROMISE = "tests/promises/test_graph_example.py"  # which needs the CUDA plugins
+CUDA_BUILD_TESTS = "tests/plugin_cuda/test_build.py"  # which need the real module, and no emulator
+EMULATOR = "tests/support/emulator"
+NEEDS_CPU_TORCH = {
+    "a CPU build of torch, to emulate GPUs": "point PIP_EXTRA_INDEX_URL at torch's CPU builds"
+}
 CONFORMANCE = ["plugins/reference", "plugins/conformance"]
 VERSIONS = [("3.11", TORCH), ("3.11", "torch==2.14.1"), ("3.12", "torch==2.10.0")]
 CORE = nox.project.load_toml(Path(__file__).with_name("core") / "pyproject.toml")["project"]
@@ -211,7 +217,7 @@ def types(session: nox.Session) -> None:
 @nox.session
 @nox.parametrize("backend", list(SUITES), ids=list(SUITES))
 def tests(session: nox.Session, backend: str) -> None:
-    """The cuda session runs under emulation, and on the GPU too if there is one."""
+    """The cuda session emulates GPUs or, with a CUDA build of torch, uses the real ones."""
     if backend == "cuda":
         need_programs(session, "nvcc", "g++")
     suite = SUITES[backend]
@@ -220,21 +226,53 @@ def tests(session: nox.Session, backend: str) -> None:
         session.install("--no-compile", *suite.tools)
     if backend == "cuda":
         session.run("python", "tools/generate.py", "--check")  # which needs both native modules
-        session.run("python", "tests/support/shim.py")  # or both workers would build it at once
-    host = "cpu" if backend == "cuda" else backend
-    run_pytest(session, f"--backend={host}", *(session.posargs or suite.folders))
-    if backend == "cuda" and not session.posargs:
-        run_sanitized_shim(session)
+        run_cuda_tests(session, suite.folders)
+    else:
+        run_pytest(session, f"--backend={backend}", *(session.posargs or suite.folders))
 
 
-def run_sanitized_shim(session: nox.Session) -> None:
-    runtime = sanitizer_runtime(session)
-    env = {"RINGLOOM_SHIM_SANITIZE": "1"}
-    session.run("python", "tests/support/shim.py", env=env)
-    env |= runtime
-    # The graph runner has no native code, so its conformance only repeats the engine's kernels.
-    chosen = "not (gpu or build or order_of_threads or example or replayed_graph_conforms)"
-    run_pytest(session, "-q", "--capture=sys", "-k", chosen, *SUITES["cuda"].folders, **env)
+def run_cuda_tests(session: nox.Session, folders: list[str]) -> None:
+    if not has_cpu_build_of_torch(session):
+        run_pytest(session, *(session.posargs or folders))
+        missing(session, NEEDS_CPU_TORCH)
+    if session.posargs:
+        return run_emulated(session, 2, *session.posargs)
+    run_pytest(session, CUDA_BUILD_TESTS)
+    emulated = [*folders, f"--ignore={CUDA_BUILD_TESTS}"]
+    run_emulated(session, 2, "-m", "not full_size", *emulated)
+    run_emulated(session, 1, "-m", "gpu and not (full_size or two_gpus)", *emulated)
+    kernels = [f"tests/plugin_cuda/test_{name}.py" for name in ("conformance", "launches")]
+    chosen = ["-k", "not order_of_threads", *kernels, "tests/plugin_cuda/test_emulator.py"]
+    run_emulated(session, 1, "--capture=sys", *chosen, sanitize=True)
+
+
+def has_cpu_build_of_torch(session: nox.Session) -> bool:
+    return ask(session, "python", "-c", "import torch; print(torch.version.cuda)").endswith("None")
+
+
+def run_emulated(session: nox.Session, gpus: int, *arguments: str, sanitize: bool = False) -> None:
+    """Run pytest with this many emulated GPUs, which each Python process then starts with."""
+    env = {"RINGLOOM_SHIM_SANITIZE": "1"} if sanitize else {}
+    runtime = sanitizer_runtime(session) if sanitize else {}
+    session.run("python", f"{EMULATOR}/shim.py", env=env)  # or both workers would build it
+    env |= {
+        "RINGLOOM_EMULATED_GPUS": str(gpus),
+        "PYTHONPATH": f"{Path(EMULATOR).resolve()}/startup",
+    }
+    run_pytest(session, *arguments, **env, **runtime)
+
+
+@nox.session
+def gpu_model(session: nox.Session) -> None:
+    """Count the CUDA engine's launches and bytes, with no GPU. Arguments go to gpu_model.py."""
+    need_programs(session, "g++")
+    install_built(session, [])
+    if not has_cpu_build_of_torch(session):
+        missing(session, NEEDS_CPU_TORCH)
+    session.install("--no-compile", "pybind11")
+    command = "python", "tests/benchmarks/gpu_model.py", *session.posargs
+    counts = session.run(*command, env={"PYTHONPATH": "plugin_cuda/src"}, silent=True, stderr=None)
+    atexit.register(print, counts, end="")  # so that it follows nox's own last line
 
 
 @nox.session(venv_backend="none")

@@ -1,7 +1,9 @@
 """The real wheel, as nvcc built it."""
 
+import os
 import re
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -65,9 +67,11 @@ def test_no_kernel_spills_or_uses_local_memory_on_sm_90(tmp_path):
         text = "".join(pool.map(report, PLUGIN.glob("native/*.cu")))
     kernels = dict(re.findall(r"Function properties for (\S+)\n\s*(.*)", text))
     for name, count in (
-        ("ntt_kernel", 48),
+        ("forward_kernel", 9),
+        ("inverse_kernel", 9),
         ("convert_kernel", 3),
-        ("key_product_kernel", 3),
+        ("key_product_kernel", 6),
+        ("tensor_kernel", 3),
         ("hoisted_kernel", 3),
     ):
         assert sum(name in kernel for kernel in kernels) == count
@@ -82,3 +86,21 @@ def test_without_nvcc_the_build_says_what_is_missing(tmp_path):
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode != 0
     assert "needs nvcc" in done.stderr
+
+
+@without_gpu
+@pytest.mark.parametrize("module", ["cryptography.hazmat.primitives.ciphers", "scikit_build_core"])
+def test_the_gpu_script_names_all_that_it_lacks_before_it_builds(module, tmp_path):
+    need_programs("bash")
+    (tmp_path / "sitecustomize.py").write_text(f"import sys; sys.modules[{module!r}] = None")
+    environment = {"PYTHON": sys.executable, "PYTHONPATH": str(tmp_path), "RESULTS": str(tmp_path)}
+    done = subprocess.run(
+        ["bash", PLUGIN.parent / "tests/gpu/run.sh", "benchmark", "build"],
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 1
+    assert module in done.stderr
+    assert "sees no GPU" in done.stderr
+    assert not list(tmp_path.glob("*.log"))

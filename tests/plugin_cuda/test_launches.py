@@ -1,42 +1,70 @@
 """What the shim lets us see and break: launches, streams, barriers and failures."""
 
-import os
-
 import pytest
 import torch
 
+import ringloom as fh
 import ringloom_cpu
-from ringloom.errors import ExecutionError, LinkError
-from ringloom.values.types import Domain, PolyType
+from ringloom.errors import ExecutionError
+from ringloom.plugin import Unavailable
+from ringloom.values.types import CiphertextType, Domain, PolyType, RotationKeyType
 from ringloom_conformance import cases, rings, samples
 from ringloom_conformance.rings import with_prime_sizes
 from ringloom_cuda import steps
-from support import emulated_cuda, shim
-from support.processes import python
+from support.emulator import shim
 from support.rings import error
+from support.targets import needs_emulator
+
+pytestmark = needs_emulator
 
 
-def test_the_engine_takes_all_that_the_cpu_engine_takes(emulated):
-    assert set(emulated.make_backend(None).kernels) == set(ringloom_cpu.backend().kernels)
+def test_the_engine_takes_all_that_the_cpu_engine_takes(target):
+    assert set(target.make_backend().kernels) >= set(ringloom_cpu.backend().kernels)
+
+
+def traffic_of(backend, config, case, device):
+    from support.emulator import traffic
+
+    with traffic.without_kernels():
+        executable = samples.link(backend, config, case, torch.device(device))
+        operands = [
+            torch.zeros(t.shape(config), dtype=config.dtype).to(device) for t in case.operands
+        ]
+        with traffic.counted(config.N) as found:
+            executable.call(operands)
+    return found
 
 
 @pytest.mark.parametrize("batch", [(), (3,)], ids=str)
 @pytest.mark.parametrize("depth", [0, 3, 6])
-def test_a_key_switch_is_at_most_12_launches(emulated, controls, depth, batch):
+def test_a_key_switch_is_five_launches_and_a_product_one_more(target, depth, batch):
     config = with_prime_sizes(12, [50] + [40] * 7, [49, 49], (2, 2, 2, 2))
-    expected = {"ckks.rotate": 11, "ckks.relinearize": 11, "ckks.multiply_relinearize_rescale": 12}
-    counted = {}
-    for case in cases.ckks_cases(config, depth, batch):
-        if case.operation in expected:
-            before, executable = controls.launches, samples.link(emulated.backend(), config, case)
-            operands = [torch.zeros(t.shape(config), dtype=config.dtype) for t in case.operands]
-            with emulated_cuda.graph(
-                recorder := emulated_cuda.CUDAGraph(), stream=emulated_cuda.Stream()
-            ):
-                executable.call(operands)
-            assert len(recorder.steps) == controls.launches - before  # and torch copies nothing
-            counted[case.operation] = len(recorder.steps)
+    expected = {
+        "ckks.rotate": 5,
+        "ckks.rotate_many": 3 + 2 * 3,
+        "ckks.relinearize": 5,
+        "ckks.multiply_relinearize_rescale": 6,
+        "rns.multiply_add": 6,
+        "rns.raised_rotate": 3,
+        "ckks.rescale": 3,
+        "rns.combine": 1,
+    }
+    every = [*cases.ckks_cases(config, depth, batch), *cases.circuit_cases(config, depth, batch)]
+    counted = {
+        case.operation: traffic_of(target.backend(), config, case, target.device).launches.total()
+        for case in every
+        if case.operation in expected
+    }
     assert counted == expected
+
+
+def test_the_two_reductions_of_a_bootstrap_share_their_launches(target):
+    def products(messages):
+        config = fh.CkksConfig.for_bootstrap(1, slots=32, security_bits=None, messages=messages)
+        found = traffic_of(target.backend(), config, cases.bootstrap_case(config), target.device)
+        return found.launches["tensor_product"]
+
+    assert products("complex") == products("real") > 0
 
 
 def transform(log_n, name):
@@ -46,70 +74,74 @@ def transform(log_n, name):
     return samples.sample(config, case)
 
 
-def is_right(emulated, given):
-    (result,) = samples.link(emulated.backend(), given.config, given.case).call(given.operands)
-    return torch.equal(result, given.expected[0])
+def rotation(log_n, digits=(2, 1)):
+    config = with_prime_sizes(log_n, [40] * sum(digits), [49] * max(digits), digits)
+    operands = CiphertextType.at(config, (2,), 0, 2.0**20), RotationKeyType.of(config, 0, 1)
+    return samples.sample(config, samples.Case("ckks.rotate", operands))
+
+
+def is_right(target, given, arithmetic=None):
+    device = torch.device(target.device)
+    executable = samples.link(target.backend(arithmetic), given.config, given.case, device)
+    (result,) = executable.call([x.to(device) for x in given.operands])
+    return torch.equal(result.cpu(), given.expected[0])
 
 
 @pytest.mark.parametrize("order", shim.ORDERS)
 @pytest.mark.parametrize("name", ["rns.ntt", "rns.inverse_ntt"])
 @pytest.mark.parametrize("log_n", range(4, 18))
-def test_the_order_of_threads_changes_no_bit(emulated, controls, log_n, name, order):
+def test_the_order_of_threads_changes_no_bit(target, controls, log_n, name, order):
     controls.order = shim.ORDERS[order]
-    assert is_right(emulated, transform(log_n, name))
+    assert is_right(target, transform(log_n, name))
 
 
-@pytest.mark.parametrize("name", ["rns.ntt", "rns.inverse_ntt"])
-@pytest.mark.parametrize(("log_n", "barriers"), [(4, 2), (11, 4), (16, 3)])
-def test_removing_any_barrier_changes_the_result(emulated, controls, log_n, barriers, name):
-    given = transform(log_n, name)
-    controls.order = shim.ORDERS["ascending"]
-    for controls.skipped_barrier in range(barriers):
-        assert not is_right(emulated, given)
-    controls.skipped_barrier = barriers  # one past the last
-    assert is_right(emulated, given)
+@pytest.mark.parametrize("log_n", range(4, 18))
+def test_the_fused_kernels_are_right_at_each_size(target, controls, log_n):
+    given = rotation(log_n)
+    for arithmetic, order in (("doubles", "ascending"), ("integers", "descending")):
+        controls.order = shim.ORDERS[order]
+        assert is_right(target, given, arithmetic)
+
+
+def test_a_digit_too_long_for_shared_memory_takes_smaller_tiles_or_the_expansion(
+    target, monkeypatch
+):
+    from ringloom_cuda import _native
+
+    given = rotation(12, digits=(21,))
+    assert is_right(target, given)
+    monkeypatch.setattr(_native, "longest_run", lambda log_n, word_bytes: 1)
+    given = rotation(12)
+    assert is_right(target, given)
+    executable = samples.link(
+        target.backend(), given.config, given.case, torch.device(target.device)
+    )
+    assert "do not fit in shared memory" in executable.manifest.choices[0].refusals[0]
 
 
 @pytest.mark.parametrize(
-    ("blocks", "threads", "shared", "waiting", "accepted"),
+    ("log_n", "name", "barriers"),
     [
-        (2, 1024, 48 << 10, 1024, True),
-        (1, 1025, 0, 0, False),
-        (1, 0, 0, 0, False),
-        (0, 32, 0, 0, False),
-        (1 << 31, 32, 0, 0, False),
-        (1, 32, (48 << 10) + 1, 0, False),
-        (1, 32, 0, 31, False),
+        *((4, name, 2) for name in ("rns.ntt", "rns.inverse_ntt")),
+        *((n, name, 4) for n in (11, 16) for name in ("rns.ntt", "rns.inverse_ntt")),
     ],
 )
-def test_the_shim_enforces_the_devices_limits(blocks, threads, shared, waiting, accepted):
-    assert (shim.load().try_launch(blocks, threads, shared, waiting) == 0) == accepted
+def test_removing_any_barrier_changes_the_result(target, controls, log_n, name, barriers):
+    given = transform(log_n, name)
+    controls.order = shim.ORDERS["ascending"]
+    for controls.skipped_barrier in range(barriers):
+        assert not is_right(target, given)
+    controls.skipped_barrier = barriers  # one past the last
+    assert is_right(target, given)
 
 
-@pytest.mark.skipif(not shim.SANITIZE, reason="needs the sanitized build")
-def test_the_sanitizer_sees_a_kernel_leave_its_tensor():
-    code = """if True:
-        import torch
-        from support import shim
-        rows, x = torch.tensor([[97, 0, 0, 0, 0, 1, 0, 0]]), torch.zeros(1, 16, dtype=torch.int64)
-        shim.load().native.inverse_ntt((1, 0, 0), rows, x.repeat(1, 2, 1), x, x.clone())
-    """
-    path = os.pathsep.join([str(shim.ROOT / "tests"), os.environ.get("PYTHONPATH", "")])
-    assert "AddressSanitizer" in python("-c", code, env={"PYTHONPATH": path}, check=False).stderr
-
-
-def test_launches_go_to_the_current_stream_which_then_holds_the_tables(
-    emulated, controls, monkeypatch
-):
-    engine, stream, recorded = emulated.engine(), emulated_cuda.Stream(), []
-    a, key = engine.encrypt_message(1.0), engine.rotation_key(1)
-    engine.rotate_with_key(a, key)
-    assert controls.last_stream == 0
-    monkeypatch.setattr(torch.Tensor, "record_stream", lambda table, on: recorded.append(on))
-    with torch.cuda.stream(stream):
-        engine.rotate_with_key(a, key)
-    assert controls.last_stream == stream.cuda_stream
-    assert set(recorded) == {stream}
+@pytest.mark.parametrize("barrier", [0, 1])
+def test_a_conversion_needs_both_of_its_barriers(target, controls, barrier):
+    config = with_prime_sizes(8, [40] * 3, [50])
+    x = PolyType((), config.q_moduli, Domain.COEFFICIENT)
+    given = samples.sample(config, samples.Case("rns.convert", (x,), {"primes": config.p_moduli}))
+    controls.order, controls.skipped_barrier = shim.ORDERS["ascending"], barrier
+    assert not is_right(target, given)
 
 
 @pytest.mark.parametrize(
@@ -117,9 +149,9 @@ def test_launches_go_to_the_current_stream_which_then_holds_the_tables(
     [(1, MemoryError, None), (4, ExecutionError, "on backend cuda.*NTT: launch failure")],
 )
 def test_a_failed_launch_is_an_exception_and_work_goes_on(
-    emulated, controls, status, raised, message
+    target, controls, status, raised, message
 ):
-    engine = emulated.engine()
+    engine = target.engine()
     a, key = engine.encrypt_message(1.0), engine.rotation_key(1)
     controls.next_error = status
     with pytest.raises(raised, match=message):
@@ -127,11 +159,11 @@ def test_a_failed_launch_is_an_exception_and_work_goes_on(
     assert error(engine, engine.rotate_with_key(a, key), 1) < 1e-8
 
 
-def test_torchs_out_of_memory_error_reaches_the_caller(emulated, monkeypatch):
+def test_torchs_out_of_memory_error_reaches_the_caller(target, monkeypatch):
     def exhausted(*arguments):
         raise torch.OutOfMemoryError
 
-    engine = emulated.engine()
+    engine = target.engine()
     a, key = engine.encrypt_message(1.0), engine.rotation_key(1)
     for owner, name in ((steps.Job, "roots"), (steps, "scratch")):  # in linking, then in running
         with monkeypatch.context() as patch:
@@ -141,11 +173,12 @@ def test_torchs_out_of_memory_error_reaches_the_caller(emulated, monkeypatch):
     assert error(engine, engine.rotate_with_key(a, key), 1) < 1e-8
 
 
-def test_the_arithmetic_follows_the_primes_and_the_device(emulated, controls):
+def test_the_arithmetic_follows_the_primes_and_the_device(controls):
     from ringloom_cuda.runtime import Runtime
 
     def chosen(name):
-        return Runtime(shim.load().native).arithmetic(rings.CONFIGS[name], torch.device("cpu")).name
+        runtime = Runtime(shim.load().native)
+        return runtime.arithmetic(rings.CONFIGS[name], torch.device("cuda:0")).name
 
     assert [*map(chosen, ("fifty", "mixed", "int32"))] == [
         "DOUBLES",
@@ -156,28 +189,43 @@ def test_the_arithmetic_follows_the_primes_and_the_device(emulated, controls):
     assert chosen("fifty") == "MONTGOMERY_64"
 
 
-def test_a_device_too_old_for_the_build_is_named(emulated, controls):
+def test_the_driver_is_asked_once_for_a_device(target):
+    from support.emulator.engine import driver_queries
+
+    driver_queries.clear()
+    engine = target.engine()
+    engine.rotate_with_key(engine.encrypt_message(1.0), engine.rotation_key(1))
+    assert set(driver_queries.values()) == {1}
+    assert {name for name, _ in driver_queries} == {"device_problem", "has_fast_doubles"}
+
+
+def test_a_device_too_old_for_the_build_is_named(target, controls):
     controls.major = 7
-    with pytest.raises(LinkError, match=r"sm_70 .* CUDAARCHS=70"):
-        emulated.engine()
+    with pytest.raises(Unavailable, match=r"sm_70 .* CUDAARCHS=70"):
+        target.engine()
 
 
 @pytest.mark.parametrize(
-    "operand",
+    "make",
     [
-        torch.zeros(1, 16, dtype=torch.int64),
-        torch.zeros(2, 32, dtype=torch.int64),
-        torch.zeros(2, 16, dtype=torch.int32),
-        torch.zeros(2, 16, dtype=torch.float64),
-        torch.zeros(2, 32, dtype=torch.int64)[:, ::2],
-        torch.zeros(3, 2, 16, dtype=torch.int64),
-        torch.zeros((), dtype=torch.int64),
-        None,
+        lambda zeros: zeros(1, 16),
+        lambda zeros: zeros(2, 32),
+        lambda zeros: zeros(2, 16).int(),
+        lambda zeros: zeros(2, 16).double(),
+        lambda zeros: zeros(2, 32)[:, ::2],
+        lambda zeros: zeros(2, 17)[:, :16],
+        lambda zeros: zeros(2, 18)[:, 1:17],
+        lambda zeros: zeros(3, 2, 16),
+        lambda zeros: zeros(1)[0],
+        lambda zeros: zeros(2, 2, 16).cpu(),
+        lambda zeros: None,
     ],
 )
-def test_a_tensor_of_the_wrong_layout_is_refused_before_any_launch(controls, operand):
-    rows, good = torch.ones(2, 8, dtype=torch.int64), torch.zeros(2, 2, 16, dtype=torch.int64)
-    before = controls.launches
+def test_a_tensor_of_the_wrong_layout_is_refused_before_any_launch(controls, make):
+    def zeros(*shape):
+        return torch.zeros(shape, dtype=torch.int64, device="cuda:0")
+
+    rows, good, operand, before = zeros(2, 8) + 1, zeros(2, 2, 16), make(zeros), controls.launches
     for x, out in ((operand, good), (good, operand)):
         with pytest.raises((ValueError, TypeError, RuntimeError)):
             shim.load().native.add((1, 0, 0), rows, x, good, False, out)

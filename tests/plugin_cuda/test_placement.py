@@ -1,5 +1,6 @@
 """Budgets and shards on the CUDA engine."""
 
+import os
 from pathlib import Path
 
 import pytest
@@ -10,13 +11,16 @@ from ringloom import compile as fc
 from ringloom.distributed import ByBatch, ByLimb, ByRotation
 from ringloom.errors import CaptureError
 from ringloom.execution import CudaGraphProgram, Residency
+from ringloom_conformance.rings import with_prime_sizes
 from support.placing import Job, as_expected, placed
 from support.processes import python
 from support.rings import TOYS, error, same
-from support.targets import on_gpu
+from support.targets import needs_emulator, needs_gpu, needs_two_gpus, on_two_gpus
 
+pytestmark = needs_gpu
+
+LAUNCHER = "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"
 MODES = {"limbs": ByLimb, "batch": ByBatch, "rotations": ByRotation}
-two_gpus = pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
 
 
 def engine_on(target, **workspace):
@@ -63,10 +67,9 @@ def test_a_graph_refuses_exchanges_and_public_inputs(target):
     compilation = fc.lower(fc.capture(torch.mul, inputs=inputs), config=engine.config)
     compilation.device = target.device
     with pytest.raises(fh.errors.LinkError, match="public input"):
-        fh.backend.OperationBackend([target.runner, target.make_backend(None)]).link(compilation)
+        fh.backend.OperationBackend(["cudagraph", target.make_backend(None)]).link(compilation)
 
 
-@on_gpu
 def test_a_bootstrap_over_pinned_host_memory_matches_torchs_allocator():
     job = Job.on(backend := placed("cuda", residency=(residency := Residency())), "cuda")
     executable, before = backend.link(job.captured()), torch.cuda.memory_allocated()
@@ -77,8 +80,7 @@ def test_a_bootstrap_over_pinned_host_memory_matches_torchs_allocator():
     assert as_expected(executable.run(job.x))
 
 
-@on_gpu
-@two_gpus
+@on_two_gpus
 @pytest.mark.parametrize("mode", MODES)
 def test_gpus_in_any_order_and_with_gaps(mode):
     devices = [torch.cuda.device_count() - 1, 0]
@@ -86,14 +88,66 @@ def test_gpus_in_any_order_and_with_gaps(mode):
     assert as_expected(job(job.x))
 
 
-@on_gpu
 @pytest.mark.parametrize(
-    ("mode", "ranks"), [("limbs", 1), *(pytest.param(m, 2, marks=two_gpus) for m in MODES)]
+    ("mode", "ranks"), [("limbs", 1), *(pytest.param(m, 2, marks=needs_two_gpus) for m in MODES)]
 )
 def test_the_example_under_nccl(mode, ranks):
     script = Path(__file__).parents[2] / "examples" / "distributed_matvec.py"
-    launcher = "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"
-    done = python(
-        *launcher, f"--nproc-per-node={ranks}", script, "--mode", mode, "--device", "cuda"
-    )
+    options = "--mode", mode, "--device", "cuda", "--preset", "slots4096_scale40_depth2_int64"
+    done = python(*LAUNCHER, f"--nproc-per-node={ranks}", script, *options)
     assert "same bits as unsharded: True" in done.stdout
+
+
+@on_two_gpus
+@needs_emulator
+def test_limb_shards_keep_the_fused_kernels_and_the_host_does_not_wait():
+    from support.emulator import streams, traffic
+
+    config = with_prime_sizes(12, [50] + [40] * 7, [49, 49], (2, 2, 2, 2))
+    engine = fh.CkksEngine(config, device="cuda:0", backend=placed("cuda", sharding=ByLimb([0, 1])))
+    x, key = engine.encrypt_message(1.0), engine.rotation_key(1)
+    assert error(engine, engine.rotate_with_key(x, key), 1) < 1e-8
+    waits = len(streams.host_waits)
+    with traffic.counted(config.N) as found:
+        engine.rotate_with_key(x, key)
+    kernels = {name: n for name, n in found.launches.items() if not name.startswith("torch")}
+    each = {"inverse_ntt_runs": 2, "ntt_columns": 2, "convert": 2, "key_product": 1, "ntt_runs": 1}
+    assert kernels == {name: 2 * count for name, count in each.items()}
+    assert streams.host_waits[waits:] == []
+
+
+RANKS = """
+import os, torch, torch.distributed as dist
+from ringloom.distributed import ByLimb
+from support import emulator
+from support.placing import Job, as_expected, placed
+
+torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+dist.init_process_group()
+job, sharding = Job.on(placed("cuda"), "cuda"), ByLimb()
+compilation = job.captured()
+executable = placed("cuda", sharding=sharding).link(compilation)
+x = sharding.shard(job.x)
+assert x.device.type == "cuda"
+assert as_expected(map(sharding.gather, executable.run(x)))
+if emulator.devices:
+    from support.emulator import nccl, streams
+
+    (program,) = sharding.programs(compilation.program).values()
+    exchanges = sum(node.name == "exchange.all_gather" for node in program.operations)
+    nccl.collectives.clear()
+    streams.host_waits.clear()
+    executable.run(x)
+    # Ranks compare their inputs once, before the run.
+    assert len(nccl.collectives) == exchanges + 1 > 100, (len(nccl.collectives), exchanges)
+    assert len(streams.host_waits) <= 4, streams.host_waits
+    assert not streams.faults, streams.faults
+dist.destroy_process_group()
+"""
+
+
+@on_two_gpus
+def test_an_exchange_is_one_collective_on_the_gpu_with_no_backend_named(tmp_path):
+    (script := tmp_path / "ranks.py").write_text(RANKS)
+    path = [os.environ.get("PYTHONPATH", ""), str(Path(__file__).parents[1])]
+    python(*LAUNCHER, "--nproc-per-node=2", script, env={"PYTHONPATH": os.pathsep.join(path)})

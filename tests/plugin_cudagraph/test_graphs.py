@@ -14,10 +14,13 @@ from ringloom import compile as fc
 from ringloom.backend import OperationBackend
 from ringloom.errors import CaptureError, LinkError, ParameterError, StateError
 from ringloom.execution import CudaGraphProgram
-from support import emulated_cuda, joint
+from support import joint
 from support.compiling import distance, lowered, toy
 from support.processes import python
 from support.rings import TOYS, error, same, uniform
+from support.targets import needs_emulator, needs_gpu
+
+pytestmark = needs_gpu
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -114,7 +117,7 @@ def test_nested_inputs_and_outputs(e):
 def test_a_mismatched_input_is_refused_before_any_buffer_is_touched(target, e):
     one, five = e.encrypt_message(1.0), e.encrypt_message(5.0)
     graph = capture(e.add, one, one)
-    result, buffers = graph.replay(one, one), graph._state[0].inputs.tensors
+    result, buffers = graph.replay(one, one), graph._captured.inputs.tensors
     for wrong, cause in [
         (e.drop_to_depth(one, 1), "depth 0 .* found .* depth 1"),
         (e.encrypt_message(1.0, scale=2**30), r"found .* 2\^30"),
@@ -143,6 +146,9 @@ def test_a_mismatched_input_is_refused_before_any_buffer_is_touched(target, e):
         (lambda e, x, outside: e.add_plaintext(x, e.encode(1.0)), "encodes a message"),
         (lambda e, x, outside: [e.decrypt_message(x), x][1], "decrypts"),
         (lambda e, x, outside: e.add_(outside, x), "from outside"),
+        (lambda e, x, outside: x.to("cpu").to(x.device), "copies a tensor"),
+        (lambda e, x, outside: torch.ones(1).to(x.device), "copies a tensor"),
+        (lambda e, x, outside: [bool(x.data[0, 0, 0]), x][1], "or reads one"),
         (lambda e, x, outside: 1.0, "must return values"),
     ],
 )
@@ -202,7 +208,7 @@ def test_a_graph_keeps_its_keys_and_tables_until_it_is_closed(target):
 def test_the_runner_replays_a_graph_and_returns_owned_results(target, e):
     function, messages = calculation(e), uniform(e, 8)
     inputs = [e.encrypt_message(x) for x in messages]
-    backend = OperationBackend([target.runner, target.make_backend(None)])
+    backend = OperationBackend(["cudagraph", target.make_backend(None)])
     with torch.inference_mode():
         executable = backend.link(fc.capture_eager(function, arguments={"x": inputs[0]}))
     assert (executable.manifest.runners, executable.manifest.backends) == (
@@ -212,7 +218,7 @@ def test_the_runner_replays_a_graph_and_returns_owned_results(target, e):
     assert "runner cudagraph" in str(executable.manifest)
 
     def on_its_own_stream(a):
-        with torch.cuda.stream(stream := torch.cuda.Stream()):
+        with torch.cuda.stream(stream := torch.cuda.Stream(target.device)):
             result = executable.run(a)
         stream.synchronize()
         return result
@@ -233,23 +239,49 @@ def test_the_runner_refuses_a_program_on_the_cpu(engine):
 
     captured = fc.capture_eager(engine.negate, arguments={"x": engine.encrypt_message(1.0)})
     with pytest.raises(LinkError, match="needs a Program on a GPU"):
-        OperationBackend([make_runner("cuda")]).link(captured)
+        OperationBackend([make_runner()]).link(captured)
 
 
-def test_a_replay_launches_nothing_anew_and_follows_the_last_one(emulated, controls):
-    e, streams = emulated.engine(), []
+@needs_emulator
+def test_a_replay_launches_nothing_anew_and_the_host_does_not_wait(e, controls):
+    from support.emulator import streams
+
     a = e.encrypt_message(1.0)
-    graph = capture(lambda x: streams.append(torch.cuda.current_stream()) or e.negate(x), a)
-    (side,) = set(streams)
-    assert side.waited_for == [torch.cuda.current_stream()]
-    launches, waits, other = controls.launches, emulated_cuda.Event.waits, torch.cuda.Stream()
-    with torch.cuda.stream(other):
-        graph.replay(a)
-    assert other.waited_for == [torch.cuda.current_stream()]
-    assert (controls.launches, emulated_cuda.Event.waits) == (launches, waits)
+    graph = capture(e.negate, a)
+    launches, waits = controls.launches, len(streams.host_waits)
+    for _ in range(2):  # The emulator would report a replay that did not follow the last one.
+        with torch.cuda.stream(torch.cuda.Stream(a.device)):
+            graph.replay(a)
+    assert (controls.launches, len(streams.host_waits)) == (launches, waits)
     graph.replay(a, synchronize=True)
     del graph
-    assert emulated_cuda.Event.waits == waits + 2
+    assert len(streams.host_waits) == waits + 2
+
+
+@pytest.mark.parametrize("end", ["collected", "closed", "failed"])
+@pytest.mark.filterwarnings("ignore:The CUDA Graph is empty")
+def test_an_old_graph_may_end_during_another_capture(e, end):
+    a, calls = e.encrypt_message(1.0), []
+    if end == "failed":
+        with pytest.raises(CaptureError) as failure:
+            capture(lambda x: e.encrypt_message(1.0), a)
+        old = [failure]
+        del failure
+    else:
+        old = [capture(e.negate, a)]
+    kept = weakref.ref(old[0].value if end == "failed" else old[0]._captured.inputs)
+
+    def function(x):
+        calls.append(None)
+        if len(calls) == 2:  # the capture, after one warm-up
+            if end == "closed":
+                old[0].close()
+            old.clear()
+            gc.collect()
+        return e.add(x, x)
+
+    assert error(e, capture(function, a, warmup=1).replay(a), 2) < 1e-8
+    assert kept() is None
 
 
 def test_the_example_reports_three_right_answers_at_one_address(e, monkeypatch, capsys):
@@ -264,11 +296,19 @@ def test_the_example_reports_three_right_answers_at_one_address(e, monkeypatch, 
     assert re.search(r"(?s)eager .*graph .*warm-up .*capture .*first replay", output)
 
 
-def test_the_benchmarks_workloads_are_right(e, monkeypatch):
+def test_the_benchmarks_workloads_are_right(target, e, monkeypatch):
     monkeypatch.syspath_prepend(EXAMPLES.parent / "tests" / "benchmarks")
-    rows = list(importlib.import_module("gpu_bench").measure(e, calls=1))
-    assert [row[0] for row in rows] == ["rotate", "mul", "matvec8"]
-    assert max(row[-1] for row in rows) < 1e-8
+    bench, workloads = map(importlib.import_module, ("gpu_bench", "gpu_workloads"))
+    monkeypatch.setattr(bench, "milliseconds", lambda call, device: call() and 1.0)
+    config = fh.CkksConfig.for_bootstrap(1, slots=32, messages="real", security_bits=None)
+    model, x = torch.nn.Linear(4, 2).double(), torch.rand(4, dtype=torch.float64)
+    network = model, lowered(model, (4,)), x, target.backend(), target.device
+    works = workloads.arithmetic(e) | {
+        "bootstrap": workloads.bootstrap(target.engine(config)),
+        "network": workloads.network(*network, security_bits=None),
+    }
+    assert len(works) == 5
+    assert all(0 < bench.measure(work)["error"] < 1e-5 for work in works.values())
 
 
 def test_the_example_says_that_it_needs_a_gpu():
@@ -284,7 +324,7 @@ def test_a_server_takes_each_clients_keys_and_any_number_of_rows(target, replaye
 
     compilation = lowered(function, fc.encrypted((None, 12)), config=toy(2))
     assert compilation.interface.block_rows == (4, 64)
-    backend = OperationBackend([*[target.runner] * replayed, target.make_backend(None)])
+    backend = OperationBackend([*["cudagraph"] * replayed, target.make_backend(None)])
     server = fh.Server(compilation, backend=backend, device=target.device)
     clients = [fh.Client(compilation.interface, security_bits=None) for _ in range(2)]
     executables = [server.with_keys(client.evaluation_keys()) for client in clients]

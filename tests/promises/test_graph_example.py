@@ -5,6 +5,10 @@ import re
 import runpy
 import sys
 
+from support.targets import needs_gpu
+
+pytestmark = needs_gpu
+
 
 def test_the_released_example_gives_three_right_answers_at_one_address(
     target, release_source, monkeypatch, capsys

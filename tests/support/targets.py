@@ -1,6 +1,6 @@
-"""Fixtures that run one test of the CUDA plugins both under emulation and on a real GPU."""
+"""Fixtures for the CUDA plugins. A test marked `gpu` runs on a real GPU, and on an emulated one."""
 
-import functools
+import gc
 from dataclasses import dataclass
 
 import pytest
@@ -8,18 +8,24 @@ import torch
 
 import ringloom as fh
 from ringloom.backend import OperationBackend
-from ringloom.execution import graphs
-from ringloom.plugin import Runner
+from support import emulator
 from support.rings import TOYS
 
 needs_gpu = [
     pytest.mark.gpu,
     pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU, and torch sees none"),
 ]
+needs_emulator = pytest.mark.skipif(
+    not emulator.devices, reason='needs emulated GPUs: run nox -s "tests(cuda)"'
+)
+needs_two_gpus = [
+    pytest.mark.two_gpus,
+    pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs"),
+]
 
 
-def on_gpu(test):
-    for mark in needs_gpu:
+def on_two_gpus(test):
+    for mark in needs_two_gpus:
         test = mark(test)
     return test
 
@@ -27,8 +33,11 @@ def on_gpu(test):
 @dataclass(frozen=True)
 class Target:
     device: str
-    make_backend: object  # from None, "doubles" or "integers"
-    runner: Runner | str
+
+    def make_backend(self, arithmetic=None):
+        import ringloom_cuda
+
+        return ringloom_cuda.backend(arithmetic)
 
     def backend(self, arithmetic=None):
         return OperationBackend([self.make_backend(arithmetic)])
@@ -38,43 +47,31 @@ class Target:
 
 
 @pytest.fixture
+def target():
+    """The last GPU, so that with several the current device is not the operands'."""
+    return Target(f"cuda:{torch.cuda.device_count() - 1}")
+
+
+@pytest.fixture
 def controls():
     """The shim's controls, put back afterwards."""
-    from support import shim
+    from support.emulator import shim
 
     live = shim.load().controls
     yield live
     live.order, live.skipped_barrier, live.next_error = shim.ORDERS["shuffled"], -1, 0
-    live.major, live.double_ratio = 9, 2
+    live.major, live.double_ratio, live.sampling = 9, 2, 0
 
 
-@pytest.fixture
-def emulated(monkeypatch, controls):
-    return emulate(monkeypatch)
+@pytest.fixture(autouse=True)
+def gpu_faults():
+    """What the emulator finds. A test that provokes a fault takes it out of this list."""
+    if not emulator.devices:
+        yield []
+        return
+    from support.emulator import streams
 
-
-def emulate(monkeypatch):
-    from ringloom_cuda.kernels import make_backend
-    from ringloom_cuda.runtime import Runtime
-    from ringloom_cudagraph.runner import make_runner
-    from support import emulated_cuda, shim
-
-    for name, replacement in emulated_cuda.REPLACEMENTS.items():
-        monkeypatch.setattr(torch.cuda, name, replacement)
-    monkeypatch.setattr(torch.Tensor, "record_stream", lambda tensor, stream: None)
-    monkeypatch.setattr(Runtime, "device_type", "cpu")
-    runner, runtime = make_runner("cpu"), functools.partial(Runtime, shim.load().native)
-    monkeypatch.setattr(graphs, "find", {"cudagraph": runner}.get)
-    return Target("cpu", lambda arithmetic: make_backend(runtime(arithmetic)), runner)
-
-
-@pytest.fixture
-def gpu():
-    import ringloom_cuda
-
-    return Target("cuda:0", ringloom_cuda.backend, "cudagraph")
-
-
-@pytest.fixture(params=["emulated", pytest.param("gpu", marks=needs_gpu)])
-def target(request):
-    return request.getfixturevalue(request.param)
+    yield streams.faults
+    gc.collect(1)
+    found, streams.faults[:] = list(streams.faults), []
+    assert not found

@@ -17,13 +17,14 @@ from types import SimpleNamespace
 
 import pybind11
 
-ROOT = Path(__file__).parents[2]
-NATIVE, SHIM = ROOT / "plugin_cuda" / "native", Path(__file__).parent / "cuda_shim"
+ROOT = Path(__file__).parents[3]
+NATIVE, SHIM = ROOT / "plugin_cuda" / "native", Path(__file__).parent / "native"
+FOLDER = ROOT / "build" / "emulator"
 SANITIZE = bool(os.environ.get("RINGLOOM_SHIM_SANITIZE"))
 ORDERS = {"ascending": 0, "descending": 1, "shuffled": 2}
 
 FLAGS = ["-std=c++20", "-O1", "-fPIC", "-ffp-contract=off", "-fno-strict-aliasing"]
-FLAGS += ["-U_FORTIFY_SOURCE", "-DRINGLOOM_DLPACK_DEVICE=1", "-fno-semantic-interposition"]
+FLAGS += ["-U_FORTIFY_SOURCE", "-fno-semantic-interposition"]
 FLAGS += ["-mfma", "-fcf-protection=none"] if platform.machine() == "x86_64" else []
 FLAGS += [f"-I{path}" for path in (SHIM, pybind11.get_include(), sysconfig.get_path("include"))]
 SANITIZERS = ["-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
@@ -34,34 +35,49 @@ class Controls(ctypes.Structure):
         (name, ctypes.c_int64)
         for name in (
             *("order", "skipped_barrier", "next_error", "capturing_stream"),
-            *("launches", "frozen", "last_stream", "major", "double_ratio"),
+            *("launches", "frozen", "last_stream", "major", "double_ratio", "devices"),
+            *("sampling", "bytes"),
         )
     )
 
 
-def compiled(source, folder):
-    """Return the object file of `source`, kept under the hash of all that it depends on."""
-    # The binding has no kernel in it, and is the slowest file to instrument.
-    flags = FLAGS + (SANITIZERS if SANITIZE and source.name != "module.cpp" else [])
-    headers = [p for d in (NATIVE, SHIM) for p in sorted(d.iterdir()) if "h" in p.suffix]
-    inputs = b"".join(path.read_bytes() for path in (source, *headers)) + repr(flags).encode()
-    target = folder / f"{source.stem}-{hashlib.sha256(inputs).hexdigest()[:16]}.o"
+def built(name, inputs, command):
+    """Return what `command` makes, kept under the hash of its `inputs`. Processes may race here."""
+    stem, _, suffix = name.partition(".")
+    target = (
+        FOLDER
+        / f"{stem}-{hashlib.sha256(inputs + repr(command).encode()).hexdigest()[:16]}.{suffix}"
+    )
     if not target.exists():
-        subprocess.run(["g++", *flags, "-x", "c++", "-c", source, "-o", target], check=True)
+        FOLDER.mkdir(parents=True, exist_ok=True)
+        partial = target.with_suffix(f".{os.getpid()}")
+        subprocess.run([*command, "-o", partial], check=True, env=os.environ | {"LD_PRELOAD": ""})
+        partial.replace(target)
     return target
 
 
+def compiled(source):
+    # The binding has no kernel in it, and is the slowest file to instrument.
+    flags = FLAGS + (SANITIZERS if SANITIZE and source.name != "module.cpp" else [])
+    headers = [p for d in (NATIVE, SHIM) for p in sorted(d.iterdir()) if "h" in p.suffix]
+    inputs = b"".join(path.read_bytes() for path in (source, *headers))
+    return built(f"{source.stem}.o", inputs, ["g++", *flags, "-x", "c++", "-c", source])
+
+
 def build():
-    folder = ROOT / "build" / "cuda_shim"
-    folder.mkdir(parents=True, exist_ok=True)
     sources = sorted([*NATIVE.glob("*.cu"), *NATIVE.glob("*.cpp"), *SHIM.glob("*.cpp")])
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        objects = list(pool.map(functools.partial(compiled, folder=folder), sources))
-    library = folder / f"{hashlib.sha256(repr(objects).encode()).hexdigest()[:16]}.so"
-    if not library.exists():
-        extra = SANITIZERS if SANITIZE else []
-        subprocess.run(["g++", "-shared", *extra, *objects, "-o", library], check=True)
-    return library
+        objects = list(pool.map(compiled, sources))
+    return built("engine.so", b"", ["g++", "-shared", *SANITIZERS * SANITIZE, *objects])
+
+
+def build_device_guard():
+    """Build the piece of torch's CUDA backend that a CPU build of torch lacks."""
+    torch = Path(importlib.util.find_spec("torch").origin).parent
+    source = Path(__file__).with_name("device_guard.cpp")
+    flags = ["-std=c++20", "-shared", "-fPIC", f"-I{torch / 'include'}", f"-L{torch / 'lib'}"]
+    inputs = source.read_bytes() + (torch / "version.py").read_bytes()
+    return built("guard.so", inputs, ["g++", *flags, source, "-lc10"])
 
 
 @functools.cache
@@ -82,3 +98,4 @@ def load():
 
 if __name__ == "__main__":
     build()
+    build_device_guard()

@@ -2,6 +2,7 @@
 // engine's own kernels and launch code compile as C++ and run on the CPU.
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstddef>
@@ -18,6 +19,8 @@
 #define CUDART_VERSION 0
 
 using std::fma;
+using std::max;
+using std::min;
 using std::rint;
 
 struct dim3 {
@@ -28,13 +31,34 @@ extern dim3 threadIdx, blockIdx, blockDim;
 
 void __syncthreads();
 
+struct alignas(8) int2 {
+  int x, y;
+};
+struct alignas(16) longlong2 {
+  long long x, y;
+};
+
+// While traffic is counted, each access through the intrinsics below is noted.
+extern bool shim_counts_traffic;
+void shim_note_access(const void* at, bool is_write);
+
 template <class T>
 T __ldg(const T* at) {
+  if (shim_counts_traffic) shim_note_access(at, false);
   return *at;
 }
 template <class T>
+T __ldcg(const T* at) {
+  return __ldg(at);
+}
+template <class T>
 T __ldcs(const T* at) {
-  return *at;
+  return __ldg(at);
+}
+template <class T>
+void __stcg(T* at, T value) {
+  if (shim_counts_traffic) return shim_note_access(at, true);
+  *at = value;
 }
 inline double __longlong_as_double(long long x) { return std::bit_cast<double>(x); }
 inline long long __double_as_longlong(double x) { return std::bit_cast<long long>(x); }
@@ -67,9 +91,7 @@ struct cudaLaunchConfig_t {
 const char* cudaGetErrorString(cudaError_t);
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr, int device);
 inline cudaError_t cudaGetLastError() { return cudaSuccess; }
-inline cudaError_t cudaSetDevice(int device) {
-  return device == 0 ? cudaSuccess : cudaErrorInvalidDevice;
-}
+cudaError_t cudaSetDevice(int device);
 
 cudaError_t enqueue(const cudaLaunchConfig_t&, std::function<void()> thread);
 

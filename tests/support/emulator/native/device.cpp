@@ -12,7 +12,7 @@
 
 #include "block.hpp"
 
-constexpr std::size_t kSharedBytes = 48 << 10;
+constexpr std::size_t kSharedBytes = 48 << 10, kSectorBytes = 32;
 alignas(16) std::int64_t ringloom_shared[kSharedBytes / 8];
 
 struct Controls {
@@ -21,12 +21,16 @@ struct Controls {
   std::int64_t next_error;        // which the next launch returns
   std::int64_t capturing_stream;  // whose launches are frozen and not run, or -1
   std::int64_t launches, frozen, last_stream;
-  std::int64_t major, double_ratio;
+  std::int64_t major, double_ratio, devices;
+  // With a positive `sampling`, one in that many blocks runs, stores nothing, and adds the sectors
+  // that it touches to `bytes` for all of them. With a negative one, no block runs.
+  std::int64_t sampling, bytes;
 };
 
 extern "C" {
-Controls shim_controls = {2, -1, cudaSuccess, -1, 0, 0, 0, 9, 2};
+Controls shim_controls = {2, -1, cudaSuccess, -1, 0, 0, 0, 9, 2, 1, 0, 0};
 }
+bool shim_counts_traffic = false;
 
 namespace {
 
@@ -37,6 +41,7 @@ struct Launch {
 
 std::mutex device;
 std::deque<Launch> frozen;
+std::vector<std::uintptr_t> accesses;  // twice the number of a sector, plus 1 for a write
 
 std::vector<unsigned> in_order(unsigned count) {
   static std::minstd_rand random;
@@ -54,11 +59,31 @@ bool within_limits(const cudaLaunchConfig_t& c) {
          c.dynamicSmemBytes <= kSharedBytes;
 }
 
+// The blocks of one row follow each other and do equal work, so a sample of each row stands for it.
+cudaError_t count_traffic(const Launch& launch) {
+  const std::int64_t step = shim_controls.sampling;
+  if (step < 0) return cudaSuccess;
+  if (launch.config.gridDim.x % step) return cudaErrorInvalidConfiguration;
+  blockDim = launch.config.blockDim;
+  shim_counts_traffic = true;
+  for (unsigned block = 0; block < launch.config.gridDim.x; block += step) {
+    blockIdx = dim3(block, 0, 0);
+    accesses.clear();
+    run_block(launch.thread, blockDim.x, in_order, -1);
+    std::ranges::sort(accesses);
+    const auto sectors = std::unique(accesses.begin(), accesses.end()) - accesses.begin();
+    shim_controls.bytes += sectors * kSectorBytes * step;
+  }
+  shim_counts_traffic = false;
+  return cudaSuccess;
+}
+
 cudaError_t run(const Launch& launch) {
   const std::size_t shared = launch.config.dynamicSmemBytes;
   ASAN_UNPOISON_MEMORY_REGION(ringloom_shared, kSharedBytes);
   ASAN_POISON_MEMORY_REGION(reinterpret_cast<char*>(ringloom_shared) + shared,
                             kSharedBytes - shared);
+  if (shim_controls.sampling) return count_traffic(launch);
   blockDim = launch.config.blockDim;
   for (unsigned block : in_order(launch.config.gridDim.x)) {
     blockIdx = dim3(block, 0, 0);
@@ -71,6 +96,15 @@ cudaError_t run(const Launch& launch) {
 }
 
 }  // namespace
+
+void shim_note_access(const void* at, bool is_write) {
+  const std::uintptr_t access = reinterpret_cast<std::uintptr_t>(at) / kSectorBytes * 2 + is_write;
+  if (accesses.empty() || accesses.back() != access) accesses.push_back(access);
+}
+
+cudaError_t cudaSetDevice(int device) {
+  return device >= 0 && device < shim_controls.devices ? cudaSuccess : cudaErrorInvalidDevice;
+}
 
 cudaError_t enqueue(const cudaLaunchConfig_t& config, std::function<void()> thread) {
   const std::lock_guard lock(device);
