@@ -12,7 +12,8 @@ ROOT = Path(__file__).parents[2]
 # core imports these only for its extras, which no stage uses.
 EXTRAS = {"httpx", "pandas", "sklearn", "starlette", "uvicorn"}
 MODULES = {
-    "build": ["pip", "pybind11", "scikit_build_core", "setuptools"],
+    # setuptools comes before pip, after whose import it cannot replace distutils.
+    "build": ["setuptools", "pip", "pybind11", "scikit_build_core"],
     "parity": ["hypothesis", "pytest"],
     "graphs": ["hypothesis", "pytest"],
     "devices": ["hypothesis", "pytest"],
