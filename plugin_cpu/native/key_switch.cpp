@@ -19,12 +19,12 @@ std::vector<std::uint64_t> factors_of(const Division& division) {
 
 class KeySwitch::Pass {
  public:
-  Pass(const KeySwitch& plan, const Source& source)
+  Pass(const KeySwitch& plan, const Source& source, std::vector<Rows> digits)
       : division_(plan.division_),
         mod_up_(plan.mod_up_),
         basis_(mod_up_.basis()),
         source_(source),
-        raised_(mod_up_, source[2]),
+        raised_(mod_up_, source[2], std::move(digits)),
         sums_(2 * basis_.size(), basis_.degree()) {
     for (int c : {0, 1}) {
       Crossing& crossing = crossings_.emplace_back(Crossing{&division_.remainder(), {}, {}});
@@ -40,7 +40,7 @@ class KeySwitch::Pass {
   void run(size_t item, const std::vector<Target>& targets) {
     raised_.start(item_ = item);
     for (const Target& target : targets) {
-      is_first_ = &target == targets.data();
+      finishes_digits_ = &target == targets.data() && !raised_.stored_digits();
       drop_rows(target.key);
       cross(crossings_);
       keep_rows(target);
@@ -51,12 +51,14 @@ class KeySwitch::Pass {
   // On a dropped row, the dividend. On a kept row, the second term of the division.
   Columns sum(int c, size_t row) const { return sums_[c * basis_.size() + row]; }
 
+  size_t bench_rows() const { return Raised::kOtherBenchRows + raised_.stored_digits(); }
+
   void drop_rows(const Key& key) const {
     const auto in_basis = [&](Chunk chunk) {
       return Chunk{division_.row_of_dropped(chunk.row), chunk.begin, chunk.size};
     };
     sweep(
-        division_.dropped().size(), basis_.degree(), basis_[0].chunk(), 2,
+        division_.dropped().size(), basis_.degree(), basis_[0].chunk(), bench_rows(),
         [&](const Chunk& dropped, Lookahead& next) {
           const Chunk chunk = in_basis(dropped);
           want_product(key, chunk, next);
@@ -80,11 +82,11 @@ class KeySwitch::Pass {
     };
     const auto moved = [&](Chunk chunk) { return turn ? turn->destination(chunk) : chunk; };
     sweep(
-        division_.kept().size(), basis_.degree(), basis_[0].chunk(), 2,
+        division_.kept().size(), basis_.degree(), basis_[0].chunk(), bench_rows(),
         [&](const Chunk& kept, Lookahead& next) {
           const Chunk chunk = in_basis(kept);
           const Modulus& q = basis_[chunk.row];
-          if (!is_first_) want_roots(q.roots(), q.degree(), chunk, next);
+          if (!finishes_digits_) want_roots(q.roots(), q.degree(), chunk, next);
           want_product(target.key, chunk, next);
           for (int c : {0, 1}) {
             want_next_block(sum(c, chunk.row), chunk, next);
@@ -108,7 +110,7 @@ class KeySwitch::Pass {
 
   void multiply(const Key& key, const Chunk& chunk, KeyRows rows, Form form,
                 std::array<void*, 2> out, Bench& bench) const {
-    if (is_first_) raised_.finish(chunk, bench);
+    if (finishes_digits_) raised_.finish(chunk, bench);
     rows.factor = mod_up_.lift(chunk.row);
     for (int c = 0; c < 2 && chunk.row >= mod_up_.special(); ++c) {
       rows.addends[c] =
@@ -119,7 +121,7 @@ class KeySwitch::Pass {
 
   void want_product(const Key& key, const Chunk& chunk, Lookahead& next) const {
     const Modulus& q = basis_[chunk.row];
-    is_first_ ? raised_.want_unfinished(chunk, next) : raised_.want_finished(chunk, next);
+    finishes_digits_ ? raised_.want_unfinished(chunk, next) : raised_.want_finished(chunk, next);
     key.want(q, chunk, next);
     if (chunk.row < mod_up_.special()) return;
     for (int c : {0, 1}) source_[c].want(q, item_, mod_up_.in_q(chunk), next);
@@ -133,7 +135,7 @@ class KeySwitch::Pass {
   const Blocks sums_;
   std::vector<Crossing> crossings_;
   size_t item_ = 0;
-  bool is_first_ = true;  // the first key's sweeps also finish the digits
+  bool finishes_digits_ = true;  // as the first key's sweeps do, unless the digits are stored
 };
 
 KeySwitch::KeySwitch(const Basis& basis, size_t special, const std::vector<size_t>& digits,
@@ -147,8 +149,9 @@ KeySwitch::Target KeySwitch::target(const Tensor& key, const Automorphism* autom
   return {rows, mod_up_.key(key, automorphism, rows[0])};
 }
 
-void KeySwitch::run(const Source& source, const std::vector<Target>& targets) const {
-  Pass pass(*this, source);
+void KeySwitch::run(const Source& source, const std::vector<Target>& targets,
+                    std::vector<Rows> digits) const {
+  Pass pass(*this, source, std::move(digits));
   for (size_t item = 0; item < targets[0].out[0].items(); ++item) pass.run(item, targets);
 }
 
@@ -193,6 +196,18 @@ void KeySwitch::rotate(const Tensor& x, const std::vector<Tensor>& keys,
     return Polynomial{Rows(x[c], targets[0].out[0], mod_up_.q_rows())};
   };
   run({part(0), Polynomial{}, part(1)}, targets);
+}
+
+void KeySwitch::rotate_with_digits(const Automorphism& automorphism, const Tensor& x,
+                                   const Tensor& digits, const Tensor& key,
+                                   const Tensor& out) const {
+  const std::vector targets{target(key, &automorphism, out)};
+  const Rows& result = targets[0].out[0];
+  std::vector<Rows> stored;
+  for (size_t j = 0; j < mod_up_.digits(); ++j) {
+    stored.emplace_back(digits[j], result, mod_up_.basis().size());
+  }
+  run({Polynomial{Rows(x[0], result, mod_up_.q_rows())}, {}, {}}, targets, std::move(stored));
 }
 
 }  // namespace ringloom

@@ -27,6 +27,11 @@ class KeySwitch {
   // One result for each key, permuted by its automorphism.
   void rotate(const Tensor& x, const std::vector<Tensor>& keys, const Automorphisms&,
               const std::vector<Tensor>& out) const;
+  // The raised digits of x's second component, with the rows of Q divided by P.
+  void rotation_digits(const Tensor& x, const Tensor& out) const { mod_up_.apply(x[1], out); }
+  // One result of `rotate`, given those digits.
+  void rotate_with_digits(const Automorphism&, const Tensor& x, const Tensor& digits,
+                          const Tensor& key, const Tensor& out) const;
 
  private:
   using Source = std::array<Polynomial, 3>;  // two addends, and what is switched
@@ -37,7 +42,7 @@ class KeySwitch {
   class Pass;
 
   Target target(const Tensor& key, const Automorphism*, const Tensor& out) const;
-  void run(const Source&, const std::vector<Target>&) const;
+  void run(const Source&, const std::vector<Target>&, std::vector<Rows> digits = {}) const;
 
   Division division_;
   ModUp mod_up_;  // which divides the kept rows by D already

@@ -74,9 +74,38 @@ Key ModUp::key(const Tensor& tensor, const Automorphism* automorphism, const Row
   return made;
 }
 
+void ModUp::apply(const Tensor& x, const Tensor& out) const {
+  require(out.rank >= 3 && out.shape[0] == std::ssize(digits_), "each digit needs a result");
+  std::vector<Rows> results;
+  for (size_t j = 0; j < digits(); ++j) results.emplace_back(out[j], basis_);
+  const Polynomial source{Rows(x, results[0], q_rows())};
+  Raised raised(*this, source);
+  for (size_t item = 0; item < results[0].items(); ++item) {
+    raised.start(item);
+    sweep(
+        basis_.size(), basis_.degree(), basis_[0].chunk(), 1,
+        [&](const Chunk& chunk, Lookahead& next) {
+          raised.want_unfinished(chunk, next);
+          for (const Rows& result : results) {
+            want_words(basis_[chunk.row], result(item, chunk.row), chunk, next);
+          }
+        },
+        [&](const Chunk& chunk, Bench& bench) {
+          raised.finish(chunk, bench);
+          for (size_t j = 0; j < digits(); ++j) {
+            const Sum digit{.plain = entry(raised.row(j, chunk.row), chunk.begin)};
+            basis_[chunk.row].combine(digit, results[j](item, chunk), chunk.size);
+          }
+        });
+  }
+}
+
 // A digit needs no conversion to its own rows, so those hold its coefficients meanwhile.
-Raised::Raised(const ModUp& plan, const Polynomial& x)
-    : plan_(plan), x_(x), blocks_(plan.digits_.size() * plan.basis_.size(), plan.basis_.degree()) {
+Raised::Raised(const ModUp& plan, const Polynomial& x, std::vector<Rows> stored)
+    : plan_(plan),
+      x_(x),
+      stored_(std::move(stored)),
+      blocks_(plan.digits_.size() * plan.basis_.size(), plan.basis_.degree()) {
   for (size_t j = 0; j < plan.digits_.size(); ++j) {
     Crossing& crossing = crossings_.emplace_back(Crossing{&plan.digits_[j], {}, {}});
     for (size_t i = 0; i < plan.basis_.size(); ++i) {
@@ -88,6 +117,7 @@ Raised::Raised(const ModUp& plan, const Polynomial& x)
 
 void Raised::start(size_t item) {
   item_ = item;
+  if (!stored_.empty()) return;
   const Basis& basis = plan_.basis_;
   const auto own = [&](size_t i) { return row(plan_.owners_[i], i); };
   sweep(
@@ -128,7 +158,17 @@ void Raised::want_unfinished(const Chunk& chunk, Lookahead& next) const {
 }
 
 void Raised::want_finished(const Chunk& chunk, Lookahead& next) const {
-  for (size_t j = 0; j < plan_.digits_.size(); ++j) want_work(row(j, chunk.row), chunk, next);
+  const Modulus& q = plan_.basis_[chunk.row];
+  for (size_t j = 0; j < plan_.digits_.size(); ++j) {
+    stored_.empty() ? want_work(row(j, chunk.row), chunk, next)
+                    : want_words(q, stored_[j](item_, chunk.row), chunk, next);
+  }
+}
+
+const Work* Raised::load_stored(size_t digit, const Chunk& chunk, Bench& bench) const {
+  Work* const work = bench.rows[kOtherBenchRows + digit];
+  plan_.basis_[chunk.row].load(stored_[digit](item_, chunk), work, chunk.size);
+  return work;
 }
 
 void Raised::multiply(const Key& key, const Chunk& chunk, KeyRows rows, Form form, void* const* out,
@@ -137,7 +177,10 @@ void Raised::multiply(const Key& key, const Chunk& chunk, KeyRows rows, Form for
   if (key.automorphism && form != Form::kWork) rows.turn = key.automorphism->turn(chunk);
   rows.count = plan_.digits_.size();
   bench.work.resize(rows.count);
-  for (size_t j = 0; j < rows.count; ++j) bench.work[j] = entry(row(j, chunk.row), chunk.begin);
+  for (size_t j = 0; j < rows.count; ++j) {
+    bench.work[j] =
+        stored_.empty() ? entry(row(j, chunk.row), chunk.begin) : load_stored(j, chunk, bench);
+  }
   rows.raised = bench.work.data();
   for (int c : {0, 1}) {
     bench.words[c].clear();

@@ -47,7 +47,11 @@ class ModUp {
   Chunk in_q(const Chunk& chunk) const { return {chunk.row - special_, chunk.begin, chunk.size}; }
   // P times the row's factor.
   std::uint64_t lift(std::size_t row) const { return lifts_[row]; }
+  std::size_t digits() const { return digits_.size(); }
   Key key(const Tensor&, const Automorphism*, const Rows& result) const;
+
+  // Writes the raised digits of x, `[*batch, limb, N]`, to `out`, `[digit, *batch, limb, N]`.
+  void apply(const Tensor& x, const Tensor& out) const;
 
  private:
   friend class Raised;
@@ -62,7 +66,11 @@ class ModUp {
 // The raised digits of one batch item. A chunk's row counts within the whole basis.
 class Raised {
  public:
-  Raised(const ModUp&, const Polynomial& x);
+  // `stored` has the digits that ModUp::apply wrote. They need no `finish`, and `multiply` loads
+  // them into the last rows of the bench.
+  Raised(const ModUp&, const Polynomial& x, std::vector<Rows> stored = {});
+
+  std::size_t stored_digits() const { return stored_.size(); }
 
   // Does all but the stages of the NTTs that stay within blocks.
   void start(std::size_t item);
@@ -75,13 +83,18 @@ class Raised {
   // for plain work, that is the chunk that the key's automorphism moves it to.
   void multiply(const Key&, const Chunk&, KeyRows rows, Form, void* const* out, Bench&) const;
 
- private:
   Columns row(std::size_t digit, std::size_t row) const {
     return blocks_[digit * plan_.basis_.size() + row];
   }
 
+  static constexpr std::size_t kOtherBenchRows = 2;
+
+ private:
+  const Work* load_stored(std::size_t digit, const Chunk&, Bench&) const;
+
   const ModUp& plan_;
   const Polynomial& x_;
+  const std::vector<Rows> stored_;
   const Blocks blocks_;
   std::vector<Crossing> crossings_;
   std::size_t item_ = 0;

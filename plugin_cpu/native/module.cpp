@@ -156,7 +156,10 @@ void define(py::module_& m) {
   Plan<KeySwitch>(m, "KeySwitch")
       .def("relinearize", kernel(&KeySwitch::relinearize), "x"_a, "key"_a, "out"_a)
       .def("multiply", kernel(&KeySwitch::multiply), "x"_a, "y"_a, "addend"_a, "key"_a, "out"_a)
-      .def("rotate", kernel(&KeySwitch::rotate), "x"_a, "keys"_a, "automorphisms"_a, "out"_a);
+      .def("rotate", kernel(&KeySwitch::rotate), "x"_a, "keys"_a, "automorphisms"_a, "out"_a)
+      .def("rotation_digits", kernel(&KeySwitch::rotation_digits), "x"_a, "out"_a)
+      .def("rotate_with_digits", kernel(&KeySwitch::rotate_with_digits), "automorphism"_a, "x"_a,
+           "digits"_a, "key"_a, "out"_a);
   m.def(
       "key_switch",
       [](BasisPlan basis, size_t special, const std::vector<size_t>& digits, size_t kept) {

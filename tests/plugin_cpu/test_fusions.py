@@ -17,6 +17,8 @@ from ringloom_conformance.samples import link
         "ckks.rescale",
         "ckks.multiply_relinearize_rescale",
         "ckks.rotate_many",
+        "ckks.rotate_with_digits",
+        "ckks.rotation_digits",
         "rns.hoisted_sums",
         "rns.multiply_add",
         "ckks.sum_plaintext_products",

@@ -12,6 +12,8 @@ from ringloom_conformance.samples import Sample, link, sample
 
 SWEPT = [
     "ckks.rotate_many",
+    "ckks.rotate_with_digits",
+    "ckks.rotation_digits",
     "ckks.rescale",
     "rns.multiply_add",
     "rns.hoisted_sums",

@@ -95,6 +95,15 @@ class KeySwitch:
         automorphisms: Sequence[Automorphism],
         out: Sequence[Tensor | NDArray[Any]],
     ) -> None: ...
+    def rotate_with_digits(
+        self,
+        automorphism: Automorphism,
+        x: Tensor | NDArray[Any],
+        digits: Tensor | NDArray[Any],
+        key: Tensor | NDArray[Any],
+        out: Tensor | NDArray[Any],
+    ) -> None: ...
+    def rotation_digits(self, x: Tensor | NDArray[Any], out: Tensor | NDArray[Any]) -> None: ...
 
 def automorphism(degree: int, element: int) -> Automorphism: ...
 def basis(

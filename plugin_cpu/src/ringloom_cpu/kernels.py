@@ -1,6 +1,7 @@
 """For each operation that the engine takes, the native plan and the call that runs it."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -103,6 +104,18 @@ def _rotate(job: Job) -> Kernel:
     return lambda x, *rest: plan.rotate(x, rest[: len(keys)], automorphisms, rest[len(keys) :])
 
 
+def _rotation_digits(job: Job) -> Kernel:
+    config, rows = job.request.config, len(job.request.operands[0].primes)
+    ends = [min(end, rows) for end in itertools.accumulate(config.digits, initial=0)]
+    digits = [stop - start for start, stop in itertools.pairwise(ends) if start < stop]
+    return _native.key_switch(job.basis(), len(config.p_moduli), digits, rows).rotation_digits
+
+
+def _rotate_with_digits(job: Job) -> Kernel:
+    (automorphism,) = job.turns(job.request.operands[-1:])
+    return functools.partial(job.key_switch().rotate_with_digits, automorphism)
+
+
 def _multiply_relinearize_rescale(job: Job) -> Kernel:
     plan = job.key_switch()
     return lambda x, y, key, out: plan.multiply([x], [y], None, key, out)
@@ -192,6 +205,8 @@ KERNELS: dict[str, Callable[[Job], Kernel | Decline]] = {
     "ckks.switch_key": _rotate,
     "ckks.rotate": _rotate,
     "ckks.rotate_many": _rotate,
+    "ckks.rotation_digits": _rotation_digits,
+    "ckks.rotate_with_digits": _rotate_with_digits,
     "ckks.conjugate": _rotate,
     "rlwe.sample": _sample,
     "rlwe.hide_digits": _hide_digits,

@@ -1,5 +1,6 @@
 """Operations on slots that switch keys: relinearization, rotation and conjugation."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -12,7 +13,9 @@ from ringloom.values.types import (
     CiphertextType,
     ConjugationKeyType,
     DecapsulationKeyType,
+    Domain,
     EncapsulationKeyType,
+    PolyType,
     RelinearizationKeyType,
     RotationKeyType,
     SwitchingKeyType,
@@ -88,12 +91,47 @@ def switch_key(config: CkksConfig, x: CiphertextType, key: SwitchingKeyType) -> 
 @conjugate.expands
 def _(b: Builder, x: Ref, *keys: Ref) -> Sequence[Ref]:
     x0, x1 = layout.parts(b, x)
-    raised, results = raise_digits(b, x1, keys[0]), []
-    for key in keys:
-        y0, y1 = _switch(b, raised, key)
-        switched = layout.stack(b, rns.add(b, x0, y0), y1, axis=0)
-        results.append(rns.automorphism(b, switched, element=key.type.galois_element(b.config)))
-    return results
+    raised = raise_digits(b, x1, keys[0])
+    return [_switch_and_permute(b, x0, raised, key) for key in keys]
+
+
+@on_slots("ckks.rotation_digits")
+def rotation_digits(config: CkksConfig, x: CiphertextType) -> PolyType:
+    """The mod-up of x1, which all rotations of x can share, even those of later calls.
+
+    Its rows of Q are divided by P, which saves each rotation that part of its mod-down.
+    """
+    key = RotationKeyType.of(config, ckks.relinearized(x).depth)
+    return PolyType(layout.bounded((len(key.digits), *x.batch)), key.primes, Domain.NTT)
+
+
+@rotation_digits.expands
+def _(b: Builder, x: Ref) -> Ref:
+    x1 = layout.parts(b, x)[1]
+    raised = basis.mod_up(b, x1, special=b.config.p_moduli, digits=b.config.digits)
+    return _rows_of_q_times_p(b, raised, exponent=-1)
+
+
+@on_slots("ckks.rotate_with_digits")
+def rotate_with_digits(
+    config: CkksConfig, x: CiphertextType, digits: PolyType, key: RotationKeyType
+) -> CiphertextType:
+    """`ckks.rotate`, bit for bit, given the `ckks.rotation_digits` of x."""
+    if [digits] != list(rotation_digits.infer(config, [x], {})):
+        raise StateError(f"expected the rotation digits of {x.describe()}")
+    return served(x, key)
+
+
+@rotate_with_digits.expands
+def _(b: Builder, x: Ref, digits: Ref, key: Ref) -> Ref:
+    raised = _rows_of_q_times_p(b, digits, exponent=1)
+    return _switch_and_permute(b, layout.parts(b, x)[0], raised, key)
+
+
+def _rows_of_q_times_p(b: Builder, x: Ref, exponent: int) -> Ref:
+    special = b.config.p_moduli
+    factors = [1 if q in special else pow(math.prod(special), exponent, q) for q in x.type.primes]
+    return rns.multiply_scalars(b, x, scalars=tuple((factor, factor) for factor in factors))
 
 
 def served(x: CiphertextType, key: SwitchingKeyType) -> CiphertextType:
@@ -107,6 +145,12 @@ def served(x: CiphertextType, key: SwitchingKeyType) -> CiphertextType:
 
 def raise_digits(b: Builder, x: Ref, key: Ref) -> Ref:
     return basis.mod_up(b, x, special=key.type.special_primes, digits=key.type.digits)
+
+
+def _switch_and_permute(b: Builder, x0: Ref, raised: Ref, key: Ref) -> Ref:
+    y0, y1 = _switch(b, raised, key)
+    switched = layout.stack(b, rns.add(b, x0, y0), y1, axis=0)
+    return rns.automorphism(b, switched, element=key.type.galois_element(b.config))
 
 
 def _switch(b: Builder, raised: Ref, key: Ref) -> list[Ref]:

@@ -69,6 +69,8 @@ def ckks_cases(config: CkksConfig, depth: int, batch: Axes) -> Iterator[Case]:
     yield Case("rns.mod_up", (PolyType(batch, primes, Domain.NTT),), split)
     raised = PolyType((len(rotations[1].digits), *batch), rotations[1].primes, Domain.NTT)
     yield Case("rns.key_product", (raised, relinearization))
+    yield Case("ckks.rotation_digits", (x,))
+    yield Case("ckks.rotate_with_digits", (x, raised, rotations[0]))
     if depth < config.max_depth:
         divisor = math.prod(config.q_groups[-1 - depth])
         yield Case("ckks.rescale", (replace(product, scale=scale * divisor),))
