@@ -364,14 +364,19 @@ def install_peers(session: nox.Session) -> str:
 
 @nox.session
 def openfhe(session: nox.Session) -> None:
-    """Run seeded programs through the real OpenFHE and through ours. The argument is a count."""
+    """Record OpenFHE's names, and compare seeded programs with it. The argument is a count."""
     install_built(session, SUITES["cpu"].plugins)
     session.install("--no-compile", "pytest", "hypothesis")
+    peer = install_peers(session)
     record, (count,) = str(Path(session.create_tmp(), "openfhe.json")), session.posargs or ["240"]
-    recorder = "tests/support/openfhe_programs.py"
-    session.run(install_peers(session), recorder, "openfhe", count, record, external=True)
+    for recorder in (
+        ["support.openfhe_surface", "tests/compat/openfhe_surface.json"],
+        ["support.openfhe_programs", "openfhe", count, record],
+    ):
+        session.run(peer, "-m", *recorder, external=True, env={"PYTHONPATH": "tests"})
     env = {"RINGLOOM_OPENFHE_RECORD": record}
-    session.run("pytest", "-q", "tests/compat/test_against_openfhe.py", env=env)
+    checks = [f"tests/compat/test_{name}.py" for name in ("surface", "against_openfhe")]
+    session.run("pytest", "-q", *checks, env=env)
 
 
 @nox.session
@@ -383,6 +388,7 @@ def benchmark(session: nox.Session) -> None:
     session.run("python", "tests/benchmarks/compare.py", *peers, *session.posargs)
     for name in ("bootstrap", "compat"):
         session.run("python", f"tests/benchmarks/{name}_bench.py", *peers)
+    session.run("python", "tests/benchmarks/compat_bench.py", "--fast-rotations")
     for name in (
         "bootstrap_variants",
         "scaling",

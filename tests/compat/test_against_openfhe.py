@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 from ringloom.compat import openfhe
-from support.openfhe_programs import PROGRAMS, TECHNIQUES
+from support.openfhe_programs import PROGRAMS
+from support.openfhe_steps import TECHNIQUES
 
 RECORD = os.environ.get("RINGLOOM_OPENFHE_RECORD") or Path(__file__).parent / "openfhe.json"
 THEIRS = json.loads(Path(RECORD).read_text())
@@ -24,7 +25,7 @@ def _seeded_keys(monkeypatch):
 @functools.cache
 def our_steps(name):
     kind, seed = name.split()
-    return PROGRAMS[kind](openfhe, int(seed))
+    return PROGRAMS[kind][0](openfhe, int(seed))
 
 
 def error_ratio(name):

@@ -1,10 +1,12 @@
 """A server's context that loads the key files of several clients."""
 
+from pathlib import Path
+
 import pytest
 
 from ringloom.compat import openfhe as fhe
 from ringloom.errors import MaterialError, ParameterError
-from support.openfhe_programs import context
+from support.openfhe_steps import context
 
 
 class Client:
@@ -56,3 +58,68 @@ def test_key_files_share_a_budget_or_bring_one_for_other_slots(server, tmp_path)
         client.send_keys(server, tmp_path / "keys")
     for client in clients:
         client.check_bootstrap(server)
+
+
+def test_the_static_calls_reach_every_live_context(server, tmp_path):
+    client = Client(([1, 1], 8))
+    tag, static = client.request.GetKeyTag(), fhe.CryptoContext
+    with pytest.raises(ParameterError, match=r"2 contexts .* GetKeyTag"):
+        static.SerializeEvalMultKey(tmp_path / "products", fhe.BINARY)
+    assert static.SerializeEvalMultKey(tmp_path / "products", fhe.BINARY, keyTag=tag)
+    assert static.SerializeEvalSumKey(tmp_path / "sums", fhe.BINARY, client.cc)
+    assert len(static.GetAllEvalMultKeys()) == len(static.GetAllEvalSumKeys()) == 2
+    static.ClearStaticMapsAndVectors()
+    assert static.GetAllEvalMultKeys() == static.GetAllEvalAutomorphismKeys() == {}
+    assert static.DeserializeEvalMultKey(tmp_path / "products", fhe.BINARY)
+    assert static.DeserializeEvalSumKey(server, tmp_path / "sums", fhe.BINARY)
+    assert list(server.GetAllEvalMultKeys()) == [tag]
+    assert client.cc.GetAllEvalSumKeys() == {}
+    client.check_bootstrap(server)
+
+
+def test_keys_travel_as_maps_and_vectors(server):
+    client = Client(([1, 1], 8))
+    tag = client.request.GetKeyTag()
+    key_map = fhe.Serialize(client.cc.GetEvalAutomorphismKeyMap(tag), fhe.BINARY)
+    vector = fhe.Serialize(client.cc.GetEvalMultKeyVector(tag), fhe.BINARY)
+    key_map = fhe.DeserializeEvalKeyMapString(key_map, fhe.BINARY)
+    assert tag not in server.GetAllEvalAutomorphismKeys()
+    with pytest.raises(MaterialError, match="not 'another'"):
+        server.InsertEvalAutomorphismKey(key_map, "another")
+    server.InsertEvalAutomorphismKey(key_map, tag)
+    server.InsertEvalMultKey(fhe.DeserializeEvalKeyMapVectorString(vector, fhe.BINARY))
+    client.check_bootstrap(server)
+    square = server.EvalRotate(server.EvalSquare(server.EvalBootstrap(client.request)), 1)
+    value = client.cc.Decrypt(client.keys.secretKey, square).GetRealPackedValue()[0]
+    assert value == pytest.approx(0.0625, abs=1e-5)
+
+
+def test_a_bootstraps_keys_can_be_saved_alone(server, tmp_path):
+    client = Client(([1, 1], 8), ([1, 1], 16))
+    tag, path = client.request.GetKeyTag(), tmp_path / "keys"
+    assert fhe.SerializeEvalBootstrapKey(path, fhe.BINARY, client.cc, tag, 8)
+    assert fhe.DeserializeEvalBootstrapKey(path, fhe.BINARY, server, tag, 8)
+    indices = server.GetExistingEvalAutomorphismKeyIndices(tag)
+    assert set(indices) == {5, pow(5, 16, 512), 511}
+    assert fhe.DeserializeEvalBootstrapKey(path, fhe.BINARY, keyTag=tag, indexList=indices)
+    assert [slots for slots, setup in server._setups.items() if setup.keys] == [8]
+    client.check_bootstrap(server)
+
+
+def test_the_additions_to_format_1_still_work():
+    """Never write these files again. They pin the parameters of each variant of the bootstrap."""
+    folder = Path(__file__).parents[1] / "serialization/format1_additions/openfhe"
+
+    def load(kind, name):
+        return getattr(fhe, f"Deserialize{kind}")(folder / name, fhe.BINARY, security_bits=None)[0]
+
+    cc, product = load("CryptoContext", "context"), load("Ciphertext", "product")
+    cc.InsertEvalMultKey([load("EvalKey", "product_key")])
+    cc.InsertEvalAutomorphismKey(load("EvalKeyMap", "key_map"))
+    secret, switch = load("PrivateKey", "new_secret"), load("EvalKey", "switch_key")
+    assert (product.NumberCiphertextElements(), product.GetLevel()) == (3, 2 * 11)
+    refreshed, cosines = cc.EvalBootstrap(product), cc.EvalFEFuncBootstrap(product, [0, 0.5])
+    assert refreshed.GetLevel() == 2 * 10
+    for result, wanted in ((refreshed, 0.25), (cosines, 0.5**0.5)):
+        values = cc.Decrypt(secret, cc.KeySwitch(result, switch)).GetRealPackedValue()
+        assert values[0] == pytest.approx(wanted, abs=1e-6)

@@ -18,32 +18,7 @@ from ringloom.errors import (
     ParameterError,
     StateError,
 )
-from support.openfhe_programs import context
-
-X = [0.5, -0.25, 1.0]
-
-
-def made(**options):
-    params = fhe.CCParamsCKKSRNS()
-    for name, value in options.items():
-        getattr(params, f"Set{name}")(value)
-        assert getattr(params, f"Get{name}")() == value
-    return fhe.GenCryptoContext(params)
-
-
-class Session:
-    def __init__(self, technique="FLEXIBLEAUTO", depth=3, **options):
-        self.cc, self.keys = context(fhe, technique, depth, **options)
-
-    def encrypt(self, values=X, *arguments):
-        return self.cc.Encrypt(
-            self.keys.publicKey, self.cc.MakeCKKSPackedPlaintext(values, *arguments)
-        )
-
-    def read(self, x, count=3):
-        plaintext = self.cc.Decrypt(self.keys.secretKey, x)
-        plaintext.SetLength(count)
-        return plaintext.GetRealPackedValue()
+from support.openfhe_session import Session, X, made
 
 
 @pytest.fixture(scope="module")
@@ -84,7 +59,6 @@ def test_an_option_is_honoured_or_refused():
     for options, cause in [
         ({"SecurityLevel": fhe.HEStd_128_quantum}, "no table"),
         ({"ScalingTechnique": fhe.NORESCALE}, "NORESCALE is not supported"),
-        ({"DecryptionNoiseMode": fhe.NOISE_FLOODING_DECRYPT}, r"Client\.release"),
         ({"StandardDeviation": 8.0}, "always 3.24"),
         ({"ThresholdNumOfParties": 3}, "not supported"),
         ({"SecurityLevel": 128}, "must be one of"),
@@ -106,7 +80,6 @@ def test_what_is_missing_says_so(s):
         lambda: s.cc.Enable(fhe.PKE | fhe.MULTIPARTY),
         lambda: s.cc.MultipartyKeyGen(s.keys.publicKey),
         lambda: s.cc.EvalSchemeSwitchingSetup(),
-        lambda: s.cc.EvalBootstrapSetup(BTSlotsEncoding=True),
         s.encrypt().Offload,
     ):
         with pytest.raises(NotSupportedError, match="not"):

@@ -4,6 +4,7 @@ Those in `real_bootstrap` are a bootstrap of 4 periodic slots with `keys="small"
 Those in `deep_model` are `deep_model` below, with linear maps, a bootstrap and a range check.
 Those in `table` are a model of any number of rows with named columns, and a request of three rows.
 Those in `joint` are two parties' folders for `joint_model` below, with their messages and a result.
+Those in `openfhe` are read by tests/compat/test_key_files.py.
 The others belong to the model in `format1/compiled`: a request and a reply that state their
 purposes, the reply as a dict, and a folder of releases with one that is unfinished.
 """

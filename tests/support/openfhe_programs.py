@@ -1,6 +1,6 @@
 """Seeded programs that run unchanged on OpenFHE and on ringloom.compat.openfhe.
 
-    python openfhe_programs.py MODULE SEEDS OUTPUT.json
+    python -m support.openfhe_programs MODULE COUNT OUTPUT.json
 
 It imports nothing of Ringloom's, as OpenFHE's wheel needs another Python. Each step records its
 level, its scale degree, its values, and their error against the same step in the clear.
@@ -14,39 +14,8 @@ import sys
 import numpy as np
 from numpy.polynomial import chebyshev, polynomial
 
-TECHNIQUES = ("FIXEDMANUAL", "FIXEDAUTO", "FLEXIBLEAUTO", "FLEXIBLEAUTOEXT")
-SLOTS, DEPTH, ROTATIONS = 8, 14, (1, 3, -2, 9)
-
-
-def context(fhe, technique, depth, scale=50, ring=256, secret="UNIFORM_TERNARY", data="REAL"):
-    params = fhe.CCParamsCKKSRNS()
-    params.SetSecurityLevel(fhe.HEStd_NotSet)
-    params.SetRingDim(ring)
-    params.SetBatchSize(SLOTS)
-    params.SetMultiplicativeDepth(depth)
-    params.SetScalingModSize(scale)
-    params.SetScalingTechnique(getattr(fhe, technique))
-    params.SetSecretKeyDist(getattr(fhe, secret))
-    params.SetCKKSDataType(getattr(fhe, data))
-    cc = fhe.GenCryptoContext(params)
-    for feature in (fhe.PKE, fhe.KEYSWITCH, fhe.LEVELEDSHE, fhe.ADVANCEDSHE, fhe.FHE):
-        cc.Enable(feature)
-    keys = cc.KeyGen()
-    cc.EvalMultKeyGen(keys.secretKey)
-    cc.EvalRotateKeyGen(keys.secretKey, list(ROTATIONS))
-    cc.EvalSumKeyGen(keys.secretKey)
-    return cc, keys
-
-
-def record(cc, keys, name, x, clear, exact_level):
-    values = np.array(cc.Decrypt(x, keys.secretKey).GetCKKSPackedValue())
-    return {
-        "step": name,
-        "state": [x.GetLevel(), x.GetNoiseScaleDeg()],
-        "exact_level": exact_level,
-        "values": [[round(z.real, 9), round(z.imag, 9)] for z in values[:2]],
-        "error": float(f"{np.abs(values - clear).max():.2e}"),
-    }
+from support import openfhe_calls, openfhe_examples
+from support.openfhe_steps import DEPTH, ROTATIONS, SLOTS, TECHNIQUES, context, record
 
 
 def random_program(fhe, seed):
@@ -153,19 +122,23 @@ def bootstrap_program(fhe, seed):
     return [*steps, record(cc, keys, "Bootstrap, then squares", x, clear, False)]
 
 
-PROGRAMS = {"random": random_program, "bootstrap": bootstrap_program}
+# Each kind of program, and how many of it go with a given number of random ones.
+PROGRAMS = {
+    "random": (random_program, lambda count: count),
+    "bootstrap": (bootstrap_program, lambda count: count // 3),
+    "calls": (openfhe_calls.calls_program, lambda count: count // 4),
+    "variants": (openfhe_calls.bootstrap_variants_program, lambda count: count // 4),
+    **{name: (program, lambda count: 1) for name, program in openfhe_examples.EXAMPLES.items()},
+}
 
 
 def main():
-    module, seeds, output = sys.argv[1:]
-    fhe, counts = (
-        importlib.import_module(module),
-        {"random": int(seeds), "bootstrap": int(seeds) // 3},
-    )
+    module, count, output = sys.argv[1:]
+    fhe = importlib.import_module(module)
     lines = [
         f"{json.dumps(f'{name} {seed}')}: {json.dumps(program(fhe, seed), separators=',:')}"
-        for name, program in PROGRAMS.items()
-        for seed in range(counts[name])
+        for name, (program, share) in PROGRAMS.items()
+        for seed in range(share(int(count)))
     ]
     with open(output, "w") as file:
         file.write("{\n" + ",\n".join(lines) + "\n}\n")

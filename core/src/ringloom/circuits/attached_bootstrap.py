@@ -14,14 +14,20 @@ from ringloom.config import CkksConfig
 from ringloom.config.attached import attached_config
 from ringloom.config.bootstrap_plan import BootstrapPlan
 from ringloom.eager import Engine
+from ringloom.errors import ParameterError
 from ringloom.ops import rlwe, rns
+from ringloom.ops.bootstrapping.reduction import GAIN_NEAR_ZERO
 from ringloom.values.keys import EvaluationKeys, SecretKey
 from ringloom.values.slots import Ciphertext
 from ringloom.values.storage import Resident
 
 
 class AttachedBootstrap:
-    """Returns periodic messages within `bound` to `depth` of the Engine's chain."""
+    """Returns periodic messages within `bound` to `depth` of the Engine's chain.
+
+    It takes a ciphertext at `latest_depth` or earlier. That is the chain's last depth, unless the
+    transform to coefficients comes first and needs some for itself.
+    """
 
     def __init__(
         self,
@@ -31,12 +37,25 @@ class AttachedBootstrap:
         bound: float,
         level_budget: Sequence[int],
         security_bits: int | None,
+        coefficients_first: bool = False,
     ) -> None:
-        plan = BootstrapPlan.parse({"bound": bound, "level_budget": level_budget, "iterations": 2})
+        order = (
+            {"iterations": 1, "messages": "complex"} if coefficients_first else {"iterations": 2}
+        )
+        plan = BootstrapPlan.parse({"bound": bound, "level_budget": level_budget} | order)
+        self.latest_depth = engine.config.max_depth - plan.depth_below
+        if depth > self.latest_depth:
+            raise ParameterError(
+                f"the transform to coefficients takes {plan.depth_below} depths, and this "
+                f"bootstrap leaves only {engine.config.max_depth - depth}. Use a deeper chain"
+            )
         self.config = attached_config(engine.config, depth, plan, security_bits)
         self._outer, self._depth = engine, depth
         self._engine = Engine(self.config, backend=engine.backend)
         self._circuit = Bootstrap(self.config, slots=slots, periodic=True)
+        # With coefficients first, the reduction is fitted to values all over the bound. Those here
+        # are mostly far within it, and become more precise if the scale undoes the gain near 0.
+        self._gain = GAIN_NEAR_ZERO if coefficients_first else 1.0
 
     def create_keys(self, secret: SecretKey) -> EvaluationKeys:
         plain = Engine(
@@ -48,6 +67,9 @@ class AttachedBootstrap:
         same.key_id = secret.key_id
         return self._engine._create_keys(same, self._circuit.required_keys)
 
+    def forget_constants(self) -> None:
+        self._circuit._dispatcher_for.cache_clear()
+
     def fits(self, keys: object) -> bool:
         wanted = {key.name for key in self._circuit.required_keys}
         if not isinstance(keys, EvaluationKeys):
@@ -55,14 +77,20 @@ class AttachedBootstrap:
         return keys.config == self.config and {key.type.name for key in keys} == wanted
 
     def __call__(self, keys: EvaluationKeys, x: Ciphertext, zoom_bits: int | None) -> Ciphertext:
-        """With `zoom_bits`, a second pass removes an error that is that far within the bound."""
+        """With `zoom_bits`, a second pass removes an error that is that far within the bound.
+
+        Only the order with coefficients last has a second pass.
+        """
         outer, inner = self._outer.config, self.config
-        last = _under(inner, self._outer.drop_to_depth(x, outer.max_depth), inner.max_depth)
+        x = self._outer.drop_to_depth(x, self.latest_depth)
+        last = _under(inner, x, inner.max_depth, x.scale)
         evaluator, scale = Evaluator(self._engine, keys), outer.scale_at(self._depth)
-        result = self._circuit._apply(evaluator, last, second_pass_bits=zoom_bits or 0, scale=scale)
-        return _under(outer, result, self._depth)
+        changes = {"second_pass_bits": zoom_bits or 0, "scale": scale / self._gain}
+        return _under(outer, self._circuit._apply(evaluator, last, **changes), self._depth, scale)
 
 
-def _under(config: CkksConfig, x: Ciphertext, depth: int) -> Ciphertext:
+def _under(config: CkksConfig, x: Ciphertext, depth: int, scale: float) -> Ciphertext:
     assert x.type.primes == config.primes_at(depth)
-    return Ciphertext(config, replace(x.type, depth=depth), Resident(x.data.clone()), x.key_id)
+    return Ciphertext(
+        config, replace(x.type, depth=depth, scale=scale), Resident(x.data.clone()), x.key_id
+    )

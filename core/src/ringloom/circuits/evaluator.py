@@ -68,10 +68,7 @@ class Evaluator:
             return self.engine.rescale_to_next_depth(product)
         if not isinstance(y, Ciphertext | Plaintext):
             y = self.engine.encode(y, depth=x.depth, scale=self._partner_scale(x), device=x.device)
-        elif x.depth < y.depth:
-            x = self._move(x, y.depth, self._partner_scale(y))
-        elif y.depth < x.depth:
-            y = self._move(y, x.depth, self._partner_scale(x))
+        x, y = self._for_product(x, y)
         if isinstance(y, Ciphertext):
             return self.engine.multiply_relinearize_rescale(x, y, self.keys.relinearization)
         return self.engine.rescale_to_next_depth(self.engine.multiply_plaintext(x, y))
@@ -148,10 +145,13 @@ class Evaluator:
         """Finish a product that came from the Engine."""
         self.engine._expect(name, x, Ciphertext)
         if x.type.components == 3:
-            x = self.engine.relinearize(x, self.keys.relinearization)
+            x = self._relinearized(x)
         while 0 <= x.depth < self.config.max_depth and self._partner_scale(x) < ckks.SCALE_SLACK:
             x = self.engine.rescale_to_next_depth(x)
         return x
+
+    def _relinearized(self, x: Ciphertext) -> Ciphertext:
+        return self.engine.relinearize(x, self.keys.relinearization)
 
     def _partner_scale(self, x: Ciphertext | Plaintext) -> float:
         """Return the scale of a factor whose product with x rescales to the next depth's scale."""
@@ -162,6 +162,13 @@ class Evaluator:
         return (
             self.config.scale_at(x.depth + 1) * math.prod(self.config.group_at(x.depth)) / x.scale
         )
+
+    def _for_product(self, x: Any, y: Any) -> tuple[Any, Any]:
+        if x.depth < y.depth:
+            return self._move(x, y.depth, self._partner_scale(y)), y
+        if y.depth < x.depth:
+            return x, self._move(y, x.depth, self._partner_scale(x))
+        return x, y
 
     def _for_sum(self, x: Any, y: Any) -> tuple[Any, Any]:
         if x.depth < y.depth:

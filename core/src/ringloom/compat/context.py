@@ -1,7 +1,5 @@
 """The part of a CryptoContext that makes keys, and goes into and out of ciphertexts."""
 
-import hashlib
-import math
 import weakref
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -11,27 +9,25 @@ import numpy as np
 import torch
 
 from ringloom.backend import OperationBackend
-from ringloom.circuits.evaluator import Evaluator
-from ringloom.compat import parameters
+from ringloom.compat import decryption, parameters
+from ringloom.compat.evaluator import LazyEvaluator
+from ringloom.compat.exclusions import ExplainsMissingNames
+from ringloom.compat.keywords import also_named
 from ringloom.compat.levels import Levels, State
-from ringloom.compat.options import CKKSDataType, Face, PKESchemeFeature, member_of, power_of_two
-from ringloom.compat.values import Ciphertext, KeyPair, Plaintext, PrivateKey, PublicKey
-from ringloom.config.arguments import as_integer, as_integers
+from ringloom.compat.options import CKKSDataType, PKESchemeFeature, member_of, power_of_two
+from ringloom.compat.values import Ciphertext, KeyPair, ParmType, Plaintext, PrivateKey, PublicKey
+from ringloom.config.arguments import as_integer
 from ringloom.eager import Engine
 from ringloom.errors import MaterialError, NotSupportedError, ParameterError, StateError
 from ringloom.execution import Residency
 from ringloom.values import encoding
 from ringloom.values.keys import EvaluationKeys
 from ringloom.values.messages import as_message
-from ringloom.values.sampling import Sampler
-from ringloom.values.types import reduced_step
 
 T = TypeVar("T")
 
-_LEAST_PRECISION = 5
 
-
-class Context(Face):
+class Context(ExplainsMissingNames):
     """Evaluation keys belong to the context, by the tag of their secret key."""
 
     live: ClassVar["weakref.WeakSet[Context]"] = weakref.WeakSet()
@@ -46,10 +42,13 @@ class Context(Face):
         self._config = config = parameters.config_for(options)
         self._engine = Engine(config, backend=OperationBackend(workspace=workspace))
         self._residency: Residency | None = (workspace or {}).get("residency")
-        self._levels = Levels(options["ScalingTechnique"], config.max_depth)
+        self._levels = Levels(
+            options["ScalingTechnique"], config.max_depth, parameters.composite_degree(options)
+        )
+        decryption.flooding_deviation(options)  # which refuses options that lack the estimate
         self._is_real = options["CKKSDataType"] is CKKSDataType.REAL
         self._keys: dict[str, dict[str, Any]] = defaultdict(dict)
-        self._evaluators: dict[str, Evaluator] = {}
+        self._evaluators: dict[str, LazyEvaluator] = {}
         self.live.add(self)
 
     def Enable(self, feature: Any) -> None:
@@ -83,31 +82,27 @@ class Context(Face):
         )
 
     def EvalMultKeyGen(self, privateKey: PrivateKey) -> None:
-        self._add_keys([self._engine.create_relinearization_key(self._secret(privateKey))])
-
-    def EvalRotateKeyGen(self, privateKey: PrivateKey, indexList: Iterable[int]) -> None:
         secret = self._secret(privateKey)
-        for step in (reduced_step(self._config, -i) for i in as_integers(indexList, "indexList")):
-            if step and f"rotation_{step}" not in self._keys[secret.key_id]:
-                self._add_keys([self._engine.create_rotation_key(step, secret)])
+        self._add_keys([self._engine.create_relinearization_key(secret, device=self._device)])
 
     def MakeCKKSPackedPlaintext(
         self,
         value: Any,
         noiseScaleDeg: int = 1,
         level: int = 0,
-        params: None = None,
+        params: ParmType | None = None,
         slots: int = 0,
     ) -> Plaintext:
-        if params is not None:
-            raise NotSupportedError("element parameters are not supported. Give the level")
+        if not isinstance(params, ParmType | None):
+            raise ParameterError(f"params must be None or GetElementParams(), found {params!r}")
         message, count = self._admitted(as_message(self._config, value)), self._as_slots(slots)
         if message.ndim != 1 or not 0 < len(message) <= count:
             raise ParameterError(
                 f"expected a list of 1 to {count} values, found shape {list(message.shape)}"
             )
         degree = as_integer(noiseScaleDeg, "noiseScaleDeg", 1)
-        state = self._levels.fresh(as_integer(level, "level", 0), degree)
+        level = self._levels.from_towers(as_integer(level, "level", 0), "level")
+        state = self._levels.fresh(level, degree)
         depth = self._levels.depth(self._levels.checked(state, "MakeCKKSPackedPlaintext"))
         encoding.check_capacity(
             self._config, np.abs(message).max(), depth, self._config.scale_at(depth)
@@ -116,32 +111,23 @@ class Context(Face):
             self, message, state, count, self._options["ScalingModSize"] if self._is_real else None
         )
 
+    @also_named("publicKey plaintext", "privateKey plaintext")
     def Encrypt(self, key: PublicKey | PrivateKey, plaintext: Plaintext) -> Ciphertext:
         """The two arguments may come in either order."""
         key, plaintext = _in_order("Encrypt", key, plaintext, (PublicKey, PrivateKey), Plaintext)
         depth = self._levels.depth(self._own("Encrypt", plaintext, Plaintext)._state)
-        value = self._engine.encrypt_message(plaintext._message(), key._value, depth=depth)
+        value = self._engine.encrypt_message(
+            plaintext._message(), key._value, depth=depth, device=self._device
+        )
         return Ciphertext(self, value, plaintext._state, plaintext._slots)
 
+    @also_named("ciphertext privateKey")
     def Decrypt(self, privateKey: PrivateKey, ciphertext: Ciphertext) -> Plaintext:
         """The two arguments may come in either order. Keep the result private."""
         key, x = _in_order("Decrypt", privateKey, ciphertext, PrivateKey, Ciphertext)
-        copies = self._engine.decrypt_message(x._value, key._value).numpy().reshape(-1, x._slots)
-        values, precision = copies.mean(axis=0), None
-        if self._is_real:
-            # Imaginary parts are pure error. Too few of them would misjudge it.
-            errors = values.imag if len(values) >= 4 else copies.imag / math.sqrt(len(copies))
-            deviation = max(float(np.sqrt(np.square(errors).mean())), 2.0**-120)
-            if (precision := math.floor(-math.log2(deviation)) - 1) < _LEAST_PRECISION:
-                raise StateError(
-                    f"Decrypt: the error is about {deviation:.2g}, so the result means nothing. A "
-                    "value may have outgrown its modulus, or the interval of a series"
-                )
-            # OpenFHE adds noise of the error's own size. This seed is as secret as that error, and
-            # makes decrypting twice give one result, which cannot be averaged.
-            seed = int.from_bytes(hashlib.sha256(copies.tobytes()).digest())
-            noise = Sampler(self._config, seed).normal(x._slots)
-            values = values.real + noise * deviation * math.sqrt(2)
+        secret = key._value.to(x._value.device)
+        copies = self._engine.decrypt_message(x._value, secret).numpy().reshape(-1, x._slots)
+        values, precision = decryption.revealed_values(self._config, self._options, copies)
         return Plaintext(self, values, x._state, x._slots, precision)
 
     def __repr__(self) -> str:
@@ -177,7 +163,7 @@ class Context(Face):
             self._keys[key.key_id][key.type.name] = key
             self._evaluators.pop(key.key_id, None)
 
-    def _evaluator(self, x: Ciphertext, *needs: tuple[str, str]) -> Evaluator:
+    def _evaluator(self, x: Ciphertext, *needs: tuple[str, str]) -> LazyEvaluator:
         """`needs` pairs the name of each key that the call takes with the call that makes it."""
         tag = x.GetKeyTag()
         for name, remedy in needs:
@@ -187,7 +173,7 @@ class Context(Face):
                 )
         if tag not in self._evaluators:
             keys = EvaluationKeys(self._keys[tag].values(), config=self._config)
-            self._evaluators[tag] = Evaluator(self._engine, keys)
+            self._evaluators[tag] = LazyEvaluator(self._engine, keys)
         return self._evaluators[tag]
 
     def _copy(self, x: Ciphertext, state: State) -> Ciphertext:

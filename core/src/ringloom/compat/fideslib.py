@@ -1,23 +1,32 @@
 """The interface of fideslib_py. `docs/migrating.md` lists the differences."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
 
-from ringloom.circuits.slot_sum import doubling_steps
-from ringloom.compat import options
-from ringloom.compat.arithmetic import chebyshev_coefficients
-from ringloom.compat.bootstrapping import Bootstrapping
+from ringloom.backend import OperationBackend
+from ringloom.compat import files, options
+from ringloom.compat.caches import Caches
+from ringloom.compat.exclusions import RAW_POLYNOMIALS, not_supported
+from ringloom.compat.keywords import also_named
+from ringloom.compat.levels import State
+from ringloom.compat.serializing import BINARY, JSON, SerializeToFile
+from ringloom.compat.series import SeriesPowers, chebyshev_coefficients
+from ringloom.compat.sums import radix_steps
 from ringloom.compat.values import Ciphertext, KeyPair, Plaintext, PrivateKey, PublicKey
 from ringloom.config.arguments import as_integer, as_integers
 from ringloom.distributed import ByLimb
-from ringloom.errors import ParameterError
+from ringloom.eager import Engine
+from ringloom.errors import NotSupportedError, ParameterError
 from ringloom.execution import Residency
-from ringloom.execution.accounts import as_budget
+from ringloom.serialization.paths import PathLike
+from ringloom.values.keys import EvaluationKeys
 
 __all__ = [
+    "BINARY",
+    "JSON",
     "CCParams",
     "Ciphertext",
     "CryptoContext",
@@ -28,7 +37,10 @@ __all__ = [
     "Plaintext",
     "PrivateKey",
     "PublicKey",
+    "SerializeToFile",
+    "SeriesPowers",
     "accumulate_rotation_indices",
+    "convolution_rotation_indices",
 ]
 __all__ += list(options.ENUM_NAMES)
 globals().update(options.ENUM_NAMES)
@@ -45,30 +57,77 @@ class CCParams(options.CCParams):
 
     def SetDevices(self, devices: Iterable[int]) -> None:
         """Take GPU numbers. Several share each value by limb, and none means the CPU."""
-        self._devices = [as_integer(n, "a device", 0) for n in as_integers(devices, "devices")]
+        self._devices = _as_device_numbers(devices)
 
     def GetDevices(self) -> list[int]:
         return list(self._devices)
 
+    def SetPlaintextAutoload(self, autoload: bool) -> None:
+        """Each value goes to the device when an operation needs it, whichever way this is set."""
 
-class CryptoContext(Bootstrapping):
-    """Each cache is a budget of the context's own Residency, in bytes or None."""
+    SetCiphertextAutoload = SetPlaintextAutoload
 
+
+class CryptoContext(Caches):
     def __init__(self, params: CCParams) -> None:
         if not isinstance(params, CCParams):
             raise ParameterError(f"expected CCParams, found {type(params).__name__}")
         self._devices = _devices_for(params._devices)
-        sharding = {"sharding": ByLimb(self._devices)} if self._devices[1:] else {}
-        super().__init__(params._options, self._devices[0], {"residency": Residency(), **sharding})
-        self._key_budget: int | None = None
+        workspace = _workspace(self._devices, Residency())
+        super().__init__(params._options, self._devices[0], workspace)
+        self._encodes_on_gpu = True
 
     GetChebyshevCoefficients = staticmethod(chebyshev_coefficients)
 
-    def LoadContext(self, publicKey: PublicKey) -> None:
-        """Keys are usable as soon as they are made. Under a budget, this sends them off to wait."""
-        self._own("LoadContext", publicKey, PublicKey)
-        if self._key_budget is not None:
-            self.OffloadRotationKeys()
+    def SetDevices(self, devices: Iterable[int]) -> None:
+        """Move the keys to other devices. Ciphertexts that exist stay where they are."""
+        if (places := _devices_for(_as_device_numbers(devices))) == self._devices:
+            return
+        backend = OperationBackend(workspace=_workspace(places, self._accounts()))
+        self._devices, self._device = places, places[0]
+        self._engine = Engine(self._config, backend=backend)
+        self._evaluators.clear()
+        for keys in self._keys.values():
+            self._add_keys(self._moved(keys.values()))
+        earlier, self._setups = self._setups, {}
+        for slots, setup in earlier.items():
+            moved = self._setups[slots] = self._setup_for(setup.level_budget, slots, setup.variant)
+            moved.keys = {
+                tag: EvaluationKeys(self._moved(keys)) for tag, keys in setup.keys.items()
+            }
+            moved.correction_factor = setup.correction_factor
+
+    def _moved(self, keys: Iterable[Any]) -> list[Any]:
+        """Return the keys whole on the first device. Their first use shares them out again."""
+        return [key.with_data(key.data.to(self._device)) for key in keys]
+
+    def SetAutoLoadPlaintexts(self, autoload: bool) -> None:
+        """Each value goes to the device when an operation needs it, whichever way this is set."""
+
+    SetAutoLoadCiphertexts = SetAutoLoadPlaintexts
+
+    def SetGPUPlaintextEncoding(self, enabled: bool) -> None:
+        """The setting is only kept. A plaintext is always finished on the context's device."""
+        self._encodes_on_gpu = bool(enabled)
+
+    def GetGPUPlaintextEncoding(self) -> bool:
+        return self._encodes_on_gpu
+
+    def MakeCKKSPackedPlaintext(
+        self, value: Any, noiseScaleDeg: int = 1, level: int = 0, params: Any = None, slots: int = 0
+    ) -> Plaintext:
+        """The fourth argument is the slots, as in fideslib_py, or None, as in OpenFHE."""
+        if params is not None:
+            if slots:
+                raise ParameterError("give the slots once: as the fourth argument, or by name")
+            slots = params
+        return super().MakeCKKSPackedPlaintext(value, noiseScaleDeg, level, None, slots)
+
+    MakeCKKSPackedPlaintextF64 = MakeCKKSPackedPlaintext
+
+    def DeserializeCiphertextFromFile(self, filename: PathLike, sertype: Any) -> Ciphertext:
+        x = files.load_ciphertext(filename, self)
+        return Ciphertext(self, x._value.to(self._device), x._state, x._slots)
 
     def Synchronize(self) -> None:
         for device in (device for device in self._devices if device.type == "cuda"):
@@ -83,94 +142,140 @@ class CryptoContext(Bootstrapping):
         result = self.AccumulateSum(ciphertext, slots, stride)
         ciphertext._become(result)
 
-    def SetRotationKeyCache(self, nbytes: int | None) -> None:
-        """A bootstrap's keys count too. The key for products stays in memory, outside this."""
-        self._key_budget = budget = as_budget(nbytes, "the rotation key cache")
-        self._accounts().keys.budget = (
-            None if budget is None else budget + self._product_key_bytes()
+    @also_named("ciphertext indices")
+    def EvalFastRotation(
+        self, ciphertext: Ciphertext, index: Any, m: Any = None, digits: Any = None
+    ) -> Any:
+        """Given a list of indexes and no digits, return a hoisted rotation for each."""
+        if m is not None or digits is not None:
+            return super().EvalFastRotation(ciphertext, index, m, digits)
+        x, indexes = (
+            self._own("EvalFastRotation", ciphertext, Ciphertext),
+            as_integers(index, "indices"),
         )
+        moving = [k for k in indexes if not (self._is_identity(k) or self._conjugates(k))]
+        keys = self._evaluator(x, *map(self._key_for, moving)).keys
+        values = iter(
+            self._engine.rotate_many_with_keys(
+                self._relinearized(x), [keys.rotation(-k) for k in moving]
+            )
+        )
+        return [
+            Ciphertext(self, next(values), x._state, x._slots)
+            if k in moving
+            else self.EvalRotate(x, k)
+            for k in indexes
+        ]
 
-    def GetRotationKeyCache(self) -> int | None:
-        return self._key_budget
+    def ConvolutionTransformInPlace(
+        self,
+        ciphertext: Ciphertext,
+        gStep: int,
+        bStep: int,
+        pts: Sequence[Plaintext],
+        indexes: Sequence[int],
+        stride: int = 1,
+        rowSize: int = 0,
+    ) -> None:
+        """Weigh the rotations by `indexes` with each of `gStep` groups of plaintexts, and sum.
 
-    def GetRotationKeyCacheResidentBytes(self) -> int:
-        return self._accounts().keys.resident_bytes - self._product_key_bytes()
+        The sum of group j is first rotated by `stride * (gStep - j)`.
+        """
+        groups, size = as_integer(gStep, "gStep", 1), as_integer(bStep, "bStep", 1)
+        if len(indexes) != size or len(pts) != groups * size or rowSize not in (0, len(pts)):
+            raise ParameterError(
+                f"expected {size} indexes and {groups * size} plaintexts, and a rowSize of that "
+                f"many or 0; found {len(indexes)}, {len(pts)} and {rowSize}"
+            )
+        x = self._own("ConvolutionTransformInPlace", ciphertext, Ciphertext)
+        turned, total = self.EvalFastRotation(self._settle(x), indexes), None
+        for start in range(0, len(pts), size):
+            group = self._sum_of_products("ConvolutionTransform", turned, pts[start : start + size])
+            total = self.EvalRotate(group if total is None else self.EvalAdd(total, group), stride)
+        assert total is not None
+        x._become(total)
 
-    def IsRotationKeyResident(self, index: int) -> bool:
-        return any(map(self._accounts().is_resident, self._rotation_keys([index])))
+    def EvalConjugate(self, ciphertext: Ciphertext) -> Ciphertext:
+        return self.EvalRotate(ciphertext, self.GetCyclotomicOrder() - 1)
 
-    def PinRotationKey(self, index: int, pin: bool = True) -> None:
-        self._pin(self._rotation_keys([index]), pin)
+    def MultByMonomial(self, ciphertext: Ciphertext, power: int) -> Ciphertext:
+        """Multiply by X^power, for a multiple of N/2. That multiplies each slot by a power of i."""
+        x = self._own("MultByMonomial", ciphertext, Ciphertext)
+        quarter_turns, rest = divmod(as_integer(power, "power"), self._config.num_slots)
+        if rest:
+            raise NotSupportedError(
+                f"MultByMonomial is supported only for multiples of N/2. {RAW_POLYNOMIALS.reason}"
+            )
+        value = self._engine.multiply_scalar(x._value, (1, 1j, -1, -1j)[quarter_turns % 4], scale=1)
+        return Ciphertext(self, value, x._state, x._slots)
 
-    def OffloadRotationKeys(self, indexes: Iterable[int] | None = None) -> None:
-        if indexes is None:
-            self._accounts().keys.offload()
-        else:
-            self._accounts().offload(self._rotation_keys(indexes))
+    def MultByMonomialInPlace(self, ciphertext: Ciphertext, power: int) -> None:
+        result = self.MultByMonomial(ciphertext, power)
+        ciphertext._become(result)
 
-    def SetPlaintextCache(self, nbytes: int | None) -> None:
-        self._accounts().plaintexts.budget = nbytes
+    def SetLevel(self, ciphertext: Ciphertext, level: int) -> None:
+        """Drop the ciphertext to a later level."""
+        x = self._own("SetLevel", ciphertext, Ciphertext)
+        later = self._levels.from_towers(as_integer(level, "level", x.GetLevel()), "level")
+        state = self._levels.checked(State(later, x._state.degree), "SetLevel")
+        value = self._evaluator(x).at_depth(x._value, self._levels.depth(state))
+        x._become(Ciphertext(self, value, state, x._slots))
 
-    def GetPlaintextCache(self) -> int | None:
-        return self._accounts().plaintexts.budget
+    EvalBootstrapSetup = also_named(
+        "levelBudget dim1 slots correctionFactor precompute btsfirstboot"
+    )(Caches.EvalBootstrapSetup)
 
-    def GetPlaintextCacheResidentBytes(self) -> int:
-        return self._accounts().plaintexts.resident_bytes
+    def EvalBootstrap(
+        self,
+        ciphertext: Ciphertext,
+        numIterations: int = 1,
+        precision: int = 0,
+        prescaled: bool = False,
+    ) -> Ciphertext:
+        """With `prescaled`, the caller has divided the values by a power of two, which is undone.
 
-    def PinPlaintext(self, plaintext: Plaintext, pin: bool = True) -> None:
-        self._own("PinPlaintext", plaintext, Plaintext)._pinned = bool(pin)
-        self._pin(list(filter(None, [plaintext._value])), pin)
+        Its exponent is the correction factor, less the bits by which the first modulus exceeds
+        the scale.
+        """
+        x = self._own("EvalBootstrap", ciphertext, Ciphertext)
+        if prescaled:
+            setup = self._setup_serving("EvalBootstrap", x, is_functional=False)
+            headroom = self._options["FirstModSize"] - self._options["ScalingModSize"]
+            if (bits := self._correction_factor_of(setup) - headroom) < 0:
+                raise ParameterError(f"prescaled needs a correctionFactor of at least {headroom}")
+            x = self.EvalMultNoCheck(x, 1 << bits)
+        return super().EvalBootstrap(x, numIterations, precision)
 
-    def OffloadPlaintexts(self) -> None:
-        self._accounts().plaintexts.offload()
+    EvalBootstrapStCFirst = EvalBootstrap
 
-    def SetCiphertextCache(self, nbytes: int | None) -> None:
-        self._accounts().ciphertexts.budget = nbytes
-
-    def GetCiphertextCache(self) -> int | None:
-        return self._accounts().ciphertexts.budget
-
-    def GetCiphertextCacheResidentBytes(self) -> int:
-        return self._accounts().ciphertexts.resident_bytes
-
-    def PinCiphertext(self, ciphertext: Ciphertext, pin: bool = True) -> None:
-        self._own("PinCiphertext", ciphertext, Ciphertext)._pinned = bool(pin)
-        self._pin(ciphertext._value, pin)
-
-    def OffloadCiphertexts(self) -> None:
-        self._accounts().ciphertexts.offload()
-
-    def TrimGPUMemoryPool(self) -> None:
-        self._accounts().trim()
-
-    ClearAuxiliaryPolyPool = TrimGPUMemoryPool  # there is only the one pool
-
-    def _add_keys(self, keys: Iterable[Any]) -> None:
-        for key in keys:
-            if key.type.name == "relinearization":
-                self._accounts().pin(key)
-            super()._add_keys([key])
-        self.SetRotationKeyCache(self._key_budget)
-
-    def _product_key_bytes(self) -> int:
-        found = (keys.get("relinearization") for keys in self._keys.values())
-        return sum(key.nbytes for key in found if key)
-
-    def _rotation_keys(self, indexes: Iterable[int]) -> list[Any]:
-        names = [self._rotation(index)[0] for index in as_integers(indexes, "the indexes")]
-        return [keys[name] for keys in self._keys.values() for name in names if name in keys]
-
-    def _pin(self, values: Any, pin: bool) -> None:
-        (self._accounts().pin if pin else self._accounts().unpin)(values)
+    def EvalBootstrapInPlace(
+        self,
+        ciphertext: Ciphertext,
+        numIterations: int = 1,
+        precision: int = 0,
+        prescaled: bool = False,
+    ) -> None:
+        result = self.EvalBootstrap(ciphertext, numIterations, precision, prescaled)
+        ciphertext._become(result)
 
 
 def GenCryptoContext(params: CCParams) -> CryptoContext:
     return CryptoContext(params)
 
 
-def accumulate_rotation_indices(n: int, stride: int = 1) -> list[int]:
-    """Return the rotations that `AccumulateSum(ciphertext, n, stride)` uses."""
-    return sorted(step * as_integer(stride, "stride") for step in doubling_steps(n))
+@also_named("slots stride bstep")
+def accumulate_rotation_indices(n: int, stride: int = 1, bstep: int = 4) -> list[int]:
+    """Return the rotations that sum n terms, `bstep` at a time. `AccumulateSum` works with any."""
+    radix = options.power_of_two(as_integer(bstep, "bstep", 2), "bstep")
+    steps = radix_steps(as_integer(n, "slots", 1), radix)
+    return sorted(step * as_integer(stride, "stride") for step in steps)
+
+
+def convolution_rotation_indices(
+    gStep: int, bStep: int, indexes: Iterable[int], stride: int = 1
+) -> list[int]:
+    """Return the rotations that `ConvolutionTransformInPlace` uses."""
+    return sorted({*as_integers(indexes, "indexes"), as_integer(stride, "stride")} - {0})
 
 
 def GetGPUMemoryPoolStats(device: int = 0) -> dict[str, Any]:
@@ -185,7 +290,16 @@ def GetGPUMemoryPoolStats(device: int = 0) -> dict[str, Any]:
 
 
 def __getattr__(name: str) -> Any:
-    raise options.not_supported(name)
+    raise not_supported(name)
+
+
+def _as_device_numbers(devices: Iterable[int]) -> list[int]:
+    return [as_integer(number, "a device", 0) for number in as_integers(devices, "devices")]
+
+
+def _workspace(devices: list[torch.device], residency: Residency) -> dict[str, Any]:
+    sharding = {"sharding": ByLimb(devices)} if devices[1:] else {}
+    return {"residency": residency, **sharding}
 
 
 def _forces_cpu() -> bool:

@@ -1,15 +1,13 @@
-"""Contexts, keys and ciphertexts of `compat.openfhe`, in Ringloom's container."""
+"""Contexts, key pairs and ciphertexts of `compat.openfhe`, in Ringloom's container."""
 
-import itertools
 import warnings
-from collections.abc import Sequence
 from enum import IntEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ringloom.compat import parameters
-from ringloom.compat.bootstrapping import Bootstrapping, Setup
+from ringloom.compat.bootstrapping import Bootstrapping, Setup, Variant
 from ringloom.compat.levels import State
 from ringloom.compat.options import OPTIONS, CCParams
 from ringloom.compat.values import Ciphertext, PrivateKey, PublicKey
@@ -34,32 +32,19 @@ _HELD: dict[str, Any] = {
 made_by_caller: set[str] = set()
 
 
+class SetupRequest(NamedTuple):
+    level_budget: tuple[int, ...]
+    slots: int
+    variant: Variant
+
+
 def packed(item: Any) -> Contents:
     if isinstance(item, Bootstrapping):
-        return _packed("CryptoContext", item, [])
+        return packed_values("CryptoContext", item, [])
     if not isinstance(item, Ciphertext | PublicKey | PrivateKey):
         raise ParameterError(f"expected a context, key or ciphertext, found {type(item).__name__}")
     fields = {"state": [*item._state, item._slots]} if isinstance(item, Ciphertext) else {}
-    return _packed(type(item).__name__, item._context, [item._value], **fields)
-
-
-def packed_keys(context: Bootstrapping, rotations: bool, tag: str) -> Contents:
-    """A bootstrap's keys go with the rotation keys, as they do in OpenFHE."""
-    sets = [
-        keys.EvaluationKeys(chosen)
-        for owner, held in context._keys.items()
-        if tag in ("", owner)
-        if (
-            chosen := [
-                key for name, key in held.items() if name.startswith("rotation") == rotations
-            ]
-        )
-    ]
-    if rotations:
-        sets += [x for s in context._setups.values() for o, x in s.keys.items() if tag in ("", o)]
-    if not sets:
-        raise ParameterError(f"the context has no such keys{f' for the tag {tag!r}' * bool(tag)}")
-    return _packed(_key_kind(rotations), context, sets)
+    return packed_values(type(item).__name__, item._context, [item._value], **fields)
 
 
 def save(path: PathLike, contents: Contents, secret: bool = False) -> bool:
@@ -84,12 +69,24 @@ def is_readable(path: PathLike) -> bool:
 
 def load(file: Origin, what: str, make: Any, security_bits: int | None) -> Any:
     """Return the object, with a live context that has its options or else a new one."""
-    record, options, values = _unpacked(file, what, security_bits)
-    live = (c for c in make.live if isinstance(c, make) and c._options == options)
-    context = make(options) if what == "CryptoContext" else next(live, None) or make(options)
+    record, options, values = unpacked(file, what, security_bits)
     if what == "CryptoContext":
-        context._setups = _merged_setups(context, record)
+        context = make(options)
+        context._setups = merged_setups(context, setups_in(record))
         return context
+    return _single_value(context_for(options, make), what, record, values)
+
+
+def load_ciphertext(file: Origin, context: Bootstrapping) -> Ciphertext:
+    """Load a ciphertext into a context that exists, and whose security is therefore checked."""
+    record, options, values = unpacked(file, "Ciphertext", None)
+    if options["ScalingTechnique"] is not context.GetScalingTechnique():
+        raise FormatError("the ciphertext has another scaling technique than the context")
+    ciphertext: Ciphertext = _single_value(context, "Ciphertext", record, values)
+    return ciphertext
+
+
+def _single_value(context: Bootstrapping, what: str, record: Record, values: list[Any]) -> Any:
     if (
         len(values) != 1
         or not isinstance(value := values[0], _HELD[what])
@@ -102,7 +99,7 @@ def load(file: Origin, what: str, make: Any, security_bits: int | None) -> Any:
     state = State(level, degree)
     if (
         not degree
-        or value.type.axes != (2,)
+        or value.type.axes not in ((2,), (3,))
         or not 0 <= value.depth <= context._levels.depth(state)
     ):
         raise FormatError("the ciphertext does not fit its level and scale degree")
@@ -111,53 +108,47 @@ def load(file: Origin, what: str, make: Any, security_bits: int | None) -> Any:
     )
 
 
-def load_keys(file: Origin, rotations: bool, contexts: Sequence[Bootstrapping]) -> None:
-    """Add a file's keys to each context that has their parameters. A refusal changes no context.
-
-    The security of the contexts was checked when they were made or loaded.
-    """
-    record, options, sets = _unpacked(file, _key_kind(rotations), None)
-    config = parameters.config_for(options)
-    if not (takers := [context for context in contexts if context._config == config]):
-        raise ParameterError("the keys are for other parameters than the context's")
-    merged = [_merged_setups(context, record) if rotations else {} for context in takers]
-    for setups, item in itertools.product(merged, sets):
-        is_ordinary = isinstance(item, keys.EvaluationKeys) and item.config == config
-        if not is_ordinary and not any(s.circuit.fits(item) for s in setups.values()):
-            raise FormatError("the file holds something other than its context's keys")
-    for context, setups in zip(takers, merged, strict=True):
-        context._setups.update(setups)
-        for item in sets:
-            attached = [s for s in setups.values() if s.circuit.fits(item)]
-            context._add_keys(() if attached else item)
-            for setup in attached:
-                setup.keys[str(item.key_id)] = item
+def context_for(options: dict[str, Any], make: Any) -> Any:
+    """Return a live context with these options, or else a new one."""
+    live = (c for c in make.live if isinstance(c, make) and c._options == options)
+    return next(live, None) or make(options)
 
 
-def _key_kind(rotations: bool) -> str:
-    return "rotation keys" if rotations else "product keys"
+def setups_of(context: Any) -> list[SetupRequest]:
+    return [SetupRequest(s.level_budget, s.slots, s.variant) for s in context._setups.values()]
 
 
-def _merged_setups(context: Bootstrapping, record: Record) -> dict[int, Setup]:
-    """Return the context's bootstrap set-ups together with the file's, by their slot counts.
+def setups_in(record: Record) -> list[SetupRequest]:
+    requests = []
+    for entry in record.records("bootstraps"):
+        variant = entry.optional("variant", str) or Variant.STANDARD
+        if variant not in list(Variant):
+            raise FormatError(f"it has an unknown variant of the bootstrap, {variant!r:.40}")
+        budget, count = entry.counts("level_budget"), entry.get("slots", int)
+        requests.append(SetupRequest(budget, count, Variant(variant)))
+    return requests
+
+
+def merged_setups(context: Bootstrapping, requests: list[SetupRequest]) -> dict[int, Setup]:
+    """Return the context's bootstrap set-ups together with a file's, by their slot counts.
 
     A file never replaces a set-up, because the bootstrap keys of other clients depend on it.
     """
     setups = dict(context._setups)
-    for entry in record.records("bootstraps"):
-        found = context._setup_for(entry.counts("level_budget"), entry.get("slots", int))
+    for request in requests:
+        found = context._setup_for(*request)
         held = setups.setdefault(found.slots, found)
-        if held.level_budget != found.level_budget:
+        if (held.level_budget, held.variant) != (found.level_budget, found.variant):
             raise ParameterError(
-                f"the file's bootstrap for {found.slots} slots has the level budget "
-                f"{list(found.level_budget)}, and the context's has {list(held.level_budget)}. "
-                "Make the keys with the context's budget, or load them into a context of their "
-                "own with its DeserializeEvalAutomorphismKey"
+                f"the file's {found.variant} bootstrap for {found.slots} slots has the level "
+                f"budget {list(found.level_budget)}, and the context's {held.variant} one has "
+                f"{list(held.level_budget)}. Make the keys with the context's set-up, or load them "
+                "into a context of their own with its DeserializeEvalAutomorphismKey"
             )
     return setups
 
 
-def _packed(what: str, context: Any, values: list[Any], **fields: Any) -> Contents:
+def packed_values(what: str, context: Any, values: list[Any], **fields: Any) -> Contents:
     writer = Writer()
     blobs = (
         np.frombuffer(to_bytes(x, allow_secret=what == "PrivateKey"), np.uint8) for x in values
@@ -167,17 +158,21 @@ def _packed(what: str, context: Any, values: list[Any], **fields: Any) -> Conten
         "holds": what,
         "parameters": context._config.dumps(),
         "options": {
-            n: x.name if isinstance(x, IntEnum) else x for n, x in context._options.items()
+            name: x.name if isinstance(x, IntEnum) else x
+            for name, x in context._options.items()
+            if x
+            != OPTIONS[name][0]  # so that earlier releases can read it, if they lack the option
         },
         "bootstraps": [
-            {"slots": n, "level_budget": s.level_budget} for n, s in context._setups.items()
+            {"slots": count, "level_budget": budget, "variant": variant.value}
+            for budget, count, variant in setups_of(context)
         ],
         "values": [{"file": writer.add(blob)} for blob in blobs],
     }
     return writer.finish(record | fields)
 
 
-def _unpacked(
+def unpacked(
     file: Origin, what: str, security_bits: int | None
 ) -> tuple[Record, dict[str, Any], list[Any]]:
     with reading(file) as reader:

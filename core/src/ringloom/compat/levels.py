@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ringloom.compat.options import ScalingTechnique
-from ringloom.errors import StateError
+from ringloom.errors import ParameterError, StateError
 
 
 class State(NamedTuple):
@@ -19,8 +19,19 @@ class State(NamedTuple):
 
 @dataclass(frozen=True)
 class Levels:
+    """Under composite scaling, programs count a level as `towers_per_level` primes, or towers."""
+
     technique: ScalingTechnique
     max_depth: int
+    towers_per_level: int = 1
+
+    def from_towers(self, towers: int, name: str) -> int:
+        if towers % self.towers_per_level:
+            raise ParameterError(
+                f"{name} must be a multiple of the composite degree {self.towers_per_level}, "
+                f"found {towers}"
+            )
+        return towers // self.towers_per_level
 
     @property
     def is_manual(self) -> bool:
@@ -60,6 +71,11 @@ class Levels:
         if x.degree < 2:
             raise StateError("Rescale: the scale degree is 1, so there is no product to rescale")
         return State(x.level + 1, x.degree - 1)
+
+    def compressed(self, x: State, levels_kept: int, highest_degree: int) -> State:
+        degree = min(x.degree, highest_degree)
+        last = self.max_depth + self.extra + 1 - levels_kept
+        return State(max(x.level + x.degree - degree, last), degree)
 
     def after_series(self, x: State, depths: int) -> State:
         if self.is_manual:

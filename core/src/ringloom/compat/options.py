@@ -4,6 +4,9 @@ from collections.abc import Callable
 from enum import IntEnum
 from typing import Any
 
+from ringloom.compat import exclusions
+from ringloom.compat.exclusions import ExplainsMissingNames
+from ringloom.compat.keywords import also_named
 from ringloom.config.arguments import as_integer, as_real
 from ringloom.errors import NotSupportedError, ParameterError
 
@@ -29,10 +32,10 @@ SecurityLevel = IntEnum(
 ScalingTechnique = IntEnum(
     "ScalingTechnique",
     "FIXEDMANUAL FIXEDAUTO FLEXIBLEAUTO FLEXIBLEAUTOEXT COMPOSITESCALINGAUTO "
-    "COMPOSITESCALINGMANUAL NORESCALE",
+    "COMPOSITESCALINGMANUAL NORESCALE INVALID_RS_TECHNIQUE",
     start=0,
 )
-KeySwitchTechnique = IntEnum("KeySwitchTechnique", "BV HYBRID")
+KeySwitchTechnique = IntEnum("KeySwitchTechnique", "INVALID_KS_TECH BV HYBRID", start=0)
 SecretKeyDist = IntEnum(
     "SecretKeyDist", "GAUSSIAN UNIFORM_TERNARY SPARSE_TERNARY SPARSE_ENCAPSULATED", start=0
 )
@@ -41,6 +44,12 @@ DecryptionNoiseMode = IntEnum(
     "DecryptionNoiseMode", "FIXED_NOISE_DECRYPT NOISE_FLOODING_DECRYPT", start=0
 )
 ExecutionMode = IntEnum("ExecutionMode", "EXEC_EVALUATION EXEC_NOISE_ESTIMATION", start=0)
+SCHEME = IntEnum("SCHEME", "INVALID_SCHEME CKKSRNS_SCHEME BFVRNS_SCHEME BGVRNS_SCHEME", start=0)
+PlaintextEncodings = IntEnum(
+    "PlaintextEncodings",
+    "INVALID_ENCODING COEF_PACKED_ENCODING PACKED_ENCODING STRING_ENCODING CKKS_PACKED_ENCODING",
+    start=0,
+)
 
 ENUMS: tuple[type[IntEnum], ...] = (
     PKESchemeFeature,
@@ -51,23 +60,23 @@ ENUMS: tuple[type[IntEnum], ...] = (
     CKKSDataType,
     DecryptionNoiseMode,
     ExecutionMode,
+    SCHEME,
+    PlaintextEncodings,
 )
 ENUM_NAMES: dict[str, Any] = {kind.__name__: kind for kind in ENUMS} | {
     name: member for kind in ENUMS for name, member in kind.__members__.items()
 }
 
-_FLOODING = "For noise flooding, use fc.lower(releases=n) and Client.release"
 _REFUSED = {
     **dict.fromkeys(
         ("HEStd_128_quantum", "HEStd_192_quantum", "HEStd_256_quantum"),
         "There is no table of parameters for it. Use a classic level",
     ),
-    **dict.fromkeys(
-        ("COMPOSITESCALINGAUTO", "COMPOSITESCALINGMANUAL", "NORESCALE"),
-        "Use FLEXIBLEAUTO or FIXEDMANUAL, where a wide scale already takes several primes",
-    ),
-    **dict.fromkeys(("NOISE_FLOODING_DECRYPT", "EXEC_NOISE_ESTIMATION"), _FLOODING),
-    **dict.fromkeys(("PRE", "MULTIPARTY", "SCHEMESWITCH"), "Only single-key CKKS is"),
+    "NORESCALE": "CKKS must rescale, so OpenFHE refuses it too. Use FLEXIBLEAUTO or FIXEDMANUAL",
+    **dict.fromkeys(("INVALID_RS_TECHNIQUE", "INVALID_KS_TECH"), "It names no technique"),
+    "PRE": exclusions.REENCRYPTION.reason,
+    "MULTIPARTY": exclusions.THRESHOLD.reason,
+    "SCHEMESWITCH": exclusions.OTHER_SCHEMES.reason,
 }
 _DEVIATION = 3.24  # of Ringloom's errors
 
@@ -102,10 +111,17 @@ def _deviation(value: Any, name: str) -> float:
     return number
 
 
+def _bits(value: Any, name: str) -> float:
+    if not -256 <= (number := as_real(value, name)) <= 256:
+        raise ParameterError(f"{name} is a number of bits from -256 to 256, found {number}")
+    return number
+
+
 def _enum(default: IntEnum) -> tuple[Any, Check]:
     return default, member_of(type(default))
 
 
+# Files leave out the options that have their default, so a default must never change.
 OPTIONS: dict[str, tuple[Any, Check]] = {
     "MultiplicativeDepth": (1, _count(0, 255)),
     "ScalingModSize": (50, _count(15, 119)),
@@ -116,6 +132,12 @@ OPTIONS: dict[str, tuple[Any, Check]] = {
     "DigitSize": (0, _count(0, 120)),
     "MaxRelinSkDeg": (2, _count(1, 255)),
     "StandardDeviation": (3.19, _deviation),
+    "CompositeDegree": (1, _count(1, 16)),
+    "RegisterWordSize": (64, _count(8, 128)),
+    "NoiseEstimate": (0.0, _bits),
+    "DesiredPrecision": (25.0, _bits),
+    "StatisticalSecurity": (30, _count(0, 256)),
+    "NumAdversarialQueries": (1, _count(1, 1 << 32)),
     "SecurityLevel": _enum(SecurityLevel.HEStd_128_classic),
     "ScalingTechnique": _enum(ScalingTechnique.FLEXIBLEAUTOEXT),
     "KeySwitchTechnique": _enum(KeySwitchTechnique.HYBRID),
@@ -126,25 +148,14 @@ OPTIONS: dict[str, tuple[Any, Check]] = {
 }
 
 
-class Face:
-    """Says so when a program asks for a part of the original interface that is missing."""
-
-    def __getattr__(self, name: str) -> Any:
-        raise not_supported(f"{type(self).__name__}.{name}")
-
-
-def not_supported(name: str) -> NotSupportedError:
-    return NotSupportedError(
-        f"{name} is not supported. ringloom.compat has single-key CKKS only: no other scheme, "
-        "threshold key or scheme switching. docs/migrating.md lists what it has"
-    )
-
-
-class CCParams(Face):
-    """`SetX(value)` and `GetX()` exist for each option X."""
+class CCParams(ExplainsMissingNames):
+    """`SetX(value)` and `GetX()` exist for each option X. OpenFHE names the argument `x`."""
 
     def __init__(self) -> None:
         self._options = {name: default for name, (default, _) in OPTIONS.items()}
+
+    def GetScheme(self) -> Any:
+        return SCHEME.CKKSRNS_SCHEME
 
     def __getattr__(self, name: str) -> Any:
         verb, option = name[:3], name[3:]
@@ -152,7 +163,13 @@ class CCParams(Face):
             return super().__getattr__(name)
         if verb == "Get":
             return lambda: self._options[option]
-        return lambda value: self._options.update({option: OPTIONS[option][1](value, option)})
+
+        @also_named("ckksDataType" if option == "CKKSDataType" else option[0].lower() + option[1:])
+        def set_option(value: Any) -> None:
+            _, check = OPTIONS[option]
+            self._options[option] = check(value, option)
+
+        return set_option
 
     def __repr__(self) -> str:
         shown = (f"{name}={getattr(x, 'name', x)}" for name, x in self._options.items())

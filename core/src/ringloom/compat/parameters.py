@@ -47,8 +47,20 @@ def config_for(options: Options) -> CkksConfig:
     return _on_ring(options, largest)
 
 
-def bootstrap_depth(*arguments: Any) -> int:
+def composite_degree(options: Options) -> int:
+    """Return the number of primes that OpenFHE would use for each level."""
+    if options["ScalingTechnique"] is ScalingTechnique.COMPOSITESCALINGAUTO:
+        return math.ceil(float(options["FirstModSize"] / options["RegisterWordSize"]))
+    if options["ScalingTechnique"] is ScalingTechnique.COMPOSITESCALINGMANUAL:
+        return int(options["CompositeDegree"])
+    return 1
+
+
+def bootstrap_depth(
+    *arguments: Any, depth: Any = None, levelBudget: Any = None, keyDist: Any = None
+) -> int:
     """`([depth,] levelBudget, keyDist)`: the levels that OpenFHE's bootstrap takes."""
+    arguments += tuple(named for named in (depth, levelBudget, keyDist) if named is not None)
     if len(arguments) not in (2, 3):
         raise ParameterError("GetBootstrapDepth takes a level budget and a secret key distribution")
     *series, budget, secret = arguments
@@ -57,6 +69,26 @@ def bootstrap_depth(*arguments: Any) -> int:
     if series:
         reduction = as_integer(series[0], "depth", 0) + (0 if sparse else 5)
     return reduction + sum(as_level_budget(budget))
+
+
+def functional_bootstrap_depth(budget: Sequence[int], secret: Any) -> int:
+    """Return the levels that OpenFHE's functional bootstrap takes, without its series."""
+    return bootstrap_depth(budget, secret) - (secret in _SPARSE)
+
+
+def default_correction_factor(
+    options: Options, ring: int, slots: int, coefficients_first: bool
+) -> int:
+    """Return the bits by which OpenFHE 1.6.1 keeps a bootstrap's values below the first modulus.
+
+    Its authors fitted these lines to their measurements.
+    """
+    size = 2 * math.log2(ring) + math.log2(slots)
+    if options["ScalingTechnique"] in (ScalingTechnique.FIXEDMANUAL, ScalingTechnique.FIXEDAUTO):
+        line = 13.855 - 0.0645 * size if coefficients_first else 14.284 - 0.1516 * size
+        return min(max(round(line), 6), 13)
+    line = 19.763 - 0.1887 * size if coefficients_first else 19.081 - 0.2419 * size
+    return min(max(round(line), 7), 14)
 
 
 def as_level_budget(budget: Sequence[int]) -> tuple[int, ...]:

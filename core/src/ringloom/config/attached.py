@@ -9,21 +9,27 @@ from ringloom.config.primes import PrimeSupply, bits
 from ringloom.errors import ParameterError
 
 _SPARE_BITS = 8  # in each transform's primes, as such a chain often has a wide scale to live up to
+_REDUCTION_BITS = 60  # with coefficients first, as wide as in the other order
 
 
 def attached_config(
     config: CkksConfig, depth: int, plan: BootstrapPlan, security_bits: int | None
 ) -> CkksConfig:
-    """Keep the primes that `config` has at `depth`, and put a bootstrap's own above them."""
+    """Keep the primes that `config` has at `depth`, and put a bootstrap's own above them.
+
+    If the transform to coefficients comes first, it runs on the last depths of `config`.
+    """
     bootstrap_plan.check_security_bits(security_bits)
     kept = config.q_groups[: config.max_depth - depth + 1]
     base_bits = round(bits(kept[0]))
+    precision = bootstrap_plan.precision_for(config.log_n, _REDUCTION_BITS)
     request = chain.ChainRequest(
-        0, config.scale_bits, base_bits, None, config.word, security_bits, plan
+        0, config.scale_bits, base_bits, None, config.word, security_bits, plan, precision
     )
     for spare in (_SPARE_BITS, 0):
         supply = PrimeSupply(config.N, config.primes_at(depth))
-        groups = (*kept, *reversed(request.bootstrap_groups(config.log_n, supply, spare)))
+        own = request.bootstrap_groups(config.log_n, supply, spare)[: plan.depth]
+        groups = (*kept, *reversed(own))
         if found := request.fastest(config.log_n, groups):
             return config_of(request, config.log_n, found)
     raise ParameterError(

@@ -118,9 +118,8 @@ class BootstrapPlan:
             into_bits = 44 + math.ceil(radix_bits[0] / 2) + math.ceil(shrinks_into / into)
             back_bits = 32 + math.ceil(radix_bits[1] / 2) + math.ceil(shrinks_back / back)
             return Widths((into_bits,) * into, _SINE_SCALE_BITS, (back_bits,) * back)
-        # A rounding moves a slot by N/6, the series amplifies that 2^6 times, and the worst slot
-        # has 2^3 times the usual noise. Two int32 primes must be large enough to be plentiful.
-        reduction = log_n + 7 + SLOT_RATIO_BITS + precision
+        reduction = precision + _bits_lost_in_reduction(log_n)
+        # Two int32 primes must be large enough to be plentiful.
         reduction = max(reduction, 2 * (log_n + 11)) if word == "int32" else reduction
         shrinks = max(base_bits + 5 + (log_n - 1) / 2 - reduction, 0)
         into_bits = math.ceil(
@@ -132,6 +131,17 @@ class BootstrapPlan:
         shrinks_first = max(math.ceil(scale_bits + math.log2(self.bound) + 5 - at_base), 0)
         back_widths = (back_bits + shrinks_first, *[back_bits] * (back - 1))
         return Widths((into_bits,) * into, reduction, back_widths)
+
+
+def precision_for(log_n: int, reduction_bits: int) -> int:
+    """With coefficients first, return the precision that a reduction of this width gives."""
+    return reduction_bits - _bits_lost_in_reduction(log_n)
+
+
+def _bits_lost_in_reduction(log_n: int) -> int:
+    # A rounding moves a slot by N/6, the series amplifies that 2^6 times, and the worst slot has
+    # 2^3 times the usual noise.
+    return log_n + 7 + SLOT_RATIO_BITS
 
 
 def base_bits_for(log_n: int, word: str, precision: int) -> int:

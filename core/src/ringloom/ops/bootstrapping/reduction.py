@@ -24,6 +24,7 @@ INTEGER_VARIANCE = (SPARSE_WEIGHT + 1) / 12
 LARGEST_ANGLE = 2 * math.pi / 2**SLOT_RATIO_BITS
 SHIFT = 4 - 3 * LARGEST_ANGLE**2 / 4
 SLOPE = 2 * SHIFT - 2 + LARGEST_ANGLE**4 / 16
+GAIN_NEAR_ZERO = (2 * SHIFT - 2) / SLOPE  # about 1 - 1e-6
 STRAIGHTENED_ERROR = LARGEST_ANGLE**4 / 470  # over the bound: 1/480, and the seventh power's share
 
 
