@@ -12,7 +12,7 @@ from ringloom.distributed.splitting import Splitter
 from ringloom.ir import Node, Ref
 from ringloom.ops import ckks, layout
 from ringloom.ops.bootstrapping.operation import bootstrap, recipe_of
-from ringloom.values.types import SlotsType, ValueType
+from ringloom.values.types import PolyType, SlotsType, ValueType
 
 _MIXING = (ckks.stack, ckks.take, ckks.sum_batch)
 
@@ -76,6 +76,8 @@ class _BatchSplitter(Splitter):
             return bool(node.attributes["axis"] % len(split[0].type.batch))
         if node.operation in _MIXING or not node.name.startswith("ckks."):
             return False
+        if any(type(ref.type) is PolyType for ref in (*node.operands, *node.results)):
+            return False  # Plain polynomials, such as a rotation's digits, are never split.
         return all(len(ref.type.batch) == len(node.results[0].type.batch) for ref in split)
 
     def _on_parts(self, node: Node, like: Ref) -> Sequence[Ref | None]:
