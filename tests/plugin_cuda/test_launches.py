@@ -42,6 +42,8 @@ def test_a_key_switch_is_five_launches_and_a_product_one_more(target, depth, bat
     expected = {
         "ckks.rotate": 5,
         "ckks.rotate_many": 3 + 2 * 3,
+        "ckks.rotation_digits": 3,
+        "ckks.rotate_with_digits": 3,
         "ckks.relinearize": 5,
         "ckks.multiply_relinearize_rescale": 6,
         "rns.multiply_add": 6,

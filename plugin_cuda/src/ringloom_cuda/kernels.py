@@ -19,6 +19,7 @@ from ringloom_cuda.steps import (
     KeySwitch,
     Quotient,
     Raising,
+    inverses,
     scratch,
 )
 from ringloom_cuda.tables import Primes
@@ -136,6 +137,40 @@ def _rotate(job: Job) -> Launches:
     return launches
 
 
+def _rotation_digits(job: Job) -> Launches:
+    primes, config = job.request.operands[0].primes, job.request.config
+    special, modulus = math.prod(config.p_moduli), math.prod(primes)
+    # This is 1 modulo the special primes and P modulo Q, so it divides only the rows of Q.
+    divisor = 1 + special * ((special - 1) * pow(special, -1, modulus) % modulus)
+    runs = _runs(primes, config.digits)
+    conversion = Conversion(job, runs, job.primes, divisor, from_ntt=True, to_ntt=True)
+    start, rows, roots = InverseRuns(job, primes, primes), job.rows(job.primes), job.roots()
+    return lambda at, x, out: job.native.ntt_runs(
+        at, rows, roots, conversion(at, start(at, x[1]), out), None, 1, False, out
+    )
+
+
+def _rotate_with_digits(job: Job) -> Launches:
+    """The digits' rows of Q are divided by P already, so the key product there needs no factor."""
+    key_type, roots = job.request.operands[-1], job.roots()
+    special, undo = key_type.special_primes, job.undo(key_type.galois_element(job.request.config))
+    dropped_rows = job.rows(special, last_factors=inverses(job.degree, special))
+    kept_rows = job.rows(job.primes, sources=range(len(special), len(special) + len(job.primes)))
+    remainder = Conversion(
+        job, (special,), job.primes, -math.prod(special), from_ntt=True, to_ntt=True
+    )
+
+    def launches(at: Context, x: Tensor, digits: Tensor, key: Tensor, out: Tensor) -> None:
+        operands = roots, digits, True, None, key, [x[0]]
+        dropped = scratch(out, out.shape[:-2], len(special))
+        job.native.key_product(at, dropped_rows, *operands, None, True, 1, dropped)
+        job.native.key_product(
+            at, kept_rows, *operands, remainder(at, dropped)[0], False, undo, out
+        )
+
+    return launches
+
+
 def _multiply_add(job: Job) -> Launches:
     key_type, addend_type, *_ = job.request.operands
     key_switch, rows = KeySwitch(job, addend_type.primes, key_type), job.rows(addend_type.primes)
@@ -234,10 +269,14 @@ def _divide_out(job: Job) -> Launches:
 
 
 def _digits_of_coefficients(job: Job) -> Conversion:
-    primes: Primes = job.request.operands[0].primes
-    ends = itertools.accumulate(job.request.attributes["digits"], initial=0)
-    runs = tuple(primes[start:stop] for start, stop in itertools.pairwise(ends))
+    runs = _runs(job.request.operands[0].primes, job.request.attributes["digits"])
     return Conversion(job, runs, job.primes, 1, from_ntt=False, to_ntt=True)
+
+
+def _runs(primes: Primes, digits: Sequence[int]) -> tuple[Primes, ...]:
+    """Return the primes of each digit that has any."""
+    ends = itertools.pairwise(itertools.accumulate(digits, initial=0))
+    return tuple(primes[start:stop] for start, stop in ends if start < len(primes))
 
 
 def _factors(job: Job) -> list[int]:
@@ -329,6 +368,8 @@ LAUNCHES: dict[str, Callable[[Job], Launches | Decline]] = {
     "ckks.switch_key": _rotate,
     "ckks.rotate": _rotate,
     "ckks.rotate_many": _rotate,
+    "ckks.rotation_digits": _rotation_digits,
+    "ckks.rotate_with_digits": _rotate_with_digits,
     "ckks.conjugate": _rotate,
     "rns.sum_tensor_products": _sum_tensor_products,
     "rns.extend": _extend,
