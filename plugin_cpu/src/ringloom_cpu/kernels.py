@@ -1,7 +1,6 @@
 """For each operation that the engine takes, the native plan and the call that runs it."""
 
 import functools
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ringloom.plugin import Decline, Domain, Kernel, Request, ntt_root
+from ringloom.plugin import Decline, Domain, Kernel, Request, SwitchingKeyType, ntt_root
 from ringloom_cpu import _native
 
 Primes = tuple[int, ...]
@@ -105,10 +104,10 @@ def _rotate(job: Job) -> Kernel:
 
 
 def _rotation_digits(job: Job) -> Kernel:
-    config, rows = job.request.config, len(job.request.operands[0].primes)
-    ends = [min(end, rows) for end in itertools.accumulate(config.digits, initial=0)]
-    digits = [stop - start for start, stop in itertools.pairwise(ends) if start < stop]
-    return _native.key_switch(job.basis(), len(config.p_moduli), digits, rows).rotation_digits
+    config, primes = job.request.config, job.request.operands[0].primes
+    digits = list(map(len, SwitchingKeyType.of(config).runs(primes)))
+    plan = _native.key_switch(job.basis(), len(config.p_moduli), digits, len(primes))
+    return plan.rotation_digits
 
 
 def _rotate_with_digits(job: Job) -> Kernel:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from ringloom.plugin import Decline, Domain
+from ringloom.plugin import Decline, Domain, SwitchingKeyType
 from ringloom_cuda.steps import (
     Context,
     Conversion,
@@ -142,7 +142,7 @@ def _rotation_digits(job: Job) -> Launches:
     special, modulus = math.prod(config.p_moduli), math.prod(primes)
     # This is 1 modulo the special primes and P modulo Q, so it divides only the rows of Q.
     divisor = 1 + special * ((special - 1) * pow(special, -1, modulus) % modulus)
-    runs = _runs(primes, config.digits)
+    runs = SwitchingKeyType.of(config).runs(primes)
     conversion = Conversion(job, runs, job.primes, divisor, from_ntt=True, to_ntt=True)
     start, rows, roots = InverseRuns(job, primes, primes), job.rows(job.primes), job.roots()
     return lambda at, x, out: job.native.ntt_runs(
@@ -187,10 +187,10 @@ def _combine(job: Job) -> Launches:
     """An operand whose weight is zero is not read."""
     rows, constant = job.rows(job.primes), job.residues(job.request.attributes["constant"])
     scalars, size = job.request.attributes["weights"], len(job.primes)
-    counts = [any(map(any, scalars[at : at + size])) for at in range(0, len(scalars), size)]
-    weights = list(itertools.compress(job.residues(scalars).view(-1, size, 2), counts))
+    is_used = [any(map(any, scalars[at : at + size])) for at in range(0, len(scalars), size)]
+    weights = list(itertools.compress(job.residues(scalars).view(-1, size, 2), is_used))
     return lambda at, *xs: job.native.sum_products(
-        at, rows, list(itertools.compress(xs, counts)), weights, constant, xs[-1]
+        at, rows, list(itertools.compress(xs, is_used)), weights, constant, xs[-1]
     )
 
 
@@ -269,14 +269,10 @@ def _divide_out(job: Job) -> Launches:
 
 
 def _digits_of_coefficients(job: Job) -> Conversion:
-    runs = _runs(job.request.operands[0].primes, job.request.attributes["digits"])
+    primes: Primes = job.request.operands[0].primes
+    ends = itertools.accumulate(job.request.attributes["digits"], initial=0)
+    runs = tuple(primes[start:stop] for start, stop in itertools.pairwise(ends))
     return Conversion(job, runs, job.primes, 1, from_ntt=False, to_ntt=True)
-
-
-def _runs(primes: Primes, digits: Sequence[int]) -> tuple[Primes, ...]:
-    """Return the primes of each digit that has any."""
-    ends = itertools.pairwise(itertools.accumulate(digits, initial=0))
-    return tuple(primes[start:stop] for start, stop in ends if start < len(primes))
 
 
 def _factors(job: Job) -> list[int]:

@@ -57,9 +57,8 @@ class Constants:
     def encode(self, result: Any, scale: float, message: Any) -> torch.Tensor:
         encode = self._plaintext if isinstance(result, PlaintextType) else self._diagonals
         data = encode(as_message(self._config, message), result, scale)
-        wait_until_ready(
-            data.device
-        )  # An encoding is kept, and may next be used on another stream.
+        # An encoding is kept, and may next be used on another stream.
+        wait_until_ready(data.device)
         return data
 
     def _plaintext(self, message: Message, result: PlaintextType, scale: float) -> torch.Tensor:

@@ -159,7 +159,7 @@ class Bootstrapping(Series):
     def _twice_real(self, x: Ciphertext) -> Ciphertext:
         return self.EvalAdd(x, self.EvalRotate(x, self.GetCyclotomicOrder() - 1))
 
-    def _settle(self, x: Ciphertext) -> Ciphertext:
+    def _counted_as_rescaled(self, x: Ciphertext) -> Ciphertext:
         """Count the rescale that x still owes, under any scaling technique."""
         return Ciphertext(self, x._value, State(x._state.settled, 1), x._slots)
 
@@ -177,7 +177,7 @@ class Bootstrapping(Series):
         state = self._levels.after_bootstrap(setup.depth)
         result = Ciphertext(self, value, state, x._slots)
         is_rescaled = self._levels.is_manual and setup.variant is not Variant.STANDARD
-        return self._settle(result) if is_rescaled else result
+        return self._counted_as_rescaled(result) if is_rescaled else result
 
     def _setup_for(self, level_budget: Sequence[int], slots: int, variant: Variant) -> Setup:
         """Return the context's set-up if it is like this, or else a new one, without adding it."""

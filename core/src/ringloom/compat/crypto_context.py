@@ -89,8 +89,7 @@ class CryptoContext(KeyTables):
         return float(2 ** self.GetPlaintextModulus())
 
     def GetPlaintextModulus(self) -> int:
-        """For CKKS, OpenFHE keeps ScalingModSize here."""
-        return int(self._options["ScalingModSize"])
+        return self.GetEncodingParams().GetPlaintextModulus()
 
     def GetCompositeDegree(self) -> int:
         return self._levels.towers_per_level

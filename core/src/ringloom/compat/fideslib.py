@@ -188,7 +188,7 @@ class CryptoContext(Caches):
                 f"many or 0; found {len(indexes)}, {len(pts)} and {rowSize}"
             )
         x = self._own("ConvolutionTransformInPlace", ciphertext, Ciphertext)
-        turned, total = self.EvalFastRotation(self._settle(x), indexes), None
+        turned, total = self.EvalFastRotation(self._counted_as_rescaled(x), indexes), None
         for start in range(0, len(pts), size):
             group = self._sum_of_products("ConvolutionTransform", turned, pts[start : start + size])
             total = self.EvalRotate(group if total is None else self.EvalAdd(total, group), stride)

@@ -157,11 +157,11 @@ def packed_values(what: str, context: Any, values: list[Any], **fields: Any) -> 
         "kind": KIND,
         "holds": what,
         "parameters": context._config.dumps(),
+        # Defaults are left out, so that a release which lacks an option can still read the file.
         "options": {
             name: x.name if isinstance(x, IntEnum) else x
             for name, x in context._options.items()
-            if x
-            != OPTIONS[name][0]  # so that earlier releases can read it, if they lack the option
+            if x != OPTIONS[name][0]
         },
         "bootstraps": [
             {"slots": count, "level_budget": budget, "variant": variant.value}

@@ -9,7 +9,7 @@ import torch
 
 from ringloom.backend import Executable, OperationBackend
 from ringloom.backend.linker import Linker, link_plainly, one_operation
-from ringloom.backend.placement import RESIDENCY_KEY, SHARDING_KEY, Placer, placer_in
+from ringloom.backend.placement import RESIDENCY_KEY, SHARDING_KEY, Placer, active_placer, placer_in
 from ringloom.config import CkksConfig
 from ringloom.eager.overwriting import call_in_place
 from ringloom.errors import ParameterError, StateError
@@ -112,7 +112,7 @@ class Dispatcher:
         workspace = self.backend.workspace
         if not workspace:
             return None
-        return placer_in(workspace, SHARDING_KEY) or placer_in(workspace, RESIDENCY_KEY)
+        return active_placer(workspace)
 
     def _admit(self, value: Value[Any], key: str, *remaking: Any) -> None:
         if placer := placer_in(self.backend.workspace, key):

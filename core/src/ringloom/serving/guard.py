@@ -13,7 +13,7 @@ from starlette.background import BackgroundTask
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 
-from ringloom.serving.protocol import ServingError, is_loopback
+from ringloom.serving.protocol import BUSY_STATUSES, ServingError, is_loopback
 
 Handler = Callable[[Request], Awaitable[Response]]
 
@@ -21,8 +21,7 @@ log = logging.getLogger("ringloom.serving")
 
 _CLIENT_LEFT = 499  # not in the standard, but usual in logs
 _DISCARDED_BYTES = 1 << 24
-_BUSY = (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE)
-_RECOVERABLE = (*_BUSY, HTTPStatus.NOT_FOUND, HTTPStatus.INSUFFICIENT_STORAGE)
+_RECOVERABLE = (*BUSY_STATUSES, HTTPStatus.NOT_FOUND, HTTPStatus.INSUFFICIENT_STORAGE)
 
 
 class Guard:
@@ -77,7 +76,7 @@ def refusal(request: Request, error: ServingError) -> Response:
     )
     if not (is_small and error.status in _RECOVERABLE):
         headers["connection"] = "close"
-    if error.status in _BUSY:
+    if error.status in BUSY_STATUSES:
         headers["retry-after"] = "1"
     if error.status == HTTPStatus.UNAUTHORIZED:
         headers["www-authenticate"] = "Bearer"

@@ -3,6 +3,7 @@
 import importlib.util
 import ipaddress
 import re
+from http import HTTPStatus
 from typing import Any
 
 from ringloom.errors import ExecutionError, ParameterError
@@ -15,6 +16,8 @@ RUN_ROUTE = "/v1/run"
 
 SESSION_HEADER = "ringloom-session"
 MAX_ROWS_HEADER = "ringloom-max-rows"
+# After these, a client may send the same request again.
+BUSY_STATUSES = (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE)
 FILE_TYPE = "application/octet-stream"
 
 SESSION_IDENTIFIER = re.compile("[0-9a-f]{64}")

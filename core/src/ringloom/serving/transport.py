@@ -26,7 +26,6 @@ _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 1.0
 _MAX_TEXT_BYTES = 1 << 20
 _MAX_MESSAGE_LENGTH = 1000
 _MEBIBYTE = 1 << 20
-_BUSY = (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE)
 
 
 @dataclass(frozen=True)
@@ -94,7 +93,10 @@ class Transport:
             try:
                 return self._ask_once(method, route, session, body, limit)
             except ServingError as error:
-                if error.status not in _BUSY or time.monotonic() + pause > deadline:
+                if (
+                    error.status not in protocol.BUSY_STATUSES
+                    or time.monotonic() + pause > deadline
+                ):
                     raise
             except httpx.TransportError as error:
                 if not _was_refused(error) or time.monotonic() + pause > deadline:

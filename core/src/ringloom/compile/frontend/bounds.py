@@ -53,7 +53,7 @@ def bound_names(bound: Any) -> Columns | None:
 
 def parse_bound(bound: Any, shape: Axes, columns: Columns | None) -> Range | ElementRanges:
     """Return a range for all elements or, if an end is an array, ranges that broadcast."""
-    if is_sequence(bound) and not (torch.is_tensor(bound) and bound.numel() == 1):
+    if _is_array(bound):
         items = as_items(bound, "bound")
         if len(items) == 2 and any(map(_is_array, items)):
             return _by_element(items, shape, columns)
