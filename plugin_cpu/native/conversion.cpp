@@ -64,13 +64,14 @@ void cross_columns(const Crossing& crossing, size_t first, size_t width, const S
 }  // namespace
 
 Conversion::Conversion(Basis from, Basis to, std::uint64_t source_scale,
-                       const std::vector<std::uint64_t>& factors)
+                       const std::vector<std::uint64_t>& factors, const Primes& divisors)
     : from_(std::move(from)), to_(std::move(to)), places_{0} {
   require(from_.same_ring(to_), "a conversion stays within one ring and word size");
   for (size_t row = 0; row < from_.size(); ++row) {
     const Modulus& q = from_[row];
     const std::uint64_t inverse = row ? q.invert(from_.rows({0, row}).product_modulo(q)) : 1;
-    digit_factors_.push_back(q.constant(q.multiply(inverse, q.invert(source_scale))));
+    const std::uint64_t scale = q.multiply(source_scale, q.product(divisors));
+    digit_factors_.push_back(q.constant(q.multiply(inverse, q.invert(scale))));
     digit_weights_.push_back(weights(q, row, q.value() - inverse));
     places_.push_back(places_.back() + (q.value() >> kDoubleBits ? 2 : 1));
   }

@@ -12,9 +12,10 @@ namespace ringloom {
 
 class Conversion {
  public:
-  // The source rows hold `source_scale` x, and target t receives `factors[t]` x (or x, if empty).
+  // The source rows hold x times `source_scale` and all of `divisors`. Target t receives
+  // `factors[t]` x, or x if there are no factors.
   Conversion(Basis from, Basis to, std::uint64_t source_scale,
-             const std::vector<std::uint64_t>& factors = {});
+             const std::vector<std::uint64_t>& factors = {}, const Primes& divisors = {});
 
   // Target i receives digit i.
   static Conversion to_digits(const Basis&);

@@ -9,22 +9,24 @@ namespace {
 
 using std::size_t;
 
-// One step's chunks of all the keys should fit in L2, but short chunks are slow to read. With less
-// than 1 MiB of it, as on Zen 3, long chunks that are not fetched ahead are faster.
-constexpr size_t kBytesOfKeys = 800 << 10, kLeastChunk = 512;
+// Positions whose baby steps stay in L1 while every sum reads them.
+constexpr size_t kTile = 64;
+// Shorter chunks than this are slow to read from memory.
+constexpr size_t kLeastChunk = 512;
 
-bool keys_fit_in_cache() {
+// One chunk of all the keys is fetched ahead, and so must fit in most of L2.
+size_t bytes_of_keys_ahead() {
+  constexpr size_t kUsualCache = 1 << 20;
 #ifdef _SC_LEVEL2_CACHE_SIZE
-  static const long bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);  // not positive if it is unknown
-  return bytes <= 0 || bytes >= 1 << 20;
-#else
-  return true;
+  static const long cache = sysconf(_SC_LEVEL2_CACHE_SIZE);  // not positive if it is unknown
+  if (cache > 0) return std::min<size_t>(cache, kUsualCache) / 5 * 4;
 #endif
+  return kUsualCache / 5 * 4;
 }
 
 struct Result {
   Rows components[2];
-  std::vector<size_t> babies;
+  std::vector<size_t> babies;  // of each term: the index of its key, or their number for x itself
   std::vector<Rows> diagonals;
 };
 
@@ -41,35 +43,32 @@ class BabySteps {
         keys_(keys),
         results_(results),
         shift_(shift),
-        raised_(mod_up, switched_) {}
+        raised_(mod_up, switched_),
+        addends_(keys.empty() ? 0 : mod_up.q_rows(), basis_.degree()) {}
 
   void run(size_t item) {
     item_ = item;
-    size_t size = basis_[0].chunk();
-    const bool ahead = keys_fit_in_cache();
-    if (!keys_.empty()) {
-      raised_.start(item);
-      sweep(
-          basis_.size(), basis_.degree(), size, 1,
-          [&](const Chunk& chunk, Lookahead& next) { raised_.want_unfinished(chunk, next); },
-          [&](const Chunk& chunk, Bench& bench) { raised_.finish(chunk, bench); });
-      const size_t bytes = 2 * keys_.size() * keys_[0].halves[0].size() * basis_.word_bytes();
-      while (ahead && size > kLeastChunk && size * bytes > kBytesOfKeys) size /= 2;
-    }
+    if (!keys_.empty()) prepare_operands();
+    const size_t size = chunk_size();
     const std::vector<size_t> order = cycles(size);
     const auto ordered = [&](const Chunk& c) { return Chunk{c.row, order[c.begin / size], size}; };
     sweep(
         basis_.size(), basis_.degree(), size, 2 * keys_.size() + 2,
-        [&](const Chunk& chunk, Lookahead& next) {
-          if (ahead) want(ordered(chunk), next);
-        },
+        [&](const Chunk& chunk, Lookahead& next) { want(ordered(chunk), next); },
         [&](const Chunk& chunk, Bench& bench) {
           make_babies(ordered(chunk), bench);
-          for (const Result& result : results_) weigh(result, ordered(chunk), bench);
+          weigh(ordered(chunk), bench);
         });
   }
 
  private:
+  size_t chunk_size() const {
+    const size_t bytes = 2 * keys_.size() * mod_up_.digits() * basis_.word_bytes();
+    size_t size = basis_[0].chunk();
+    while (size > kLeastChunk && size * bytes > bytes_of_keys_ahead()) size /= 2;
+    return size;
+  }
+
   // The chunks of a row along the cycles of the first key. If the steps are evenly spaced, each
   // chunk then needs the digits that the one before it did, but for those of the first or last key.
   std::vector<size_t> cycles(size_t size) const {
@@ -90,13 +89,41 @@ class BabySteps {
     return chunk.row < mod_up_.special() ? nullptr : x_[c](item_, mod_up_.in_q(chunk));
   }
 
+  // A chunk of P times component 0 of x, which each baby step adds, or null where that is zero.
+  Work* addend(const Chunk& chunk) const {
+    if (chunk.row < mod_up_.special()) return nullptr;
+    return entry(addends_[chunk.row - mod_up_.special()], chunk.begin);
+  }
+
+  // Makes the raised digits and the addends, centred, so that no baby step has to reduce them.
+  void prepare_operands() {
+    raised_.start(item_);
+    sweep(
+        basis_.size(), basis_.degree(), basis_[0].chunk(), 1,
+        [&](const Chunk& chunk, Lookahead& next) {
+          raised_.want_unfinished(chunk, next);
+          next.add(x(0, chunk), chunk.size * basis_.word_bytes());
+          next.add(addend(chunk), chunk.size * sizeof(Work));
+        },
+        [&](const Chunk& chunk, Bench& bench) {
+          const Modulus& q = basis_[chunk.row];
+          raised_.finish(chunk, bench);
+          for (size_t j = 0; j < mod_up_.digits(); ++j) {
+            q(&RowKernels::centre, entry(raised_.row(j, chunk.row), chunk.begin), chunk.size);
+          }
+          if (Work* const to = addend(chunk)) {
+            q.load_factor(x(0, chunk), to, chunk.size, mod_up_.lift(chunk.row));
+          }
+        });
+  }
+
   void want(const Chunk& chunk, Lookahead& next) const {
     const Modulus& q = basis_[chunk.row];
     for (const Key& key : keys_) key.want(q, key.automorphism->source(chunk), next);
     for (size_t k = 0; k < keys_.size(); k += std::max<size_t>(keys_.size() - 1, 1)) {
       const Chunk source = keys_[k].automorphism->source(chunk);
       raised_.want_finished(source, next);
-      next.add(x(0, source), chunk.size * q.word_bytes());
+      next.add(addend(source), chunk.size * sizeof(Work));
     }
     for (int c : {0, 1}) next.add(x(c, chunk), chunk.size * q.word_bytes());
     for (const Result& result : results_) {
@@ -110,42 +137,43 @@ class BabySteps {
   // Row 2 k + c of the bench is component c under key k. Those of P x follow.
   void make_babies(const Chunk& chunk, Bench& bench) const {
     const Modulus& q = basis_[chunk.row];
-    const size_t itself = 2 * keys_.size();
-    KeyRows rows{};
-    rows.factor = mod_up_.lift(chunk.row);
+    const size_t itself = 2 * keys_.size(), gap = Scratch::stride_for(chunk.size);
     for (size_t k = 0; k < keys_.size(); ++k) {
       const Chunk source = keys_[k].automorphism->source(chunk);
-      void* const babies[] = {bench.rows[2 * k], bench.rows[2 * k + 1]};
-      rows.addends[0] = x(0, source);
-      raised_.multiply(keys_[k], source, rows, Form::kFactor, babies, bench);
+      KeyRows rows = raised_.operands(keys_[k], source, bench);
+      rows.plain[0] = addend(source);
+      rows.turn = keys_[k].automorphism->turn(source);
+      q(&RowKernels::baby_step, rows, chunk.size, bench.rows[2 * k], gap, bench.prefetch);
     }
     for (int c : {0, 1}) {
       Work* const baby = bench.rows[itself + c];
       if (x(c, chunk)) {
-        q.load_factor(x(c, chunk), baby, chunk.size, rows.factor);
+        q.load_factor(x(c, chunk), baby, chunk.size, mod_up_.lift(chunk.row));
       } else {
         std::fill_n(baby, chunk.size, 0);
       }
     }
   }
 
-  void weigh(const Result& result, const Chunk& chunk, Bench& bench) const {
+  // All results take their turn on one tile of the baby steps, while that is in L1.
+  void weigh(const Chunk& chunk, Bench& bench) const {
     const Modulus& q = basis_[chunk.row];
-    const size_t count = result.babies.size();
-    bench.work.clear(), bench.words[0].clear(), bench.constants.resize(count);
-    for (size_t t = 0; t < count; ++t) {
-      bench.work.push_back(bench.rows[2 * result.babies[t]]);
-      bench.words[0].push_back(result.diagonals[t](0, chunk, shift_));
+    std::vector<const void*>& diagonals = bench.words[0];
+    bench.work.clear(), diagonals.clear(), bench.outputs.clear();
+    for (const Result& result : results_) {
+      for (size_t baby : result.babies) bench.work.push_back(bench.rows[2 * baby]);
+      for (const Rows& diagonal : result.diagonals) diagonals.push_back(diagonal(0, chunk, shift_));
+      for (const Rows& out : result.components) bench.outputs.push_back(out(item_, chunk));
     }
-    void* const out[] = {result.components[0](item_, chunk), result.components[1](item_, chunk)};
-    const Weighted terms{bench.work.data(),
-                         Scratch::stride_for(chunk.size),
-                         bench.words[0].data(),
-                         count,
-                         chunk.size,
-                         shift_,
-                         bench.constants.data()};
-    q(&RowKernels::weigh, terms, out, bench.prefetch);
+    bench.constants.resize(diagonals.size());
+    const size_t tile = std::min(chunk.size, kTile), gap = Scratch::stride_for(chunk.size);
+    for (size_t at = 0; at < chunk.size; at += tile) {
+      for (size_t r = 0, first = 0; r < results_.size(); first += results_[r++].babies.size()) {
+        const Weighted terms{&bench.work[first],        gap,    &diagonals[first],
+                             results_[r].babies.size(), shift_, &bench.constants[first]};
+        q(&RowKernels::weigh, terms, Span{at, at + tile}, &bench.outputs[2 * r], bench.prefetch);
+      }
+    }
   }
 
   const ModUp& mod_up_;
@@ -156,13 +184,15 @@ class BabySteps {
   const std::vector<Result>& results_;
   const int shift_;
   Raised raised_;
+  const Blocks addends_;
   size_t item_ = 0;
 };
 
 }  // namespace
 
-Hoisting::Hoisting(const Basis& basis, size_t special, const std::vector<size_t>& digits)
-    : mod_up_(basis, special, digits, std::vector<std::uint64_t>(basis.size(), 1)) {}
+Hoisting::Hoisting(const Basis& basis, size_t special, const std::vector<size_t>& digits,
+                   const Primes& skipped)
+    : mod_up_(basis, special, digits, skipped, std::vector<std::uint64_t>(basis.size(), 1)) {}
 
 void Hoisting::sums(const Tensor& x, const Tensor& diagonals, const std::vector<Tensor>& keys,
                     const Automorphisms& automorphisms,

@@ -8,8 +8,9 @@ namespace ringloom {
 
 class Hoisting {
  public:
-  // `basis` is `special` primes of P and then Q, which `digits` cuts into runs.
-  Hoisting(const Basis& basis, std::size_t special, const std::vector<std::size_t>& digits);
+  // The arguments are those of ModUp.
+  Hoisting(const Basis& basis, std::size_t special, const std::vector<std::size_t>& digits,
+           const Primes& skipped = {});
 
   // `terms[d]` is the result that diagonal d goes to, and its key: negative for P x itself.
   void sums(const Tensor& x, const Tensor& diagonals, const std::vector<Tensor>& keys,

@@ -139,9 +139,9 @@ class KeySwitch::Pass {
 };
 
 KeySwitch::KeySwitch(const Basis& basis, size_t special, const std::vector<size_t>& digits,
-                     size_t kept)
+                     size_t kept, const Primes& skipped)
     : division_(basis, {special, special + kept}),
-      mod_up_(basis, special, digits, factors_of(division_)) {}
+      mod_up_(basis, special, digits, skipped, factors_of(division_)) {}
 
 KeySwitch::Target KeySwitch::target(const Tensor& key, const Automorphism* automorphism,
                                     const Tensor& out) const {

@@ -15,10 +15,9 @@ namespace ringloom {
 
 class KeySwitch {
  public:
-  // `basis` is `special` primes of P and then Q, which `digits` cuts into runs. The results keep
-  // the first `kept` primes of Q.
+  // The results keep the first `kept` primes of Q. The other arguments are those of ModUp.
   KeySwitch(const Basis& basis, std::size_t special, const std::vector<std::size_t>& digits,
-            std::size_t kept);
+            std::size_t kept, const Primes& skipped = {});
 
   void relinearize(const Tensor& x, const Tensor& key, const Tensor& out) const;
   // addend + the sum of x_t y_t, relinearized.

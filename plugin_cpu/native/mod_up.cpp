@@ -43,21 +43,22 @@ void Key::want(const Modulus& q, const Chunk& chunk, Lookahead& next) const {
   }
 }
 
-ModUp::ModUp(Basis basis, size_t special, const std::vector<size_t>& digits,
-             std::vector<std::uint64_t> factors)
-    : basis_(std::move(basis)), special_(special), factors_(std::move(factors)) {
+ModUp::ModUp(Basis basis, size_t special, const std::vector<size_t>& digits, const Primes& skipped,
+             const std::vector<std::uint64_t>& factors)
+    : basis_(std::move(basis)), special_(special), skipped_rows_(skipped.size()) {
   const Basis special_primes = basis_.rows({0, special});
   owners_.assign(special, digits.size());
   for (size_t size : digits) {
     const Basis rows = basis_.rows({owners_.size(), owners_.size() + size});
     owners_.insert(owners_.end(), size, digits_.size());
-    digits_.emplace_back(rows, basis_, basis_.degree(), factors_);
+    digits_.emplace_back(rows, basis_, basis_.degree(), factors, skipped);
   }
   require(!digits.empty() && owners_.size() == basis_.size(),
           "the digits must cover the primes of Q");
   for (size_t row = 0; row < basis_.size(); ++row) {
-    lifts_.push_back(
-        basis_[row].multiply(special_primes.product_modulo(basis_[row]), factors_[row]));
+    const Modulus& q = basis_[row];
+    lifts_.push_back(q.multiply(special_primes.product_modulo(q), factors[row]));
+    own_factors_.push_back(q.multiply(q.invert(q.product(skipped)), factors[row]));
   }
 }
 
@@ -68,7 +69,7 @@ Key ModUp::key(const Tensor& tensor, const Automorphism* automorphism, const Row
   Key made{{}, automorphism};
   for (int c : {0, 1}) {
     for (size_t j = 0; j < digits_.size(); ++j) {
-      made.halves[c].emplace_back(tensor[c][j], result, basis_.size());
+      made.halves[c].emplace_back(tensor[c][j].from_limb(skipped_rows_), result, basis_.size());
     }
   }
   return made;
@@ -145,7 +146,7 @@ void Raised::finish(const Chunk& chunk, Bench& bench) const {
       continue;
     }
     const void* const words = x_.words(q, item_, plan_.in_q(chunk), bench.rows[0], bench);
-    const std::uint64_t factor = plan_.factors_[chunk.row];
+    const std::uint64_t factor = plan_.own_factors_[chunk.row];
     factor == 1 ? q.load(words, work, chunk.size) : q.load_factor(words, work, chunk.size, factor);
   }
 }
@@ -171,10 +172,7 @@ const Work* Raised::load_stored(size_t digit, const Chunk& chunk, Bench& bench) 
   return work;
 }
 
-void Raised::multiply(const Key& key, const Chunk& chunk, KeyRows rows, Form form, void* const* out,
-                      Bench& bench) const {
-  const Modulus& q = plan_.basis_[chunk.row];
-  if (key.automorphism && form != Form::kWork) rows.turn = key.automorphism->turn(chunk);
+KeyRows Raised::operands(const Key& key, const Chunk& chunk, Bench& bench, KeyRows rows) const {
   rows.count = plan_.digits_.size();
   bench.work.resize(rows.count);
   for (size_t j = 0; j < rows.count; ++j) {
@@ -189,7 +187,14 @@ void Raised::multiply(const Key& key, const Chunk& chunk, KeyRows rows, Form for
     }
     rows.key[c] = bench.words[c].data();
   }
-  q(&RowKernels::key_product, rows, chunk.size, form, out, bench.prefetch);
+  return rows;
+}
+
+void Raised::multiply(const Key& key, const Chunk& chunk, KeyRows rows, Form form, void* const* out,
+                      Bench& bench) const {
+  if (key.automorphism && form != Form::kWork) rows.turn = key.automorphism->turn(chunk);
+  plan_.basis_[chunk.row](&RowKernels::key_product, operands(key, chunk, bench, rows), chunk.size,
+                          form, out, bench.prefetch);
 }
 
 }  // namespace ringloom

@@ -37,8 +37,11 @@ class ModUp {
  public:
   // `basis` is `special` primes of P and then Q, which `digits` cuts into runs. Each raised row is
   // multiplied by its one of `factors`.
+  //
+  // The keys may have further special primes, `skipped`, in rows before those of the basis. They
+  // then hold the secret times those primes, so the polynomial is first divided by them modulo Q.
   ModUp(Basis basis, std::size_t special, const std::vector<std::size_t>& digits,
-        std::vector<std::uint64_t> factors);
+        const Primes& skipped, const std::vector<std::uint64_t>& factors);
 
   const Basis& basis() const { return basis_; }
   std::size_t special() const { return special_; }
@@ -57,10 +60,11 @@ class ModUp {
   friend class Raised;
 
   Basis basis_;
-  std::size_t special_;
+  std::size_t special_, skipped_rows_;
   std::vector<Conversion> digits_;
-  std::vector<std::size_t> owners_;  // the digit that each row is in, or none for a row of P
-  std::vector<std::uint64_t> factors_, lifts_;
+  std::vector<std::size_t> owners_;         // the digit that each row is in, or none for a row of P
+  std::vector<std::uint64_t> own_factors_;  // of each row, in the digit that it belongs to
+  std::vector<std::uint64_t> lifts_;
 };
 
 // The raised digits of one batch item. A chunk's row counts within the whole basis.
@@ -79,6 +83,8 @@ class Raised {
   void want_unfinished(const Chunk&, Lookahead&) const;
   void want_finished(const Chunk&, Lookahead&) const;
 
+  // Returns the digits and the key's rows of a finished chunk. The bench holds their lists.
+  KeyRows operands(const Key&, const Chunk&, Bench&, KeyRows rows = {}) const;
   // Completes `rows` with a finished chunk and the key's, and puts their product in `out`. Except
   // for plain work, that is the chunk that the key's automorphism moves it to.
   void multiply(const Key&, const Chunk&, KeyRows rows, Form, void* const* out, Bench&) const;

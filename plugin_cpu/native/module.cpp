@@ -162,10 +162,9 @@ void define(py::module_& m) {
            "digits"_a, "key"_a, "out"_a);
   m.def(
       "key_switch",
-      [](BasisPlan basis, size_t special, const std::vector<size_t>& digits, size_t kept) {
-        return KeySwitch(built(basis), special, digits, kept);
-      },
-      "basis"_a, "special"_a, "digits"_a, "kept"_a, builds_tables);
+      [](BasisPlan basis, size_t special, const std::vector<size_t>& digits, size_t kept,
+         const Primes& skipped) { return KeySwitch(built(basis), special, digits, kept, skipped); },
+      "basis"_a, "special"_a, "digits"_a, "kept"_a, "skipped"_a = Primes{}, builds_tables);
 
   Plan<Hoisting>(m, "Hoisting")
       .def("sums", kernel(&Hoisting::sums), "x"_a, "diagonals"_a, "keys"_a, "automorphisms"_a,
@@ -173,10 +172,9 @@ void define(py::module_& m) {
       .def("rotate", kernel(&Hoisting::rotate), "automorphism"_a, "x0"_a, "x1"_a, "key"_a, "out"_a);
   m.def(
       "hoisting",
-      [](BasisPlan basis, size_t special, const std::vector<size_t>& digits) {
-        return Hoisting(built(basis), special, digits);
-      },
-      "basis"_a, "special"_a, "digits"_a, builds_tables);
+      [](BasisPlan basis, size_t special, const std::vector<size_t>& digits,
+         const Primes& skipped) { return Hoisting(built(basis), special, digits, skipped); },
+      "basis"_a, "special"_a, "digits"_a, "skipped"_a = Primes{}, builds_tables);
 }
 
 }  // namespace

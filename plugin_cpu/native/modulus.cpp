@@ -90,6 +90,12 @@ Modulus::Modulus(std::uint64_t prime, std::uint64_t root, std::size_t degree,
   prime_.inverse_roots = inverse_roots;
 }
 
+std::uint64_t Modulus::product(const std::vector<std::uint64_t>& factors) const {
+  std::uint64_t result = 1;
+  for (const std::uint64_t factor : factors) result = multiply(result, factor);
+  return result;
+}
+
 std::uint64_t Modulus::power(std::uint64_t x, std::uint64_t exponent) const {
   std::uint64_t result = 1;
   for (; exponent; exponent /= 2, x = multiply(x, x)) {

@@ -14,6 +14,8 @@ namespace ringloom {
 inline constexpr std::size_t kMostPrimes = 1024;
 inline constexpr std::size_t kLargestChunk = 2048;
 
+using Primes = std::vector<std::uint64_t>;
+
 // An aligned run of positions in a row.
 struct Chunk {
   std::size_t row, begin, size;
@@ -46,6 +48,7 @@ class Modulus {
   std::uint64_t multiply(std::uint64_t x, std::uint64_t y) const {
     return static_cast<std::uint64_t>(static_cast<unsigned __int128>(x) * y % value());
   }
+  std::uint64_t product(const std::vector<std::uint64_t>& factors) const;
   std::uint64_t power(std::uint64_t x, std::uint64_t exponent) const;
   std::uint64_t invert(std::uint64_t x) const { return power(x, value() - 2); }
   Work constant(std::uint64_t x) const { return kernels_->constant(prime_, x % value()); }

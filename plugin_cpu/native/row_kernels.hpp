@@ -94,8 +94,8 @@ struct KeyRows {
   Turn turn;  // if it has moves, it moves the result, which then overlaps no operand
 };
 
-// Work of at most q; work that `weigh` can take; or words.
-enum class Form { kWork, kFactor, kWords };
+// Work of at most q, or words.
+enum class Form { kWork, kWords };
 
 // The sum over t of x[t][i] y[t][i >> shift], for i below `length`. `shift` is 0, or at least 3.
 struct Products {
@@ -104,13 +104,13 @@ struct Products {
   int shift = 0;
 };
 
-// The same for two components, where component 1 of each x is `gap` further, and x is in
-// Form::kFactor. `spare` has room for `count` constants.
+// The same for two components, where component 1 of each x is `gap` further, and x is centred or
+// comes from `baby_step`. `spare` has room for `count` constants.
 struct Weighted {
   const Work* const* x;
   std::size_t gap;
   const void* const* y;
-  std::size_t count, length;
+  std::size_t count;
   int shift;
   Work* spare;
 };
@@ -127,8 +127,10 @@ struct RowKernels {
   void (*add_scalar)(const Prime&, const void* x, std::uint64_t scalar, void* out, Span);
   void (*sum_products)(const Prime&, const Products&, void* out, Prefetch*);
 
-  // Words to work of at most q or, times a `factor`, to Form::kFactor.
+  // Words to work of at most q or, times a `factor`, to centred work.
   void (*load)(const Prime&, const void* words, const Work* factor, Work* out, std::size_t length);
+  // Lazy work to centred work, in place.
+  void (*centre)(const Prime&, Work* row, std::size_t length);
   // Work to words. `out` may start where a work row of the sum does.
   void (*combine)(const Prime&, const Sum&, void* out, Span);
 
@@ -152,7 +154,11 @@ struct RowKernels {
 
   void (*key_product)(const Prime&, const KeyRows&, std::size_t length, Form, void* const* out,
                       Prefetch*);
-  void (*weigh)(const Prime&, const Weighted&, void* const* out, Prefetch*);
+  // `key_product` for centred digits, a centred `plain[0]` and no other addend, with a turn. It
+  // leaves component c at `out + c gap`, in the form that `weigh` takes.
+  void (*baby_step)(const Prime&, const KeyRows&, std::size_t length, Work* out, std::size_t gap,
+                    Prefetch*);
+  void (*weigh)(const Prime&, const Weighted&, Span, void* const* out, Prefetch*);
 };
 
 // Each returns the kernels for a prime, a degree and a word size, on one instruction set.

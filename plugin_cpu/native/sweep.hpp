@@ -71,6 +71,7 @@ struct Bench {
   Prefetch* prefetch = nullptr;
   std::vector<const Work*> work{};
   std::vector<const void*> words[2]{};
+  std::vector<void*> outputs{};
   std::vector<Work> constants{};
 };
 

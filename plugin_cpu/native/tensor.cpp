@@ -22,6 +22,14 @@ std::size_t Tensor::limbs() const {
   return static_cast<std::size_t>(shape[rank - 2]);
 }
 
+Tensor Tensor::from_limb(std::size_t first) const {
+  require(first <= limbs(), "an operand must have the rows, degree and word size of its primes");
+  Tensor part = *this;
+  part.data += static_cast<std::ptrdiff_t>(first) * strides[rank - 2];
+  part.shape[rank - 2] -= static_cast<std::ptrdiff_t>(first);
+  return part;
+}
+
 Rows::Rows(const Tensor& result, const Basis& basis) : view_(result) {
   require(result.limbs() == basis.size() && result.word_bytes == basis.word_bytes() &&
               result.shape[result.rank - 1] == static_cast<std::ptrdiff_t>(basis.degree()),

@@ -20,6 +20,7 @@ struct Tensor {
   bool operator==(const Tensor&) const = default;
   Tensor operator[](std::ptrdiff_t index) const;
   std::size_t limbs() const;
+  Tensor from_limb(std::size_t first) const;
 };
 
 // `[*batch, limb, N]`, with the batch broadcast to that of a result and flattened into items.

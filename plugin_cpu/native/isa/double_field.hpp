@@ -104,10 +104,13 @@ class DoubleField : public V {
   static std::size_t room(const Prime& p) { return p.room; }
 
   // With little room a factor is worth centring, and with much it may take twice its share. A
-  // constant takes half, but `low` has room for no more than 12 terms at 2^50.
+  // constant takes half, but `low` has room for no more than 12 terms of a prime below 2^50, 24 of
+  // one below 2^49, and so on.
   static bool centres_factors(const Prime& p) { return p.value >> kNarrowBits; }
   static std::size_t room_for_factors(const Prime& p, bool constants) {
-    return p.value >> kNarrowBits == 0 ? p.room / 2 : constants && p.room < 6 ? 2 * p.room : p.room;
+    if (!centres_factors(p)) return p.room / 2;
+    const std::size_t in_low = std::size_t{12} << (kDoubleBits - 64 + __builtin_clzll(p.value));
+    return !constants ? p.room : 2 * p.room < in_low ? 2 * p.room : in_low;
   }
 
   static Vec load_digit(const Work* at) { return V::load(at); }

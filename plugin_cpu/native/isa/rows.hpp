@@ -3,6 +3,7 @@
 
 #include <type_traits>
 
+#include "isa/baby_steps.hpp"
 #include "isa/double_field.hpp"
 #include "isa/integer_field.hpp"
 #include "isa/ntt.hpp"
@@ -114,6 +115,11 @@ struct FieldRows {
     }
   }
 
+  static void centre(const Prime& p, Work* row, std::size_t length) {
+    const F f(p);
+    for (std::size_t i = 0; i < length; i += kLanes) F::store(row + i, f.reduce(F::load(row + i)));
+  }
+
   static void combine(const Prime& p, const Sum& terms, void* out, Span span) {
     const F f(p);
     const Sum s = terms;
@@ -147,6 +153,7 @@ constexpr RowKernels kKernels = {
     .add_scalar = WordRows<Word>::add_scalar,
     .sum_products = FieldRows<F, Word>::sum_products,
     .load = FieldRows<F, Word>::load,
+    .centre = FieldRows<F, Word>::centre,
     .combine = FieldRows<F, Word>::combine,
     .lift = FieldRows<F, Word>::lift,
     .forward_top = Ntt<Transform, true>::top,
@@ -156,7 +163,8 @@ constexpr RowKernels kKernels = {
     .evaluate = DigitRows<F>::evaluate,
     .next_digit = DigitRows<F>::next_digit,
     .key_product = SumRows<F, Word>::key_product,
-    .weigh = SumRows<F, Word>::weigh,
+    .baby_step = TransformRows<F, Word>::baby_step,
+    .weigh = TransformRows<F, Word>::weigh,
 };
 
 template <class F, class Transform = F>

@@ -81,14 +81,20 @@ struct SumRows {
     run(p, rows, length, form, out[0], out[1], prefetch);
   }
 
-  static void weigh(const Prime& p, const Weighted& terms, void* const* out, Prefetch* prefetch) {
-    const size_t run = size_t{1} << terms.shift;
-    const auto sums = terms.length < kWays * kLanes
-                          ? (terms.shift ? weighted<1, kRuns> : weighted<1, kWords>)
-                      : run >= kWays * kLanes ? weighted<kWays, kConstants>
-                      : terms.shift           ? weighted<kWays, kRuns>
-                                              : weighted<kWays, kWords>;
-    sums(p, terms, static_cast<Word*>(out[0]), static_cast<Word*>(out[1]), prefetch);
+  // Reorders the lanes of neighbouring vectors, and changes their positions to where they go.
+  template <int Ways>
+  [[gnu::always_inline]] static void move(const Turn& turn, size_t length,
+                                          size_t (&positions)[Ways], Vec (&vectors)[2 * Ways]) {
+    const size_t first = (turn.first + positions[0]) / (Ways * kLanes) * (Ways * kLanes);
+    const std::uint32_t* const moves = turn.moves + first / 8;
+#pragma GCC unroll 4
+    for (int u = 0; u < Ways; ++u) {
+      const size_t run = moves[u * kLanes / 8], way = run % 8;
+      const size_t place = kLanes == 8 ? 0 : turn.places[way][first % 8 + u * kLanes % 8] & -kLanes;
+      for (int k = 2 * u; k < 2 * u + 2; ++k)
+        vectors[k] = F::reorder(vectors[k], turn.orders[way] + place);
+      positions[u] = (run - way + place) & (length - 1);
+    }
   }
 
  private:
@@ -106,7 +112,6 @@ struct SumRows {
     const size_t room = F::room(p);
     const auto centred = rows.factor - (rows.factor > p.value / 2) * p.value;
     const Vec factor = F::fill_word(static_cast<std::int64_t>(centred));
-    const bool centres = form == Form::kFactor && F::centres_factors(p);
     for (size_t i = 0; i < length; i += Ways * kLanes) {
       Total totals[2 * Ways];
 #pragma GCC unroll 2
@@ -151,72 +156,10 @@ struct SumRows {
       } else {
 #pragma GCC unroll 8
         for (int k = 0; k < 2 * Ways; ++k) {
-          F::store(static_cast<Work*>(k % 2 ? out1 : out0) + to[k / 2],
-                   centres ? f.reduce(sums[k]) : sums[k]);
+          F::store(static_cast<Work*>(k % 2 ? out1 : out0) + to[k / 2], sums[k]);
         }
       }
       prefetch->spend(Ways * (12 * rows.count + 24));
-    }
-  }
-
-  // Reorders the lanes of neighbouring vectors, and changes their positions to where they go.
-  template <int Ways>
-  [[gnu::always_inline]] static void move(const Turn& turn, size_t length,
-                                          size_t (&positions)[Ways], Vec (&vectors)[2 * Ways]) {
-    const size_t first = (turn.first + positions[0]) / (Ways * kLanes) * (Ways * kLanes);
-    const std::uint32_t* const moves = turn.moves + first / 8;
-#pragma GCC unroll 4
-    for (int u = 0; u < Ways; ++u) {
-      const size_t run = moves[u * kLanes / 8], way = run % 8;
-      const size_t place = kLanes == 8 ? 0 : turn.places[way][first % 8 + u * kLanes % 8] & -kLanes;
-      for (int k = 2 * u; k < 2 * u + 2; ++k)
-        vectors[k] = F::reorder(vectors[k], turn.orders[way] + place);
-      positions[u] = (run - way + place) & (length - 1);
-    }
-  }
-
-  // A weight is a word for each entry or for each vector, or a constant for a longer run.
-  enum Weights { kWords, kRuns, kConstants };
-
-  template <int Ways, Weights Kind>
-  static void weighted(const Prime& p, const Weighted terms, Word* out0, Word* out1,
-                       Prefetch* prefetch) {
-    const F f(p);
-    const size_t room = F::room_for_factors(p, Kind == kConstants);
-    const auto finish = [&](const Total& total) {
-      return Kind == kConstants ? f.of_constants(total) : f.of_words(total);
-    };
-    const auto entry = [&](size_t t, size_t i) {
-      return static_cast<const Word*>(terms.y[t])[i >> terms.shift];
-    };
-    for (size_t i = 0; i < terms.length; i += Ways * kLanes) {
-      if (Kind == kConstants && i >> terms.shift << terms.shift == i) {
-        for (size_t t = 0; t < terms.count; ++t) terms.spare[t] = f.constant(entry(t, i));
-      }
-      Vec results[2 * Ways] = {};
-      for (size_t t = 0; t < terms.count;) {
-        Total totals[2 * Ways];
-#pragma GCC unroll 8
-        for (int k = 0; k < 2 * Ways; ++k) totals[k] = f.start(results[k]);
-        for (const size_t end = t + room < terms.count ? t + room : terms.count; t < end; ++t) {
-#pragma GCC unroll 4
-          for (int u = 0; u < Ways; ++u) {
-            const size_t at = i + u * kLanes;
-            const Vec weight = Kind == kConstants ? F::splat(terms.spare[t])
-                               : Kind == kRuns    ? F::fill_word(entry(t, at))
-                                                  : word(terms.y[t], at);
-            F::accumulate(totals[2 * u], F::load(terms.x[t] + at), weight);
-            F::accumulate(totals[2 * u + 1], F::load(terms.x[t] + terms.gap + at), weight);
-          }
-        }
-#pragma GCC unroll 8
-        for (int k = 0; k < 2 * Ways; ++k) results[k] = finish(totals[k]);
-      }
-#pragma GCC unroll 8
-      for (int k = 0; k < 2 * Ways; ++k) {
-        f.to_words((k % 2 ? out1 : out0) + i + k / 2 * kLanes, results[k]);
-      }
-      prefetch->spend(Ways * (8 * terms.count + 24));
     }
   }
 };

@@ -44,6 +44,7 @@ def backend(instruction_set: str | None = None) -> Backend:
         {name: functools.partial(kernels.answer, chosen) for name in kernels.KERNELS},
         allocate=kernels.allocate,
         trim=trim_pool,
+        short_key_switch=True,
         details={"instruction set": f"{chosen} (of {', '.join(available)})", **built},
     )
 

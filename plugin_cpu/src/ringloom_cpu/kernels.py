@@ -34,14 +34,18 @@ class Job:
 
     def key_switch(self, x: int = 0, key: int = -1) -> _native.KeySwitch:
         """Return the plan for the operands at these positions."""
-        primes, key_type = self.request.operands[x].primes, self.request.operands[key]
-        special, digits = key_type.special_primes, list(map(len, key_type.runs(primes)))
-        kept = len(self.request.results[0].primes)
-        return _native.key_switch(self.basis(special + primes), len(special), digits, kept)
+        operands, kept = self.request.operands, len(self.request.results[0].primes)
+        return _native.key_switch(**self.mod_up(operands[x].primes, operands[key]), kept=kept)
 
-    def hoisting(self, runs: Sequence[Primes]) -> _native.Hoisting:
-        special = len(self.request.results[0].primes) - sum(map(len, runs))
-        return _native.hoisting(self.basis(), special, list(map(len, runs)))
+    def mod_up(self, primes: Primes, key: SwitchingKeyType) -> dict[str, Any]:
+        """Return the arguments of a native plan that switches a value on `primes` with this key."""
+        special = key.special_primes_for(self.request.config, primes)
+        return {
+            "basis": self.basis(special + primes),
+            "special": len(special),
+            "digits": list(map(len, key.runs(primes))),
+            "skipped": key.skipped_primes(self.request.config, primes),
+        }
 
 
 def answer(instruction_set: str, request: Request) -> Kernel | Decline:
@@ -104,10 +108,9 @@ def _rotate(job: Job) -> Kernel:
 
 
 def _rotation_digits(job: Job) -> Kernel:
-    config, primes = job.request.config, job.request.operands[0].primes
-    digits = list(map(len, SwitchingKeyType.of(config).runs(primes)))
-    plan = _native.key_switch(job.basis(), len(config.p_moduli), digits, len(primes))
-    return plan.rotation_digits
+    x = job.request.operands[0]
+    any_key = SwitchingKeyType.of(job.request.config, x.depth)
+    return _native.key_switch(**job.mod_up(x.primes, any_key), kept=len(x.primes)).rotation_digits
 
 
 def _rotate_with_digits(job: Job) -> Kernel:
@@ -143,7 +146,8 @@ def _combine(job: Job) -> Kernel:
 
 def _hoisted_sums(job: Job) -> Kernel:
     (x_type, _, *keys), terms = job.request.operands, job.request.attributes["terms"]
-    plan = job.hoisting(keys[-1].runs(x_type.primes) if keys else [x_type.primes])
+    any_key = SwitchingKeyType.of(job.request.config, x_type.depth)
+    plan = _native.hoisting(**job.mod_up(x_type.primes, keys[-1] if keys else any_key))
     turns, count = job.turns(keys), len(keys)
     return lambda x, diagonals, *rest: plan.sums(
         x, diagonals, rest[:count], turns, terms, rest[count:]
@@ -152,7 +156,8 @@ def _hoisted_sums(job: Job) -> Kernel:
 
 def _raised_rotate(job: Job) -> Kernel:
     _, x_type, key = job.request.operands
-    return functools.partial(job.hoisting(key.runs(x_type.primes)).rotate, job.turns([key])[0])
+    plan = _native.hoisting(**job.mod_up(x_type.primes, key))
+    return functools.partial(plan.rotate, job.turns([key])[0])
 
 
 def _sample(job: Job) -> Kernel:

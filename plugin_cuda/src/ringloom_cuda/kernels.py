@@ -139,12 +139,14 @@ def _rotate(job: Job) -> Launches:
 
 def _rotation_digits(job: Job) -> Launches:
     primes, config = job.request.operands[0].primes, job.request.config
-    special, modulus = math.prod(config.p_moduli), math.prod(primes)
+    any_key = SwitchingKeyType.of(config, job.request.operands[0].depth)
+    special, modulus = math.prod(any_key.special_primes_for(config, primes)), math.prod(primes)
     # This is 1 modulo the special primes and P modulo Q, so it divides only the rows of Q.
     divisor = 1 + special * ((special - 1) * pow(special, -1, modulus) % modulus)
-    runs = SwitchingKeyType.of(config).runs(primes)
+    runs, skipped = any_key.runs(primes), math.prod(any_key.skipped_primes(config, primes))
     conversion = Conversion(job, runs, job.primes, divisor, from_ntt=True, to_ntt=True)
-    start, rows, roots = InverseRuns(job, primes, primes), job.rows(job.primes), job.roots()
+    start = InverseRuns(job, primes, primes, skipped)
+    rows, roots = job.rows(job.primes), job.roots()
     return lambda at, x, out: job.native.ntt_runs(
         at, rows, roots, conversion(at, start(at, x[1]), out), None, 1, False, out
     )
@@ -152,8 +154,10 @@ def _rotation_digits(job: Job) -> Launches:
 
 def _rotate_with_digits(job: Job) -> Launches:
     """The digits' rows of Q are divided by P already, so the key product there needs no factor."""
-    key_type, roots = job.request.operands[-1], job.roots()
-    special, undo = key_type.special_primes, job.undo(key_type.galois_element(job.request.config))
+    key_type, roots, config = job.request.operands[-1], job.roots(), job.request.config
+    special = key_type.special_primes_for(config, job.primes)
+    skipped = len(key_type.skipped_primes(config, job.primes))
+    undo = job.undo(key_type.galois_element(config))
     dropped_rows = job.rows(special, last_factors=inverses(job.degree, special))
     kept_rows = job.rows(job.primes, sources=range(len(special), len(special) + len(job.primes)))
     remainder = Conversion(
@@ -161,7 +165,7 @@ def _rotate_with_digits(job: Job) -> Launches:
     )
 
     def launches(at: Context, x: Tensor, digits: Tensor, key: Tensor, out: Tensor) -> None:
-        operands = roots, digits, True, None, key, [x[0]]
+        operands = roots, digits, True, None, key[:, :, skipped:], [x[0]]
         dropped = scratch(out, out.shape[:-2], len(special))
         job.native.key_product(at, dropped_rows, *operands, None, True, 1, dropped)
         job.native.key_product(
@@ -197,13 +201,14 @@ def _combine(job: Job) -> Launches:
 def _hoisted_sums(job: Job) -> Launches:
     (x_type, _, *keys), config = job.request.operands, job.request.config
     raising, count = Raising(job, x_type.primes, keys[0]) if keys else None, len(keys)
-    factors = [math.prod(config.p_moduli)] * len(job.primes)
+    factors = [math.prod(config.special_primes_for(x_type.primes))] * len(job.primes)
     rows = job.rows(job.primes, factors, digits=raising.digits if raising else ())
     elements, choices = [key.galois_element(config) for key in keys], _choices(job, count)
 
     def launches(at: Context, x: Tensor, diagonals: Tensor, *rest: Tensor) -> None:
         raised = raising(at, x[1], finish=True) if raising else None
-        babies = rest[:count], elements, diagonals, choices
+        key_rows = list(map(raising.rows_of, rest[:count])) if raising else []
+        babies = key_rows, elements, diagonals, choices
         job.native.hoisted_sums(at, rows, raised, x, *babies, rest[count:])
 
     return launches
@@ -237,7 +242,7 @@ def _raised_rotate(job: Job) -> Launches:
     undo = job.undo(key_type.galois_element(job.request.config))
 
     def launches(at: Context, x0: Tensor, x1: Tensor, key: Tensor, out: Tensor) -> None:
-        raised = raising(at, x1, finish=False)
+        raised, key = raising(at, x1, finish=False), raising.rows_of(key)
         job.native.key_product(
             at, rows, roots, raised, False, x1, key, [x0], None, False, undo, out
         )

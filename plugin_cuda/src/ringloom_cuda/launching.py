@@ -15,7 +15,9 @@ from ringloom_cuda.steps import Context, Job, RunTooLong
 def make_backend(runtime: Runtime) -> Backend:
     kernels = dict.fromkeys(LAUNCHES, functools.partial(_answer, runtime))
     details = native_details(runtime.native)
-    return Backend("cuda", "cuda", kernels, details=details, trim=torch.cuda.empty_cache)
+    return Backend(
+        "cuda", "cuda", kernels, details=details, trim=torch.cuda.empty_cache, short_key_switch=True
+    )
 
 
 def _answer(runtime: Runtime, request: Request) -> Kernel | Decline:

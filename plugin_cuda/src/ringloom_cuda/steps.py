@@ -59,11 +59,15 @@ class Embedding:
 
 
 class InverseRuns:
-    """The first pass of the inverse NTT, and its 1/N, for some of a polynomial's `primes`."""
+    """The first pass of the inverse NTT, and its 1/N, for some of a polynomial's `primes`.
 
-    def __init__(self, job: Job, primes: Primes, wanted: Primes) -> None:
+    It also divides by `divisor`, modulo each prime.
+    """
+
+    def __init__(self, job: Job, primes: Primes, wanted: Primes, divisor: int = 1) -> None:
         self._native, self._roots = job.native, job.roots()
-        self._rows = job.rows(wanted, inverses(job.degree, wanted), list(map(primes.index, wanted)))
+        factors = inverses(job.degree * divisor, wanted)
+        self._rows = job.rows(wanted, factors, list(map(primes.index, wanted)))
 
     def __call__(self, at: Context, x: Tensor, out: Tensor | None = None) -> Tensor:
         out = scratch(x, x.shape[:-2], self._rows.shape[0]) if out is None else out
@@ -144,21 +148,31 @@ class Division:
 
 
 class Raising:
-    """The digits of a polynomial over Q, on QP. A digit's own rows are left out.
+    """The digits of a polynomial over Q, on Q and the `special` primes that its key switch uses.
 
-    `digits` says which digit each row of the `basis` belongs to, or -1 for a special prime.
+    A digit's own rows are left out, as the key product reads them from the polynomial. `digits`
+    says which digit each row of the `basis` belongs to, or -1 for a row that no digit leaves out.
+    If the key switch skips special primes, the digits differ from the polynomial by that factor,
+    and so they have all rows.
     """
 
     def __init__(self, job: Job, primes: Primes, key: Any) -> None:
-        runs, special = key.runs(primes), len(key.special_primes)
-        self.basis: Primes = key.special_primes + primes
-        self.digits = [-1] * special + [j for j, run in enumerate(runs) for _ in run]
+        runs, self._skipped = key.runs(primes), key.skipped_primes(job.request.config, primes)
+        self.special: Primes = key.special_primes_for(job.request.config, primes)
+        self.basis: Primes = self.special + primes
+        owners = [-1 if self._skipped else j for j, run in enumerate(runs) for _ in run]
+        self.digits = [-1] * len(self.special) + owners
+        own_rows_from = None if self._skipped else len(self.special)
         self._native, self._roots = job.native, job.roots()
-        self._start = InverseRuns(job, primes, primes)
+        self._start = InverseRuns(job, primes, primes, math.prod(self._skipped))
         self._conversion = Conversion(
-            job, runs, self.basis, 1, from_ntt=True, to_ntt=True, own_rows_from=special
+            job, runs, self.basis, 1, from_ntt=True, to_ntt=True, own_rows_from=own_rows_from
         )
         self._rows = job.rows(self.basis, digits=self.digits)
+
+    def rows_of(self, key: Tensor) -> Tensor:
+        """Return the view of a key whose first rows are those of the `basis`."""
+        return key[:, :, len(self._skipped) :] if self._skipped else key
 
     def __call__(self, at: Context, x: Tensor, *, finish: bool) -> Tensor:
         """Digits for a single key are left unfinished, as the key product does their last pass."""
@@ -179,7 +193,7 @@ class KeySwitch:
         self._native, self._roots, kept = job.native, job.roots(), job.primes
         self._raising = raising = Raising(job, primes, key)
         dropped = tuple(q for q in raising.basis if q not in kept)
-        divisor, special = math.prod(dropped), math.prod(key.special_primes)
+        divisor, special = math.prod(dropped), math.prod(raising.special)
 
         def rows(wanted: Primes, last_divisor: int) -> Tensor:
             sources = list(map(raising.basis.index, wanted))
@@ -202,7 +216,7 @@ class KeySwitch:
         is_shared = len(keys) > 1
         raised, product = self._raising(at, x, finish=is_shared), self._native.key_product
         for key, undo, out in zip(keys, undos, outs, strict=True):
-            operands = self._roots, raised, is_shared, x, key, addends
+            operands = self._roots, raised, is_shared, x, self._raising.rows_of(key), addends
             dropped = scratch(out, out.shape[:-2], self._dropped.shape[0])
             product(at, self._dropped, *operands, None, True, 1, dropped)
             product(at, self._kept, *operands, self._remainder(at, dropped)[0], False, undo, out)

@@ -1,5 +1,6 @@
 """Encodes the clear messages of a Program."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
@@ -7,7 +8,10 @@ from typing import Any, TypeVar
 import torch
 
 from ringloom.backend.ckks import CkksDeviceResources
+from ringloom.backend.contract import Allocator
 from ringloom.backend.executable import Executable
+from ringloom.config import CkksConfig
+from ringloom.errors import LinkError
 from ringloom.ir import Node
 from ringloom.ir.operation import Operation
 from ringloom.ops import ckks, hoisting, rns
@@ -19,15 +23,18 @@ from ringloom.values.types import DiagonalsType, IntegerType, PlaintextType, Pri
 
 ENCODINGS = (ckks.encode, hoisting.encode_diagonals)
 
-Link = Callable[[Operation, list[ValueType], Mapping[str, Any]], Executable]
+Link = Callable[[CkksConfig, Operation, list[ValueType], Mapping[str, Any]], Executable]
+_LEAST_SUBRING = 64  # Smaller rings have no vector kernels.
+
 T = TypeVar("T")
 
 
 class Constants:
-    def __init__(self, resources: CkksDeviceResources, link: Link) -> None:
+    def __init__(self, resources: CkksDeviceResources, link: Link, allocate: Allocator) -> None:
+        self._allocate = allocate
         self._resources, self._config = resources, resources.config
         self._linked = functools.cache(
-            lambda integers, primes: link(rns.embedding, [integers], {"primes": primes})
+            lambda ring, integers, primes: link(ring, rns.embedding, [integers], {"primes": primes})
         )
 
     def __call__(self, node: Node, tensor: torch.Tensor) -> torch.Tensor:
@@ -62,18 +69,41 @@ class Constants:
         return data
 
     def _plaintext(self, message: Message, result: PlaintextType, scale: float) -> torch.Tensor:
-        return self._embed(
-            encoding.encode(self._config, message, result.depth, scale), result.primes
-        )
+        words = encoding.encode(self._config, message, result.depth, scale)
+        return self._embed(self._config, words, result.primes)
 
     def _diagonals(self, message: Message, result: DiagonalsType, scale: float) -> torch.Tensor:
-        config, device = self._config, self._resources.device
-        data = torch.empty(result.shape(config), dtype=config.dtype, device=device)
-        for index, diagonal in enumerate(message):
-            rows = self._embed(encoding.encode_periodic(config, diagonal, scale), result.primes)
-            data[index] = rows[:, :: config.N // result.length]
+        """A short diagonal lies in a subring, whose own short NTT gives its distinct entries."""
+        if result.length < self._config.N:
+            with contextlib.suppress(LinkError):  # A backend need not take rings that small.
+                ring = _subring(self._config, result.length)
+                return self._diagonals_in(ring, message, result, scale)
+        return self._diagonals_in(self._config, message, result, scale)
+
+    def _diagonals_in(
+        self, ring: CkksConfig, message: Message, result: DiagonalsType, scale: float
+    ) -> torch.Tensor:
+        shape = result.shape(ring)
+        data = self._allocate(shape, ring.dtype, self._resources.device, False)
+        count = self._config.N // ring.N  # which together take the memory of one plaintext
+        for start in range(0, len(message), count):
+            words = encoding.encode_periodic(ring, message[start : start + count], scale)
+            rows = self._embed(ring, words, result.primes)
+            data[start : start + count] = rows[..., :: ring.N // result.length]
         return data
 
-    def _embed(self, words: torch.Tensor, primes: Primes) -> torch.Tensor:
-        executable = self._linked(IntegerType(tuple(words.shape[:-2]), words.shape[-2]), primes)
+    def _embed(self, ring: CkksConfig, words: torch.Tensor, primes: Primes) -> torch.Tensor:
+        integers = IntegerType(tuple(words.shape[:-2]), words.shape[-2])
+        executable = self._linked(ring, integers, primes)
         return executable.call([words.to(self._resources.device)])[0]
+
+
+@functools.lru_cache(maxsize=64)
+def _subring(config: CkksConfig, degree: int) -> CkksConfig:
+    """Return parameters with the same primes on a ring of at least this degree.
+
+    Its roots of unity are powers of the whole ring's. Only public values are computed in it.
+    """
+    log_n = min(max(degree, _LEAST_SUBRING), config.N).bit_length() - 1
+    fields = config.dumps() | {"log_n": log_n, "bootstrap": None}
+    return CkksConfig(**fields, security_bits=None)

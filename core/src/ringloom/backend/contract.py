@@ -77,6 +77,9 @@ class Backend:
     A higher `priority` is asked first. A `fallback` backend is used only when it is named, or
     when no other backend has all the primitives for the device. `details` are shown to users.
     `trim` gives the memory that `allocate` keeps for reuse back to the system.
+
+    `short_key_switch` says that the kernels follow `SwitchingKeyType.skipped_primes`. Without it,
+    a backend gets only the parts of a key switch under parameters that skip any.
     """
 
     name: str
@@ -87,6 +90,7 @@ class Backend:
     allocate: Allocator = allocate_with_torch
     details: Mapping[str, str] = field(default_factory=dict)
     trim: Callable[[], object] = _nothing_to_trim
+    short_key_switch: bool = False
 
 
 def native_details(module: ModuleType) -> dict[str, str]:

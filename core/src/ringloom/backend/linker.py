@@ -41,9 +41,8 @@ class Linker:
         )
         if (resources.config, resources.device) != (config, device):
             raise LinkError(f"link: {resources} cannot serve {config} on {device}")
-        self.constants = Constants(
-            resources, functools.partial(_link_embedding, registry, workspace, resources)
-        )
+        link = functools.partial(_link_embedding, registry, workspace, device)
+        self.constants = Constants(resources, link, functools.partial(_allocate, registry))
 
     @property
     def allocating(self) -> Backend:
@@ -88,13 +87,26 @@ def one_operation(
 def _link_embedding(
     registry: Registry,
     workspace: Mapping[str, Any],
-    resources: CkksDeviceResources,
+    device: torch.device,
+    config: CkksConfig,
     operation: Operation,
     types: Sequence[ValueType],
     attributes: Mapping[str, Any],
 ) -> Executable:
-    compilation = one_operation(resources.config, operation, types, attributes, resources.device)
-    return link_plainly(registry, workspace, compilation)
+    compilation = one_operation(config, operation, types, attributes, device)
+    # The ring may be a subring, which the workspace's resources do not serve.
+    plain = {name: value for name, value in workspace.items() if name != WORKSPACE_KEY}
+    return link_plainly(registry, plain, compilation)
+
+
+def _allocate(
+    registry: Registry,
+    shape: tuple[int, ...],
+    dtype: torch.dtype,
+    device: torch.device,
+    secret: bool,
+) -> torch.Tensor:
+    return registry.serving(device)[0].allocate(shape, dtype, device, secret)
 
 
 @functools.cache

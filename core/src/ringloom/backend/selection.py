@@ -17,6 +17,8 @@ from ringloom.ir import Builder, Node, Program, Ref
 from ringloom.ir.graph import is_encrypted_tensor
 from ringloom.ir.operation import Operation
 from ringloom.ir.structure import leaves
+from ringloom.ops import basis, key_switching
+from ringloom.values.types import SwitchingKeyType
 
 MAX_EXPANSION_DEPTH = 64
 
@@ -128,11 +130,20 @@ class Selector(Builder):
         return Answer(None, None, tuple(refusals))
 
 
+def _may_skip_special_primes(node: Node) -> bool:
+    if not node.config.has_short_key_switch or node.operation is basis.key_product:
+        return False
+    has_key = any(isinstance(operand, SwitchingKeyType) for operand in node.operand_types)
+    return has_key or node.operation is key_switching.rotation_digits
+
+
 def _ask(backend: Backend, request: Request, node: Node) -> Kernel | Decline:
     if backend.device_type != request.device.type:
         return Decline(f"runs on {backend.device_type}, not on {request.device}")
     if node.name not in backend.kernels:
         return Decline("no such kernel")
+    if not backend.short_key_switch and _may_skip_special_primes(node):
+        return Decline("it does not declare short_key_switch, which these parameters use")
     try:
         answer = backend.kernels[node.name](request)
     except (MemoryError, torch.OutOfMemoryError):

@@ -15,6 +15,7 @@ from ringloom.eager.dispatch import Dispatcher
 from ringloom.errors import ParameterError, StateError
 from ringloom.ops import ckks, hoisting
 from ringloom.ops.diagonals import Diagonals, cheapest_steps, stacked_diagonals
+from ringloom.ops.linear_transform import linear_transform, transform_steps
 from ringloom.values.messages import as_message
 from ringloom.values.slots import Ciphertext
 from ringloom.values.storage import Resident, active_recorder
@@ -44,7 +45,7 @@ class LinearTransform:
         self._encoded = functools.lru_cache(_ENCODINGS_KEPT)(
             functools.partial(_encode, self._message)
         )
-        rotations = sorted(hoisting.transform_steps(config, self._steps))
+        rotations = sorted(transform_steps(config, self._steps))
         self.required_keys = tuple(RotationKeyType.of(config, depth, step) for step in rotations)
 
     @classmethod
@@ -114,7 +115,7 @@ class LinearTransform:
         else:
             diagonals = self._encoded(dispatcher, x.depth, weight, x.device)
         result: Ciphertext = dispatcher.apply(
-            hoisting.linear_transform, x, diagonals, *keys, steps=self._steps, scale=scale
+            linear_transform, x, diagonals, *keys, steps=self._steps, scale=scale
         )
         return result
 

@@ -23,6 +23,8 @@ from ringloom.ir.states import block_for
 from ringloom.ir.structure import leaves, map_leaves, match_leaves
 from ringloom.ops.bootstrapping import error_model
 from ringloom.ops.bootstrapping.operation import entry_scale, recipe_of
+from ringloom.ops.hoisting import Terms
+from ringloom.ops.linear_transform import split_operands, split_steps
 from ringloom.values import encoding
 from ringloom.values.default_device import on_host
 from ringloom.values.messages import Message, as_array, as_message, as_real_array
@@ -183,9 +185,14 @@ def _rolled(node: Node, x: Message, key: Any) -> Message:
     return np.roll(x, key.step, -1)
 
 
-def _transform(node: Node, x: Message, diagonals: Message, *keys: Any) -> Any:
-    values = x if x.imag.any() else x.real
-    steps, period = node.attributes["steps"], diagonals.shape[-1]
+def _sum_of_transforms(node: Node, *operands: Any) -> Any:
+    counts = node.attributes["counts"]
+    xs, diagonals, _ = split_operands(operands, len(counts))
+    return sum(map(_transform, xs, diagonals, split_steps(node.attributes["steps"], counts)))
+
+
+def _transform(x: Message, diagonals: Message, steps: Terms) -> Any:
+    values, period = x if x.imag.any() else x.real, diagonals.shape[-1]
     babies = {
         baby: np.roll(values, baby, -1).reshape(*x.shape[:-1], -1, period)
         for baby in {baby for _, baby in steps}
@@ -220,7 +227,9 @@ _ON_SLOTS: dict[str, Callable[..., Any]] = {
     "ckks.drop": _same,
     "ckks.encode": lambda node, x: _in_slots(node.config, x),
     "ckks.encode_diagonals": _same,
-    "ckks.linear_transform": _transform,
+    "ckks.linear_transform": lambda node, x, diagonals, *keys: _transform(
+        x, diagonals, node.attributes["steps"]
+    ),
     "ckks.move": _same,
     "ckks.multiply": lambda node, x, y: x * y,
     "ckks.multiply_plaintext": lambda node, x, y: x * y,
@@ -237,6 +246,7 @@ _ON_SLOTS: dict[str, Callable[..., Any]] = {
     "ckks.sum_plaintext_products": lambda node, *xs: sum(
         map(operator.mul, xs[: len(xs) // 2], xs[len(xs) // 2 :])
     ),
+    "ckks.sum_transforms": _sum_of_transforms,
     "ckks.take": lambda node, x: x[node.attributes["index"]],
     "ckks.to_coefficients": _same,
     "ckks.to_ntt": _same,

@@ -49,6 +49,7 @@ def default_pipeline() -> Pipeline:
             passes.AssignScales(),
             *tidy,
             passes.DelayRescales(),
+            passes.MergeTransforms(),
             passes.HoistRotations(),
             passes.Fuse(),
             passes.NarrowKeys(),

@@ -23,6 +23,7 @@ _MAX_DRIFT = 1.07  # just under 0.1 bit
 # Key switching adds 3.9 sqrt(digits) D/P times the error of a rounding, for digits of size D.
 _LEAST_MARGIN_BITS = 4
 _AMPLE_MARGIN_BITS = 8
+SHORT_MARGIN_BITS = 5  # for a key switch that leaves special primes out
 
 
 @dataclass(frozen=True)
@@ -185,6 +186,16 @@ class ChainRequest:
             f"N=2^{log_n} has too few {self.word} primes that are 1 modulo 2N for {purpose}. "
             "Use a larger scale or base, or less depth; int32 suits scales 2^30 and 2^50"
         )
+
+
+def covering_primes(special: Group, digits: tuple[Group, ...]) -> Group:
+    """Return the fewest last primes of `special` that keep a key switch of these digits quiet.
+
+    That is all of them, if even those exceed the digits by less than `SHORT_MARGIN_BITS`.
+    """
+    least_square = sum(math.prod(digit) ** 2 for digit in digits) << 2 * SHORT_MARGIN_BITS
+    tails = (special[-count:] for count in range(1, len(special)))
+    return next((tail for tail in tails if math.prod(tail) ** 2 >= least_square), special)
 
 
 def widest_digit_bits(q_moduli: Group, digits: tuple[int, ...]) -> float:

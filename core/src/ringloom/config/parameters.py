@@ -244,6 +244,21 @@ class CkksConfig:
         """Return the primes of Q that a value at `depth` still has."""
         return self._level(depth)[0]
 
+    @property
+    def has_short_key_switch(self) -> bool:
+        """Whether a value with few primes of Q left is switched with only a part of P.
+
+        That holds with a bootstrap that has `messages`. Its P is sized for the bootstrap's long
+        chain, and is several times what the layers between bootstraps need.
+        """
+        return bool(self.bootstrap and self.bootstrap.messages)
+
+    def special_primes_for(self, primes: tuple[int, ...]) -> tuple[int, ...]:
+        """Return the last primes of P with which a value on these primes of Q is switched."""
+        if not self.has_short_key_switch:
+            return self.p_moduli
+        return chain.covering_primes(self.p_moduli, chain.split_digits(primes, self.digits))
+
     def group_at(self, depth: int) -> tuple[int, ...]:
         """Return the primes that a rescale from `depth` divides by."""
         return self.q_groups[bootstrap_plan.base_depth(self) - depth]

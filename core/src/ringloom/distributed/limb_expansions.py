@@ -32,7 +32,7 @@ def _multiply(b: Builder, x: Ref, y: Ref) -> Ref:
 
 def _relinearize(b: Builder, x: Ref, key: Ref, keep: Primes | None = None) -> Ref:
     *addends, last = layout.parts(b, x)
-    total = _switched(b, last, key, addends, math.prod(key.type.special_primes), element=1)
+    total = _switched(b, last, key, addends, _divisor(b, x, key), element=1)
     return basis.divided_under(b, total, keep or x.type.primes, element=1)
 
 
@@ -47,7 +47,7 @@ def _multiply_add(b: Builder, key: Ref, addend: Ref, *factors: Ref, depth: int) 
 
 def _rotate(b: Builder, x: Ref, key: Ref) -> Ref:
     x0, x1 = layout.parts(b, x)
-    total = _switched(b, x1, key, [x0], math.prod(key.type.special_primes), element=1)
+    total = _switched(b, x1, key, [x0], _divisor(b, x, key), element=1)
     return basis.divided_under(b, total, x.type.primes, key.type.galois_element(b.config))
 
 
@@ -62,7 +62,7 @@ def _hoisted_sums(
     attributes = {
         "elements": [key.type.galois_element(b.config) for key in keys],
         "terms": terms,
-        "factor": math.prod(b.config.p_moduli),
+        "factor": _divisor(b, x, keys[0]),
     }
     parts = [_key_for(b, key, x.type.primes) for key in keys]
     return b.emit(row_subsets.hoisted_rows, [diagonals, raised, *parts, x], attributes)
@@ -70,13 +70,19 @@ def _hoisted_sums(
 
 def _switched(b: Builder, x: Ref, key: Ref, addends: list[Ref], factor: int, element: int) -> Ref:
     digits = tuple(map(len, key.type.runs(x.type.primes)))
+    x = key_switching.over_skipped_primes(b, x, key.type.skipped_primes(b.config, x.type.primes))
     operands = rns.inverse_ntt(b, x), _key_for(b, key, x.type.primes), *addends
     return row_subsets.switch_rows(b, *operands, digits=digits, factor=factor, element=element)
 
 
+def _divisor(b: Builder, x: Ref, key: Ref) -> int:
+    """Return P: the product of the special primes with which x is switched."""
+    return math.prod(key.type.special_primes_for(b.config, x.type.primes))
+
+
 def _key_for(b: Builder, key: Ref, primes: Primes) -> Ref:
     """Return the digits and rows of a key that a polynomial on these primes of Q meets."""
-    rows = layout.on_rows(b, key, key.type.special_primes + primes)
+    rows = layout.on_rows(b, key, key.type.special_primes_for(b.config, primes) + primes)
     return layout.narrow(b, rows, axis=1, start=0, stop=len(key.type.runs(primes)))
 
 

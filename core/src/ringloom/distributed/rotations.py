@@ -10,6 +10,7 @@ from ringloom.distributed.splitting import Splitter
 from ringloom.ir import Node, Ref
 from ringloom.ops import hoisting, key_switching
 from ringloom.ops.bootstrapping.operation import bootstrap
+from ringloom.ops.linear_transform import linear_transform, sum_transforms
 from ringloom.values.types import RotationKeyType, ValueType
 
 _ONE_KEY_A_RESULT = (key_switching.rotate, key_switching.rotate_many, hoisting.raised_rotate)
@@ -32,7 +33,7 @@ class ByRotation(Sharding):
 class _RotationSplitter(Splitter):
     @staticmethod
     def takes(node: Node) -> bool:
-        return node.operation not in (hoisting.linear_transform, bootstrap)
+        return node.operation not in (linear_transform, sum_transforms, bootstrap)
 
     def part_type(self, value_type: Any) -> Any:
         return value_type

@@ -1,17 +1,15 @@
-"""Linear transforms by baby steps and giant steps, doubly hoisted: sums stay over QP."""
+"""Rotations whose results stay over QP, so that a sum of them needs only one mod-down."""
 
-import itertools
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ringloom.config import CkksConfig
-from ringloom.config.bootstrap_plan import base_depth
 from ringloom.errors import StateError
 from ringloom.ir import Builder, Node, Ref
 from ringloom.ir.operation import operation
 from ringloom.ops import basis, ckks, layout, rns
-from ringloom.ops.key_switching import raise_digits, served
+from ringloom.ops.key_switching import raise_digits, served, times_key
 from ringloom.values.types import (
     Axes,
     CiphertextType,
@@ -20,7 +18,6 @@ from ringloom.values.types import (
     MessageType,
     PolyType,
     RotationKeyType,
-    reduced_step,
 )
 
 Terms = tuple[tuple[int, ...], ...]
@@ -51,7 +48,7 @@ def hoisted_sums(
     rns.require_domain(ckks.relinearized(x), Domain.NTT)
     for key in keys:
         served(x, key)
-    if diagonals.primes != config.p_moduli + x.primes:
+    if diagonals.primes != config.special_primes_for(x.primes) + x.primes:
         raise StateError(f"the diagonals were not encoded for depth {x.depth}")
     return sum_types(x.axes, diagonals, len(keys), terms)
 
@@ -69,7 +66,7 @@ def sum_types(axes: Axes, diagonals: DiagonalsType, keys: int, terms: Terms) -> 
 
 @hoisted_sums.expands
 def _(b: Builder, x: Ref, diagonals: Ref, *keys: Ref, terms: Terms) -> list[Ref]:
-    special = b.config.p_moduli  # on whose rows P x is zero
+    special = b.config.special_primes_for(x.type.primes)  # on whose rows P x is zero
     zeros = layout.zeros(b, like=PolyType(x.type.axes, special, Domain.NTT))
     lifted = layout.join(b, zeros, rns.times(b, x, math.prod(special)))
     x0 = layout.parts(b, lifted)[0]
@@ -94,8 +91,8 @@ def partial_sums(
     wanted, terms = set(keys), node.attributes["terms"]
     if not (indices := [index for index, (_, key) in enumerate(terms) if key in wanted]):
         return {}
-    sums = _numbered(terms[index][0] for index in indices)
-    used = _numbered(terms[index][1] for index in indices if terms[index][1] >= 0)
+    sums = numbered(terms[index][0] for index in indices)
+    used = numbered(terms[index][1] for index in indices if terms[index][1] >= 0)
     renumbered = [(sums[terms[index][0]], used.get(terms[index][1], -1)) for index in indices]
     diagonals = (
         layout.pick(b, operands[1], indices=indices) if terms[len(indices) :] else operands[1]
@@ -110,8 +107,9 @@ def partial_sums(
 @operation("rns.raised_rotate")
 def raised_rotate(config: CkksConfig, x0: PolyType, x1: PolyType, key: RotationKeyType) -> PolyType:
     """The automorphism of (x0, 0) + the key product of x1, where x0 and the result are over QP."""
-    expected = PolyType(x1.axes, key.special_primes + x1.primes, Domain.NTT)
-    if x0.poly != expected or x1.domain != Domain.NTT or key.primes[: len(x0.primes)] != x0.primes:
+    rows = key.special_primes_for(config, x1.primes) + x1.primes
+    is_served = key.primes[len(key.special_primes) :][: len(x1.primes)] == x1.primes
+    if x0.poly != PolyType(x1.axes, rows, Domain.NTT) or x1.domain != Domain.NTT or not is_served:
         raise StateError(f"expected a polynomial over QP and one over Q, for {key.describe()}")
     return PolyType(layout.bounded((2, *x0.axes)), x0.primes, Domain.NTT)
 
@@ -121,64 +119,12 @@ def _(b: Builder, x0: Ref, x1: Ref, key: Ref) -> Ref:
     return _turned(b, x0, raise_digits(b, x1, key), key)
 
 
-@ckks.on_slots("ckks.linear_transform")
-def linear_transform(
-    config: CkksConfig,
-    x: CiphertextType,
-    diagonals: DiagonalsType,
-    *keys: RotationKeyType,
-    steps: Terms,
-    scale: float,
-) -> CiphertextType:
-    """The sum of roll(diagonal * roll(x, baby), giant), rescaled and declared to be at `scale`.
-
-    `steps[i]` is (giant, baby) for diagonal i. The keys are those that `transform_steps` lists.
-    """
-    if x.depth == base_depth(config):  # a bootstrap's transform may go on below max_depth
-        ckks.require_depth_left(config, x)
-    if len(steps) != diagonals.axes[0] or any(len(pair) != 2 for pair in steps):
-        raise StateError("expected a giant step and a baby step for each diagonal")
-    if missing := transform_steps(config, steps) - {key.step for key in keys}:
-        raise StateError(f"the rotation keys for steps {sorted(missing)} are missing")
-    for key in keys:
-        served(ckks.relinearized(x), key)
-    return CiphertextType.at(config, x.axes, x.depth + 1, ckks.usable_scale(config, scale))
-
-
-@linear_transform.expands
-def _(b: Builder, x: Ref, diagonals: Ref, *keys: Ref, steps: Terms, scale: float) -> Ref:
-    by_step = {key.type.step: key for key in keys}
-    giants, babies = (_numbered(column) for column in zip(*steps, strict=True))
-    turns = _numbered(baby for baby in babies if baby)
-    terms = tuple((giants[giant], turns.get(baby, -1)) for giant, baby in steps)
-    operands = [x, diagonals, *(by_step[reduced_step(b.config, baby)] for baby in turns)]
-    sums = dict(zip(giants, b.emit(hoisted_sums, operands, {"terms": terms}), strict=True))
-    for giant, nearer in _horner(giants):
-        x0, x1 = layout.parts(b, sums.pop(giant))
-        key = by_step[reduced_step(b.config, giant - nearer)]
-        turned = raised_rotate(b, x0, basis.mod_down(b, x1, keep=x.type.primes), key)
-        sums[nearer] = rns.add(b, turned, sums[nearer]) if nearer in sums else turned
-    return basis.mod_down(b, sums[0], keep=b.config.primes_at(x.type.depth + 1))
-
-
-def transform_steps(config: CkksConfig, steps: Terms) -> set[int]:
-    """Return the rotations that a transform with these (giant, baby) steps needs keys for."""
-    gaps = (giant - nearer for giant, nearer in _horner(giant for giant, _ in steps))
-    return {reduced_step(config, step) for step in (*gaps, *(baby for _, baby in steps if baby))}
-
-
-def _horner(giants: Iterable[int]) -> list[tuple[int, int]]:
-    """Pair each giant step with the next one toward 0, so that evenly spaced ones share a key."""
-    ordered = sorted({0, *giants})
-    below, above = ordered[: ordered.index(0) + 1], ordered[ordered.index(0) :]
-    return [*itertools.pairwise(below), *itertools.pairwise(reversed(above))]
-
-
-def _numbered(steps: Iterable[int]) -> dict[int, int]:
+def numbered(steps: Iterable[int]) -> dict[int, int]:
+    """Number the distinct steps from 0, in the order in which they first appear."""
     return {step: number for number, step in enumerate(dict.fromkeys(steps))}
 
 
 def _turned(b: Builder, x0: Ref, raised: Ref, key: Ref) -> Ref:
-    y0, y1 = layout.parts(b, basis.key_product(b, raised, key))
+    y0, y1 = layout.parts(b, times_key(b, raised, key))
     switched = layout.stack(b, rns.add(b, x0, y0), y1, axis=0)
     return rns.automorphism(b, switched, element=key.type.galois_element(b.config))

@@ -16,6 +16,7 @@ from ringloom.values.types import (
     Domain,
     EncapsulationKeyType,
     PolyType,
+    Primes,
     RelinearizationKeyType,
     RotationKeyType,
     SwitchingKeyType,
@@ -102,13 +103,13 @@ def rotation_digits(config: CkksConfig, x: CiphertextType) -> PolyType:
     Its rows of Q are divided by P, which saves each rotation that part of its mod-down.
     """
     key = RotationKeyType.of(config, ckks.relinearized(x).depth)
-    return PolyType(layout.bounded((len(key.digits), *x.batch)), key.primes, Domain.NTT)
+    rows = config.special_primes_for(x.primes) + x.primes
+    return PolyType(layout.bounded((len(key.digits), *x.batch)), rows, Domain.NTT)
 
 
 @rotation_digits.expands
 def _(b: Builder, x: Ref) -> Ref:
-    x1 = layout.parts(b, x)[1]
-    raised = basis.mod_up(b, x1, special=b.config.p_moduli, digits=b.config.digits)
+    raised = _raised_for(b, layout.parts(b, x)[1], b.config.p_moduli, b.config.digits)
     return _rows_of_q_times_p(b, raised, exponent=-1)
 
 
@@ -129,7 +130,7 @@ def _(b: Builder, x: Ref, digits: Ref, key: Ref) -> Ref:
 
 
 def _rows_of_q_times_p(b: Builder, x: Ref, exponent: int) -> Ref:
-    special = b.config.p_moduli
+    special = _special_rows(b, x)
     factors = [1 if q in special else pow(math.prod(special), exponent, q) for q in x.type.primes]
     return rns.multiply_scalars(b, x, scalars=tuple((factor, factor) for factor in factors))
 
@@ -144,7 +145,32 @@ def served(x: CiphertextType, key: SwitchingKeyType) -> CiphertextType:
 
 
 def raise_digits(b: Builder, x: Ref, key: Ref) -> Ref:
-    return basis.mod_up(b, x, special=key.type.special_primes, digits=key.type.digits)
+    """Emit the mod-up of x, onto the special primes that its switch with this key uses."""
+    return _raised_for(b, x, key.type.special_primes, key.type.digits)
+
+
+def over_skipped_primes(b: Builder, x: Ref, skipped: Primes) -> Ref:
+    """Emit x divided by these primes modulo Q, as `SwitchingKeyType.skipped_primes` explains."""
+    if not skipped:
+        return x
+    return rns.times(b, x, pow(math.prod(skipped), -1, math.prod(x.type.primes)))
+
+
+def times_key(b: Builder, raised: Ref, key: Ref) -> Ref:
+    """Emit the key product, on those rows of the key that the raised digits have."""
+    if raised.type.primes[0] == key.type.primes[0]:
+        return basis.key_product(b, raised, key)
+    return basis.digits_times_key(b, raised, key)
+
+
+def _raised_for(b: Builder, x: Ref, special: Primes, digits: tuple[int, ...]) -> Ref:
+    used = len(b.config.special_primes_for(x.type.primes))
+    x = over_skipped_primes(b, x, special[:-used])
+    return basis.mod_up(b, x, special=special[-used:], digits=digits)
+
+
+def _special_rows(b: Builder, x: Ref) -> Primes:
+    return tuple(prime for prime in x.type.primes if prime in b.config.p_moduli)
 
 
 def _switch_and_permute(b: Builder, x0: Ref, raised: Ref, key: Ref) -> Ref:
@@ -154,5 +180,5 @@ def _switch_and_permute(b: Builder, x0: Ref, raised: Ref, key: Ref) -> Ref:
 
 
 def _switch(b: Builder, raised: Ref, key: Ref) -> list[Ref]:
-    keep = raised.type.primes[len(key.type.special_primes) :]
-    return layout.parts(b, basis.mod_down(b, basis.key_product(b, raised, key), keep=keep))
+    keep = raised.type.primes[len(_special_rows(b, raised)) :]
+    return layout.parts(b, basis.mod_down(b, times_key(b, raised, key), keep=keep))

@@ -4,7 +4,7 @@ import functools
 import math
 
 from ringloom.config import CkksConfig
-from ringloom.config.chain import split_digits
+from ringloom.config.chain import SHORT_MARGIN_BITS, split_digits
 
 ERROR_VARIANCE = 10.5  # of a coefficient of a key's or an encryption's error
 # A slot's noise has Laplace tails, so it passes 12 deviations with probability 2^-24.
@@ -34,4 +34,7 @@ def key_share(config: CkksConfig) -> float:
     Each digit D meets the key's error and is divided by P, whereas a rounding meets the secret.
     """
     special, digits = math.prod(config.p_moduli), split_digits(config.q_moduli, config.digits)
-    return ERROR_VARIANCE / (2 / 3) * sum((math.prod(digit) / special) ** 2 for digit in digits)
+    ratio = sum((math.prod(digit) / special) ** 2 for digit in digits)
+    if config.has_short_key_switch:
+        ratio = max(ratio, 4.0**-SHORT_MARGIN_BITS)
+    return ERROR_VARIANCE / (2 / 3) * ratio

@@ -39,12 +39,13 @@ def encode(config: CkksConfig, message: Message, depth: int, scale: float) -> to
     return _as_words(_rounded_coefficients(slots, scale))
 
 
-def encode_periodic(config: CkksConfig, period: Message, scale: float) -> torch.Tensor:
-    """As `encode` for a vector that repeats: a polynomial in X^(N / 2n), for a period of n."""
-    if np.abs(period).max() > MAX_MAGNITUDE:
+def encode_periodic(config: CkksConfig, periods: Message, scale: float) -> torch.Tensor:
+    """As `encode` for vectors that repeat: polynomials in X^(N / 2n), for a period of n."""
+    if np.abs(periods).max() > MAX_MAGNITUDE:
         raise ParameterError("encode: weights must be at most 2^53 in magnitude")
-    coefficients = np.zeros(config.N)
-    coefficients[:: config.num_slots // len(period)] = _rounded_coefficients(period, scale)
+    coefficients = np.zeros((*periods.shape[:-1], config.N))
+    stride = config.num_slots // periods.shape[-1]
+    coefficients[..., ::stride] = _rounded_coefficients(periods, scale)
     return _as_words(coefficients)
 
 

@@ -239,6 +239,19 @@ class SwitchingKeyType(PolyType):
     def special_primes(self) -> Primes:
         return self.primes[: len(self.primes) - sum(self.digits)]
 
+    def special_primes_for(self, config: CkksConfig, primes: Primes) -> Primes:
+        """Return those of the key's special primes that a value on these primes of Q uses."""
+        return self.special_primes[-len(config.special_primes_for(primes)) :]
+
+    def skipped_primes(self, config: CkksConfig, primes: Primes) -> Primes:
+        """Return the special primes before those. A key switch leaves out their rows of the key.
+
+        The key holds its source secret times all its special primes, and the mod-down divides by
+        only the ones in use. The switched polynomial is therefore first divided by the skipped
+        primes, modulo Q.
+        """
+        return self.special_primes[: -len(config.special_primes_for(primes))]
+
     def runs(self, primes: Primes) -> tuple[Primes, ...]:
         """Return the primes of each digit of a value that has these primes of Q."""
         return split_digits(primes, self.digits)
@@ -343,7 +356,8 @@ class DiagonalsType(ValueType):
     @classmethod
     def of(cls, config: CkksConfig, count: int, depth: int, period: int) -> Self:
         length = 2 * period if 16 * period <= config.N else config.N
-        return cls((count,), config.p_moduli + config.primes_at(depth), length)
+        primes = config.primes_at(depth)
+        return cls((count,), config.special_primes_for(primes) + primes, length)
 
     def shape(self, config: CkksConfig) -> Axes:
         return (*self.axes, len(self.primes), self.length)

@@ -70,7 +70,8 @@ def ckks_cases(config: CkksConfig, depth: int, batch: Axes) -> Iterator[Case]:
     raised = PolyType((len(rotations[1].digits), *batch), rotations[1].primes, Domain.NTT)
     yield Case("rns.key_product", (raised, relinearization))
     yield Case("ckks.rotation_digits", (x,))
-    yield Case("ckks.rotate_with_digits", (x, raised, rotations[0]))
+    digits = replace(raised, primes=config.special_primes_for(primes) + primes)
+    yield Case("ckks.rotate_with_digits", (x, digits, rotations[0]))
     if depth < config.max_depth:
         divisor = math.prod(config.q_groups[-1 - depth])
         yield Case("ckks.rescale", (replace(product, scale=scale * divisor),))
@@ -99,7 +100,7 @@ def circuit_cases(config: CkksConfig, depth: int, batch: Axes) -> Iterator[Case]
     weights = sum((rns.constant(config, primes, 5**k, -(7**k)) for k in range(30, 35)), ())
     yield Case("rns.combine", (x,) * 5, {"weights": weights, "constant": weights[: len(primes)]})
     turns = [types.RotationKeyType.of(config, depth * (step % 2), step) for step in (1, -3, 4)]
-    raised = PolyType(batch, config.p_moduli + primes, Domain.NTT)
+    raised = PolyType(batch, config.special_primes_for(primes) + primes, Domain.NTT)
     yield Case("rns.raised_rotate", (raised, replace(raised, primes=primes), turns[0]))
     for period, keys, terms in [
         (config.num_slots, turns, [(0, -1), (0, 2), (1, 0), (0, 0), (1, 1)]),
@@ -146,6 +147,14 @@ def composed_cases(config: CkksConfig, batch: Axes = ()) -> Iterator[Case]:
     turns = [types.RotationKeyType.of(config, 0, step) for step in (1, 4, -4)]
     operands = (x, types.DiagonalsType.of(config, 5, 0, 2), *turns)
     yield Case("ckks.linear_transform", operands, {"steps": steps, "scale": x.scale})
+    operands = (
+        x,
+        x,
+        types.DiagonalsType.of(config, 2, 0, 2),
+        types.DiagonalsType.of(config, 3, 0, 32),
+    )
+    attributes = {"counts": (2, 3), "steps": [(4, 0), (0, 1), *steps[2:]], "scale": x.scale}
+    yield Case("ckks.sum_transforms", (*operands, *turns), attributes)
     last = x.at(config, x.axes, config.max_depth, x.scale)
     into, back = types.EncapsulationKeyType.of(config), types.DecapsulationKeyType.of(config)
     yield Case("ckks.switch_key", (last, into))
@@ -158,6 +167,15 @@ def composed_cases(config: CkksConfig, batch: Axes = ()) -> Iterator[Case]:
     terms = [(number, k) for number in range(5) for k in range(-1, 18) if (number, k) != (1, 6)]
     diagonals = types.DiagonalsType.of(config, len(terms), 0, 2)
     yield Case("rns.hoisted_sums", (x, diagonals, *turns), {"terms": terms})
+
+
+def short_key_switch_cases(config: CkksConfig, batch: Axes = ()) -> Iterator[Case]:
+    """The operations that switch a key, at the first and the last depth that can rescale."""
+    for depth in (0, config.max_depth - 1):
+        for case in (*ckks_cases(config, depth, batch), *circuit_cases(config, depth, batch)):
+            has_key = any(isinstance(x, types.SwitchingKeyType) for x in case.operands)
+            if has_key or case.operation in ("ckks.rotation_digits", "rns.hoisted_sums"):
+                yield case
 
 
 def bootstrap_case(config: CkksConfig, batch: Axes = ()) -> Case:

@@ -107,6 +107,6 @@ WORST_CASES: dict[str, Callable[[], Sample]] = {
         f"{bits}-bit weights of period {period}, near q/{divisor}": functools.partial(
             growing_weighted_sum, bits, period, divisor
         )
-        for bits, period, divisor in itertools.product((46, 50, 61), (2, 256), (1, 2))
+        for bits, period, divisor in itertools.product((46, 48, 49, 50, 61), (2, 256), (1, 2))
     },
 }

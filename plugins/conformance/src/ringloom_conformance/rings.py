@@ -47,3 +47,5 @@ CONFIGS = {
     "least": with_prime_sizes(4, [50, 40, 40], [61], (1, 1, 1)),
 }
 BOOTSTRAPPED = CkksConfig.for_bootstrap(3, scale_bits=50, slots=32, security_bits=None)
+# Its key switches skip some of the special primes at every depth from 0 on.
+SHORT_KEY_SWITCH = CkksConfig.for_bootstrap(3, slots=32, security_bits=None, messages="real")

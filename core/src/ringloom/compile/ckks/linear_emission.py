@@ -11,6 +11,7 @@ from ringloom.compile.packing.plans import BlockPlan, MatrixPlan, RotateAndAddPl
 from ringloom.ir import Builder, Ref
 from ringloom.ops import ckks, hoisting
 from ringloom.ops.linear_maps.operations import lane_diagonals, map_diagonals
+from ringloom.ops.linear_transform import linear_transform, transform_steps
 from ringloom.values.slots import Ciphertext
 
 
@@ -101,10 +102,8 @@ class LinearEmission:
             message = lane_diagonals(b, *arrays, structure=self._structure, **where, lanes=lanes)
             steps = tuple((giant * lanes, baby * lanes) for giant, baby in steps)
         diagonals = hoisting.encode_diagonals(b, message, depth=x.depth, scale=weight)
-        rotations = sorted(hoisting.transform_steps(config, steps))
+        rotations = sorted(transform_steps(config, steps))
         keys = [replay.ref(replay.evaluator.keys.rotation(step)) for step in rotations]
-        transformed = hoisting.linear_transform(
-            b, replay.ref(x), diagonals, *keys, steps=steps, scale=scale
-        )
+        transformed = linear_transform(b, replay.ref(x), diagonals, *keys, steps=steps, scale=scale)
         weighted: Ciphertext = replay.value(transformed)
         return weighted

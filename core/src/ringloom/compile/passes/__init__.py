@@ -5,6 +5,7 @@ from ringloom.compile.ckks.delay_rescales import DelayRescales
 from ringloom.compile.ckks.forecast_resources import ForecastResources
 from ringloom.compile.ckks.fuse import Fuse
 from ringloom.compile.ckks.hoist_rotations import HoistRotations
+from ringloom.compile.ckks.merge_transforms import MergeTransforms
 from ringloom.compile.ckks.narrow_keys import NarrowKeys
 from ringloom.compile.levels.select_parameters import SelectParameters
 from ringloom.compile.packing.pack import Pack
@@ -35,6 +36,7 @@ __all__ = [
     "InferRanges",
     "Linearize",
     "LowerOperations",
+    "MergeTransforms",
     "NarrowKeys",
     "NormalizeFeatures",
     "Pack",

@@ -16,6 +16,7 @@ from ringloom.ops.bootstrapping import reduction
 from ringloom.ops.bootstrapping.recipe import Recipe, Transform
 from ringloom.ops.bootstrapping.sparse_secret import mod_raise
 from ringloom.ops.bootstrapping.stages import fourier_diagonals
+from ringloom.ops.linear_transform import linear_transform
 from ringloom.values.types import reduced_step
 
 # Between the stages of a transform only the recipe knows the amplitude. Any base holds this scale.
@@ -137,9 +138,7 @@ class Expansion:
             weight = gain * self._recipe.divisor(transform.depth)
             diagonals = hoisting.encode_diagonals(b, message, depth=transform.depth, scale=weight)
             keys = self._rotation_keys(transform.rotations(self._config))
-            x = hoisting.linear_transform(
-                b, x, diagonals, *keys, steps=transform.steps, scale=scale
-            )
+            x = linear_transform(b, x, diagonals, *keys, steps=transform.steps, scale=scale)
         return x
 
     def _sine(self, x: Ref) -> Ref:

@@ -17,10 +17,10 @@ from ringloom.config.bootstrap_plan import (
     BootstrapPlan,
 )
 from ringloom.errors import ParameterError
-from ringloom.ops import hoisting
 from ringloom.ops.bootstrapping import reduction
 from ringloom.ops.bootstrapping.stages import Stage, transform_stages
 from ringloom.ops.diagonals import GIANT_STEP_COST, Steps, cheapest_steps
+from ringloom.ops.linear_transform import transform_steps
 from ringloom.values import types
 
 # For the transform into slots, whose keys are the largest, and for that to coefficients.
@@ -40,7 +40,7 @@ class Transform:
     steps: Steps
 
     def rotations(self, config: CkksConfig) -> list[int]:
-        return sorted(hoisting.transform_steps(config, self.steps))
+        return sorted(transform_steps(config, self.steps))
 
 
 @dataclass(frozen=True)

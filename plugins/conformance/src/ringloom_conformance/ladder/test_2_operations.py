@@ -5,7 +5,7 @@ import pytest
 from ringloom import CkksConfig
 from ringloom_conformance import cases
 from ringloom_conformance.panel import Panel
-from ringloom_conformance.rings import BOOTSTRAPPED, CONFIGS
+from ringloom_conformance.rings import BOOTSTRAPPED, CONFIGS, SHORT_KEY_SWITCH
 from ringloom_conformance.samples import PATTERNS, sample
 
 
@@ -20,6 +20,11 @@ def test_every_operation(panel: Panel, name: str, pattern: str) -> None:
 def test_the_operations_of_circuits(panel: Panel, pattern: str) -> None:
     composed = cases.composed_cases(BOOTSTRAPPED, (2,))
     panel.compare(sample(BOOTSTRAPPED, case, pattern) for case in composed)
+
+
+def test_key_switches_that_skip_special_primes(panel: Panel) -> None:
+    short = cases.short_key_switch_cases(SHORT_KEY_SWITCH, (2,))
+    panel.compare(sample(SHORT_KEY_SWITCH, case) for case in short)
 
 
 @pytest.mark.parametrize("messages", [None, "real", "complex"])

@@ -1,0 +1,76 @@
+"""Joins a sum of linear transforms into one operation, whose terms share their giant steps."""
+
+from dataclasses import dataclass
+
+from ringloom.compile.passes.remove_dead_code import RemoveDeadCode
+from ringloom.compile.pipeline import Outcome
+from ringloom.compile.rewriting import Made, Rewriter, use_counts
+from ringloom.ir import Compilation, Node, Ref, Report
+from ringloom.ops import ckks
+from ringloom.ops.linear_transform import linear_transform, sum_transforms, transform_steps
+
+_MOST_TRANSFORMS = 16  # in one sum, as all its operands are in memory together
+
+
+@dataclass(frozen=True)
+class MergeTransforms:
+    """Adds the baby-step sums of several transforms before their giant steps and their rescale.
+
+    A convolution by rows has one transform for each row of its kernel, and a wide layer one for
+    each ciphertext of its operand. Merging them needs no new key, and rounds less often.
+    """
+
+    def __call__(self, compilation: Compilation) -> Outcome:
+        merger = _Merger(compilation)
+        result, _ = RemoveDeadCode()(merger.rewrite(merger.rule))
+        return result, Report(stats={"merged": merger.merged})
+
+
+class _Merger(Rewriter):
+    def __init__(self, compilation: Compilation) -> None:
+        super().__init__(compilation)
+        self.merged = 0
+        self._uses = use_counts(self.program)
+        # For each value that is a sum of transforms and has a single use, those transforms.
+        self._terms: dict[int, list[Node]] = {}
+
+    def rule(self, node: Node) -> Made:
+        if node.implementation is not None:
+            return None
+        if node.operation is linear_transform:
+            self._remember(node, [node])
+        elif node.operation is ckks.add:
+            first, second = (self._terms.pop(ref.index, None) for ref in node.operands)
+            if first and second and _can_merge(transforms := first + second):
+                self.merged += 1
+                self._remember(node, transforms)
+                return lambda: self._emit_sum(transforms, node.results[0].type.scale)
+        return None
+
+    def _remember(self, node: Node, transforms: list[Node]) -> None:
+        if self._uses[node.results[0].index] == 1:
+            self._terms[node.results[0].index] = transforms
+
+    def _emit_sum(self, transforms: list[Node], scale: float) -> Ref:
+        xs, diagonals = ([node.operands[at] for node in transforms] for at in (0, 1))
+        operands = (self[ref] for ref in (*xs, *diagonals, *_keys_of(transforms).values()))
+        counts = [len(node.attributes["steps"]) for node in transforms]
+        steps = _steps_of(transforms)
+        return sum_transforms(self.builder, *operands, counts=counts, steps=steps, scale=scale)
+
+
+def _can_merge(transforms: list[Node]) -> bool:
+    """The operands must be alike, and the merged giant steps must all have a key already."""
+    shapes = {(node.operands[0].type.axes, node.operands[0].type.depth) for node in transforms}
+    if len(shapes) > 1 or len(transforms) > _MOST_TRANSFORMS:
+        return False
+    needed = transform_steps(transforms[0].config, _steps_of(transforms))
+    return needed <= _keys_of(transforms).keys()
+
+
+def _keys_of(transforms: list[Node]) -> dict[int, Ref]:
+    return {key.type.step: key for node in transforms for key in node.operands[2:]}
+
+
+def _steps_of(transforms: list[Node]) -> tuple[tuple[int, ...], ...]:
+    return tuple(pair for node in transforms for pair in node.attributes["steps"])
