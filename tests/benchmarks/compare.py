@@ -11,17 +11,12 @@ from statistics import median
 
 import chart
 import floors
-from running import run
+from running import PRESETS, run
 
 from ringloom import CkksConfig
 from ringloom.cli.workloads import NAMES
 
 PEERS = ("seal", "openfhe")
-PRESETS = {
-    "S14": "slots8192_scale40_depth7_int64",
-    "S15": "slots16384_scale40_depth14_int64",
-    "S16": "slots32768_scale50_depth24_int64",
-}
 # We decrypt a fresh ciphertext, and the peers may drop theirs to the last level first.
 THEIRS = {name: name for name in NAMES if name != "decrypt_dropped"} | {
     "decrypt": "decrypt_dropped"

@@ -9,6 +9,12 @@ import sys
 import tempfile
 from pathlib import Path
 
+PRESETS = {
+    "S14": "slots8192_scale40_depth7_int64",
+    "S15": "slots16384_scale40_depth14_int64",
+    "S16": "slots32768_scale50_depth24_int64",
+}
+
 
 def run(python, *arguments, env=None):
     """Return the JSON that it prints. It starts in this folder."""

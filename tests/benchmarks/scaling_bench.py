@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 
 import torch
-from compare import PRESETS
+from running import PRESETS
 
 import ringloom as fh
 from ringloom.backend import OperationBackend

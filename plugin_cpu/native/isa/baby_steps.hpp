@@ -120,7 +120,6 @@ class TransformRows {
 #pragma GCC unroll 8
         for (int k = 0; k < 2 * Ways; ++k) totals[k] = f.start(results[k]);
         const size_t end = t + room < terms.count ? t + room : terms.count;
-#pragma GCC unroll 2  // so that a sum and its predecessor swap registers, in place of being copied
         for (; t < end; ++t) {
 #pragma GCC unroll 4
           for (int u = 0; u < Ways; ++u) {

@@ -23,9 +23,11 @@ class Ntt {
   static constexpr int kLaneStages = __builtin_ctz(kLanes);
   using Root = typename F::Root;
   // A butterfly's latency is ten times its cost. With 32 registers a pass hides that behind many
-  // vectors. With 16 it takes two stages of four vectors, so that the processor can overlap passes.
+  // vectors, whose products advance side by side. With 16 that would spill, so a pass takes 8
+  // vectors, one product after another, and leaves it to the processor to overlap them.
   static constexpr bool kRoomy = F::kInFlight == 16;
-  static constexpr int kVectors = kRoomy ? 16 : 4, kLeafStages = kRoomy ? 3 : 2;
+  static constexpr int kVectors = kRoomy ? 16 : 8, kLeafStages = kRoomy ? 3 : 2;
+  static constexpr int kWaysOfEight = kVectors / 8, kMostAbreast = kRoomy ? 4 : 1;
   static constexpr int kLeaf = kLanes << kLeafStages;
 
  public:
@@ -33,7 +35,7 @@ class Ntt {
   static constexpr size_t kPiece = kRoomy ? 512 : 1024;
 
   static void top(const Prime& p, const Columns& from, const Columns& to, Prefetch* prefetch) {
-    columns<3, 2>(F(p), roots(p), 1, from, to, prefetch);
+    columns<3, kWaysOfEight>(F(p), roots(p), 1, from, to, prefetch);
   }
 
   // Down to a leaf a part is split by columns, and then by whole vectors and within them.
@@ -50,7 +52,7 @@ class Ntt {
       const bool pairs = kRoomy ? left == 2 || left == 4 : left % 2 == 0;
       now = small || left == 1 ? 1 : pairs ? 2 : 3;
       const auto run = small      ? pass<1, 1>
-                       : now == 3 ? pass<3, 2>
+                       : now == 3 ? pass<3, kWaysOfEight>
                        : now == 2 ? pass<2, kVectors / 4>
                                   : pass<1, kVectors / 2>;
       run(p, x, span, above + (Forward ? done : left - now), prefetch);
@@ -94,7 +96,7 @@ class Ntt {
       for (int s = 0; s < Count; ++s) {
         const int stage = Forward ? s : Count - 1 - s, size = Ways * kRadix >> stage;
         const auto root = [&](int i) { return own[(1 << stage) + i / size]; };
-        butterflies<Ways * kRadix / 2, !kRoomy && Count == 2>(f, v, size / 2, root, s, Count);
+        butterflies<Ways * kRadix / 2>(f, v, size / 2, root, s, Count);
       }
 #pragma GCC unroll 16
       for (int i = 0; i < Ways * kRadix; ++i) {
@@ -158,12 +160,11 @@ class Ntt {
     }
   }
 
-  // Step `s` of a pass of `count`, on each v[i] and v[i + half]. A few products advance side by
-  // side, so that no instruction waits in the scheduler for the one before it.
-  template <int Pairs, bool Short = false, class RootOf>
+  // Step `s` of a pass of `count`, on each v[i] and v[i + half].
+  template <int Pairs, class RootOf>
   [[gnu::always_inline]] static void butterflies(const F& f, Vec* v, int half, RootOf root, int s,
                                                  int count) {
-    constexpr int kAbreast = Pairs < 4 ? Pairs : 4;
+    constexpr int kAbreast = Pairs < kMostAbreast ? Pairs : kMostAbreast;
 #pragma GCC unroll 8
     for (int first = 0; first < Pairs; first += kAbreast) {
       Vec products[kAbreast];
@@ -178,7 +179,7 @@ class Ntt {
         if (Forward ? F::kTight && s == 0 : s == count - 1 || (F::kTight && s == 1))
           x = f.reduce(x);
       }
-      f.template scale_each<Short>(products, roots);
+      f.template scale_each<!kRoomy>(products, roots);
 #pragma GCC unroll 8
       for (int k = 0; k < kAbreast; ++k) {
         Vec &x = v[at(k)], &y = v[at(k) + half];
