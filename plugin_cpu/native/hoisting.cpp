@@ -11,6 +11,9 @@ using std::size_t;
 
 // Positions whose baby steps stay in L1 while every sum reads them.
 constexpr size_t kTile = 64;
+// Rows that are read side by side. With more, those of a large tensor compete for the same sets of
+// the cache, and for the hardware prefetcher.
+constexpr size_t kStreams = 4;
 // Shorter chunks than this are slow to read from memory.
 constexpr size_t kLeastChunk = 512;
 
@@ -155,9 +158,9 @@ class BabySteps {
     }
   }
 
-  // All results take their turn on one tile of the baby steps, while that is in L1.
+  // With compact diagonals the baby steps are most of what is read, so all results take their turn
+  // on one tile of them. Full-length diagonals come from memory, so a few are read right through.
   void weigh(const Chunk& chunk, Bench& bench) const {
-    const Modulus& q = basis_[chunk.row];
     std::vector<const void*>& diagonals = bench.words[0];
     bench.work.clear(), diagonals.clear(), bench.outputs.clear();
     for (const Result& result : results_) {
@@ -166,12 +169,23 @@ class BabySteps {
       for (const Rows& out : result.components) bench.outputs.push_back(out(item_, chunk));
     }
     bench.constants.resize(diagonals.size());
-    const size_t tile = std::min(chunk.size, kTile), gap = Scratch::stride_for(chunk.size);
+    const size_t tile = shift_ ? std::min(chunk.size, kTile) : chunk.size;
+    const size_t at_once = shift_ ? diagonals.size() : kStreams;
     for (size_t at = 0; at < chunk.size; at += tile) {
-      for (size_t r = 0, first = 0; r < results_.size(); first += results_[r++].babies.size()) {
-        const Weighted terms{&bench.work[first],        gap,    &diagonals[first],
-                             results_[r].babies.size(), shift_, &bench.constants[first]};
-        q(&RowKernels::weigh, terms, Span{at, at + tile}, &bench.outputs[2 * r], bench.prefetch);
+      for (size_t r = 0, first = 0; r < results_.size(); ++r) {
+        const size_t end = first + results_[r].babies.size();
+        for (size_t t = first; t < end; t += at_once) {
+          const Weighted terms{.x = &bench.work[t],
+                               .gap = Scratch::stride_for(chunk.size),
+                               .y = &diagonals[t],
+                               .count = std::min(at_once, end - t),
+                               .shift = shift_,
+                               .spare = bench.constants.data(),
+                               .adds = t > first};
+          basis_[chunk.row](&RowKernels::weigh, terms, Span{at, at + tile}, &bench.outputs[2 * r],
+                            bench.prefetch);
+        }
+        first = end;
       }
     }
   }

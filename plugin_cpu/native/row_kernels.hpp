@@ -16,6 +16,7 @@ using Work = std::uint64_t;
 
 inline constexpr int kDoubleBits = 50;  // primes below 2^50 compute in doubles
 inline constexpr int kNarrowBits = 46;  // and those below 2^46 skip most reductions
+inline constexpr int kSmallBits = 24;   // and below 2^24 a whole product fits one double
 inline constexpr int kSplitBits = 30;   // a digit of a wider prime is low + 2^30 high
 
 // The first three stages of an NTT split a row into this many independent blocks.
@@ -113,6 +114,7 @@ struct Weighted {
   std::size_t count;
   int shift;
   Work* spare;
+  bool adds;  // to what the results hold already
 };
 
 struct RowKernels {

@@ -59,11 +59,14 @@ def compare(rounds):
     with start_side({}) as ours, start_side(running.first_release()) as released:
         for name in PRESETS:
             for work in WORKS:
-                pairs = [(burst(ours, name, work), burst(released, name, work)) for _ in range(rounds)]
+                pairs = [
+                    (burst(ours, name, work), burst(released, name, work)) for _ in range(rounds)
+                ]
                 now, before = (1e3 * statistics.median(times) for times in zip(*pairs, strict=True))
                 low, gain, high = statistics.quantiles(old / new for new, old in pairs)
                 gains.append(gain)
-                print(f"| {name} | {work} | {now:.2f} | {before:.2f} | {gain:.2f} ({low:.2f}-{high:.2f}) |")
+                spread = f"{gain:.2f} ({low:.2f}-{high:.2f})"
+                print(f"| {name} | {work} | {now:.2f} | {before:.2f} | {spread} |")
     print(f"\nThe geometric mean is {statistics.geometric_mean(gains):.2f}.")
 
 

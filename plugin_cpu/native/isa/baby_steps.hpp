@@ -115,6 +115,11 @@ class TransformRows {
         for (size_t t = 0; t < terms.count; ++t) terms.spare[t] = f.constant(*entry(t, at));
       }
       Vec results[2 * Ways] = {};
+      if (terms.adds) {
+#pragma GCC unroll 8
+        for (int k = 0; k < 2 * Ways; ++k)
+          results[k] = word(k % 2 ? out1 : out0, at + k / 2 * kLanes);
+      }
       for (size_t t = 0; t < terms.count;) {
         Total totals[2 * Ways];
 #pragma GCC unroll 8

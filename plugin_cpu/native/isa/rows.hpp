@@ -7,6 +7,7 @@
 #include "isa/double_field.hpp"
 #include "isa/integer_field.hpp"
 #include "isa/ntt.hpp"
+#include "isa/small_field.hpp"
 #include "isa/sums.hpp"
 
 namespace ringloom {
@@ -143,8 +144,8 @@ struct FieldRows {
   }
 };
 
-// `Transform` differs from F only in how often its NTT reduces.
-template <class F, class Transform, class Word>
+// `Transform` and `Sums` are F, or fields with its values that suit only smaller primes.
+template <class F, class Transform, class Sums, class Word>
 constexpr RowKernels kKernels = {
     .piece = Ntt<Transform, true>::kPiece,
     .constant = FieldRows<F, Word>::constant,
@@ -162,15 +163,15 @@ constexpr RowKernels kKernels = {
     .inverse_top = Ntt<Transform, false>::top,
     .evaluate = DigitRows<F>::evaluate,
     .next_digit = DigitRows<F>::next_digit,
-    .key_product = SumRows<F, Word>::key_product,
-    .baby_step = TransformRows<F, Word>::baby_step,
-    .weigh = TransformRows<F, Word>::weigh,
+    .key_product = SumRows<Sums, Word>::key_product,
+    .baby_step = TransformRows<Sums, Word>::baby_step,
+    .weigh = TransformRows<Sums, Word>::weigh,
 };
 
 template <class F, class Transform = F>
 const RowKernels& kernels_of(std::size_t word_bytes) {
-  return word_bytes == 8 ? kKernels<F, Transform, std::int64_t>
-                         : kKernels<F, Transform, std::int32_t>;
+  return word_bytes == 8 ? kKernels<F, Transform, F, std::int64_t>
+                         : kKernels<F, Transform, F, std::int32_t>;
 }
 
 // A block must hold two vectors.
@@ -182,6 +183,10 @@ bool suits(const Prime& p) {
 template <class V>
 const RowKernels& vector_kernels(const Prime& p, std::size_t word_bytes) {
   using Tight = DoubleField<V, true>;
+  using Small = SmallField<V>;
+  // Parameters with 4-byte words seldom have so small a prime, and are not worth a copy.
+  if (p.value >> kSmallBits == 0 && word_bytes == 8)
+    return kKernels<Tight, Small, Small, std::int64_t>;
   return p.value >> kNarrowBits ? kernels_of<Tight>(word_bytes)
                                 : kernels_of<Tight, DoubleField<V, false>>(word_bytes);
 }

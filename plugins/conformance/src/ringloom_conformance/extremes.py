@@ -15,7 +15,7 @@ from ringloom_conformance.samples import Case, Sample
 
 def growing_ntt(bits: int, sign: int) -> Sample:
     """Entry 0 gains a root times x[N / 2^k] in stage k, and each of those is made nearly q/2."""
-    config = with_prime_sizes(17, [bits], [50])
+    config = with_prime_sizes(17, [bits], [50], scale_bits=20)
     (q,), x = config.q_moduli, torch.zeros(1, config.N, dtype=torch.int64)
     x[0, 0] = q - 1 if sign > 0 else 1
     for position in (1 << k for k in range(config.log_n)):
@@ -63,7 +63,7 @@ def largest_products(count: int) -> Sample:
 
 def growing_key_product(bits: int) -> Sample:
     """Twenty digits that are all nearly q/2 on every row, and a key that is nearly q."""
-    config = with_prime_sizes(8, [bits] * 20, [bits], (1,) * 20)
+    config = with_prime_sizes(8, [bits] * 20, [bits], (1,) * 20, scale_bits=20)
     key, q = RotationKeyType.of(config, 0, 1), _column(config.moduli)
     raised, x = (PolyType((), primes, Domain.NTT) for primes in (config.moduli, config.q_moduli))
     near_q, digit = q - 1 - torch.arange(config.N), min(config.moduli) // 2
@@ -73,7 +73,7 @@ def growing_key_product(bits: int) -> Sample:
 
 def growing_weighted_sum(bits: int, period: int, divisor: int) -> Sample:
     """With x = (0, 1), forty baby steps are their keys, nearly q/2. Weights are near q/divisor."""
-    config = with_prime_sizes(9, [bits], [bits], (1,))
+    config = with_prime_sizes(9, [bits], [bits], (1,), scale_bits=20)
     x, q = CiphertextType.at(config, (2,), 0, 2.0**20), _column(config.moduli)
     keys = [RotationKeyType.of(config, 0, step) for step in range(1, 41)]
     weights = DiagonalsType.of(config, len(keys), 0, period)
@@ -94,6 +94,7 @@ WORST_CASES: dict[str, Callable[[], Sample]] = {
     "NTT upward": functools.partial(growing_ntt, 50, 1),
     "NTT downward": functools.partial(growing_ntt, 50, -1),
     "narrow NTT": functools.partial(growing_ntt, 46, 1),
+    "small NTT": functools.partial(growing_ntt, 24, 1),
     "50-bit digits": functools.partial(extreme_digits, 50, "int64"),
     "61-bit digits": functools.partial(extreme_digits, 61, "int64"),
     "31-bit digits": functools.partial(extreme_digits, 31, "int32"),
@@ -101,12 +102,12 @@ WORST_CASES: dict[str, Callable[[], Sample]] = {
     **{f"{n} largest products": functools.partial(largest_products, n) for n in range(1, 9)},
     **{
         f"{bits}-bit key product": functools.partial(growing_key_product, bits)
-        for bits in (43, 49, 50, 61)
+        for bits in (24, 43, 49, 50, 61)
     },
     **{
         f"{bits}-bit weights of period {period}, near q/{divisor}": functools.partial(
             growing_weighted_sum, bits, period, divisor
         )
-        for bits, period, divisor in itertools.product((46, 48, 49, 50, 61), (2, 256), (1, 2))
+        for bits, period, divisor in itertools.product((24, 46, 48, 49, 50, 61), (2, 256), (1, 2))
     },
 }
