@@ -390,6 +390,7 @@ def benchmark(session: nox.Session) -> None:
         session.run("python", f"tests/benchmarks/{name}_bench.py", *peers)
     session.run("python", "tests/benchmarks/compat_bench.py", "--fast-rotations")
     for name in (
+        "release",
         "bootstrap_variants",
         "scaling",
         "dispatch",
@@ -401,6 +402,15 @@ def benchmark(session: nox.Session) -> None:
         "table",
     ):
         session.run("python", f"tests/benchmarks/{name}_bench.py")
+
+
+@nox.session
+def orion(session: nox.Session) -> None:
+    """Compare two small networks with orion-fhe. Arguments go to orion_bench.py."""
+    install_built(session, ["plugin_cpu"])
+    session.install("--no-deps", "orion-fhe==1.0.2")  # whose torchvision would replace torch
+    session.install("--no-compile", "scipy==1.14.1", "h5py", "matplotlib", "pyyaml")
+    session.run("python", "tests/benchmarks/orion_bench.py", *session.posargs)
 
 
 @nox.session

@@ -1,17 +1,19 @@
 """Print the time in B, the precision and the keys of each kind of bootstrap, at N=2^16.
 
-Each kind has a process of its own, on one thread. B is measured before and after each round.
+Each kind has a process of its own, on one thread. Its calls take turns with those that measure B.
 """
 
 import argparse
+import itertools
 import json
 import math
 import statistics
+import subprocess
 import sys
 import timeit
 
 import torch
-from running import run, seconds_of_b
+from running import Yardstick, spread
 
 import ringloom as fh
 
@@ -35,7 +37,7 @@ def vectors(slots):
     return [2 * torch.rand_like(ones) - 1, ones, -ones, (-ones).cumprod(0), one_hot]
 
 
-def measure(name):
+def measure(name, yardstick):
     torch.set_num_threads(1)
     torch.manual_seed(0)
     parameters, options = VARIANTS[name]
@@ -55,13 +57,17 @@ def measure(name):
         return seconds
 
     messages = [x.repeat(config.num_slots // len(x)) for x in vectors(bootstrap.slots)]
-    times = [refresh(x) for x in messages][1:]  # the first call encodes the transforms
+    first = refresh(messages[0])  # which also encodes the transforms
+    times, units = zip(*((refresh(x), yardstick.ask()) for x in messages[1:]), strict=True)
     pair_ratios = []
     if name == "Real":
         pair = torch.stack(messages[:2])
         pair_ratios = [refresh(pair) / refresh(messages[0]) for _ in range(6)][1:]
     return {
         "seconds": statistics.median(times),
+        "first": first,
+        "units": units,
+        "in_b": [seconds / unit for seconds, unit in zip(times, units, strict=True)],
         "estimate": estimate,
         "mean_bits": -math.log2(errors[0].mean()),
         "worst_bits": -math.log2(max(error.max() for error in errors)),
@@ -71,30 +77,40 @@ def measure(name):
     }
 
 
-def spread(numbers):
-    return f"{statistics.median(numbers):.2f} ({min(numbers):.2f}-{max(numbers):.2f})"
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=2)
-    parser.add_argument("--one", choices=VARIANTS, help="print one kind's figures as JSON")
+    parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--one", choices=VARIANTS, help=argparse.SUPPRESS)
+    parser.add_argument("--yardstick", type=int, nargs=2, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.one:
-        return print(json.dumps(measure(args.one)))
-    units, reports = [seconds_of_b()], {name: [] for name in VARIANTS}
-    for _ in range(args.rounds):
-        for name in VARIANTS:
-            reports[name].append(run(sys.executable, __file__, "--one", name))
-        units.append(seconds_of_b())
+        return print(json.dumps(measure(args.one, Yardstick.inherited(args.yardstick))))
+    reports = {name: [] for name in VARIANTS}
+    with Yardstick.of_first_release() as yardstick:
+        command = [sys.executable, __file__, "--yardstick", *map(str, yardstick.descriptors)]
+        for _, name in itertools.product(range(args.rounds), VARIANTS):
+            output = subprocess.check_output(
+                [*command, "--one", name], pass_fds=yardstick.descriptors
+            )
+            reports[name].append(json.loads(output))
+    units = [unit for runs in reports.values() for run in runs for unit in run["units"]]
     print(f"B is {spread(units)} s.\n")
-    print("| Bootstrap | Time, B (range) | Estimate over time | Keys, GiB | Mean bits", end=" | ")
-    print("Worst slot | `error_bound` |\n|---|---|---|---|---|---|---|")
+    print(
+        "| Bootstrap | Time, B (range) | First call over later ones | Estimate over time", end=" | "
+    )
+    print("Keys, GiB | Mean bits | Worst slot | `error_bound` |\n" + "|---" * 8 + "|")
     for name, runs in reports.items():
-        times = [run["seconds"] / statistics.mean(units[i : i + 2]) for i, run in enumerate(runs)]
+        times = [ratio for run in runs for ratio in run["in_b"]]
+        first = statistics.median(run["first"] / run["seconds"] for run in runs)
         estimate = statistics.median(run["estimate"] / run["seconds"] for run in runs)
         bits = [min(run[f"{kind}_bits"] for run in runs) for kind in ("mean", "worst", "model")]
-        cells = [name, spread(times), f"{estimate:.2f}", f"{runs[0]['key_gib']:.2f}"]
+        cells = [
+            name,
+            spread(times),
+            f"{first:.2f}",
+            f"{estimate:.2f}",
+            f"{runs[0]['key_gib']:.2f}",
+        ]
         print(f"| {' | '.join(cells + [f'{x:.1f}' for x in bits])} |")
     ratios = [ratio for run in reports["Real"] for ratio in run["pair_ratios"]]
     return print(f"\nTwo real ciphertexts take {spread(ratios)} times as long as one.")

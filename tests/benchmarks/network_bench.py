@@ -1,7 +1,8 @@
 """Measure compiled deep networks at 128-bit security. Each item runs in a process of its own.
 
 Times in B are multiples of the first release's bootstrap, which unit_b.py defines. All items run on
-one thread, except that the examples use the threads that compile_bench.py gives them.
+one thread, except that the examples use the threads that compile_bench.py gives them, and that the
+ResNet-20 with SiLU also runs on two.
 """
 
 import argparse
@@ -38,7 +39,8 @@ def resnet20(args, activation):
     compilation, figures = lower(model, [rows_like(samples, cifar.PIXEL_RANGE)], agreement=0.98)
 
     requests = [(image[None],) for image in images[: args.images]]
-    scores, run_figures = run_encrypted(compilation, requests, args.b_seconds)
+    thread_rounds = args.rounds if activation == "silu" else 0
+    scores, run_figures = run_encrypted(compilation, requests, args.yardstick, thread_rounds)
     figures |= run_figures
     figures["labels equal"] = count_equal(scores[:, 0].argmax(1), clear_labels[: args.images])
     note(figures)
@@ -53,7 +55,7 @@ def cancer(args):
     bound = float(torch.cat([rows, test_rows]).abs().max().ceil())
     compilation, figures = lower(model, [rows_like(rows, bound)], agreement=0.99)
     requests = [(row[None],) for row in test_rows]
-    logits, run_figures = run_encrypted(compilation, requests, args.b_seconds)
+    logits, run_figures = run_encrypted(compilation, requests, args.yardstick)
     figures |= run_figures
     figures["labels equal"] = count_equal(logits[:, 0] > 0, model(test_rows) > 0)
     return figures | file_figures(compilation)
@@ -67,7 +69,7 @@ def logistic_training(args):
         fc.encrypted(64, bound=(0, 1), samples=labels[1:]),
     ]
     compilation, figures = lower(network_models.logistic_training, inputs, precision_bits=7)
-    weights, run_figures = run_encrypted(compilation, [(features[0], labels[0])], args.b_seconds)
+    weights, run_figures = run_encrypted(compilation, [(features[0], labels[0])], args.yardstick)
     error = (weights[0] - network_models.logistic_training(features[0], labels[0])).abs().max()
     return figures | run_figures | {"largest error of the weights": f"{error:.1e}"}
 
@@ -141,16 +143,16 @@ def parse_args():
     )
     parser.add_argument("--only", action="append", choices=ITEMS, help="an item; may be repeated")
     parser.add_argument("--images", type=count_up_to(10_000), default=10, help="default: 10")
-    parser.add_argument("--b-seconds", type=float, help="B, if it has been measured already")
-    parser.add_argument("--rounds", type=count_up_to(100), default=3, help="for the examples")
+    parser.add_argument("--yardstick", type=int, nargs=2, help=argparse.SUPPRESS)
+    parser.add_argument(
+        "--rounds", type=count_up_to(100), default=3, help="for the examples, and for two threads"
+    )
     parser.add_argument("--fashion", help="the folder of Fashion-MNIST, if it is not Debian's")
     parser.add_argument("--child", choices=ITEMS, help=argparse.SUPPRESS)
     args = parser.parse_args()
     args.only = args.only or list(ITEMS)
     if NEED_DATA.intersection(args.only) and not (args.data and args.data.is_dir()):
         parser.error("the ResNet-20 and BERT items need the data folder as the first argument")
-    if args.b_seconds is not None and not args.b_seconds > 0:
-        parser.error("--b-seconds must be above 0")
     return args
 
 
@@ -158,19 +160,27 @@ def main():
     args = parse_args()
     if args.child:
         torch.set_num_threads(1)
+        args.yardstick = args.yardstick and running.Yardstick.inherited(args.yardstick)
         figures = ITEMS[args.child](args)
         print(f"| {args.child} | {'; '.join(f'{k}: {v}' for k, v in figures.items())} |")
         return
 
-    command = [sys.executable, __file__, *sys.argv[1:]]
     if NEED_B.intersection(args.only):
-        b_seconds = args.b_seconds or running.seconds_of_b()
-        command += ["--b-seconds", str(b_seconds)]
-        print(f"B is {b_seconds:.2f} s.\n")
+        with running.Yardstick.of_first_release() as yardstick:
+            run_items(args.only, yardstick.descriptors)
+    else:
+        run_items(args.only, ())
+
+
+def run_items(names, descriptors):
+    """Run each item in a process that asks for B through these descriptors."""
+    command = [sys.executable, __file__, *sys.argv[1:]]
+    if descriptors:
+        command += ["--yardstick", *map(str, descriptors)]
     print("| Item | Figures |\n|---|---|", flush=True)
     failed = []
-    for name in args.only:
-        status = subprocess.run([*command, "--child", name]).returncode
+    for name in names:
+        status = subprocess.run([*command, "--child", name], pass_fds=descriptors).returncode
         if status != 0:
             failed.append(name)
             print(f"| {name} | failed with exit status {status} |", flush=True)

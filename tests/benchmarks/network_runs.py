@@ -1,13 +1,16 @@
 """Lowers and runs a model for network_bench.py, and gives the figures of each stage."""
 
+import functools
 import gc
 import resource
 import statistics
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 from compile_bench import EXAMPLES
+from scaling_bench import at_once, on_threads
 
 import ringloom as fh
 from ringloom import compile as fc
@@ -63,10 +66,11 @@ def lowering_figures(compilation, seconds):
     return figures
 
 
-def run_encrypted(compilation, requests, b_seconds):
+def run_encrypted(compilation, requests, yardstick, thread_rounds=0):
     """Run each tuple of inputs. Return the decrypted results, and the figures of these runs.
 
-    The encrypted inputs come before the public ones.
+    The encrypted inputs come before the public ones. With `thread_rounds`, the last request then
+    runs that often on two threads.
     """
     count = sum(port.type is not None for port in compilation.interface.inputs.values())
     client = fh.Client(compilation.interface)
@@ -74,20 +78,43 @@ def run_encrypted(compilation, requests, b_seconds):
     fc.prepare_material_bindings(compilation, keys=keys)
     executable, link_seconds = timed(OperationBackend().link, compilation)
     note(f"linked in {link_seconds:.1f} s, peak RSS {peak_rss()}")
-    results, times = [], []
+    results, times, units = [], [], []
     for number, inputs in enumerate(requests, 1):
         encrypted = leaves(client.encrypt(*inputs[:count]))
-        reply, seconds = timed(executable.run, *encrypted, *inputs[count:])
+        run = functools.partial(executable.run, *encrypted, *inputs[count:])
+        (reply, seconds), unit = yardstick.around(timed, run)
+        units.append(unit)
         results.append(client.decrypt(reply))
         times.append(seconds)
-        note(f"run {number} of {len(requests)}: {seconds:.2f} s, {seconds / b_seconds:.3f} B")
+        note(f"run {number} of {len(requests)}: {seconds:.2f} s, {seconds / unit:.3f} B")
     median = statistics.median(times)
-    return torch.stack(results), {
+    in_b = sorted(seconds / unit for seconds, unit in zip(times, units, strict=True))
+    figures = {
         "keys in memory": f"{keys.nbytes:,} bytes",
         "last encrypted input": f"{encrypted[-1].nbytes:,} bytes",
         "linking": f"{link_seconds:.1f} s",
-        "median run": f"{median:.2f} s, {median / b_seconds:.3f} B",
+        "median run": f"{median:.2f} s, {statistics.median(in_b):.3f} B",
+        "range of the runs": f"{in_b[0]:.3f} to {in_b[-1]:.3f} B",
+        "B": f"{statistics.median(units):.2f} s",
         "peak RSS with client and server": peak_rss(),
+    }
+    if thread_rounds:
+        figures |= two_thread_figures(run, median, thread_rounds)
+    return torch.stack(results), figures
+
+
+def two_thread_figures(run, seconds_on_one, rounds):
+    """Time one run on two threads in turn with two runs at once, which need no coordination."""
+    with ThreadPoolExecutor(1) as pool:
+        pairs = [
+            (timed(on_threads, 2, run)[1], timed(at_once, pool, run)[1]) for _ in range(rounds)
+        ]
+    shared, independent = map(statistics.median, zip(*pairs, strict=True))
+    shares = ", ".join(f"{two_runs / (2 * one_run):.2f}" for one_run, two_runs in pairs)
+    return {
+        "on two threads": f"{shared:.1f} s, a gain of {seconds_on_one / shared:.2f}",
+        "two at once": f"{independent:.1f} s, a gain of {2 * seconds_on_one / independent:.2f}",
+        "share of that gain in each round": shares,
     }
 
 

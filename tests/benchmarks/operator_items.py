@@ -16,9 +16,9 @@ import passages
 import private_search
 
 
-def checked_run(compilation, function, requests, b_seconds):
+def checked_run(compilation, function, requests, yardstick):
     """Return the figures of encrypted runs. It is a failure if one misses the forecast."""
-    results, figures = run_encrypted(compilation, requests, b_seconds)
+    results, figures = run_encrypted(compilation, requests, yardstick)
     error = (results - torch.stack([function(*inputs) for inputs in requests])).abs().max()
     if error > compilation.interface.error_bound:
         raise SystemExit(f"error: {error:.1e} exceeds the forecast. The figures are {figures}")
@@ -31,8 +31,10 @@ def bert(args):
     captured = ranker.capture(passages.read_lines(args.data / "sentences.txt"))
     compilation, seconds = timed(fc.lower, captured, precision_bits=3)
     figures = lowering_figures(compilation, seconds)
-    requests = [ranker.inputs([(passages.QUERY, text)]) for text in passages.PASSAGES[:5]]
-    return figures | checked_run(compilation, ranker.score, requests, args.b_seconds)
+    requests = [
+        ranker.inputs([(passages.QUERY, text)]) for text in passages.PASSAGES[: min(args.images, 5)]
+    ]
+    return figures | checked_run(compilation, ranker.score, requests, args.yardstick)
 
 
 def search(args, count, is_encrypted):
@@ -43,7 +45,7 @@ def search(args, count, is_encrypted):
     figures = lowering_figures(compilation, seconds)
     requests = [(vectors, query) if is_encrypted else (query,) for query in queries]
     return figures | checked_run(
-        compilation, lambda *inputs: vectors @ inputs[-1], requests, args.b_seconds
+        compilation, lambda *inputs: vectors @ inputs[-1], requests, args.yardstick
     )
 
 
@@ -54,7 +56,7 @@ def attention_scores(args):
     torch.manual_seed(0)
     compilation, figures = lower(scores, [fc.encrypted((64, 64))] * 2)
     requests = 2 * torch.rand(3, 2, 64, 64, dtype=torch.float64) - 1
-    return figures | checked_run(compilation, scores, list(map(tuple, requests)), args.b_seconds)
+    return figures | checked_run(compilation, scores, list(map(tuple, requests)), args.yardstick)
 
 
 def gram_matrix(args):
@@ -63,7 +65,7 @@ def gram_matrix(args):
 
     compilation, figures = lower(gram, [fc.encrypted((442, 10))])
     table = torch.tensor(load_diabetes().data)
-    return figures | checked_run(compilation, gram, [(table,)], args.b_seconds)
+    return figures | checked_run(compilation, gram, [(table,)], args.yardstick)
 
 
 def correlations(args):
@@ -76,14 +78,14 @@ def correlations(args):
     table = torch.tensor(load_diabetes().data) * 442**0.5
     samples = table[torch.randint(442, (64, 442))]
     compilation, figures = lower(correlate, [fc.encrypted((442, 10), samples=samples)])
-    return figures | checked_run(compilation, correlate, [(table,)], args.b_seconds)
+    return figures | checked_run(compilation, correlate, [(table,)], args.yardstick)
 
 
 def held_out(args, model, inputs, bound, **goal):
     """Run the first of the inputs, with the others as samples."""
     model = model.eval().requires_grad_(False)
     compilation, figures = lower(model, [rows_like(inputs[1:], bound)], **goal)
-    return figures | checked_run(compilation, model, [(inputs[:1],)], args.b_seconds)
+    return figures | checked_run(compilation, model, [(inputs[:1],)], args.yardstick)
 
 
 def lenet(args):

@@ -1,19 +1,18 @@
 """Measure a bootstrap under memory budgets, eviction against LRU, and the ways to shard."""
 
 import argparse
+import contextlib
 import hashlib
-import json
 import os
 import resource
 import statistics
-import sys
 import tempfile
 import time
 
 import torch
 import torch.distributed as dist
 import torch.multiprocessing
-from running import run
+from running import Side, answer_requests, spread
 
 import ringloom as fh
 from ringloom import compile as fc
@@ -47,25 +46,43 @@ def one_bootstrap(form):
 
     if form == "executable":
         refresh = backend.link(fc.capture_eager(refresh, arguments={"x": x})).run
-    seconds, results = zip(*(timed(refresh, x) for _ in range(4)), strict=True)
-    return {
-        "seconds": statistics.median(seconds[1:]),
-        "rss": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20,
-        "digest": hashlib.sha256(results[-1].data.numpy().tobytes()).hexdigest(),
-    }
+    digest = hashlib.sha256(refresh(x).data.numpy().tobytes()).hexdigest()
+
+    def one_call():
+        before = resource.getrusage(resource.RUSAGE_SELF)
+        seconds, _ = timed(refresh, x)
+        after = resource.getrusage(resource.RUSAGE_SELF)
+        system = after.ru_stime - before.ru_stime
+        return {
+            "seconds": seconds,
+            "system": system,
+            "rss": after.ru_maxrss / 2**20,
+            "digest": digest,
+        }
+
+    answer_requests(one_call)
 
 
-def bootstraps():
-    reports = {
-        form: run(sys.executable, "placement_bench.py", "--bootstrap", form) for form in FORMS
-    }
-    plain = reports[FORMS[0]]
-    print(
-        "| Bootstrap | Time, s | Over no budget | Peak RSS, GiB | Same bits |\n" + "|---" * 5 + "|"
-    )
-    for form, report in reports.items():
-        ratio, same = report["seconds"] / plain["seconds"], report["digest"] == plain["digest"]
-        print(f"| {form} | {report['seconds']:.2f} | {ratio:.2f} | {report['rss']:.2f} | {same} |")
+def bootstraps(rounds=5):
+    """The forms take turns. Time in the system is mostly that of copies from the spill file."""
+    with contextlib.ExitStack() as stack:
+        sides = [
+            stack.enter_context(Side.started("placement_bench.py", "--bootstrap", form))
+            for form in FORMS
+        ]
+        reports = [[side.ask() for side in sides] for _ in range(rounds)]
+    print("| Bootstrap | Time, s | Over no budget (range) | System, s | RSS, GiB | Same bits |")
+    print("|---" * 6 + "|")
+    for at, form in enumerate(FORMS):
+        seconds, system = (
+            statistics.median(r[at][key] for r in reports) for key in ("seconds", "system")
+        )
+        ratios = [r[at]["seconds"] / r[0]["seconds"] for r in reports]
+        last, same = reports[-1][at], reports[0][at]["digest"] == reports[0][0]["digest"]
+        print(
+            f"| {form} | {seconds:.2f} | {spread(ratios)} | {system:.2f} "
+            f"| {last['rss']:.2f} | {same} |"
+        )
 
 
 def key_cycle():
@@ -88,7 +105,10 @@ def key_cycle():
 
 
 def one_rank(rank, folder, rounds):
-    """Rank 0 alone and both ranks together take turns at a batch of 16 matrix products."""
+    """Rank 0 alone and both ranks together take turns at a batch of 16 matrix products.
+
+    Two unsharded halves need no coordination, so they show what the machine's second core gives.
+    """
     torch.set_num_threads(1)
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
@@ -101,9 +121,14 @@ def one_rank(rank, folder, rounds):
     x = engine.encrypt_message(torch.rand(16, 64))
     compilation = fc.capture_eager(lambda x: transform(evaluator, x), arguments={"x": x})
     alone = OperationBackend().link(compilation)
+    half = engine.encrypt_message(torch.rand(8, 64))
+    on_half = OperationBackend().link(
+        fc.capture_eager(lambda x: transform(evaluator, x), arguments={"x": half})
+    )
     lines = [
-        "\n| Two ranks | Throughput over one rank (range) | With dealing and gathering |",
-        "|---|---|---|",
+        "\n| Two ranks | Throughput over one rank (range) | With dealing and gathering "
+        "| Two unsharded halves at once |",
+        "|---|---|---|---|",
     ]
     for mode in (ByBatch, ByRotation, ByLimb):
         sharding = mode()
@@ -113,21 +138,22 @@ def one_rank(rank, folder, rounds):
             single = 0 if rank else timed(alone.run, x)[0]
             dist.barrier()
             both = timed(lambda e=executable, y=sharded: (e.run(y), dist.barrier()))[0]
+            halves = timed(lambda: (on_half.run(half), dist.barrier()))[0]
             whole = timed(lambda e=executable, s=sharding: s.gather(e.run() if rank else e.run(x)))[
                 0
             ]
-            ratios.append((single / both, single / whole))
-        kept, moved = zip(*ratios[1:], strict=True)
+            ratios.append((single / both, single / whole, single / halves))
+        kept, moved, apart = zip(*ratios[1:], strict=True)
         lines.append(
-            f"| {mode.__name__} | {statistics.median(kept):.2f} ({min(kept):.2f}-{max(kept):.2f}) "
-            f"| {statistics.median(moved):.2f} |"
+            f"| {mode.__name__} | {spread(kept)} | {statistics.median(moved):.2f} "
+            f"| {spread(apart)} |"
         )
     if not rank:
         print("\n".join(lines), flush=True)
     dist.destroy_process_group()
 
 
-def ranks(rounds=15):
+def ranks(rounds=11):
     with tempfile.TemporaryDirectory() as folder:
         torch.multiprocessing.spawn(one_rank, (folder, rounds), nprocs=2)
 
@@ -147,11 +173,11 @@ PARTS = {"bootstrap": bootstraps, "cycle": key_cycle, "ranks": ranks, "limbs": l
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
-    parser.add_argument("--bootstrap", choices=FORMS, help="measure one form, and print JSON")
+    parser.add_argument("--bootstrap", choices=FORMS, help=argparse.SUPPRESS)
     args = parser.parse_args()
     torch.set_num_threads(1)
     if args.bootstrap:
-        return print(json.dumps(one_bootstrap(args.bootstrap)))
+        return one_bootstrap(args.bootstrap)
     for name in args.parts:
         PARTS[name]()
 

@@ -1,19 +1,14 @@
 """Time products and rotations on this version and on the first release, on one thread.
 
-Each side is a process that stays alive, and they take turns at short bursts of calls. A neighbour
-that slows the machine for a second therefore slows both.
+The two take turns at short bursts of calls.
 """
 
 import argparse
-import os
 import statistics
-import subprocess
-import sys
 import timeit
 
-import running
 import torch
-from running import PRESETS
+from running import PRESETS, Side, answer_requests, first_release
 
 import ringloom as fh
 
@@ -32,36 +27,26 @@ def calls_on(preset):
     }
 
 
-def answer_requests():
-    """For each line that names a set and a work, print the median seconds of a burst."""
+def time_bursts():
     torch.set_num_threads(1)
     calls = {name: calls_on(preset) for name, preset in PRESETS.items()}
-    for line in sys.stdin:
-        name, work = line.split()
-        times = timeit.repeat(calls[name][work], number=1, repeat=1 + CALLS_IN_A_BURST)
-        print(statistics.median(times[1:]), flush=True)
 
+    def median_seconds(name, work):
+        _warm_up, *times = timeit.repeat(calls[name][work], number=1, repeat=1 + CALLS_IN_A_BURST)
+        return statistics.median(times)
 
-def start_side(env):
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    return subprocess.Popen([sys.executable, __file__, "--side"], env=os.environ | env, **pipes)
-
-
-def burst(side, name, work):
-    print(name, work, file=side.stdin, flush=True)
-    return float(side.stdout.readline())
+    answer_requests(median_seconds)
 
 
 def compare(rounds):
     print("| Set | Work | Ours, ms | First release, ms | Times as fast (quartiles) |")
     print("|---|---|---|---|---|")
     gains = []
-    with start_side({}) as ours, start_side(running.first_release()) as released:
+    command = "release_bench.py", "--side"
+    with Side.started(*command) as ours, Side.started(*command, env=first_release()) as released:
         for name in PRESETS:
             for work in WORKS:
-                pairs = [
-                    (burst(ours, name, work), burst(released, name, work)) for _ in range(rounds)
-                ]
+                pairs = [(ours.ask(name, work), released.ask(name, work)) for _ in range(rounds)]
                 now, before = (1e3 * statistics.median(times) for times in zip(*pairs, strict=True))
                 low, gain, high = statistics.quantiles(old / new for new, old in pairs)
                 gains.append(gain)
@@ -75,4 +60,4 @@ if __name__ == "__main__":
     parser.add_argument("--rounds", type=int, default=21)
     parser.add_argument("--side", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
-    answer_requests() if args.side else compare(args.rounds)
+    time_bursts() if args.side else compare(args.rounds)

@@ -6,7 +6,7 @@ import time
 
 import numpy as np
 import torch
-from running import seconds_of_b
+from running import Yardstick
 from sklearn.datasets import load_breast_cancer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -40,7 +40,9 @@ def main():
     compilation = fc.lower(fc.capture(fc.from_sklearn(pipeline), inputs=[described]))
     client, interface = fh.Client(compilation.interface), compilation.interface
     keys = client.evaluation_keys()
-    executable, unit = fh.Server(compilation).with_keys(keys), seconds_of_b()
+    executable = fh.Server(compilation).with_keys(keys)
+    with Yardstick.of_first_release() as yardstick:
+        unit = statistics.median(yardstick.ask() for _ in range(3))
     print(f"{interface.config}, blocks of {interface.block_rows} rows, B = {unit:.2f} s")
     print(f"saved keys: {len(to_bytes(keys)) / 1e6:.1f} MB, forecast: {interface.error_bound:.1e}")
     print("| Rows | Request, MB | Encrypt, s | Run, s | Decrypt, s | In all, B (range) | Error |")

@@ -1,14 +1,14 @@
-"""Print B in seconds: one `for_bootstrap(10)` call of the first release, on one thread.
+"""Measures B in seconds: one `for_bootstrap(10)` call of the first release, on one thread.
 
-`running.seconds_of_b` starts this with that release on the path. It is the median of three calls
-after a warm-up.
+`running.Yardstick` starts this with that release on the path. It warms up with one call, and then
+times one more for each request.
 """
 
-import statistics
 import timeit
 from importlib import metadata
 
 import torch
+from running import answer_requests
 
 import ringloom as fh
 
@@ -19,4 +19,5 @@ engine, bootstrap = fh.CkksEngine(config), fh.circuits.Bootstrap(config)
 keys = engine.create_evaluation_keys(engine.secret_key, circuits=[bootstrap], progress=False)
 evaluator = fh.Evaluator(engine, keys)
 x = engine.encrypt_message(2 * torch.rand(config.num_slots) - 1, depth=config.max_depth)
-print(statistics.median(timeit.repeat(lambda: bootstrap(evaluator, x), number=1, repeat=4)[1:]))
+bootstrap(evaluator, x)
+answer_requests(lambda: timeit.timeit(lambda: bootstrap(evaluator, x), number=1))

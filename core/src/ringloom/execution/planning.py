@@ -46,7 +46,10 @@ class Task:
 
 @dataclass
 class Plan:
-    """`slots` starts with the inputs' places. `uses` has, by slot, the tasks that read it."""
+    """`slots` starts with the inputs' places. `uses` has, by slot, the tasks that read it.
+
+    `key_reads` has the position of a task and the slot of a key, for each use of a key in order.
+    """
 
     slots: list[Storage | None]
     sizes: list[int]
@@ -54,6 +57,7 @@ class Plan:
     tasks: list[Task]
     outputs: list[int]
     uses: Mapping[int, list[int]]
+    key_reads: list[tuple[int, int]]
     least_budgets: dict[str, int]
     peak_bytes: int
 
@@ -99,6 +103,12 @@ class EvictingPlanner(Planner):
             tasks=tasks,
             outputs=schedule.outputs,
             uses=_uses(tasks),
+            key_reads=[
+                (position, slot)
+                for position, task in enumerate(tasks)
+                for slot in sorted(task.reads)
+                if kinds[slot] == "keys"
+            ],
             least_budgets=_least_budgets(tasks, kinds, sizes),
             peak_bytes=schedule.peak_bytes,
         )

@@ -47,6 +47,11 @@ class BackgroundRead:
             self._bell.ring()
 
 
+def is_reading() -> bool:
+    """Tell whether any read is under way in this process."""
+    return any(read._process == os.getpid() for read in list(_under_way))
+
+
 @atexit.register
 def _finish_reads() -> None:
     """A thread that is inside torch when the interpreter ends would abort the process."""

@@ -6,7 +6,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeGuard, TypeVar
 
 import torch
 
@@ -15,6 +15,7 @@ from ringloom.errors import ExecutionError
 from ringloom.execution.entries import Entry
 from ringloom.execution.ledger import Ledger
 from ringloom.execution.planning import Plan, Task
+from ringloom.execution.prefetching import is_reading
 from ringloom.execution.store import Store
 from ringloom.execution.tracebacks import release_stray_tensors
 from ringloom.progress import with_progress
@@ -25,6 +26,7 @@ T = TypeVar("T")
 
 _PATIENCE_SECONDS = 5.0  # for a tensor that another thread holds
 _RETRY_SECONDS = 0.005
+_KEY_READS_AHEAD = 64
 
 
 class _NoRoomError(Exception):
@@ -105,6 +107,7 @@ class Run:
             self._keep(slot, result)
         if not self._eager and not watcher:
             self._prefetch(task)
+            self._prefetch_a_later_key()
         return [*operands, *results]
 
     def _operands(
@@ -164,12 +167,32 @@ class Run:
     def _prefetch(self, task: Task) -> None:
         for slot in task.soon:
             entry = self._held[slot]
-            if not isinstance(entry, Entry) or entry.ledger.guard is not self._store.guard:
-                continue
-            if entry.can_prefetch and entry.ledger.make_room(
+            if self._can_prefetch(entry) and entry.ledger.make_room(
                 entry.nbytes, self._when_needed, self._when_needed(entry)
             ):
                 entry.prefetch()
+
+    def _prefetch_a_later_key(self) -> None:
+        """While nothing else is being read, fill the room of keys that this run has finished with.
+
+        Baby steps use keys several times faster than they can be read. This reads them during the
+        giant steps before, one at a time, so that the reading leaves the arithmetic its core.
+        """
+        if self._store.ledgers["keys"].budget is None or is_reading():
+            return
+        first = bisect.bisect_left(self._plan.key_reads, (self._time + 1, 0))
+        for _, slot in self._plan.key_reads[first : first + _KEY_READS_AHEAD]:
+            entry = self._held[slot]
+            if self._can_prefetch(entry):
+                last_task = len(self._plan.tasks) - 1
+                if entry.ledger.make_room(entry.nbytes, self._when_needed, last_task):
+                    entry.prefetch()
+                return
+
+    def _can_prefetch(self, storage: Storage | None) -> TypeGuard[Entry]:
+        if not isinstance(storage, Entry) or storage.ledger.guard is not self._store.guard:
+            return False
+        return storage.can_prefetch
 
     def _when_needed(self, entry: Entry) -> float:
         """A constant that this run has finished with is needed again in the next."""
