@@ -65,6 +65,7 @@ OPTIONAL = [
     "fold_linear_maps",
     "rebalance_products",
     "delay_rescales",
+    "merge_transforms",
     "hoist_rotations",
     "fuse",
     "narrow_keys",

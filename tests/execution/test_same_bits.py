@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from ringloom import compile as fc
+from ringloom.backend.schedule import Step
 from ringloom.errors import BudgetError, ExecutionError
 from ringloom.execution import Residency
 from ringloom.serialization import load_compilation, save_compilation
@@ -116,6 +117,32 @@ def test_a_compiled_model_with_a_public_input():
     deployment.executable = placed(residency=residency).link(deployment.compilation)
     assert distance(deployment(x, w), 3 * torch.tanh(w @ x)) < 2**-12
     assert within_budgets(residency)
+
+
+def test_keys_are_read_well_ahead_into_room_that_the_run_has_finished_with(monkeypatch):
+    job = Job.on(placed(residency=(residency := Residency())))
+    first, *later = (job.keys.rotation(step) for step in (1, 2, 3, -1))
+
+    def one_key_and_then_many(x):
+        for _ in range(8):
+            x = job.engine.rotate_with_key(x, first)
+        return job.engine.rotate_many_with_keys(x, later)
+
+    captured = fc.capture_eager(one_key_and_then_many, arguments={"x": job.x})
+    executable = job.engine.backend.link(captured)
+    residency.keys.budget = sum(key.nbytes for key in (first, *later))
+    residency.keys.offload()
+    residency.keys.reset()
+    misses_by_step, fill = [], Step.fill
+
+    def counting(step, tensors):
+        misses_by_step.append(residency.keys.misses)
+        fill(step, tensors)
+
+    monkeypatch.setattr(Step, "fill", counting)
+    executable.run(job.x)
+    assert misses_by_step[:4] == [2, 3, 4, 4]
+    assert residency.keys.misses == 4
 
 
 def test_an_executable_misses_less_than_lru_on_a_cycle_of_keys():

@@ -134,10 +134,14 @@ def _combine(job: Job) -> Kernel:
     weights = list(
         np.array(attributes["weights"], job.request.config.word).reshape(-1, len(constant), 2)
     )
-    shifts = any(map(any, constant))
+    shifts, is_zero = any(map(any, constant)), not np.any(weights)
 
     def kernel(*tensors: Any) -> None:
-        basis.sum_products(tensors[:-1], weights, out := tensors[-1])
+        out = tensors[-1]
+        if is_zero:  # as in the addend of 2 x^2 - 1, whose operand then need not be read
+            out.zero_()
+        else:
+            basis.sum_products(tensors[:-1], weights, out)
         if shifts:
             basis.add_scalars(constant, first := out[0], first)
 

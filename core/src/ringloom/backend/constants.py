@@ -105,5 +105,6 @@ def _subring(config: CkksConfig, degree: int) -> CkksConfig:
     Its roots of unity are powers of the whole ring's. Only public values are computed in it.
     """
     log_n = min(max(degree, _LEAST_SUBRING), config.N).bit_length() - 1
-    fields = config.dumps() | {"log_n": log_n, "bootstrap": None}
-    return CkksConfig(**fields, security_bits=None)
+    return CkksConfig.parse(
+        config.dumps() | {"log_n": log_n, "bootstrap": None}, security_bits=None
+    )

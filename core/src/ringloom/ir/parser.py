@@ -3,6 +3,7 @@
 import io
 import json
 import re
+from dataclasses import replace
 from typing import Any
 
 from ringloom.config import CkksConfig
@@ -13,7 +14,7 @@ from ringloom.ir.graph import Ref
 from ringloom.ir.printer import HEADER
 from ringloom.ir.program import Program
 from ringloom.ir.structure import MAX_NESTING, leaves, map_leaves
-from ringloom.values.types import ValueType
+from ringloom.values.types import DiagonalsType, ValueType
 
 _SPACE = re.compile(r"\s*")
 _NAME = re.compile(r"%\w+")
@@ -163,7 +164,8 @@ class _Reader:
         builder.source = line.literal(str) if line.accept("at") else None
         results = builder.emit(name, operands, attributes, implementation=implementation)
         self._define(names, list(results))
-        if stated is not None and stated != [ref.type for ref in results]:
+        pairs = zip(stated or (), results, strict=False)
+        if not all(_states(builder.config, given, ref.type) for given, ref in pairs):
             actual = ", ".join(type_text.format_type(builder.config, r.type) for r in results)
             raise FormatError(f"{name} gives {actual}, not the stated type")
 
@@ -185,3 +187,15 @@ class _Reader:
         if name not in self._refs:
             raise FormatError(f"{name} is used before it is defined")
         return self._refs[name]
+
+
+def _states(config: CkksConfig, stated: ValueType, actual: ValueType) -> bool:
+    """Tell whether the type in the text is that of the result.
+
+    Encoded diagonals may be stated over all the special primes, where a short key switch uses only
+    some. They are computed when the Program is linked, so the text holds no data for those rows.
+    """
+    if isinstance(actual, DiagonalsType) and config.has_short_key_switch:
+        of_q = tuple(prime for prime in actual.primes if prime not in config.p_moduli)
+        return stated in (actual, replace(actual, primes=config.p_moduli + of_q))
+    return stated == actual

@@ -1,5 +1,6 @@
 """The bootstrap that a packed Program uses: its chain, its recipe and its error."""
 
+import contextlib
 import math
 
 from ringloom.compile.goal import Goal
@@ -8,6 +9,7 @@ from ringloom.config import CkksConfig, bootstrap_plan
 from ringloom.config.bootstrap_plan import LEAST_PRECISION_BITS, PRECISION_BITS, BootstrapPlan
 from ringloom.config.chain import ChainRequest
 from ringloom.config.parameters import searched
+from ringloom.errors import ParameterError
 from ringloom.ops import noise
 from ringloom.ops.bootstrapping import reduction
 from ringloom.ops.bootstrapping.error_model import Error
@@ -16,27 +18,33 @@ from ringloom.ops.bootstrapping.recipe import SECOND_PASS_BITS, Recipe
 # A bootstrap is made this many bits less precise than the scale over N. Its noise, relative to its
 # bound, is then about ten roundings, which is less than a polynomial's own.
 _BELOW_THE_SCALE = 4
-_LEVELS_PER_STAGE = 4, 5  # of the transform into slots, and of that to coefficients
+# The most levels of the FFT in one stage: of the transform into slots, and of that to coefficients.
+# Larger stages take more work themselves, but they save a prime in every step that precedes them.
+_LEVELS_PER_STAGE = (4, 5), (4, 7), (3, 7)
 
 
 def least_scale_bits(log_n: int) -> int:
     return log_n + _BELOW_THE_SCALE + LEAST_PRECISION_BITS
 
 
-def bootstrapped_config(depths: Depths, max_depth: int, scale_bits: int) -> CkksConfig:
-    """Return secure parameters for the Program's bootstraps, or raise a ParameterError."""
+def bootstrapped_configs(depths: Depths, max_depth: int, scale_bits: int) -> list[CkksConfig]:
+    """Return secure parameters for the Program's bootstraps, for each level budget that fits."""
     log_n = depths.slots.bit_length()
     precision, iterations = _precision(log_n, scale_bits)
     levels = (depths.slots if iterations == 2 else _slots_in_use(depths)).bit_length() - 1
-    budget = [max(math.ceil(levels / per_stage), 1) for per_stage in _LEVELS_PER_STAGE]
+    budgets = dict.fromkeys(
+        tuple(max(math.ceil(levels / most), 1) for most in pair) for pair in _LEVELS_PER_STAGE
+    )
     largest = max(step.node.attributes["bound"] for step in depths.bootstraps)
     bound = _resolvable(largest, log_n, 2.0**scale_bits)
-    plan = BootstrapPlan.parse(
-        {"bound": bound, "level_budget": budget, "iterations": iterations, "messages": "real"}
-    )
-    return searched(
-        ChainRequest(max_depth, scale_bits, 0, None, "int64", 128, plan, precision), log_n
-    )
+    configs = []
+    for budget in budgets:
+        fields = {"bound": bound, "level_budget": budget, "iterations": iterations}
+        with contextlib.suppress(ParameterError):
+            plan = BootstrapPlan.parse(fields | {"messages": "real"})
+            request = ChainRequest(max_depth, scale_bits, 0, None, "int64", 128, plan, precision)
+            configs.append(searched(request, log_n))
+    return configs
 
 
 def recipe_for(config: CkksConfig, depths: Depths, goal: Goal, bound: float) -> Recipe:
@@ -55,7 +63,7 @@ def recipe_for(config: CkksConfig, depths: Depths, goal: Goal, bound: float) -> 
 
 
 def intended_error(log_n: int, scale_bits: int, bound: float) -> Error:
-    """Return the error that `bootstrapped_config` aims at, without searching for its primes."""
+    """Return the error that `bootstrapped_configs` aims at, without searching for its primes."""
     precision, iterations = _precision(log_n, scale_bits)
     size = _resolvable(bound, log_n, 2.0**scale_bits) / 2 ** (SECOND_PASS_BITS * (iterations - 1))
     roundings = math.sqrt(7 * noise.rounding_variance(1 << log_n)) / 2**scale_bits

@@ -221,13 +221,13 @@ class _Search:
         priced = []
         for placed in sorted(by_count.values(), key=lambda placed: placed.cost):
             candidate = self._bootstrapped(depths, placed)
-            if config := next(_bootstrapped_chains(candidate, bits), None):
+            if config := next(_bootstrapped_chains(candidate, bits, self._goal), None):
                 priced.append(_Choice(config, candidate, None))
             if len(priced) == _CHAINS_PRICED:
                 break
         for choice in sorted(priced, key=self._cost):
             if fit := self._first_fit(
-                choice.candidate, _bootstrapped_chains(choice.candidate, bits)
+                choice.candidate, _bootstrapped_chains(choice.candidate, bits, self._goal)
             ):
                 return fit
         return None
@@ -272,10 +272,10 @@ def _chains(depths: Depths, least: int, found: Forecast) -> Iterator[CkksConfig]
             )
 
 
-def _bootstrapped_chains(candidate: Candidate, least: int) -> Iterator[CkksConfig]:
+def _bootstrapped_chains(candidate: Candidate, least: int, goal: Goal) -> Iterator[CkksConfig]:
+    """Yield for each scale the parameters whose level budget makes the Program cheapest."""
     assert candidate.placement is not None
-    for bits in _scales_from(least) if candidate.depths.bootstraps else ():
-        with contextlib.suppress(ParameterError):
-            yield bootstraps.bootstrapped_config(
-                candidate.depths, candidate.placement.max_depth, bits
-            )
+    depths, max_depth = candidate.depths, candidate.placement.max_depth
+    for bits in _scales_from(least) if depths.bootstraps else ():
+        if configs := bootstraps.bootstrapped_configs(depths, max_depth, bits):
+            yield min(configs, key=lambda config: cost.cost_of(config, depths, goal))
