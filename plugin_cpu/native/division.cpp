@@ -72,7 +72,7 @@ void Division::divide(const Rows& x, const Rows& out, Span items) const {
       count * keeps, degree, size, 0,
       [&](const Chunk& chunk, Lookahead& next) {
         const Modulus& q = kept()[chunk.row % keeps];
-        want_roots(q.roots(), degree, chunk, next);
+        want_forward_roots(q, chunk, next);
         want_words(q, words(chunk.row), chunk, next);
         want_next_block(term(chunk.row), chunk, next);
       },

@@ -86,7 +86,7 @@ class KeySwitch::Pass {
         [&](const Chunk& kept, Lookahead& next) {
           const Chunk chunk = in_basis(kept);
           const Modulus& q = basis_[chunk.row];
-          if (!finishes_digits_) want_roots(q.roots(), q.degree(), chunk, next);
+          if (!finishes_digits_) want_forward_roots(q, chunk, next);
           want_product(target.key, chunk, next);
           for (int c : {0, 1}) {
             want_next_block(sum(c, chunk.row), chunk, next);

@@ -153,7 +153,7 @@ void Raised::finish(const Chunk& chunk, Bench& bench) const {
 
 void Raised::want_unfinished(const Chunk& chunk, Lookahead& next) const {
   const Modulus& q = plan_.basis_[chunk.row];
-  want_roots(q.roots(), q.degree(), chunk, next);
+  want_forward_roots(q, chunk, next);
   if (chunk.row >= plan_.special_) x_.want(q, item_, plan_.in_q(chunk), next);
   for (size_t j = 0; j < plan_.digits_.size(); ++j) want_next_block(row(j, chunk.row), chunk, next);
 }

@@ -43,6 +43,14 @@ std::vector<std::string> names_of(const std::vector<InstructionSet>& sets) {
   return names;
 }
 
+// Stores 1 + root/prime as the nearest double, and then what that double lacks.
+void store_fraction(std::uint64_t root, std::uint64_t prime, Work* out) {
+  const __int128 scaled = static_cast<__int128>(root) << 52, nearest = (scaled + prime / 2) / prime;
+  const double remainder = static_cast<double>(scaled - nearest * prime);
+  out[0] = std::bit_cast<Work>(1 + static_cast<double>(nearest) * 0x1p-52);
+  out[1] = std::bit_cast<Work>(remainder / static_cast<double>(prime) * 0x1p-52);
+}
+
 }  // namespace
 
 std::vector<std::string> built_instruction_sets() { return names_of(built()); }
@@ -78,16 +86,24 @@ Modulus::Modulus(std::uint64_t prime, std::uint64_t root, std::size_t degree,
   kernels_ = &set->kernels(prime_, word_bytes);
   one_over_degree_ = constant(invert(degree));
 
-  tables_ = std::make_unique<Block>(2 * degree * sizeof(Work), Contents::kPublic);
+  const std::size_t fraction_count = kernels_->takes_fractions ? degree / 4 : 0;
+  tables_ =
+      std::make_unique<Block>(2 * (degree + fraction_count) * sizeof(Work), Contents::kPublic);
   Work *roots = static_cast<Work*>(tables_->data()), *inverse_roots = roots + degree;
+  Work* const fractions = inverse_roots + degree;
   std::uint64_t value = 1;
   for (std::size_t i = 0; i < degree; ++i, value = multiply(value, root)) {
     roots[reversed[i]] = kernels_->constant(prime_, value);
+    if (reversed[i] < fraction_count) store_fraction(value, prime, fractions + 2 * reversed[i]);
     // psi^-(N - i) is -psi^i. Entry 0 of either table is never used.
     inverse_roots[reversed[(degree - i) % degree]] = kernels_->constant(prime_, prime - value);
   }
   prime_.roots = roots;
   prime_.inverse_roots = inverse_roots;
+  if (fraction_count) {
+    prime_.fractions = fractions;
+    prime_.offset = static_cast<double>(((std::uint64_t{3} << 51) + prime / 2) / prime * prime);
+  }
 }
 
 std::uint64_t Modulus::product(const std::vector<std::uint64_t>& factors) const {

@@ -38,6 +38,7 @@ class Modulus {
   std::size_t word_bytes() const { return word_bytes_; }
   std::size_t chunk() const { return std::min(degree() / kBlocks, kLargestChunk); }
   const Work* roots() const { return prime_.roots; }
+  const Work* fractions() const { return prime_.fractions; }
   const Work* inverse_roots() const { return prime_.inverse_roots; }
 
   // A row of words from `count` on. A null row stays null.

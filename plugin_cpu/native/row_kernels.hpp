@@ -32,6 +32,9 @@ struct Prime {
   double reciprocal;          // 1/q
   double bias;                // 1.5 * 2^52 times the power of two above q
   std::size_t room;           // for this many products of q/2 + 1 and q, in one sum of doubles
+  // Only for kernels with `takes_fractions`, as isa/offset_field.hpp describes.
+  const Work* fractions = nullptr;  // a high and a low part for each of the first N/4 roots
+  double offset = 0;
 };
 
 struct Span {
@@ -119,6 +122,7 @@ struct Weighted {
 
 struct RowKernels {
   std::size_t piece;  // what a block is best split into before its chunks are transformed
+  bool takes_fractions;
 
   // Returns a residue in the form that factors, weights and roots take.
   Work (*constant)(const Prime&, std::uint64_t residue);
@@ -141,8 +145,8 @@ struct RowKernels {
   void (*lift)(const Prime&, const std::int64_t* x, const Work* factors, const Work* addend,
                Work* out);
 
-  // The NTT is `forward_top` and then `forward`, which take and leave lazy work. Its inverse takes
-  // and leaves at most q, and does not divide by N. `to` may be `from`.
+  // The NTT is `forward_top` and then `forward`, which together take at most 3 q and leave lazy
+  // work. Its inverse takes and leaves at most q, and does not divide by N. `to` may be `from`.
   void (*forward_top)(const Prime&, const Columns& from, const Columns& to, Prefetch*);
   void (*forward)(const Prime&, Work* part, const Stages&, Prefetch*);
   void (*inverse)(const Prime&, Work* part, const Stages&, Prefetch*);

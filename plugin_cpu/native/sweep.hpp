@@ -118,6 +118,16 @@ inline void want_roots(const Work* roots, std::size_t degree, const Chunk& chunk
   }
 }
 
+// With fractions, only the two stages within an AVX2 vector read the roots themselves.
+inline void want_forward_roots(const Modulus& q, const Chunk& chunk, Lookahead& next) {
+  if (!q.fractions()) return want_roots(q.roots(), q.degree(), chunk, next);
+  for (int stage = 1; stage <= 5; ++stage) {
+    const std::size_t first = (q.degree() + chunk.begin) >> stage, words = stage <= 2 ? 1 : 2;
+    next.add((stage <= 2 ? q.roots() : q.fractions()) + words * first,
+             words * (chunk.size >> stage) * sizeof(Work));
+  }
+}
+
 // Loads a chunk of `words` into `row`, and does its part of the inverse NTT but for the top.
 inline void load_inverse(const Modulus& q, const void* words, const Columns& row,
                          const Chunk& chunk, Bench& bench) {

@@ -13,7 +13,7 @@ class DoubleField : public V {
  public:
   using Vec = typename V::Vec;
   static constexpr int kInFlight = V::kRegisters / 2;
-  static constexpr bool kTight = Tight;
+  static constexpr bool kTight = Tight, kOffsets = false;
 
   explicit DoubleField(const Prime& p)
       : prime_(static_cast<std::int64_t>(p.value)),

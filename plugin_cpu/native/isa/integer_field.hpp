@@ -14,7 +14,7 @@ class IntegerField {
   using Vec = std::uint64_t;
   static constexpr int kLanes = 1;
   static constexpr int kInFlight = 8;
-  static constexpr bool kTight = false;
+  static constexpr bool kTight = false, kOffsets = false;
 
   explicit IntegerField(const Prime& p) : q_(p.value), inverse_(p.inverse), r2_(p.r_squared) {}
 

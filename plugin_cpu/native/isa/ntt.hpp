@@ -28,6 +28,8 @@ class Ntt {
   static constexpr bool kRoomy = F::kInFlight == 16;
   static constexpr int kVectors = kRoomy ? 16 : 8, kLeafStages = kRoomy ? 3 : 2;
   static constexpr int kWaysOfEight = kVectors / 8, kMostAbreast = kRoomy ? 4 : 1;
+  // Whether the stages between whole vectors use the butterfly of offset_field.hpp.
+  static constexpr bool kOffsets = Forward && F::kOffsets;
   static constexpr int kLeaf = kLanes << kLeafStages;
 
  public:
@@ -35,7 +37,7 @@ class Ntt {
   static constexpr size_t kPiece = kRoomy ? 512 : 1024;
 
   static void top(const Prime& p, const Columns& from, const Columns& to, Prefetch* prefetch) {
-    columns<3, kWaysOfEight>(F(p), roots(p), 1, from, to, prefetch);
+    columns<3, kWaysOfEight, true>(F(p), vector_roots(p), 1, from, to, prefetch);
   }
 
   // Down to a leaf a part is split by columns, and then by whole vectors and within them.
@@ -63,6 +65,15 @@ class Ntt {
 
  private:
   static const Work* roots(const Prime& p) { return Forward ? p.roots : p.inverse_roots; }
+  // The table for the stages between whole vectors, and its entry for a node.
+  static const Work* vector_roots(const Prime& p) { return kOffsets ? p.fractions : roots(p); }
+  [[gnu::always_inline]] static auto vector_root(const F& f, const Work* table, size_t node) {
+    if constexpr (kOffsets) {
+      return F::fraction(table, node);
+    } else {
+      return f.root(F::splat(table[node]));
+    }
+  }
 
   // `Count` stages of each of the parts that lie `level` stages below the span's own.
   template <int Count, int Ways>
@@ -71,32 +82,33 @@ class Ntt {
     const size_t size = span.size >> level, step = size >> Count;
     for (size_t part = 0, first = span.node << level; part < size_t{1} << level; ++part) {
       const Columns pieces{x + part * size, step, step};
-      columns<Count, Ways>(f, roots(p), first + part, pieces, pieces, prefetch);
+      columns<Count, Ways>(f, vector_roots(p), first + part, pieces, pieces, prefetch);
     }
   }
 
   // Takes `Ways` neighbouring vectors from each of the pieces that part `node` splits into.
-  template <int Count, int Ways>
+  template <int Count, int Ways, bool IsTop = false>
   [[gnu::always_inline]] static void columns(const F f, const Work* table, size_t node,
                                              const Columns from, const Columns to,
                                              Prefetch* prefetch) {
     constexpr int kRadix = 1 << Count;
-    Root own[kRadix];
+    decltype(vector_root(f, table, node)) own[kRadix];
 #pragma GCC unroll 8
     for (int i = 1; i < kRadix; ++i) {
-      own[i] = f.root(F::splat(table[((node - 1) << (31 - __builtin_clz(i))) + i]));
+      own[i] = vector_root(f, table, ((node - 1) << (31 - __builtin_clz(i))) + i);
     }
     for (size_t at = 0; at < from.width; at += Ways * kLanes) {
       Vec v[Ways * kRadix];
 #pragma GCC unroll 16
       for (int i = 0; i < Ways * kRadix; ++i) {
         v[i] = F::load(from.first + at + i / Ways * from.pitch + i % Ways * kLanes);
+        if constexpr (kOffsets && IsTop) v[i] = f.with_offset(v[i]);
       }
 #pragma GCC unroll 3
       for (int s = 0; s < Count; ++s) {
         const int stage = Forward ? s : Count - 1 - s, size = Ways * kRadix >> stage;
         const auto root = [&](int i) { return own[(1 << stage) + i / size]; };
-        butterflies<Ways * kRadix / 2>(f, v, size / 2, root, s, Count);
+        vector_stage<Ways * kRadix / 2>(f, v, size / 2, root, s, Count);
       }
 #pragma GCC unroll 16
       for (int i = 0; i < Ways * kRadix; ++i) {
@@ -109,7 +121,7 @@ class Ntt {
   // The stages between leaves and single vectors.
   static void leaves(const Prime& p, Work* x, const Stages& span, Prefetch* prefetch) {
     const F f(p);
-    const Work* const table = roots(p);
+    const Work* const table = vector_roots(p);
     const size_t parts = span.size / kLeaf;
     for (size_t node = span.node * parts, end = node + parts; node < end;
          node += kVectors >> kLeafStages) {
@@ -119,10 +131,8 @@ class Ntt {
 #pragma GCC unroll 3
       for (int s = 0; s < kLeafStages; ++s) {
         const int stage = Forward ? s : kLeafStages - 1 - s, size = 1 << (kLeafStages - stage);
-        const auto root = [&](int i) {
-          return f.root(F::splat(table[(node << stage) + i / size]));
-        };
-        butterflies<kVectors / 2>(f, v, size / 2, root, s, kLeafStages);
+        const auto root = [&](int i) { return vector_root(f, table, (node << stage) + i / size); };
+        vector_stage<kVectors / 2>(f, v, size / 2, root, s, kLeafStages);
       }
 #pragma GCC unroll 16
       for (int i = 0; i < kVectors; ++i, x += kLanes) F::store(x, v[i]);
@@ -148,6 +158,13 @@ class Ntt {
 #pragma GCC unroll 8
           for (int i = 0; i < Count; i += 2)
             Forward ? F::zip(v[i], v[i + 1], s) : F::unzip(v[i], v[i + 1], kLaneStages - s);
+          if constexpr (kOffsets) {
+            // The added half is reduced, which also removes its offset.
+#pragma GCC unroll 8
+            for (int i = 0; i < Count; i += 2) {
+              if (s == 0) v[i] = f.reduce(v[i]), v[i + 1] = f.without_offset(v[i + 1]);
+            }
+          }
           const auto root = [&](int i) {
             return f.root(F::lane_roots(table + ((node + i) << stage), 2 << stage));
           };
@@ -157,6 +174,21 @@ class Ntt {
         for (int i = 0; i < Count; ++i, x += kLanes) F::store(x, v[i]);
         prefetch->spend(6 * kLaneStages * Count);
       }
+    }
+  }
+
+  // `butterflies`, for a stage between whole vectors.
+  template <int Pairs, class RootOf>
+  [[gnu::always_inline]] static void vector_stage(const F& f, Vec* v, int half, RootOf root, int s,
+                                                  int count) {
+    if constexpr (kOffsets) {
+      const auto at = [=](int pair) { return 2 * half * (pair / half) + pair % half; };
+#pragma GCC unroll 8
+      for (int k = 0; k < Pairs; ++k) v[at(k) + half] = F::remainder(v[at(k) + half], root(at(k)));
+#pragma GCC unroll 8
+      for (int k = 0; k < Pairs; ++k) f.finish_butterfly(v[at(k)], v[at(k) + half]);
+    } else {
+      butterflies<Pairs>(f, v, half, root, s, count);
     }
   }
 

@@ -7,6 +7,7 @@
 #include "isa/double_field.hpp"
 #include "isa/integer_field.hpp"
 #include "isa/ntt.hpp"
+#include "isa/offset_field.hpp"
 #include "isa/small_field.hpp"
 #include "isa/sums.hpp"
 
@@ -148,6 +149,7 @@ struct FieldRows {
 template <class F, class Transform, class Sums, class Word>
 constexpr RowKernels kKernels = {
     .piece = Ntt<Transform, true>::kPiece,
+    .takes_fractions = Transform::kOffsets,
     .constant = FieldRows<F, Word>::constant,
     .add = WordRows<Word>::add,
     .subtract = WordRows<Word>::subtract,
@@ -184,11 +186,13 @@ template <class V>
 const RowKernels& vector_kernels(const Prime& p, std::size_t word_bytes) {
   using Tight = DoubleField<V, true>;
   using Small = SmallField<V>;
+  // Offsets have been measured only on AVX2, which is the instruction set with 16 registers.
+  using Narrow = std::conditional_t<V::kRegisters == 16, OffsetField<V>, DoubleField<V, false>>;
   // Parameters with 4-byte words seldom have so small a prime, and are not worth a copy.
   if (p.value >> kSmallBits == 0 && word_bytes == 8)
     return kKernels<Tight, Small, Small, std::int64_t>;
   return p.value >> kNarrowBits ? kernels_of<Tight>(word_bytes)
-                                : kernels_of<Tight, DoubleField<V, false>>(word_bytes);
+                                : kernels_of<Tight, Narrow>(word_bytes);
 }
 
 }  // namespace
