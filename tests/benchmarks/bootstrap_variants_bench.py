@@ -20,6 +20,7 @@ import ringloom as fh
 REAL = {"depth": 10, "messages": "real"}
 VARIANTS = {
     "Real": (REAL, {}),
+    "Real, `level_budget=(4, 2)`": (REAL | {"level_budget": (4, 2)}, {}),
     'Real, `keys="small"`': (REAL, {"keys": "small"}),
     "Real, 16,384 slots": (REAL, {"slots": 16384, "periodic": True}),
     "Real, 4,096 slots": (REAL, {"slots": 4096, "periodic": True}),
@@ -37,7 +38,7 @@ def vectors(slots):
     return [2 * torch.rand_like(ones) - 1, ones, -ones, (-ones).cumprod(0), one_hot]
 
 
-def measure(name, yardstick):
+def measure(name, yardstick, calls):
     torch.set_num_threads(1)
     torch.manual_seed(0)
     parameters, options = VARIANTS[name]
@@ -58,7 +59,8 @@ def measure(name, yardstick):
 
     messages = [x.repeat(config.num_slots // len(x)) for x in vectors(bootstrap.slots)]
     first = refresh(messages[0])  # which also encodes the transforms
-    times, units = zip(*((refresh(x), yardstick.ask()) for x in messages[1:]), strict=True)
+    later = itertools.islice(itertools.cycle(messages), 1, 1 + calls)
+    times, units = zip(*((refresh(x), yardstick.ask()) for x in later), strict=True)
     pair_ratios = []
     if name == "Real":
         pair = torch.stack(messages[:2])
@@ -79,41 +81,36 @@ def measure(name, yardstick):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--calls", type=int, default=9, help="4 or more, which covers each vector")
+    parser.add_argument("--only", action="append", choices=VARIANTS, help="may be repeated")
     parser.add_argument("--one", choices=VARIANTS, help=argparse.SUPPRESS)
     parser.add_argument("--yardstick", type=int, nargs=2, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.one:
-        return print(json.dumps(measure(args.one, Yardstick.inherited(args.yardstick))))
-    reports = {name: [] for name in VARIANTS}
+        return print(json.dumps(measure(args.one, Yardstick.inherited(args.yardstick), args.calls)))
+    reports = {}
     with Yardstick.of_first_release() as yardstick:
-        command = [sys.executable, __file__, "--yardstick", *map(str, yardstick.descriptors)]
-        for _, name in itertools.product(range(args.rounds), VARIANTS):
-            output = subprocess.check_output(
-                [*command, "--one", name], pass_fds=yardstick.descriptors
+        descriptors = yardstick.descriptors
+        command = [sys.executable, *sys.argv, "--yardstick", *map(str, descriptors), "--one"]
+        for name in args.only or VARIANTS:
+            reports[name] = json.loads(
+                subprocess.check_output([*command, name], pass_fds=descriptors)
             )
-            reports[name].append(json.loads(output))
-    units = [unit for runs in reports.values() for run in runs for unit in run["units"]]
-    print(f"B is {spread(units)} s.\n")
-    print(
-        "| Bootstrap | Time, B (range) | First call over later ones | Estimate over time", end=" | "
-    )
-    print("Keys, GiB | Mean bits | Worst slot | `error_bound` |\n" + "|---" * 8 + "|")
-    for name, runs in reports.items():
-        times = [ratio for run in runs for ratio in run["in_b"]]
-        first = statistics.median(run["first"] / run["seconds"] for run in runs)
-        estimate = statistics.median(run["estimate"] / run["seconds"] for run in runs)
-        bits = [min(run[f"{kind}_bits"] for run in runs) for kind in ("mean", "worst", "model")]
-        cells = [
-            name,
-            spread(times),
-            f"{first:.2f}",
-            f"{estimate:.2f}",
-            f"{runs[0]['key_gib']:.2f}",
-        ]
-        print(f"| {' | '.join(cells + [f'{x:.1f}' for x in bits])} |")
-    ratios = [ratio for run in reports["Real"] for ratio in run["pair_ratios"]]
-    return print(f"\nTwo real ciphertexts take {spread(ratios)} times as long as one.")
+    return show(reports)
+
+
+def show(reports):
+    print(f"B is {spread([unit for run in reports.values() for unit in run['units']])} s.\n")
+    print("| Bootstrap | Time, B (range) | First call over later ones | Estimate over time", end="")
+    print(" | Keys, GiB | Mean bits | Worst slot | `error_bound` |\n" + "|---" * 8 + "|")
+    for name, run in reports.items():
+        figures = run["first"] / run["seconds"], run["estimate"] / run["seconds"], run["key_gib"]
+        bits = (f"{run[f'{kind}_bits']:.1f}" for kind in ("mean", "worst", "model"))
+        cells = name, spread(run["in_b"]), *(f"{x:.2f}" for x in figures), *bits
+        print(f"| {' | '.join(cells)} |")
+    if "Real" in reports:
+        ratios = spread(reports["Real"]["pair_ratios"])
+        print(f"\nTwo real ciphertexts take {ratios} times as long as one.")
 
 
 if __name__ == "__main__":

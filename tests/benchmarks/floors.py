@@ -84,7 +84,8 @@ def _switched(request):
 
 def _bytes(request):
     config, (keys, primes) = request.config, _switched(request)
-    used = sum(2 * len(key.runs(primes)) * len(key.special_primes + primes) for key in keys)
+    rows = len(keys[0].special_primes_for(config, primes) + primes) if keys else 0
+    used = sum(2 * len(key.runs(primes)) * rows for key in keys)
     rest = [t for t in request.operands if t not in keys] + list(request.results)
     return used * config.N * config.dtype.itemsize + sum(t.nbytes(config) for t in rest)
 
@@ -123,9 +124,10 @@ def _fmas(request, tensors):
         "rlwe.encrypt": lambda: (3 * ntt + 8) * (len(result.primes) + 1),
     }.get(name, int)()
     if keys:
-        runs, rows = keys[0].runs(primes), len(keys[0].special_primes + primes)
+        special = keys[0].special_primes_for(request.config, primes)
+        runs, rows = keys[0].runs(primes), len(special + primes)
         per_entry += sum(ntt * rows + conversion(len(run), rows - len(run)) for run in runs)
-        divides = keys[0].special_primes[0] not in result.primes
+        divides = special[0] not in result.primes
         per_key = 4 * len(runs) * rows + 2 * divides * division(rows, len(result.primes))
         per_entry += len(keys) * per_key
     return per_entry * request.config.N

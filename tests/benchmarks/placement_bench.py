@@ -1,7 +1,6 @@
 """Measure a bootstrap under memory budgets, eviction against LRU, and the ways to shard."""
 
 import argparse
-import contextlib
 import hashlib
 import os
 import resource
@@ -64,25 +63,29 @@ def one_bootstrap(form):
 
 
 def bootstraps(rounds=5):
-    """The forms take turns. Time in the system is mostly that of copies from the spill file."""
-    with contextlib.ExitStack() as stack:
-        sides = [
-            stack.enter_context(Side.started("placement_bench.py", "--bootstrap", form))
-            for form in FORMS
-        ]
-        reports = [[side.ask() for side in sides] for _ in range(rounds)]
+    """Each budgeted form takes turns with the plain one.
+
+    One runs at a time, so that its spill file stays in the page cache. Time in the system is mostly
+    that of copies from this file.
+    """
     print("| Bootstrap | Time, s | Over no budget (range) | System, s | RSS, GiB | Same bits |")
     print("|---" * 6 + "|")
-    for at, form in enumerate(FORMS):
-        seconds, system = (
-            statistics.median(r[at][key] for r in reports) for key in ("seconds", "system")
-        )
-        ratios = [r[at]["seconds"] / r[0]["seconds"] for r in reports]
-        last, same = reports[-1][at], reports[0][at]["digest"] == reports[0][0]["digest"]
-        print(
-            f"| {form} | {seconds:.2f} | {spread(ratios)} | {system:.2f} "
-            f"| {last['rss']:.2f} | {same} |"
-        )
+    command = "placement_bench.py", "--bootstrap"
+    with Side.started(*command, FORMS[0]) as plain:
+        for form in FORMS[1:]:
+            with Side.started(*command, form) as budgeted:
+                pairs = [(budgeted.ask(), plain.ask()) for _ in range(rounds)]
+            print_bootstrap_row(form, pairs)
+    print_bootstrap_row(FORMS[0], [(call, call) for _, call in pairs])
+
+
+def print_bootstrap_row(form, pairs):
+    """`pairs` has each call of this form with the plain call that followed it."""
+    calls, (last, plain) = [call for call, _ in pairs], pairs[-1]
+    seconds, system = (statistics.median(c[key] for c in calls) for key in ("seconds", "system"))
+    ratios = spread([call["seconds"] / other["seconds"] for call, other in pairs])
+    same = last["digest"] == plain["digest"]
+    print(f"| {form} | {seconds:.2f} | {ratios} | {system:.2f} | {last['rss']:.2f} | {same} |")
 
 
 def key_cycle():
