@@ -186,7 +186,7 @@ template <class V>
 const RowKernels& vector_kernels(const Prime& p, std::size_t word_bytes) {
   using Tight = DoubleField<V, true>;
   using Small = SmallField<V>;
-  // Offsets have been measured only on AVX2, which is the instruction set with 16 registers.
+  // Offsets gain only on AVX2, which is the instruction set with 16 registers.
   using Narrow = std::conditional_t<V::kRegisters == 16, OffsetField<V>, DoubleField<V, false>>;
   // Parameters with 4-byte words seldom have so small a prime, and are not worth a copy.
   if (p.value >> kSmallBits == 0 && word_bytes == 8)
