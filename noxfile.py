@@ -67,7 +67,7 @@ SUITES = {
             *ON_ANY_BACKEND,
             "tests/operators",
             "tests/compile",
-            "tests/execution",
+            "tests/memory_budgets",
             "tests/distributed",
             "tests/serving",
             "tests/compat",
@@ -307,7 +307,7 @@ def install(session: nox.Session) -> None:
 def stress(session: nox.Session) -> None:
     """Run the memory budgets' stress tests at their full length. Arguments go to pytest."""
     install_built(session, SUITES["cpu"].plugins)
-    run_pytest(session, "tests/execution", *session.posargs, RINGLOOM_FULL_ORDEALS="1")
+    run_pytest(session, "tests/memory_budgets", *session.posargs, RINGLOOM_FULL_ORDEALS="1")
 
 
 @nox.session(tags=["thorough"])

@@ -12,7 +12,7 @@ from ringloom.backend import OperationBackend
 from ringloom.config.primes import PrimeSupply
 from ringloom.eager import Engine
 from ringloom.ir import Builder
-from ringloom.ops import layout, rns
+from ringloom.ops import rns, row_views
 from ringloom.values.sampling import expand_seeds
 from ringloom.values.types import Domain, PolyType
 from support.processes import run_code
@@ -25,7 +25,7 @@ def small_coefficients(config, prime, row, factor=None, secret=None):
     rows = [x[None] for x in (row, factor, secret) if x is not None]
     total, *pair = b.input("rows", [poly] * len(rows))
     total = rns.add(b, total, rns.multiply(b, *pair)) if pair else total
-    program = b.finish(layout.rows(b, rns.inverse_ntt(b, total), primes=(prime,)))
+    program = b.finish(row_views.rows(b, rns.inverse_ntt(b, total), primes=(prime,)))
     residues = OperationBackend(["reference"]).link(program).call(rows)[0][0].numpy()
     return residues - prime * (residues > prime // 2)
 

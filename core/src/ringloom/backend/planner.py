@@ -13,7 +13,7 @@ from ringloom.backend.contract import Allocator, allocate_with_torch
 from ringloom.backend.schedule import Schedule, Step, refuse_alone
 from ringloom.backend.selection import Answer, Lowered
 from ringloom.ir import Node, Ref
-from ringloom.ops import layout
+from ringloom.ops import row_views
 from ringloom.progress import with_progress
 from ringloom.values.streams import wait_until_ready
 from ringloom.values.types import CiphertextType, PublicKeyType, SwitchingKeyType
@@ -72,14 +72,14 @@ class Planner:
     def _add(self, node: Node, answer: Answer | None) -> None:
         operands = tuple(self._slot_of[ref.index] for ref in node.operands)
         constant = all(self._tensors[slot] is not None for slot in operands)
-        if node.operation is layout.cast:
+        if node.operation is row_views.cast:
             self._slot_of[node.results[0].index] = operands[0]
         elif node.operation.communicates or not (constant and self._fold(node, answer, operands)):
             self._calls.append(self._call(node, answer, operands, False))
 
     def _fold(self, node: Node, answer: Answer | None, operands: tuple[int, ...]) -> bool:
         """Compute now what depends only on materials, unless that just takes up more memory."""
-        if node.operation in (layout.repeat, layout.zeros):
+        if node.operation in (row_views.repeat, row_views.zeros):
             return False
         if host.runs_on_host(node.operation):
             compute = host.at_link_time(node, self._constants)

@@ -8,7 +8,7 @@ import torch
 from ringloom.backend.contract import Kernel
 from ringloom.ir import Node
 from ringloom.ir.operation import Operation
-from ringloom.ops import layout
+from ringloom.ops import row_views
 
 View = Callable[[torch.Tensor], torch.Tensor]
 
@@ -19,7 +19,7 @@ def _select(node: Node) -> View:
 
 
 def _rows(node: Node) -> View:
-    span = layout.row_span(node.operands[0].type.primes, node.attributes["primes"])
+    span = row_views.row_span(node.operands[0].type.primes, node.attributes["primes"])
     return operator.methodcaller("narrow", -2, span.start, span.stop - span.start)
 
 
@@ -58,16 +58,16 @@ def copy(source: torch.Tensor, result: torch.Tensor) -> None:
 
 
 VIEWS: dict[Operation, Callable[[Node], View]] = {
-    layout.cast: lambda node: lambda x: x,
-    layout.select: _select,
-    layout.rows: _rows,
-    layout.spread: _spread,
-    layout.narrow: _narrow,
+    row_views.cast: lambda node: lambda x: x,
+    row_views.select: _select,
+    row_views.rows: _rows,
+    row_views.spread: _spread,
+    row_views.narrow: _narrow,
 }
 COPIES: dict[Operation, Callable[[Node], Kernel]] = {
-    layout.stack: _stack,
-    layout.join: _join,
-    layout.repeat: _repeat,
-    layout.pick: _pick,
-    layout.zeros: lambda node: torch.Tensor.zero_,
+    row_views.stack: _stack,
+    row_views.join: _join,
+    row_views.repeat: _repeat,
+    row_views.pick: _pick,
+    row_views.zeros: lambda node: torch.Tensor.zero_,
 }

@@ -6,7 +6,7 @@ from typing import Any
 from ringloom.compat.bootstrapping import Bootstrapping
 from ringloom.compat.values import Ciphertext, Plaintext, PublicKey
 from ringloom.config.arguments import as_integers
-from ringloom.execution.accounts import as_budget
+from ringloom.memory_budgets.accounts import as_budget
 
 
 class Caches(Bootstrapping):

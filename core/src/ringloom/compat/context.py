@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from ringloom.backend import OperationBackend
+from ringloom.circuits.lazy_evaluator import LazyEvaluator
 from ringloom.compat import decryption, parameters
-from ringloom.compat.evaluator import LazyEvaluator
 from ringloom.compat.exclusions import ExplainsMissingNames
 from ringloom.compat.keywords import also_named
 from ringloom.compat.levels import Levels, State

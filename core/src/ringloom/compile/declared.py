@@ -9,6 +9,7 @@ from ringloom.ir.port import Port
 from ringloom.values.types import Axes
 
 DECLARED_KEY = "declared inputs"
+SAMPLES_KEY = "samples"
 
 
 @dataclass(frozen=True)

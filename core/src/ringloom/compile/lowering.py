@@ -7,8 +7,7 @@ from typing import Any
 
 from ringloom.compile import passes
 from ringloom.compile.analysis.samples import FINDINGS_KEY, samples_of
-from ringloom.compile.declared import DECLARED_KEY, Declared
-from ringloom.compile.frontend.capture import SAMPLES_KEY
+from ringloom.compile.declared import DECLARED_KEY, SAMPLES_KEY, Declared
 from ringloom.compile.goal import GOAL_KEY, Goal
 from ringloom.compile.levels.depths import PLANS_KEY
 from ringloom.compile.levels.select_parameters import ChainTooShort

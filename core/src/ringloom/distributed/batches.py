@@ -10,7 +10,7 @@ from ringloom.distributed.parts import EVERYWHERE, Placement
 from ringloom.distributed.sharding import Sharding
 from ringloom.distributed.splitting import Splitter
 from ringloom.ir import Node, Ref
-from ringloom.ops import ckks, layout
+from ringloom.ops import ckks, row_views
 from ringloom.ops.bootstrapping.operation import bootstrap, recipe_of
 from ringloom.values.types import PolyType, SlotsType, ValueType
 
@@ -68,7 +68,7 @@ class _BatchSplitter(Splitter):
         return self._items(pairs, run[0] - start, run[-1] + 1 - start)
 
     def _items(self, x: Ref, start: int, stop: int) -> Ref:
-        part = layout.narrow(self.builder, x, axis=x.type.batch_start, start=start, stop=stop)
+        part = row_views.narrow(self.builder, x, axis=x.type.batch_start, start=start, stop=stop)
         return self.cast(part, replace(x.type, axes=part.type.axes))
 
     def _item_by_item(self, node: Node, split: list[Ref]) -> bool:

@@ -7,10 +7,19 @@ same bits, with one exchange for the digits and one for the rows that are divide
 import math
 from collections.abc import Sequence
 
-from ringloom.compile.passes.lower_operations import Expander
+from ringloom.compile.general.lower_operations import Expander
 from ringloom.ir import Builder, Node, Ref
 from ringloom.ir.operation import Expansion, Operation
-from ringloom.ops import basis, ckks, hoisting, key_switching, layout, polynomial, rns, row_subsets
+from ringloom.ops import (
+    basis,
+    ckks,
+    hoisting,
+    key_switching,
+    polynomial,
+    rns,
+    row_subsets,
+    row_views,
+)
 from ringloom.values.types import Primes, RotationKeyType
 
 
@@ -25,13 +34,13 @@ class LimbExpander(Expander):
 
 
 def _multiply(b: Builder, x: Ref, y: Ref) -> Ref:
-    batch = layout.broadcast(x.type.batch, y.type.batch)
-    factors = (layout.on_batch(b, factor, batch) for factor in (x, y))
+    batch = row_views.broadcast(x.type.batch, y.type.batch)
+    factors = (row_views.on_batch(b, factor, batch) for factor in (x, y))
     return basis.sum_tensor_products(b, *factors, addends=0)
 
 
 def _relinearize(b: Builder, x: Ref, key: Ref, keep: Primes | None = None) -> Ref:
-    *addends, last = layout.parts(b, x)
+    *addends, last = row_views.parts(b, x)
     total = _switched(b, last, key, addends, _divisor(b, x, key), element=1)
     return basis.divided_under(b, total, keep or x.type.primes, element=1)
 
@@ -46,7 +55,7 @@ def _multiply_add(b: Builder, key: Ref, addend: Ref, *factors: Ref, depth: int) 
 
 
 def _rotate(b: Builder, x: Ref, key: Ref) -> Ref:
-    x0, x1 = layout.parts(b, x)
+    x0, x1 = row_views.parts(b, x)
     total = _switched(b, x1, key, [x0], _divisor(b, x, key), element=1)
     return basis.divided_under(b, total, x.type.primes, key.type.galois_element(b.config))
 
@@ -58,7 +67,7 @@ def _raised_rotate(b: Builder, x0: Ref, x1: Ref, key: Ref) -> Ref:
 def _hoisted_sums(
     b: Builder, x: Ref, diagonals: Ref, *keys: Ref, terms: hoisting.Terms
 ) -> Sequence[Ref]:
-    raised = key_switching.raise_digits(b, layout.parts(b, x)[1], keys[0])
+    raised = key_switching.raise_digits(b, row_views.parts(b, x)[1], keys[0])
     attributes = {
         "elements": [key.type.galois_element(b.config) for key in keys],
         "terms": terms,
@@ -82,8 +91,8 @@ def _divisor(b: Builder, x: Ref, key: Ref) -> int:
 
 def _key_for(b: Builder, key: Ref, primes: Primes) -> Ref:
     """Return the digits and rows of a key that a polynomial on these primes of Q meets."""
-    rows = layout.on_rows(b, key, key.type.special_primes_for(b.config, primes) + primes)
-    return layout.narrow(b, rows, axis=1, start=0, stop=len(key.type.runs(primes)))
+    rows = row_views.on_rows(b, key, key.type.special_primes_for(b.config, primes) + primes)
+    return row_views.narrow(b, rows, axis=1, start=0, stop=len(key.type.runs(primes)))
 
 
 _EXPANSIONS: dict[Operation, Expansion] = {

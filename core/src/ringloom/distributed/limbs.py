@@ -12,7 +12,7 @@ from ringloom.distributed.sharding import Sharding
 from ringloom.distributed.splitting import Splitter
 from ringloom.errors import LinkError
 from ringloom.ir import Node, Ref
-from ringloom.ops import basis, layout, polynomial, rns, row_subsets
+from ringloom.ops import basis, polynomial, rns, row_subsets, row_views
 from ringloom.values.types import DiagonalsType, PolyType, ValueType
 
 # These need all rows of their first operand, and only the shard's own rows of the others.
@@ -65,11 +65,11 @@ class _LimbSplitter(Splitter):
             operands[0] = self.whole(node.operands[0])
         if not self.holds(result := node.results[0].type):
             return [None] * len(node.results)
-        if node.operation is layout.cast:
+        if node.operation is row_views.cast:
             return operands
         attributes = {name: self._attribute(result, name, x) for name, x in node.attributes.items()}
         present, assigned = list(filter(None, operands)), node.implementation
-        if node.operation is layout.join and len(present) == 1:
+        if node.operation is row_views.join and len(present) == 1:
             return present
         return self.builder.emit(node.operation, present, attributes, implementation=assigned)
 

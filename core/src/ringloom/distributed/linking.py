@@ -24,11 +24,11 @@ from ringloom.distributed.feeding import Feeder
 from ringloom.distributed.parts import Placement, Sharded, gathered
 from ringloom.distributed.splitting import sources_of
 from ringloom.errors import StateError
-from ringloom.execution.budgeted import Budgeted
-from ringloom.execution.planning import Signature
-from ringloom.execution.store import Store
 from ringloom.ir import Compilation, Node, Program, Ref
 from ringloom.ir.structure import leaves
+from ringloom.memory_budgets.budgeted import Budgeted
+from ringloom.memory_budgets.planning import Signature
+from ringloom.memory_budgets.store import Store
 from ringloom.values.provenance import leading_corner, stand_in, stand_in_for, storage_of
 from ringloom.values.storage import Resident, Storage
 

@@ -19,8 +19,8 @@ from ringloom.distributed.parts import Placement, Sharded, dealt
 from ringloom.distributed.splitting import Splitter
 from ringloom.distributed.transport import DEFAULT_TIMEOUT, Devices, Ranks, Transport
 from ringloom.errors import ParameterError
-from ringloom.execution.turns import Turns
 from ringloom.ir import Compilation, Program
+from ringloom.memory_budgets.turns import Turns
 from ringloom.values.keys import EvaluationKeys
 from ringloom.values.provenance import resolved, storage_of
 from ringloom.values.storage import Divided, Resident, Storage

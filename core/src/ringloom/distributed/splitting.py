@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ringloom.backend.host import runs_on_host
-from ringloom.compile.passes.lower_operations import Expander
-from ringloom.compile.passes.remove_dead_code import RemoveDeadCode
+from ringloom.compile.general.lower_operations import Expander
+from ringloom.compile.general.remove_dead_code import RemoveDeadCode
 from ringloom.compile.rewriting import Rewriter
 from ringloom.config import CkksConfig
 from ringloom.distributed.parts import Placement

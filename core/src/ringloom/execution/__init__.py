@@ -1,6 +1,6 @@
 """Ways to run a calculation."""
 
 from ringloom.execution.graphs import CudaGraphProgram
-from ringloom.execution.residency import Residency
+from ringloom.memory_budgets.residency import Residency
 
 __all__ = ["CudaGraphProgram", "Residency"]

@@ -21,7 +21,7 @@ from ringloom.ir.port import Port, show_range
 from ringloom.ir.structure import leaves
 from ringloom.multiparty.randomness import FLOODING_RADIX, PartySecrets
 from ringloom.multiparty.ring import Polynomial, Ring
-from ringloom.ops import layout, rns
+from ringloom.ops import rns, row_views
 from ringloom.values.purpose import OnMismatch
 from ringloom.values.storage import Resident
 from ringloom.values.types import PlaintextType, PolyType
@@ -105,10 +105,10 @@ def flooding_deviation(interface: Interface, depth: int) -> float:
 
 def _share(b: Builder, secret: Ref, c1: Ref, digits: Ref) -> Ref:
     primes = c1.type.primes
-    *lower, flooding = layout.parts(b, rns.reduce(b, digits, primes=primes))
+    *lower, flooding = row_views.parts(b, rns.reduce(b, digits, primes=primes))
     for digit in reversed(lower):
         flooding = rns.add(b, rns.times(b, flooding, FLOODING_RADIX), digit)
-    product = rns.multiply(b, c1, layout.on_rows(b, secret, primes))
+    product = rns.multiply(b, c1, row_views.on_rows(b, secret, primes))
     return rns.add(b, product, rns.ntt(b, flooding))
 
 

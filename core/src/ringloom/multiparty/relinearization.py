@@ -18,7 +18,7 @@ from ringloom.multiparty.messages import Message
 from ringloom.multiparty.randomness import PartySecrets, common_polynomial
 from ringloom.multiparty.ring import Polynomial, Ring, component_type, first_component
 from ringloom.multiparty.session import Session
-from ringloom.ops import layout, rlwe, rns
+from ringloom.ops import rlwe, rns, row_views
 from ringloom.values.keys import RelinearizationKey
 from ringloom.values.types import RelinearizationKeyType, SwitchingKeyType, earliest_keys
 
@@ -67,7 +67,7 @@ def combine(
 def _h(
     b: Builder, secret: Ref, ephemeral: Ref, common: Ref, error: Ref, *, to: SwitchingKeyType
 ) -> Ref:
-    s, u = (layout.on_rows(b, key, to.primes) for key in (secret, ephemeral))
+    s, u = (row_views.on_rows(b, key, to.primes) for key in (secret, ephemeral))
     return first_component(b, rlwe.hide_digits(b, u, common, error, s, to=to))
 
 
@@ -76,7 +76,7 @@ def _k(b: Builder, secret: Ref, common: Ref, error: Ref) -> Ref:
 
 
 def _b(b: Builder, secret: Ref, ephemeral: Ref, h: Ref, k: Ref, error: Ref) -> Ref:
-    s, u = (layout.on_rows(b, key, h.type.primes) for key in (secret, ephemeral))
+    s, u = (row_views.on_rows(b, key, h.type.primes) for key in (secret, ephemeral))
     return rns.add(b, rlwe.masked(b, rns.add(b, u, s), k, error), rns.multiply(b, h, s))
 
 

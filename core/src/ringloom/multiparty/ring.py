@@ -12,7 +12,7 @@ from ringloom.config import CkksConfig
 from ringloom.config.arguments import as_device
 from ringloom.eager import Engine
 from ringloom.ir import Builder, Compilation, Ref
-from ringloom.ops import layout, rns
+from ringloom.ops import rns, row_views
 from ringloom.values.storage import Resident
 from ringloom.values.types import NoiseType, PolyType
 from ringloom.values.value import Value, wrap
@@ -50,7 +50,7 @@ class Ring:
         """Return the key of `key_type` that has these two components."""
 
         def stacked(b: Builder, *components: Ref) -> Ref:
-            return layout.cast(b, layout.stack(b, *components, axis=0), to=key_type)
+            return row_views.cast(b, row_views.stack(b, *components, axis=0), to=key_type)
 
         key = self.compute(stacked, first, second)
         key.seeds = second.seeds
@@ -67,4 +67,4 @@ def component_type(pair: PolyType) -> PolyType:
 
 
 def first_component(b: Builder, pair: Ref) -> Ref:
-    return layout.select(b, pair, axis=0, index=0)
+    return row_views.select(b, pair, axis=0, index=0)

@@ -7,12 +7,12 @@ from ringloom.ops import (
     exchange,
     hoisting,
     key_switching,
-    layout,
     linear_transform,
     polynomial,
     rlwe,
     rns,
     row_subsets,
+    row_views,
     tensor,
 )
 from ringloom.ops.linear_maps import operations as _map_operations  # noqa: F401
@@ -24,11 +24,11 @@ __all__ = [
     "exchange",
     "hoisting",
     "key_switching",
-    "layout",
     "linear_transform",
     "polynomial",
     "rlwe",
     "rns",
     "row_subsets",
+    "row_views",
     "tensor",
 ]

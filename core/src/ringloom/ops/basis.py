@@ -9,7 +9,7 @@ from ringloom.config.chain import split_digits
 from ringloom.errors import StateError
 from ringloom.ir import Builder, Ref
 from ringloom.ir.operation import operation
-from ringloom.ops import layout, rns
+from ringloom.ops import rns, row_views
 from ringloom.values.types import Domain, PolyType, Primes, SwitchingKeyType
 
 
@@ -38,18 +38,18 @@ def sum_tensor_products(config: CkksConfig, *pairs: PolyType, addends: int) -> P
     is_alike = all(x.poly == like for x in pairs) and like.axes[:1] == (2,)
     if not is_alike or addends not in (0, 1) or not factors or factors % 2:
         raise StateError("expected pairs of factors and at most one addend, with 2 components each")
-    return replace(like, axes=layout.bounded((3, *like.axes[1:])))
+    return replace(like, axes=row_views.bounded((3, *like.axes[1:])))
 
 
 @sum_tensor_products.expands
 def _(b: Builder, *pairs: Ref, addends: int) -> Ref:
     half = (len(pairs) + addends) // 2
-    x0, x1 = zip(*(layout.parts(b, x) for x in pairs[addends:half]), strict=True)
-    y0, y1 = zip(*(layout.parts(b, y) for y in pairs[half:]), strict=True)
+    x0, x1 = zip(*(row_views.parts(b, x) for x in pairs[addends:half]), strict=True)
+    y0, y1 = zip(*(row_views.parts(b, y) for y in pairs[half:]), strict=True)
     sums = [sum_products(b, *x0, *y0), sum_products(b, *x0, *x1, *y1, *y0)]
     if addends:
-        sums = [rns.add(b, x, z) for x, z in zip(sums, layout.parts(b, pairs[0]), strict=True)]
-    return layout.stack(b, *sums, sum_products(b, *x1, *y1), axis=0)
+        sums = [rns.add(b, x, z) for x, z in zip(sums, row_views.parts(b, pairs[0]), strict=True)]
+    return row_views.stack(b, *sums, sum_products(b, *x1, *y1), axis=0)
 
 
 @operation("rns.mod_up")
@@ -63,7 +63,7 @@ def mod_up(
     rns.require_domain(x, Domain.NTT)
     if sum(digits) < len(x.primes) or min(digits) < 1:
         raise StateError(f"digits {digits} do not cover {len(x.primes)} rows")
-    axes = layout.bounded((len(split_digits(x.primes, digits)), *x.axes))
+    axes = row_views.bounded((len(split_digits(x.primes, digits)), *x.axes))
     return PolyType(axes, rns.known(config, special + x.primes), Domain.NTT)
 
 
@@ -81,14 +81,16 @@ def extend(
     rns.require_domain(x, Domain.COEFFICIENT)
     if sum(digits) != len(x.primes) or min(digits) < 1:
         raise StateError(f"digits {digits} do not add up to {len(x.primes)} rows")
-    return PolyType(layout.bounded((len(digits), *x.axes)), rns.known(config, primes), Domain.NTT)
+    return PolyType(
+        row_views.bounded((len(digits), *x.axes)), rns.known(config, primes), Domain.NTT
+    )
 
 
 @extend.expands
 def _(b: Builder, x: Ref, *, digits: tuple[int, ...], primes: Primes) -> Ref:
     runs = split_digits(x.type.primes, digits)
-    raised = [rns.convert(b, layout.on_rows(b, x, run), primes=primes) for run in runs]
-    return rns.ntt(b, layout.stack(b, *raised, axis=0))
+    raised = [rns.convert(b, row_views.on_rows(b, x, run), primes=primes) for run in runs]
+    return rns.ntt(b, row_views.stack(b, *raised, axis=0))
 
 
 @operation("rns.key_product")
@@ -102,9 +104,11 @@ def key_product(config: CkksConfig, raised: PolyType, key: SwitchingKeyType) -> 
 
 
 def digits_times_key(b: Builder, raised: Ref, key: Ref) -> Ref:
-    digits, key = layout.parts(b, raised), layout.on_rows(b, key, raised.type.primes)
-    pairs = [layout.select(b, key, axis=1, index=index) for index in range(len(digits))]
-    return sum_products(b, *digits, *(layout.on_batch(b, p, raised.type.axes[1:]) for p in pairs))
+    digits, key = row_views.parts(b, raised), row_views.on_rows(b, key, raised.type.primes)
+    pairs = [row_views.select(b, key, axis=1, index=index) for index in range(len(digits))]
+    return sum_products(
+        b, *digits, *(row_views.on_batch(b, p, raised.type.axes[1:]) for p in pairs)
+    )
 
 
 key_product.expands(digits_times_key)
@@ -116,7 +120,7 @@ def mod_down(config: CkksConfig, x: PolyType, *, keep: tuple[int, ...]) -> PolyT
 
     The rounding is exact, so one division by P and a rescale's primes equals the two in turn.
     """
-    layout.row_span(x.primes, keep)
+    row_views.row_span(x.primes, keep)
     if keep == x.primes:
         raise StateError("expected at least one prime to divide by")
     return replace(x.poly, primes=keep)
@@ -128,7 +132,7 @@ def _(b: Builder, x: Ref, *, keep: Primes) -> Ref:
         return divided_under(b, x, keep, element=1)
     dropped = _rows_outside(b, x, keep)
     remainder = rns.convert(b, dropped, primes=keep)
-    return _quotient(b, layout.rows(b, x, primes=keep), remainder, dropped.type.primes)
+    return _quotient(b, row_views.rows(b, x, primes=keep), remainder, dropped.type.primes)
 
 
 @operation("rns.divide_out")
@@ -153,14 +157,14 @@ def _(b: Builder, dropped: Ref, kept: Ref, *, element: int) -> Ref:
 def divided_under(b: Builder, x: Ref, keep: Primes, element: int) -> Ref:
     """Emit the mod-down of x, which is in the NTT domain, and then an automorphism."""
     dropped = rns.inverse_ntt(b, _rows_outside(b, x, keep))
-    return divide_out(b, dropped, layout.rows(b, x, primes=keep), element=element)
+    return divide_out(b, dropped, row_views.rows(b, x, primes=keep), element=element)
 
 
 def _rows_outside(b: Builder, x: Ref, keep: Primes) -> Ref:
-    span = layout.row_span(x.type.primes, keep)
+    span = row_views.row_span(x.type.primes, keep)
     ends = [run for run in (x.type.primes[: span.start], x.type.primes[span.stop :]) if run]
-    views = [layout.rows(b, x, primes=run) for run in ends]
-    return layout.join(b, *views) if views[1:] else views[0]
+    views = [row_views.rows(b, x, primes=run) for run in ends]
+    return row_views.join(b, *views) if views[1:] else views[0]
 
 
 def _quotient(b: Builder, kept: Ref, remainder: Ref, dropped: Primes) -> Ref:
@@ -178,6 +182,6 @@ def mixed_radix(config: CkksConfig, x: PolyType) -> PolyType:
 def _(b: Builder, x: Ref) -> Ref:
     digits = []
     while x.type.primes[1:]:
-        digits.append(layout.rows(b, x, primes=x.type.primes[:1]))
+        digits.append(row_views.rows(b, x, primes=x.type.primes[:1]))
         x = mod_down(b, x, keep=x.type.primes[1:])
-    return layout.join(b, *digits, x)
+    return row_views.join(b, *digits, x)

@@ -10,7 +10,7 @@ from ringloom.config import CkksConfig
 from ringloom.errors import ParameterError, StateError
 from ringloom.ir import Builder, Ref
 from ringloom.ir.operation import Operation, operation
-from ringloom.ops import basis, layout, rns
+from ringloom.ops import basis, rns, row_views
 from ringloom.values.encoding import check_capacity
 from ringloom.values.types import (
     Axes,
@@ -113,8 +113,8 @@ def add_plaintext(config: CkksConfig, x: CiphertextType, y: PlaintextType) -> Ci
 
 @add_plaintext.expands
 def _(b: Builder, x: Ref, y: Ref) -> Ref:
-    first, *rest = layout.parts(b, layout.on_batch(b, x, _batch(x, y)))
-    return layout.stack(b, rns.add(b, first, y), *rest, axis=0)
+    first, *rest = row_views.parts(b, row_views.on_batch(b, x, _batch(x, y)))
+    return row_views.stack(b, rns.add(b, first, y), *rest, axis=0)
 
 
 @on_slots("ckks.add_scalar")
@@ -126,9 +126,9 @@ def add_scalar(config: CkksConfig, x: CiphertextType, *, value: complex) -> Ciph
 
 @add_scalar.expands
 def _(b: Builder, x: Ref, *, value: complex) -> Ref:
-    first, *rest = layout.parts(b, x)
+    first, *rest = row_views.parts(b, x)
     scalars = rns.constant(b.config, x.type.primes, *_rounded(value, x.type.scale))
-    return layout.stack(b, rns.add_scalars(b, first, scalars=scalars), *rest, axis=0)
+    return row_views.stack(b, rns.add_scalars(b, first, scalars=scalars), *rest, axis=0)
 
 
 @on_slots("ckks.multiply_scalar")
@@ -164,7 +164,7 @@ def multiply_plaintext(config: CkksConfig, x: CiphertextType, y: PlaintextType) 
 
 @multiply_plaintext.expands
 def _(b: Builder, x: Ref, y: Ref) -> Ref:
-    return rns.multiply(b, layout.on_batch(b, x, _batch(x, y)), y)
+    return rns.multiply(b, row_views.on_batch(b, x, _batch(x, y)), y)
 
 
 @on_slots("ckks.sum_plaintext_products")
@@ -184,7 +184,7 @@ def sum_plaintext_products(config: CkksConfig, *factors: SlotsType) -> Ciphertex
 @sum_plaintext_products.expands
 def _(b: Builder, *factors: Ref) -> Ref:
     half, batch = len(factors) // 2, _batch(*factors)
-    spread = [layout.on_batch(b, x, batch) for x in factors[:half]]
+    spread = [row_views.on_batch(b, x, batch) for x in factors[:half]]
     return basis.sum_products(b, *spread, *factors[half:])
 
 
@@ -196,9 +196,9 @@ def multiply(config: CkksConfig, x: CiphertextType, y: CiphertextType) -> Cipher
 
 @multiply.expands
 def _(b: Builder, x: Ref, y: Ref) -> Ref:
-    (x0, x1), (y0, y1) = layout.parts(b, x), layout.parts(b, y)
+    (x0, x1), (y0, y1) = row_views.parts(b, x), row_views.parts(b, y)
     cross = basis.sum_products(b, x0, x1, y1, y0)
-    return layout.stack(b, rns.multiply(b, x0, y0), cross, rns.multiply(b, x1, y1), axis=0)
+    return row_views.stack(b, rns.multiply(b, x0, y0), cross, rns.multiply(b, x1, y1), axis=0)
 
 
 @on_slots("ckks.rescale")
@@ -225,7 +225,7 @@ def drop(config: CkksConfig, x: SlotsType, *, depth: int) -> SlotsType:
 
 @drop.expands
 def _(b: Builder, x: Ref, *, depth: int) -> Ref:
-    return layout.on_rows(b, x, b.config.primes_at(depth))
+    return row_views.on_rows(b, x, b.config.primes_at(depth))
 
 
 @on_slots("ckks.move")
@@ -243,7 +243,7 @@ def move(config: CkksConfig, x: SlotsType, *, depth: int, scale: float) -> Slots
 @move.expands
 def _(b: Builder, x: Ref, *, depth: int, scale: float) -> Ref:
     start, factor = _route(b.config, x.type, depth, scale)
-    x = layout.on_rows(b, x, b.config.primes_at(start))
+    x = row_views.on_rows(b, x, b.config.primes_at(start))
     x = x if factor == 1 else rns.times(b, x, factor)
     return x if start == depth else basis.mod_down(b, x, keep=b.config.primes_at(depth))
 
@@ -268,7 +268,7 @@ def _route(config: CkksConfig, x: SlotsType, depth: int, scale: float) -> tuple[
 def stack(config: CkksConfig, *items: SlotsType) -> SlotsType:
     """The operands along a new first batch axis."""
     result = stacked(items)
-    layout.bounded(result.axes)
+    row_views.bounded(result.axes)
     return result
 
 
@@ -276,7 +276,7 @@ def stack(config: CkksConfig, *items: SlotsType) -> SlotsType:
 def _(b: Builder, *items: Ref) -> Ref:
     if len({item.type.domain for item in items}) > 1:
         items = tuple(in_ntt_domain(b, item) for item in items)
-    return layout.stack(b, *items, axis=items[0].type.batch_start)
+    return row_views.stack(b, *items, axis=items[0].type.batch_start)
 
 
 @operation("ckks.take")
@@ -289,7 +289,7 @@ def take(config: CkksConfig, x: CiphertextType, *, index: int) -> CiphertextType
 
 @take.expands
 def _(b: Builder, x: Ref, *, index: int) -> Ref:
-    return layout.select(b, x, axis=1, index=index)
+    return row_views.select(b, x, axis=1, index=index)
 
 
 @on_slots("ckks.sum_batch")
@@ -305,7 +305,7 @@ def sum_batch(config: CkksConfig, x: CiphertextType, *, axis: int) -> Ciphertext
 
 @sum_batch.expands
 def _(b: Builder, x: Ref, *, axis: int) -> Ref:
-    items = layout.parts(b, x, 1 + axis % len(x.type.batch))
+    items = row_views.parts(b, x, 1 + axis % len(x.type.batch))
     return functools.reduce(lambda total, item: rns.add(b, total, item), items)
 
 
@@ -368,29 +368,29 @@ def _sum_type(x: CiphertextType, y: SlotsType, components: int) -> CiphertextTyp
             f"expected operands at one scale, found {show_scale(x.scale)} and "
             f"{show_scale(y.scale)}. Encode at the ciphertext's scale, or rescale the product"
         )
-    return replace(x, axes=layout.bounded((components, *layout.broadcast(x.batch, y.batch))))
+    return replace(x, axes=row_views.bounded((components, *row_views.broadcast(x.batch, y.batch))))
 
 
 def _product_type(
     config: CkksConfig, x: CiphertextType, y: SlotsType, components: int
 ) -> CiphertextType:
     _require_one_depth(x, y)
-    axes = layout.bounded((components, *layout.broadcast(x.batch, y.batch)))
+    axes = row_views.bounded((components, *row_views.broadcast(x.batch, y.batch)))
     return CiphertextType.at(config, axes, x.depth, x.scale * y.scale)
 
 
 def _batch(*operands: Ref) -> Axes:
-    return layout.broadcast(*(operand.type.batch for operand in operands))
+    return row_views.broadcast(*(operand.type.batch for operand in operands))
 
 
 def _componentwise(b: Builder, combine: Operation, x: Ref, y: Ref) -> Ref:
     batch = _batch(x, y)
-    x, y = layout.on_batch(b, x, batch), layout.on_batch(b, y, batch)
+    x, y = row_views.on_batch(b, x, batch), row_views.on_batch(b, y, batch)
     if x.type.axes == y.type.axes:
         return combine(b, x, y)
-    xs, ys = layout.parts(b, x), layout.parts(b, y)
+    xs, ys = row_views.parts(b, x), row_views.parts(b, y)
     last = xs[2] if xs[2:] else ys[2] if combine is rns.add else rns.times(b, ys[2], -1)
-    return layout.stack(b, combine(b, xs[0], ys[0]), combine(b, xs[1], ys[1]), last, axis=0)
+    return row_views.stack(b, combine(b, xs[0], ys[0]), combine(b, xs[1], ys[1]), last, axis=0)
 
 
 def _rounded(value: complex, scale: float) -> Sequence[int]:

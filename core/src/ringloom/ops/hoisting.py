@@ -8,7 +8,7 @@ from ringloom.config import CkksConfig
 from ringloom.errors import StateError
 from ringloom.ir import Builder, Node, Ref
 from ringloom.ir.operation import operation
-from ringloom.ops import basis, ckks, layout, rns
+from ringloom.ops import basis, ckks, rns, row_views
 from ringloom.ops.key_switching import raise_digits, served, times_key
 from ringloom.values.types import (
     Axes,
@@ -67,10 +67,10 @@ def sum_types(axes: Axes, diagonals: DiagonalsType, keys: int, terms: Terms) -> 
 @hoisted_sums.expands
 def _(b: Builder, x: Ref, diagonals: Ref, *keys: Ref, terms: Terms) -> list[Ref]:
     special = b.config.special_primes_for(x.type.primes)  # on whose rows P x is zero
-    zeros = layout.zeros(b, like=PolyType(x.type.axes, special, Domain.NTT))
-    lifted = layout.join(b, zeros, rns.times(b, x, math.prod(special)))
-    x0 = layout.parts(b, lifted)[0]
-    raised = [raise_digits(b, layout.parts(b, x)[1], key) for key in keys[:1]]
+    zeros = row_views.zeros(b, like=PolyType(x.type.axes, special, Domain.NTT))
+    lifted = row_views.join(b, zeros, rns.times(b, x, math.prod(special)))
+    x0 = row_views.parts(b, lifted)[0]
+    raised = [raise_digits(b, row_views.parts(b, x)[1], key) for key in keys[:1]]
     babies = [*(_turned(b, x0, raised[0], key) for key in keys), lifted]
     return weighted_sums(b, babies, diagonals, terms)
 
@@ -79,7 +79,7 @@ def weighted_sums(b: Builder, babies: Sequence[Ref], diagonals: Ref, terms: Term
     sums = []
     for wanted in range(1 + max(number for number, _ in terms)):
         indices = [index for index, (number, _) in enumerate(terms) if number == wanted]
-        weights = [layout.repeat(b, diagonals, index=index) for index in indices]
+        weights = [row_views.repeat(b, diagonals, index=index) for index in indices]
         sums.append(basis.sum_products(b, *(babies[terms[i][1]] for i in indices), *weights))
     return sums
 
@@ -95,7 +95,7 @@ def partial_sums(
     used = numbered(terms[index][1] for index in indices if terms[index][1] >= 0)
     renumbered = [(sums[terms[index][0]], used.get(terms[index][1], -1)) for index in indices]
     diagonals = (
-        layout.pick(b, operands[1], indices=indices) if terms[len(indices) :] else operands[1]
+        row_views.pick(b, operands[1], indices=indices) if terms[len(indices) :] else operands[1]
     )
     chosen = [operands[0], diagonals, *(operands[2 + key] for key in used)]
     results = b.emit(
@@ -111,7 +111,7 @@ def raised_rotate(config: CkksConfig, x0: PolyType, x1: PolyType, key: RotationK
     is_served = key.primes[len(key.special_primes) :][: len(x1.primes)] == x1.primes
     if x0.poly != PolyType(x1.axes, rows, Domain.NTT) or x1.domain != Domain.NTT or not is_served:
         raise StateError(f"expected a polynomial over QP and one over Q, for {key.describe()}")
-    return PolyType(layout.bounded((2, *x0.axes)), x0.primes, Domain.NTT)
+    return PolyType(row_views.bounded((2, *x0.axes)), x0.primes, Domain.NTT)
 
 
 @raised_rotate.expands
@@ -125,6 +125,6 @@ def numbered(steps: Iterable[int]) -> dict[int, int]:
 
 
 def _turned(b: Builder, x0: Ref, raised: Ref, key: Ref) -> Ref:
-    y0, y1 = layout.parts(b, times_key(b, raised, key))
-    switched = layout.stack(b, rns.add(b, x0, y0), y1, axis=0)
+    y0, y1 = row_views.parts(b, times_key(b, raised, key))
+    switched = row_views.stack(b, rns.add(b, x0, y0), y1, axis=0)
     return rns.automorphism(b, switched, element=key.type.galois_element(b.config))

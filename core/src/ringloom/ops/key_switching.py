@@ -7,7 +7,7 @@ from dataclasses import replace
 from ringloom.config import CkksConfig
 from ringloom.errors import StateError
 from ringloom.ir import Builder, Ref
-from ringloom.ops import basis, ckks, layout, rns
+from ringloom.ops import basis, ckks, rns, row_views
 from ringloom.ops.ckks import on_slots
 from ringloom.values.types import (
     CiphertextType,
@@ -35,9 +35,9 @@ def relinearize(
 
 @relinearize.expands
 def _(b: Builder, x: Ref, key: Ref) -> Ref:
-    x0, x1, x2 = layout.parts(b, x)
+    x0, x1, x2 = row_views.parts(b, x)
     y0, y1 = _switch(b, raise_digits(b, x2, key), key)
-    return layout.stack(b, rns.add(b, x0, y0), rns.add(b, x1, y1), axis=0)
+    return row_views.stack(b, rns.add(b, x0, y0), rns.add(b, x1, y1), axis=0)
 
 
 @on_slots("ckks.multiply_relinearize_rescale")
@@ -91,7 +91,7 @@ def switch_key(config: CkksConfig, x: CiphertextType, key: SwitchingKeyType) -> 
 @rotate_many.expands
 @conjugate.expands
 def _(b: Builder, x: Ref, *keys: Ref) -> Sequence[Ref]:
-    x0, x1 = layout.parts(b, x)
+    x0, x1 = row_views.parts(b, x)
     raised = raise_digits(b, x1, keys[0])
     return [_switch_and_permute(b, x0, raised, key) for key in keys]
 
@@ -104,12 +104,12 @@ def rotation_digits(config: CkksConfig, x: CiphertextType) -> PolyType:
     """
     key = RotationKeyType.of(config, ckks.relinearized(x).depth)
     rows = config.special_primes_for(x.primes) + x.primes
-    return PolyType(layout.bounded((len(key.digits), *x.batch)), rows, Domain.NTT)
+    return PolyType(row_views.bounded((len(key.digits), *x.batch)), rows, Domain.NTT)
 
 
 @rotation_digits.expands
 def _(b: Builder, x: Ref) -> Ref:
-    raised = _raised_for(b, layout.parts(b, x)[1], b.config.p_moduli, b.config.digits)
+    raised = _raised_for(b, row_views.parts(b, x)[1], b.config.p_moduli, b.config.digits)
     return _rows_of_q_times_p(b, raised, exponent=-1)
 
 
@@ -126,7 +126,7 @@ def rotate_with_digits(
 @rotate_with_digits.expands
 def _(b: Builder, x: Ref, digits: Ref, key: Ref) -> Ref:
     raised = _rows_of_q_times_p(b, digits, exponent=1)
-    return _switch_and_permute(b, layout.parts(b, x)[0], raised, key)
+    return _switch_and_permute(b, row_views.parts(b, x)[0], raised, key)
 
 
 def _rows_of_q_times_p(b: Builder, x: Ref, exponent: int) -> Ref:
@@ -175,10 +175,10 @@ def _special_rows(b: Builder, x: Ref) -> Primes:
 
 def _switch_and_permute(b: Builder, x0: Ref, raised: Ref, key: Ref) -> Ref:
     y0, y1 = _switch(b, raised, key)
-    switched = layout.stack(b, rns.add(b, x0, y0), y1, axis=0)
+    switched = row_views.stack(b, rns.add(b, x0, y0), y1, axis=0)
     return rns.automorphism(b, switched, element=key.type.galois_element(b.config))
 
 
 def _switch(b: Builder, raised: Ref, key: Ref) -> list[Ref]:
     keep = raised.type.primes[len(_special_rows(b, raised)) :]
-    return layout.parts(b, basis.mod_down(b, times_key(b, raised, key), keep=keep))
+    return row_views.parts(b, basis.mod_down(b, times_key(b, raised, key), keep=keep))

@@ -8,7 +8,7 @@ from ringloom.config import CkksConfig
 from ringloom.config.bootstrap_plan import base_depth
 from ringloom.errors import StateError
 from ringloom.ir import Builder, Ref
-from ringloom.ops import basis, ckks, layout, rns
+from ringloom.ops import basis, ckks, rns, row_views
 from ringloom.ops.hoisting import Terms, hoisted_sums, numbered, raised_rotate
 from ringloom.ops.key_switching import served
 from ringloom.values.types import (
@@ -120,7 +120,7 @@ def _baby_steps(
 def _giant_steps(b: Builder, sums: dict[int, Ref], keys: Mapping[int, Ref], depth: int) -> Ref:
     """Rotate each sum by its giant step, add them up, and divide by P and the depth's primes."""
     for giant, nearer in _horner(sums):
-        x0, x1 = layout.parts(b, sums.pop(giant))
+        x0, x1 = row_views.parts(b, sums.pop(giant))
         key = keys[reduced_step(b.config, giant - nearer)]
         turned = raised_rotate(b, x0, basis.mod_down(b, x1, keep=b.config.primes_at(depth)), key)
         sums[nearer] = rns.add(b, turned, sums[nearer]) if nearer in sums else turned

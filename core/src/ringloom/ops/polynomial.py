@@ -13,7 +13,7 @@ from ringloom.config import CkksConfig
 from ringloom.errors import StateError
 from ringloom.ir import Builder, Ref
 from ringloom.ir.operation import operation
-from ringloom.ops import basis, ckks, layout, rns
+from ringloom.ops import basis, ckks, rns, row_views
 from ringloom.ops.key_switching import multiply_relinearize_rescale, relinearize, served
 from ringloom.values.messages import MAX_MAGNITUDE
 from ringloom.values.types import CiphertextType, Domain, PolyType, RelinearizationKeyType
@@ -48,8 +48,8 @@ def _(b: Builder, *xs: Ref, weights: rns.Scalars, constant: rns.Scalars) -> Ref:
     terms = (
         rns.multiply_scalars(b, x, scalars=weights[i * rows :][:rows]) for i, x in enumerate(xs)
     )
-    first, *rest = layout.parts(b, functools.reduce(lambda x, y: rns.add(b, x, y), terms))
-    return layout.stack(b, rns.add_scalars(b, first, scalars=constant), *rest, axis=0)
+    first, *rest = row_views.parts(b, functools.reduce(lambda x, y: rns.add(b, x, y), terms))
+    return row_views.stack(b, rns.add_scalars(b, first, scalars=constant), *rest, axis=0)
 
 
 @operation("rns.multiply_add")
@@ -72,7 +72,9 @@ def multiply_add(
 @multiply_add.expands
 def _(b: Builder, key: Ref, addend: Ref, *factors: Ref, depth: int) -> Ref:
     product = basis.sum_tensor_products(b, addend, *factors, addends=1)
-    product = layout.cast(b, product, to=CiphertextType.at(b.config, product.type.axes, depth, 1.0))
+    product = row_views.cast(
+        b, product, to=CiphertextType.at(b.config, product.type.axes, depth, 1.0)
+    )
     return basis.mod_down(b, relinearize(b, product, key), keep=b.config.primes_at(depth + 1))
 
 
@@ -173,7 +175,7 @@ class _Evaluation:
         rows = [scalars(value, Fraction(scale) / Fraction(x.type.scale)) for x, value in weights]
         return combine(
             b,
-            *(layout.on_rows(b, x, primes) for x, _ in weights),
+            *(row_views.on_rows(b, x, primes) for x, _ in weights),
             weights=tuple(row for operand in rows for row in operand),
             constant=scalars(constant, Fraction(scale)),
         )
@@ -187,12 +189,12 @@ class _Evaluation:
         total = self.combination(weights, constant, depth, scale)
         if pairs:
             sides = [x for side in zip(*pairs, strict=True) for x in side]
-            factors = [layout.on_rows(b, x, total.type.primes) for x in sides]
+            factors = [row_views.on_rows(b, x, total.type.primes) for x in sides]
             total = multiply_add(b, *self._key, total, *factors, depth=depth)
         else:
             total = basis.mod_down(b, total, keep=config.primes_at(depth + 1))
         scale = ckks.usable_scale(config, scale / self._divisor(depth))
-        return layout.cast(
+        return row_views.cast(
             b, total, to=CiphertextType.at(config, total.type.axes, depth + 1, scale)
         )
 

@@ -7,7 +7,7 @@ from ringloom.config import CkksConfig
 from ringloom.errors import StateError
 from ringloom.ir import Builder, Ref
 from ringloom.ir.operation import operation
-from ringloom.ops import basis, ckks, layout, rns
+from ringloom.ops import basis, ckks, rns, row_views
 from ringloom.values.types import (
     CiphertextType,
     Domain,
@@ -41,16 +41,18 @@ def sample(
     config: CkksConfig, secret: SecretKeyType, uniform: PolyType, noise: NoiseType, *, to: ValueType
 ) -> ValueType:
     """(noise - uniform s, uniform): a public key or, with a message in the noise, a ciphertext."""
-    layout.row_span(secret.primes, uniform.primes)
+    row_views.row_span(secret.primes, uniform.primes)
     _require(noise, NoiseType(uniform.axes, noise.words))
-    (result,) = layout.cast.infer(config, [replace(uniform, axes=(2, *uniform.axes))], {"to": to})
+    (result,) = row_views.cast.infer(
+        config, [replace(uniform, axes=(2, *uniform.axes))], {"to": to}
+    )
     rns.require_domain(uniform, Domain.NTT)
     return result
 
 
 @sample.expands
 def _(b: Builder, secret: Ref, uniform: Ref, noise: Ref, *, to: ValueType) -> Ref:
-    return layout.stack(b, masked(b, secret, uniform, noise), uniform, axis=0)
+    return row_views.stack(b, masked(b, secret, uniform, noise), uniform, axis=0)
 
 
 @operation("rlwe.hide_digits")
@@ -82,8 +84,8 @@ def _(b: Builder, secret: Ref, uniform: Ref, noise: Ref, source: Ref, to: Switch
     for digit in to.runs(to.primes[len(to.special_primes) :]):
         gadget = tuple((factor % q * (q in digit),) * 2 for q in to.primes)
         terms.append(rns.multiply_scalars(b, source, scalars=gadget))
-    hidden = rns.add(b, masked(b, secret, uniform, noise), layout.stack(b, *terms, axis=0))
-    return layout.stack(b, hidden, uniform, axis=0)
+    hidden = rns.add(b, masked(b, secret, uniform, noise), row_views.stack(b, *terms, axis=0))
+    return row_views.stack(b, hidden, uniform, axis=0)
 
 
 @operation("rlwe.switching_key")
@@ -97,7 +99,7 @@ def switching_key(
 
 @switching_key.expands
 def _(b: Builder, secret: Ref, uniform: Ref, noise: Ref, *, to: SwitchingKeyType) -> Ref:
-    s = layout.on_rows(b, secret, to.primes)
+    s = row_views.on_rows(b, secret, to.primes)
     if isinstance(to, RelinearizationKeyType):
         return hide_digits(b, s, uniform, noise, rns.multiply(b, s, s), to=to)
     undo = pow(to.galois_element(b.config), -1, 2 * b.config.N)
@@ -125,11 +127,11 @@ def encrypt(
 def _(b: Builder, key: Ref, mask: Ref, noise: Ref, message: Ref, depth: int, scale: float) -> Ref:
     keep = b.config.primes_at(depth)
     primes = key.type.primes[: 1 + len(keep)]
-    key = layout.on_batch(b, layout.on_rows(b, key, primes), message.type.axes)
+    key = row_views.on_batch(b, row_views.on_rows(b, key, primes), message.type.axes)
     product = rns.multiply(b, key, rns.embed(b, mask, primes))
     zero = basis.mod_down(b, rns.add(b, product, rns.embed(b, noise, primes)), keep=keep)
-    first, second = layout.parts(b, zero)
-    return layout.stack(b, rns.add(b, first, rns.embed(b, message, keep)), second, axis=0)
+    first, second = row_views.parts(b, zero)
+    return row_views.stack(b, rns.add(b, first, rns.embed(b, message, keep)), second, axis=0)
 
 
 @ckks.on_slots("rlwe.decrypt")
@@ -141,8 +143,8 @@ def decrypt(config: CkksConfig, x: CiphertextType, secret: SecretKeyType, *, row
 @decrypt.expands
 def _(b: Builder, x: Ref, secret: Ref, *, rows: int) -> Ref:
     primes = x.type.primes[:rows]
-    s = layout.on_rows(b, secret, primes)
-    *lower, total = layout.parts(b, layout.on_rows(b, x, primes))
+    s = row_views.on_rows(b, secret, primes)
+    *lower, total = row_views.parts(b, row_views.on_rows(b, x, primes))
     for component in reversed(lower):
         total = rns.add(b, rns.multiply(b, total, s), component)
     return basis.mixed_radix(b, rns.inverse_ntt(b, total))
@@ -156,14 +158,14 @@ def read(config: CkksConfig, x: PlaintextType, *, rows: int) -> PolyType:
 
 @read.expands
 def _(b: Builder, x: Ref, *, rows: int) -> Ref:
-    x = layout.on_rows(b, x, x.type.primes[:rows])
+    x = row_views.on_rows(b, x, x.type.primes[:rows])
     return basis.mixed_radix(b, rns.inverse_ntt(b, x) if x.type.domain == Domain.NTT else x)
 
 
 def masked(b: Builder, secret: Ref, uniform: Ref, noise: Ref) -> Ref:
     """Return noise - uniform secret, on the primes of `uniform`."""
     primes: Primes = uniform.type.primes
-    mask = rns.multiply(b, uniform, layout.on_rows(b, secret, primes))
+    mask = rns.multiply(b, uniform, row_views.on_rows(b, secret, primes))
     return rns.subtract(b, rns.embed(b, noise, primes), mask)
 
 

@@ -10,7 +10,7 @@ from ringloom.config.primes import ntt_root
 from ringloom.errors import StateError
 from ringloom.ir import Builder, Ref
 from ringloom.ir.operation import operation
-from ringloom.ops.layout import broadcast
+from ringloom.ops.row_views import broadcast
 from ringloom.values.types import Domain, IntegerType, PolyType, Primes
 
 Scalars = tuple[tuple[int, ...], ...]

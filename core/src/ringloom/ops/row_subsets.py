@@ -8,7 +8,7 @@ from ringloom.config import CkksConfig
 from ringloom.errors import StateError
 from ringloom.ir import Builder, Ref
 from ringloom.ir.operation import operation
-from ringloom.ops import basis, hoisting, layout, rns
+from ringloom.ops import basis, hoisting, rns, row_views
 from ringloom.values.types import Axes, DiagonalsType, Domain, PolyType, Primes
 
 
@@ -32,7 +32,7 @@ def switch_rows(
         raise StateError(f"expected an addend for each of 2 components, found {len(addends)}")
     for addend in addends:
         _check_last_rows(addend, x.axes, key.primes)
-    return PolyType(layout.bounded((2, *x.axes)), key.primes, Domain.NTT)
+    return PolyType(row_views.bounded((2, *x.axes)), key.primes, Domain.NTT)
 
 
 @switch_rows.expands
@@ -69,7 +69,7 @@ def hoisted_rows(
         raise StateError("expected digits on the diagonals' rows, and a key for each automorphism")
     for key, element in zip(keys, elements, strict=True):
         _check_key(config, key, raised.axes[0], raised.primes, element)
-    axes = layout.bounded((2, *raised.axes[1:]))
+    axes = row_views.bounded((2, *raised.axes[1:]))
     for x in rest:
         _check_last_rows(x, axes, raised.primes)
     return hoisting.sum_types(axes, diagonals, len(keys), terms)
@@ -89,18 +89,18 @@ def _(
     if len(keys_and_x) > len(elements):
         x = _lifted(b, keys_and_x[-1], primes, factor)
     else:
-        x = layout.zeros(b, like=PolyType((2, *raised.type.axes[1:]), primes, Domain.NTT))
-    addends = layout.parts(b, x)[:1]
+        x = row_views.zeros(b, like=PolyType((2, *raised.type.axes[1:]), primes, Domain.NTT))
+    addends = row_views.parts(b, x)[:1]
     pairs = zip(keys_and_x, elements, strict=False)
     babies = [_switched(b, raised, key, addends, element) for key, element in pairs]
     return hoisting.weighted_sums(b, [*babies, x], diagonals, terms)
 
 
 def _switched(b: Builder, raised: Ref, key: Ref, addends: list[Ref], element: int) -> Ref:
-    parts = layout.parts(b, basis.digits_times_key(b, raised, key))
+    parts = row_views.parts(b, basis.digits_times_key(b, raised, key))
     for component, addend in enumerate(addends):
         parts[component] = rns.add(b, parts[component], addend)
-    return rns.permuted(b, layout.stack(b, *parts, axis=0), element)
+    return rns.permuted(b, row_views.stack(b, *parts, axis=0), element)
 
 
 def _lifted(b: Builder, x: Ref, primes: Primes, factor: int) -> Ref:
@@ -108,7 +108,9 @@ def _lifted(b: Builder, x: Ref, primes: Primes, factor: int) -> Ref:
     scaled = x if factor == 1 else rns.times(b, x, factor)
     if not (lacking := primes[: -len(x.type.primes)]):
         return scaled
-    return layout.join(b, layout.zeros(b, like=PolyType(x.type.axes, lacking, Domain.NTT)), scaled)
+    return row_views.join(
+        b, row_views.zeros(b, like=PolyType(x.type.axes, lacking, Domain.NTT)), scaled
+    )
 
 
 def _check_key(

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 import torch
 
-from ringloom.compile.frontend.bounds import with_margin
+from ringloom.compile.margins import with_margin
 from ringloom.ir.port import Port, Range
 from ringloom.ops import tensor
 from ringloom.ops.activations import SLACK, Approximation, activation

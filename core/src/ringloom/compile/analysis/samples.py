@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ringloom.compile.analysis.labels import Labels
-from ringloom.compile.frontend.capture import SAMPLES_KEY
+from ringloom.compile.declared import SAMPLES_KEY
 from ringloom.compile.rewriting import Constants, is_linear
 from ringloom.ir import Compilation
 from ringloom.ir.graph import is_encrypted_tensor

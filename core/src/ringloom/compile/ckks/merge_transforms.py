@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ringloom.compile.passes.remove_dead_code import RemoveDeadCode
+from ringloom.compile.general.remove_dead_code import RemoveDeadCode
 from ringloom.compile.pipeline import Outcome
 from ringloom.compile.rewriting import Made, Rewriter, use_counts
 from ringloom.ir import Compilation, Node, Ref, Report

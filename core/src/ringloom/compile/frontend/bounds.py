@@ -13,21 +13,7 @@ from ringloom.values.messages import as_real_array
 from ringloom.values.sparse import Floats
 from ringloom.values.types import Axes
 
-MARGIN = 0.25  # of a range that samples show, added at each of its ends
 _FEWEST_ROWS = 32  # from which samples show what is usual for a feature
-
-
-def with_margin(low: float, high: float) -> Range:
-    """Widen the range that samples show. A lone value stands for a range of its own size."""
-    margin = MARGIN * ((high - low) or abs(high))
-    return low - margin, high + margin
-
-
-def sampled_ranges(rows: Floats) -> ElementRanges:
-    """As `with_margin`, for each feature of `[row, *feature]`."""
-    low, high = rows.min(axis=0), rows.max(axis=0)
-    margin = MARGIN * np.where(high > low, high - low, np.abs(high))
-    return ElementRanges(np.asarray(low - margin), np.asarray(high + margin))
 
 
 def usual_ranges(rows: Floats, ends: Range) -> ElementRanges | None:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.nn.parameter import is_lazy
 
-from ringloom.compile.declared import DECLARED_KEY, Declared
+from ringloom.compile.declared import DECLARED_KEY, SAMPLES_KEY, Declared
 from ringloom.compile.frontend import rows
 from ringloom.compile.frontend.eager_capture import bind_by_name
 from ringloom.compile.frontend.inputs import Input, Static, by_leaf
@@ -27,8 +27,6 @@ from ringloom.ir.features import Columns
 from ringloom.ir.structure import leaves, map_leaves
 from ringloom.values.default_device import on_host
 from ringloom.values.types import TensorType
-
-SAMPLES_KEY = "samples"
 
 Description = Input | Static | tuple[Any, ...] | list[Any] | dict[Any, Any]
 Inputs = Sequence[Description] | Mapping[str, Description]

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ringloom.backend import Executable, OperationBackend
+from ringloom.compile.frontend.cache_key import Conditions, conditions_of, differences
 from ringloom.compile.frontend.capture import (
     Description,
     Inputs,
@@ -17,7 +18,6 @@ from ringloom.compile.frontend.capture import (
     parameters_of,
     positional_names,
 )
-from ringloom.compile.frontend.conditions import Conditions, conditions_of, differences
 from ringloom.compile.frontend.front_ends import capture_call
 from ringloom.compile.frontend.inputs import Input, Static, by_leaf
 from ringloom.compile.goal import Goal

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from ringloom.compile.frontend.cache_key import is_public_tensor
 from ringloom.compile.frontend.capture import Description, capture, parameters_of
-from ringloom.compile.frontend.conditions import is_public_tensor
 from ringloom.compile.frontend.eager_capture import capture_eager
 from ringloom.compile.frontend.inputs import Input, Static, by_leaf
 from ringloom.compile.stages import stage

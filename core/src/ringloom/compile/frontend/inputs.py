@@ -10,10 +10,9 @@ import torch
 from ringloom.compile.frontend.bounds import (
     bound_names,
     parse_bound,
-    sampled_ranges,
     usual_ranges,
-    with_margin,
 )
+from ringloom.compile.margins import sampled_ranges, with_margin
 from ringloom.config.arguments import as_integer, as_items, is_sequence
 from ringloom.errors import ParameterError, StateError
 from ringloom.ir.features import (

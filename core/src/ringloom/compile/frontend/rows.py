@@ -9,8 +9,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ringloom.compile.clear import evaluate
 from ringloom.compile.frontend.inputs import Input
+from ringloom.compile.interpreter import evaluate
 from ringloom.errors import CaptureError
 from ringloom.ir import Compilation
 from ringloom.ir.structure import leaves, match_leaves

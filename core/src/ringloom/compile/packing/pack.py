@@ -12,13 +12,13 @@ import numpy as np
 
 from ringloom.compile.analysis.walk import not_linearized
 from ringloom.compile.declared import Declared
+from ringloom.compile.general.remove_dead_code import RemoveDeadCode
 from ringloom.compile.packing import convolution, products
 from ringloom.compile.packing.arrangement import Arrangement
 from ringloom.compile.packing.layouts import (
     Map,
     packed_map,
 )
-from ringloom.compile.passes.remove_dead_code import RemoveDeadCode
 from ringloom.compile.pipeline import Outcome
 from ringloom.compile.rewriting import (
     Made,

@@ -7,8 +7,8 @@ from dataclasses import asdict, dataclass
 from ringloom.compile.analysis.forecast import approximated_results, forecast, has_ranges
 from ringloom.compile.analysis.samples import Findings
 from ringloom.compile.analysis.sensitivity import gains_of
+from ringloom.compile.general.remove_dead_code import RemoveDeadCode
 from ringloom.compile.goal import Goal, extent
-from ringloom.compile.passes.remove_dead_code import RemoveDeadCode
 from ringloom.compile.pipeline import Outcome
 from ringloom.compile.rewriting import Made, Rewriter, makers, marked_range, on_tensors
 from ringloom.compile.tensor import fitting

@@ -19,9 +19,9 @@ from ringloom.compile.analysis.samples import (
 )
 from ringloom.compile.analysis.walk import ErrorModel, Walk
 from ringloom.compile.analysis.worst_case import WorstCase
-from ringloom.compile.frontend.bounds import MARGIN, with_margin
-from ringloom.compile.frontend.capture import SAMPLES_KEY
+from ringloom.compile.declared import SAMPLES_KEY
 from ringloom.compile.goal import Goal, extent
+from ringloom.compile.margins import MARGIN, with_margin
 from ringloom.compile.pipeline import Outcome
 from ringloom.compile.rewriting import Constants, Rewriter, on_tensors
 from ringloom.errors import TransformError

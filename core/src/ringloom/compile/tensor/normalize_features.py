@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ringloom.compile.declared import DECLARED_KEY, Declared
-from ringloom.compile.frontend.capture import SAMPLES_KEY
+from ringloom.compile.declared import DECLARED_KEY, SAMPLES_KEY, Declared
 from ringloom.compile.pipeline import Outcome
 from ringloom.compile.rewriting import Made, Rewriter, on_tensors
 from ringloom.ir import Compilation, Node, Report

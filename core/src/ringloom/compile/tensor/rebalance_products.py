@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ringloom.compile.general.remove_dead_code import RemoveDeadCode
 from ringloom.compile.levels.depths import depth_of
-from ringloom.compile.passes.remove_dead_code import RemoveDeadCode
 from ringloom.compile.pipeline import Outcome
 from ringloom.compile.rewriting import Made, Rewriter, makers, on_tensors, use_counts
 from ringloom.ir import Compilation, Node, Ref, Report

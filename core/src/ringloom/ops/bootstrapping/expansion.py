@@ -11,7 +11,7 @@ from dataclasses import asdict, replace
 
 from ringloom.config.bootstrap_plan import DOUBLE_ANGLES
 from ringloom.ir import Builder, Ref
-from ringloom.ops import ckks, hoisting, key_switching, layout, polynomial, rns
+from ringloom.ops import ckks, hoisting, key_switching, polynomial, rns, row_views
 from ringloom.ops.bootstrapping import reduction
 from ringloom.ops.bootstrapping.recipe import Recipe, Transform
 from ringloom.ops.bootstrapping.sparse_secret import mod_raise
@@ -66,7 +66,7 @@ class Expansion:
         gain = recipe.integer_gain(x.type.scale) * round(recipe.bound / bound)
         # The trace averages the copies of the slots, of which a padded message has only one.
         factor = gain * recipe.copies if recipe.is_padded else gain
-        y = layout.cast(b, rns.times(b, x, factor), to=x.type)
+        y = row_views.cast(b, rns.times(b, x, factor), to=x.type)
         # With slots to spare, the two parts are side by side and go through one reduction.
         result, *imaginary = self._on_each(
             self._raised_into_slots(y, recipe.copies == 1), self._sine
@@ -85,7 +85,7 @@ class Expansion:
         # This is 2 Re(first) + 2i Re(second), so that neither imaginary part reaches the other.
         mirrored = self._conjugate(ckks.subtract(b, first, turned))
         both = ckks.add(b, ckks.add(b, first, turned), mirrored)
-        both = layout.cast(b, both, to=replace(both.type, scale=2 * x.type.scale))
+        both = row_views.cast(b, both, to=replace(both.type, scale=2 * x.type.scale))
         halves = map(self._items, self._coefficients_first(both, bound, both_parts=True))
         results: list[Ref] = [item for pair in zip(*halves, strict=True) for item in pair]
         for single in items[paired:]:
@@ -159,7 +159,7 @@ class Expansion:
         imaginary = ckks.subtract(b, y, self._conjugate(y))
         scalars = rns.constant(self._config, y.type.primes, 0, integer)
         result = rns.multiply_scalars(b, imaginary, scalars=scalars)
-        return layout.cast(b, result, to=replace(y.type, scale=self._recipe.scale))
+        return row_views.cast(b, result, to=replace(y.type, scale=self._recipe.scale))
 
     def _series(self, x: Ref, coefficients: Sequence[complex]) -> Ref:
         key = self._keys["relinearization"]

@@ -6,7 +6,7 @@ from ringloom.config import CkksConfig
 from ringloom.errors import StateError
 from ringloom.ir import Builder, Ref
 from ringloom.ir.operation import operation
-from ringloom.ops import ckks, layout, rlwe, rns
+from ringloom.ops import ckks, rlwe, rns, row_views
 from ringloom.ops.key_switching import served, switch_key
 from ringloom.values.types import (
     CiphertextType,
@@ -41,7 +41,7 @@ def mod_raise(
 def _(b: Builder, x: Ref, into: Ref, back: Ref, *, scale: float) -> Ref:
     top = CiphertextType.at(b.config, x.type.axes, b.config.min_depth, scale)
     raised = rns.convert(b, rns.inverse_ntt(b, switch_key(b, x, into)), primes=top.primes)
-    return switch_key(b, layout.cast(b, rns.ntt(b, raised), to=top), back)
+    return switch_key(b, row_views.cast(b, rns.ntt(b, raised), to=top), back)
 
 
 @operation("rlwe.sparse_key")
@@ -63,6 +63,6 @@ def sparse_key(
 
 @sparse_key.expands
 def _(b: Builder, secret: Ref, uniform: Ref, noise: Ref, sparse: Ref, to: SwitchingKeyType) -> Ref:
-    secrets = layout.on_rows(b, secret, to.primes), rns.embed(b, sparse, to.primes)
+    secrets = row_views.on_rows(b, secret, to.primes), rns.embed(b, sparse, to.primes)
     source, target = secrets if isinstance(to, EncapsulationKeyType) else reversed(secrets)
     return rlwe.hide_digits(b, target, uniform, noise, source, to=to)

@@ -17,13 +17,13 @@ from ringloom.backend.registry import Registry
 from ringloom.backend.schedule import run_alone
 from ringloom.config import CkksConfig
 from ringloom.errors import ParameterError, StateError
-from ringloom.execution.accounts import Account
-from ringloom.execution.budgeted import Budgeted
-from ringloom.execution.entries import Entry
-from ringloom.execution.splitting import KINDS, kind_of
-from ringloom.execution.store import Store
 from ringloom.ir import Compilation
 from ringloom.ir.structure import leaves
+from ringloom.memory_budgets.accounts import Account
+from ringloom.memory_budgets.budgeted import Budgeted
+from ringloom.memory_budgets.entries import Entry
+from ringloom.memory_budgets.splitting import KINDS, kind_of
+from ringloom.memory_budgets.store import Store
 from ringloom.values.keys import EvaluationKeys
 from ringloom.values.provenance import holds_secret, resolved, storage_of
 from ringloom.values.storage import Divided, Resident, Storage

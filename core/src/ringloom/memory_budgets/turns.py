@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from types import GeneratorType
 from typing import Any, TypeVar, cast
 
-from ringloom.execution.tracebacks import release_frames
+from ringloom.memory_budgets.tracebacks import release_frames
 
 T = TypeVar("T")
 

@@ -8,12 +8,12 @@ from ringloom.backend.linker import Linker
 from ringloom.backend.manifest import Manifest
 from ringloom.backend.schedule import Exchanges
 from ringloom.errors import BudgetError
-from ringloom.execution.entries import Entry
-from ringloom.execution.planning import EvictingPlanner, Plan, Signature
-from ringloom.execution.running import Run
-from ringloom.execution.splitting import SplittingSelector, kind_of
-from ringloom.execution.store import Store
 from ringloom.ir import Program
+from ringloom.memory_budgets.entries import Entry
+from ringloom.memory_budgets.planning import EvictingPlanner, Plan, Signature
+from ringloom.memory_budgets.running import Run
+from ringloom.memory_budgets.splitting import SplittingSelector, kind_of
+from ringloom.memory_budgets.store import Store
 from ringloom.progress import with_progress
 from ringloom.values.provenance import stand_in_for
 from ringloom.values.storage import Storage

@@ -12,9 +12,9 @@ import torch
 
 from ringloom.backend.contract import Allocator
 from ringloom.errors import ExecutionError
-from ringloom.execution.ledger import Ledger
-from ringloom.execution.prefetching import BackgroundRead
-from ringloom.execution.tiers import Copy, Tier
+from ringloom.memory_budgets.ledger import Ledger
+from ringloom.memory_budgets.prefetching import BackgroundRead
+from ringloom.memory_budgets.tiers import Copy, Tier
 from ringloom.values.streams import note_use, wait_for_streams, wait_until_ready
 
 _WORTH_A_THREAD = 1 << 18  # bytes

@@ -1,6 +1,6 @@
 """Long trials of a Residency. Each runs in a process of its own, which a hang ends.
 
-python tests/execution/ordeals.py NAME COUNT, with tests/ on the path
+python tests/memory_budgets/ordeals.py NAME COUNT, with tests/ on the path
 """
 
 import contextlib

@@ -7,11 +7,11 @@ from pathlib import Path
 import torch
 
 from ringloom.backend.contract import Backend, allocate_with_torch
-from ringloom.execution.entries import Entry, Place
-from ringloom.execution.ledger import Ledger
-from ringloom.execution.splitting import KINDS
-from ringloom.execution.tiers import PinnedHost, SpillFiles
-from ringloom.execution.turns import Turns
+from ringloom.memory_budgets.entries import Entry, Place
+from ringloom.memory_budgets.ledger import Ledger
+from ringloom.memory_budgets.splitting import KINDS
+from ringloom.memory_budgets.tiers import PinnedHost, SpillFiles
+from ringloom.memory_budgets.turns import Turns
 from ringloom.values.provenance import resolved, storage_of
 from ringloom.values.storage import Resident, Storage
 

@@ -7,12 +7,12 @@ from ringloom.compile.ckks.fuse import Fuse
 from ringloom.compile.ckks.hoist_rotations import HoistRotations
 from ringloom.compile.ckks.merge_transforms import MergeTransforms
 from ringloom.compile.ckks.narrow_keys import NarrowKeys
+from ringloom.compile.general.assign_implementations import AssignImplementations
+from ringloom.compile.general.lower_operations import LowerOperations
+from ringloom.compile.general.remove_dead_code import RemoveDeadCode
+from ringloom.compile.general.share_subexpressions import ShareSubexpressions
 from ringloom.compile.levels.select_parameters import SelectParameters
 from ringloom.compile.packing.pack import Pack
-from ringloom.compile.passes.assign_implementations import AssignImplementations
-from ringloom.compile.passes.lower_operations import LowerOperations
-from ringloom.compile.passes.remove_dead_code import RemoveDeadCode
-from ringloom.compile.passes.share_subexpressions import ShareSubexpressions
 from ringloom.compile.tensor.approximate_activations import ApproximateActivations
 from ringloom.compile.tensor.expand_softmax import ExpandSoftmax
 from ringloom.compile.tensor.fold_constants import FoldConstants

@@ -15,12 +15,12 @@ from ringloom.backend.planner import Planner
 from ringloom.backend.rearranging import View
 from ringloom.backend.schedule import Schedule, Step
 from ringloom.backend.selection import Answer, Lowered
-from ringloom.execution.entries import Entry
-from ringloom.execution.splitting import KINDS, kind_of
-from ringloom.execution.store import Store
 from ringloom.ir import Node, Program, Ref
 from ringloom.ir.structure import leaves
-from ringloom.ops import layout
+from ringloom.memory_budgets.entries import Entry
+from ringloom.memory_budgets.splitting import KINDS, kind_of
+from ringloom.memory_budgets.store import Store
+from ringloom.ops import row_views
 from ringloom.ops.linear_maps.operations import lane_diagonals, map_diagonals
 from ringloom.values.provenance import leading_corner
 from ringloom.values.storage import Recomputed, Resident, Storage
@@ -144,7 +144,7 @@ class EvictingPlanner(Planner):
     def _fold(self, node: Node, answer: Answer | None, operands: tuple[int, ...]) -> bool:
         (result, *_), source = node.results, node
         message: Storage
-        if node.operation is layout.pick and operands[0] in self._encodings:
+        if node.operation is row_views.pick and operands[0] in self._encodings:
             source, whole = self._encodings[operands[0]]
             message = Recomputed(lambda: whole.load()[list(node.attributes["indices"])])
         elif node.operation in ENCODINGS:

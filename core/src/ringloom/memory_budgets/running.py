@@ -12,12 +12,12 @@ import torch
 
 from ringloom.backend.schedule import Exchanges, with_unit_stride
 from ringloom.errors import ExecutionError
-from ringloom.execution.entries import Entry
-from ringloom.execution.ledger import Ledger
-from ringloom.execution.planning import Plan, Task
-from ringloom.execution.prefetching import is_reading
-from ringloom.execution.store import Store
-from ringloom.execution.tracebacks import release_stray_tensors
+from ringloom.memory_budgets.entries import Entry
+from ringloom.memory_budgets.ledger import Ledger
+from ringloom.memory_budgets.planning import Plan, Task
+from ringloom.memory_budgets.prefetching import is_reading
+from ringloom.memory_budgets.store import Store
+from ringloom.memory_budgets.tracebacks import release_stray_tensors
 from ringloom.progress import with_progress
 from ringloom.values.storage import Resident, Storage
 from ringloom.values.watching import active_watcher

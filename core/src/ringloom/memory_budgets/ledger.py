@@ -8,11 +8,11 @@ from collections import OrderedDict, deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from ringloom.execution.turns import Turns
+from ringloom.memory_budgets.turns import Turns
 from ringloom.values.watching import active_watcher
 
 if TYPE_CHECKING:
-    from ringloom.execution.entries import Entry, Memory
+    from ringloom.memory_budgets.entries import Entry, Memory
 
 NextUse = Callable[["Entry"], float]
 

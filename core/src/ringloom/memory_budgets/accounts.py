@@ -3,7 +3,7 @@
 import math
 
 from ringloom.config.arguments import as_integer, as_real
-from ringloom.execution.ledger import Ledger
+from ringloom.memory_budgets.ledger import Ledger
 
 
 def as_budget(nbytes: float | None, name: str) -> int | None:

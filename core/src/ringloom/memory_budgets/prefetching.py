@@ -6,7 +6,7 @@ import contextlib
 import os
 from collections.abc import Callable
 
-from ringloom.execution.turns import Bell
+from ringloom.memory_budgets.turns import Bell
 
 _under_way: set["BackgroundRead"] = set()
 

@@ -1,0 +1,1 @@
+"""The passes that suit a Program at any stage."""

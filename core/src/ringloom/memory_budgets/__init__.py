@@ -1,0 +1,1 @@
+"""Memory budgets for keys, plaintexts and ciphertexts. Start with `residency.py`."""
