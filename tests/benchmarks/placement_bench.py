@@ -165,7 +165,7 @@ def limb_shares():
     engine, sharding = fh.CkksEngine(S15), ByLimb(["cpu"] * 4)
     print(f"\nThe fullest of 4 limb shards, on {S15}:")
     for name, value in (("key", engine.rotation_key(1)), ("ciphertext", engine.encrypt_message(1))):
-        parts = sharding.shard(value)._storage.parts.values()
+        parts = sharding.shard(value).storage.parts.values()
         most = max(part.load().untyped_storage().nbytes() for part in parts)
         print(f"{name}: {100 * most / value.nbytes:.1f}%")
 

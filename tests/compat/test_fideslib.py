@@ -29,7 +29,7 @@ def live_bytes():
 def test_every_operation_and_a_bootstrap_on_any_devices(devices):
     s = Session(devices, depth=17)
     y = every_operation(s)
-    assert len(getattr(y._value._storage, "parts", [0])) == max(len(devices), 1)
+    assert len(getattr(y._value.storage, "parts", [0])) == max(len(devices), 1)
     s.cc.EvalBootstrapSetup([1, 1], [0, 0], 64)
     s.cc.EvalBootstrapKeyGen(s.keys.secretKey, 64)
     for _ in range(14):

@@ -69,13 +69,13 @@ def test_keys_and_ciphertexts_each_hold_their_own_errors(s14):
 
 
 def test_public_key_encryption_draws_a_ternary_mask_and_two_errors(s14, monkeypatch):
-    key, run, drawn = s14.public_key, s14._dispatcher.run, []
+    key, run, drawn = s14.public_key, s14.dispatcher.run, []
 
     def watched(operation, operands, attributes):
         drawn.extend(operand.data.numpy() for operand in operands[1:3])
         return run(operation, operands, attributes)
 
-    monkeypatch.setattr(s14._dispatcher, "run", watched)
+    monkeypatch.setattr(s14.dispatcher, "run", watched)
     zeros = s14.encrypt_message(torch.zeros(2, 1), key)
     masks, errors = (array.reshape(-1, s14.config.N) for array in drawn)
     assert abs(np.corrcoef(masks)[0, 1]) < 0.04

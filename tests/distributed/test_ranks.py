@@ -53,7 +53,7 @@ def test_eager_calls_on_a_group_of_some_ranks():
                 sharding.shard(item if rank else None, source=1) for item in (job.keys, job.x)
             )
             results = job(x, keys)
-            assert list(results[0]._storage.parts) == [rank // 2]
+            assert list(results[0].storage.parts) == [rank // 2]
             assert as_expected(results)
             assert job.engine.decrypt_message(results[0], job.secret).abs().max() < 0.3
 

@@ -24,7 +24,7 @@ MODES = [ByLimb, ByBatch, ByRotation]
 
 
 def held_bytes(value, count):
-    parts = value._storage.parts
+    parts = value.storage.parts
     return [parts[s].load().untyped_storage().nbytes() if s in parts else 0 for s in range(count)]
 
 
@@ -41,7 +41,7 @@ def test_every_operation_gives_the_same_bits(mode, count):
 def test_eager_calls_and_a_bootstrap_give_the_same_bits(mode, count):
     job = Job.on(placed(sharding=mode(["cpu"] * count)))
     results = job(job.x)
-    assert all(isinstance(value._storage, Divided) for value in (*results, *job.keys))
+    assert all(isinstance(value.storage, Divided) for value in (*results, *job.keys))
     assert as_expected(results)
     assert job.engine.decrypt_message(results[0], job.secret).shape == (3, 32)
 
@@ -99,7 +99,7 @@ def test_a_plain_engine_follows_sharded_operands_over_more_shards_than_primes():
     assert held_bytes(results[1], 9) == sharding.bytes_by_shard(results[1])
     assert same(results[0], results[1])
     assert same(results[0], from_bytes(to_bytes(results[2]), security_bits=None))
-    assert isinstance(sharding.gather(results[1])._storage, Resident)
+    assert isinstance(sharding.gather(results[1]).storage, Resident)
 
 
 @pytest.mark.parametrize("mode", MODES)

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import ringloom as fh
+from promises.record import INTERNAL as INTERNAL_MEMBERS
 from ringloom import cli
 from support.manual import ROOT, prose, rows
 
@@ -128,7 +129,7 @@ def test_the_section_of_a_class_lists_its_methods_and_nothing_that_it_lacks(name
     module, listed = MEMBERS[name]
     classes = VALUES if name == "Values" else [getattr(importlib.import_module(module), name)]
     inherited = MEMBERS["Engine"][1] if name == "CkksEngine" else {}
-    assert set().union(*map(methods, classes)) - {*listed, *inherited} == set()
+    assert set().union(*map(methods, classes)) - {*listed, *inherited, *INTERNAL_MEMBERS} == set()
     assert set(listed) - set().union(*map(attributes, classes)) == set()
     for member, stated in listed.items():
         found = next((getattr(cls, member) for cls in classes if hasattr(cls, member)), None)

@@ -24,7 +24,8 @@ import ringloom_cpu
 from ringloom import compile as fc
 from ringloom.distributed import ByLimb
 from ringloom.errors import BudgetError
-from ringloom.execution import Residency, entries, tiers
+from ringloom.execution import Residency
+from ringloom.memory_budgets import entries, tiers
 from ringloom.plugin import Backend
 from support.placing import placed
 from support.rings import TOYS
@@ -209,7 +210,7 @@ def _duration(call):
 
 @contextlib.contextmanager
 def _tracing(visit):
-    """Call `visit(place)` before each bytecode of the execution package on this thread."""
+    """Call `visit(place)` before each bytecode of the memory_budgets package on this thread."""
 
     def on_event(frame, event, argument):
         if event == "opcode":

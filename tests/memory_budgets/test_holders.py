@@ -14,7 +14,8 @@ import ringloom as fh
 import ringloom_cpu
 from ringloom import compile as fc
 from ringloom.errors import ExecutionError
-from ringloom.execution import Residency, running
+from ringloom.execution import Residency
+from ringloom.memory_budgets import running
 from ringloom.plugin import Backend
 from support.placing import placed
 from support.processes import run_code

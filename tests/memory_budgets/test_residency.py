@@ -17,7 +17,8 @@ import ringloom as fh
 import ringloom_cpu
 from ringloom import compile as fc
 from ringloom.errors import ExecutionError, ParameterError, StateError
-from ringloom.execution import Residency, entries, tiers
+from ringloom.execution import Residency
+from ringloom.memory_budgets import entries, tiers
 from ringloom.plugin import Backend
 from ringloom.serialization import from_bytes, to_bytes
 from support.placing import placed

@@ -42,7 +42,7 @@ def test_every_operation_under_the_least_budgets():
 def test_every_operation_as_an_eager_call_with_no_room_at_all():
     backend = placed(residency=(residency := Residency(**dict.fromkeys(KINDS, 0))))
     check_operations(
-        lambda c: residency._link(backend.registry, backend.workspace, c, True), secrets=True
+        lambda c: residency.link_placed(backend.registry, backend.workspace, c, True), secrets=True
     )
     assert residency.ciphertexts.misses
 

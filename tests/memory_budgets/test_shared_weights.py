@@ -4,7 +4,8 @@ import torch
 import ringloom as fh
 from ringloom import compile as fc
 from ringloom.backend.ckks import CkksDeviceResources
-from ringloom.execution import Residency, tiers
+from ringloom.execution import Residency
+from ringloom.memory_budgets import tiers
 from support.placing import placed
 
 

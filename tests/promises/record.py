@@ -46,8 +46,17 @@ MADE_BY_RINGLOOM = {
     *("RelinearizationKey", "RotationKey", "ConjugationKey", "CryptoContext"),
     *("CudaGraphProgram", "Executable", "LinearTransform", "Manifest", "Specialization"),
 }
-# These attributes have no underscore because other modules of Ringloom read them.
-INTERNAL = {"live", "stored"}
+# These members of public classes are not public. They have no underscore because other modules of
+# Ringloom use them.
+INTERNAL = {
+    *("adopt", "hold_key", "link_placed", "run_eager_call", "workspace_key"),  # of a placer
+    *("create_keys_of_types", "dispatcher", "sampler"),  # of an Engine
+    *("has_rotation", "key_named", "requested_device"),  # of EvaluationKeys
+    *("release_count", "storage", "symbol_stem"),  # of values and their types
+    *("input_purposes", "result_purposes"),  # of an Interface
+    *("check_inputs", "stored"),  # of an Executable
+    *("encrypt_array", "expansion_of", "finish_product", "live", "step_stages"),
+}
 # Python's syntax calls these, so they are public in spite of their underscores.
 PROTOCOLS = {
     *("__add__", "__call__", "__enter__", "__exit__"),

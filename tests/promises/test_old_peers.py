@@ -1,10 +1,13 @@
 """A client and a server need not be upgraded together."""
 
+import os
+
 import numpy as np
 import pytest
 
 from support.processes import python
 
+RELEASED_PACKAGES = ["core/src", "plugins/reference/src"]
 AUTHOR = """
 from ringloom import compile as fc
 from ringloom.serialization import save_model, save_value
@@ -17,8 +20,11 @@ save_value(compilation.interface, "interface")
 COMMANDS = """
 import sys, warnings
 from ringloom.cli import main
+from ringloom.errors import PluginWarning
 
 warnings.simplefilter("error", UserWarning)
+# Today's CPU plugin needs today's core, so the released core computes with its reference backend.
+warnings.simplefilter("ignore", PluginWarning)
 for line in sys.argv[1:]:
     main(line.split(), standalone_mode=False)
 """
@@ -29,8 +35,8 @@ def test_any_one_party_may_still_run_the_first_release(
     release_source, tmp_path, monkeypatch, released
 ):
     def run(party, *arguments):
-        env = {"PYTHONPATH": str(release_source / "core/src")} if party == released else {}
-        python("-c", *arguments, env=env)
+        path = os.pathsep.join(str(release_source / folder) for folder in RELEASED_PACKAGES)
+        python("-c", *arguments, env={"PYTHONPATH": path} if party == released else {})
 
     monkeypatch.chdir(tmp_path)
     np.save("a.npy", [0.5])

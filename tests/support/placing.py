@@ -9,7 +9,7 @@ import torch
 import ringloom as fh
 from ringloom import compile as fc
 from ringloom.backend import OperationBackend
-from ringloom.backend.linker import one_operation
+from ringloom.backend.operation_cache import one_operation
 from ringloom.circuits import Bootstrap, LinearTransform
 from ringloom.eager import Engine
 from ringloom.ir.operation import find_operation

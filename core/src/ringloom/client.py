@@ -21,7 +21,7 @@ from ringloom.values.keys import EvaluationKeys, PublicKey, SecretKey
 from ringloom.values.purpose import OnMismatch
 from ringloom.values.slots import Ciphertext
 from ringloom.values.sparse import Floats
-from ringloom.values.value import common_owner
+from ringloom.values.value import check_kind, common_owner
 
 _GRID_BITS = 8  # a released number keeps this many bits below the noise's deviation
 _LEFT_ITS_INTERVAL = (
@@ -62,10 +62,10 @@ class Client(InputEncryption):
         self._on_mismatch = OnMismatch.of(strict or bool(interface.blocks))
         if secret_key is None:
             secret_key = self._engine.create_secret_key(device=as_device(device))
-        self._engine._expect("Client", secret_key, SecretKey)
+        check_kind(self._engine.config, "Client", secret_key, SecretKey)
         self.secret_key = secret_key.to(device)
         # The count must exist before any fork, for the child to share it.
-        self._count = self.secret_key._release_count() if interface.releases else None
+        self._count = self.secret_key.release_count() if interface.releases else None
         counted = self._count.value if self._count else 0
         self._uncounted = max(as_integer(released, "released", 0) - counted, 0)
 
@@ -75,7 +75,7 @@ class Client(InputEncryption):
 
     def evaluation_keys(self) -> EvaluationKeys:
         """Make the keys that the Program needs, and no others."""
-        return self._engine._create_keys(self.secret_key, self.interface.required_keys)
+        return self._engine.create_keys_of_types(self.secret_key, self.interface.required_keys)
 
     def public_key(self) -> PublicKey:
         """Make a key with which an `Encryptor` encrypts inputs for this Client to decrypt."""
@@ -104,7 +104,7 @@ class Client(InputEncryption):
                 exact = self._decrypt(value, port)
             except StateError as error:
                 raise StateError(f"release: {error}. This counts as a release") from None
-            noise = torch.from_numpy(self._engine._sampler.normal(exact.numel())).view(exact.shape)
+            noise = torch.from_numpy(self._engine.sampler.normal(exact.numel())).view(exact.shape)
             # The last bits of a sum of doubles would tell its terms apart.
             flooded = torch.round((exact + sigma * noise) / grid) * grid
             if port.farthest_outside(flooded.numpy(), slack) is not None:
@@ -201,7 +201,7 @@ def checked_results(
         if not isinstance(value, Ciphertext):
             raise StateError(f"{path}: expected a Ciphertext, found {type(value).__name__}")
         common_owner(interface.config, [value], path)
-        purpose = interface._result_purposes[number]
+        purpose = interface.result_purposes[number]
         state = result_type(interface, number, value.rows)
         if (value.type, value.packing) != (state, port.tag(value.config.num_slots)):
             made_as = f" It was made as {value.purpose}." if value.purpose else ""

@@ -16,6 +16,7 @@ from ringloom.values.slots import Ciphertext
 from ringloom.values.sparse import Floats
 from ringloom.values.storage import Resident
 from ringloom.values.types import CiphertextType
+from ringloom.values.value import check_kind
 
 
 class InputEncryption(ABC):
@@ -61,7 +62,7 @@ class InputEncryption(ABC):
         rows = {name: len(array) for name, array in arrays.items() if ports[name].is_table}
         if len(set(rows.values())) > 1:
             raise ParameterError(f"encrypt: the tables need equally many rows, found {rows}")
-        encrypted = {name: self._encrypt(name, array) for name, array in arrays.items()}
+        encrypted = {name: self.encrypt_array(name, array) for name, array in arrays.items()}
         if named:
             return encrypted
         results = tuple(encrypted.values())
@@ -71,7 +72,7 @@ class InputEncryption(ABC):
     @abstractmethod
     def _encryption_key(self) -> PublicKey | SecretKey: ...
 
-    def _encrypt(self, name: str, array: Floats) -> Ciphertext:
+    def encrypt_array(self, name: str, array: Floats) -> Ciphertext:
         interface, port = self.interface, self.interface.inputs[name]
         slots = interface.config.num_slots
         if port.is_table:
@@ -83,7 +84,7 @@ class InputEncryption(ABC):
                 message = port.to_slots(array, slots)
             result = self._encrypt_message(name, message, input_type(interface, name))
         result.packing = input_tag(interface, name)
-        result.purpose = interface._input_purposes[name]
+        result.purpose = interface.input_purposes[name]
         return result
 
     def _encrypt_table(self, name: str, table: Floats) -> Ciphertext:
@@ -140,7 +141,7 @@ class Encryptor(InputEncryption):
                 f"Encryptor: expected the public key from {maker}, found "
                 f"{type(public_key).__name__}"
             )
-        self._engine._expect("Encryptor", public_key, PublicKey)
+        check_kind(self._engine.config, "Encryptor", public_key, PublicKey)
         if not _allows_public_key(self.interface):
             raise ParameterError(
                 "this model's error bound holds only for inputs that are encrypted with the secret "

@@ -1,5 +1,6 @@
 """The side of a compiled Program that computes, for any number of clients."""
 
+import functools
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -9,6 +10,7 @@ import torch
 from ringloom.backend import Executable, OperationBackend
 from ringloom.backend.bindings import checked_tensors, single_owner
 from ringloom.backend.late_keys import LinkedWithoutKeys
+from ringloom.backend.operation_backend import finish_linking, link_without_runners, workspace_for
 from ringloom.backend.placement import SHARDING_KEY, active_placer
 from ringloom.backend.tables import block_compilations
 from ringloom.compile.materials import prepare_material_bindings
@@ -53,15 +55,14 @@ class Server:
         self.interface = compilation.interface
         self.device = as_device(device)
         self._backend = backend or OperationBackend()
-        self._workspace = self._backend._workspace_for(compilation)
+        self._workspace = workspace_for(self._backend, compilation)
         model = replace(compilation.without_keys(), device=self.device)
         for symbol, data in checked_tensors(model).items():
             if not model.program.materials[symbol].type.on_host:
                 model.material_bindings[symbol] = self._on_device(data)
         self._model = model
-        self._parts = [
-            LinkedWithoutKeys(part, self._backend._link_core) for part in block_compilations(model)
-        ]
+        link = functools.partial(link_without_runners, self._backend)
+        self._parts = [LinkedWithoutKeys(part, link) for part in block_compilations(model)]
 
     def with_keys(self, keys: Mapping[str, Any] | Iterable[Value[Any]]) -> Executable:
         """Return an Executable for the client whose evaluation keys these are.
@@ -80,7 +81,7 @@ class Server:
                 held[symbol] = self._held(symbol, tensors[symbol])
                 bound.material_bindings[symbol] = stand_in_for(tensors[symbol], held[symbol])
         parts = [part.with_keys(held, key_id) for part in self._parts]
-        return self._backend._finish(bound, parts, OnMismatch.REFUSE)
+        return finish_linking(self._backend, bound, parts, OnMismatch.REFUSE)
 
     def __repr__(self) -> str:
         return f"<Server of {self._model.program} on {self.device}>"
@@ -89,7 +90,7 @@ class Server:
         program, key = self._model.program, self._on_device(key)
         if placer := active_placer(self._workspace):
             key_type = program.materials[symbol].type
-            return placer._hold_key(self._workspace, program.config, key_type, key)
+            return placer.hold_key(self._workspace, program.config, key_type, key)
         return Resident(resolved(key))
 
     def _on_device(self, data: torch.Tensor) -> torch.Tensor:

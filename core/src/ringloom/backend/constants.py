@@ -2,18 +2,17 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
 
 from ringloom.backend.ckks import CkksDeviceResources
 from ringloom.backend.contract import Allocator
-from ringloom.backend.executable import Executable
+from ringloom.backend.operation_cache import OperationCache
 from ringloom.config import CkksConfig
 from ringloom.errors import LinkError
 from ringloom.ir import Node
-from ringloom.ir.operation import Operation
 from ringloom.ops import ckks, hoisting, rns
 from ringloom.values import encoding
 from ringloom.values.messages import Message, as_message
@@ -23,19 +22,18 @@ from ringloom.values.types import DiagonalsType, IntegerType, PlaintextType, Pri
 
 ENCODINGS = (ckks.encode, hoisting.encode_diagonals)
 
-Link = Callable[[CkksConfig, Operation, list[ValueType], Mapping[str, Any]], Executable]
 _LEAST_SUBRING = 64  # Smaller rings have no vector kernels.
 
 T = TypeVar("T")
 
 
 class Constants:
-    def __init__(self, resources: CkksDeviceResources, link: Link, allocate: Allocator) -> None:
+    def __init__(
+        self, resources: CkksDeviceResources, embeddings: OperationCache, allocate: Allocator
+    ) -> None:
         self._allocate = allocate
         self._resources, self._config = resources, resources.config
-        self._linked = functools.cache(
-            lambda ring, integers, primes: link(ring, rns.embedding, [integers], {"primes": primes})
-        )
+        self._embeddings = embeddings
 
     def __call__(self, node: Node, tensor: torch.Tensor) -> torch.Tensor:
         """Encode a material, or share the tensor of an equal one."""
@@ -94,8 +92,11 @@ class Constants:
 
     def _embed(self, ring: CkksConfig, words: torch.Tensor, primes: Primes) -> torch.Tensor:
         integers = IntegerType(tuple(words.shape[:-2]), words.shape[-2])
-        executable = self._linked(ring, integers, primes)
-        return executable.call([words.to(self._resources.device)])[0]
+        device = self._resources.device
+        executable = self._embeddings.executable(
+            ring, rns.embedding, (integers,), {"primes": primes}, device
+        )
+        return executable.call([words.to(device)])[0]
 
 
 @functools.lru_cache(maxsize=64)

@@ -66,7 +66,7 @@ class Executable:
         """Return result tensors as values, in the Program's structure."""
         return self._results(map(Resident, tensors), key_id)
 
-    def _check_inputs(self, inputs: Sequence[Any]) -> None:
+    def check_inputs(self, inputs: Sequence[Any]) -> None:
         """Raise what `run` would for these inputs, without running."""
         self._checked(inputs, {})
 
@@ -93,12 +93,12 @@ class Executable:
             )
         ports = list(self.interface.inputs.values()) if self.interface else [None] * len(types)
         storages = [
-            (self._public if expected.on_host else self._storage)(*item, expected, port)
+            (self._public if expected.on_host else self._checked_storage)(*item, expected, port)
             for item, expected, port in zip(paths, types, ports, strict=True)
         ]
         if self.interface:
             for (_, value), purpose in zip(
-                paths, self.interface._input_purposes.values(), strict=True
+                paths, self.interface.input_purposes.values(), strict=True
             ):
                 if isinstance(value, Value):
                     self.on_mismatch.check("run", value.purpose, purpose)
@@ -123,7 +123,7 @@ class Executable:
             lambda ref: wrap(config, ref.type, next(data), key_id), self.program.outputs
         )
         if self.interface:
-            ports, purposes = leaves(self.interface.outputs), self.interface._result_purposes
+            ports, purposes = leaves(self.interface.outputs), self.interface.result_purposes
             for value, port, purpose in zip(leaves(results), ports, purposes, strict=True):
                 value.packing = port.tag(config.num_slots)
                 if self.on_mismatch is not OnMismatch.IGNORE:
@@ -157,7 +157,9 @@ class Executable:
             )
         return Resident(torch.from_numpy(array.copy()).to(dtype))
 
-    def _storage(self, path: str, value: Any, expected: ValueType, port: Port | None) -> Storage:
+    def _checked_storage(
+        self, path: str, value: Any, expected: ValueType, port: Port | None
+    ) -> Storage:
         if value.packing != (port and port.tag(self.program.config.num_slots)):
             remedy = "encrypt_message"
             if port:
@@ -178,7 +180,7 @@ class Executable:
             raise StateError(
                 f"{path} must be {expected.describe()}, found {value.type.describe()}. {remedy}"
             )
-        storage: Storage = value._storage
+        storage: Storage = value.storage
         if isinstance(storage, Resident):
             check_tensor(self.program.config, expected, storage.load(), path)
         if value.device != self.manifest.device and not self.manifest.shards:

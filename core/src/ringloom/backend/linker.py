@@ -1,7 +1,7 @@
 """Links Programs for one device."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -12,6 +12,7 @@ from ringloom.backend.constants import Constants
 from ringloom.backend.contract import Backend
 from ringloom.backend.executable import Executable
 from ringloom.backend.manifest import Manifest
+from ringloom.backend.operation_cache import OperationCache
 from ringloom.backend.planner import Planner
 from ringloom.backend.registry import Registry
 from ringloom.backend.schedule import Schedule, with_unit_stride
@@ -19,10 +20,8 @@ from ringloom.backend.selection import Selector
 from ringloom.config import CkksConfig
 from ringloom.errors import LinkError
 from ringloom.forking import at_fork
-from ringloom.ir import Builder, Compilation, Program
-from ringloom.ir.operation import Operation
+from ringloom.ir import Compilation, Program
 from ringloom.values.provenance import resolved
-from ringloom.values.types import ValueType
 
 
 class Linker:
@@ -41,8 +40,8 @@ class Linker:
         )
         if (resources.config, resources.device) != (config, device):
             raise LinkError(f"link: {resources} cannot serve {config} on {device}")
-        link = functools.partial(_link_embedding, registry, workspace, device)
-        self.constants = Constants(resources, link, functools.partial(_allocate, registry))
+        embeddings = OperationCache(functools.partial(_link_embedding, registry, workspace))
+        self.constants = Constants(resources, embeddings, functools.partial(_allocate, registry))
 
     @property
     def allocating(self) -> Backend:
@@ -72,28 +71,9 @@ def link_plainly(
     return Executable(program, manifest, schedule, bindings.key_id, compilation.interface)
 
 
-def one_operation(
-    config: CkksConfig,
-    operation: Operation,
-    types: Sequence[ValueType],
-    attributes: Mapping[str, Any],
-    device: torch.device,
-) -> Compilation:
-    builder = Builder(config)
-    results = builder.emit(operation, builder.input("operands", list(types)), attributes)
-    return Compilation(builder.finish(results), device=device)
-
-
 def _link_embedding(
-    registry: Registry,
-    workspace: Mapping[str, Any],
-    device: torch.device,
-    config: CkksConfig,
-    operation: Operation,
-    types: Sequence[ValueType],
-    attributes: Mapping[str, Any],
+    registry: Registry, workspace: Mapping[str, Any], compilation: Compilation
 ) -> Executable:
-    compilation = one_operation(config, operation, types, attributes, device)
     # The ring may be a subring, which the workspace's resources do not serve.
     plain = {name: value for name, value in workspace.items() if name != WORKSPACE_KEY}
     return link_plainly(registry, plain, compilation)

@@ -46,8 +46,8 @@ class OperationBackend:
         for key in (RESIDENCY_KEY, SHARDING_KEY):
             placer_in(self.workspace, key)
         for key, item in self.workspace.items():
-            if isinstance(item, Placer) and key != item._workspace_key:
-                raise ParameterError(f"workspace[{key!r}] belongs under {item._workspace_key!r}")
+            if isinstance(item, Placer) and key != item.workspace_key:
+                raise ParameterError(f"workspace[{key!r}] belongs under {item.workspace_key!r}")
 
     def link(self, compilation: Compilation | Program, *, strict: bool = False) -> Executable:
         """Choose a kernel for every operation, encode the constants and plan the buffers.
@@ -61,11 +61,11 @@ class OperationBackend:
             raise ParameterError(
                 f"link: expected a Compilation, found {type(compilation).__name__}"
             )
-        self._workspace_for(compilation)
-        parts = [self._link_core(part) for part in block_compilations(compilation)]
+        workspace_for(self, compilation)
+        parts = [link_without_runners(self, part) for part in block_compilations(compilation)]
         bindings = {symbol: data for part in parts for symbol, data in part.bindings.items()}
         kept = replace(compilation, material_bindings=bindings)
-        return self._finish(kept, parts, OnMismatch.of(strict))
+        return finish_linking(self, kept, parts, OnMismatch.of(strict))
 
     def diagnostics(
         self, operation: Node | Operation | str, *, device: torch.device | str = "cpu"
@@ -88,43 +88,50 @@ class OperationBackend:
         except (LinkError, ParameterError) as error:
             return (str(error),)
 
-    def _workspace_for(self, compilation: Compilation) -> dict[str, Any]:
-        """Return the workspace in which a Compilation links, if it is ready to."""
-        program = compilation.program
-        if not program.config or any(map(is_encrypted_tensor, program.input_refs)):
-            remedy = advice(python="Run fc.lower first", command="Its author must compile it first")
-            raise LinkError(f"link: the Program is still one of logical tensors. {remedy}")
-        return self.workspace | compilation.workspace
 
-    def _link_core(self, compilation: Compilation) -> Executable:
-        """Link with the Residency or the sharding, and with no runner."""
-        workspace = self._workspace_for(compilation)
-        if placer := active_placer(workspace):
-            return placer._link(self.registry, workspace, compilation, False)
-        executable = link_plainly(self.registry, workspace, compilation)
-        return replace(executable, bindings=checked_tensors(compilation))
+def workspace_for(backend: OperationBackend, compilation: Compilation) -> dict[str, Any]:
+    """Return the workspace in which a Compilation links, if it is ready to."""
+    program = compilation.program
+    if not program.config or any(map(is_encrypted_tensor, program.input_refs)):
+        remedy = advice(python="Run fc.lower first", command="Its author must compile it first")
+        raise LinkError(f"link: the Program is still one of logical tensors. {remedy}")
+    return backend.workspace | compilation.workspace
 
-    def _finish(
-        self, compilation: Compilation, parts: list[Executable], on_mismatch: OnMismatch
-    ) -> Executable:
-        """Give each part to the runners. A model of tables has a part for each kind of block."""
-        parts = [self._with_runners(part) for part in parts]
-        is_table = compilation.interface and compilation.interface.blocks
-        executable = TableExecutable.of(compilation, parts) if is_table else parts[0]
-        kept = replace(compilation, workspace=dict(compilation.workspace))
-        return replace(
-            executable,
-            on_mismatch=on_mismatch,
-            bindings=dict(compilation.material_bindings),
-            linked_from=LinkedFrom(self, kept, executable.call),
-        )
 
-    def _with_runners(self, executable: Executable) -> Executable:
-        for runner in reversed(self.registry.runners):
-            executable = replace(runner.wrap(executable), stored=None)
-            runners = (runner.name, *executable.manifest.runners)
-            executable = replace(executable, manifest=replace(executable.manifest, runners=runners))
-        return executable
+def link_without_runners(backend: OperationBackend, compilation: Compilation) -> Executable:
+    """Link with the Residency or the sharding, and with no runner."""
+    workspace = workspace_for(backend, compilation)
+    if placer := active_placer(workspace):
+        return placer.link_placed(backend.registry, workspace, compilation, False)
+    executable = link_plainly(backend.registry, workspace, compilation)
+    return replace(executable, bindings=checked_tensors(compilation))
+
+
+def finish_linking(
+    backend: OperationBackend,
+    compilation: Compilation,
+    parts: list[Executable],
+    on_mismatch: OnMismatch,
+) -> Executable:
+    """Give each part to the runners. A model of tables has a part for each kind of block."""
+    parts = [_with_runners(backend, part) for part in parts]
+    is_table = compilation.interface and compilation.interface.blocks
+    executable = TableExecutable.of(compilation, parts) if is_table else parts[0]
+    kept = replace(compilation, workspace=dict(compilation.workspace))
+    return replace(
+        executable,
+        on_mismatch=on_mismatch,
+        bindings=dict(compilation.material_bindings),
+        linked_from=LinkedFrom(backend, kept, executable.call),
+    )
+
+
+def _with_runners(backend: OperationBackend, executable: Executable) -> Executable:
+    for runner in reversed(backend.registry.runners):
+        executable = replace(runner.wrap(executable), stored=None)
+        runners = (runner.name, *executable.manifest.runners)
+        executable = replace(executable, manifest=replace(executable.manifest, runners=runners))
+    return executable
 
 
 def _program_of(node: Node) -> Program:

@@ -22,10 +22,10 @@ T = TypeVar("T")
 
 
 class Placer(ABC):
-    _workspace_key: ClassVar[str]
+    workspace_key: ClassVar[str]
 
     @abstractmethod
-    def _link(
+    def link_placed(
         self,
         registry: Registry,
         workspace: Mapping[str, Any],
@@ -35,11 +35,11 @@ class Placer(ABC):
         """Return an executable whose `stored` call takes and returns storage handles."""
 
     @abstractmethod
-    def _admit(self, value: Value[Any], remake: Remake | None = None, seconds: float = 0) -> None:
+    def adopt(self, value: Value[Any], remake: Remake | None = None, seconds: float = 0) -> None:
         """Take over a value that was made without this. `remake` makes its tensor in `seconds`."""
 
     @abstractmethod
-    def _hold_key(
+    def hold_key(
         self,
         workspace: Mapping[str, Any],
         config: CkksConfig,
@@ -48,14 +48,14 @@ class Placer(ABC):
     ) -> Storage:
         """Return the storage in which executables take a bound key as an input, run after run."""
 
-    def _eager_call(self, work: Callable[..., T], *arguments: Any) -> T:
+    def run_eager_call(self, work: Callable[..., T], *arguments: Any) -> T:
         """Return `work(*arguments)`, which is all that one eager call does with its values."""
         return work(*arguments)
 
 
 def placer_in(workspace: Mapping[str, Any], key: str) -> Placer | None:
     placer = workspace.get(key)
-    if placer is not None and not (isinstance(placer, Placer) and key == placer._workspace_key):
+    if placer is not None and not (isinstance(placer, Placer) and key == placer.workspace_key):
         raise ParameterError(f"workspace[{key!r}] must be a {key}, found {type(placer).__name__}")
     return placer
 

@@ -13,14 +13,14 @@ from ringloom.backend.rearranging import COPIES, VIEWS
 from ringloom.backend.registry import Registry
 from ringloom.config import CkksConfig
 from ringloom.errors import LinkError
-from ringloom.ir import Builder, Node, Program, Ref
+from ringloom.ir import Node, Program, Ref
+from ringloom.ir.expander import Expander
+from ringloom.ir.extraction import copy_nodes
 from ringloom.ir.graph import is_encrypted_tensor
 from ringloom.ir.operation import Operation
 from ringloom.ir.structure import leaves
 from ringloom.ops import basis, key_switching
 from ringloom.values.types import SwitchingKeyType
-
-MAX_EXPANSION_DEPTH = 64
 
 
 @dataclass(frozen=True)
@@ -47,8 +47,10 @@ def run_by_core(operation: Operation) -> bool:
     return rearranges or runs_on_host(operation) or operation.communicates
 
 
-class Selector(Builder):
-    """A Builder that gives each node a kernel as it is emitted."""
+class Selector(Expander):
+    """Gives each emitted node a kernel, and expands the nodes that every backend declines."""
+
+    error_type = LinkError
 
     def __init__(
         self,
@@ -64,54 +66,46 @@ class Selector(Builder):
         self._answers: dict[object, Answer] = {}
         self._steps: list[tuple[Node, Answer | None]] = []
         self._choices: list[Choice] = []
-        self._expanding: list[str] = []
 
     def lower(self, program: Program) -> Lowered:
-        inputs = program.input_refs
-        refs = {ref.index: self._new_ref(ref.type) for ref in inputs}
-        refs |= {ref.index: self._new_ref(ref.type) for ref in program.materials.values()}
-        for node in program.operations:
-            results = self.copy(node, [refs[ref.index] for ref in node.operands])
-            refs.update(zip((ref.index for ref in node.results), results, strict=True))
-        return Lowered(
-            self.config,
-            [refs[ref.index] for ref in inputs],
-            {symbol: refs[ref.index] for symbol, ref in program.materials.items()},
-            self._steps,
-            [refs[ref.index] for ref in leaves(program.outputs)],
-            tuple(self._choices),
+        """Return the steps that compute `program`, each with its kernel."""
+        inputs = self.input("inputs", [ref.type for ref in program.input_refs])
+        materials = {s: self.material(s, ref.type) for s, ref in program.materials.items()}
+        sources = zip(
+            [*program.input_refs, *program.materials.values()],
+            [*inputs, *materials.values()],
+            strict=True,
         )
+        copies = {old.index: new for old, new in sources}
+        outputs = copy_nodes(self, program.operations, copies, leaves(program.outputs))
+        return Lowered(self.config, inputs, materials, self._steps, outputs, tuple(self._choices))
 
-    def _place(self, node: Node) -> tuple[Ref, ...]:
+    def accept(self, node: Node) -> bool:
+        """Add `node` to the steps if core or a backend runs it whole."""
         if any(map(is_encrypted_tensor, node.operands)):
             raise LinkError(f"{node.label} is on an encrypted tensor. Run fc.lower first")
         if run_by_core(node.operation):
             if node.implementation is not None:
                 raise LinkError(f"{node.label} needs no kernel, so it takes no implementation")
             self._steps.append((node, None))
-            return node.results
+            return True
         key = (node.operation, node.operand_types, *node.attributes.values(), node.implementation)
         answer = self._answers.get(key) or self._answers.setdefault(key, self._offer(node))
         backend = answer.backend.name if answer.backend else None
         self._choices.append(Choice(node.name, backend, answer.refusals, node.source))
         if answer.backend:
             self._steps.append((node, answer))
-            return node.results
+            return True
         reasons = "; ".join(answer.refusals)
         if node.implementation is not None:
             raise LinkError(f"{node.label} is assigned to a backend that declines it ({reasons})")
         if node.operation.expansion is None:
-            within = f", a part of {self._expanding[0]}," if self._expanding else ""
+            within = f", a part of {self.expanding[0].name}," if self.expanding else ""
             raise LinkError(
                 f"no backend takes {node.label}{within} on {self._device} ({reasons}). Add a "
                 "backend that has it, such as 'reference'"
             )
-        if len(self._expanding) > MAX_EXPANSION_DEPTH:
-            raise LinkError(f"the expansion of {node.label} does not end")
-        self._expanding.append(node.name)
-        results = self.expand(node)
-        self._expanding.pop()
-        return results
+        return False
 
     def _offer(self, node: Node) -> Answer:
         results = tuple(ref.type for ref in node.results)

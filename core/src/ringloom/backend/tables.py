@@ -83,7 +83,7 @@ class TableExecutable(Executable):
     def pack(self, tensors: Sequence[torch.Tensor], key_id: str | None) -> NoReturn:
         _has_no_signature()
 
-    def _check_inputs(self, inputs: Sequence[Any]) -> None:
+    def check_inputs(self, inputs: Sequence[Any]) -> None:
         self._admitted(inputs, {})
 
     @property
@@ -111,7 +111,7 @@ class TableExecutable(Executable):
 
     def _checked_ciphertext(self, name: str, value: Ciphertext, path: str) -> Ciphertext:
         interface = self._table_interface
-        OnMismatch.REFUSE.check("run", value.purpose, interface._input_purposes[name])
+        OnMismatch.REFUSE.check("run", value.purpose, interface.input_purposes[name])
         lacks_rows = interface.inputs[name].is_table and not value.rows
         if lacks_rows or value.packing != input_tag(interface, name):
             remedy = advice(python="Client(interface).encrypt", command="`ringloom encrypt`")
@@ -136,7 +136,7 @@ class TableExecutable(Executable):
         interface, config = self._table_interface, first.config
         state = block_for(interface, rows).table_type(first.type, rows)
         data = torch.empty(state.shape(config), dtype=config.dtype, device=first.device)
-        purpose = interface._result_purposes[number]
+        purpose = interface.result_purposes[number]
         return Ciphertext(config, state, Resident(data), first.key_id, purpose=purpose, rows=rows)
 
 

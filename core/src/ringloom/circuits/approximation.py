@@ -9,6 +9,7 @@ from numpy.polynomial import chebyshev
 from ringloom.circuits.evaluator import Evaluator, as_interval
 from ringloom.config.arguments import as_integer, as_real
 from ringloom.errors import ParameterError, StateError
+from ringloom.ops.chebyshev import extrema, interpolate
 from ringloom.ops.polynomial import MAX_DEGREE
 from ringloom.values.slots import Ciphertext
 from ringloom.values.sparse import Floats
@@ -45,10 +46,10 @@ class Chebyshev:
                 raise ParameterError(f"the function is not finite all over {self.interval}")
             return values
 
-        series: Any = chebyshev.chebinterpolate(sampled, degree)
+        series: Any = interpolate(sampled, degree)
         series[np.abs(series) < 1e-15 * np.abs(series).max()] = 0  # half, if it is odd or even
         self.coefficients = series if series.imag.any() else series.real
-        grid = np.cos(np.linspace(0, np.pi, max(_GRID, 8 * degree) + 1))
+        grid = extrema(max(_GRID, 8 * degree))
         self.error = float(np.abs(chebyshev.chebval(grid, series) - sampled(grid)).max())
         self.depth = series_depth(len(np.trim_zeros(series[1:], "b")), self.interval)
 
@@ -90,7 +91,7 @@ class Sign:
     def _evaluate(
         self, evaluator: Evaluator, x: Ciphertext, factor: float, shift: float, depth: int
     ) -> Ciphertext:
-        x = evaluator._settled("Sign", x)
+        x = evaluator.finish_product("Sign", x)
         if x.depth + depth > evaluator.config.max_depth:
             raise StateError(
                 f"this accuracy needs {depth} depths, but the ciphertext is at depth {x.depth} of "
@@ -136,7 +137,7 @@ class ReLU:
     def __call__(self, evaluator: Evaluator, x: Ciphertext) -> Ciphertext:
         return evaluator.multiply(x, self._sign._evaluate(evaluator, x, 0.5, 0.5, self.depth))
 
-    def _gate_stages(self, factor: float) -> tuple[tuple[float, ...], ...]:
+    def step_stages(self, factor: float) -> tuple[tuple[float, ...], ...]:
         """Return the series whose composition is `factor` times the step from 0 to 1."""
         return self._sign._scaled_stages(factor / 2, factor / 2)
 

@@ -14,6 +14,7 @@ from ringloom.config import CkksConfig
 from ringloom.config.attached import attached_config
 from ringloom.config.bootstrap_plan import BootstrapPlan
 from ringloom.eager import Engine
+from ringloom.eager.random_operands import integer_operand
 from ringloom.errors import ParameterError
 from ringloom.ops import rlwe, rns
 from ringloom.ops.bootstrapping.reduction import GAIN_NEAR_ZERO
@@ -61,11 +62,13 @@ class AttachedBootstrap:
         plain = Engine(
             self._outer.config, backend=OperationBackend(self._outer.backend.registry.backends)
         )
-        row = plain._dispatcher.apply(rns.inverse_ntt, secret).data[:1].long()
-        ternary = self._engine._integers(row - secret.type.primes[0] * (row > 1), secret.device)
-        (same,) = self._engine._dispatcher.run(rlwe.secret_key, [ternary], {})
+        row = plain.dispatcher.apply(rns.inverse_ntt, secret).data[:1].long()
+        ternary = integer_operand(
+            self.config, row - secret.type.primes[0] * (row > 1), secret.device
+        )
+        (same,) = self._engine.dispatcher.run(rlwe.secret_key, [ternary], {})
         same.key_id = secret.key_id
-        return self._engine._create_keys(same, self._circuit.required_keys)
+        return self._engine.create_keys_of_types(same, self._circuit.required_keys)
 
     def forget_constants(self) -> None:
         self._circuit._dispatcher_for.cache_clear()

@@ -105,14 +105,14 @@ class Bootstrap:
         seconds = []
         for _ in range(_TIMED_ROTATIONS):
             start = time.perf_counter()
-            (result,) = engine._dispatcher.run(key_switching.rotate, values, {})
+            (result,) = engine.dispatcher.run(key_switching.rotate, values, {})
             result.data[0, 0, 0].item()  # which waits for a GPU
             seconds.append(time.perf_counter() - start)
         return min(seconds) * whole / work_of(config, key_switching.rotate, sample, {})
 
     def __call__(self, evaluator: Evaluator, x: Ciphertext) -> Ciphertext:
         require_config(self.config, evaluator)
-        return self._apply(evaluator, evaluator._settled("Bootstrap", x))
+        return self._apply(evaluator, evaluator.finish_product("Bootstrap", x))
 
     def __repr__(self) -> str:
         return f"<Bootstrap of {self.slots} slots, {len(self.required_keys)} keys, {self.config}>"
@@ -120,10 +120,10 @@ class Bootstrap:
     def _apply(self, evaluator: Evaluator, x: Ciphertext, **changes: Any) -> Ciphertext:
         """`changes` replace attributes of the operation."""
         keys = [
-            evaluator.keys._find(key.name, f"{key.noun} from a bootstrap's keys")
+            evaluator.keys.key_named(key.name, f"{key.noun} from a bootstrap's keys")
             for key in self.required_keys
         ]
-        dispatcher = self._dispatcher_for(evaluator.engine._dispatcher, x.device)
+        dispatcher = self._dispatcher_for(evaluator.engine.dispatcher, x.device)
         attributes = self._recipe.attributes | changes
         result: Ciphertext = dispatcher.apply(operation.bootstrap, x, *keys, **attributes)
         return result

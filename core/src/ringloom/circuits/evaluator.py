@@ -15,7 +15,7 @@ from ringloom.values.keys import EvaluationKeys
 from ringloom.values.messages import as_message
 from ringloom.values.slots import Ciphertext, Plaintext
 from ringloom.values.types import MessageType, reduced_step, same_scale
-from ringloom.values.value import Value
+from ringloom.values.value import Value, check_kind
 
 
 class Evaluator:
@@ -34,7 +34,7 @@ class Evaluator:
         if keys.config != engine.config:
             raise MaterialError(f"the keys have {keys.config}, but the Engine has {engine.config}")
         self.engine, self.keys, self.config = engine, keys, engine.config
-        self._apply = engine._dispatcher.apply
+        self._apply = engine.dispatcher.apply
 
     def add(self, x: Any, y: Any) -> Ciphertext:
         """Either operand may be a ciphertext, plaintext, message or number."""
@@ -74,21 +74,21 @@ class Evaluator:
         return self.engine.rescale_to_next_depth(self.engine.multiply_plaintext(x, y))
 
     def negate(self, x: Ciphertext) -> Ciphertext:
-        return self.engine.negate(self._settled("negate", x))
+        return self.engine.negate(self.finish_product("negate", x))
 
     def square(self, x: Ciphertext) -> Ciphertext:
-        x = self._settled("square", x)
+        x = self.finish_product("square", x)
         return self.multiply(x, x)
 
     def rotate(self, x: Ciphertext, step: int) -> Ciphertext:
         """Rotate the slots as `torch.roll(slots, step)`. A whole turn needs no key."""
-        x = self._settled("rotate", x)
+        x = self.finish_product("rotate", x)
         if reduced_step(self.config, step) == 0:
             return self.engine.drop_to_depth(x, x.depth)
         return self.engine.rotate_with_key(x, self.keys.rotation(step))
 
     def conjugate(self, x: Ciphertext) -> Ciphertext:
-        return self.engine.conjugate(self._settled("conjugate", x), self.keys.conjugation)
+        return self.engine.conjugate(self.finish_product("conjugate", x), self.keys.conjugation)
 
     def sum_slots(self, x: Ciphertext, count: int, stride: int = 1) -> Ciphertext:
         """Slot i gets x[i] + x[i + stride] + ..., `count` terms in all, wrapping around.
@@ -99,7 +99,9 @@ class Evaluator:
 
     def polynomial(self, x: Ciphertext, coefficients: Sequence[complex]) -> Ciphertext:
         """Return the sum of `coefficients[k] * x**k`, in ceil(log2(degree + 1)) depths."""
-        return self._series(self._settled("polynomial", x), _coefficients(coefficients), False)
+        return self._series(
+            self.finish_product("polynomial", x), _coefficients(coefficients), False
+        )
 
     def chebyshev(
         self, x: Ciphertext, coefficients: Sequence[complex], interval: Sequence[float] = (-1, 1)
@@ -108,7 +110,7 @@ class Evaluator:
 
         Mapping the interval takes one more depth, unless 2 over its length is an integer.
         """
-        x, series = self._settled("chebyshev", x), _coefficients(coefficients)
+        x, series = self.finish_product("chebyshev", x), _coefficients(coefficients)
         low, high = as_interval(interval)
         slope, shift = 2 / (high - low), (low + high) / (low - high)
         if (low, high) == (-1, 1) or len(series) == 1:
@@ -132,18 +134,18 @@ class Evaluator:
         """Return a ciphertext, and the other operand as a value, an array or a complex."""
         if not isinstance(x, Ciphertext):
             x, y = y, x
-        x = self._settled(name, x)
+        x = self.finish_product(name, x)
         if isinstance(y, Value) and isinstance(y.type, MessageType):  # a Program's input
             return x, y
         if isinstance(y, Value):
-            self.engine._expect(name, y, Ciphertext, Plaintext)
-            return x, self._settled(name, y) if isinstance(y, Ciphertext) else y
+            check_kind(self.engine.config, name, y, Ciphertext, Plaintext)
+            return x, self.finish_product(name, y) if isinstance(y, Ciphertext) else y
         message = as_message(self.config, y)
         return x, message if message.ndim else complex(message)
 
-    def _settled(self, name: str, x: Ciphertext) -> Ciphertext:
+    def finish_product(self, name: str, x: Ciphertext) -> Ciphertext:
         """Finish a product that came from the Engine."""
-        self.engine._expect(name, x, Ciphertext)
+        check_kind(self.engine.config, name, x, Ciphertext)
         if x.type.components == 3:
             x = self._relinearized(x)
         while 0 <= x.depth < self.config.max_depth and self._partner_scale(x) < ckks.SCALE_SLACK:

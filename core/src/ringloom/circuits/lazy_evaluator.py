@@ -24,7 +24,7 @@ class LazyEvaluator(Evaluator):
         return self.engine.subtract(x, y) if _are_like_products(x, y) else super().subtract(x, y)
 
     def settled(self, x: Ciphertext) -> Ciphertext:
-        return self._settled("the operand", x)
+        return self.finish_product("the operand", x)
 
     def at_depth(self, x: Ciphertext, depth: int) -> Ciphertext:
         """Return a copy of x at `depth`. If x has to move there, it gets that depth's scale."""

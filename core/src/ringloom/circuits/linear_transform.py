@@ -101,12 +101,12 @@ class LinearTransform:
 
     def __call__(self, evaluator: Evaluator, x: Ciphertext) -> Ciphertext:
         require_config(self.config, evaluator)
-        x = evaluator._settled("LinearTransform", x)
+        x = evaluator.finish_product("LinearTransform", x)
         try:
             ckks.require_depth_left(self.config, x.type)
         except StateError as error:
             raise StateError(f"LinearTransform: {error}") from None
-        scale, dispatcher = self.config.scale_at(x.depth + 1), evaluator.engine._dispatcher
+        scale, dispatcher = self.config.scale_at(x.depth + 1), evaluator.engine.dispatcher
         keys = [evaluator.keys.rotation(key.step) for key in self.required_keys]
         weight = scale * math.prod(self.config.group_at(x.depth)) / x.scale
         if active_recorder.get():

@@ -45,7 +45,7 @@ class SlotSum:
                 total = block if total is None else engine.add(block, evaluator.rotate(total, step))
             if 2 * size > self._count and total is not None:
                 return total
-            radix = 4 if size in fourfold and keys._has_rotation(3 * step, block.depth) else 2
+            radix = 4 if size in fourfold and keys.has_rotation(3 * step, block.depth) else 2
             turns = [keys.rotation(k * step) for k in range(1, radix)]
             for turned in engine.rotate_many_with_keys(block, turns):
                 block = engine.add_(turned, block)

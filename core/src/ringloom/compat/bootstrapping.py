@@ -17,6 +17,7 @@ from ringloom.compat.values import Ciphertext, PrivateKey
 from ringloom.config.arguments import as_complexes, as_integer, as_integers
 from ringloom.config.bootstrap_plan import MAX_STAGE_BITS
 from ringloom.errors import MaterialError, ParameterError, StateError
+from ringloom.ops.chebyshev import interpolate
 from ringloom.values.keys import EvaluationKeys
 
 _LEAST_ZOOM_BITS, _MOST_ZOOM_BITS = 12, 30
@@ -143,7 +144,7 @@ class Bootstrapping(Series):
         x = self._own(call, ciphertext, Ciphertext)
         fresh = self._refreshed(self._setup_serving(call, x, is_functional=True), x)
         degree = 2**_EXPONENTIAL_DEPTH - 1
-        series = np.polynomial.chebyshev.chebinterpolate(lambda y: np.exp(0.5j * np.pi * y), degree)
+        series = interpolate(lambda y: np.exp(0.5j * np.pi * y), degree)
         return SeriesPowers(
             call, self._series(call, self._twice_real(fresh), list(series), (-1, 1))
         )

@@ -53,7 +53,7 @@ class Rotations(Arithmetic):
         x = self._own("EvalFastRotationPrecompute", ciphertext, Ciphertext)
         shared = Ciphertext(self, x._value, x._state, x._slots)
         if x._value.type.components == 2:
-            shared._digits = self._engine._dispatcher.apply(key_switching.rotation_digits, x._value)
+            shared._digits = self._engine.dispatcher.apply(key_switching.rotation_digits, x._value)
         return shared
 
     def EvalFastRotation(
@@ -69,7 +69,7 @@ class Rotations(Arithmetic):
         if not (has_digits and isinstance(key, RotationKey)):
             return self.EvalRotate(x, index)
         operands = x._value, shared._digits, key
-        value = self._engine._dispatcher.apply(key_switching.rotate_with_digits, *operands)
+        value = self._engine.dispatcher.apply(key_switching.rotate_with_digits, *operands)
         return Ciphertext(self, value, x._state, x._slots)
 
     def FindAutomorphismIndex(self, idx: int) -> int:

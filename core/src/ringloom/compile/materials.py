@@ -14,7 +14,7 @@ from ringloom.ir import Compilation, Program
 from ringloom.values.keys import EvaluationKeys
 from ringloom.values.provenance import mark_origin, owner_of, seeds_of, stand_in, storage_of
 from ringloom.values.types import SwitchingKeyType, ValueType
-from ringloom.values.value import Value
+from ringloom.values.value import Value, binding_of
 
 _HOST = torch.device("cpu")
 
@@ -58,8 +58,10 @@ def prepare_material_bindings(
             f"{remedy}"
         )
     bound.update(added)
-    if isinstance(keys, EvaluationKeys) and not keys and keys._device not in (None, _HOST):
-        compilation.device = keys._device  # With no key to bind, nothing else tells linking.
+    if isinstance(keys, EvaluationKeys) and not keys and keys.requested_device not in (None, _HOST):
+        compilation.device = (
+            keys.requested_device
+        )  # With no key to bind, nothing else tells linking.
     if resources is not None:
         compilation.workspace[WORKSPACE_KEY] = resources
         compilation.device = resources.device
@@ -116,7 +118,7 @@ def _serves(found: ValueType, wanted: ValueType) -> bool:
 
 
 def _tensor(value: Value[Any], wanted: ValueType) -> torch.Tensor:
-    data = value._binding()
+    data = binding_of(value)
     narrower = isinstance(wanted, SwitchingKeyType) and value.type != wanted
     return serving_part(data, wanted) if narrower else data
 

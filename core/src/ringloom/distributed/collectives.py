@@ -91,7 +91,7 @@ def all_reduce(value: Any, *, group: Any = None, timeout: float = DEFAULT_TIMEOU
                     "all_reduce: expected values of one state, parameter set and secret key, found "
                     f"{headers[0][field]} on rank 0 and {header[field]} on rank {rank}"
                 )
-    data, everyone = value._storage.load(), range(ranks.size)
+    data, everyone = value.storage.load(), range(ranks.size)
     moduli = torch.tensor(value.type.primes, dtype=data.dtype, device=ranks.home)[:, None]
     total = torch.zeros(data.shape, dtype=data.dtype, device=ranks.home)
     for source in everyone:
@@ -101,7 +101,7 @@ def all_reduce(value: Any, *, group: Any = None, timeout: float = DEFAULT_TIMEOU
 
 
 def _announced(item: Any) -> Header:
-    if any(isinstance(value._storage, Divided) for value in members(item)):
+    if any(isinstance(value.storage, Divided) for value in members(item)):
         raise StateError("the value is sharded. Make it whole first, with its sharding's gather")
     return header_of(item)
 
@@ -110,7 +110,7 @@ def _moved(ranks: Ranks, item: Any, header: Header, source: int, targets: Sequen
     values = members(item) if ranks.rank == source else []
 
     def receive(number: int, config: CkksConfig, value_type: ValueType) -> Storage:
-        data = values[number]._storage.load() if values else None
+        data = values[number].storage.load() if values else None
         arrived = ranks.send(data, shape := value_type.blank(config), source, targets)
         found = arrived.get(ranks.rank, shape)
         return Resident(found.clone() if found is data else found)

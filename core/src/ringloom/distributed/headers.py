@@ -24,7 +24,7 @@ def members(item: Any) -> list[Value[Any]]:
         raise ParameterError(f"expected a value or a key set, found {type(item).__name__}")
     values: list[Value[Any]] = [item] if isinstance(item, Value) else list(item)
     for value in values:
-        data = value._storage.load() if isinstance(value._storage, Resident) else None
+        data = value.storage.load() if isinstance(value.storage, Resident) else None
         if value.type.is_secret or (data is not None and holds_secret(data)):
             raise MaterialError("a secret key is never sent or sharded. Decrypt where it is")
         if data is not None:

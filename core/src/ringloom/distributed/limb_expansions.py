@@ -7,8 +7,8 @@ same bits, with one exchange for the digits and one for the rows that are divide
 import math
 from collections.abc import Sequence
 
-from ringloom.compile.general.lower_operations import Expander
 from ringloom.ir import Builder, Node, Ref
+from ringloom.ir.expander import SelectiveExpander
 from ringloom.ir.operation import Expansion, Operation
 from ringloom.ops import (
     basis,
@@ -23,8 +23,8 @@ from ringloom.ops import (
 from ringloom.values.types import Primes, RotationKeyType
 
 
-class LimbExpander(Expander):
-    def _expansion_of(self, node: Node) -> Expansion | None:
+class LimbExpander(SelectiveExpander):
+    def expansion_of(self, node: Node) -> Expansion | None:
         # The usual expansion shares the digits between several keys, and needs none for no key.
         keys = sum(isinstance(ref.type, RotationKeyType) for ref in node.operands)
         shares_digits = node.operation is key_switching.rotate_many and keys > 1

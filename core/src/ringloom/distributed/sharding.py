@@ -36,7 +36,7 @@ class Sharding(Placer):
     is a GPU's number. On ranks, all make the same calls, and each waits `timeout` seconds at most.
     """
 
-    _workspace_key = SHARDING_KEY
+    workspace_key = SHARDING_KEY
 
     def __init__(
         self,
@@ -66,16 +66,13 @@ class Sharding(Placer):
         with transport.together(f"{self._name}.shard from {source}") as headers:
             source = as_integer(source, "source", 0, transport.size - 1)
             values = members(value) if source in transport.devices else []
-            if (
-                any(isinstance(x._storage, Divided) for x in values)
-                and not transport.is_one_process
-            ):
+            if any(isinstance(x.storage, Divided) for x in values) and not transport.is_one_process:
                 raise ParameterError("the value is sharded already")
             headers.append(header_of(value) if source in transport.devices else None)
 
         def receive(number: int, config: CkksConfig, value_type: ValueType) -> Storage:
             return self._dealt(
-                config, value_type, values[number]._storage if values else None, source
+                config, value_type, values[number].storage if values else None, source
             )
 
         return rebuilt(headers[source], receive)
@@ -131,7 +128,7 @@ class Sharding(Placer):
     @abstractmethod
     def _splitter(self) -> type[Splitter]: ...
 
-    def _link(
+    def link_placed(
         self,
         registry: Registry,
         workspace: Mapping[str, Any],
@@ -140,16 +137,16 @@ class Sharding(Placer):
     ) -> Executable:
         return ShardedCall(self, registry, workspace, compilation, eager).executable()
 
-    def _admit(self, value: Value[Any], remake: Remake | None = None, seconds: float = 0) -> None:
+    def adopt(self, value: Value[Any], remake: Remake | None = None, seconds: float = 0) -> None:
         """A new key or ciphertext differs from rank to rank, so there only constants are taken."""
         private = (
             value.type.is_secret or isinstance(value.type, PublicKeyType) or type(value) is Value
         )
         if remake or (self._transport.is_one_process and not private):
             self._transport.share(f"sharding {value.type.describe()}", None)
-            value._storage = self._dealt(value.config, value.type, value._storage, 0)
+            value.storage = self._dealt(value.config, value.type, value.storage, 0)
 
-    def _hold_key(
+    def hold_key(
         self,
         workspace: Mapping[str, Any],
         config: CkksConfig,
@@ -164,7 +161,7 @@ class Sharding(Placer):
         sharded = self._dealt(config, key_type, Resident(resolved(key)), 0)
         if residency := placer_in(workspace, RESIDENCY_KEY):
             for shard, part in sharded.parts.items():
-                sharded.parts[shard] = residency._hold_key(workspace, config, key_type, part.load())
+                sharded.parts[shard] = residency.hold_key(workspace, config, key_type, part.load())
         return sharded
 
     def _dealt(

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ringloom.backend.host import runs_on_host
-from ringloom.compile.general.lower_operations import Expander
 from ringloom.compile.general.remove_dead_code import RemoveDeadCode
 from ringloom.compile.rewriting import Rewriter
 from ringloom.config import CkksConfig
 from ringloom.distributed.parts import Placement
 from ringloom.errors import LinkError
 from ringloom.ir import Builder, Compilation, Node, Program, Ref
+from ringloom.ir.expander import SelectiveExpander
 from ringloom.ir.structure import leaves
 from ringloom.ops import exchange, rns
 from ringloom.values.types import ValueType
@@ -29,7 +29,7 @@ class Splitter(ABC):
     Encoding stays outside, so that all shards have parts of the very same plaintext.
     """
 
-    expander = Expander
+    expander = SelectiveExpander
 
     def __init__(self, sharding: Sharding, config: CkksConfig, shard: int) -> None:
         self.sharding, self.config, self.shard = sharding, config, shard

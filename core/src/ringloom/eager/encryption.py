@@ -12,6 +12,7 @@ import torch
 from ringloom.config.arguments import as_integer, as_real
 from ringloom.config.rounding import check_rounding
 from ringloom.eager.base import Device, EngineBase
+from ringloom.eager.random_operands import integer_operand, uniform_operand
 from ringloom.errors import CaptureError, StateError
 from ringloom.ir.operation import Operation
 from ringloom.ops import ckks, rlwe
@@ -21,7 +22,7 @@ from ringloom.values.messages import as_message
 from ringloom.values.slots import Ciphertext, Plaintext
 from ringloom.values.storage import Resident, active_recorder
 from ringloom.values.types import CiphertextType, IntegerType, MessageType, PlaintextType
-from ringloom.values.value import Value
+from ringloom.values.value import Value, check_kind
 from ringloom.values.watching import active_watcher
 
 # Decoding first reads only the rows that hold values up to 2^8, and 40 bits more, then those for
@@ -51,22 +52,22 @@ class Encryption(EngineBase):
         else:
             _report_host_step("encodes a message")
             words = encoding.encode(self.config, as_message(self.config, message), **state)
-            source = self._integers(words, self._device(device), IntegerType)
+            source = integer_operand(self.config, words, self._device(device), IntegerType)
             operation = ckks.embed
-        plaintext: Plaintext = self._dispatcher.apply(operation, source, **state)
+        plaintext: Plaintext = self.dispatcher.apply(operation, source, **state)
         return plaintext
 
     def decode(self, plaintext: Plaintext, *, is_real: bool = False) -> torch.Tensor:
         """Return `[*batch, slots]` on the CPU: complex128, or float64 with `is_real`."""
-        self._expect("decode", plaintext, Plaintext)
+        check_kind(self.config, "decode", plaintext, Plaintext)
         return self._read(rlwe.read, [plaintext], is_real)
 
     def prepare_plaintext_for_multiplication(self, plaintext: Plaintext) -> Plaintext:
         """Return the plaintext in the NTT domain, where `encode` already leaves it."""
-        self._expect("prepare_plaintext_for_multiplication", plaintext, Plaintext)
+        check_kind(self.config, "prepare_plaintext_for_multiplication", plaintext, Plaintext)
         if plaintext.domain == "ntt":
             return plaintext
-        prepared: Plaintext = self._dispatcher.apply(ckks.to_ntt, plaintext)
+        prepared: Plaintext = self.dispatcher.apply(ckks.to_ntt, plaintext)
         return prepared
 
     def encrypt_message(
@@ -80,21 +81,26 @@ class Encryption(EngineBase):
     ) -> Ciphertext:
         """Encode and encrypt, with fresh randomness, on `device` or else the key's device."""
         _refuse_capture("encrypt_message", "every run would reuse its noise")
-        self._expect("encrypt_message", key, PublicKey, SecretKey)
+        check_kind(self.config, "encrypt_message", key, PublicKey, SecretKey)
         state, place = self._state("encrypt_message", depth, scale), self._device(device, key)
         words = encoding.encode(self.config, as_message(self.config, message), **state)
         batch = tuple(words.shape[:-2])
         seeds: tuple[bytes, ...] = ()
         if isinstance(key, PublicKey):
-            draws = self._sampler.ternary(batch), self._sampler.error((2, *batch)), words
-            operands: list[Value[Any]] = [self._integers(draw, place) for draw in draws]
+            draws = self.sampler.ternary(batch), self.sampler.error((2, *batch)), words
+            operands: list[Value[Any]] = [
+                integer_operand(self.config, draw, place) for draw in draws
+            ]
             operation = rlwe.encrypt
         else:
             to = CiphertextType.at(self.config, (2, *batch), **state)
-            words[..., :1, :] += self._sampler.error(batch)
-            operands = [self._uniform(batch, to.primes, place), self._integers(words, place)]
+            words[..., :1, :] += self.sampler.error(batch)
+            operands = [
+                uniform_operand(self.config, self.sampler, batch, to.primes, place),
+                integer_operand(self.config, words, place),
+            ]
             operation, state, seeds = rlwe.sample, {"to": to}, operands[0].seeds
-        result: Ciphertext = self._dispatcher.run(operation, [key.to(place), *operands], state)[0]
+        result: Ciphertext = self.dispatcher.run(operation, [key.to(place), *operands], state)[0]
         result.seeds = seeds
         return result
 
@@ -105,8 +111,8 @@ class Encryption(EngineBase):
 
         A result that looks like random noise is an error. That does not catch every overflow.
         """
-        self._expect("decrypt_message", ciphertext, Ciphertext)
-        self._expect("decrypt_message", secret, SecretKey)
+        check_kind(self.config, "decrypt_message", ciphertext, Ciphertext)
+        check_kind(self.config, "decrypt_message", secret, SecretKey)
         return self._read(rlwe.decrypt, [ciphertext, secret], is_real)
 
     def _state(self, context: str, depth: int, scale: float | None) -> dict[str, Any]:
@@ -127,7 +133,7 @@ class Encryption(EngineBase):
         enough = (math.ceil(state.scale) << (bits + _CHECK_BITS) for bits in _USUAL_BITS)
         few = [1 + bisect.bisect_left(products, modulus) for modulus in enough]
         for rows in dict.fromkeys((*few, len(state.primes))):
-            (digits,) = self._dispatcher.run(operation, operands, {"rows": rows})
+            (digits,) = self.dispatcher.run(operation, operands, {"rows": rows})
             integers = encoding.MixedRadix(digits.data, state.primes[:rows])
             share = integers.share_of_modulus()
             if np.abs(share).max() < 2.0**-_CHECK_BITS:

@@ -11,6 +11,7 @@ from ringloom.ir.operation import Operation
 from ringloom.ops import ckks, key_switching
 from ringloom.values.keys import ConjugationKey, RelinearizationKey, RotationKey
 from ringloom.values.slots import Ciphertext, Plaintext
+from ringloom.values.value import check_kind
 
 V = TypeVar("V", Ciphertext, Plaintext)
 
@@ -60,7 +61,7 @@ class Engine(KeyGeneration, Encryption):
 
         For an integer, `scale=1` keeps x's scale, so that no rescale is needed.
         """
-        self._expect("multiply_scalar", x, Ciphertext)
+        check_kind(self.config, "multiply_scalar", x, Ciphertext)
         scale = self.config.scale_at(x.depth) if scale is None else scale
         return self._apply(ckks.multiply_scalar, x, value=value, scale=scale)
 
@@ -100,7 +101,7 @@ class Engine(KeyGeneration, Encryption):
 
     def drop_to_depth(self, x: V, depth: int) -> V:
         """Move to a later depth without dividing. The scale stays as it is."""
-        result: V = self._dispatcher.apply(ckks.drop, x, depth=depth)
+        result: V = self.dispatcher.apply(ckks.drop, x, depth=depth)
         return result
 
     def sum_ciphertext_batch(self, x: Ciphertext, *, axis: int = 0) -> Ciphertext:
@@ -113,30 +114,30 @@ class Engine(KeyGeneration, Encryption):
 
     def rotate_many_with_keys(self, x: Ciphertext, keys: Iterable[RotationKey]) -> list[Ciphertext]:
         """Return `rotate_with_key` for each key, bit for bit, decomposing x only once."""
-        self._expect("rotate_many_with_keys", x, Ciphertext)
+        check_kind(self.config, "rotate_many_with_keys", x, Ciphertext)
         items = as_items(keys.values() if isinstance(keys, Mapping) else keys, "keys")
         if not items:
             return []
-        return self._dispatcher.apply_many(key_switching.rotate_many, [x, *items], {})
+        return self.dispatcher.apply_many(key_switching.rotate_many, [x, *items], {})
 
     def conjugate(self, x: Ciphertext, key: ConjugationKey) -> Ciphertext:
         return self._apply(key_switching.conjugate, x, key)
 
     def coefficient_domain_to_ntt_domain(self, x: V) -> V:
-        result: V = self._dispatcher.apply(ckks.to_ntt, x)
+        result: V = self.dispatcher.apply(ckks.to_ntt, x)
         return result
 
     def ntt_domain_to_coefficient_domain(self, x: V) -> V:
-        result: V = self._dispatcher.apply(ckks.to_coefficients, x)
+        result: V = self.dispatcher.apply(ckks.to_coefficients, x)
         return result
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} for {self.config}>"
 
     def _apply(self, operation: Operation, *operands: Any, **attributes: Any) -> Ciphertext:
-        result: Ciphertext = self._dispatcher.apply_many(operation, operands, attributes)[0]
+        result: Ciphertext = self.dispatcher.apply_many(operation, operands, attributes)[0]
         return result
 
     def _overwrite(self, operation: Operation, *operands: Any, **attributes: Any) -> Ciphertext:
-        result: Ciphertext = self._dispatcher.apply_in_place(operation, *operands, **attributes)
+        result: Ciphertext = self.dispatcher.apply_in_place(operation, *operands, **attributes)
         return result

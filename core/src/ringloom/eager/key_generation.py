@@ -10,6 +10,7 @@ from tqdm import tqdm
 from ringloom.config.arguments import as_items
 from ringloom.config.bootstrap_plan import SPARSE_WEIGHT
 from ringloom.eager.base import Device, EngineBase
+from ringloom.eager.random_operands import integer_operand, uniform_operand
 from ringloom.errors import ParameterError
 from ringloom.ops import rlwe
 from ringloom.ops.bootstrapping.sparse_secret import sparse_key
@@ -23,6 +24,7 @@ from ringloom.values.keys import (
     SecretKey,
 )
 from ringloom.values.streams import wait_until_ready
+from ringloom.values.value import check_kind
 
 _PROGRESS_BYTES = 10**9
 
@@ -39,10 +41,10 @@ class KeyGeneration(EngineBase):
 
     def create_secret_key(self, *, device: Device = None) -> SecretKey:
         """Return a uniform ternary secret, with a new random identifier."""
-        ternary = self._integers(self._sampler.ternary(()), self._device(device))
-        secret: SecretKey = self._dispatcher.run(rlwe.secret_key, [ternary], {})[0]
+        ternary = integer_operand(self.config, self.sampler.ternary(()), self._device(device))
+        secret: SecretKey = self.dispatcher.run(rlwe.secret_key, [ternary], {})[0]
         wait_until_ready(secret.device)
-        secret.key_id = self._sampler.fresh_bytes()[:8].hex()
+        secret.key_id = self.sampler.fresh_bytes()[:8].hex()
         return secret
 
     def create_public_key(self, secret: SecretKey, *, device: Device = None) -> PublicKey:
@@ -93,9 +95,9 @@ class KeyGeneration(EngineBase):
             if getattr(circuit, "config", self.config) != self.config:
                 raise ParameterError(f"{circuit!r} was not made for {self.config}")
             wanted += circuit.required_keys
-        return self._create_keys(secret, wanted, device, progress)
+        return self.create_keys_of_types(secret, wanted, device, progress)
 
-    def _create_keys(
+    def create_keys_of_types(
         self,
         secret: SecretKey,
         wanted: Iterable[types.SwitchingKeyType],
@@ -106,7 +108,7 @@ class KeyGeneration(EngineBase):
         for key in keys:
             types.check_key_is_safe(self.config, key)
         # A bootstrap's two keys share one sparse secret, which is then forgotten.
-        sparse = functools.cache(lambda: self._sampler.sparse_ternary(SPARSE_WEIGHT))
+        sparse = functools.cache(lambda: self.sampler.sparse_ternary(SPARSE_WEIGHT))
         total = sum(key.nbytes(self.config) for key in keys)
         quiet = total < _PROGRESS_BYTES if progress is None else not progress
         with tqdm(desc="making keys", total=total, unit="B", unit_scale=True, disable=quiet) as bar:
@@ -123,15 +125,19 @@ class KeyGeneration(EngineBase):
         device: Device,
         sparse: torch.Tensor | None = None,
     ) -> Any:
-        self._expect(f"creating {key_type.noun}", secret, SecretKey)
+        check_kind(self.config, f"creating {key_type.noun}", secret, SecretKey)
         place, axes = self._device(device, secret), key_type.axes[1:]
-        uniform = self._uniform(axes, key_type.primes, place)
-        operands = [secret.to(place), uniform, self._integers(self._sampler.error(axes), place)]
+        uniform = uniform_operand(self.config, self.sampler, axes, key_type.primes, place)
+        operands = [
+            secret.to(place),
+            uniform,
+            integer_operand(self.config, self.sampler.error(axes), place),
+        ]
         operation = rlwe.sample if isinstance(key_type, types.PublicKeyType) else rlwe.switching_key
         if sparse is not None:
             operation = sparse_key
-            operands.append(self._integers(sparse, place))
-        (key,) = self._dispatcher.run(operation, operands, {"to": key_type})
+            operands.append(integer_operand(self.config, sparse, place))
+        (key,) = self.dispatcher.run(operation, operands, {"to": key_type})
         key.seeds = uniform.seeds
         wait_until_ready(place)  # An Engine keeps its keys, for use on any stream.
         return key

@@ -87,7 +87,7 @@ class Builder:
 
     def expand(self, node: Node) -> tuple[Ref, ...]:
         """Emit the expansion of `node`, and return values of its result types."""
-        expansion = self._expansion_of(node)
+        expansion = self.expansion_of(node)
         assert expansion is not None
         made = expansion(self, *node.operands, **node.attributes)
         pairs = zip([made] if isinstance(made, Ref) else made, node.results, strict=True)
@@ -107,7 +107,8 @@ class Builder:
             _with_plain_keys(outputs),
         )
 
-    def _expansion_of(self, node: Node) -> Expansion | None:
+    def expansion_of(self, node: Node) -> Expansion | None:
+        """Return the expansion that `expand` emits. A subclass may choose another."""
         return node.operation.expansion
 
     def _place(self, node: Node) -> tuple[Ref, ...]:

@@ -1,6 +1,6 @@
 """Part of a Program, as a Program of its own."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from ringloom.ir.builder import Builder
@@ -9,17 +9,30 @@ from ringloom.ir.program import Program
 from ringloom.ir.structure import leaves, map_leaves
 
 
+def live_code(
+    nodes: Sequence[Node],
+    outputs: Iterable[Ref],
+    must_keep: Callable[[Node], bool] = lambda node: False,
+) -> tuple[list[Node], set[int]]:
+    """Return the nodes that `outputs` depend on, in order, and the indexes of the values in use.
+
+    A node for which `must_keep` is true counts as live even if no output depends on it.
+    """
+    used = {ref.index for ref in outputs}
+    live: list[Node] = []
+    for node in reversed(nodes):
+        if must_keep(node) or any(ref.index in used for ref in node.results):
+            used.update(ref.index for ref in node.operands)
+            live.append(node)
+    return live[::-1], used
+
+
 def extracted(program: Program, inputs: Mapping[str, Any], outputs: Any) -> Program:
     """Return the operations and materials that `outputs` need, given `inputs`.
 
     Both hold Refs of `program`. A material among `inputs` becomes an input.
     """
-    needed = {ref.index for ref in leaves(outputs)}
-    nodes: list[Node] = []
-    for node in reversed(program.operations):
-        if any(ref.index in needed for ref in node.results):
-            needed.update(ref.index for ref in node.operands)
-            nodes.append(node)
+    nodes, needed = live_code(program.operations, leaves(outputs))
     builder = Builder(program.config)
     new: dict[int, Ref] = {}
     for name, tree in inputs.items():
@@ -28,7 +41,7 @@ def extracted(program: Program, inputs: Mapping[str, Any], outputs: Any) -> Prog
     for symbol, ref in program.materials.items():
         if ref.index in needed and ref.index not in new:
             new[ref.index] = builder.material(symbol, ref.type)
-    return builder.finish(copy_nodes(builder, nodes[::-1], new, outputs))
+    return builder.finish(copy_nodes(builder, nodes, new, outputs))
 
 
 def copy_nodes(builder: Builder, nodes: Iterable[Node], new: dict[int, Ref], outputs: Any) -> Any:

@@ -74,11 +74,11 @@ class Interface:
         return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
 
     @functools.cached_property
-    def _input_purposes(self) -> dict[str, Purpose]:
+    def input_purposes(self) -> dict[str, Purpose]:
         return {name: Purpose(self.fingerprint, Role.INPUT, name) for name in self.inputs}
 
     @functools.cached_property
-    def _result_purposes(self) -> list[Purpose]:
+    def result_purposes(self) -> list[Purpose]:
         return [Purpose(self.fingerprint, Role.RESULT, path) for path, _ in self._results()]
 
     def _results(self) -> Iterator[tuple[str, Port]]:

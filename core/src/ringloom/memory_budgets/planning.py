@@ -91,7 +91,7 @@ class EvictingPlanner(Planner):
         schedule = self.plan(materials, False)
         kinds = self._kinds(schedule, signature)
         sizes = [
-            x.nbytes if isinstance(x, Entry) else self._types[slot].nbytes(self._lowered.config)
+            x.nbytes if isinstance(x, Entry) else self._types[slot].nbytes(self.lowered.config)
             for slot, x in enumerate(schedule.slots)
         ]
         tasks = self._tasks(schedule)
@@ -115,12 +115,12 @@ class EvictingPlanner(Planner):
 
     def _kinds(self, schedule: Schedule, signature: Signature) -> list[str | None]:
         """Return the budget that each slot counts against. A secret counts against none."""
-        declared = [*signature.inputs, *(signature.materials[s] for s in self._lowered.materials)]
+        declared = [*signature.inputs, *(signature.materials[s] for s in self.lowered.materials)]
         meanings = self._types | dict(enumerate(declared))
         meanings |= zip(schedule.outputs, signature.outputs, strict=True)
         return [
             None if buffer.secret else kind_of(meanings[slot])
-            for slot, buffer in enumerate(self._buffer_of)
+            for slot, buffer in enumerate(self.buffer_of)
         ]
 
     def _tasks(self, schedule: Schedule) -> list[Task]:
@@ -129,7 +129,7 @@ class EvictingPlanner(Planner):
         operands: dict[int, Operand] = {}
         for slot, storage in enumerate(schedule.slots):
             root = slot if storage is None else first_slot.setdefault(id(storage), slot)
-            shape = self._types[slot].shape(self._lowered.config)
+            shape = self._types[slot].shape(self.lowered.config)
             corner = functools.partial(leading_corner, shape=shape)
             operands[slot] = root, (corner,) if isinstance(storage, Entry) else ()
         tasks = []
@@ -141,7 +141,7 @@ class EvictingPlanner(Planner):
                 operands[step.results[0]] = root, (*views, step.function)
         return tasks
 
-    def _fold(self, node: Node, answer: Answer | None, operands: tuple[int, ...]) -> bool:
+    def fold(self, node: Node, answer: Answer | None, operands: tuple[int, ...]) -> bool:
         (result, *_), source = node.results, node
         message: Storage
         if node.operation is row_views.pick and operands[0] in self._encodings:
@@ -152,25 +152,25 @@ class EvictingPlanner(Planner):
         elif node.operation in (map_diagonals, lane_diagonals):
             weights = [self._snapshot(slot).load() for slot in operands]
             diagonals = functools.partial(host.on_public_tensors(node), *weights)
-            self._new_constant(result, Recomputed(diagonals))
+            self.new_constant(result, Recomputed(diagonals))
             return True
         elif host.runs_on_host(node.operation):
-            compute = host.at_link_time(node, self._constants)
-            self._new_constant(
-                result, Resident(compute(*(self._tensors[x].load() for x in operands)))
+            compute = host.at_link_time(node, self.constants)
+            self.new_constant(
+                result, Resident(compute(*(self.tensors[x].load() for x in operands)))
             )
             return True
         else:
             return False
         keep = functools.partial(self._unmade, result.type)
         scale = source.attributes["scale"]
-        entry = self._constants.deferred(result.type, scale, message, self._store, keep)
-        self._encodings[self._new_constant(result, entry)] = source, message
+        entry = self.constants.deferred(result.type, scale, message, self._store, keep)
+        self._encodings[self.new_constant(result, entry)] = source, message
         return True
 
     def _snapshot(self, slot: int) -> Storage:
         """Return a clear constant as it is now, since the caller may change a bound tensor."""
-        storage: Storage = self._tensors[slot]
+        storage: Storage = self.tensors[slot]
         if isinstance(storage, Recomputed):
             return storage
         if slot not in self._snapshots:
@@ -178,17 +178,17 @@ class EvictingPlanner(Planner):
         return self._snapshots[slot]
 
     def _unmade(self, value_type: ValueType, encode: Callable[[], torch.Tensor]) -> Entry:
-        config = self._lowered.config
+        config = self.lowered.config
         shape, dtype = value_type.shape(config), value_type.dtype(config)
-        entry = self._store.empty_entry("plaintexts", shape, dtype, self._device)
+        entry = self._store.empty_entry("plaintexts", shape, dtype, self.device)
         entry.remake = encode
         return entry
 
-    def _overwritable(self, call: Any, dying: Any) -> None:
+    def overwritable(self, call: Any, dying: Any) -> None:
         return None
 
-    def _new_slot(self, ref: Ref, buffer: Any) -> int:
-        slot = super()._new_slot(ref, buffer)
+    def new_slot(self, ref: Ref, buffer: Any) -> int:
+        slot = super().new_slot(ref, buffer)
         self._types[slot] = ref.type
         return slot
 

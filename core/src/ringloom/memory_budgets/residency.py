@@ -44,7 +44,7 @@ class Residency(Placer):
     The methods take values, key sets, and lists, tuples and dicts of them.
     """
 
-    _workspace_key = RESIDENCY_KEY
+    workspace_key = RESIDENCY_KEY
 
     def __init__(
         self,
@@ -92,7 +92,7 @@ class Residency(Placer):
         self._for_each(values, Entry.lend)
 
     def is_resident(self, value: Any) -> bool:
-        storages = (x for item in _values([value]) for x in _parts(item._storage).values())
+        storages = (x for item in _values([value]) for x in _parts(item.storage).values())
         return all(not isinstance(storage, Entry) or storage.is_resident for storage in storages)
 
     def trim(self) -> None:
@@ -106,7 +106,7 @@ class Residency(Placer):
         budgets: dict[str, Any] = {kind: account.budget for kind, account in self._accounts.items()}
         return functools.partial(Residency, **budgets, directory=self._store.files.directory), ()
 
-    def _link(
+    def link_placed(
         self,
         registry: Registry,
         workspace: Mapping[str, Any],
@@ -120,7 +120,7 @@ class Residency(Placer):
         call = functools.partial(self._store.runs.take, _run, budgeted, shared=eager)
         return on_storage(compilation, budgeted.manifest, call, bindings.key_id, budgeted.bindings)
 
-    def _hold_key(
+    def hold_key(
         self,
         workspace: Mapping[str, Any],
         config: CkksConfig,
@@ -132,30 +132,32 @@ class Residency(Placer):
             key = resolved(key).clone()  # An input must be a whole entry, and not its corner.
         return self._store.binding(key, kind_of(key_type))
 
-    def _eager_call(self, work: Callable[..., T], *arguments: Any) -> T:
+    def run_eager_call(self, work: Callable[..., T], *arguments: Any) -> T:
         return self._store.runs.take(work, *arguments, shared=True)
 
-    def _admit(self, value: Value[Any], remake: Remake | None = None, seconds: float = 0) -> None:
+    def adopt(self, value: Value[Any], remake: Remake | None = None, seconds: float = 0) -> None:
         # Bare polynomials are the random draws of an encryption, and not ciphertexts.
         kind = kind_of(value.type) if type(value) is not Value or remake else None
         if kind is not None and not active_watcher.get():
-            self._eager_call(self._store.guard.take, self._take_over, value, kind, remake, seconds)
+            self.run_eager_call(
+                self._store.guard.take, self._take_over, value, kind, remake, seconds
+            )
 
     def _take_over(
         self, value: Value[Any], kind: str, remake: Remake | None, seconds: float
     ) -> None:
         """An entry is counted only once a value has it, so an interrupt strands none."""
-        if isinstance(value._storage, Divided):
-            parts = value._storage.parts
+        if isinstance(value.storage, Divided):
+            parts = value.storage.parts
             for shard in list(parts):
                 parts[shard] = self._managed(kind, parts[shard])
                 self._count(parts[shard])
         else:
-            value._storage = self._managed(kind, value._storage)
-            self._count(value._storage)
-            if remake and isinstance(value._storage, Entry):
-                value._storage.remake_seconds = seconds
-                value._storage.remake = remake
+            value.storage = self._managed(kind, value.storage)
+            self._count(value.storage)
+            if remake and isinstance(value.storage, Entry):
+                value.storage.remake_seconds = seconds
+                value.storage.remake = remake
         self._store.ledgers[kind].make_room(0)
 
     def _managed(self, kind: str, storage: Storage) -> Storage:
@@ -170,14 +172,14 @@ class Residency(Placer):
 
     def _for_each(self, values: Any, change: Callable[[Entry], object]) -> None:
         for entry in self._entries(values):
-            self._eager_call(entry.ledger.guard.take, change, entry)
+            self.run_eager_call(entry.ledger.guard.take, change, entry)
 
     def _entries(self, values: Any) -> Iterator[Entry]:
         for value in _values(values):
             if kind_of(value.type) is None:
                 raise StateError(f"{value.type.noun} stays in memory, and is never written out")
-            self._admit(value)
-            yield from (x for x in _parts(value._storage).values() if isinstance(x, Entry))
+            self.adopt(value)
+            yield from (x for x in _parts(value.storage).values() if isinstance(x, Entry))
 
 
 def _run(

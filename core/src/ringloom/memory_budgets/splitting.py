@@ -37,7 +37,7 @@ class SplittingSelector(Selector):
         super().__init__(linker.config, linker.registry, linker.device, linker.workspace)
         self._budgets, self._sizes = budgets, sizes
 
-    def _place(self, node: Node) -> tuple[Ref, ...]:
+    def replacement(self, node: Node) -> tuple[Ref, ...] | None:
         if node.operation is key_switching.rotate_many and node.operands[2:] and self._over(node):
             (x, *keys), name = node.operands, node.implementation
             halves = keys[: len(keys) // 2], keys[len(keys) // 2 :]
@@ -51,7 +51,7 @@ class SplittingSelector(Selector):
             over = self._over(node) - ({"ciphertexts"} if len(node.results) < 3 else set())
             if over:
                 return self._in_halves(node)
-        return super()._place(node)
+        return None
 
     def _in_halves(self, node: Node) -> tuple[Ref, ...]:
         count = len(node.operands) - 2

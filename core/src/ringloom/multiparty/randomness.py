@@ -18,7 +18,7 @@ from ringloom.ops import rlwe
 from ringloom.values.keys import SecretKey
 from ringloom.values.sampling import Sampler
 from ringloom.values.storage import Resident
-from ringloom.values.types import Axes, NoiseType, PolyType
+from ringloom.values.types import Axes, IntegerType, PolyType
 from ringloom.values.value import Value
 
 FLOODING_RADIX = 256
@@ -59,10 +59,10 @@ class PartySecrets:
         key: SecretKey = self.ring.compute(rlwe.secret_key, ternary)
         return key
 
-    def error(self, label: str, axes: Axes) -> Value[NoiseType]:
+    def error(self, label: str, axes: Axes) -> Value[IntegerType]:
         return self.ring.small_integers(self._sampler(f"error {label}").error(axes))
 
-    def flooding_digits(self, label: str, deviation: float) -> Value[NoiseType]:
+    def flooding_digits(self, label: str, deviation: float) -> Value[IntegerType]:
         """Return Gaussian integers of this deviation, as digits in base 256, the lowest first.
 
         One rounded double would leave the low bits of a large integer zero, and the noise that it

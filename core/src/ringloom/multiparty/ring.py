@@ -11,10 +11,11 @@ from ringloom.backend.linker import link_plainly
 from ringloom.config import CkksConfig
 from ringloom.config.arguments import as_device
 from ringloom.eager import Engine
+from ringloom.eager.random_operands import integer_operand
 from ringloom.ir import Builder, Compilation, Ref
 from ringloom.ops import rns, row_views
 from ringloom.values.storage import Resident
-from ringloom.values.types import NoiseType, PolyType
+from ringloom.values.types import IntegerType, PolyType
 from ringloom.values.value import Value, wrap
 
 Polynomial = Value[PolyType]
@@ -56,9 +57,9 @@ class Ring:
         key.seeds = second.seeds
         return key
 
-    def small_integers(self, words: torch.Tensor) -> Value[NoiseType]:
+    def small_integers(self, words: torch.Tensor) -> Value[IntegerType]:
         """Return a sampler's `[*axes, 1, N]` as a secret operand."""
-        return Value(self.config, NoiseType(tuple(words.shape[:-2])), Resident(words))
+        return integer_operand(self.config, words, words.device)
 
 
 def component_type(pair: PolyType) -> PolyType:

@@ -10,18 +10,18 @@ import torch
 from torch import Tensor
 
 from ringloom.backend import Executable, OperationBackend
-from ringloom.backend.linker import link_plainly, one_operation
+from ringloom.backend.linker import link_plainly
+from ringloom.backend.operation_cache import CACHED_OPERATIONS, OperationCache, one_operation
 from ringloom.config import CkksConfig
 from ringloom.config.chain import MAX_PRIMES
 from ringloom.eager.overwriting import call_in_place
 from ringloom.errors import ParameterError, StateError
 from ringloom.ir import Compilation, Program
+from ringloom.ir.operation import Operation
 from ringloom.operators.calls import Call
 from ringloom.operators.schemas import OPERATORS, TABLES, Kind, Operator
-from ringloom.values.types import IntegerType, SwitchingKeyType
+from ringloom.values.types import IntegerType, SwitchingKeyType, ValueType
 from ringloom.values.value import check_tensor
-
-_CACHED_CALLS = 1024
 
 _library = torch.library.Library("ringloom", "DEF")  # type: ignore[no-untyped-call]
 _installed = OperationBackend()
@@ -42,7 +42,8 @@ def served_by(backend: OperationBackend) -> Iterator[None]:
 
 def _run(operator: Operator, *arguments: Any) -> Any:
     tensors, call = _split(operator, arguments, _contents)
-    link = functools.partial(_linked, _chosen.get() or _installed, call, tensors[0].device)
+    backend = _chosen.get() or _installed
+    link = functools.partial(_cache.executable, *_typed(call), tensors[0].device, backend)
     executable = link(False)
     first, *others = _fitted(operator, executable.program, tensors)
     if operator.mutates:
@@ -56,7 +57,7 @@ def _run(operator: Operator, *arguments: Any) -> Any:
 def _trace(operator: Operator, *arguments: Any) -> Any:
     """The fake kernel: it applies the type rule, but sees only the lengths of the tables."""
     tensors, call = _split(operator, arguments, lambda table: int(table.shape[0]))
-    program = _compilation(call, tensors[0].device, stand_ins=True).program
+    program = one_operation(*_typed.__wrapped__(call, stand_ins=True), tensors[0].device).program
     _fitted(operator, program, tensors)
     results = [
         tensors[0].new_empty(ref.type.shape(program.config), dtype=call.dtype)
@@ -126,21 +127,23 @@ def _fitted(operator: Operator, program: Program, tensors: Sequence[Tensor]) -> 
     return fitted
 
 
-def _compilation(call: Call, device: torch.device, stand_ins: bool = False) -> Compilation:
+@functools.lru_cache(CACHED_OPERATIONS)
+def _typed(
+    call: Call, stand_ins: bool = False
+) -> tuple[CkksConfig, Operation, tuple[ValueType, ...], dict[str, Any]]:
+    """Return the parameters, the operation, the operands' types and the attributes of a call."""
     try:
         config, types, attributes = (call.with_stand_in_tables() if stand_ins else call).typed()
     except (ParameterError, StateError) as error:
         raise type(error)(f"{call.operator.name}: {error}") from None
-    return one_operation(config, call.operator.operation, types, attributes, device)
+    return config, call.operator.operation, tuple(types), attributes
 
 
-@functools.lru_cache(_CACHED_CALLS)
-def _linked(
-    backend: OperationBackend, call: Call, device: torch.device, overwrite_first: bool
-) -> Executable:
-    compilation = _compilation(call, device)
+def _link(compilation: Compilation, backend: OperationBackend, overwrite_first: bool) -> Executable:
     return link_plainly(backend.registry, backend.workspace, compilation, overwrite_first)
 
+
+_cache = OperationCache(_link)
 
 for _name, _operator in OPERATORS.items():
     _library.define(_operator.schema, tags=[torch.Tag.pt2_compliant_tag])  # type: ignore[no-untyped-call]

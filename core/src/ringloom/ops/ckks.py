@@ -70,7 +70,7 @@ def embed(config: CkksConfig, x: IntegerType, *, depth: int, scale: float) -> Pl
 
 @embed.expands
 def _(b: Builder, x: Ref, *, depth: int, scale: float) -> Ref:
-    return rns.embed(b, x, b.config.primes_at(depth))
+    return rns.embedding(b, x, primes=b.config.primes_at(depth))
 
 
 @on_slots("ckks.add")

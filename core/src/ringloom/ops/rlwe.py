@@ -33,7 +33,7 @@ def secret_key(config: CkksConfig, ternary: NoiseType) -> SecretKeyType:
 
 @secret_key.expands
 def _(b: Builder, ternary: Ref) -> Ref:
-    return rns.embed(b, ternary, b.config.moduli)
+    return rns.embedding(b, ternary, primes=b.config.moduli)
 
 
 @operation("rlwe.sample")
@@ -128,10 +128,12 @@ def _(b: Builder, key: Ref, mask: Ref, noise: Ref, message: Ref, depth: int, sca
     keep = b.config.primes_at(depth)
     primes = key.type.primes[: 1 + len(keep)]
     key = row_views.on_batch(b, row_views.on_rows(b, key, primes), message.type.axes)
-    product = rns.multiply(b, key, rns.embed(b, mask, primes))
-    zero = basis.mod_down(b, rns.add(b, product, rns.embed(b, noise, primes)), keep=keep)
+    product = rns.multiply(b, key, rns.embedding(b, mask, primes=primes))
+    zero = basis.mod_down(b, rns.add(b, product, rns.embedding(b, noise, primes=primes)), keep=keep)
     first, second = row_views.parts(b, zero)
-    return row_views.stack(b, rns.add(b, first, rns.embed(b, message, keep)), second, axis=0)
+    return row_views.stack(
+        b, rns.add(b, first, rns.embedding(b, message, primes=keep)), second, axis=0
+    )
 
 
 @ckks.on_slots("rlwe.decrypt")
@@ -166,7 +168,7 @@ def masked(b: Builder, secret: Ref, uniform: Ref, noise: Ref) -> Ref:
     """Return noise - uniform secret, on the primes of `uniform`."""
     primes: Primes = uniform.type.primes
     mask = rns.multiply(b, uniform, row_views.on_rows(b, secret, primes))
-    return rns.subtract(b, rns.embed(b, noise, primes), mask)
+    return rns.subtract(b, rns.embedding(b, noise, primes=primes), mask)
 
 
 def _digits_type(x: SlotsType, rows: int) -> PolyType:

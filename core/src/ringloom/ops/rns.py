@@ -103,7 +103,7 @@ def embedding(config: CkksConfig, x: IntegerType, *, primes: tuple[int, ...]) ->
 
 @embedding.expands
 def _(b: Builder, x: Ref, *, primes: Primes) -> Ref:
-    return embed(b, x, primes)
+    return ntt(b, reduce(b, x, primes=primes))
 
 
 def pointwise(*operands: PolyType) -> PolyType:
@@ -147,10 +147,6 @@ def times(b: Builder, x: Ref, factor: int) -> Ref:
 
 def permuted(b: Builder, x: Ref, element: int) -> Ref:
     return x if element == 1 else automorphism(b, x, element=element)
-
-
-def embed(b: Builder, integers: Ref, primes: Primes) -> Ref:
-    return ntt(b, reduce(b, integers, primes=primes))
 
 
 def with_scalars(x: PolyType, scalars: Scalars) -> PolyType:

@@ -11,7 +11,8 @@ from typing import Any
 
 from ringloom.config import CkksConfig
 from ringloom.config.chain import split_digits
-from ringloom.ir import Builder, Node, Ref
+from ringloom.ir import Node
+from ringloom.ir.expander import Expander
 from ringloom.ir.operation import Operation
 from ringloom.ops import basis, hoisting, rns
 from ringloom.values.types import PolyType, ValueType
@@ -44,17 +45,16 @@ def _cached_work(
     return counter.work
 
 
-class _Counter(Builder):
-    """A Builder that expands each operation until it knows the work of its parts."""
+class _Counter(Expander):
+    """Expands each operation until the work of its parts is known, and adds that work up."""
 
     work = 0.0
 
-    def _place(self, node: Node) -> tuple[Ref, ...]:
+    def accept(self, node: Node) -> bool:
         work = direct_work(node)
-        if work is None:
-            return self.expand(node)
-        self.work += work
-        return node.results
+        if work is not None:
+            self.work += work
+        return work is not None
 
 
 def direct_work(node: Node) -> float | None:

@@ -200,7 +200,7 @@ class Connection:
                 if port.is_table:
                     self._messages.check_rows(f"input {name!r}", port, len(value))
                 # `encrypt` would admit the array again, and so repeat any warning about it.
-                value = inputs[name] = self.client._encrypt(name, value)
+                value = inputs[name] = self.client.encrypt_array(name, value)
             self._messages.check_input(name, value.type, value.rows, value.purpose)
         return inputs
 

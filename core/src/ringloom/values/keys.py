@@ -42,7 +42,7 @@ class SecretKey(Value[SecretKeyType], holds=SecretKeyType):
     def __reduce__(self) -> NoReturn:
         raise MaterialError("a secret key cannot be pickled, so that it never leaves by accident")
 
-    def _release_count(self) -> ReleaseCount:
+    def release_count(self) -> ReleaseCount:
         """The count is made on first use, as it keeps a file open."""
         if not self._shared:
             self._shared.append(ReleaseCount())
@@ -129,20 +129,20 @@ class EvaluationKeys:
 
     @property
     def relinearization(self) -> RelinearizationKey:
-        key: RelinearizationKey = self._find("relinearization", "a relinearization key")
+        key: RelinearizationKey = self.key_named("relinearization", "a relinearization key")
         return key
 
     @property
     def conjugation(self) -> ConjugationKey:
-        key: ConjugationKey = self._find("conjugation", "a conjugation key")
+        key: ConjugationKey = self.key_named("conjugation", "a conjugation key")
         return key
 
     def rotation(self, step: int) -> RotationKey:
         name = f"rotation_{reduced_step(self.config, step)}"
-        key: RotationKey = self._find(name, f"a rotation key for step {step}")
+        key: RotationKey = self.key_named(name, f"a rotation key for step {step}")
         return key
 
-    def _has_rotation(self, step: int, depth: int) -> bool:
+    def has_rotation(self, step: int, depth: int) -> bool:
         key = self._keys.get(f"rotation_{reduced_step(self.config, step)}")
         return key is not None and key.depth <= depth
 
@@ -150,6 +150,11 @@ class EvaluationKeys:
     def data(self) -> dict[str, torch.Tensor]:
         """Each key's tensor, under its default symbol."""
         return {name: key.data for name, key in self._keys.items()}
+
+    @property
+    def requested_device(self) -> torch.device | None:
+        """The device that this set was made for or moved to, which even an empty set has."""
+        return self._device
 
     @property
     def nbytes(self) -> int:
@@ -169,7 +174,7 @@ class EvaluationKeys:
     def __repr__(self) -> str:
         return f"<EvaluationKeys: {', '.join(self._keys)}>"
 
-    def _find(self, name: str, wanted: str) -> Any:
+    def key_named(self, name: str, wanted: str) -> Any:
         if name not in self._keys:
             raise MaterialError(
                 f"the key set lacks {wanted}. Make it with create_evaluation_keys, which takes "

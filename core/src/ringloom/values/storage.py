@@ -65,8 +65,8 @@ class Divided(ABC):
     def load(self, writable: bool = False) -> torch.Tensor: ...
 
 
-class Recorder(Protocol):
-    """Takes operations in place of running them."""
+class RecordsCalls(Protocol):
+    """Takes operations in place of running them. `eager/recording.py` implements this."""
 
     def record(
         self, operation: str, operands: Sequence[Any], attributes: Mapping[str, Any]
@@ -75,11 +75,11 @@ class Recorder(Protocol):
     def overwrite(self, target: Any, result: Any) -> None: ...
 
 
-active_recorder: ContextVar[Recorder | None] = ContextVar("active_recorder", default=None)
+active_recorder: ContextVar[RecordsCalls | None] = ContextVar("active_recorder", default=None)
 
 
 @contextlib.contextmanager
-def recorded_by(recorder: Recorder) -> Iterator[None]:
+def recorded_by(recorder: RecordsCalls) -> Iterator[None]:
     token = active_recorder.set(recorder)
     try:
         yield

@@ -30,7 +30,8 @@ class Domain(StrEnum):
 class ValueType(ABC):
     """The type of one tensor. `axes` are its leading axes."""
 
-    noun: ClassVar[str] = "a value"
+    noun: ClassVar[str] = "a value"  # How an error message refers to such a value.
+    symbol_stem: ClassVar[str] = "value"  # How the default symbol of such a material starts.
     is_secret: ClassVar[bool] = False
     on_host: ClassVar[bool] = False  # whatever the Program's device
 
@@ -58,6 +59,7 @@ class TensorType(ValueType):
     """Real numbers in their logical shape. A public one is on the host."""
 
     noun = "a tensor"
+    symbol_stem = "tensor"
     on_host = True
 
     encrypted: bool
@@ -81,6 +83,7 @@ class MessageType(ValueType):
     """A clear message, on the host. The last of its axes, if it has any, counts slots."""
 
     noun = "a message"
+    symbol_stem = "message"
     on_host = True
 
     is_complex: bool
@@ -97,6 +100,7 @@ class IntegerType(ValueType):
     """Polynomials over the integers, `[*axes, word, N]`: signed word k has weight 2^(62 k)."""
 
     noun = "an integer polynomial"
+    symbol_stem = "polynomial"
 
     words: int = 1
 
@@ -120,6 +124,7 @@ class PolyType(ValueType):
     """Polynomials in residues, `[*axes, limb, N]`, with row i in [0, primes[i])."""
 
     noun = "a polynomial"
+    symbol_stem = "polynomial"
 
     primes: Primes
     domain: Domain
@@ -175,6 +180,7 @@ class PlaintextType(SlotsType):
     """`[*batch, limb, N]`."""
 
     noun = "a plaintext"
+    symbol_stem = "plaintext"
 
 
 @dataclass(frozen=True)
@@ -182,6 +188,7 @@ class CiphertextType(SlotsType):
     """`[component, *batch, limb, N]`, which decrypts to the sum of component i times s^i."""
 
     noun = "a ciphertext"
+    symbol_stem = "ciphertext"
     batch_start = 1
 
     @property
@@ -206,6 +213,7 @@ class PublicKeyType(PolyType):
     """`[2, limb, N]` over the last special prime and Q: (e - a s, a)."""
 
     noun = "a public key"
+    symbol_stem = "key"
 
     @classmethod
     def of(cls, config: CkksConfig) -> Self:
@@ -221,6 +229,7 @@ class SwitchingKeyType(PolyType):
     """
 
     noun = "an evaluation key"
+    symbol_stem = "evaluation"
 
     depth: int
     digits: tuple[int, ...]
@@ -259,7 +268,7 @@ class SwitchingKeyType(PolyType):
     @property
     def name(self) -> str:
         """The default symbol of such a key in a Program."""
-        return self.noun.split()[1]
+        return self.symbol_stem
 
     def galois_element(self, config: CkksConfig) -> int:
         """Return g of the automorphism X -> X^g that follows a switch with this key."""
@@ -282,6 +291,7 @@ class RelinearizationKeyType(SwitchingKeyType):
     """Switches from s^2 to s."""
 
     noun = "a relinearization key"
+    symbol_stem = "relinearization"
 
 
 @dataclass(frozen=True)
@@ -289,6 +299,7 @@ class ConjugationKeyType(SwitchingKeyType):
     """Switches from s(X) to s(1/X)."""
 
     noun = "a conjugation key"
+    symbol_stem = "conjugation"
 
     def galois_element(self, config: CkksConfig) -> int:
         return 2 * config.N - 1
@@ -322,6 +333,7 @@ class EncapsulationKeyType(SwitchingKeyType):
     """Switches from s into a bootstrap's sparse secret, which is secure only at a small modulus."""
 
     noun = "an encapsulation key"
+    symbol_stem = "encapsulation"
 
     @classmethod
     def of(cls, config: CkksConfig, depth: int = 0) -> Self:
@@ -334,6 +346,7 @@ class DecapsulationKeyType(SwitchingKeyType):
     """Switches from the sparse secret back to s."""
 
     noun = "a decapsulation key"
+    symbol_stem = "decapsulation"
 
     @classmethod
     def of(cls, config: CkksConfig, depth: int = 0) -> Self:
@@ -349,6 +362,7 @@ class DiagonalsType(ValueType):
     """
 
     noun = "encoded diagonals"
+    symbol_stem = "diagonals"
 
     primes: Primes
     length: int

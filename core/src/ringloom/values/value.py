@@ -27,7 +27,7 @@ class Value(Generic[T_co]):
     of these three.
     """
 
-    __slots__ = ("_storage", "config", "key_id", "packing", "purpose", "rows", "seeds", "type")
+    __slots__ = ("config", "key_id", "packing", "purpose", "rows", "seeds", "storage", "type")
     _classes: ClassVar[dict[type[ValueType], type["Value[Any]"]]] = {}
     _has_owner: ClassVar[bool] = True
 
@@ -54,26 +54,19 @@ class Value(Generic[T_co]):
         self.packing = packing
         self.purpose = purpose
         self.rows = rows
-        self._storage = storage
+        self.storage = storage
 
     @property
     def data(self) -> torch.Tensor:
-        return self._storage.load(writable=True)
+        return self.storage.load(writable=True)
 
     @property
     def device(self) -> torch.device:
-        return self._storage.device
+        return self.storage.device
 
     @property
     def nbytes(self) -> int:
         return self.type.nbytes(self.config)
-
-    def _binding(self) -> torch.Tensor:
-        """Return a tensor for `material_bindings`, without loading or gathering the data."""
-        if isinstance(self._storage, Resident):
-            return mark_origin(self.data, self.key_id, self.seeds)
-        data = self.type.blank(self.config)
-        return mark_origin(stand_in(data, self._storage), self.key_id, self.seeds)
 
     def to(self, device: torch.device | str) -> Self:
         """Return the same value on `device`: this very object if it is there already."""
@@ -110,6 +103,22 @@ class Value(Generic[T_co]):
 def wrap(config: CkksConfig, value_type: ValueType, storage: Storage, key_id: str | None) -> Any:
     """Return a value of the class that holds `value_type`."""
     return Value._classes.get(type(value_type), Value)(config, value_type, storage, key_id)
+
+
+def binding_of(value: Value[Any]) -> torch.Tensor:
+    """Return a tensor for `material_bindings`, without loading or gathering the value's data."""
+    if isinstance(value.storage, Resident):
+        return mark_origin(value.data, value.key_id, value.seeds)
+    placeholder = stand_in(value.type.blank(value.config), value.storage)
+    return mark_origin(placeholder, value.key_id, value.seeds)
+
+
+def check_kind(config: CkksConfig, context: str, value: Any, *kinds: type[Value[Any]]) -> None:
+    """Check that `value` is an instance of one of `kinds`, and was made with `config`."""
+    if not isinstance(value, kinds):
+        expected = " or ".join(kind.__name__ for kind in kinds)
+        raise StateError(f"{context}: expected a {expected}, found {type(value).__name__}")
+    common_owner(config, [value], context)
 
 
 def common_owner(config: CkksConfig, values: Iterable[Value[Any]], context: str) -> str | None:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ringloom import CkksConfig
 from ringloom.backend import Executable, OperationBackend
-from ringloom.backend.linker import one_operation
+from ringloom.backend.operation_cache import one_operation
 from ringloom.ir.operation import find_operation
 from ringloom.values.types import IntegerType
 

@@ -83,6 +83,7 @@ class _Scheduler(Rewriter):
         self._unchecked_bootstraps = range_check.unchecked_bootstraps(self._depths)
         self.replay = Replay(self, self._config.min_depth if self._depths.bootstraps else 0)
         self._evaluator, self._slots = self.replay.evaluator, depths.row_slots
+        self._apply = self._evaluator.engine.dispatcher.apply
         self._results = iter(leaves(interface.outputs))
         self._parts: dict[int, Parts] = {}
 
@@ -100,7 +101,7 @@ class _Scheduler(Rewriter):
             raise StateError(
                 f"input {name!r} of shape {list(port.shape)} is not {state.describe()}"
             )
-        parts = [self._evaluator._settled(name, self.replay.value(ref)) for ref in refs]
+        parts = [self._evaluator.finish_product(name, self.replay.placeholder(ref)) for ref in refs]
         zeros = self._evaluator.multiply(parts[0], 0)
         self._parts[old.index] = parts + [zeros] * (self._count(old) - len(parts))
 
@@ -165,7 +166,7 @@ class _Scheduler(Rewriter):
         if lanes > 1:
             vector = self.linear(vector, Spread((size, 1), (size, lanes)), (size * lanes,))
         messages = (tensor.slots(self.builder, vector, part=part) for part in range(count))
-        return [self.replay.value(message) for message in messages]
+        return [self.replay.placeholder(message) for message in messages]
 
     def _polynomial(self, x: Ciphertext, stages: Sequence[Sequence[float]]) -> Ciphertext:
         if self._goal.check_ranges and (doublings := range_check.doublings(stages)):
@@ -182,12 +183,14 @@ class _Scheduler(Rewriter):
     def _check(self, x: Ciphertext, doublings: int) -> None:
         """Add a term to the range check, which is at most 1 while `x` is within [-1, 1]."""
         for _ in range(doublings):
-            x = self._evaluator._apply(double_angle, x, self._evaluator.keys.relinearization)
+            x = self._apply(double_angle, x, self._evaluator.keys.relinearization)
         self._checks.append(x)
 
     def _moved(self, x: Ciphertext, depth: int) -> Ciphertext:
-        moved: Ciphertext = (
-            self._evaluator._move(x, depth, self._config.scale_at(depth)) if x.depth < depth else x
+        if x.depth >= depth:
+            return x
+        moved: Ciphertext = self._apply(
+            ckks.move, x, depth=depth, scale=self._config.scale_at(depth)
         )
         return moved
 
@@ -221,7 +224,7 @@ class _Scheduler(Rewriter):
                 results += [ckks.take(b, both, index=index) for index in (0, 1)]
             else:
                 results.append(bootstrap(b, pair[0], *keys, **recipe.attributes))
-        return list(map(replay.value, results))
+        return list(map(replay.placeholder, results))
 
     def _key(self, wanted: SwitchingKeyType) -> Any:
         if isinstance(wanted, RotationKeyType):

@@ -91,7 +91,7 @@ class LinearEmission:
         weight = scale * math.prod(config.group_at(x.depth)) / x.scale
         if block.steps == (0,) and block.numbers:
             product = ckks.multiply_scalar(b, replay.ref(x), value=block.numbers[0], scale=weight)
-            result: Ciphertext = replay.value(ckks.rescale(b, product))
+            result: Ciphertext = replay.placeholder(ckks.rescale(b, product))
             return result
         steps, (target, source) = block.split(self._key_size), self._plan.origin(block)
         whole = tuple((giant + block.after, baby + block.before) for giant, baby in steps)
@@ -105,5 +105,5 @@ class LinearEmission:
         rotations = sorted(transform_steps(config, steps))
         keys = [replay.ref(replay.evaluator.keys.rotation(step)) for step in rotations]
         transformed = linear_transform(b, replay.ref(x), diagonals, *keys, steps=steps, scale=scale)
-        weighted: Ciphertext = replay.value(transformed)
+        weighted: Ciphertext = replay.placeholder(transformed)
         return weighted

@@ -220,7 +220,7 @@ class Compiled:
         if not serves_a_client:  # any ciphertext is a valid input, as it is for an Engine
             executable = replace(executable, on_mismatch=OnMismatch.IGNORE)
         with stage("run", compilation):
-            executable._check_inputs(self._operands(arguments, executable))
+            executable.check_inputs(self._operands(arguments, executable))
         return Specialization(compilation, executable)
 
     def _goal_for(self, arguments: dict[str, Any], values: list[Value[Any]]) -> Goal:

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from ringloom.compile.pipeline import Outcome
 from ringloom.compile.rewriting import Rewriter
-from ringloom.ir import Compilation, Report
+from ringloom.ir import Compilation, Node, Report
+from ringloom.ir.extraction import live_code
 from ringloom.ir.structure import leaves
 from ringloom.ops import tensor
 
@@ -14,12 +15,14 @@ class RemoveDeadCode:
     def __call__(self, compilation: Compilation) -> Outcome:
         program = compilation.program
         inputs = {ref.index for ref in program.input_refs}
-        needed, live = {ref.index for ref in leaves(program.outputs)}, set()
-        for node in reversed(program.operations):
-            is_bound = node.operation is tensor.within and node.operands[0].index in inputs
-            if is_bound or any(ref.index in needed for ref in node.results):
-                needed.update(ref.index for ref in node.operands)
-                live.add(id(node))
+
+        def states_an_input_range(node: Node) -> bool:
+            return node.operation is tensor.within and node.operands[0].index in inputs
+
+        nodes, needed = live_code(
+            program.operations, leaves(program.outputs), states_an_input_range
+        )
+        live = set(map(id, nodes))
         unused = [s for s, ref in program.materials.items() if ref.index not in needed]
         if unused or len(live) < len(program.operations):
             compilation = Rewriter(compilation).rewrite(lambda n: None if id(n) in live else ())

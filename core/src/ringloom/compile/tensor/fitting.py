@@ -4,11 +4,11 @@ import functools
 import math
 
 import numpy as np
-from numpy.polynomial import chebyshev
 
 from ringloom.circuits import ReLU
 from ringloom.errors import TransformError
 from ringloom.ir.port import show_range
+from ringloom.ops import chebyshev
 from ringloom.ops.activations import POLE_SLACK, SLACK, Approximation, activation
 from ringloom.values.messages import MAX_MAGNITUDE
 from ringloom.values.sparse import Floats
@@ -34,12 +34,11 @@ def fit(function: str, low: float, high: float, tolerance: float) -> Approximati
         gate = _gate(max(2.0 ** math.floor(math.log2(tolerance / bound)), _FINEST_RELU))
         if bound * gate.error < errors[degree]:
             return Approximation(
-                function, -bound, bound, bound * gate.error, gate._gate_stages(bound)
+                function, -bound, bound, bound * gate.error, gate.step_stages(bound)
             )
     if activation(function).poles:
         interval = (centre - half, centre + half)
-        interpolant = chebyshev.Chebyshev.interpolate(activation(function), degree, interval)
-        series = interpolant.coef.astype(np.float64)
+        series = chebyshev.interpolate(activation(function), degree, interval).astype(np.float64)
     stage = tuple(np.trim_zeros(series[: degree + 1], "b").tolist()) or (0.0,)
     return Approximation(function, centre - half, centre + half, float(errors[degree]), (stage,))
 
@@ -72,14 +71,13 @@ def _widened(half: float) -> float:
 @functools.lru_cache(maxsize=1024)
 def _series(function: str, centre: float, half: float) -> tuple[Floats, Floats]:
     """Return the Chebyshev coefficients up to the highest degree, and the error after each."""
-    values = activation(function)(centre + half * np.cos(np.linspace(0, np.pi, _NODES + 1)))
+    values = activation(function)(centre + half * chebyshev.extrema(_NODES))
     if not (peak := np.abs(values).max()) <= MAX_MAGNITUDE:
         raise TransformError(
             f"{function} reaches {peak:.3g} on {show_range((centre - half, centre + half))}, and a "
             "value is at most 2^53. Give the inputs samples or tighter bounds"
         )
-    series = np.fft.rfft(np.concatenate([values, values[-2:0:-1]])).real / _NODES
-    series[0] /= 2
+    series = chebyshev.through_extrema(values)
     series[np.abs(series) <= 2.0**-52 * peak] = 0
     tails = np.abs(series)[::-1].cumsum()[::-1]
     count = 1 + (_MOST_RELU_DEGREE if function == "relu" else _MOST_DEGREE)

@@ -8,9 +8,9 @@ import math
 from fractions import Fraction
 
 import numpy as np
-from numpy.polynomial import chebyshev
 
 from ringloom.config.bootstrap_plan import DOUBLE_ANGLES, SLOT_RATIO_BITS, SPARSE_WEIGHT
+from ringloom.ops.chebyshev import through_points
 from ringloom.values.sparse import Floats
 
 # An integer is the sum of one uniform term for each nonzero entry of the sparse secret, and one
@@ -59,5 +59,4 @@ def _integers() -> Floats:
 
 
 def _through_integers(values: Floats) -> tuple[complex, ...]:
-    basis = chebyshev.chebvander(_integers() / INTEGER_RANGE, len(values) - 1)
-    return tuple(map(complex, np.linalg.solve(basis, values)))
+    return tuple(map(complex, through_points(_integers() / INTEGER_RANGE, values)))

@@ -63,6 +63,6 @@ def sparse_key(
 
 @sparse_key.expands
 def _(b: Builder, secret: Ref, uniform: Ref, noise: Ref, sparse: Ref, to: SwitchingKeyType) -> Ref:
-    secrets = row_views.on_rows(b, secret, to.primes), rns.embed(b, sparse, to.primes)
+    secrets = row_views.on_rows(b, secret, to.primes), rns.embedding(b, sparse, primes=to.primes)
     source, target = secrets if isinstance(to, EncapsulationKeyType) else reversed(secrets)
     return rlwe.hide_digits(b, target, uniform, noise, source, to=to)

@@ -10,7 +10,7 @@ from typing import Any
 
 from torch.nn import Module
 
-from ringloom.compile.frontend.recording import user_line
+from ringloom.eager.recording import user_line
 
 
 class Sources:

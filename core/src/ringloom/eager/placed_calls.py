@@ -1,0 +1,147 @@
+"""Runs one operation at a time under a placer: a Residency or a sharding.
+
+A placer decides where the tensors of values are kept. So it links each operation itself, and it
+takes over every value that was made without it.
+"""
+
+import functools
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+
+from ringloom.backend import Executable
+from ringloom.backend.placement import (
+    RESIDENCY_KEY,
+    SHARDING_KEY,
+    Placer,
+    Remake,
+    active_placer,
+    placer_in,
+)
+from ringloom.eager.direct_calls import DirectCalls, Operands
+from ringloom.eager.overwriting import check_fits_in_place, mark_overwritten
+from ringloom.ir.operation import Operation
+from ringloom.ops import ckks
+from ringloom.values.storage import Divided, Resident
+from ringloom.values.value import Value, wrap
+
+T = TypeVar("T")
+
+
+class PlacedCalls:
+    """The counterpart of `DirectCalls` for placed values. It shares that object's cache."""
+
+    def __init__(self, direct: DirectCalls) -> None:
+        self._direct = direct
+        self._backend = direct.backend
+
+    def placer_for(self, operands: Operands) -> Placer | None:
+        """Return the sharding of any sharded operand, or else the backend's placer, or None."""
+        for value in operands:
+            # The first test is only a shortcut, since `isinstance` is slow for an abstract class.
+            if type(value.storage) is not Resident and isinstance(value.storage, Divided):
+                sharding: Placer = value.storage.sharding
+                return sharding
+        workspace = self._backend.workspace
+        return active_placer(workspace) if workspace else None
+
+    def run(
+        self,
+        placer: Placer,
+        operation: Operation,
+        operands: Operands,
+        attributes: dict[str, Any],
+        key_id: str | None,
+    ) -> list[Any]:
+        """Return the results as new values that `placer` holds."""
+        return self._exclusively(self._run, placer, operation, operands, attributes, key_id)
+
+    def overwrite(
+        self,
+        placer: Placer,
+        operation: Operation,
+        operands: Operands,
+        attributes: dict[str, Any],
+        key_id: str | None,
+    ) -> None:
+        """Make the first operand hold the result."""
+        self._exclusively(self._overwrite, placer, operation, operands, attributes, key_id)
+
+    def hand_over(
+        self, value: Value[Any], key: str, remake: Remake | None = None, seconds: float = 0
+    ) -> None:
+        """Give `value` to the placer under `key` in the backend's workspace, if there is one."""
+        if placer := placer_in(self._backend.workspace, key):
+            placer.adopt(value, remake, seconds)
+
+    def _exclusively(self, work: Callable[..., T], *arguments: Any) -> T:
+        """Call `work`. Under a Residency, first wait until none of its executables is running."""
+        residency = placer_in(self._backend.workspace, RESIDENCY_KEY)
+        return residency.run_eager_call(work, *arguments) if residency else work(*arguments)
+
+    def _run(
+        self,
+        placer: Placer,
+        operation: Operation,
+        operands: Operands,
+        attributes: dict[str, Any],
+        key_id: str | None,
+    ) -> list[Any]:
+        # An operation that involves a secret or draws randomness is never sharded.
+        is_private = operation.name.startswith("rlwe.")
+        linking_placer = placer_in(self._backend.workspace, RESIDENCY_KEY) if is_private else placer
+        one_device = is_private or placer.workspace_key != SHARDING_KEY
+        device = self._direct.check_operands(operation, operands, one_device)
+        for value in operands:
+            if isinstance(value.storage, Resident | Divided):
+                self.hand_over(value, RESIDENCY_KEY)
+        executable = self._direct.executable(
+            operation, operands, attributes, device, placer=linking_placer
+        )
+        start = time.perf_counter()
+        results = self._call(executable, operands, key_id)
+        if operation is ckks.embed and placer.workspace_key == RESIDENCY_KEY:
+            # Encoding an evicted plaintext again can be cheaper than writing it out.
+            seconds = time.perf_counter() - start
+            words = operands[0].data
+            plain = self._direct.executable(operation, operands, attributes, words.device)
+            placer.adopt(results[0], functools.partial(_embed, plain, words.cpu()), seconds)
+        if is_private:
+            for value in results:
+                self.hand_over(value, SHARDING_KEY)
+                self.hand_over(value, RESIDENCY_KEY)
+        return results
+
+    def _call(self, executable: Executable, operands: Operands, key_id: str | None) -> list[Any]:
+        inputs = [value.storage for value in operands]
+        if executable.stored:
+            storages, key_id = executable.stored(inputs, key_id)
+        else:
+            storages = list(map(Resident, executable.call([storage.load() for storage in inputs])))
+        results = zip(executable.program.outputs, storages, strict=True)
+        return [wrap(self._direct.config, ref.type, storage, key_id) for ref, storage in results]
+
+    def _overwrite(
+        self,
+        placer: Placer,
+        operation: Operation,
+        operands: Operands,
+        attributes: dict[str, Any],
+        key_id: str | None,
+    ) -> None:
+        if placer.workspace_key == SHARDING_KEY:
+            target = operands[0]
+            (result,) = self.run(placer, operation, operands, attributes, key_id)
+            check_fits_in_place(operation.name, target.type, result.type)
+            target.storage = result.storage
+            mark_overwritten(target, result.type)
+        else:
+            self._direct.overwrite(operation, operands, attributes)
+        for value in operands:
+            self.hand_over(value, RESIDENCY_KEY)
+
+
+def _embed(executable: Executable, words: torch.Tensor) -> torch.Tensor:
+    return executable.call([words.to(executable.manifest.device)])[0]

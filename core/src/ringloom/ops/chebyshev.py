@@ -1,0 +1,41 @@
+"""Fits Chebyshev series to functions. Each series is in x mapped from its interval to [-1, 1]."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.polynomial import chebyshev
+from numpy.typing import NDArray
+
+from ringloom.values.sparse import Floats
+
+Series = NDArray[Any]  # Real or complex coefficients, starting with that of T_0.
+
+
+def interpolate(
+    function: Callable[[Floats], Any], degree: int, interval: tuple[float, float] = (-1, 1)
+) -> Series:
+    """Return the series of `degree` that equals `function` at the interval's Chebyshev nodes."""
+    return chebyshev.Chebyshev.interpolate(function, degree, interval).coef
+
+
+def through_points(points: Floats, values: NDArray[Any]) -> Series:
+    """Return the shortest series that takes these values at these points of [-1, 1]."""
+    return np.linalg.solve(chebyshev.chebvander(points, len(values) - 1), values)
+
+
+def extrema(degree: int) -> Floats:
+    """Return the `degree` + 1 points where T_degree is 1 or -1, from 1 down to -1."""
+    return np.cos(np.linspace(0, np.pi, degree + 1))
+
+
+def through_extrema(values: Floats) -> Floats:
+    """Return the series that takes these values at `extrema(len(values) - 1)`.
+
+    This is one FFT, so it suits degrees of many thousands. The first terms of such a series are
+    a near-minimax approximation of any lower degree. The last coefficient comes out doubled,
+    which overstates the error of cutting the series short, and never understates it.
+    """
+    series = np.fft.rfft(np.concatenate([values, values[-2:0:-1]])).real / (len(values) - 1)
+    series[0] /= 2
+    return series
