@@ -7,6 +7,8 @@ to get it. With CI set it fails. tests/support/needs.py does the same for single
 import atexit
 import os
 import shutil
+import subprocess
+import sys
 import time
 import zipfile
 from dataclasses import dataclass
@@ -15,7 +17,7 @@ from typing import NoReturn
 
 import nox
 
-nox.options.sessions = ["lint", "types", "tests", "neon", "install"]
+nox.options.sessions = ["lint", "types", "tests", "neon", "install", "manylinux", "docs"]
 nox.options.reuse_venv = "yes"
 nox.options.error_on_missing_interpreters = True
 
@@ -35,6 +37,13 @@ CONFORMANCE = ["plugins/reference", "plugins/conformance"]
 VERSIONS = [("3.11", TORCH), ("3.11", "torch==2.14.1"), ("3.12", "torch==2.10.0")]
 CORE = nox.project.load_toml(Path(__file__).with_name("core") / "pyproject.toml")["project"]
 EXTRAS = [package for extra in CORE["optional-dependencies"].values() for package in extra]
+PYTHONS = nox.project.python_versions({"project": CORE})
+SITE_TOOLS = [
+    "mkdocs==1.6.1",
+    "mkdocs-material==9.8.3",
+    "mkdocstrings==1.0.8",
+    "mkdocstrings-python==2.0.12",
+]
 SANITIZERS = "-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all"
 REMEDIES = {
     "aarch64-linux-gnu-g++": "apt install g++-aarch64-linux-gnu",
@@ -209,7 +218,7 @@ def lint(session: nox.Session) -> None:
 def types(session: nox.Session) -> None:
     """Check the type annotations."""
     install_torch(session)
-    tools = ["hatchling", "mypy==2.5.0", "nox", "pytest", "types-tqdm"]
+    tools = ["hatchling", "mypy==2.5.0", "nox", "pytest", "types-tqdm", *SITE_TOOLS]
     session.install("--no-compile", *tools, TORCH, *CORE["dependencies"], *EXTRAS)
     session.run("mypy")
 
@@ -287,20 +296,75 @@ def neon(session: nox.Session) -> None:
 
 @nox.session
 def install(session: nox.Session) -> None:
-    """Install by each route that a user has, and run the main job. Arguments go to pytest."""
+    """Check the packages, install by each route, and run the main job. Arguments go to pytest."""
     install_built(session, CONFORMANCE)  # which tests/conftest.py imports
-    session.install("--no-compile", "hatchling")
+    session.install("--no-compile", "hatchling", "twine")
     projects = [*Path().glob("plugins/*/pyproject.toml"), *Path().glob("plugin_*/pyproject.toml")]
     packages = ["core", *sorted(str(project.parent) for project in projects)]
     if not shutil.which("nvcc"):
         packages.remove("plugin_cuda")  # The test of the cuda extra reports this.
+    built = wheels_of(session, packages)
+    meta_package = build(session, ".", Path(session.create_tmp(), "dist"))
+    files = [file for wheel in [*built, meta_package] for file in Path(wheel).parent.iterdir()]
+    session.run("twine", "check", "--strict", *files)
     run_pytest(
         session,
         "tests/install/routes.py",
         *session.posargs,
         RINGLOOM_TORCH_FOLDER=str(torch_folder(session)),
-        RINGLOOM_WHEELS=os.pathsep.join(wheels_of(session, packages)),
+        RINGLOOM_WHEELS=os.pathsep.join(built),
     )
+
+
+@nox.session
+def manylinux(session: nox.Session) -> None:
+    """Put core's wheel and a manylinux wheel of the CPU plugin in dist/, and test the two."""
+    if sys.platform != "linux":
+        session.skip("manylinux wheels are built on Linux")
+    install_built(session, CONFORMANCE)  # tests/conftest.py imports these.
+    session.install("--no-compile", "auditwheel", "patchelf")
+    core, plugin = wheels_of(session, ["core", "plugin_cpu"])
+    # auditwheel tags the wheel with the oldest manylinux policy that it meets, or else fails.
+    folder = Path(session.create_tmp(), "repaired")
+    shutil.rmtree(folder, ignore_errors=True)
+    session.run("auditwheel", "repair", "--wheel-dir", folder, plugin)
+    (repaired,) = folder.iterdir()
+    run_pytest(
+        session,
+        "tests/install/binary_wheels.py",
+        RINGLOOM_TORCH_FOLDER=str(torch_folder(session)),
+        RINGLOOM_WHEELS=os.pathsep.join([core, str(repaired.resolve())]),
+    )
+    Path("dist").mkdir(exist_ok=True)
+    for wheel in (core, repaired):
+        session.log(f"wrote {shutil.copy(wheel, 'dist')}")
+
+
+@nox.session(venv_backend="none")
+def wheels(session: nox.Session) -> None:
+    """Run the session manylinux with each supported version of Python that this machine has."""
+    at_hand = [version for version in PYTHONS if has_python(version)]
+    if not at_hand:
+        session.error(f"found none of {', '.join(f'python{version}' for version in PYTHONS)}")
+    for version in at_hand:
+        command = sys.executable, "-m", "nox", "-s", "manylinux", "--force-python", version
+        session.run(*command, env={"PYENV_VERSION": version})
+    session.log(f"dist/ has wheels for Python {', '.join(at_hand)}")
+
+
+def has_python(version: str) -> bool:
+    """pyenv puts a command on the path for each of its versions, which runs once it is selected."""
+    command, env = f"python{version}", os.environ | {"PYENV_VERSION": version}
+    if not shutil.which(command):
+        return False
+    return subprocess.run([command, "--version"], env=env, capture_output=True).returncode == 0
+
+
+@nox.session
+def docs(session: nox.Session) -> None:
+    """Build the manual as a site in site/. Any warning fails. With `-- serve`, show it live."""
+    session.install("--no-compile", *SITE_TOOLS, RUFF)  # ruff formats the signatures.
+    session.run("mkdocs", *(session.posargs or ["build"]), "--strict")
 
 
 @nox.session

@@ -5,7 +5,6 @@ torch, and RINGLOOM_WHEELS to the wheels that it built.
 """
 
 import os
-import shutil
 import tarfile
 import zipfile
 from pathlib import Path, PurePosixPath
@@ -16,7 +15,6 @@ from install.users import User, commit, copy_source, git
 from support.needs import need_programs
 
 ROOT = Path(__file__).parents[2]
-COMPILERS = ["cc", "c++", "gcc", "g++", "clang", "clang++", "nvcc"]
 BASE = {"ringloom": "core", "ringloom-cpu": "plugin_cpu"}
 CUDA = {"ringloom-cuda": "plugin_cuda", "ringloom-cudagraph": "plugin_cudagraph"}
 
@@ -181,8 +179,7 @@ def test_pips_clone_names_its_origin_unless_that_holds_a_token(
 
 def test_core_and_the_reference_backend_need_no_compiler(new_user, source):
     user = new_user()
-    user.env["PATH"] = str(user.bin)
-    assert [name for name in COMPILERS if shutil.which(name, path=user.bin)] == []
+    user.hide_compilers()
     user.install("./core", "./plugins/reference", cwd=source)
     packages = {"ringloom": "core", "ringloom-reference": "plugins/reference"}
     assert_installed_from_folders(user, source, packages)

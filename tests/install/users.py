@@ -9,6 +9,7 @@ from pathlib import Path
 
 from support.needs import need_programs
 
+COMPILERS = ["cc", "c++", "gcc", "g++", "clang", "clang++", "nvcc"]
 # These would let the environment see other packages, or a compiler that is not on its path.
 HIDDEN = ["PYTHONPATH", "VIRTUAL_ENV", "CC", "CXX"]
 # These would turn off or move the cache that the tests give pip.
@@ -29,6 +30,10 @@ class User:
         (site / "shared_torch.pth").write_text(f"{torch_folder}\n")
         self.env = {name: value for name, value in os.environ.items() if name not in HIDDEN}
         shutil.copy(Path(__file__).with_name("main_job.py"), folder)
+
+    def hide_compilers(self):
+        self.env["PATH"] = str(self.bin)
+        assert [name for name in COMPILERS if shutil.which(name, path=self.bin)] == []
 
     def run(self, program, *arguments, cwd=None):
         command = [self.bin / program, *arguments]

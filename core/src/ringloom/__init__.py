@@ -1,11 +1,21 @@
-"""Ringloom: CKKS homomorphic encryption for Python and PyTorch."""
+"""Ringloom: CKKS homomorphic encryption for Python and PyTorch.
+
+To run a model on encrypted data, compile it with `ringloom.compile`. A `Client` then holds the
+secret key, and encrypts and decrypts, while a `Server` computes on the ciphertexts. To write CKKS
+arithmetic by hand, use a `CkksEngine` or an `Evaluator`.
+
+Every calculation becomes a Program, which `ringloom.backend` links to the kernels of the installed
+plugins. To read the source, start with `ir/`, which defines Programs, and then `ops/`, which
+defines their operations.
+"""
 
 import gc
 import importlib
+import importlib.metadata
 from typing import TYPE_CHECKING, Any
 
-# Loading makes little garbage, and a collection's pass over all of torch's objects takes as long
-# as the loading itself, so the collector waits.
+# The garbage collector is paused during these imports. They leave little garbage, and one pass of
+# the collector over all of torch's objects would take as long as the imports themselves.
 _collecting = gc.isenabled()
 gc.disable()
 try:
@@ -58,7 +68,8 @@ __all__ = [
     "serialization",
 ]
 
-# These load on first use, to keep `import ringloom` short. None of them defines an operation.
+# These modules and names are imported on first use, to keep `import ringloom` fast. None of them
+# defines an operation, so every Program can be parsed and linked without them.
 _LAZY = ("compile", "distributed", "execution", "multiparty", "serialization")
 _LAZY_NAMES = {"Server": "server", "connect": "serving.connection"}
 
@@ -66,9 +77,13 @@ if TYPE_CHECKING:
     from ringloom import compile, distributed, execution, multiparty, serialization
     from ringloom.server import Server
     from ringloom.serving.connection import connect
-else:  # a type checker that saw `__getattr__` would accept any misspelt name
 
+    __version__: str
+else:
+    # Type checkers must not see `__getattr__`, or they would accept any misspelt name.
     def __getattr__(name: str) -> Any:
+        if name == "__version__":
+            return importlib.metadata.version("ringloom")
         if name in _LAZY_NAMES:
             return getattr(importlib.import_module(f"{__name__}.{_LAZY_NAMES[name]}"), name)
         if name not in _LAZY:
@@ -77,4 +92,4 @@ else:  # a type checker that saw `__getattr__` would accept any misspelt name
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_LAZY, *_LAZY_NAMES})
+    return sorted({*globals(), *_LAZY, *_LAZY_NAMES, "__version__"})
