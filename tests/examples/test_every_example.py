@@ -26,6 +26,6 @@ def test_a_test_names_the_example(example):
 
 
 def test_the_manual_lists_the_scripts():
-    table = prose(ROOT / "docs/getting-started.md").partition("## Examples")[2]
+    table = prose(ROOT / "docs/examples.md")
     listed = [name for names, _ in rows(table) for name in re.findall(r"`(.*?)`", names)]
     assert sorted(map(Path, listed)) == SCRIPTS

@@ -56,6 +56,8 @@ def runs_elsewhere(command):
             return ".venv/bin/nox" in commands((ROOT / ".ci/run").read_text())
         case ["nox", "-s", session] | ["nox", "-s", session, "--", *_]:
             return session.partition("(")[0] in nox_sessions()
+        case ["pip", "install", "nox"]:
+            return ".venv/bin/pip install nox" in commands((ROOT / ".ci/run").read_text())
         case ["pip", "install", requirement]:
             return f"user.install({requirement!r}, cwd=source)" in calls_in(ROUTES)
         case ["python", script]:

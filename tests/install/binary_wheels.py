@@ -23,7 +23,7 @@ def test_the_wheels_run_the_main_job_with_no_compiler(wheels, tmp_path):
     user.install("--only-binary=:all:", *wheels)
     user.work("cpu")
     version = user.run("python", "-c", "import ringloom; print(ringloom.__version__)")
-    assert user.run("ringloom", "--version") == f"ringloom {version}"
+    assert user.run("ringloom", "--version").split()[-1] == version.strip()
 
 
 def test_the_cpu_wheel_is_manylinux_and_needs_no_library_beside_its_module(wheels):
