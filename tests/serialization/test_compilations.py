@@ -206,6 +206,10 @@ def test_inspect_describes_values_without_their_payload(s14, engine, path):
     keys = engine.create_evaluation_keys(engine.secret_key, rotations=[3])
     for value, facts in [
         (s14.secret_key, ["kind: secret key", "security: 128-bit", "in memory: 1,310,720 bytes"]),
+        (s14.public_key, ["kind: public key"]),
+        (s14.rotation_key(3), ["kind: rotation key"]),
+        (s14.encode(1.0), ["kind: plaintext"]),
+        (s14.encrypt_message(1.0), ["kind: ciphertext"]),
         (s14.config, ["kind: parameters", "8192 slots, scale 2^40, depth 7"]),
         (keys, ["kind: key set", "rotation key for step 3", keys.key_id]),
     ]:

@@ -5,6 +5,7 @@ import stat
 import numpy as np
 import pytest
 import safetensors
+import safetensors.numpy
 import torch
 
 import ringloom as fh
@@ -99,6 +100,13 @@ def test_any_safetensors_reader_opens_a_file(engine, tmp_path):
         assert file.metadata() == {"ringloom": "1"}
         digest = file.get_tensor("sha256").numpy().tobytes()
     assert digest == hashlib.sha256(path.read_bytes()[:-32]).digest()
+
+
+def test_a_file_has_the_bytes_that_the_safetensors_library_would_write(engine, tmp_path):
+    # With more than ten blobs, the order of their names differs from the order of their numbers.
+    save_value([engine.encrypt_message(1.0)] * 12, path := tmp_path / "a.safetensors")
+    tensors = safetensors.numpy.load_file(path)
+    assert path.read_bytes() == safetensors.numpy.save(tensors, {"ringloom": "1"})
 
 
 def test_a_value_loaded_in_a_new_process_adds_to_itself(s14, tmp_path, backend_name):

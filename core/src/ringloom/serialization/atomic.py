@@ -1,4 +1,8 @@
-"""Writes that leave the old file or the new one, whatever happens on the way."""
+"""Atomic file writes, after which a path holds its old contents or all of the new ones.
+
+A file is first written into a private temporary folder beside its destination and synced to disk.
+Only then is it moved into place, so a full disk or a killed process leaves no partial file there.
+"""
 
 import contextlib
 import errno
@@ -18,12 +22,16 @@ from ringloom.errors import advice
 
 T = TypeVar("T")
 
-_TERMINATING = [item for item in signal.Signals if item.name in ("SIGTERM", "SIGHUP")]
+_TERMINATION_SIGNALS = [item for item in signal.Signals if item.name in ("SIGTERM", "SIGHUP")]
 
 
 @dataclass(frozen=True)
 class NewFile:
-    """A file to write. `fill(temporary)` writes its contents to a path in a private folder."""
+    """A file that is to be written at `path`.
+
+    `fill(temporary)` must write the contents to the temporary path that it is given. A `secret`
+    file is readable only by its owner.
+    """
 
     path: Path
     fill: Callable[[Path], object]
@@ -31,13 +39,18 @@ class NewFile:
 
 
 def filling_with(data: bytes) -> Callable[[Path], int]:
+    """Return a `fill` function for `NewFile` or `write_atomically` that writes `data`."""
     return functools.partial(Path.write_bytes, data=data)
 
 
 def write_atomically(
     path: Path, fill: Callable[[Path], T], *, secret: bool = False, overwrite: bool = False
 ) -> T:
-    """Write one file, and return what `fill` returned."""
+    """Write one file atomically, and return what `fill` returned.
+
+    `fill` and `secret` are as in `NewFile`. An existing file raises `FileExistsError`, unless
+    `overwrite` is set.
+    """
     results: list[T] = []
     file = NewFile(path, lambda temporary: results.append(fill(temporary)), secret)
     write_together([file], overwrite=overwrite)
@@ -45,19 +58,23 @@ def write_atomically(
 
 
 def write_together(files: Sequence[NewFile], *, overwrite: bool) -> None:
-    """Write and sync all the files under temporary names, and only then name them, in order.
+    """Write several files, and move them into place only when all of them are on disk.
 
-    So a failed write changes nothing. Without `overwrite`, neither does a name that is taken.
+    A failure while writing therefore changes no destination. Without `overwrite`, a destination
+    that already exists raises `FileExistsError`, and the files that were moved before it are
+    removed again.
     """
+    move = os.replace if overwrite else _move_unless_exists
     with termination_deferred(), contextlib.ExitStack() as cleanup:
-        temporaries = [_staged(file, cleanup) for file in files]
+        temporaries = [_write_temporary(file, cleanup) for file in files]
         try:
             for file, temporary in zip(files, temporaries, strict=True):
-                with _errors_about(file.path):
-                    (os.replace if overwrite else _claim)(temporary, file.path)
+                with _errors_naming(file.path):
+                    move(temporary, file.path)
         except OSError:
-            for named in files[: files.index(file)] if not overwrite else ():
-                named.path.unlink()
+            if not overwrite:
+                for moved in files[: files.index(file)]:
+                    moved.path.unlink()
             raise
         cleanup.close()
         for folder in {file.path.parent for file in files}:
@@ -65,21 +82,29 @@ def write_together(files: Sequence[NewFile], *, overwrite: bool) -> None:
 
 
 def sync_folder(folder: Path) -> None:
-    """A folder that may be written but not read cannot be opened, so it is left to the system."""
+    """Flush a folder's entries to disk, so that files just added to it survive a power cut.
+
+    A folder with write permission but no read permission cannot be opened, and is skipped.
+    """
     with contextlib.suppress(PermissionError):
         _sync(folder)
 
 
-def _staged(file: NewFile, cleanup: contextlib.ExitStack) -> Path:
-    """Write the contents in a temporary folder beside the file, and return their path there."""
+def _write_temporary(file: NewFile, cleanup: contextlib.ExitStack) -> Path:
+    """Write and sync the file's contents in a temporary folder beside it, and return their path.
+
+    Closing `cleanup` removes the temporary folder.
+    """
     folder = file.path.with_name(f".ringloom-{secrets.token_hex(8)}.tmp")
     temporary = folder / "contents"
-    with _errors_about(file.path):
-        allowed = _mode_to_keep(file.path)
+    with _errors_naming(file.path):
+        allowed = _mode_for_replacing(file.path)
         cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
         folder.mkdir(0o700)
         temporary.touch(0o600 if file.secret else allowed)
-        mode = _mode(temporary)  # which the umask has narrowed
+        # The umask may have removed permissions, even the owner's permission to write. That one is
+        # added while the file is filled, and `_sync` removes it again.
+        mode = _mode_of(temporary)
         if not mode & stat.S_IWUSR:
             temporary.chmod(mode | stat.S_IWUSR)
         file.fill(temporary)
@@ -88,33 +113,40 @@ def _staged(file: NewFile, cleanup: contextlib.ExitStack) -> Path:
 
 
 def _sync(path: Path, mode: int | None = None) -> None:
+    """Flush a file or folder to disk, after setting its permissions to `mode` if that is given."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        if mode is not None and mode != _mode(path):
+        if mode is not None and mode != _mode_of(path):
             path.chmod(mode)
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
 
 
-def _mode(path: Path) -> int:
+def _mode_of(path: Path) -> int:
     return stat.S_IMODE(path.stat().st_mode)
 
 
-def _mode_to_keep(path: Path) -> int:
+def _mode_for_replacing(path: Path) -> int:
+    """Return the permissions for a new file at `path`: those of the file it replaces, if any."""
     if not path.exists():
         return 0o666
-    if not path.is_file():  # which a rename would destroy, be it a device or a pipe
+    # Renaming a file onto a device or a pipe would destroy that device or pipe.
+    if not path.is_file():
         raise OSError(errno.EISDIR if path.is_dir() else errno.EINVAL, "Not a regular file")
-    return _mode(path)
+    return _mode_of(path)
 
 
-def _claim(temporary: Path, path: Path) -> None:
-    """Unlike a rename, a link fails if the name is taken."""
+def _move_unless_exists(temporary: Path, path: Path) -> None:
+    """Give the temporary file the name `path`, or raise `FileExistsError` if that name is taken.
+
+    This makes a hard link, which fails atomically where a rename would replace the existing file.
+    """
     try:
         os.link(temporary, path)
     except OSError as error:
-        if error.errno not in (errno.EPERM, errno.ENOTSUP):  # a file system without links
+        # These two codes mean that the file system has no hard links.
+        if error.errno not in (errno.EPERM, errno.ENOTSUP):
             raise
         if path.exists():
             raise OSError(errno.EEXIST, os.strerror(errno.EEXIST)) from None
@@ -122,8 +154,8 @@ def _claim(temporary: Path, path: Path) -> None:
 
 
 @contextlib.contextmanager
-def _errors_about(path: Path) -> Iterator[None]:
-    """Name the caller's path in an error, rather than the temporary one."""
+def _errors_naming(path: Path) -> Iterator[None]:
+    """Make each `OSError` from the block name `path`, rather than the temporary file."""
     try:
         yield
     except FileExistsError as error:
@@ -135,12 +167,14 @@ def _errors_about(path: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def termination_deferred() -> Iterator[None]:
-    """Hold back Ctrl-C, SIGTERM and SIGHUP until the block has named its files and tidied up.
+    """Delay Ctrl-C, SIGTERM and SIGHUP until the block has ended, and then deliver them.
 
-    Only the main thread can set handlers. A handler of the program's own stays in place.
+    This lets a write finish and remove its temporary files. A signal for which the program has
+    installed its own handler is not delayed. Nothing is delayed outside the main thread, since only
+    that thread can install handlers.
     """
     received: list[int] = []
-    defaults = dict.fromkeys(_TERMINATING, signal.SIG_DFL) | {
+    defaults = dict.fromkeys(_TERMINATION_SIGNALS, signal.SIG_DFL) | {
         signal.SIGINT: signal.default_int_handler
     }
     in_main_thread = threading.current_thread() is threading.main_thread()

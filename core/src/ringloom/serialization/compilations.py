@@ -1,4 +1,10 @@
-"""A Program and some of its bindings, as a file."""
+"""Saves and loads a Compilation: its Program, its interface and the tensors bound to it.
+
+A Program refers to its weights and keys, which are called materials, by names called symbols. A
+binding maps a symbol to a tensor. The Program is stored as text. Each bound tensor is stored as a
+view of a storage, so tensors that shared memory still do after loading. A tensor that holds
+polynomials has its residues bit-packed, and any other tensor is stored as raw elements.
+"""
 
 from collections.abc import Callable, Collection
 from typing import Any
@@ -35,6 +41,7 @@ from ringloom.serialization.views import (
 from ringloom.values.provenance import mark_origin, owner_of, resolved, seeds_of
 from ringloom.values.types import PolyType
 
+# A function that reads a tensor's elements from the file into the CPU tensor that it is given.
 Fill = Callable[[torch.Tensor], object]
 
 
@@ -45,16 +52,23 @@ def save_compilation(
     include_materials: bool | Collection[str] = False,
     overwrite: bool = False,
 ) -> None:
-    """Save the Program with no bindings, all of them, or those of some symbols, atomically.
+    """Save a Compilation to the file `path`, atomically.
 
-    Views, strides, repeated objects and shared storage are kept. The workspace, the reports and
-    the devices are not. The file is not encrypted.
+    The file holds the Program, and its interface if it has one. `include_materials` chooses which
+    bound weights and keys are saved with it: none (`False`), all (`True`), or those of the listed
+    symbols. Saved tensors keep their strides, and tensors that are the same object or share storage
+    still do after loading. The workspace, the reports and the devices are not saved.
+
+    An existing file raises `FileExistsError`, unless `overwrite` is set. A binding that shares
+    memory with a secret key raises `MaterialError`. The file is not encrypted.
     """
     if not isinstance(compilation, Compilation):
         raise ParameterError(f"expected a Compilation, found {type(compilation).__name__}")
     target, program, writer = as_path(path), compilation.program, Writer()
-    chosen = _chosen(compilation, include_materials)
+    chosen = _bindings_to_save(compilation, include_materials)
     _check_ranges(program, chosen, MaterialError)
+    # A tensor object that is bound to several symbols gets one entry, under its first symbol.
+    # Entries that describe the same view share one copy of the elements.
     first_symbols = {id(data): symbol for symbol, data in reversed(chosen.items())}
     symbols = [symbol for symbol, data in chosen.items() if first_symbols[id(data)] == symbol]
     views, storages = describe_views([chosen[symbol] for symbol in symbols])
@@ -79,7 +93,12 @@ def save_compilation(
 
 
 def save_model(compilation: Compilation, path: PathLike, *, overwrite: bool = False) -> None:
-    """Save the Program with its weights and interface, and no key, for `load_compilation`."""
+    """Save a compiled model to the file `path`, with its weights and interface but without keys.
+
+    The file can therefore serve any client. `load_compilation`, `ringloom run` and `ringloom serve`
+    read it. The write is atomic, and an existing file raises `FileExistsError` unless `overwrite`
+    is set.
+    """
     model = compilation.without_keys() if isinstance(compilation, Compilation) else compilation
     save_compilation(model, path, include_materials=True, overwrite=overwrite)
 
@@ -91,9 +110,12 @@ def load_compilation(
     security_bits: int | None = 128,
     max_client_bytes: int | None = MAX_CLIENT_BYTES,
 ) -> Compilation:
-    """Load a Compilation for `device`. It runs nothing and prepares nothing.
+    """Return the Compilation in the file `path`, which `save_compilation` or `save_model` wrote.
 
-    Its parameters and its interface are checked as in `load_value`.
+    The saved weights and keys are placed on `device`. Loading neither links nor runs the Program,
+    and needs no backend. `security_bits` and `max_client_bytes` limit the parameters and the
+    interface that are accepted, as in `load_value`. A file that is damaged or exceeds a limit
+    raises `FormatError`.
     """
     place, limit = as_device(device), as_byte_limit(max_client_bytes)
     with reading(path) as reader:
@@ -104,7 +126,7 @@ def load_compilation(
 
 
 def load_interface(origin: Origin, max_client_bytes: int | None) -> Interface:
-    """Load a saved interface, or that of a saved model. Its parameters must be secure."""
+    """Return the Interface in a saved interface or a saved model. It must have 128-bit security."""
     with reading(origin) as reader:
         kind, found = reader.record.get("kind", str), None
         if kind == "compilation":
@@ -117,6 +139,7 @@ def load_interface(origin: Origin, max_client_bytes: int | None) -> Interface:
 
 
 def stored_program(reader: Reader, security_bits: int | None) -> Program:
+    """Return the Program in an open file, which must hold a Compilation."""
     if reader.record.get("kind", str) != "compilation":
         remedy = advice(python="Use load_value", command="Give the saved model")
         raise FormatError(f"the file holds no Compilation. {remedy}")
@@ -126,6 +149,10 @@ def stored_program(reader: Reader, security_bits: int | None) -> Program:
 def stored_interface(
     reader: Reader, program: Program, max_client_bytes: int | None
 ) -> Interface | None:
+    """Return the Interface that was saved with `program`, or None if the file has none.
+
+    The Interface is checked against the Program's inputs and results.
+    """
     if reader.record.optional("interface", dict) is None:
         return None
     interface = read_interface(reader, program.config, max_client_bytes)
@@ -134,12 +161,13 @@ def stored_interface(
 
 
 def stored_symbols(reader: Reader) -> dict[str, int]:
-    """Return the number of the tensor that is bound to each symbol."""
+    """Return, for each bound symbol, the index of its tensor in the record's list `tensors`."""
     bindings = reader.record.records("bindings")
     return {entry.get("symbol", str): entry.get("tensor", int) for entry in bindings}
 
 
-def _chosen(compilation: Compilation, include: Any) -> dict[str, torch.Tensor]:
+def _bindings_to_save(compilation: Compilation, include: Any) -> dict[str, torch.Tensor]:
+    """Return the bindings that the argument `include_materials` selects, if all can be saved."""
     bound = compilation.material_bindings
     if isinstance(include, bool | np.bool_):
         include = bound if include else ()
@@ -159,14 +187,19 @@ def _chosen(compilation: Compilation, include: Any) -> dict[str, torch.Tensor]:
                 f"{MAX_AXES} axes; found {type(data).__name__}"
             )
         refuse_secret(data, f"material {symbol!r}")
-    # A lazy conjugate or negation has other values than its storage, so it is saved as a copy.
+    # torch can mark a tensor as conjugated or negated without changing its storage. Such a tensor
+    # is saved as a copy that holds its real values.
     return {s: x.resolve_conj().resolve_neg() for s, x in chosen.items()}
 
 
-def _declared(
+def _polynomial_type(
     program: Program, symbol: str, shape: tuple[int, ...], dtype: torch.dtype
 ) -> PolyType | None:
-    """Return the material's type, if it holds residues and such a tensor would link as it."""
+    """Return the polynomial type that the Program declares for a symbol.
+
+    The result is None if the symbol is not declared as polynomials, or if a tensor of this `shape`
+    and `dtype` does not match the declaration.
+    """
     declared = program.materials[symbol].type if symbol in program.materials else None
     if not isinstance(declared, PolyType):
         return None
@@ -177,9 +210,11 @@ def _declared(
 def _check_ranges(
     program: Program, bound: dict[str, torch.Tensor], error: type[RingloomError]
 ) -> None:
-    maxima: dict[int, list[int]] = {}  # each tensor is read once, however many symbols it has
+    """Raise `error` if a bound tensor of polynomials has a residue that is not below its prime."""
+    # The maxima are cached, so that a tensor is scanned once however many symbols it has.
+    maxima: dict[int, list[int]] = {}
     for symbol, data in bound.items():
-        if poly := _declared(program, symbol, data.shape, data.dtype):
+        if poly := _polynomial_type(program, symbol, data.shape, data.dtype):
             if id(data) not in maxima:
                 maxima[id(data)] = polynomials.row_maxima(data)
             polynomials.check_range(maxima[id(data)], poly, f"material {symbol!r}", error)
@@ -188,9 +223,9 @@ def _check_ranges(
 def _write_elements(
     writer: Writer, program: Program, symbol: str, view: View, data: torch.Tensor
 ) -> dict[str, Any]:
-    if (
-        poly := _declared(program, symbol, view.shape, DTYPES[view.dtype])
-    ) and view.distinct == view.shape:
+    """Add a tensor's data to the file, and return the record's fields that refer to it."""
+    poly = _polynomial_type(program, symbol, view.shape, DTYPES[view.dtype])
+    if poly and view.distinct_shape == view.shape:
         residues = polynomials.write_residues(writer, program.config, poly, data, seeds_of(data))
         return residues | {"packed_as": symbol}
     elements = without_repeats(data.detach()).cpu()
@@ -201,11 +236,12 @@ def _write_elements(
 def _read_bindings(
     reader: Reader, program: Program, device: torch.device
 ) -> dict[str, torch.Tensor]:
+    """Return the tensor that the file binds to each symbol, on `device`."""
     sizes, entries = reader.record.counts("storages"), reader.record.records("tensors")
     views, symbols = [View.read(entry, sizes) for entry in entries], stored_symbols(reader)
     if max(symbols.values(), default=-1) >= len(views):
         raise FormatError("a binding names a tensor that the file lacks")
-    # Every size is checked against real data before anything is allocated.
+    # Every size in the record is compared with the file's blobs before any memory is allocated.
     sources: dict[View, tuple[Fill, polynomials.Seeds]] = {}
     for view, entry in zip(views, entries, strict=True):
         if view not in sources:
@@ -216,13 +252,14 @@ def _read_bindings(
     storages = [torch.from_numpy(np.zeros(size, np.uint8)) for size in sizes]
     seeds = {view: found for view, (_, found) in sources.items()}
     for view in seeds:
-        sources.pop(view)[0](without_repeats(view.of(storages[view.storage])))
-    on_host = {view: view.of(storages[view.storage]) for view in seeds}
-    # Only now, as a view may overlap one that was filled before it.
+        fill, _ = sources.pop(view)
+        fill(without_repeats(view.as_tensor(storages[view.storage])))
+    on_host = {view: view.as_tensor(storages[view.storage]) for view in seeds}
+    # Residues are checked after all views are filled, since one view can overwrite part of another.
     _check_ranges(program, {s: on_host[views[n]] for s, n in symbols.items()}, FormatError)
     storages = [storage.to(device) for storage in storages]
     tensors = [
-        mark_origin(view.of(storages[view.storage]), stored_key_id(entry), seeds[view])
+        mark_origin(view.as_tensor(storages[view.storage]), stored_key_id(entry), seeds[view])
         for view, entry in zip(views, entries, strict=True)
     ]
     return {symbol: tensors[number] for symbol, number in symbols.items()}
@@ -231,19 +268,18 @@ def _read_bindings(
 def _read_elements(
     reader: Reader, program: Program, view: View, entry: Record
 ) -> tuple[Fill, polynomials.Seeds]:
+    """Check the size of a tensor's data, and return a function that reads it, and its seeds."""
     if (symbol := entry.optional("packed_as", str)) is not None:
-        if (
-            not (poly := _declared(program, symbol, view.shape, DTYPES[view.dtype]))
-            or view.distinct != view.shape
-        ):
+        poly = _polynomial_type(program, symbol, view.shape, DTYPES[view.dtype])
+        if not poly or view.distinct_shape != view.shape:
             raise FormatError(
                 f"a packed tensor does not have the layout of material {symbol[:80]!r}"
             )
         return polynomials.read_residues(reader, program.config, poly, entry)
-    read = reader.take(entry.get("elements", str), view.covered)
+    read = reader.take(entry.get("elements", str), view.covered_bytes)
 
     def fill(data: torch.Tensor) -> None:
-        if view.covered:
-            data.copy_(torch.from_numpy(read().copy()).view(data.dtype).view(view.distinct))
+        if view.covered_bytes:
+            data.copy_(torch.from_numpy(read().copy()).view(data.dtype).view(view.distinct_shape))
 
     return fill, ()

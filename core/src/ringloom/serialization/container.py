@@ -1,16 +1,20 @@
-"""The one container: safetensors that holds byte blobs, a msgpack record and, last, a SHA-256.
+"""Writes and checks the safetensors container that every Ringloom file uses.
 
-The library orders tensors of one dtype by name, which puts `sha256` at the end of the file.
+All tensors in the container are flat byte arrays. They lie in the order of their names:
+
+- `data.0`, `data.1` and so on are the blobs, which hold bulk data such as residues.
+- `record` is a msgpack map that says what the file holds, and refers to the blobs by name.
+- `sha256` is the checksum of all the bytes before it, and so takes the file's last 32 bytes.
+
+To write a file, add blobs to a `Writer` and call `finish` with the record. To read one, use
+`reading`, which yields a `Reader`.
 """
 
 import contextlib
-import errno
 import functools
 import hashlib
 import io
 import json
-import os
-import re
 import reprlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -18,7 +22,6 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-import safetensors.numpy
 
 from ringloom.errors import FormatError, ParameterError, StateError
 from ringloom.serialization.records import MAX_RECORD_BYTES, Record, pack_record, unpack_record
@@ -32,7 +35,7 @@ _CHUNK_BYTES = 1 << 18
 
 @dataclass(frozen=True)
 class DeferredBlob:
-    """A blob of a known size, which `make` computes only when it is written."""
+    """A blob of `size` bytes that has not been computed yet. Calling `make` computes it."""
 
     size: int
     make: Callable[[], Blob]
@@ -40,45 +43,46 @@ class DeferredBlob:
 
 @dataclass(frozen=True)
 class Contents:
-    """The tensors of a file that is ready to be written. `sha256` is still a placeholder."""
+    """A finished file that has not been written yet, as its tensors by name.
+
+    The tensor `sha256` is a placeholder, since the checksum is computed during writing.
+    """
 
     tensors: dict[str, Blob | DeferredBlob]
 
     @property
     def size(self) -> int:
+        """The size of the file in bytes, which is known without computing any deferred blob."""
         return len(self._header) + sum(tensor.size for tensor in self.tensors.values())
 
     def to_bytes(self) -> bytes:
         return b"".join(self.parts())
 
     def parts(self) -> Iterator[bytes | memoryview]:
-        """Yield the very bytes that `write` puts in a file, one tensor at a time.
+        """Yield the file's bytes in order: the header, each tensor, and last the checksum.
 
-        `safetensors.numpy.save` copies everything twice, and setting the checksum in its result
-        would copy it a third time. So this one path lays the library's format out by hand.
+        These are the bytes that the safetensors library would write. The library is not used
+        because it copies all data twice to return bytes, cannot append a checksum as it goes, and
+        reports a failed write without an `errno`, which callers need to recognize a full disk.
         """
         digest = hashlib.sha256(self._header)
         yield self._header
         for name in sorted(self.tensors.keys() - {"sha256"}):
-            data = _made(self.tensors[name]).data
+            data = _as_array(self.tensors[name]).data
             digest.update(data)
             yield data
         yield digest.digest()
 
     def write(self, path: Path) -> bytes:
-        """Write the file, and return its checksum. The library needs room for a file beside it."""
-        blobs = {name: _made(tensor) for name, tensor in self.tensors.items()}
-        try:
-            safetensors.numpy.save_file(blobs, path, _METADATA)
-        except safetensors.SafetensorError as error:
-            raise _as_os_error(error) from None
-        with path.open("r+b") as file:
-            digest = _digest(file)
-            file.write(digest)
-        return digest
+        """Write the file to `path`, and return its checksum. This is neither atomic nor synced."""
+        with path.open("wb") as file:
+            for part in self.parts():
+                file.write(part)
+        return bytes(part)  # The last part is the checksum.
 
     @functools.cached_property
     def _header(self) -> bytes:
+        """The safetensors header: a length of 8 bytes, and JSON padded to a multiple of 8 bytes."""
         entries: dict[str, Any] = {"__metadata__": _METADATA}
         end = 0
         for name in sorted(self.tensors):
@@ -91,9 +95,10 @@ class Contents:
 
 
 class Writer:
-    """Collects the blobs of one file.
+    """Collects the blobs of one file, and then joins them with its record.
 
-    With `streaming`, a DeferredBlob stays deferred, so that `Contents.parts` holds one at a time.
+    A DeferredBlob is normally computed as soon as it is added. With `streaming`, it is computed
+    only when `Contents.parts` reaches it, so that the blobs are never all in memory at once.
     """
 
     def __init__(self, *, streaming: bool = False) -> None:
@@ -101,12 +106,13 @@ class Writer:
         self._streaming = streaming
 
     def add(self, blob: Blob | DeferredBlob) -> str:
-        """Return the name under which the record can refer to `blob`."""
+        """Add a blob to the file, and return the name by which the record must refer to it."""
         name = f"data.{len(self._blobs)}"
-        self._blobs[name] = blob if self._streaming else _made(blob)
+        self._blobs[name] = blob if self._streaming else _as_array(blob)
         return name
 
     def finish(self, record: dict[str, Any]) -> Contents:
+        """Return the complete file, with `record` as the description of its contents."""
         last = {
             "record": np.frombuffer(pack_record(record), np.uint8),
             "sha256": np.zeros(_DIGEST_BYTES, np.uint8),
@@ -115,11 +121,15 @@ class Writer:
 
 
 class Reader:
-    """An open file whose structure, checksum and version have been checked."""
+    """An open file whose header, checksum and format version have been checked.
+
+    `record` describes the contents, `digest` is the checksum, and `size` is the file's size in
+    bytes.
+    """
 
     def __init__(self, source: Source) -> None:
         self._source, self._unclaimed = source, dict(source.sizes)
-        self.digest = _digest(source.file)
+        self.digest = _checksum_of(source.file)
         if self.digest != source.file.read(_DIGEST_BYTES):
             raise FormatError("the checksum does not match, so the file is damaged")
         self.size = source.file.tell()
@@ -127,7 +137,11 @@ class Reader:
         del self._unclaimed["record"]
 
     def take(self, name: str, size: int | None = None) -> Callable[[], Blob]:
-        """Claim a blob, to read later. Each serves once, so no file stands for a larger one."""
+        """Claim the blob called `name`, and return a function that reads it.
+
+        If `size` is given, the blob must have that many bytes. A blob can be claimed only once, so
+        that a small file cannot expand into a large allocation by referring to one blob many times.
+        """
         if name not in self._unclaimed:
             raise FormatError(f"the tensor {reprlib.repr(name)} is missing, or is used twice")
         found = self._unclaimed.pop(name)
@@ -138,14 +152,18 @@ class Reader:
 
 @contextlib.contextmanager
 def reading(origin: Origin) -> Iterator[Reader]:
-    """Open and check a file. Whatever is wrong with it becomes a FormatError that names it."""
+    """Open and check a file, and yield its Reader.
+
+    An error about the file's contents, also from the caller's block, is raised as a `FormatError`
+    that starts with the file's name.
+    """
     with blaming(name_of(origin)), opened(origin) as source:
         yield Reader(source)
 
 
 @contextlib.contextmanager
 def blaming(name: str) -> Iterator[None]:
-    """Report unusable parameters and values as faults of the file called `name`."""
+    """Turn errors about bad contents or parameters into a `FormatError` that starts with `name`."""
     try:
         yield
     except (FormatError, ParameterError, StateError) as error:
@@ -166,24 +184,17 @@ def read_record(source: Source) -> Record:
     return unpack_record(source.read("record").data)
 
 
-def _made(blob: Blob | DeferredBlob) -> Blob:
+def _as_array(blob: Blob | DeferredBlob) -> Blob:
+    """Return a blob as a contiguous array, computing it first if it is deferred."""
     array = blob.make() if isinstance(blob, DeferredBlob) else blob
-    return np.ascontiguousarray(array)  # the library ignores strides
+    return np.ascontiguousarray(array)
 
 
-def _digest(file: BinaryIO) -> bytes:
-    """Hash all of a file but its last 32 bytes, and stop in front of those."""
+def _checksum_of(file: BinaryIO) -> bytes:
+    """Return the SHA-256 of all but the file's last 32 bytes, and stop reading before those."""
     size = file.seek(0, io.SEEK_END)
     file.seek(0)
     digest = hashlib.sha256()
     for left in range(size - _DIGEST_BYTES, 0, -_CHUNK_BYTES):
         digest.update(file.read(min(left, _CHUNK_BYTES)))
     return digest.digest()
-
-
-def _as_os_error(error: Exception) -> OSError:
-    """Callers tell a full disk by its errno, and the library gives that only within its text."""
-    found = re.search(r"\(os error (\d+)\)", str(error))
-    if found is None:
-        return OSError(errno.EIO, str(error))
-    return OSError(int(found[1]), os.strerror(int(found[1])))

@@ -1,4 +1,8 @@
-"""What a file holds, in words and without its payload."""
+"""Describes what a file holds, from its record and without unpacking its keys or ciphertexts.
+
+`describe_file` produces the output of `ringloom inspect`. The commands call `may_hold_keys` before
+they overwrite a file.
+"""
 
 import contextlib
 import math
@@ -16,36 +20,69 @@ from ringloom.serialization.interfaces import read_interface
 from ringloom.serialization.records import Record
 from ringloom.serialization.sources import Origin, opened
 from ringloom.serialization.values import stored_key_id, stored_purpose, stored_type
-from ringloom.values.types import SlotsType
+from ringloom.values.types import (
+    CiphertextType,
+    ConjugationKeyType,
+    DecapsulationKeyType,
+    EncapsulationKeyType,
+    PlaintextType,
+    PolyType,
+    PublicKeyType,
+    RelinearizationKeyType,
+    RotationKeyType,
+    SecretKeyType,
+    SlotsType,
+)
+
+# The line "kind:" shows one of these names. A file with a single value is named by the value's
+# type, and other files by the record's field `kind`.
+_RECORD_KIND_NAMES = {"config": "parameters", "keys": "key set", "container": "list, tuple or dict"}
+_VALUE_TYPE_NAMES: dict[type[PolyType], str] = {
+    PlaintextType: "plaintext",
+    CiphertextType: "ciphertext",
+    SecretKeyType: "secret key",
+    PublicKeyType: "public key",
+    RelinearizationKeyType: "relinearization key",
+    ConjugationKeyType: "conjugation key",
+    RotationKeyType: "rotation key",
+    EncapsulationKeyType: "an encapsulation key",
+    DecapsulationKeyType: "decapsulation key",
+}
 
 
 def describe_file(origin: Origin) -> list[str]:
-    """Check the file's checksum and return its description. Insecure parameters are shown."""
+    """Verify a file's checksum, and return lines of text that describe its contents.
+
+    Unlike the loaders, this accepts insecure parameters, and reports them as such.
+    """
     with reading(origin) as reader:
         is_compilation = reader.record.get("kind", str) == "compilation"
-        lines = list(_compilation(reader) if is_compilation else _values(reader))
-    return [*lines, f"file: {_size(reader.size)}, format {VERSION}, checksum correct"]
+        lines = list(_compilation_lines(reader) if is_compilation else _value_lines(reader))
+    return [*lines, f"file: {_show_bytes(reader.size)}, format {VERSION}, checksum correct"]
 
 
 def may_hold_keys(origin: Origin) -> bool:
-    """Tell whether a file holds a key of any kind, or might but cannot be examined.
+    """Return whether a file holds a key of any kind, or might hold one but cannot be examined.
 
-    The checksum is not read: a key with one damaged byte is still worth keeping.
+    The checksum is not verified, because a key with one damaged byte is still worth protecting.
     """
     with contextlib.ExitStack() as stack:
         try:
             source = stack.enter_context(opened(origin))
         except FormatError:
-            return False  # another program's file, or one whose end is lost
+            # The file belongs to another program, or is truncated.
+            return False
         except PermissionError:
             return True
         try:
             return _lists_keys(read_record(source))
         except RingloomError:
-            return True  # a later format, or a damaged record
+            # The file has a later format version, or a damaged record.
+            return True
 
 
 def _lists_keys(record: Record) -> bool:
+    """Return whether a record describes any key. A record of an unknown kind is assumed to."""
     kind = record.get("kind", str)
     if kind == "value":
         config = CkksConfig.parse(record.get("parameters", dict), security_bits=None)
@@ -58,30 +95,35 @@ def _lists_keys(record: Record) -> bool:
     return kind not in ("config", "interface", "container")
 
 
-def _values(reader: Reader) -> Iterator[str]:
+def _value_lines(reader: Reader) -> Iterator[str]:
+    """Describe a file of any kind other than a Compilation."""
     kind = reader.record.get("kind", str)
     config = CkksConfig.parse(reader.record.get("parameters", dict), security_bits=None)
     if kind == "openfhe":
         yield f"kind: {reader.record.get('holds', str)[:40]!r} of ringloom.compat.openfhe"
-        yield from _parameters(config)
+        yield from _parameter_lines(config)
         return
     if kind == "joint":
-        yield from _joint(reader, config)
+        yield from _joint_lines(reader, config)
         return
     if kind == "interface":
         yield "kind: interface"
-        yield from _parameters(config)
-        yield from _interface(read_interface(reader, config, None))
+        yield from _parameter_lines(config)
+        yield from _interface_lines(read_interface(reader, config, None))
         return
     entries = [] if kind == "config" else reader.record.records("values")
     types = [stored_type(config, entry) for entry in entries]
-    names = {"config": "parameters", "keys": "key set", "container": "list, tuple or dict"}
-    if kind not in names and (kind != "value" or len(types) != 1):
+    if kind in _RECORD_KIND_NAMES:
+        yield f"kind: {_RECORD_KIND_NAMES[kind]}"
+    elif kind != "value":
         raise FormatError(f"the file holds an unknown kind, {kind[:40]!r}")
-    yield f"kind: {names.get(kind) or types[0].noun.removeprefix('a ')}"
-    yield from _parameters(config)
+    elif len(types) != 1:
+        raise FormatError(f"expected one value, found {len(types)}")
+    else:
+        yield f"kind: {_VALUE_TYPE_NAMES[type(types[0])]}"
+    yield from _parameter_lines(config)
     if entries:
-        yield f"in memory: {_size(sum(item.nbytes(config) for item in types))}"
+        yield f"in memory: {_show_bytes(sum(item.nbytes(config) for item in types))}"
         if key_id := stored_key_id(entries[0]):
             yield f"identifier of the secret key: {key_id}"
         yield "contents:"
@@ -93,25 +135,26 @@ def _values(reader: Reader) -> Iterator[str]:
                 yield f"    made as {purpose}"
 
 
-def _joint(reader: Reader, config: CkksConfig) -> Iterator[str]:
+def _joint_lines(reader: Reader, config: CkksConfig) -> Iterator[str]:
+    """Describe a file of `ringloom.multiparty`, such as a session or a party's message."""
     holds = reader.record.get("holds", str)
     yield f"kind: {holds[:40]!r} of ringloom.multiparty"
-    yield from _parameters(config)
+    yield from _parameter_lines(config)
     for field in ("session", "sender", "receiver"):
         if text := reader.record.optional(field, str):
             yield f"{field}: {text[:80]!r}"
     if holds == "session":
         yield f"session: {reader.digest.hex()!r}"
         yield from _section("parties", [f"{x!r:.80}" for x in reader.record.get("parties", list)])
-        yield from _interface(read_interface(reader, config, None))
+        yield from _interface_lines(read_interface(reader, config, None))
 
 
-def _compilation(reader: Reader) -> Iterator[str]:
+def _compilation_lines(reader: Reader) -> Iterator[str]:
     program, bound = stored_program(reader, None), stored_symbols(reader)
     yield "kind: compilation"
-    yield from _parameters(program.config)
+    yield from _parameter_lines(program.config)
     yield f"operations: {len(program.operations)}"
-    yield f"in memory: {_size(sum(reader.record.counts('storages')))}"
+    yield f"in memory: {_show_bytes(sum(reader.record.counts('storages')))}"
     inputs = [
         f"{path}: {ref.type.describe()}"
         for name, tree in program.inputs.items()
@@ -120,7 +163,7 @@ def _compilation(reader: Reader) -> Iterator[str]:
     yield from _section("inputs", inputs)
     yield from _section("outputs", [ref.type.describe() for ref in leaves(program.outputs)])
     if interface := stored_interface(reader, program, None):
-        yield from _interface(interface)
+        yield from _interface_lines(interface)
     described = program.material_descriptions
     yield from _section(
         "included materials", [f"{s!r}: {described.get(s, 'unused')}" for s in bound]
@@ -129,7 +172,7 @@ def _compilation(reader: Reader) -> Iterator[str]:
     yield from _section("unresolved materials", unresolved)
 
 
-def _interface(interface: Interface) -> Iterator[str]:
+def _interface_lines(interface: Interface) -> Iterator[str]:
     yield f"interface: {interface.fingerprint}"
     inputs = [(repr(name), port) for name, port in interface.inputs.items()]
     results = list(match_leaves(interface.outputs, interface.outputs, "result"))
@@ -146,8 +189,8 @@ def _interface(interface: Interface) -> Iterator[str]:
             yield f"columns of {name}: {', '.join(map(repr, port.columns))}"
     if interface.blocks:
         yield f"rows in a block: {' or '.join(map(str, interface.block_rows))}"
-    yield f"inputs and results in memory: {_size(tensor_bytes(interface))}"
-    yield f"keys needed: {len(interface.required_keys)}, {_size(key_bytes(interface))}"
+    yield f"inputs and results in memory: {_show_bytes(tensor_bytes(interface))}"
+    yield f"keys needed: {len(interface.required_keys)}, {_show_bytes(key_bytes(interface))}"
     if interface.error_bound is not None:
         yield f"error bound: {interface.error_bound:.2g}, with {interface.releases} releases"
     if interface.parties > 1:
@@ -158,7 +201,7 @@ def _interface(interface: Interface) -> Iterator[str]:
         yield f"noise bound: {interface.noise_bound:.2g}"
 
 
-def _parameters(config: CkksConfig) -> Iterator[str]:
+def _parameter_lines(config: CkksConfig) -> Iterator[str]:
     if not config:
         yield "parameters: none yet"
         return
@@ -171,8 +214,9 @@ def _parameters(config: CkksConfig) -> Iterator[str]:
 
 
 def _section(title: str, lines: list[str]) -> list[str]:
+    """Return a heading with `lines` indented below it, or "title: none" if there are no lines."""
     return [f"{title}:{'' if lines else ' none'}", *(f"  {line}" for line in lines)]
 
 
-def _size(nbytes: int) -> str:
+def _show_bytes(nbytes: int) -> str:
     return f"{nbytes:,} bytes"

@@ -1,4 +1,11 @@
-"""An Interface, as an entry of a file's record."""
+"""Writes an Interface into a file's record, and reads and validates one.
+
+An Interface is what a client must know about a compiled model. It has a port for each input and
+result, which gives that tensor's shape, range and slot layout. A model of tables accepts any number
+of rows, and processes them in blocks of fixed sizes, which its Interface lists too.
+
+A client usually gets the Interface from someone else, so reading checks that its parts agree.
+"""
 
 import functools
 import math
@@ -20,7 +27,10 @@ from ringloom.values.types import CiphertextType, SwitchingKeyType, TensorType
 
 
 def write_interface(writer: Writer, interface: Interface) -> dict[str, Any]:
-    """The entry leaves the parameters to the record that holds it."""
+    """Add an Interface's blobs to `writer`, and return the record's field `interface`.
+
+    The CKKS parameters are not included. The caller stores them elsewhere in the record.
+    """
     config = interface.config
     entry = functools.partial(write_port, writer, config)
     return {
@@ -38,7 +48,11 @@ def write_interface(writer: Writer, interface: Interface) -> dict[str, Any]:
 
 
 def read_interface(reader: Reader, config: CkksConfig, max_client_bytes: int | None) -> Interface:
-    """Read and check an Interface, in time and memory that grow only with the file."""
+    """Return the validated Interface in an open file, whose parameters are `config`.
+
+    The Interface may require at most `max_client_bytes` of keys, inputs and results, unless that is
+    None. Reading takes time and memory in proportion to the file, whatever sizes the file claims.
+    """
     record = Record(reader.record.get("interface", dict))
     entries = record.records("inputs")
     inputs = {entry.get("name", str): read_port(reader, config, entry) for entry in entries}
@@ -70,15 +84,19 @@ def read_interface(reader: Reader, config: CkksConfig, max_client_bytes: int | N
 
 
 def check_fit(interface: Interface, program: Program) -> None:
-    """A table's Program has, for each input, a tuple with an item for each kind of block."""
+    """Raise `FormatError` unless the Interface describes the inputs and results of `program`.
+
+    For a model of tables, each of the Program's inputs, and its result, must be a tuple with one
+    item for each block size.
+    """
     inputs = [
         state
         for name, port in interface.inputs.items()
-        for state in [b.inputs.get(name, _type_of(port)) for b in interface.blocks]
-        or [_type_of(port)]
+        for state in [b.inputs.get(name, _program_type(port)) for b in interface.blocks]
+        or [_program_type(port)]
     ]
     results = [state for block in interface.blocks for state in block.results]
-    expected = inputs + (results or [_type_of(port) for port in leaves(interface.outputs)])
+    expected = inputs + (results or [_program_type(port) for port in leaves(interface.outputs)])
     found = [ref.type for ref in (*program.input_refs, *leaves(program.outputs))]
     is_fit = list(interface.inputs) == list(program.inputs) and found == expected
     if interface.blocks:
@@ -88,9 +106,14 @@ def check_fit(interface: Interface, program: Program) -> None:
         raise FormatError("the interface does not describe the Program's inputs and results")
 
 
-def _type_of(port: Port) -> Any:
-    vector = port.layout and TensorType((port.layout.period,), True)
-    return port.type or vector or TensorType(port.shape, False)
+def _program_type(port: Port) -> Any:
+    """Return the type that a Program must have for the input or result that `port` describes."""
+    if port.type:
+        return port.type
+    if port.layout:
+        # The Program has been packed into vectors, but has no CKKS operations yet.
+        return TensorType((port.layout.period,), True)
+    return TensorType(port.shape, False)
 
 
 def _block_entry(config: CkksConfig, block: Block) -> dict[str, Any]:
@@ -106,6 +129,7 @@ def _block_entry(config: CkksConfig, block: Block) -> dict[str, Any]:
 def _read_blocks(
     config: CkksConfig, record: Record, inputs: dict[str, Port], outputs: list[Port]
 ) -> tuple[Block, ...]:
+    """Return a Block for each block size of a model of tables, or nothing for another model."""
     names, blocks = [name for name, port in inputs.items() if port.is_encrypted], []
     for entry in record.records("blocks") if record.optional("blocks", list) else ():
         given, made = (
@@ -114,7 +138,10 @@ def _read_blocks(
         )
         rows = entry.get("rows", int)
         if rows.bit_count() != 1 or rows > config.num_slots:
-            raise FormatError(f"a block's rows are a power of two within the slots, found {rows}")
+            raise FormatError(
+                f"a block's rows must be a power of two within the {config.num_slots} slots, "
+                f"found {rows}"
+            )
         if (len(given), len(made)) != (len(names), len(outputs)):
             raise FormatError("a block needs a state for each encrypted input and each result")
         states = dict(zip(names, given, strict=True))
@@ -124,7 +151,7 @@ def _read_blocks(
 
 
 def _check_batches(interface: Interface) -> None:
-    """Each state must have as many ciphertexts as its layout fills."""
+    """Check that each ciphertext type has a batch of as many ciphertexts as its layout needs."""
     slots, results = interface.config.num_slots, leaves(interface.outputs)
     inputs = [port for port in interface.inputs.values() if port.is_encrypted]
     if not interface.blocks:
@@ -145,24 +172,30 @@ def _check_batches(interface: Interface) -> None:
 
 
 def _check_tables(interface: Interface) -> None:
-    ports, rows = interface.inputs.values(), interface.block_rows
-    tables = [port for port in ports if port.is_table]
-    is_valid = (
-        tables
-        and all(port.is_encrypted and port.ranges for port in tables)
-        and all(port.is_table for port in leaves(interface.outputs))
-        and list(rows) == sorted(set(rows))
-        and (len(rows) == 1 or len(tables) == len(interface.blocks[0].inputs))
-        and not interface.releases
-    )
-    if not is_valid:
-        raise FormatError(
-            "an interface with blocks needs encrypted tables with ranges as inputs, only tables "
-            "as results, blocks of rising size and no releases"
-        )
+    """Check the conditions that an Interface must meet if it has blocks, and so takes tables."""
+    sizes = list(interface.block_rows)
+    tables = [port for port in interface.inputs.values() if port.is_table]
+    if not tables or not all(port.is_encrypted and port.ranges for port in tables):
+        requirement = "encrypted tables with ranges as inputs"
+    elif not all(port.is_table for port in leaves(interface.outputs)):
+        requirement = "only tables as results"
+    elif sizes != sorted(set(sizes)):
+        requirement = "blocks of rising size"
+    elif len(sizes) > 1 and len(tables) != len(interface.blocks[0].inputs):
+        requirement = "a single block size if one of its encrypted inputs is not a table"
+    elif interface.releases:
+        requirement = f"no releases, found {interface.releases}"
+    else:
+        return
+    raise FormatError(f"an interface with blocks needs {requirement}")
 
 
 def _check_batch(port: Port, state: CiphertextType, slots: int) -> None:
+    """Check that `state` has enough ciphertexts for the port's layout, at `slots` slots each.
+
+    The count must be exact. A result with a range check has one extra ciphertext, which holds that
+    check.
+    """
     assert port.layout is not None
     count = port.layout.ciphertexts(slots) + bool(port.checks)
     if math.prod(state.batch) != count:

@@ -1,7 +1,11 @@
-"""Residues in as many bits as their prime has.
+"""Bit-packs residues, so that each takes only as many bits as its prime has.
 
-The bits are cut into planes that NumPy handles whole: from the low end, one of 32, of 16 and of 8
-bits wherever that many are left, and then single bits.
+Packing one residue after another would need shifts across byte boundaries, which NumPy does slowly.
+Each residue is instead cut into fields, and the same field of all the residues of a prime is stored
+together as one array, called a plane. From the low end there is a field of 32, of 16 and of 8 bits
+wherever that many bits remain, and then a field for each remaining bit.
+
+For example, a 50-bit prime has a plane of 32 bits, a plane of 16 bits and two planes of one bit.
 """
 
 from collections.abc import Iterator
@@ -17,12 +21,12 @@ _BIT_VALUES = np.array([[1 << bit] for bit in range(8)], np.uint8)
 
 
 def packed_bytes(count: int, primes: Primes) -> int:
-    """Return the size of `count` residues for each prime."""
+    """Return the bytes that `pack` needs for `count` residues per prime, a multiple of 8."""
     return count // 8 * sum(prime.bit_length() for prime in primes)
 
 
 def pack(rows: NDArray[Any], primes: Primes) -> Blob:
-    """Pack `[*axes, limb, N]`, one prime after another."""
+    """Return residues of shape `[*axes, limb, N]` as a blob that holds one prime after another."""
     count = rows.size // len(primes)
     blob = np.empty(packed_bytes(count, primes), np.uint8)
     for limb, (wide, top_shift, single) in enumerate(_planes(blob, count, primes)):
@@ -36,7 +40,10 @@ def pack(rows: NDArray[Any], primes: Primes) -> Blob:
 
 
 def unpack(blob: Blob, primes: Primes, rows: NDArray[Any]) -> None:
-    """Fill `rows`. A residue may still be too large for its prime."""
+    """Unpack a blob from `pack` into `rows`, which has shape `[*axes, limb, N]`.
+
+    The caller must check that each residue is below its prime.
+    """
     count = rows.size // len(primes)
     for limb, (wide, top_shift, single) in enumerate(_planes(blob, count, primes)):
         residues = rows[..., limb, :]
@@ -52,9 +59,12 @@ def unpack(blob: Blob, primes: Primes, rows: NDArray[Any]) -> None:
 def _planes(
     blob: Blob, count: int, primes: Primes
 ) -> Iterator[tuple[list[tuple[int, Any]], int, Blob]]:
-    """Yield each prime's wide planes with their shifts, and its single bits with their first shift.
+    """Yield, for each prime, the views of `blob` that hold the planes of its `count` residues.
 
-    The single bits are `[bit, count / 8]`. Together they fit a byte, and are handled as one.
+    Each item is `(wide, top_shift, single)`. `wide` lists the planes of 32, 16 and 8 bits, each as
+    a pair of its lowest bit's position and its array. `single` has shape `[bit, count / 8]` and
+    holds the one-bit planes, which start at bit `top_shift`. There are at most 7 of those, so the
+    callers handle them together as one byte per residue.
     """
     start = 0
     for prime in primes:

@@ -1,4 +1,4 @@
-"""Paths as callers hold them: strings, bytes and path objects."""
+"""Converts a path argument, which may be a string, bytes or a path object, to a `Path`."""
 
 import os
 from pathlib import Path
@@ -9,7 +9,10 @@ PathLike = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
 
 def as_given_path(path: PathLike) -> Path:
-    """Leave links unresolved, since one such as /dev/stdin may lead to a pipe with no name."""
+    """Return a path argument as a `Path`, without resolving symbolic links.
+
+    Use this for reading, since a link such as `/dev/stdin` may lead to a pipe that has no path.
+    """
     try:
         text = os.fsdecode(path)
     except TypeError as error:
@@ -20,5 +23,8 @@ def as_given_path(path: PathLike) -> Path:
 
 
 def as_path(path: PathLike) -> Path:
-    """Resolve links, so that a write replaces the file that a link leads to."""
+    """Return a path argument as an absolute `Path`, with symbolic links resolved.
+
+    Use this for writing, so that the file behind a link is replaced and the link is kept.
+    """
     return Path(os.path.realpath(as_given_path(path)))

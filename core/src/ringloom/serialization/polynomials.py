@@ -1,4 +1,9 @@
-"""The stored form of a polynomial tensor: packed residues, less a half that seeds reproduce."""
+"""Writes and reads tensors of polynomials, such as ciphertexts and keys.
+
+The residues are bit-packed by `packing`. In a key or a fresh secret-key ciphertext, component 1 is
+uniformly random and was expanded from short seeds, one for each polynomial. The file then stores
+the seeds in place of that component, which halves its size.
+"""
 
 import itertools
 import math
@@ -24,17 +29,25 @@ Seeds = tuple[bytes, ...]
 def write_residues(
     writer: Writer, config: CkksConfig, poly: PolyType, data: torch.Tensor, seeds: Seeds
 ) -> dict[str, Any]:
-    """Return the entry's fields. The caller checks the residues' range."""
+    """Add the residues of `data` to the file, and return the record's fields that refer to them.
+
+    `poly` is the tensor's type. If `seeds` still reproduce component 1, they are stored in its
+    place. The caller must check that the residues are below their primes.
+    """
     rows = data.numpy(force=True)
-    if not _reproduces(config, poly, rows, seeds):
-        return {"residues": writer.add(_packed(rows, poly))}
-    return {"residues": writer.add(_packed(rows[0], poly)), "seeds": b"".join(seeds)}
+    if not _seeds_reproduce(config, poly, rows, seeds):
+        return {"residues": writer.add(_deferred_packing(rows, poly))}
+    return {"residues": writer.add(_deferred_packing(rows[0], poly)), "seeds": b"".join(seeds)}
 
 
 def read_residues(
     reader: Reader, config: CkksConfig, poly: PolyType, entry: Record
 ) -> tuple[Callable[[torch.Tensor], None], Seeds]:
-    """Check the entry's sizes, and return a function that fills a CPU tensor, and the seeds."""
+    """Check the sizes in an entry from `write_residues`, and return `(fill, seeds)`.
+
+    No residue is read until `fill(data)` unpacks them into a CPU tensor of type `poly`. `seeds` is
+    empty if the file stores both components.
+    """
     joined, stored = entry.optional("seeds", bytes), math.prod(poly.axes)
     if joined is not None:
         stored //= 2
@@ -52,38 +65,46 @@ def read_residues(
     def fill(data: torch.Tensor) -> None:
         rows = data.numpy()
         packing.unpack(read(), poly.primes, rows[0] if seeds else rows)
-        for index, polynomial in _expanded(config, poly, seeds):
+        for index, polynomial in _expand_component(config, poly, seeds):
             rows[1][index] = polynomial
 
     return fill, seeds
 
 
 def row_maxima(data: torch.Tensor) -> list[int]:
-    """Return each row's largest word, unsigned, so that a negative one is too large as well."""
+    """Return the largest word in each limb of `data`, which has shape `[*axes, limb, N]`.
+
+    Words are read as unsigned, so that a negative one fails `check_range` too.
+    """
     rows = (data if all(data.stride()) else without_repeats(data)).numpy(force=True)
     maxima = rows.view(f"u{rows.itemsize}").max(axis=(*range(rows.ndim - 2), rows.ndim - 1))
     found: list[int] = maxima.tolist()
+    # If the limb axis is broadcast, its single maximum applies to every limb.
     return found if len(found) == data.shape[-2] else found * data.shape[-2]
 
 
 def check_range(maxima: list[int], poly: PolyType, name: str, error: type[RingloomError]) -> None:
+    """Raise `error`, about the tensor `name`, unless each of `row_maxima` is below its prime."""
     for row, (value, prime) in enumerate(zip(maxima, poly.primes, strict=True)):
         if value >= prime:
             raise error(f"{name}: row {row} has residues out of range for its prime {prime}")
 
 
-def _packed(rows: NDArray[Any], poly: PolyType) -> DeferredBlob:
+def _deferred_packing(rows: NDArray[Any], poly: PolyType) -> DeferredBlob:
     size = packing.packed_bytes(rows.size // len(poly.primes), poly.primes)
     return DeferredBlob(size, lambda: packing.pack(rows, poly.primes))
 
 
-def _reproduces(config: CkksConfig, poly: PolyType, rows: NDArray[Any], seeds: Seeds) -> bool:
+def _seeds_reproduce(config: CkksConfig, poly: PolyType, rows: NDArray[Any], seeds: Seeds) -> bool:
+    """Return whether expanding `seeds` gives exactly component 1, which may have been modified."""
     if poly.axes[:1] != (2,) or len(seeds) != math.prod(poly.axes[1:]):
         return False
-    return all(np.array_equal(rows[1][index], x) for index, x in _expanded(config, poly, seeds))
+    return all(
+        np.array_equal(rows[1][index], x) for index, x in _expand_component(config, poly, seeds)
+    )
 
 
-def _expanded(
+def _expand_component(
     config: CkksConfig, poly: PolyType, seeds: Seeds
 ) -> Iterator[tuple[tuple[int, ...], NDArray[Any]]]:
     """Yield the index of each seed's polynomial within component 1, and that polynomial."""

@@ -1,4 +1,9 @@
-"""An input or a result of an Interface, as an entry of a file's record."""
+"""Writes and reads a port, which describes one input or result of a compiled model.
+
+A port has the tensor's shape, its range of values and, if it is encrypted, its slot layout and
+ciphertext type. A table is a tensor whose number of rows is not fixed. `docs/file-format.md` lists
+the stored fields.
+"""
 
 import math
 from dataclasses import replace
@@ -16,11 +21,15 @@ from ringloom.serialization.container import Reader, Writer
 from ringloom.serialization.records import Record, check_count
 from ringloom.values.types import Axes, CiphertextType, TensorType
 
-_LARGEST_END = 2.0**1000  # so that a range's width is finite too
+# The ends of an element's range must be below this magnitude, so that their difference is finite.
+_LARGEST_END = 2.0**1000
 
 
 def write_port(writer: Writer, config: CkksConfig, port: Port) -> dict[str, Any]:
-    """A table is stored with the shape of one row."""
+    """Add a port's blobs to `writer`, and return its entry for the record.
+
+    A table is stored with the shape of a single row, whose first axis has length 1.
+    """
     fields: dict[str, Any] = {"shape": [1 if size is None else size for size in port.shape]}
     fields |= {"table": True} if port.is_table else {}
     fields |= {"low": float(port.range[0]), "high": float(port.range[1])} if port.range else {}
@@ -40,6 +49,7 @@ def write_port(writer: Writer, config: CkksConfig, port: Port) -> dict[str, Any]
 
 
 def read_port(reader: Reader, config: CkksConfig, entry: Record) -> Port:
+    """Return the Port in an entry from `write_port`, after checking each of its fields."""
     shape, period = entry.counts("shape"), entry.optional("period", int)
     try:
         check_tensor_shape(TensorType(shape, period is not None))
@@ -57,37 +67,45 @@ def read_port(reader: Reader, config: CkksConfig, entry: Record) -> Port:
     port = Port(
         (None, *row) if is_table else shape,
         ends,
-        columns=_columns(entry, row),
-        ranges=_ranges(reader, entry, row),
+        columns=_read_columns(entry, row),
+        ranges=_read_ranges(reader, entry, row),
     )
     if period is None:
         return port
-    port = replace(port, layout=_layout(reader, entry, period, math.prod(shape)))
+    port = replace(port, layout=_read_layout(reader, entry, period, math.prod(shape)))
     if entry.optional("type", str) is None:
         return port
     return replace(port, type=read_state(config, entry), checks=entry.optional("checks", int) or 0)
 
 
 def read_state(config: CkksConfig, entry: Record) -> CiphertextType:
+    """Return the ciphertext type (axes, depth, scale and domain) in the entry's field `type`."""
     state = parse_type(config, entry.get("type", str))
     if not isinstance(state, CiphertextType):
         raise FormatError(f"a layout over ciphertexts does not fit {state.describe()}")
     return state
 
 
-def _layout(reader: Reader, entry: Record, period: int, size: int) -> Layout:
+def _read_layout(reader: Reader, entry: Record, period: int, size: int) -> Layout:
+    """Return the layout of a tensor of `size` elements in a vector of `period` slots.
+
+    If the entry lists no positions, the elements lie in row-major order.
+    """
     layout, distinct = Layout(period, range(size)), True
     if (name := entry.optional("positions", str)) is not None:
         layout = Layout(period, reader.take(name, 4 * size)().view("<u4").astype(np.int64))
         distinct = len(np.unique(layout.positions)) == size
-    if period.bit_count() != 1 or not layout.last_position < period <= MAX_PERIOD or not distinct:
+    if period.bit_count() != 1 or period > MAX_PERIOD:
         raise FormatError(
-            "a layout needs distinct positions, within a period that is a power of two"
+            f"a layout needs a period that is a power of two up to {MAX_PERIOD}, found {period}"
         )
+    if layout.last_position >= period or not distinct:
+        raise FormatError(f"a layout needs distinct positions within its period of {period}")
     return layout
 
 
-def _columns(entry: Record, shape: Axes) -> Columns | None:
+def _read_columns(entry: Record, shape: Axes) -> Columns | None:
+    """Return the names of the entries along the last axis, or None if the port has no names."""
     if (names := entry.optional("columns", list)) is None:
         return None
     if shape[-1:] != (len(names),) or not all(isinstance(name, str) for name in names):
@@ -95,7 +113,8 @@ def _columns(entry: Record, shape: Axes) -> Columns | None:
     return tuple(names)
 
 
-def _ranges(reader: Reader, entry: Record, shape: Axes) -> ElementRanges | None:
+def _read_ranges(reader: Reader, entry: Record, shape: Axes) -> ElementRanges | None:
+    """Return the ranges of the individual elements, or None if the port has no such ranges."""
     if (fields := entry.optional("ranges", dict)) is None:
         return None
     record = Record(fields)

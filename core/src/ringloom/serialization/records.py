@@ -1,4 +1,8 @@
-"""The msgpack record that describes a file's contents, and checked access to its fields."""
+"""Packs and unpacks a file's record, the msgpack map that describes its contents.
+
+A record comes from an untrusted file, so its size is limited and each field's type is checked when
+the field is read.
+"""
 
 import reprlib
 from typing import Any, TypeVar
@@ -9,26 +13,35 @@ from ringloom.errors import FormatError, ParameterError
 
 T = TypeVar("T")
 
-MAX_ITEMS = 1 << 16  # blobs in a file, and entries in a list or map of its record
+# The limit on the blobs in a file, and on the entries in any list or map of its record.
+MAX_ITEMS = 1 << 16
 MAX_RECORD_BYTES = 1 << 28
 
 
 class Record:
-    """A map from a file, whose fields are checked as they are read."""
+    """A file's record, or a map nested in it, with type-checked access to its fields.
+
+    A field that is missing or has the wrong type raises `FormatError`. So does a negative integer,
+    since all integers that are read this way are sizes, counts or indices.
+    """
 
     def __init__(self, fields: Any) -> None:
         self._fields = _checked(fields, dict, "an entry of the record")
 
     def get(self, name: str, kind: type[T]) -> T:
+        """Return a required field, whose type must be exactly `kind`."""
         return _checked(self._fields.get(name), kind, f"the field {name!r}")
 
     def optional(self, name: str, kind: type[T]) -> T | None:
+        """Return a field of type `kind`, or None if it is missing or nil."""
         return None if self._fields.get(name) is None else self.get(name, kind)
 
     def records(self, name: str) -> list["Record"]:
+        """Return a field that is a list of maps, with each map as a Record."""
         return [Record(item) for item in self.get(name, list)]
 
     def counts(self, name: str) -> tuple[int, ...]:
+        """Return a field that is a list of non-negative integers."""
         return tuple(_checked(item, int, f"each of {name!r}") for item in self.get(name, list))
 
 
@@ -51,6 +64,7 @@ def unpack_record(data: memoryview) -> Record:
 
 
 def check_count(count: int, what: str) -> None:
+    """Refuse to save more items than a reader accepts. `what` is a plural noun for the message."""
     if count > MAX_ITEMS:
         raise ParameterError(f"a file holds at most {MAX_ITEMS} {what}, found {count}")
 

@@ -1,4 +1,8 @@
-"""Opens a file, a pipe or bytes with the safetensors library, within Ringloom's limits."""
+"""Opens a file, a pipe or bytes with the safetensors library, and checks the header.
+
+This is the lowest layer of reading. It gives access to the file's byte arrays by name, and leaves
+the checksum and the record to `container`.
+"""
 
 import contextlib
 import io
@@ -20,14 +24,19 @@ from ringloom.serialization.paths import PathLike, as_given_path
 
 Blob = NDArray[np.uint8]
 
-VERSION_KEY = "ringloom"  # in the header's metadata
+# The key under which the header's metadata holds the format version.
+VERSION_KEY = "ringloom"
 MAX_HEADER_BYTES = 1 << 23
-_PREFIX_BYTES = 9  # the header's length, and its opening brace
+# A safetensors file starts with its header's length in 8 bytes, and the header's opening brace.
+_PREFIX_BYTES = 9
 
 
 @dataclass(frozen=True)
 class Stream:
-    """Data that has no path, such as standard input. Errors call it `name`."""
+    """A file's contents that have no path, such as standard input or the body of a request.
+
+    `name` is what error messages call the data.
+    """
 
     data: bytes | BinaryIO
     name: str
@@ -36,15 +45,18 @@ class Stream:
         return self.name
 
 
+# Anything that a Ringloom file can be read from.
 Origin = PathLike | Stream
 
 
 @dataclass(frozen=True)
 class Source:
-    """An open safetensors file whose header is valid. Its checksum has not been checked.
+    """An open safetensors file whose header is valid, but whose checksum has not been checked.
 
-    `sizes` has the bytes of each tensor, and `read(name)` gives a tensor once. `file` has all the
-    bytes, for the checksum.
+    - `file` gives the raw bytes, for computing the checksum.
+    - `version` is the format version in the header, not yet validated.
+    - `sizes` maps each tensor's name to its size in bytes.
+    - `read(name)` returns a tensor, and may be called only once for each name.
     """
 
     file: BinaryIO
@@ -54,51 +66,57 @@ class Source:
 
 
 def name_of(origin: Origin) -> str:
+    """Return the name of a file or Stream, in a form that is safe to print in a message."""
     return printable(str(origin if isinstance(origin, Stream) else as_given_path(origin)))
 
 
 @contextlib.contextmanager
 def opened(origin: Origin) -> Iterator[Source]:
-    """A regular file is read one tensor at a time, and anything else into memory at once."""
+    """Open a file or Stream, check its header, and yield it as a Source.
+
+    A regular file is read lazily, one tensor at a time. Anything else, such as a pipe, is read into
+    memory at once.
+    """
     if isinstance(origin, Stream):
-        yield _in_memory(origin.data)
+        yield _source_in_memory(origin.data)
         return
     path = as_given_path(origin)
     while True:
         with path.open("rb") as file:
             status = os.fstat(file.fileno())
             if not stat.S_ISREG(status.st_mode):
-                yield _in_memory(file)
+                yield _source_in_memory(file)
                 return
-            version = _version(file)
+            version = _read_version(file)
             with _library_errors():
                 tensors = safetensors.safe_open(path, "numpy", backend="pread")
             with tensors:
-                # The library opens the path a second time, and a writer may have replaced it.
+                # The library opened the path a second time. If a writer replaced the file in
+                # between, the two handles refer to different files, so the loop tries again.
                 if os.path.samestat(status, path.stat()):
-                    yield _on_disk(file, version, tensors)
+                    yield _source_on_disk(file, version, tensors)
                     return
 
 
-def _on_disk(file: BinaryIO, version: object, tensors: Any) -> Source:
+def _source_on_disk(file: BinaryIO, version: object, tensors: Any) -> Source:
     def read(name: str) -> Blob:
         with _library_errors():
             blob: Blob = tensors.get_tensor(name)
         return blob
 
     slices = {name: tensors.get_slice(name) for name in tensors.offset_keys()}
-    sizes = {name: _size(name, x.get_dtype(), x.get_shape()) for name, x in slices.items()}
+    sizes = {name: _blob_size(name, x.get_dtype(), x.get_shape()) for name, x in slices.items()}
     return Source(file, version, sizes, read)
 
 
-def _in_memory(data: bytes | BinaryIO) -> Source:
+def _source_in_memory(data: bytes | BinaryIO) -> Source:
     if not isinstance(data, bytes):
-        data = _drained(data)
+        data = _read_to_end(data)
     file = io.BytesIO(data)
-    version = _version(file)
+    version = _read_version(file)
     with _library_errors():
         tensors = dict(safetensors.deserialize(data))  # type: ignore[no-untyped-call]
-    sizes = {name: _size(name, x["dtype"], x["shape"]) for name, x in tensors.items()}
+    sizes = {name: _blob_size(name, x["dtype"], x["shape"]) for name, x in tensors.items()}
 
     def read(name: str) -> Blob:
         return np.frombuffer(tensors.pop(name)["data"], np.uint8)
@@ -106,8 +124,8 @@ def _in_memory(data: bytes | BinaryIO) -> Source:
     return Source(file, version, sizes, read)
 
 
-def _drained(stream: BinaryIO) -> bytes:
-    """Read a stream to its end, unless its first bytes show that it is of another kind."""
+def _read_to_end(stream: BinaryIO) -> bytes:
+    """Return all of a stream's bytes, but fail early if it does not start as a safetensors file."""
     buffer = io.BytesIO()
     buffer.write(stream.read(_PREFIX_BYTES))
     _header_size(buffer.getvalue())
@@ -116,6 +134,7 @@ def _drained(stream: BinaryIO) -> bytes:
 
 
 def _header_size(prefix: bytes) -> int:
+    """Return the header's length in bytes, from the first `_PREFIX_BYTES` bytes of a file."""
     if not prefix:
         raise FormatError("the file is empty")
     size = int.from_bytes(prefix[:8], "little")
@@ -126,11 +145,11 @@ def _header_size(prefix: bytes) -> int:
     return size
 
 
-def _version(file: BinaryIO) -> object:
+def _read_version(file: BinaryIO) -> object:
     """Return the format version from the header's metadata.
 
-    The library cannot do this step: it accepts headers of 100 MB, and `deserialize` copies every
-    tensor and returns no metadata.
+    The header is parsed here rather than by the library, which accepts headers of up to 100 MB, and
+    whose `deserialize` copies every tensor and returns no metadata.
     """
     prefix = file.read(_PREFIX_BYTES)
     size = _header_size(prefix)
@@ -146,7 +165,8 @@ def _version(file: BinaryIO) -> object:
     return metadata[VERSION_KEY]
 
 
-def _size(name: str, dtype: str, shape: list[int]) -> int:
+def _blob_size(name: str, dtype: str, shape: list[int]) -> int:
+    """Return a tensor's size in bytes, after checking that it is a flat array of bytes."""
     if dtype != "U8" or len(shape) != 1:
         raise FormatError(f"the header is damaged: {reprlib.repr(name)} is no flat U8 tensor")
     return shape[0]
@@ -154,6 +174,7 @@ def _size(name: str, dtype: str, shape: list[int]) -> int:
 
 @contextlib.contextmanager
 def _library_errors() -> Iterator[None]:
+    """Turn an error of the safetensors library into a `FormatError`."""
     try:
         yield
     except safetensors.SafetensorError as error:

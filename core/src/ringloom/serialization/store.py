@@ -1,4 +1,10 @@
-"""Values under logical names, with generations and checksums."""
+"""A folder that stores keys, ciphertexts and other values under names.
+
+Each stored value, called an artifact, is a file with a random name in the subfolder `artifacts`. A
+SQLite database, the catalogue, maps each name to its current file and that file's checksum. A
+writer finishes the new file before it commits the catalogue's row, so a killed writer leaves the
+old value or the new one.
+"""
 
 import builtins
 import contextlib
@@ -24,7 +30,7 @@ from ringloom.values.keys import SecretKey
 _VERSION = 1
 _MAX_NAME_LENGTH = 4096
 _LOCK_SECONDS = 600
-_OUR_FILE = re.compile(r"[0-9a-f]{32}\.safetensors|\.ringloom-[0-9a-f]{16}\.tmp")
+_STORE_FILE_NAME = re.compile(r"[0-9a-f]{32}\.safetensors|\.ringloom-[0-9a-f]{16}\.tmp")
 _DAMAGED_ENTRY = "the store's catalogue is damaged: an entry names no file of the store"
 # A deleted name keeps its row, with no file, so that its generations are never used again.
 _SCHEMA = """CREATE TABLE artifacts (
@@ -34,7 +40,15 @@ _SCHEMA = """CREATE TABLE artifacts (
 
 @dataclass(frozen=True)
 class ArtifactRef:
-    """One generation of a name. `checksum` is its file's SHA-256."""
+    """A reference to one version of a value in an `ArtifactStore`.
+
+    - `name` is the name under which the value was stored.
+    - `generation` counts the values that have been stored under that name, starting at 1.
+    - `checksum` is the SHA-256 that the value's file ends with, in hexadecimal.
+
+    Passing the reference to `ArtifactStore.get` loads that very version, or fails if it has been
+    replaced or deleted.
+    """
 
     name: str
     generation: int
@@ -42,10 +56,13 @@ class ArtifactRef:
 
 
 class ArtifactStore:
-    """A folder of values with a SQLite catalogue. Threads and processes may share it.
+    """A folder that stores values under names. Threads and processes may share it.
 
-    Each `put` of a name is a new generation, counted from 1, which replaces the last. What `get`
-    loads must meet `security_bits` and `max_client_bytes`, as in `load_value`.
+    It holds anything that `save_value` can save. A name is any string of up to 4,096 characters.
+    Each `put` under a name makes a new generation, counted from 1, which replaces the previous one.
+
+    `root` is the folder, which is created if it is missing. `security_bits` and `max_client_bytes`
+    limit what `get` accepts, as in `load_value`.
     """
 
     def __init__(
@@ -62,11 +79,11 @@ class ArtifactStore:
         self._swept = False
         self._files.mkdir(parents=True, exist_ok=True)
         with self._transaction() as catalogue:
-            if _version(catalogue) == _VERSION:
+            if _catalogue_version(catalogue) == _VERSION:
                 return
         with self._transaction(writing=True) as catalogue:
-            if _version(catalogue) == 0:
-                if any(_OUR_FILE.fullmatch(path.name) for path in self._files.iterdir()):
+            if _catalogue_version(catalogue) == 0:
+                if any(_STORE_FILE_NAME.fullmatch(path.name) for path in self._files.iterdir()):
                     raise FormatError(f"{self.root} holds artifacts, but its catalogue is lost")
                 catalogue.execute(_SCHEMA)
                 catalogue.execute(f"PRAGMA user_version = {_VERSION}")
@@ -75,15 +92,22 @@ class ArtifactStore:
     def put(
         self, name: str, value: Any, *, overwrite: bool = False, allow_secret: bool = False
     ) -> ArtifactRef:
-        key, contents = _key(name), contents_of(value, allow_secret)
+        """Store `value` under `name`, atomically, and return a reference to the new generation.
+
+        A name that already has a value raises `MaterialError`, unless `overwrite` is set. A secret
+        key is stored only with `allow_secret=True`, in a file that only its owner can read.
+        """
+        key, contents = _encode_name(name), contents_of(value, allow_secret)
         file, secret = f"{secrets.token_hex(16)}.safetensors", isinstance(value, SecretKey)
         with contextlib.ExitStack() as until_done:
             with self._transaction(writing=True) as catalogue:
-                generation, _, old = _row(catalogue, key)
+                generation, _, old = _look_up(catalogue, key)
                 if old and not overwrite:
                     raise MaterialError(f"the store already has {name!r}. Pass overwrite=True")
-                until_done.enter_context(termination_deferred())  # not while waiting for the lock
-                self._sweep(catalogue)
+                # Signals are delayed only from here on, so Ctrl-C can interrupt a wait for the
+                # lock.
+                until_done.enter_context(termination_deferred())
+                self._remove_leftovers(catalogue)
                 digest = write_atomically(self._files / file, contents.write, secret=secret)
                 ref = ArtifactRef(name, generation + 1, digest.hex())
                 row = key, ref.generation, ref.checksum, file
@@ -93,7 +117,12 @@ class ArtifactStore:
         return ref
 
     def get(self, name_or_ref: str | ArtifactRef, *, device: Device = "cpu") -> Any:
-        """Load a name's current value. A reference that is no longer current is an error."""
+        """Load the current value of a name onto `device`, and return it.
+
+        `name_or_ref` is a name or an `ArtifactRef`. An unknown name raises `MaterialError`, and so
+        does a reference whose generation has been replaced or deleted. A damaged file raises
+        `FormatError`.
+        """
         name = name_or_ref.name if isinstance(name_or_ref, ArtifactRef) else name_or_ref
         place = as_device(device)
         label = f"artifact {name!r}"
@@ -110,18 +139,23 @@ class ArtifactStore:
                 return read_value(reader, place, self._security_bits, self._max_client_bytes)
 
     def list(self) -> builtins.list[ArtifactRef]:
-        """Return the current reference of every name, in order of name."""
+        """Return a reference to the current generation of every stored value, sorted by name."""
         query = "SELECT name, generation, checksum FROM artifacts WHERE file NOTNULL ORDER BY name"
         with self._transaction() as catalogue:
             rows = catalogue.execute(query).fetchall()
         return [ArtifactRef(key.decode(errors="surrogatepass"), *rest) for key, *rest in rows]
 
     def delete(self, name: str) -> None:
+        """Remove the value stored under `name`, or raise `MaterialError` if there is none.
+
+        If the name is used again, its generations continue from the last one, so an old reference
+        never matches a new value.
+        """
         with self._transaction(writing=True) as catalogue:
-            if not (file := _row(catalogue, _key(name))[2]):
+            if not (file := _look_up(catalogue, _encode_name(name))[2]):
                 raise MaterialError(f"the store has no {name!r}")
             update = "UPDATE artifacts SET checksum = NULL, file = NULL WHERE name = ?"
-            catalogue.execute(update, [_key(name)])
+            catalogue.execute(update, [_encode_name(name)])
         (self._files / file).unlink(missing_ok=True)
 
     def __repr__(self) -> str:
@@ -130,8 +164,12 @@ class ArtifactStore:
     def _current(
         self, catalogue: sqlite3.Connection, name: str, wanted: str | ArtifactRef
     ) -> tuple[str, str]:
-        """Return the checksum and the file of a name, if `wanted` is that name or is current."""
-        generation, checksum, file = _row(catalogue, _key(name))
+        """Return the checksum and the file name of the value under `name`.
+
+        `wanted` is the argument of `get`. If it is a reference, it must match the current
+        generation.
+        """
+        generation, checksum, file = _look_up(catalogue, _encode_name(name))
         if isinstance(wanted, ArtifactRef) and wanted != ArtifactRef(name, generation, checksum):
             now = f"generation {generation}, {checksum[:8]}" if file else "no such name"
             raise MaterialError(
@@ -144,12 +182,16 @@ class ArtifactStore:
             raise FormatError(f"the file of {name!r} is missing from {self._files}")
         return checksum, file
 
-    def _sweep(self, catalogue: sqlite3.Connection) -> None:
-        """Remove, once, what killed writers left. Files are written only under this lock."""
+    def _remove_leftovers(self, catalogue: sqlite3.Connection) -> None:
+        """Remove the files that killed writers left behind. Only the first call does anything.
+
+        The caller must hold the catalogue's write lock. Files are written only under that lock, so
+        a file that the catalogue does not list cannot belong to a running writer.
+        """
         if not self._swept:
             listed = {file for (file,) in catalogue.execute("SELECT file FROM artifacts")}
             for path in self._files.iterdir():
-                if _OUR_FILE.fullmatch(path.name) and path.name not in listed:
+                if _STORE_FILE_NAME.fullmatch(path.name) and path.name not in listed:
                     if path.is_dir():
                         shutil.rmtree(path)
                     else:
@@ -158,12 +200,16 @@ class ArtifactStore:
 
     @contextlib.contextmanager
     def _transaction(self, *, writing: bool = False) -> Iterator[sqlite3.Connection]:
+        """Yield a connection to the catalogue, in a transaction that commits when the block ends.
+
+        With `writing`, the transaction takes the write lock at once, which excludes other writers.
+        """
         path = self.root / "catalogue.sqlite"
         try:
             with contextlib.closing(sqlite3.connect(path, _LOCK_SECONDS)) as catalogue, catalogue:
                 catalogue.execute("PRAGMA synchronous = EXTRA")
                 catalogue.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
-                if (version := _version(catalogue)) not in (0, _VERSION):
+                if (version := _catalogue_version(catalogue)) not in (0, _VERSION):
                     raise FormatError(
                         f"{path} has version {version}, not {_VERSION}. Upgrade Ringloom"
                     )
@@ -175,17 +221,21 @@ class ArtifactStore:
 
 
 class FileStore(ArtifactStore):
-    """An ArtifactStore that also deals in its files, for a server that receives them ready-made."""
+    """An ArtifactStore that also gives direct access to its files.
+
+    The HTTP server uses it to keep uploaded files as they are, without serializing them again.
+    """
 
     def move_in(self, name: str, path: Path, checksum: str) -> ArtifactRef:
-        """Make a file the next generation of `name`, by renaming it.
+        """Move the file at `path` into the store, as the next generation of `name`.
 
-        The caller has checked and synced the file, which is on the store's file system.
+        The caller must have checked the file and synced it, and it must be on the store's file
+        system. `checksum` is the file's checksum in hexadecimal.
         """
-        key, file = _key(name), f"{secrets.token_hex(16)}.safetensors"
+        key, file = _encode_name(name), f"{secrets.token_hex(16)}.safetensors"
         with self._transaction(writing=True) as catalogue:
-            generation, _, old = _row(catalogue, key)
-            self._sweep(catalogue)
+            generation, _, old = _look_up(catalogue, key)
+            self._remove_leftovers(catalogue)
             path.rename(self._files / file)
             sync_folder(self._files)
             row = key, generation + 1, checksum, file
@@ -198,24 +248,32 @@ class FileStore(ArtifactStore):
         """Return the current reference and the file of each name that starts with `prefix`."""
         query = "SELECT * FROM artifacts WHERE name >= ? AND name < ? AND file NOTNULL"
         with self._transaction() as catalogue:
-            # No byte of UTF-8 is 0xff.
-            rows = catalogue.execute(query, [_key(prefix), _key(prefix) + b"\xff"]).fetchall()
+            # UTF-8 never contains the byte 0xff, so this range has all names with the prefix.
+            rows = catalogue.execute(
+                query, [_encode_name(prefix), _encode_name(prefix) + b"\xff"]
+            ).fetchall()
         return {
-            ArtifactRef(key.decode(errors="surrogatepass"), *rest): self._files / _checked(file)
+            ArtifactRef(key.decode(errors="surrogatepass"), *rest): self._files
+            / _checked_file_name(file)
             for key, *rest, file in rows
         }
 
     def forget(self, names: Iterable[str]) -> None:
-        """Remove names that will never be used again. Unlike `delete`, this leaves no row."""
-        keys = [_key(name) for name in names]
+        """Remove the values of names that will never be used again.
+
+        Unlike `delete`, this also removes their rows from the catalogue, and so their generation
+        counts.
+        """
+        keys = [_encode_name(name) for name in names]
         with self._transaction(writing=True) as catalogue:
-            files = [_row(catalogue, key)[2] for key in keys]
+            files = [_look_up(catalogue, key)[2] for key in keys]
             catalogue.executemany("DELETE FROM artifacts WHERE name = ?", [[key] for key in keys])
         for file in filter(None, files):
             (self._files / file).unlink(missing_ok=True)
 
 
-def _key(name: Any) -> bytes:
+def _encode_name(name: Any) -> bytes:
+    """Validate a name, and return it as the bytes that the catalogue uses as its primary key."""
     if not isinstance(name, str) or len(name) > _MAX_NAME_LENGTH:
         raise ParameterError(
             f"a name is a string of at most {_MAX_NAME_LENGTH} characters, found {name!r:.60}"
@@ -223,19 +281,24 @@ def _key(name: Any) -> bytes:
     return name.encode(errors="surrogatepass")
 
 
-def _version(catalogue: sqlite3.Connection) -> int:
+def _catalogue_version(catalogue: sqlite3.Connection) -> int:
     return int(catalogue.execute("PRAGMA user_version").fetchone()[0])
 
 
-def _row(catalogue: sqlite3.Connection, key: bytes) -> tuple[int, str, str]:
+def _look_up(catalogue: sqlite3.Connection, key: bytes) -> tuple[int, str, str]:
+    """Return the generation, the checksum and the file name in the catalogue for an encoded name.
+
+    The two strings are empty if the name has no value. The generation is 0 if it has no row either.
+    """
     query = "SELECT generation, checksum, file FROM artifacts WHERE name = ?"
     generation, checksum, file = catalogue.execute(query, [key]).fetchone() or (0, None, None)
     if not isinstance(generation, int):
         raise FormatError(_DAMAGED_ENTRY)
-    return generation, checksum or "", "" if file is None else _checked(file)
+    return generation, checksum or "", "" if file is None else _checked_file_name(file)
 
 
-def _checked(file: Any) -> str:
-    if not _OUR_FILE.fullmatch(str(file)):
+def _checked_file_name(file: Any) -> str:
+    """Validate a file name from the catalogue, so that it cannot point outside the store."""
+    if not _STORE_FILE_NAME.fullmatch(str(file)):
         raise FormatError(_DAMAGED_ENTRY)
     return str(file)

@@ -1,4 +1,8 @@
-"""Nested lists, tuples and dicts, as the field `structure` of a record."""
+"""Stores how values are nested in lists, tuples and dicts.
+
+A record lists its values flat. Its field `structure` holds the nesting as text, with a numbered
+placeholder for each value. For example, a tuple of a value and a list of two is `(%0, [%1, %2])`.
+"""
 
 import itertools
 from collections.abc import Sequence
@@ -12,14 +16,14 @@ from ringloom.serialization.records import Record
 
 
 def structure_text(tree: Any) -> str:
-    """Return the containers of `tree` as text, with %0, %1 and so on for its leaves."""
+    """Return the nesting of `tree` as text, with `%0`, `%1` and so on in place of its values."""
     _check_keys(tree)
     numbers = itertools.count()
     return format_tree(tree, lambda _: f"%{next(numbers)}")
 
 
 def read_structure(record: Record, items: Sequence[Any]) -> Any:
-    """Return `items` in the containers that `structure_text` described."""
+    """Return the flat `items` nested as the record's field `structure` describes."""
     structure = parse_tree(record.get("structure", str))
     if (count := len(leaves(structure))) != len(items):
         raise FormatError(f"the structure has {count} places, for {len(items)} values")
@@ -28,6 +32,7 @@ def read_structure(record: Record, items: Sequence[Any]) -> Any:
 
 
 def _check_keys(tree: Any) -> None:
+    """Refuse a tree in which any dict has a key that is neither a string nor an integer."""
     if isinstance(tree, dict):
         for key in tree:
             if isinstance(key, bool) or not isinstance(key, str | int):

@@ -1,4 +1,9 @@
-"""Parameters, interfaces, plaintexts, ciphertexts, keys and key sets, as files and as bytes."""
+"""Saves and loads parameters, interfaces, plaintexts, ciphertexts, keys and key sets.
+
+The field `kind` of a file's record says which of these the file holds. Each plaintext, ciphertext
+or key has an entry in the record's list `values`, which gives its type and names the blob with its
+residues.
+"""
 
 import functools
 import re
@@ -38,10 +43,14 @@ _IDENTIFIER = re.compile("[0-9a-f]{16}")
 def save_value(
     value: Any, path: PathLike, *, allow_secret: bool = False, overwrite: bool = False
 ) -> None:
-    """Save a config, interface, plaintext, ciphertext, key or key set, atomically.
+    """Save a value to the file `path`, atomically.
 
-    Ciphertexts and plaintexts may come in lists, tuples and dicts. A secret key needs
-    `allow_secret=True`, and its file is readable only by its owner.
+    `value` is a `CkksConfig`, an `Interface`, a plaintext, a ciphertext, a key or `EvaluationKeys`.
+    It can also be a list, tuple or dict, nested or not, of ciphertexts and plaintexts that have the
+    same parameters.
+
+    A secret key is saved only with `allow_secret=True`, in a file that only its owner can read. An
+    existing file raises `FileExistsError`, unless `overwrite` is set.
     """
     target, contents = as_path(path), contents_of(value, allow_secret)
     secret = isinstance(value, SecretKey)
@@ -55,9 +64,15 @@ def load_value(
     security_bits: int | None = 128,
     max_client_bytes: int | None = MAX_CLIENT_BYTES,
 ) -> Any:
-    """Load what `save_value` wrote. Its parameters must meet `security_bits`.
+    """Return the value in the file `path`, which `save_value` wrote.
 
-    An interface may ask a client for at most `max_client_bytes` of keys, inputs and results.
+    - `device` is where plaintexts, ciphertexts and keys are placed.
+    - `security_bits` is the lowest security level that the file's parameters may have. None accepts
+      insecure parameters too.
+    - `max_client_bytes` applies to an Interface. It limits the memory that a client would need for
+      the keys, inputs and results that the Interface describes. None sets no limit.
+
+    A file that is damaged or exceeds a limit raises `FormatError`.
     """
     place, limit = as_device(device), as_byte_limit(max_client_bytes)
     with reading(path) as reader:
@@ -65,7 +80,10 @@ def load_value(
 
 
 def to_bytes(value: Any, *, allow_secret: bool = False) -> bytes:
-    """Return the bytes of the file that `save_value` would write."""
+    """Return the bytes of the file that `save_value` would write for `value`.
+
+    A secret key is converted only with `allow_secret=True`.
+    """
     return contents_of(value, allow_secret).to_bytes()
 
 
@@ -76,7 +94,10 @@ def from_bytes(
     security_bits: int | None = 128,
     max_client_bytes: int | None = MAX_CLIENT_BYTES,
 ) -> Any:
-    """Load what `to_bytes` returned, with the checks of `load_value`."""
+    """Return the value in `data`, which came from `to_bytes` or from a file of `save_value`.
+
+    The other arguments, and the checks, are those of `load_value`.
+    """
     if not isinstance(data, bytes | bytearray | memoryview):
         raise ParameterError(f"from_bytes: expected bytes, found {type(data).__name__}")
     return load_value(
@@ -88,10 +109,15 @@ def from_bytes(
 
 
 def as_byte_limit(limit: int | None) -> int | None:
+    """Validate the argument `max_client_bytes`, which is a non-negative integer or None."""
     return None if limit is None else as_integer(limit, "max_client_bytes", 0)
 
 
 def contents_of(value: Any, allow_secret: bool = False, *, streaming: bool = False) -> Contents:
+    """Return the file for anything that `save_value` accepts, ready to be written or sent.
+
+    With `streaming`, residues are packed only when the file's bytes are consumed.
+    """
     writer = Writer(streaming=streaming)
     if isinstance(value, CkksConfig):
         return writer.finish({"kind": "config", "parameters": value.dumps()})
@@ -107,10 +133,10 @@ def contents_of(value: Any, allow_secret: bool = False, *, streaming: bool = Fal
         record = {"kind": "keys", "parameters": value.config.dumps()}
     elif isinstance(value, Value) and type(value) is not Value:
         items = [value]
-        record = {"kind": "value", "parameters": _parameters(value.config)}
+        record = {"kind": "value", "parameters": _dumped_parameters(value.config)}
     elif isinstance(value, list | tuple | dict):
-        items = _members(value)
-        record = {"kind": "container", "parameters": _parameters(items[0].config)}
+        items = _container_members(value)
+        record = {"kind": "container", "parameters": _dumped_parameters(items[0].config)}
         record["structure"] = structure_text(value)
     else:
         remedy = ". Use save_compilation" if isinstance(value, Compilation) else ""
@@ -124,6 +150,7 @@ def contents_of(value: Any, allow_secret: bool = False, *, streaming: bool = Fal
 def read_value(
     reader: Reader, device: torch.device, security_bits: int | None, max_client_bytes: int | None
 ) -> Any:
+    """Return the value in an open file. The other arguments are those of `load_value`."""
     kind = reader.record.get("kind", str)
     if kind == "compilation":
         remedy = advice(python="Use load_compilation", command="Check the order of the files")
@@ -142,15 +169,18 @@ def read_value(
 
 
 def read_entries(reader: Reader, config: CkksConfig, device: torch.device) -> Any:
-    """Read a value, a key set or a container, whose parameters the caller knows to be `config`."""
+    """Return the plaintext, ciphertext, key, key set, list, tuple or dict in an open file.
+
+    The caller must have established that the file's parameters are `config`.
+    """
     kind, entries = reader.record.get("kind", str), reader.record.records("values")
     types = [stored_type(config, entry) for entry in entries]
     if kind == "value" and len(entries) != 1:
         raise FormatError(f"expected one value, found {len(entries)}")
     if kind == "keys" and not all(isinstance(t, SwitchingKeyType) for t in types):
-        raise FormatError("a key set holds evaluation keys, and nothing else")
+        raise FormatError("a key set must hold evaluation keys, and nothing else")
     if kind == "container" and not all(isinstance(t, SlotsType) for t in types):
-        raise FormatError("a list, tuple or dict holds ciphertexts and plaintexts, and no key")
+        raise FormatError("a list, tuple or dict must hold ciphertexts and plaintexts, and no key")
     on_host = (read_entry(reader, config, *pair) for pair in zip(types, entries, strict=True))
     values = [value if device.type == "cpu" else value.to(device) for value in on_host]
     if kind == "container":
@@ -162,6 +192,7 @@ def read_entries(reader: Reader, config: CkksConfig, device: torch.device) -> An
 
 
 def stored_type(config: CkksConfig, entry: Record) -> PolyType:
+    """Return the type in a value's entry, which must be that of a plaintext, ciphertext or key."""
     value_type = parse_type(config, entry.get("type", str))
     if not isinstance(value_type, PolyType) or type(value_type) is PolyType:
         raise FormatError(f"expected a plaintext, ciphertext or key, found {value_type.noun}")
@@ -169,31 +200,34 @@ def stored_type(config: CkksConfig, entry: Record) -> PolyType:
 
 
 def stored_key_id(entry: Record) -> str | None:
+    """Return the identifier of the secret key that an entry's value belongs to, if it has one."""
     key_id = entry.optional("key_id", str)
     if key_id is not None and not _IDENTIFIER.fullmatch(key_id):
-        raise FormatError("a key's identifier is 16 hexadecimal digits")
+        raise FormatError("a key's identifier must be 16 hexadecimal digits")
     return key_id
 
 
 def stored_purpose(entry: Record) -> Purpose | None:
+    """Return which input or result of which model an entry's ciphertext was made as, if known."""
     if (fields := entry.optional("purpose", dict)) is None:
         return None
     record = Record(fields)
     interface, role = record.get("interface", str), record.get("role", str)
-    if not _IDENTIFIER.fullmatch(interface) or role not in tuple(Role):
-        raise FormatError(
-            "a purpose has a fingerprint of 16 hexadecimal digits, and the role 'input' or 'result'"
-        )
+    if not _IDENTIFIER.fullmatch(interface):
+        raise FormatError("a purpose's fingerprint must be 16 hexadecimal digits")
+    if role not in tuple(Role):
+        raise FormatError(f"a purpose must have the role 'input' or 'result', found {role[:40]!r}")
     return Purpose(interface, Role(role), record.get("name", str))
 
 
 @functools.lru_cache(maxsize=16)
-def _parameters(config: CkksConfig) -> dict[str, Any]:
-    """A server and its clients write the same parameters into every request and reply."""
+def _dumped_parameters(config: CkksConfig) -> dict[str, Any]:
+    """Return `config.dumps()`, cached because every request and reply repeats it."""
     return config.dumps()
 
 
-def _members(container: Any) -> list[Value[Any]]:
+def _container_members(container: Any) -> list[Value[Any]]:
+    """Return the ciphertexts and plaintexts in a list, tuple or dict, and refuse anything else."""
     items = leaves(container)
     check_count(len(items), "ciphertexts and plaintexts")
     others = sorted({type(item).__name__ for item in items if not isinstance(item, SlotsValue)})
@@ -208,6 +242,7 @@ def _members(container: Any) -> list[Value[Any]]:
 
 
 def _write_entry(writer: Writer, value: Value[PolyType]) -> dict[str, Any]:
+    """Check one value, add its residues to the file, and return its entry for the record."""
     config, data, noun = value.config, value.data, value.type.noun
     check_tensor(config, value.type, data, f"saving {noun}")
     if not value.type.is_secret:
@@ -225,11 +260,13 @@ def _write_entry(writer: Writer, value: Value[PolyType]) -> dict[str, Any]:
 
 
 def refuse_secret(data: torch.Tensor, name: str) -> None:
+    """Raise `MaterialError` if `data`, which is called `name`, shares a secret key's memory."""
     if holds_secret(data):
         raise MaterialError(f"{name} shares its memory with a secret key, so it cannot be saved")
 
 
 def read_entry(reader: Reader, config: CkksConfig, poly: PolyType, entry: Record) -> Any:
+    """Return the plaintext, ciphertext or key of type `poly` in an entry, on the CPU."""
     fill, seeds = polynomials.read_residues(reader, config, poly, entry)
     data = torch.from_numpy(np.empty(poly.shape(config), config.word))
     fill(data)

@@ -1,4 +1,9 @@
-"""Tensors as views of shared storages. Only what a view covers is stored."""
+"""Describes tensors as strided views of storages, so that a file can preserve shared memory.
+
+A file holds only the elements that its views cover, but loading allocates each storage in full. The
+storages' total size is therefore limited in proportion to the covered bytes. Otherwise a tiny
+file could demand a huge allocation.
+"""
 
 import math
 from collections import defaultdict
@@ -12,8 +17,9 @@ from ringloom.errors import FormatError, MaterialError
 from ringloom.serialization.records import Record
 
 MAX_AXES = 16
-# The storages of a file may exceed what their views cover by this factor, and this many bytes.
-_SPARSENESS, _SLACK_BYTES = 64, 1 << 24
+# A file's storages may take `_SPARSENESS` times the bytes its views cover, plus `_SLACK_BYTES`.
+_SPARSENESS = 64
+_SLACK_BYTES = 1 << 24
 _ALIGNMENT = 16
 _DTYPES = "bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64 complex64 complex128"
 DTYPES: dict[str, torch.dtype] = {name: getattr(torch, name) for name in _DTYPES.split()}
@@ -21,7 +27,11 @@ DTYPES: dict[str, torch.dtype] = {name: getattr(torch, name) for name in _DTYPES
 
 @dataclass(frozen=True)
 class View:
-    """`offset` and `strides` count elements."""
+    """The position and shape of one tensor within a storage.
+
+    `storage` is an index into the file's list of storages, and `dtype` is a key of `DTYPES`.
+    `offset` and `strides` count elements, as in torch.
+    """
 
     storage: int
     dtype: str
@@ -31,24 +41,30 @@ class View:
 
     @classmethod
     def read(cls, entry: Record, storages: Sequence[int]) -> "View":
+        """Return the validated view in an entry. `storages` has each storage's size in bytes."""
         place = entry.get("storage", int), entry.get("dtype", str), entry.get("offset", int)
         view = cls(*place, entry.counts("shape"), entry.counts("strides"))
-        if view.dtype not in DTYPES or not len(view.shape) == len(view.strides) <= MAX_AXES:
+        if view.dtype not in DTYPES:
+            raise FormatError(f"a view must have a known dtype, found {view.dtype[:40]!r}")
+        if not len(view.shape) == len(view.strides) <= MAX_AXES:
             raise FormatError(
-                f"a view has a known dtype, and a stride for each of {MAX_AXES} axes at most"
+                f"a view must have a stride for each axis, and {MAX_AXES} axes at most; found "
+                f"{len(view.shape)} axes and {len(view.strides)} strides"
             )
         if (
             math.prod(max(size, 1) for size in view.shape) >> 48
             or max((view.offset, *view.strides)) >> 48
         ):
-            raise FormatError("a view has fewer than 2^48 elements, and strides below that")
-        if view.storage >= len(storages) or view.end > storages[view.storage]:
-            raise FormatError(f"a view lies outside its storage: it ends at byte {view.end}")
+            raise FormatError(
+                "a view must have fewer than 2^48 elements, and an offset and strides below 2^48"
+            )
+        if view.storage >= len(storages) or view.end_byte > storages[view.storage]:
+            raise FormatError(f"a view lies outside its storage: it ends at byte {view.end_byte}")
         return view
 
     @property
-    def distinct(self) -> tuple[int, ...]:
-        """The shape without the repeats of a broadcast axis."""
+    def distinct_shape(self) -> tuple[int, ...]:
+        """The shape with each broadcast axis (an axis of stride 0) reduced to one position."""
         return tuple(
             n if step else min(n, 1) for n, step in zip(self.shape, self.strides, strict=True)
         )
@@ -58,30 +74,38 @@ class View:
         return DTYPES[self.dtype].itemsize
 
     @property
-    def covered(self) -> int:
-        return math.prod(self.distinct) * self.itemsize
+    def covered_bytes(self) -> int:
+        """The size of the view's elements, with each broadcast axis counted once."""
+        return math.prod(self.distinct_shape) * self.itemsize
 
     @property
-    def end(self) -> int:
+    def end_byte(self) -> int:
+        """The position in the storage just past the view's last element, or 0 for an empty view."""
         reach = sum((n - 1) * step for n, step in zip(self.shape, self.strides, strict=True))
-        return (self.offset + reach + 1) * self.itemsize if self.covered else 0
+        return (self.offset + reach + 1) * self.itemsize if self.covered_bytes else 0
 
-    def of(self, storage: torch.Tensor) -> torch.Tensor:
+    def as_tensor(self, storage: torch.Tensor) -> torch.Tensor:
+        """Return the tensor that this view describes, in the memory of the tensor `storage`."""
         empty = torch.empty(0, dtype=DTYPES[self.dtype], device=storage.device)
-        offset = self.offset if self.covered else 0
+        offset = self.offset if self.covered_bytes else 0
         return empty.set_(storage.untyped_storage(), offset, self.shape, self.strides)
 
     def fields(self) -> dict[str, Any]:
+        """Return the view as fields of a record's entry, which `read` accepts."""
         return dict(vars(self))
 
 
 def without_repeats(data: torch.Tensor) -> torch.Tensor:
-    """Return the view that has only the first position of each broadcast axis."""
+    """Return a view of `data` in which each broadcast (stride 0) axis keeps only one position."""
     return data[tuple(slice(None if step else 1) for step in data.stride())]
 
 
 def describe_views(tensors: Sequence[torch.Tensor]) -> tuple[list[View], list[int]]:
-    """Return each tensor's view, and the bytes that each storage needs."""
+    """Return a View for each tensor, and the size in bytes of each storage that they refer to.
+
+    If the storages would be too large for the data in them, the unused start of each is dropped. If
+    they are still too large, this raises `MaterialError`.
+    """
     numbers: dict[tuple[torch.device, int], int] = {}
     views = [
         View(
@@ -93,28 +117,33 @@ def describe_views(tensors: Sequence[torch.Tensor]) -> tuple[list[View], list[in
         )
         for x in tensors
     ]
-    if too_sparse(views, _sizes(views)):
+    if too_sparse(views, _storage_sizes(views)):
         views = _without_unused_starts(views)
-    if too_sparse(views, _sizes(views)):
+    if too_sparse(views, _storage_sizes(views)):
         raise MaterialError(
             f"the bound views cover less than 1/{_SPARSENESS} of the memory that they span. "
             "Bind contiguous copies"
         )
-    return views, _sizes(views)
+    return views, _storage_sizes(views)
 
 
 def too_sparse(views: Sequence[View], storages: Sequence[int]) -> bool:
-    return sum(storages) > _SPARSENESS * sum(view.covered for view in set(views)) + _SLACK_BYTES
+    """Return whether storages of these byte sizes are too large for the data in their views."""
+    return (
+        sum(storages) > _SPARSENESS * sum(view.covered_bytes for view in set(views)) + _SLACK_BYTES
+    )
 
 
-def _sizes(views: Sequence[View]) -> list[int]:
+def _storage_sizes(views: Sequence[View]) -> list[int]:
+    """Return the bytes that each storage needs to contain all of its views."""
     ends: dict[int, int] = defaultdict(int)
     for view in views:
-        ends[view.storage] = max(ends[view.storage], view.end)
+        ends[view.storage] = max(ends[view.storage], view.end_byte)
     return list(ends.values())
 
 
 def _without_unused_starts(views: Sequence[View]) -> list[View]:
+    """Shift the views to drop each storage's unused start, in steps of `_ALIGNMENT` bytes."""
     starts: dict[int, int] = {}
     for view in views:
         start = view.offset * view.itemsize // _ALIGNMENT * _ALIGNMENT
