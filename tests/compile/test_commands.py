@@ -1,3 +1,4 @@
+import importlib.metadata
 import stat
 from dataclasses import replace
 from pathlib import Path
@@ -34,6 +35,10 @@ def _files(compilation, tmp_path, monkeypatch):
     np.save("w.npy", W)
     ringloom("keygen interface --secret secret --keys keys")
     ringloom("encrypt interface x.npy --secret secret -o request")
+
+
+def test_the_version_is_that_of_the_installed_package():
+    assert ringloom("--version") == f"ringloom {importlib.metadata.version('ringloom')}\n"
 
 
 def test_the_server_runs_with_no_secret_and_releases_are_counted():

@@ -54,9 +54,9 @@ def test_requests_and_replies_keep_their_purposes(backend):
 def test_an_unfinished_release_can_still_be_finished(tmp_path):
     folder = shutil.copytree(ADDED / "releases", tmp_path / "releases")
     ledger = ReleaseLedger(folder, load(RELEASED, "interface"), [load(ADDED, "reply")["y"]])
-    assert ledger.unfinished() == [b"flooded"]
+    assert ledger.unfinished_outputs() == [b"flooded"]
     ledger.finish()
-    assert ledger.unfinished() is None
+    assert ledger.unfinished_outputs() is None
 
 
 def test_the_empty_files_of_the_first_release_still_count(tmp_path):
@@ -64,7 +64,7 @@ def test_the_empty_files_of_the_first_release_still_count(tmp_path):
     for number in range(interface.releases):
         (tmp_path / str(number)).touch()
     with pytest.raises(StateError, match="made them all"):
-        ReleaseLedger(tmp_path, interface, []).count(None)
+        ReleaseLedger(tmp_path, interface, []).record(None)
 
 
 def test_a_saved_real_bootstrap_and_its_keys_still_work(backend):

@@ -169,8 +169,8 @@ def test_a_large_table_goes_in_parts_that_are_all_sent_before_any_is_decrypted(
     frame = pd.DataFrame(uniform(2 * block + 1, 2).numpy(), columns=["age", "pulse"])
     events = []
     with fh.connect(serve(table, max_rows=block).url) as model:
-        ask, decrypt = model._ask, model.client.decrypt
-        monkeypatch.setattr(model, "_ask", lambda x: events.append(len(x["x"])) or ask(x))
+        send, decrypt = model.sender._send, model.client.decrypt
+        monkeypatch.setattr(model.sender, "_send", lambda x: events.append(len(x["x"])) or send(x))
         monkeypatch.setattr(model.client, "decrypt", lambda x: events.append("read") or decrypt(x))
         assert is_close(model(frame[["pulse", "age"]]), torch.tensor(frame.to_numpy()) ** 2)
         assert events == [block, block, 1, "read", "read", "read"]

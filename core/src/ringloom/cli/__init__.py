@@ -1,11 +1,20 @@
-"""The `ringloom` command."""
+"""The `ringloom` command, whose entry point is `main`.
+
+Start with `file_commands`, which has `keygen`, `encrypt`, `run` and `decrypt`. The other commands
+are in `http_commands` (`serve` and `query`), `joint_commands` (`joint`), `info_commands`
+(`backends` and `inspect`) and `bench_command` (`bench`).
+
+The commands share `options` for their flags and `files` for reading and writing. The `csv_` modules
+read and write CSV, and reading starts at `csv_input`. `workloads` and `contender` define the
+benchmark.
+"""
 
 import warnings
 from typing import Any
 
 import click
 
-from ringloom.cli import deploying, describing, joint, serving, timing
+from ringloom.cli import bench_command, file_commands, http_commands, info_commands, joint_commands
 from ringloom.errors import RingloomError, in_command
 
 
@@ -14,15 +23,17 @@ def _show_warning(message: Warning | str, *args: Any, **kwargs: Any) -> None:
 
 
 class _Commands(click.Group):
+    """A command group that shows Ringloom's errors and warnings as messages, with no traceback."""
+
     def invoke(self, ctx: click.Context) -> Any:
-        """Show an error or a warning as one message, with no traceback."""
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
+            # This makes error messages suggest command-line flags rather than Python arguments.
             token = in_command.set(True)
             try:
                 return super().invoke(ctx)
             except BrokenPipeError:
-                raise
+                raise  # click exits quietly when the reader of a pipe has gone.
             except (RingloomError, OSError) as error:
                 raise click.ClickException(str(error)) from None
             finally:
@@ -30,11 +41,16 @@ class _Commands(click.Group):
 
 
 @click.group(cls=_Commands)
-@click.version_option(package_name="ringloom")
+@click.version_option(package_name="ringloom", message="%(package)s %(version)s")
 def main() -> None:
-    """CKKS homomorphic encryption for Python and PyTorch."""
+    """CKKS homomorphic encryption for Python and PyTorch.
+
+    To run a saved model on encrypted data through files, use keygen, encrypt, run and decrypt, in
+    that order. To do it over HTTP, use serve and query. Run 'ringloom COMMAND --help' for a
+    command's options.
+    """
 
 
-for _module in (describing, deploying, serving, joint, timing):
+for _module in (info_commands, file_commands, http_commands, joint_commands, bench_command):
     for _command in _module.COMMANDS:
         main.add_command(_command)

@@ -1,4 +1,4 @@
-"""Ringloom's side of the benchmark."""
+"""Implements the benchmark's `Contender` interface with Ringloom's Engine."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -15,21 +15,33 @@ from ringloom.config import CkksConfig
 from ringloom.eager import Engine
 from ringloom.values.keys import EvaluationKeys, RotationKey
 
-_DEPTHS = {"mul": 1, "mul_plain": 1, "matvec64": 1, "chebyshev31": 5}
+_DEPTH_NEEDED = {"mul": 1, "mul_plain": 1, "matvec64": 1, "chebyshev31": 5}
 
 
 class Ringloom(Contender):
+    """Ringloom as a library under test, on one backend and device, with newly generated keys.
+
+    `lacks` names the workloads for which `config` has too little depth, too few slots or no
+    bootstrap.
+    """
+
     def __init__(self, config: CkksConfig, backend: OperationBackend, device: torch.device) -> None:
         self.engine, self._device = Engine(config, backend=backend), device
         self._secret = self.engine.create_secret_key(device=device)
         self._public = self.engine.create_public_key(self._secret)
         self._keys: dict[int, RotationKey] = {}
-        lacks = [name for name, depth in _DEPTHS.items() if depth > config.max_depth]
-        lacks += ["matvec64"] * (config.num_slots < DIMENSION)
-        self.lacks = (*lacks, *["bootstrap"] * (not config.bootstrap))
+        lacks = [name for name, depth in _DEPTH_NEEDED.items() if depth > config.max_depth]
+        if config.num_slots < DIMENSION:
+            lacks.append("matvec64")
+        if not config.bootstrap:
+            lacks.append("bootstrap")
+        self.lacks = tuple(lacks)
 
     def job(self, name: str) -> Job:
-        """Prepare a workload, or the bootstrap. On a GPU, a call ends when its kernels have."""
+        """Prepare the workload called `name`, which is one of `NAMES` or "bootstrap".
+
+        On a GPU, the job waits for its kernels to finish, so that their time is measured too.
+        """
         slots = self.engine.config.num_slots
         job: Job = getattr(Workloads(self, slots), name)() if name in NAMES else self._bootstrap()
 
@@ -63,6 +75,7 @@ class Ringloom(Contender):
 
     def set_rotation_keys(self, steps: Sequence[int]) -> None:
         self._keys.clear()
+        # The benchmark rotates left, whereas a positive step of the Engine rotates right.
         self._keys = {step: self.engine.create_rotation_key(-step, self._secret) for step in steps}
 
     def rotate(self, ct: Ct, step: int) -> Ct:
@@ -85,11 +98,13 @@ class Ringloom(Contender):
         return Evaluator(self.engine, EvaluationKeys([key]))
 
     def _with_keys(self, circuit: LinearTransform | Bootstrap) -> Callable[[Ct], Ct]:
+        """Generate a circuit's keys, and return the circuit as a function of one ciphertext."""
         self._keys.clear()
         keys = self.engine.create_evaluation_keys(self._secret, circuits=[circuit], progress=False)
         return functools.partial(circuit, Evaluator(self.engine, keys))
 
     def _bootstrap(self) -> Job:
+        """Prepare the job that bootstraps a full ciphertext from the last depth."""
         config = self.engine.config
         x = np.random.default_rng(0).uniform(-1, 1, config.num_slots)
         refresh, ct = self._with_keys(Bootstrap(config)), self.drop_to_last(self.encrypt(x))

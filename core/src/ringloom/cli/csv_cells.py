@@ -1,4 +1,4 @@
-"""Splits a CSV file into rows of text cells, each row with its line number."""
+"""Splits a CSV file into rows of text cells, and keeps each row's line number for errors."""
 
 import csv
 import io
@@ -15,10 +15,14 @@ from numpy.typing import NDArray
 from ringloom.cli.csv_options import CsvOptions, load_pandas
 from ringloom.errors import FormatError
 
-_SEPARATORS = "\t;|,"  # the comma is last, because numbers may have commas too
+# These separators are tried in order. The comma is last, because numbers may contain commas too.
+_SEPARATORS = "\t;|,"
+# Excel reads and writes a first line such as `sep=;`, which declares the separator.
 _SEPARATOR_LINE = re.compile(r'"?sep=([,;|: \t])"?[,;\t]*$', re.IGNORECASE | re.MULTILINE)
-_SAMPLE_LINES = 100  # from which the separator is chosen
+# The separator is detected from this many lines at the start of the file.
+_SAMPLE_LINES = 100
 
+# `show` quotes a cell or a list of cells for a message, and shortens a long one.
 _short = reprlib.Repr()
 _short.maxstring, _short.maxlist = 60, 8
 show = _short.repr
@@ -26,9 +30,11 @@ show = _short.repr
 
 @dataclass(frozen=True)
 class Sheet:
-    """The rows of a file that are not empty.
+    """The non-empty rows of a CSV file, as text.
 
-    Row i starts on line `lines[i]` and has `lengths[i]` cells, which `cells[i]` pads with "".
+    `cells` is a `[row, column]` array of strings, in which short rows are padded with "". Row i
+    starts on line `lines[i]` of the file, counted from 1, and has `lengths[i]` cells before that
+    padding.
     """
 
     cells: NDArray[Any]
@@ -40,30 +46,42 @@ class Sheet:
         return Sheet(self.cells[start:], self.lines[start:], self.lengths[start:], self.separator)
 
     def row(self, index: int) -> list[str]:
+        """Return one row's cells, without the padding and with surrounding spaces stripped."""
         return [cell.strip() for cell in self.cells[index, : self.lengths[index]]]
 
 
 def counted(number: int, noun: str) -> str:
+    """Return a number with its noun in the singular or plural, such as "1 row" or "2 rows"."""
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
 def name_key(name: str) -> str:
-    """Return what is left of a column's name without case, spacing, or a mark in front of it."""
+    """Return a column's name in a normalized form, for matching a header with the model's names.
+
+    The form ignores letter case, extra spaces, and any `'` or `#` at the start.
+    """
     return " ".join(unicodedata.normalize("NFC", name).casefold().split()).lstrip("'# ")
 
 
 def read_sheet(data: bytes, names: Sequence[str], options: CsvOptions) -> Sheet:
-    """`names` are the columns to expect, if known. They help to find the separator."""
+    """Decode a CSV file's bytes, and split them into cells.
+
+    `names` are the column names that the model expects, if it has any. They help to detect the
+    separator.
+    """
     text, separator = _decoded(data, options.encoding), options.separator
     if declared := _SEPARATOR_LINE.match(text):
         text, separator = text[declared.end() :], separator or declared[1]
     separator = separator or _likely_separator(text, names)
-    lines, lengths, filled = _outline(text, separator)
-    if not filled.any():
+    lines, lengths, has_text = _scan_rows(text, separator)
+    if not has_text.any():
         raise FormatError("the file is empty")
     if lengths.max() == 1:
-        filled = lengths == 1  # pandas writes "" for a missing value that is alone in its row
-    # With no header and enough names, pandas neither renames a column nor makes one the index.
+        # In a file of one column, pandas writes a missing value as "". Such a row is kept, so
+        # that the missing value is reported.
+        has_text = lengths == 1
+    # Given no header and a name for every column, pandas does not rename repeated columns or turn
+    # one into the index.
     frame = load_pandas().read_csv(
         io.StringIO(text),
         sep=separator,
@@ -75,7 +93,7 @@ def read_sheet(data: bytes, names: Sequence[str], options: CsvOptions) -> Sheet:
         skipinitialspace=True,
         low_memory=False,
     )
-    rows = np.flatnonzero(filled)
+    rows = np.flatnonzero(has_text)
     return Sheet(frame.to_numpy()[rows], lines[rows], lengths[rows], separator)
 
 
@@ -95,11 +113,15 @@ def _decoded(data: bytes, encoding: str) -> str:
 
 
 def _likely_separator(text: str, names: Sequence[str]) -> str:
-    """Return the separator that finds the most names, or else the first that splits most rows."""
+    """Return the separator with which some row has the most of the expected column `names`.
+
+    A tie goes to the first of `_SEPARATORS` that splits at least half of the lines, or else to the
+    comma.
+    """
     sample = [line for line in text.split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES] if line.strip()]
     wanted = set(map(name_key, names))
 
-    def merit(separator: str) -> tuple[int, bool]:
+    def score(separator: str) -> tuple[int, bool]:
         try:
             rows = list(csv.reader(sample, delimiter=separator, skipinitialspace=True))
         except csv.Error:
@@ -108,24 +130,25 @@ def _likely_separator(text: str, names: Sequence[str]) -> str:
         splits_most = 2 * sum(len(row) > 1 for row in rows) >= len(rows)
         return found, splits_most or separator == ","
 
-    return max(_SEPARATORS, key=merit)
+    return max(_SEPARATORS, key=score)
 
 
-def _outline(text: str, separator: str) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
-    """Return each row's first line, its number of cells, and whether it has any text.
+def _scan_rows(text: str, separator: str) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+    """Return arrays of each row's first line, its number of cells and whether it has text.
 
-    pandas reports neither of the first two, and pads a short row in silence.
+    This separate pass is needed because pandas reports no line numbers, and silently pads short
+    rows.
     """
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
-    lines, lengths, filled = [1], [], []
+    lines, lengths, has_text = [1], [], []
     try:
         for row in reader:
             lines.append(reader.line_num + 1)
             lengths.append(len(row))
-            filled.append(any(map(str.strip, row)))
+            has_text.append(any(map(str.strip, row)))
     except csv.Error as error:
         raise FormatError(
             f"line {lines[-1]} cannot be split into cells at {separator!r} ({error}). Close each "
             "quote right before a separator, or pass another --separator"
         ) from None
-    return np.array(lines[:-1]), np.array(lengths), np.array(filled)
+    return np.array(lines[:-1]), np.array(lengths), np.array(has_text)

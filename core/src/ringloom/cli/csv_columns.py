@@ -1,4 +1,7 @@
-"""Finds where a CSV file's data starts, and which of its columns a model takes."""
+"""Finds a CSV file's header and data rows, and selects the columns that a model takes.
+
+If the model has column names, columns are selected by name. Otherwise they are taken by position.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,14 +13,19 @@ from ringloom.cli.csv_numbers import looks_like_data
 from ringloom.errors import FormatError
 
 _MAX_TITLE_ROWS = 100
-_INDEX_NAMES = ("", "Unnamed: 0")  # as pandas saves an index, and as it saves that file again
+# pandas saves its index in a column with an empty name, which becomes "Unnamed: 0" if that file is
+# read and saved again.
+_INDEX_NAMES = ("", "Unnamed: 0")
 
 
 @dataclass(frozen=True)
 class Selection:
-    """The rows of data, and the positions of the model's columns with their titles for errors.
+    """The part of a CSV file that holds a model's input.
 
-    `warning` says what was assumed, if the file might mean something else.
+    - `data` has the rows below the header, with all their columns.
+    - `positions` has the index in `data` of each of the model's columns, in the model's order.
+    - `titles` has what error messages call each of those columns.
+    - `warning` states an assumption that the user should confirm, if one was made.
     """
 
     data: Sheet
@@ -27,12 +35,16 @@ class Selection:
 
 
 def select_by_name(sheet: Sheet, names: Sequence[str]) -> Selection:
-    """The header is the row with the most of `names`. Titles above it are left out."""
+    """Select the columns called `names`, and ignore any others.
+
+    The header is the row that contains the most of those names. Rows above it, such as titles, are
+    skipped, unless they look like data, which is an error.
+    """
     wanted = set(map(name_key, names))
     candidates = range(min(len(sheet.lines), _MAX_TITLE_ROWS + 1))
     start = max(candidates, key=lambda row: len(wanted & set(map(name_key, sheet.row(row)))))
     header, line = sheet.row(start), sheet.lines[start]
-    matches = _matches(header, names)
+    matches = _find_columns(header, names)
     missing = [name for name, found in zip(names, matches, strict=True) if not found]
     if len(missing) == len(names):
         raise FormatError(
@@ -58,13 +70,15 @@ def select_by_name(sheet: Sheet, names: Sequence[str]) -> Selection:
                 f"line {sheet.lines[row]} has data above the header on line {line}. Move the "
                 "header to the top, or delete the lines above it"
             )
-    return Selection(_data(sheet.rows_from(start), True), positions, list(map(show, names)))
+    return Selection(_data_rows(sheet.rows_from(start), True), positions, list(map(show, names)))
 
 
-def select_by_position(sheet: Sheet, has_header: bool | None, any_rows: bool) -> Selection:
-    """Take every column, but for a saved index and empty columns at either side.
+def select_by_position(sheet: Sheet, has_header: bool | None, any_row_count: bool) -> Selection:
+    """Select all columns in order, except a saved pandas index and empty columns at the sides.
 
-    With `any_rows`, no count of rows will show that a header was taken for data.
+    `has_header` is the user's `--header` or `--no-header`, or None to detect a header.
+    `any_row_count` says that the model accepts any number of rows. A header that is mistaken for
+    data would then go unnoticed, so an ambiguous first row of 0, 1, 2, ... is refused.
     """
     start, found_header = _table_start(sheet, has_header)
     table = sheet.rows_from(start)
@@ -75,12 +89,12 @@ def select_by_position(sheet: Sheet, has_header: bool | None, any_rows: bool) ->
         labels = [first[i] for i in positions if i < len(first)]
         if len(labels) > 1 and labels[0] in _INDEX_NAMES and _counts_from_zero(labels[1:]):
             found_header = True
-        elif any_rows and _counts_from_zero(labels):
+        elif any_row_count and _counts_from_zero(labels):
             raise FormatError(
                 f"line {table.lines[0]} counts from 0, so it may be data, or the header that "
                 "pandas gives to columns with no names. Pass --header or --no-header"
             )
-    data = _data(table, found_header)
+    data = _data_rows(table, found_header)
     if found_header and first[positions[0]] in _INDEX_NAMES:
         del positions[0]
     titles = [show(first[i]) if found_header and first[i] else str(i + 1) for i in positions]
@@ -94,8 +108,12 @@ def select_by_position(sheet: Sheet, has_header: bool | None, any_rows: bool) ->
     return Selection(data, positions, titles, warning)
 
 
-def _matches(header: list[str], names: Sequence[str]) -> list[list[int]]:
-    """Return the positions of each name. Case and spacing count only where they tell two apart."""
+def _find_columns(header: list[str], names: Sequence[str]) -> list[list[int]]:
+    """Return, for each of `names`, the positions of the header's cells that match it.
+
+    An exact match is preferred to one that ignores case and spacing. If two of `names` differ only
+    in case or spacing, only exact matches count.
+    """
     exact: dict[str, list[int]] = {}
     loose: dict[str, list[int]] = {}
     for position, cell in enumerate(header):
@@ -107,37 +125,43 @@ def _matches(header: list[str], names: Sequence[str]) -> list[list[int]]:
 
 
 def _is_mostly_data(sheet: Sheet, row: int, positions: list[int]) -> bool:
+    """Return whether more than half of a row's cells at `positions` look like values."""
     return 2 * sum(map(looks_like_data, sheet.cells[row, positions])) > len(positions)
 
 
 def _counts_from_zero(cells: list[str]) -> bool:
+    """Return whether the cells are 0, 1, 2, ..., which is how pandas heads unnamed columns."""
     return cells == [str(number) for number in range(len(cells))]
 
 
 def _table_start(sheet: Sheet, has_header: bool | None) -> tuple[int, bool]:
-    """Return the first row below any titles, and whether that row is a header.
+    """Return the index of the table's first row, and whether that row is a header.
 
-    A title is text in the first cell alone. A note, such as `Exported,2024-05-01`, has one more
-    cell. That could be a spoilt row of data, so notes are left out only above a header.
+    Two kinds of row above the table are skipped. A title has text in its first cell only. A note,
+    such as `Exported,2024-05-01`, has a second cell too. Since a note could also be a damaged row
+    of data, notes are skipped only if a header follows them.
     """
     if has_header is False:
         return 0, False
     rows = [sheet.row(row) for row in range(min(len(sheet.lines), _MAX_TITLE_ROWS + 2))]
-    filled = [sum(map(bool, row)) for row in rows]
+    filled_cells = [sum(map(bool, row)) for row in rows]
     is_remark = [
-        bool(row[0]) and not looks_like_data(row[0]) and count < max(filled)
-        for row, count in zip(rows, filled, strict=True)
+        bool(row[0]) and not looks_like_data(row[0]) and count < max(filled_cells)
+        for row, count in zip(rows, filled_cells, strict=True)
     ]
-    below_titles = next(i for i, count in enumerate(filled) if not is_remark[i] or count > 1)
-    below_notes = next(i for i, count in enumerate(filled) if not is_remark[i] or count > 2)
+    below_titles = next(i for i, count in enumerate(filled_cells) if not is_remark[i] or count > 1)
+    below_notes = next(i for i, count in enumerate(filled_cells) if not is_remark[i] or count > 2)
     for start in (below_notes, below_titles):
         if not any(map(looks_like_data, rows[start])):
             return start, True
     return below_titles, bool(has_header)
 
 
-def _data(table: Sheet, has_header: bool) -> Sheet:
-    """Return the rows below any header. A ragged row is refused, as its cells may have moved."""
+def _data_rows(table: Sheet, has_header: bool) -> Sheet:
+    """Return the rows below the header, if there is one.
+
+    Rows of unequal length are refused, since their cells may have shifted into the wrong columns.
+    """
     if len(ragged := np.flatnonzero(table.lengths != table.lengths[0])):
         line, length = table.lines[ragged[0]], table.lengths[ragged[0]]
         raise FormatError(

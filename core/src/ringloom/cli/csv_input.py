@@ -1,4 +1,9 @@
-"""Reads a CSV file as one input of a model."""
+"""Reads a CSV file as one input of a model.
+
+There are three steps: `csv_cells` splits the file into text cells, `csv_columns` selects the
+model's rows and columns, and `csv_numbers` converts those cells to numbers. This module runs the
+steps, checks the shape, and refuses a row of totals that a spreadsheet's author has added.
+"""
 
 import math
 import re
@@ -19,18 +24,21 @@ from ringloom.values.sparse import Floats
 _TOTAL = re.compile(r"(?:.* |sub)?totals?|totals? .*|sum|summe|gesamt|totale?|totaal|somme|suma")
 _SUMMARY = re.compile(r"average|avg|mean|median|min|max|count|std")
 _TOTALS_REMEDY = "Delete the line, or pass --no-totals if it is data"
-_SUM_TOLERANCE = 1e-3  # a spreadsheet saves its sums as it shows them, rounded
+# Sums are compared with this relative tolerance, because a spreadsheet saves them rounded as shown.
+_SUM_TOLERANCE = 1e-3
 
 
 def read_csv(data: bytes, source: str, port: Port, options: CsvOptions) -> Any:
-    """Return an array in the port's shape or, to encrypt, a frame whose index has the lines.
+    """Return the numbers in the CSV file `data`, for the model's input that `port` describes.
 
-    Messages call the file `source`.
+    The result is an array in the port's shape. For an encrypted matrix or a table of single
+    numbers, it is instead a pandas DataFrame or Series indexed by line number, so that a later
+    error about a value can name its line. `source` is the file's name for messages.
     """
     pandas = load_pandas()
     try:
-        selection = _selection(data, port, options)
-        numbers = _numbers(selection, port, options)
+        selection = _select_cells(data, port, options)
+        numbers = _checked_numbers(selection, port, options)
     except FormatError as error:
         raise FormatError(f"{source}: {error}") from None
     if selection.warning:
@@ -43,7 +51,7 @@ def read_csv(data: bytes, source: str, port: Port, options: CsvOptions) -> Any:
     return numbers.reshape((-1, *port.shape[1:]) if port.is_table else port.shape)
 
 
-def _selection(data: bytes, port: Port, options: CsvOptions) -> Selection:
+def _select_cells(data: bytes, port: Port, options: CsvOptions) -> Selection:
     names = () if options.header is False else column_names(port)
     sheet = read_sheet(data, names, options)
     if names:
@@ -51,24 +59,26 @@ def _selection(data: bytes, port: Port, options: CsvOptions) -> Selection:
     return select_by_position(sheet, options.header, port.is_table)
 
 
-def _numbers(selection: Selection, port: Port, options: CsvOptions) -> Floats:
+def _checked_numbers(selection: Selection, port: Port, options: CsvOptions) -> Floats:
+    """Check the selected cells' shape, refuse totals, and return the numbers as `[row, column]`."""
     rows = selection.data
     if not options.no_totals:
-        _check_labels(selection)
+        _refuse_labelled_totals(selection)
     _check_size(selection, port)
     table = TextTable(rows.cells[:, selection.positions], rows.lines, selection.titles)
     comma_separated = rows.separator == "," and rows.lengths[0] > 1
     numbers = table.numbers(options.decimal, comma_separated)
     if port.is_table and not options.no_totals:
-        _check_sums(numbers, rows)
+        _refuse_unlabelled_totals(numbers, rows)
     return numbers
 
 
 def _check_size(selection: Selection, port: Port) -> None:
+    """Check that the selected cells have the numbers of rows and columns that the port needs."""
     rows, width = selection.data, row_width(port)
     height, found = len(rows.lines), len(selection.positions)
     if len(port.shape) == 1 and not port.is_table and (height, found) == (width, 1):
-        return  # a vector may stand in a column
+        return  # A vector may be written as one column, as well as one row.
     if found != width:
         raise FormatError(
             f"the model takes {counted(width, 'column')} by position, and line {rows.lines[0]} has "
@@ -83,8 +93,12 @@ def _check_size(selection: Selection, port: Port) -> None:
         )
 
 
-def _check_labels(selection: Selection) -> None:
-    """Refuse a row that calls itself a total, or a last row that alone calls itself a summary."""
+def _refuse_labelled_totals(selection: Selection) -> None:
+    """Refuse a row whose label, in a column that the model does not use, marks it as a summary.
+
+    A label such as "Total" is refused in any row. One such as "Average" could be a category, so it
+    is refused only if it is in the last row and in no other.
+    """
     rows = selection.data
     for position in sorted(set(range(rows.lengths[0])) - set(selection.positions)):
         labels = [cell.strip(" :").lower() for cell in rows.cells[:, position]]
@@ -98,12 +112,13 @@ def _check_labels(selection: Selection) -> None:
             )
 
 
-def _check_sums(numbers: Floats, rows: Sheet) -> None:
-    """Refuse a last row that has the sums of most columns, whatever its label."""
-    telling = np.count_nonzero(numbers[:-1], axis=0) > 1
+def _refuse_unlabelled_totals(numbers: Floats, rows: Sheet) -> None:
+    """Refuse a last row in which most columns hold the sum of the rows above."""
+    # A column with fewer than two non-zero values above the last row could match by chance.
+    informative = np.count_nonzero(numbers[:-1], axis=0) > 1
     with np.errstate(over="ignore", invalid="ignore"):
         is_sum = np.isclose(numbers[-1], numbers[:-1].sum(axis=0), rtol=_SUM_TOLERANCE, atol=0)
-    if 2 * np.count_nonzero(is_sum & telling) > np.count_nonzero(telling):
+    if 2 * np.count_nonzero(is_sum & informative) > np.count_nonzero(informative):
         raise FormatError(
             f"line {rows.lines[-1]} has the sums of the lines above it, like a row of totals. "
             f"{_TOTALS_REMEDY}"

@@ -1,4 +1,4 @@
-"""The flags that say how a CSV file is written, where the file itself does not show it."""
+"""The command-line options that describe a CSV file's format."""
 
 import functools
 import io
@@ -16,7 +16,15 @@ _CSV_SUFFIXES = (".csv", ".tsv")
 
 @dataclass(frozen=True)
 class CsvOptions:
-    """None leaves a choice to the file's contents."""
+    """The CSV options of one command, which apply to every CSV file that it reads or writes.
+
+    - `assume_csv` treats every file not named `.npy` as CSV, and not only `.csv` and `.tsv` files.
+    - `separator` is the character between cells, and `decimal` is the decimal mark.
+    - `header` says whether the file has a row of column names.
+    - `no_totals` turns off the check that refuses a row that looks like totals.
+
+    An option that is None is detected from the file when reading, and takes a default when writing.
+    """
 
     assume_csv: bool = False
     separator: str | None = None
@@ -26,6 +34,7 @@ class CsvOptions:
     no_totals: bool = False
 
     def is_csv(self, name: str) -> bool:
+        """Return whether the file called `name` is to be read or written as CSV."""
         suffix = Path(name).suffix.lower()
         return suffix in _CSV_SUFFIXES or (self.assume_csv and suffix != ".npy")
 
@@ -34,6 +43,7 @@ DEFAULT_CSV = CsvOptions()
 
 
 def load_pandas() -> Any:
+    """Import and return the optional pandas, or raise an error that says how to install it."""
     try:
         import pandas
     except ImportError:
@@ -65,38 +75,44 @@ _FORMAT_FLAGS = (
         "--csv",
         "assume_csv",
         is_flag=True,
-        help="Arrays in pipes, and in files not named .npy, are CSV.",
+        help="Treat pipes, and files not named .npy, as CSV. By default, only .csv and .tsv "
+        "files are CSV.",
     ),
     click.option(
         "--separator",
         callback=_checked_separator,
         metavar="CHARACTER",
-        help="Between the cells of a CSV file, such as ';' or tab.",
+        help="The character between the cells of a CSV file, such as ';', or the word 'tab'.",
     ),
-    click.option("--decimal", type=click.Choice([".", ","]), help="A CSV file's decimal mark."),
+    click.option(
+        "--decimal", type=click.Choice([".", ","]), help="The decimal mark in a CSV file's numbers."
+    ),
     click.option(
         "--encoding",
         default=DEFAULT_CSV.encoding,
         callback=_checked_encoding,
         show_default=True,
-        help="Of a CSV file.",
+        help="The text encoding of a CSV file.",
     ),
     click.option(
         "--header/--no-header", default=None, help="Whether a CSV file has a row of column names."
     ),
 )
 _TOTALS_FLAG = click.option(
-    "--no-totals", is_flag=True, help="Take a row of a CSV file that looks like totals as data."
+    "--no-totals",
+    is_flag=True,
+    help="Read every row of a CSV file as data. By default, a row that looks like totals is "
+    "refused.",
 )
 
 
 def csv_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Add the CSV flags to a command, which receives them as one argument, `csv`."""
+    """Add all the CSV options to a command, which receives them as one CsvOptions named `csv`."""
     return csv_output_options(_TOTALS_FLAG(command))
 
 
 def csv_output_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """As `csv_options`, for a command that writes CSV and reads none."""
+    """Add the CSV options but `--no-totals`, for a command that writes CSV and reads none."""
 
     @functools.wraps(command)
     def with_options(*args: Any, **flags: Any) -> Any:

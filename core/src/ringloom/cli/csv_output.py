@@ -1,4 +1,8 @@
-"""Writes a result as CSV, in which numbers keep every bit and names stay text."""
+"""Writes a decrypted result as CSV, with numbers at full precision.
+
+The column names come from the model's author, so they are escaped to keep a spreadsheet from
+running them as formulas.
+"""
 
 import csv
 import math
@@ -9,21 +13,28 @@ from ringloom.errors import ParameterError
 from ringloom.ir.port import Port
 from ringloom.values.sparse import Floats
 
-# A spreadsheet that expects another separator starts a cell within a name, quoted or not.
+# This matches each place in a name where a formula could begin, and an apostrophe is inserted
+# there. Such a place is the name's start or just after a separator, because a spreadsheet that
+# expects another separator starts a new cell there, even within quotes.
 _BEFORE_FORMULA = re.compile(r'^(?=[\t\r]|\s*[-=+@])|(?<=[,;\t\r\n])(?="*[-=+@])')
 
 
 def row_width(port: Port) -> int:
-    """Return the cells in a line: all that a table's row holds, or another tensor's last axis."""
+    """Return the number of cells in each CSV line, for the input or result that `port` describes.
+
+    For a table, that is all the elements of one row. For a tensor of fixed shape, it is the length
+    of the last axis.
+    """
     return int(math.prod(port.shape[1:] if port.is_table else port.shape[-1:]))
 
 
 def column_names(port: Port) -> tuple[str, ...]:
-    """Return the name of each cell in a line, or nothing if the model does not name them all."""
+    """Return the model's name for each cell of a line, or `()` if it does not name them all."""
     return port.columns if port.columns and len(port.columns) == row_width(port) else ()
 
 
 def csv_bytes(array: Floats, port: Port, options: CsvOptions, tabs: bool) -> bytes:
+    """Return a result as the bytes of a CSV file. With `tabs`, the default separator is a tab."""
     width = row_width(port)
     names = column_names(port) or [f"result_{index}" for index in range(width)]
     frame = load_pandas().DataFrame(

@@ -1,4 +1,8 @@
-"""The files and pipes that commands read and write. `-` is standard input or output."""
+"""Reads and writes the files and pipes that are named on the command line.
+
+The name `-` means standard input or output. A command checks its output names before it does any
+work, and never replaces a file that may hold a key.
+"""
 
 import errno
 import io
@@ -29,8 +33,9 @@ from ringloom.serialization.paths import as_path
 from ringloom.serialization.sources import Origin, Stream, name_of
 from ringloom.values.slots import Ciphertext
 
-STANDARD = "-"
+STANDARD_STREAM = "-"
 
+# These are suffixes of formats that the commands do not read, each with advice on converting it.
 _ARRAY_ADVICE = {
     ".npz": "Save one of its arrays with numpy.save",
     ".pt": "Save the tensor with numpy.save(path, tensor.numpy())",
@@ -44,7 +49,7 @@ _OTHER_FORMATS = {*_ARRAY_ADVICE, ".json", ".parquet", ".pkl", ".h5", ".safetens
 
 @dataclass(frozen=True)
 class Output:
-    """What to write under a name from the command line."""
+    """The contents to write to the file or pipe `name`. A `secret` file is private to its owner."""
 
     name: str
     contents: Contents | bytes
@@ -52,11 +57,12 @@ class Output:
 
 
 def origin_of(name: str) -> Origin:
-    return Stream(sys.stdin.buffer, "standard input") if name == STANDARD else name
+    """Return a file name as the loaders take it: unchanged, or standard input for `-`."""
+    return Stream(sys.stdin.buffer, "standard input") if name == STANDARD_STREAM else name
 
 
-def expected(value: Any, kind: type, name: str) -> Any:
-    """Return a value from the file `name`, if it is of that kind."""
+def require_type(value: Any, kind: type, name: str) -> Any:
+    """Return `value`, which was read from the file `name`, or raise if it is not a `kind`."""
     if not isinstance(value, kind):
         found = type(value).__name__
         raise FormatError(f"{name_of(origin_of(name))}: expected {kind.__name__}, found {found}")
@@ -64,16 +70,16 @@ def expected(value: Any, kind: type, name: str) -> Any:
 
 
 def read_input(name: str, port: Port, options: CsvOptions = DEFAULT_CSV) -> Any:
-    """Return what `encrypt` or `run` takes for `port`, from a .npy file or a CSV file."""
+    """Read a .npy or CSV file as the value of the model's input that `port` describes."""
     if not options.is_csv(name) or Path(name).suffix.lower() in _ARRAY_ADVICE:
         return read_array(name)
     return read_csv(_read_bytes(name), name_of(origin_of(name)), port, options)
 
 
 def read_results(names: Sequence[str], interface: Interface) -> Any:
-    """Return the ciphertexts in the files from `run`, in the structure of the model's results."""
+    """Read the files that `run` wrote, and nest their ciphertexts like the model's results."""
     replies = [
-        expected(value, Ciphertext, name)
+        require_type(value, Ciphertext, name)
         for name in names
         for value in leaves(load_value(origin_of(name)))
     ]
@@ -83,9 +89,13 @@ def read_results(names: Sequence[str], interface: Interface) -> Any:
 
 
 def read_array(name: str) -> Any:
-    """A regular file is mapped, so that an array of the wrong shape is refused unread."""
+    """Return the array in a .npy file.
+
+    A regular file is memory-mapped, so that an array of the wrong shape can be refused without
+    being read.
+    """
     try:
-        if name != STANDARD and Path(name).is_file():
+        if name != STANDARD_STREAM and Path(name).is_file():
             return np.lib.format.open_memmap(name, mode="r")
         return np.lib.format.read_array(io.BytesIO(_read_bytes(name)), allow_pickle=False)
     except (ValueError, OverflowError, SyntaxError, TokenError, MemoryError) as error:
@@ -104,20 +114,24 @@ def read_array(name: str) -> Any:
 def result_bytes(
     name: str, tensor: torch.Tensor, port: Port, options: CsvOptions = DEFAULT_CSV
 ) -> bytes:
-    """Return the contents of the file `name`: CSV if its suffix or `options` say so, or .npy."""
+    """Return a decrypted result as the bytes to write to the file `name`.
+
+    The format is CSV if the name's suffix or `options` say so, and otherwise .npy.
+    """
     if options.is_csv(name):
         return csv_bytes(tensor.numpy(), port, options, tabs=Path(name).suffix.lower() == ".tsv")
     return array_bytes(tensor)
 
 
 def array_bytes(tensor: torch.Tensor) -> bytes:
+    """Return a tensor as the bytes of a .npy file."""
     buffer = io.BytesIO()
     np.save(buffer, tensor.numpy())
     return buffer.getvalue()
 
 
 def check_array_names(names: Sequence[str], options: CsvOptions = DEFAULT_CSV) -> None:
-    """Refuse, before any work is done, a name for a result that cannot be written as it says."""
+    """Check that results can be written in the format that each output name's suffix implies."""
     for name in names:
         suffix = Path(name).suffix.lower()
         if suffix in _OTHER_FORMATS or (suffix == ".txt" and not options.is_csv(name)):
@@ -130,29 +144,37 @@ def check_array_names(names: Sequence[str], options: CsvOptions = DEFAULT_CSV) -
 
 
 def is_existing_file(name: str) -> bool:
+    """Return whether `name` exists and is not a pipe, a device or standard output."""
     return not _is_stream(name) and Path(name).exists()
 
 
 def refuse_existing(names: Sequence[str]) -> None:
+    """Raise `FileExistsError` if any of the names is an existing file."""
     for name in filter(is_existing_file, names):
         raise OSError(errno.EEXIST, "File exists; remove it, or choose another name", name)
 
 
-def check_count(outputs: Sequence[str], count: int) -> None:
+def check_output_count(outputs: Sequence[str], count: int) -> None:
+    """Raise `ParameterError` unless `--output` was given exactly `count` times."""
     if len(outputs) != count:
         raise ParameterError(f"expected --output {count} times, found {len(outputs)}")
 
 
 def check_names(inputs: Sequence[str], outputs: Sequence[str], overwrite: bool) -> None:
-    """Refuse before any work is done, and before anything is read or written."""
-    if list(inputs).count(STANDARD) > 1:
+    """Check that a command can use these input and output names, before it does any work.
+
+    Standard input and output can each serve one file, and binary output must not go to a terminal.
+    Each output file must differ from the other files and lie in an existing folder. If it exists,
+    it needs `overwrite` and must hold no key.
+    """
+    if list(inputs).count(STANDARD_STREAM) > 1:
         raise ParameterError("only one file can come from standard input")
     if sum(map(_is_standard_output, outputs)) > 1:
         raise ParameterError("only one file can go to standard output")
     if any(map(_is_standard_output, outputs)) and sys.stdout.isatty():
         raise ParameterError("standard output is a terminal. Send it to a file or a pipe")
     files = [name for name in outputs if not _is_stream(name)]
-    sources = {as_path(name) for name in inputs if name != STANDARD}
+    sources = {as_path(name) for name in inputs if name != STANDARD_STREAM}
     if len(set(map(as_path, files)) - sources) < len(files):
         raise ParameterError("each output needs a file of its own, which is not one of the inputs")
     for name in files:
@@ -162,24 +184,26 @@ def check_names(inputs: Sequence[str], outputs: Sequence[str], overwrite: bool) 
 
 
 def write_outputs(outputs: Sequence[Output], overwrite: bool) -> None:
-    """Write the pipes in order, and then all the files or none of them."""
+    """Write a command's outputs: first the pipes in order, and then all the files or none."""
     files = []
     for output in outputs:
         if _is_stream(output.name):
-            _send(output)
+            _write_to_stream(output)
         else:
             files.append(output)
+    # `check_names` has checked this, but a file may have appeared while the command worked.
     for output in files:
-        _check_replaceable(output.name, overwrite)  # again, as the work may have taken long
+        _check_replaceable(output.name, overwrite)
     new = [NewFile(as_path(x.name), _filler(x.contents), x.secret) for x in files]
     write_together(new, overwrite=overwrite)
 
 
 def _read_bytes(name: str) -> bytes:
-    return sys.stdin.buffer.read() if name == STANDARD else Path(name).read_bytes()
+    return sys.stdin.buffer.read() if name == STANDARD_STREAM else Path(name).read_bytes()
 
 
 def _check_replaceable(name: str, overwrite: bool) -> None:
+    """Raise if the file `name` exists, unless `overwrite` is set and the file holds no key."""
     if not Path(name).exists():
         return
     if may_hold_keys(name):
@@ -192,8 +216,12 @@ def _check_replaceable(name: str, overwrite: bool) -> None:
 
 
 def _is_standard_output(name: str) -> bool:
-    """/dev/stdout may lead to a regular file, which the shell has opened and must keep."""
-    if name == STANDARD:
+    """Return whether `name` is `-`, or a link to standard output such as `/dev/stdout`.
+
+    Such a link may lead to a regular file that the shell has opened. That file must be written
+    through standard output rather than replaced.
+    """
+    if name == STANDARD_STREAM:
         return True
     try:
         return Path(name).is_symlink() and os.path.samestat(os.stat(name), os.fstat(1))
@@ -202,11 +230,12 @@ def _is_standard_output(name: str) -> bool:
 
 
 def _is_stream(name: str) -> bool:
+    """Return whether `name` is standard output, a pipe or a device, and so cannot be replaced."""
     path = Path(name)
     return _is_standard_output(name) or path.is_fifo() or path.is_char_device()
 
 
-def _send(output: Output) -> None:
+def _write_to_stream(output: Output) -> None:
     data = output.contents if isinstance(output.contents, bytes) else output.contents.to_bytes()
     if _is_standard_output(output.name):
         sys.stdout.buffer.write(data)
@@ -216,4 +245,5 @@ def _send(output: Output) -> None:
 
 
 def _filler(contents: Contents | bytes) -> Callable[[Path], object]:
+    """Return the function that writes `contents` to a path, as `NewFile` needs it."""
     return filling_with(contents) if isinstance(contents, bytes) else contents.write

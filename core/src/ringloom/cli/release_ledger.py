@@ -1,4 +1,8 @@
-"""The record of a secret key's releases, in a folder beside the key's file."""
+"""Counts on disk how many releases `ringloom decrypt --release` has made with a secret key.
+
+A release is a decryption with flooding noise, whose result may be shown to others. The noise is
+sized for a limited number of releases, so their count must outlast the process.
+"""
 
 import hashlib
 from collections.abc import Sequence
@@ -13,10 +17,14 @@ from ringloom.values.slots import Ciphertext
 
 
 class ReleaseLedger:
-    """Release number n is the file called n, which two processes cannot both create.
+    """The folder that counts one key's releases, opened to release the ciphertexts `replies`.
 
-    Until a release's outputs have been written, its file holds them. Running the same command
-    again then writes the very same numbers, which reveals nothing more. A finished one is empty.
+    Release number n is a file called n. Creating it is atomic, so two processes cannot take the
+    same number.
+
+    Until the command has written its output files, the release's file holds a hash of the replies
+    and the noisy results. If the command fails and is run again, it writes those same numbers,
+    which reveals nothing new and needs no further release. Afterwards the file is emptied.
     """
 
     def __init__(self, folder: Path, interface: Interface, replies: Sequence[Ciphertext]) -> None:
@@ -24,29 +32,33 @@ class ReleaseLedger:
         digest = hashlib.sha256(interface.fingerprint.encode())
         for reply in replies:
             digest.update(reply.data.numpy().tobytes())
-        self._subject = digest.digest()
-        self._entry: Path | None = None
+        self._replies_hash = digest.digest()
+        self._current_file: Path | None = None
 
-    def unfinished(self) -> list[bytes] | None:
-        """Return the outputs of a release of these replies that was counted but not written."""
-        for entry in self._entries():
-            if (data := entry.read_bytes()).startswith(self._subject):
-                self._entry = entry
-                outputs: list[bytes] = msgpack.unpackb(data[len(self._subject) :])
+    def unfinished_outputs(self) -> list[bytes] | None:
+        """Return the results of an unfinished release of the same replies, or else None."""
+        for file in self._release_files():
+            if (data := file.read_bytes()).startswith(self._replies_hash):
+                self._current_file = file
+                outputs: list[bytes] = msgpack.unpackb(data[len(self._replies_hash) :])
                 return outputs
         return None
 
-    def count(self, outputs: list[bytes] | None) -> None:
-        """Durably count a release, before its outputs or its refusal are shown."""
-        data = b"" if outputs is None else self._subject + msgpack.packb(outputs)
+    def record(self, outputs: list[bytes] | None) -> None:
+        """Count one release on disk, or raise `StateError` if the model allows no more.
+
+        Call this before anything is shown. `outputs` are the results as .npy bytes, or None if the
+        release ended in an error, which must be counted too.
+        """
+        data = b"" if outputs is None else self._replies_hash + msgpack.packb(outputs)
         self._folder.mkdir(mode=0o700, exist_ok=True)
-        made = max((int(entry.name) + 1 for entry in self._entries()), default=0)
+        made = max((int(file.name) + 1 for file in self._release_files()), default=0)
         for number in range(made, self._allowed):
             try:
                 write_atomically(self._folder / str(number), filling_with(data), secret=True)
             except FileExistsError:
                 continue
-            self._entry = self._folder / str(number)
+            self._current_file = self._folder / str(number)
             return
         raise StateError(
             f"the model allows {self._allowed} releases, and {printable(str(self._folder))} shows "
@@ -54,8 +66,9 @@ class ReleaseLedger:
         )
 
     def finish(self) -> None:
-        assert self._entry is not None
-        write_atomically(self._entry, filling_with(b""), secret=True, overwrite=True)
+        """Mark the release as complete, by erasing its results from the ledger."""
+        assert self._current_file is not None
+        write_atomically(self._current_file, filling_with(b""), secret=True, overwrite=True)
 
-    def _entries(self) -> list[Path]:
+    def _release_files(self) -> list[Path]:
         return [path for path in self._folder.glob("*") if path.name.isdecimal()]

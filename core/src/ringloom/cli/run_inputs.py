@@ -1,4 +1,4 @@
-"""Gives each input of a model its value, from the files that `ringloom run` names."""
+"""Reads the files given to `ringloom run`, and matches them with the model's inputs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,8 +17,8 @@ from ringloom.values.slots import Ciphertext
 
 
 @dataclass(frozen=True)
-class _Request:
-    """A ciphertext from `file`, with the name of its input if the file gives that."""
+class _LoadedCiphertext:
+    """A ciphertext from `file`. `name` is its input's name, if the file records that."""
 
     value: Ciphertext
     file: str
@@ -28,55 +28,64 @@ class _Request:
 def read_arguments(
     compilation: Compilation, names: Sequence[str], device: str, csv: CsvOptions
 ) -> list[Any]:
-    """Return the arguments of `run`.
+    """Read the files called `names`, and return the positional arguments for `Executable.run`.
 
-    A file with several ciphertexts stands for as many files. Ciphertexts that were saved under
-    their inputs' names go to those inputs, and the others fill the remaining ones in order.
+    A file with several ciphertexts fills that many inputs. Ciphertexts that were saved under their
+    inputs' names go to those inputs, and the others fill the remaining encrypted inputs in order.
     """
     interface = compilation.interface
     inputs = interface.inputs if interface else compilation.program.inputs
     encrypted = [name for name, port in inputs.items() if interface and port.is_encrypted]
+    # `ports` has an item for each input: its Port if it is public, and None if it is encrypted.
     ports = [_public_port(item) for item in leaves(dict(inputs))]
     unread, arrays = list(names), []
-    requests: list[_Request] = []
+    loaded: list[_LoadedCiphertext] = []
     for place, port in enumerate(ports):
         if unread and port:
             arrays.append(files.read_input(unread.pop(0), port, csv))
-        elif unread and len(requests) <= ports[:place].count(None):
-            requests += _requests(unread.pop(0), encrypted, device)
-    if unread or len(requests) != ports.count(None) or len(arrays) + len(requests) != len(ports):
+        elif unread and len(loaded) <= ports[:place].count(None):
+            # The files so far had no ciphertext to spare for this input, so it needs the next one.
+            loaded += _load_ciphertexts(unread.pop(0), encrypted, device)
+    if unread or len(loaded) != ports.count(None) or len(arrays) + len(loaded) != len(ports):
         raise ParameterError(f"expected files for {list(inputs)}, found {len(names)}")
-    public, ciphertexts = iter(arrays), iter(_in_order(requests, encrypted))
+    public, ciphertexts = iter(arrays), iter(_in_input_order(loaded, encrypted))
     values = iter([next(public if port else ciphertexts) for port in ports])
     return [map_leaves(lambda _: next(values), tree) for tree in inputs.values()]
 
 
 def _public_port(item: Any) -> Port | None:
-    """Describe a public input, given its Port or, where there is no interface, its reference."""
+    """Return a Port with the shape of a public input, or None for an encrypted input.
+
+    `item` is the input's Port or, for a Program that has no interface, the input's Ref.
+    """
     if isinstance(item, Port):
         return None if item.is_encrypted else item
     return Port(item.type.axes, None) if item.type.on_host else None
 
 
-def _requests(file: str, encrypted: list[str], device: str) -> list[_Request]:
+def _load_ciphertexts(file: str, encrypted: list[str], device: str) -> list[_LoadedCiphertext]:
+    """Return the ciphertexts in a file. `encrypted` lists the names of the encrypted inputs."""
     found = load_value(origin_of(file), device=device)
     if isinstance(found, dict) and found.keys() <= set(encrypted):
         named = list(found.items())
     else:
         named = [(None, value) for value in leaves(found)]
-    return [_Request(files.expected(value, Ciphertext, file), file, name) for name, value in named]
+    return [
+        _LoadedCiphertext(files.require_type(value, Ciphertext, file), file, name)
+        for name, value in named
+    ]
 
 
-def _in_order(requests: list[_Request], encrypted: list[str]) -> list[Ciphertext]:
-    named: dict[str, _Request] = {}
-    for request in requests:
-        if request.name is not None and named.setdefault(request.name, request) is not request:
-            first, second = (name_of(origin_of(x.file)) for x in (named[request.name], request))
+def _in_input_order(loaded: list[_LoadedCiphertext], encrypted: list[str]) -> list[Ciphertext]:
+    """Return the ciphertexts in the order of `encrypted`, placing the named ones by name."""
+    named: dict[str, _LoadedCiphertext] = {}
+    for item in loaded:
+        if item.name is not None and named.setdefault(item.name, item) is not item:
+            first, second = (name_of(origin_of(x.file)) for x in (named[item.name], item))
             raise ParameterError(
-                f"{first} and {second} both hold input {request.name!r}. Give each of "
-                f"{encrypted} once"
+                f"{first} and {second} both hold input {item.name!r}. Give each of {encrypted} once"
             )
     if not named:
-        return [request.value for request in requests]
-    unnamed = (request for request in requests if request.name is None)
+        return [item.value for item in loaded]
+    unnamed = (item for item in loaded if item.name is None)
     return [(named.get(name) or next(unnamed)).value for name in encrypted]

@@ -1,5 +1,11 @@
-"""A compiled model over HTTP. `docs/serving.md` describes the routes and the limits.
+"""Serves a compiled model over HTTP, and queries one. `docs/serving.md` lists routes and limits.
 
-`protocol` and `messages` are common to both sides. The client is `connection`, over `transport`.
-The server is `listening`, `application`, `service` and `sessions`, from the socket to the disk.
+A client uploads its evaluation keys once, which starts a session on the server. Its later requests
+name that session and carry only the model's inputs.
+
+- Both sides use `protocol` for routes and headers, and `messages` for the bodies.
+- For the client, start at `connection`. It sends inputs through `request_sender`, which uses
+  `remote_session` for the session and `transport` for HTTP.
+- For the server, start at `application`, which has the routes. `listening` opens the socket,
+  `guard` authenticates requests, `service` runs the model, and `sessions` keeps the keys on disk.
 """

@@ -1,4 +1,9 @@
-"""The routes of a server, as an ASGI application."""
+"""The server's HTTP routes, as a Starlette (ASGI) application.
+
+The handlers run on the event loop. They read the request, and pass slow work to a `Service` on
+another thread. Inside the server, a session is named by its digest, which is a hash of the secret
+identifier that the client sends.
+"""
 
 import asyncio
 import contextlib
@@ -25,6 +30,10 @@ _SWEEP_SECONDS = 60
 
 
 def create_application(service: Service, token: str | None) -> Starlette:
+    """Return the application that serves `service`.
+
+    Clients must present `token`. If it is None, only programs on this machine are served.
+    """
     guard = Guard(token)
     handlers = _Handlers(service, guard)
     table = [
@@ -54,6 +63,8 @@ def create_application(service: Service, token: str | None) -> Starlette:
 
 
 class _Handlers:
+    """The handler of each route, and the background task that removes expired sessions."""
+
     def __init__(self, service: Service, guard: Guard) -> None:
         self._service, self._guard = service, guard
         self._messages, self._stall_seconds = service.messages, service.limits.stall_seconds
@@ -61,6 +72,7 @@ class _Handlers:
         self._interface = to_bytes(service.messages.interface)
 
     async def health(self, request: Request) -> Response:
+        """Report that the server is up. An authorized client is also told how busy it is."""
         facts: dict[str, Any] = {"status": "ok"}
         if self._guard.has_token(request):
             facts["runs"] = len(self._queue.runs)
@@ -68,43 +80,55 @@ class _Handlers:
         return JSONResponse(facts)
 
     async def interface(self, request: Request) -> Response:
+        """Send the model's Interface and, for a model of tables, the most rows in one request."""
         rows = self._messages.max_rows
         headers = {protocol.MAX_ROWS_HEADER: str(rows)} if rows else {}
         return Response(self._interface, headers=headers, media_type=protocol.FILE_TYPE)
 
     async def create_session(self, request: Request) -> Response:
+        """Receive a client's evaluation keys, and answer with the identifier of a new session."""
         async with self._upload(request, self._messages.max_keys_bytes, is_keys=True) as upload:
-            identifier = await self._queue.do(request, lambda: self._service.create_session(upload))
+            identifier = await self._queue.run_on_worker(
+                request, lambda: self._service.create_session(upload)
+            )
         request.state.digest = self._service.sessions.digest(identifier)
         return JSONResponse({"session": identifier}, HTTPStatus.CREATED)
 
     async def describe_session(self, request: Request) -> Response:
-        session = await self._session(request)
+        """List the names of the inputs that are stored in the session."""
+        session = await self._session_digest(request)
         stored = await asyncio.to_thread(self._service.sessions.stored_inputs, session)
         return JSONResponse({"stored": list(stored)}, headers={"cache-control": "no-store"})
 
     async def delete_session(self, request: Request) -> Response:
-        await asyncio.to_thread(self._service.delete_session, await self._session(request))
+        await asyncio.to_thread(self._service.delete_session, await self._session_digest(request))
         return Response(status_code=HTTPStatus.NO_CONTENT)
 
     async def store_input(self, request: Request) -> Response:
-        session = await self._session(request)
+        """Receive one encrypted input, and keep it for the session's later runs."""
+        session = await self._session_digest(request)
         async with self._upload(request, self._messages.max_inputs_bytes, is_keys=False) as upload:
-            await self._queue.do(request, lambda: self._service.store_input(session, upload))
+            await self._queue.run_on_worker(
+                request, lambda: self._service.store_input(session, upload)
+            )
         return Response(status_code=HTTPStatus.NO_CONTENT)
 
     async def run(self, request: Request) -> Response:
+        """Run the model on the request's inputs, and answer with the encrypted results."""
         limit = self._messages.max_request_bytes
+        # This call refuses an oversized body before the request takes a place in the queue.
         declared_size(request, limit)
-        session = await self._session(request)
+        session = await self._session_digest(request)
         with self._queue.place_for(session):
             body = await read_body(request, limit, self._stall_seconds)
-            reply = await self._queue.do(request, lambda: self._service.run(session, body))
+            reply = await self._queue.run_on_worker(
+                request, lambda: self._service.run(session, body)
+            )
         return Response(reply, media_type=protocol.FILE_TYPE)
 
     @contextlib.asynccontextmanager
     async def sweeping(self, application: Starlette) -> AsyncIterator[None]:
-        """Sweep the store before the first request, and from time to time until the last."""
+        """Remove expired sessions at startup, and then regularly for as long as the server runs."""
         await self._sweep()
         task = asyncio.create_task(self._sweep_regularly())
         yield
@@ -121,8 +145,11 @@ class _Handlers:
         except Exception as error:
             log_failure(error)
 
-    async def _session(self, request: Request) -> str:
-        """Return the digest of the request's session, if that is alive."""
+    async def _session_digest(self, request: Request) -> str:
+        """Return the digest of the request's session, and postpone that session's expiry.
+
+        An unknown or expired session raises a `ServingError` with status 404.
+        """
         identifier = request.headers.get(protocol.SESSION_HEADER)
         if identifier is None:
             raise ServingError(
@@ -139,7 +166,10 @@ class _Handlers:
     async def _upload(
         self, request: Request, limit: int, *, is_keys: bool
     ) -> AsyncIterator[Upload]:
-        """Yield the body as a file in the store's folder, which goes unless the store takes it."""
+        """Receive a body of at most `limit` bytes into a file, and yield it as an Upload.
+
+        The file is deleted afterwards, unless the block has moved it into the store.
+        """
         size = declared_size(request, limit)
         if size is None:
             raise ServingError(

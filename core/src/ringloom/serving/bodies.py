@@ -1,4 +1,4 @@
-"""Reads the body of a request, within a size and a time."""
+"""Reads the body of a request on the server, with limits on its size and on how slowly it comes."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -14,7 +14,10 @@ _WRITE_BYTES = 1 << 21
 
 
 def declared_size(request: Request, limit: int) -> int | None:
-    """Return the body's size, unless it comes in chunks. One above `limit` is refused unread."""
+    """Return the size that the request's headers declare for its body, or None if it is chunked.
+
+    A size above `limit` bytes is refused with status 413, before any of the body is read.
+    """
     if "transfer-encoding" in request.headers:
         return None
     size = int(request.headers.get("content-length", 0))
@@ -23,26 +26,35 @@ def declared_size(request: Request, limit: int) -> int | None:
 
 
 async def read_body(request: Request, limit: int, stall_seconds: float) -> bytes:
+    """Return the whole body. It is refused if it exceeds `limit` bytes or if it stalls."""
     return b"".join([chunk async for chunk in _chunks(request, limit, stall_seconds)])
 
 
 async def copy_body(request: Request, size: int, stall_seconds: float, file: BinaryIO) -> None:
-    """Write the body to `file` as it arrives, on another thread, as a disk can be slow."""
-    waiting = bytearray()
+    """Write a body of at most `size` bytes to `file` as it arrives.
+
+    The writes run on another thread, so that a slow disk does not block the event loop.
+    """
+    buffer = bytearray()
     async for chunk in _chunks(request, size, stall_seconds):
-        waiting += chunk
-        if len(waiting) >= _WRITE_BYTES:
-            await asyncio.to_thread(file.write, waiting)
-            waiting = bytearray()
-    await asyncio.to_thread(file.write, waiting)
+        buffer += chunk
+        if len(buffer) >= _WRITE_BYTES:
+            await asyncio.to_thread(file.write, buffer)
+            buffer = bytearray()
+    await asyncio.to_thread(file.write, buffer)
 
 
 async def _chunks(request: Request, limit: int, stall_seconds: float) -> AsyncIterator[bytes]:
-    """Each chunk adds time to the deadline by its size, so that a trickle times out too."""
+    """Yield the body's chunks, and refuse a body that exceeds `limit` bytes or arrives too slowly.
+
+    The deadline starts `stall_seconds` ahead. Each chunk extends it by the time that the chunk
+    would take at the slowest allowed rate, but never to more than `stall_seconds` ahead. A client
+    that sends a byte now and then therefore times out, like one that sends nothing.
+    """
     stream, clock = request.stream(), asyncio.get_running_loop().time
-    patience, received = stall_seconds, 0
+    seconds_left, received = stall_seconds, 0
     while True:
-        deadline = clock() + patience
+        deadline = clock() + seconds_left
         try:
             async with asyncio.timeout_at(deadline):
                 chunk = await anext(stream, None)
@@ -56,7 +68,9 @@ async def _chunks(request: Request, limit: int, stall_seconds: float) -> AsyncIt
             return
         received += len(chunk)
         _check_size(received, limit)
-        patience = min(deadline - clock() + len(chunk) / _SLOWEST_BYTES_PER_SECOND, stall_seconds)
+        seconds_left = min(
+            deadline - clock() + len(chunk) / _SLOWEST_BYTES_PER_SECOND, stall_seconds
+        )
         yield chunk
 
 

@@ -1,15 +1,15 @@
-"""`fh.connect`: a model on a server, called as if it were a function of clear tensors."""
+"""`ringloom.connect`, which makes a model on a server callable like a function of plain tensors."""
 
 import contextlib
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import torch
 
 from ringloom.client import Client
 from ringloom.config.arguments import as_real
-from ringloom.errors import FormatError, ParameterError, StateError
+from ringloom.errors import FormatError, ParameterError
 from ringloom.ir import Interface
 from ringloom.ir.interface_checks import MAX_CLIENT_BYTES
 from ringloom.ir.structure import leaves, map_leaves
@@ -17,12 +17,12 @@ from ringloom.serialization.paths import PathLike, as_path
 from ringloom.serialization.sources import Stream
 from ringloom.serialization.values import load_value
 from ringloom.serving import protocol
-from ringloom.serving.credentials import SessionFile, kept_secret_key
+from ringloom.serving.credentials import SessionFile, load_or_create_secret_key
 from ringloom.serving.messages import Messages
 from ringloom.serving.pinning import Pin, check_pin, read_pin
 from ringloom.serving.protocol import ServingError
+from ringloom.serving.request_sender import RequestSender
 from ringloom.values.keys import SecretKey
-from ringloom.values.slots import Ciphertext
 
 if TYPE_CHECKING:
     from ringloom.serving.transport import Transport
@@ -45,16 +45,39 @@ def connect(
     timeout: float | None = 3600,
     max_client_bytes: int | None = MAX_CLIENT_BYTES,
 ) -> "Connection":
-    """Fetch and check a server's interface, and return a callable that asks its model.
+    """Connect to a `ringloom serve` server, and return a callable that runs its model.
 
-    `secret_key` is a key, or the path of a key's file, which is made if it is missing. The session
-    is then kept beside that file. With a key, `session` resumes an earlier connection's session.
-    With neither, the key is new, and closing the connection deletes its session.
+    Calling the result encrypts the arguments, has the server run the model, and decrypts the reply.
+    The first request generates evaluation keys and uploads them, which starts a session on the
+    server. Close the connection, or use it in a `with` statement:
 
-    `interface` pins the model: an Interface, its file, or its fingerprint. `ca_file` has the
-    authorities to trust for https, and `allow_http` permits plain http to another machine. A server
-    that is busy or does not yet listen is tried for `wait` seconds. It has `timeout` seconds for
-    each answer.
+    ```python
+    with ringloom.connect("http://localhost:8000") as model:
+        scores = model(image)
+    ```
+
+    `secret_key` decides what happens to the session:
+
+    - With None, a new key is generated, and closing the connection deletes the session.
+    - With a path, the key is loaded from that file, or generated and saved there if the file is
+      missing. The session's identifier is saved beside it, so later connections resume the session.
+    - With a `SecretKey`, the session stays on the server. To resume it, pass the earlier
+      connection's `session` attribute as `session`.
+
+    The other arguments are:
+
+    - `token` is the server's access token, if it requires one.
+    - `interface` is the interface that the server must have: an `Interface`, the path of a saved
+      interface or model, or a fingerprint. By default any is accepted.
+    - `ca_file` is a PEM file of the certificate authorities to trust for https.
+    - `allow_http` permits unencrypted http to another machine.
+    - `wait` is how many seconds to keep retrying while the server is busy or not yet listening.
+    - `timeout` is how many seconds to wait for each answer, or None for no limit.
+    - `max_client_bytes` limits the memory that the server's interface may require for keys, inputs
+      and results, or is None for no limit.
+
+    A request that the server refuses or does not answer raises an `ExecutionError`, whose `status`
+    is the HTTP status or None.
     """
     protocol.require_packages("httpx")
     from ringloom.serving.transport import Transport
@@ -77,10 +100,13 @@ def connect(
 
 
 class Connection:
-    """Encrypts, asks a server and decrypts. The first request uploads the keys.
+    """A model on a server, as `connect` returns it. Threads may share a Connection.
 
-    Inputs go by position or by name. An encrypted one may be a ready ciphertext, and a stored one
-    is left out. `client` holds the secret key. Threads may share a Connection.
+    Call it with the model's inputs, by position or by name, to get the decrypted results. An
+    encrypted input may be given as a tensor, a data frame or a ciphertext, and may be left out once
+    `store` has put it on the server. The first request uploads the evaluation keys.
+
+    `interface` is the model's Interface, and `client` is the Client that holds the secret key.
     """
 
     def __init__(
@@ -92,58 +118,71 @@ class Connection:
     ) -> None:
         from ringloom.serving.remote_session import RemoteSession
 
-        self.interface, file = messages.interface, None
+        self.interface = messages.interface
+        file = None
         if secret_key is None or isinstance(secret_key, SecretKey):
             self.client = Client(self.interface, secret_key=secret_key, strict=True)
         else:
             path = as_path(secret_key)
-            key = kept_secret_key(path, self.interface)
+            key = load_or_create_secret_key(path, self.interface)
             self.client = Client(self.interface, secret_key=key, strict=True)
             file = SessionFile.beside(path, transport.url, self.client)
-        self._transport, self._messages = transport, messages
+        self._transport = transport
         self._session = RemoteSession(transport, self.client, session, file)
         self._is_temporary = secret_key is None
-        limits = [messages.max_rows, Messages(self.interface).max_rows]  # the server's and its own
-        self._rows_at_once = min(filter(None, limits), default=None)
+        # `sender` is internal. `ringloom query` uses it to close the connection before decrypting.
+        self.sender = RequestSender(self.client, messages, self._session)
 
     @property
     def session(self) -> str | None:
-        """The session's identifier, if any yet. Whoever has it can use or delete the keys."""
+        """The session's identifier, or None while there is no session.
+
+        Keep it private: anyone who has it can use or delete the session on the server.
+        """
         return self._session.identifier
 
     @property
     def stored(self) -> tuple[str, ...]:
         """The names of the inputs that the server keeps for this session."""
-        return tuple(name for name in self.interface.inputs if name in self._session.stored)
+        return self.sender.stored
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
-        """Return the decrypted results. Keep them private, as those of `Client.decrypt`."""
-        return decrypt_replies(self.client, replies_to(self, inputs, named))
+        """Run the model on the inputs, and return the decrypted results.
+
+        A table that is too large for one request is sent in several, and the results are joined.
+        Keep the results private, like those of `Client.decrypt`.
+        """
+        return decrypt_replies(self.client, self.sender.run_in_parts(inputs, named))
 
     def run(self, /, *inputs: Any, **named: Any) -> Any:
-        """Return the results of one request still encrypted, such as for `client.release`."""
-        return self._ask(self._admitted(self._by_name(inputs, named)))
+        """Run the model on the inputs in a single request, and return the results still encrypted.
+
+        Pass them to `client.decrypt`, or to `client.release` if others will see them.
+        """
+        return self.sender.run(inputs, named)
 
     def store(self, /, **named: Any) -> None:
-        """Keep encrypted inputs on the server, for each later request that leaves them out."""
-        if not named or set(named) - set(self._messages.encrypted):
-            raise ParameterError(
-                f"store: expected some of the encrypted inputs {self._messages.encrypted} by name, "
-                f"found {list(named)}"
-            )
-        for name, value in self._encrypted(self._admitted(named)).items():
-            self._session.store(name, value)
+        """Encrypt the inputs that are given by name, and keep them on the server.
+
+        Later requests in this session may leave those inputs out. Storing an input again replaces
+        it.
+        """
+        self.sender.store(named)
 
     def delete_session(self) -> None:
-        """Remove the keys and the stored inputs from the server. A later request uploads anew."""
+        """Remove the session's keys and stored inputs from the server.
+
+        The connection stays usable, and its next request uploads keys again.
+        """
         self._session.delete()
 
     def close(self) -> None:
-        """Close the connection. A session is deleted if its secret key was made for it alone."""
+        """Close the connection. If `connect` was given no `secret_key`, delete the session too."""
         if self._is_temporary:
             self._is_temporary = False
-            with contextlib.suppress(ServingError):  # it will expire
-                self._session.delete(patient=False)
+            # If the server cannot delete the session now, the session will expire by itself.
+            with contextlib.suppress(ServingError):
+                self._session.delete(retry=False)
         self._transport.close()
 
     def __enter__(self) -> Self:
@@ -155,95 +194,9 @@ class Connection:
     def __repr__(self) -> str:
         return f"<Connection to {self._transport.url}, interface {self.interface.fingerprint}>"
 
-    def _by_name(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any]:
-        given = self._matched(inputs, named)
-        if given is None:
-            self._session.refresh()  # another connection may have stored an input since
-            given = self._matched(inputs, named)
-        if given is None:
-            stored = f", of which {list(self.stored)} are stored" if self.stored else ""
-            raise ParameterError(
-                f"expected the inputs {list(self.interface.inputs)}{stored}, found {len(inputs)} "
-                f"by position and {list(named)} by name"
-            )
-        return given
-
-    def _matched(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any] | None:
-        names = positional_names(self, named, len(inputs))
-        if len(names) != len(inputs) or set(named) - set(self.interface.inputs):
-            return None
-        return dict(zip(names, inputs, strict=True)) | dict(named)
-
-    def _admitted(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Check every input before anything is sent, and return the clear ones as arrays."""
-        admitted = {}
-        for name, value in given.items():
-            port = self.interface.inputs[name]
-            is_ready = port.is_encrypted and isinstance(value, Ciphertext)
-            admitted[name] = value if is_ready else port.admit(value, f"input {name!r}")
-        if len(counts := self._row_counts(admitted)) > 1:
-            raise StateError(f"all tables must have equally many rows, found {sorted(counts)}")
-        return admitted
-
-    def _row_counts(self, admitted: Mapping[str, Any]) -> set[int]:
-        tables = [x for name, x in admitted.items() if self.interface.inputs[name].is_table]
-        return {(x.rows or 0) if isinstance(x, Ciphertext) else len(x) for x in tables}
-
-    def _encrypted(self, admitted: Mapping[str, Any]) -> dict[str, Any]:
-        """Encrypt the inputs that need it, and check that each ciphertext fits one request."""
-        inputs = dict(admitted)
-        for name in self._messages.encrypted:
-            if (value := admitted.get(name)) is None:
-                continue
-            if not isinstance(value, Ciphertext):
-                port = self.interface.inputs[name]
-                if port.is_table:
-                    self._messages.check_rows(f"input {name!r}", port, len(value))
-                # `encrypt` would admit the array again, and so repeat any warning about it.
-                value = inputs[name] = self.client.encrypt_array(name, value)
-            self._messages.check_input(name, value.type, value.rows, value.purpose)
-        return inputs
-
-    def _ask(self, admitted: Mapping[str, Any]) -> Any:
-        body = self._messages.write_request(self._encrypted(admitted))
-        rows = min(self._row_counts(admitted), default=None)
-        reply = self._session.post(protocol.RUN_ROUTE, body, self._messages.reply_bytes(rows))
-        return self._messages.read_reply(reply, rows)
-
-    def _parts(self, admitted: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
-        """Cut the tables into requests, unless one of them is stored or encrypted already."""
-        tables = [name for name, port in self.interface.inputs.items() if port.is_table]
-        step = self._rows_at_once
-        if step is None or any(isinstance(admitted.get(x), Ciphertext | None) for x in tables):
-            yield admitted
-            return
-        for start in range(0, len(admitted[tables[0]]), step):
-            yield dict(admitted) | {name: admitted[name][start : start + step] for name in tables}
-
-
-def positional_names(connection: Connection, named: Mapping[str, Any], count: int) -> list[str]:
-    """Return the inputs that `count` positional values stand for.
-
-    Those are the inputs that are not named, less the stored ones unless there is a value for each.
-    """
-    names = [name for name in connection.interface.inputs if name not in named]
-    return names if count == len(names) else [x for x in names if x not in connection.stored]
-
-
-def replies_to(
-    connection: Connection, inputs: Sequence[Any], named: Mapping[str, Any]
-) -> list[Any]:
-    """Return the encrypted reply to each part of the inputs.
-
-    Nothing is decrypted until all have come. Otherwise the server could tell, from where the
-    requests stop, which reply failed to decrypt.
-    """
-    admitted = connection._admitted(connection._by_name(inputs, named))
-    return [connection._ask(part) for part in connection._parts(admitted)]
-
 
 def decrypt_replies(client: Client, replies: Sequence[Any]) -> Any:
-    """Decrypt the replies to the parts of a table, and join their rows."""
+    """Decrypt the replies from `RequestSender.run_in_parts`, and join their rows."""
     results = [client.decrypt(reply) for reply in replies]
     if len(results) == 1:
         return results[0]
@@ -252,6 +205,7 @@ def decrypt_replies(client: Client, replies: Sequence[Any]) -> Any:
 
 
 def _check_session(session: Any, secret_key: Any) -> None:
+    """Validate the argument `session` of `connect`."""
     if session is None:
         return
     if not (isinstance(session, str) and protocol.SESSION_IDENTIFIER.fullmatch(session)):
@@ -261,6 +215,7 @@ def _check_session(session: Any, secret_key: Any) -> None:
 
 
 def _fetch_interface(transport: "Transport", max_client_bytes: int | None) -> Messages:
+    """Download and validate the server's Interface, and return the Messages for it."""
     reply = transport.ask("GET", protocol.INTERFACE_ROUTE, limit=_MAX_INTERFACE_BYTES)
     origin = Stream(reply.body, f"the interface from {transport.url}")
     interface = load_value(origin, max_client_bytes=max_client_bytes)
@@ -268,6 +223,7 @@ def _fetch_interface(transport: "Transport", max_client_bytes: int | None) -> Me
         raise FormatError(f"{origin}: expected Interface, found {type(interface).__name__}")
     rows = reply.headers.get(protocol.MAX_ROWS_HEADER, "")
     offered = Messages(interface, int(rows) if _ROW_COUNT.fullmatch(rows) else None)
-    # The server's number of rows bounds the reply to a stored table, so that needs a limit too.
+    # The server's limit on rows decides how large a reply the client accepts for a stored table. If
+    # that size exceeds `max_client_bytes`, the client uses its default limit on rows instead.
     is_too_large = max_client_bytes is not None and offered.reply_bytes() > max_client_bytes
     return Messages(interface) if is_too_large else offered

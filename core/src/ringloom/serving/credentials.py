@@ -1,4 +1,4 @@
-"""The files in which a client keeps its secret key, and its sessions, between runs."""
+"""The files in which a client keeps its secret key and its session identifiers between runs."""
 
 import hashlib
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from ringloom.serving.protocol import SESSION_IDENTIFIER
 from ringloom.values.keys import SecretKey
 
 
-def kept_secret_key(path: Path, interface: Interface) -> SecretKey:
+def load_or_create_secret_key(path: Path, interface: Interface) -> SecretKey:
     """Load the secret key in `path`. If there is no such file, make a key and save it there."""
     if not path.exists():
         key = Client(interface).secret_key
@@ -21,7 +21,8 @@ def kept_secret_key(path: Path, interface: Interface) -> SecretKey:
             save_value(key, path, allow_secret=True)
             return key
         except FileExistsError:
-            pass  # another process has just made it
+            # Another process has just created the file, so its key is loaded below.
+            pass
     found = load_value(path)
     name = printable(str(path))
     if not isinstance(found, SecretKey):
@@ -36,19 +37,26 @@ def kept_secret_key(path: Path, interface: Interface) -> SecretKey:
 
 @dataclass(frozen=True)
 class SessionFile:
-    """Holds the identifier of one secret key's session with one server and interface."""
+    """A file that remembers the session identifier for one server, interface and secret key."""
 
     path: Path
 
     @classmethod
     def beside(cls, secret: Path, url: str, client: Client) -> "SessionFile":
-        """Each server has a file of its own, so that none learns a session of another."""
+        """Return the session file for the server at `url`, next to the secret key's file `secret`.
+
+        Each server gets its own file, so that no server is sent the identifier of a session with
+        another.
+        """
         facts = f"{url} {client.interface.fingerprint} {client.secret_key.key_id}"
         digest = hashlib.sha256(facts.encode()).hexdigest()[:32]
         return cls(secret.with_name(f"{secret.name}.session-{digest}"))
 
     def read(self) -> str | None:
-        """A file that is missing or damaged only costs another upload."""
+        """Return the saved identifier, or None if the file is missing or damaged.
+
+        Neither is an error, because the client can upload its keys again.
+        """
         try:
             identifier = self.path.read_text("ascii", errors="replace").strip()
         except FileNotFoundError:
@@ -56,6 +64,7 @@ class SessionFile:
         return identifier if SESSION_IDENTIFIER.fullmatch(identifier) else None
 
     def write(self, identifier: str | None) -> None:
+        """Save the identifier so that only the owner can read it. None deletes the file."""
         if identifier is None:
             self.path.unlink(missing_ok=True)
         else:

@@ -1,4 +1,4 @@
-"""What surrounds every route: who may ask, how an error is answered, and the line in the log."""
+"""The wrapper around every route, which authenticates, turns errors into responses and logs."""
 
 import errno
 import hmac
@@ -19,18 +19,24 @@ Handler = Callable[[Request], Awaitable[Response]]
 
 log = logging.getLogger("ringloom.serving")
 
-_CLIENT_LEFT = 499  # not in the standard, but usual in logs
-_DISCARDED_BYTES = 1 << 24
-_RECOVERABLE = (*BUSY_STATUSES, HTTPStatus.NOT_FOUND, HTTPStatus.INSUFFICIENT_STORAGE)
+# This status is not standard HTTP, but logs commonly use it for a client that disconnected.
+_CLIENT_LEFT = 499
+_MAX_DISCARDED_BYTES = 1 << 24
+_RECOVERABLE_STATUSES = (*BUSY_STATUSES, HTTPStatus.NOT_FOUND, HTTPStatus.INSUFFICIENT_STORAGE)
 
 
 class Guard:
-    """Admits those who have the token or, if there is none, programs on this machine."""
+    """Decides which requests a server accepts.
+
+    A server with a token accepts the requests that present it. A server without one accepts only
+    requests from programs on this machine.
+    """
 
     def __init__(self, token: str | None) -> None:
         self._token = token
 
     def has_token(self, request: Request) -> bool:
+        """Return whether the request has the right bearer token, or the server requires none."""
         if self._token is None:
             return True
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
@@ -38,7 +44,11 @@ class Guard:
         return matches and scheme.lower() == "bearer"
 
     def around(self, route: str, handler: Handler, *, needs_token: bool = True) -> Handler:
-        """Return the endpoint for `handler`. Nothing that a client wrote reaches the log."""
+        """Return `handler` wrapped so that it checks access, answers errors and logs each request.
+
+        `route` is the path to log. It is logged in place of the request's URL, so that no text from
+        a client reaches the log.
+        """
 
         async def endpoint(request: Request) -> Response:
             start = time.perf_counter()
@@ -53,6 +63,7 @@ class Guard:
         return endpoint
 
     def _admit(self, request: Request, needs_token: bool) -> None:
+        """Raise a `ServingError` unless the request may use this server."""
         if self._token is None and not _is_from_a_local_program(request):
             raise ServingError(
                 "a server without a token answers only requests for localhost or a loopback "
@@ -64,17 +75,19 @@ class Guard:
 
 
 def refusal(request: Request, error: ServingError) -> Response:
-    """Answer with the error's message, and close the connection so that no more is read.
+    """Return the JSON response that reports `error` to the client.
 
-    Closing while the client still writes can lose the answer. So where the client can act on the
-    answer, the rest of a small body is discarded instead.
+    The response normally closes the connection, so that the server reads no more of the body.
+    However, a client that is still sending may then never see the response. If the client can
+    recover from the error, by retrying for example, and the body is small, the connection therefore
+    stays open and the rest of the body is discarded.
     """
     assert error.status is not None
     headers = {}
     is_small = "transfer-encoding" not in request.headers and (
-        int(request.headers.get("content-length", 0)) <= _DISCARDED_BYTES
+        int(request.headers.get("content-length", 0)) <= _MAX_DISCARDED_BYTES
     )
-    if not (is_small and error.status in _RECOVERABLE):
+    if not (is_small and error.status in _RECOVERABLE_STATUSES):
         headers["connection"] = "close"
     if error.status in BUSY_STATUSES:
         headers["retry-after"] = "1"
@@ -85,14 +98,14 @@ def refusal(request: Request, error: ServingError) -> Response:
 
 
 def log_failure(error: Exception) -> None:
-    """Log where the server failed. An error's text can quote an input, so it is left out."""
+    """Log an unexpected error's type and stack, but not its message, which might quote an input."""
     cause = f" ({error.strerror})" if isinstance(error, OSError) and error.strerror else ""
     stack = "".join(traceback.format_tb(error.__traceback__)).rstrip()
     log.error("%s%s at\n%s", type(error).__name__, cause, stack)
 
 
 async def _log_answer(request: Request, route: str, response: Response, start: float) -> None:
-    """This runs once the answer is sent, so that the client does not wait for the log."""
+    """Log a request. This runs after the response is sent, so that no client waits for it."""
     session = getattr(request.state, "digest", "none")
     elapsed = 1000 * (time.perf_counter() - start)
     line = "%s %s %d, session %.8s, %.0f ms"
@@ -100,7 +113,12 @@ async def _log_answer(request: Request, route: str, response: Response, start: f
 
 
 def _is_from_a_local_program(request: Request) -> bool:
-    """A page's request has an Origin, or the page's own name as Host if that resolves to here."""
+    """Return whether a request is addressed to this machine and does not come from a web page.
+
+    A browser on this machine can reach the server too. A page's request gives itself away by an
+    `Origin` header or, if the page's own domain resolves to this machine (DNS rebinding), by that
+    domain in `Host`.
+    """
     try:
         host = urllib.parse.urlsplit("//" + request.headers.get("host", "")).hostname
     except ValueError:
@@ -109,6 +127,7 @@ def _is_from_a_local_program(request: Request) -> bool:
 
 
 def _as_serving_error(error: Exception) -> ServingError:
+    """Return the message and status to send for an exception, and log it if it is unexpected."""
     if isinstance(error, ServingError):
         return error
     if isinstance(error, ClientDisconnect):

@@ -1,13 +1,24 @@
-"""What a server spends on its clients, at most."""
+"""The limits on the memory, disk space and time that a server gives to its clients."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class Limits:
-    """Sessions, stored bytes and uploads are counted over all the processes that share a store.
+    """A server's limits. Each is an option of `ringloom serve`.
 
-    None stands for a limit that follows from the interface.
+    - `max_sessions` limits the sessions in the store.
+    - `max_stored_bytes` limits the total size of keys, stored inputs and unfinished uploads.
+    - `max_uploads` limits the uploads in progress.
+    - `max_queued_runs` limits the runs that wait for a worker.
+    - `max_rows` limits the rows of a table in one request. None means as many as fit 64 MiB.
+    - `key_sets_in_memory` limits the sessions whose keys stay loaded. None means as many as fit 4
+      GiB.
+    - `workers` is the number of runs that execute at the same time.
+    - `session_seconds` is how long an unused session is kept.
+    - `stall_seconds` is how long a transfer may stall before it is dropped.
+
+    The first three are counted over all the server processes that share a store.
     """
 
     max_sessions: int = 1000

@@ -1,4 +1,4 @@
-"""The socket that a server listens on, and uvicorn's loop over it."""
+"""Opens the server's listening socket, and sets up the uvicorn server that accepts from it."""
 
 import signal
 import socket
@@ -13,12 +13,18 @@ from ringloom.serving.application import create_application
 from ringloom.serving.protocol import check_token, is_loopback
 from ringloom.serving.service import Service
 
-_KEEP_ALIVE_SECONDS = 75  # longer than a client keeps an idle connection, so that they never race
+# This is longer than a client keeps an idle connection, so the server never closes a connection
+# just as the client reuses it.
+_KEEP_ALIVE_SECONDS = 75
 
 
 @dataclass(frozen=True)
 class Address:
-    """Where and for whom a server listens. `tls_certificate` and `tls_key` are PEM files."""
+    """Where a server listens, and how it is secured.
+
+    Port 0 means any free port. Clients must present `token`, which is required unless `host` is a
+    loopback address. `tls_certificate` and `tls_key` are the paths of PEM files, and turn on https.
+    """
 
     host: str
     port: int
@@ -46,7 +52,11 @@ class Address:
                 ) from None
 
     def listen(self, stall_seconds: float) -> socket.socket:
-        """Return a listening socket. Clients that come before the loop runs wait in its backlog."""
+        """Return a listening socket. Clients that connect before uvicorn runs wait in its backlog.
+
+        Where the system supports it, a client that accepts no data for `stall_seconds` is
+        disconnected.
+        """
         family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
         host = "127.0.0.1" if self.host.lower() == "localhost" else self.host
         try:
@@ -56,8 +66,8 @@ class Address:
                 f"cannot listen on {printable(self.host)}, port {self.port}: {error.strerror}. "
                 "Choose another --host or --port"
             ) from None
-        # Accepted connections inherit these options. The second drops a client that does not read
-        # its reply, which would otherwise hold that memory and delay a shutdown for ever.
+        # Accepted connections inherit these options. Without TCP_USER_TIMEOUT, a client that never
+        # reads its reply would keep the reply in memory and delay a shutdown for ever.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if hasattr(socket, "TCP_USER_TIMEOUT"):
             milliseconds = int(1000 * stall_seconds)
@@ -65,12 +75,13 @@ class Address:
         return listener
 
     def url(self, listener: socket.socket) -> str:
+        """Return the server's URL, with the port that `listener` is actually bound to."""
         host = f"[{self.host}]" if ":" in self.host else self.host
         return f"{'https' if self.tls_certificate else 'http'}://{host}:{listener.getsockname()[1]}"
 
 
 def create_loop(service: Service, address: Address) -> uvicorn.Server:
-    """Return uvicorn's server, to `run` on a listening socket."""
+    """Return a uvicorn server for `service`. To start it, pass listening sockets to `run`."""
     config = uvicorn.Config(
         create_application(service, address.token),
         ws="none",
@@ -87,9 +98,10 @@ def create_loop(service: Service, address: Address) -> uvicorn.Server:
 
 
 def stop_on_signals(loop: uvicorn.Server) -> None:
-    """From now on, SIGTERM and Ctrl-C let the admitted requests finish, and then end the loop.
+    """Make SIGTERM and Ctrl-C stop the server, after it has finished the requests it has accepted.
 
-    uvicorn raises the signal again once it has finished, and that must not count as a failure.
+    uvicorn handles these signals itself while it runs, but raises them again when it has stopped.
+    The handlers installed here absorb that second signal, so that the process exits with status 0.
     """
 
     def stop(*arguments: Any) -> None:

@@ -1,7 +1,11 @@
-"""The bodies of requests and replies, and their sizes, which follow from the interface.
+"""Builds and validates the bodies of requests and replies, and computes their largest sizes.
 
-A file's record is compared with the interface before any residue is unpacked, so that no body
-takes more memory than the interface says.
+Keys and ciphertexts travel in Ringloom's file format, whose record lists the type of each value. A
+receiver compares that record with the model's Interface before it unpacks any residue, so a body
+cannot take more memory than the Interface implies.
+
+A table is an input or result with any number of rows. A model processes it in blocks, and chooses
+the block size that needs the least work for that number of rows.
 """
 
 import functools
@@ -31,19 +35,23 @@ from ringloom.values.sampling import SEED_BYTES
 from ringloom.values.slots import Ciphertext
 from ringloom.values.types import PolyType, earliest_keys
 
-REQUEST_BYTES = 64 << 20  # what a table's request and its reply may each take, by default
-_FILE_OVERHEAD = 1 << 14  # the header and the parameters
-_ENTRY_OVERHEAD = 1 << 9  # one value's part of the header and of the record
-_NUMBER = np.dtype("<f8")
+# By default, a request for a table and its reply may each have this many bytes.
+REQUEST_BYTES = 64 << 20
+# An upper bound on the bytes that a file's header and parameters take.
+_FILE_OVERHEAD = 1 << 14
+# An upper bound on the bytes that each value adds to the header and the record.
+_ENTRY_OVERHEAD = 1 << 9
+_PUBLIC_DTYPE = np.dtype("<f8")
 
-_States = list[Any]  # of CiphertextType
+_CiphertextTypes = list[Any]
 
 
 @dataclass(frozen=True)
 class Body:
-    """What a client sends: `prefix`, and then a file whose residues are packed as they are sent.
+    """The body of a client's request: the raw bytes `prefix`, followed by an optional file.
 
-    The size is known first, so the server reads the headers while the client packs.
+    The file's residues are packed only as they are sent. Its size is known beforehand, so the
+    server can process the HTTP headers while the client is still packing.
     """
 
     prefix: bytes = b""
@@ -51,6 +59,7 @@ class Body:
 
     @classmethod
     def of(cls, value: Any, prefix: bytes = b"") -> "Body":
+        """Return a body that holds `prefix` and then `value`, serialized as by `to_bytes`."""
         return cls(prefix, contents_of(value, streaming=True))
 
     @functools.cached_property
@@ -64,10 +73,14 @@ class Body:
 
 
 class Messages:
-    """Writes and checks the bodies for one interface, with at most `max_rows` rows of a table.
+    """Builds and validates the request and reply bodies for one Interface.
 
-    By default, `max_rows` is as many of the largest blocks as fit `REQUEST_BYTES`, and at least
-    one. It is None for a model without tables.
+    - `encrypted` lists the names of the model's encrypted inputs, in order.
+    - `max_rows` is the most rows that a table may have in one request, or None for a model without
+      tables. By default it is as many of the largest blocks as fit `REQUEST_BYTES`, and at least
+      one.
+    - `max_keys_bytes`, `max_inputs_bytes` and `max_request_bytes` are the largest valid sizes of an
+      upload of keys, of a file with all encrypted inputs, and of a request to run the model.
     """
 
     def __init__(self, interface: Interface, max_rows: int | None = None) -> None:
@@ -77,21 +90,26 @@ class Messages:
         self._parameters = interface.config.dumps()
         self._keys = earliest_keys(interface.required_keys)
         self.max_rows = (max_rows or self._default_rows()) if interface.block_rows else None
-        self.max_keys_bytes = _file_bytes(interface.config, self._keys)
+        self.max_keys_bytes = _max_file_bytes(interface.config, self._keys)
         self.max_inputs_bytes, self._max_reply_bytes = self._largest_files(self.max_rows)
         self.max_request_bytes = self.max_inputs_bytes + self._public_bytes()
 
     def reply_bytes(self, rows: int | None = None) -> int:
-        """Return the most bytes of the reply to a table of `rows` rows, or else to any request."""
+        """Return the largest size of a reply to a table of `rows` rows, or else of any reply."""
         return self._largest_files(rows)[1] if rows else self._max_reply_bytes
 
     def write_request(self, inputs: Mapping[str, Any]) -> Body:
-        """Return the public inputs as doubles, in order, and then a file of the ciphertexts."""
-        public = b"".join(inputs[name].astype(_NUMBER).tobytes() for name in self._public)
+        """Return the body of a request to run the model on `inputs`, which are given by name.
+
+        The body has the public inputs in order, as little-endian doubles, and then a file of the
+        ciphertexts. Encrypted inputs that are stored on the server may be left out.
+        """
+        public = b"".join(inputs[name].astype(_PUBLIC_DTYPE).tobytes() for name in self._public)
         ciphertexts = {name: inputs[name] for name in self.encrypted if name in inputs}
         return Body.of(ciphertexts, public) if ciphertexts else Body(public)
 
     def read_request(self, body: bytes, device: torch.device) -> dict[str, Any]:
+        """Return the named inputs in a body from `write_request`, with ciphertexts on `device`."""
         if len(body) < self._public_bytes():
             raise FormatError(
                 f"the request must start with {self._public_bytes()} bytes for the public inputs "
@@ -100,7 +118,7 @@ class Messages:
         inputs: dict[str, Any] = {}
         start = 0
         for name, port in self._public.items():
-            numbers = np.frombuffer(body, _NUMBER, math.prod(port.shape), start)
+            numbers = np.frombuffer(body, _PUBLIC_DTYPE, math.prod(port.shape), start)
             inputs[name] = numbers.reshape(port.shape)
             start += numbers.nbytes
         if start < len(body):
@@ -109,7 +127,7 @@ class Messages:
         return inputs
 
     def check_keys(self, reader: Reader) -> None:
-        """Refuse a file unless it has the interface's keys, each once, and nothing else."""
+        """Raise `FormatError` unless the file holds exactly the Interface's required keys."""
         entries = self._entries(reader, ("keys",), "a key set")
         if len(entries) != len(self._keys):
             raise FormatError(
@@ -124,9 +142,10 @@ class Messages:
             )
 
     def check_inputs(self, reader: Reader) -> list[str]:
-        """Return the names of the inputs in a file, if each is what the interface describes.
+        """Check a file's ciphertexts against the Interface, and return which inputs they are.
 
-        A dict has any of the encrypted inputs. A tuple, or a single ciphertext, has all of them.
+        The file may hold a dict with any of the encrypted inputs by name. Otherwise it must hold
+        all of them in order, as a tuple or a single ciphertext. No residue is unpacked.
         """
         entries = self._entries(reader, ("container", "value"), "ciphertexts")
         tree: Any = entries
@@ -138,13 +157,18 @@ class Messages:
             found = reprlib.repr(names) if isinstance(tree, dict) else f"{len(entries)} values"
             raise FormatError(f"expected the encrypted inputs {self.encrypted}, found {found}")
         for name, entry in zip(names, entries, strict=True):
-            found_type, rows = stored_type(self.interface.config, entry), _rows(entry)
+            found_type, rows = stored_type(self.interface.config, entry), _stored_rows(entry)
             self.check_input(name, found_type, rows, stored_purpose(entry))
         return names
 
     def check_input(
         self, name: str, found: PolyType, rows: int | None, purpose: Purpose | None
     ) -> None:
+        """Check that a ciphertext can be used as the input called `name`.
+
+        `found` is its type, and `rows` is its number of rows if it holds a table. `purpose` records
+        which input of which Interface it was encrypted as, if that is known.
+        """
         label, port = f"input {name!r}", self.interface.inputs[name]
         expected_purpose = Purpose(self.interface.fingerprint, Role.INPUT, name)
         OnMismatch.REFUSE.check(label, purpose, expected_purpose)
@@ -156,6 +180,10 @@ class Messages:
             )
 
     def check_rows(self, label: str, port: Port, rows: int | None) -> None:
+        """Check that a ciphertext holds a table exactly if `port` is one, and within `max_rows`.
+
+        `rows` is None for a ciphertext that holds no table. Errors start with `label`.
+        """
         if not port.is_table:
             if rows is not None:
                 raise StateError(f"{label} is no table, and this ciphertext holds one")
@@ -170,27 +198,37 @@ class Messages:
     def read_inputs(
         self, reader: Reader, names: list[str], device: torch.device
     ) -> dict[str, Ciphertext]:
-        """Unpack a file for which `check_inputs` returned `names`."""
+        """Return a file's ciphertexts by name, on `device`. `names` comes from `check_inputs`."""
         values = leaves(read_entries(reader, self.interface.config, device))
         return dict(zip(names, values, strict=True))
 
     def read_reply(self, body: bytes, rows: int | None) -> Any:
-        """Return the ciphertexts that answer a request. `rows` are its table's, where known."""
+        """Check a server's reply against the Interface, and return the encrypted results in it.
+
+        `rows` is the number of rows in the request's table, or None if there is none or it is not
+        known.
+        """
         config, ports = self.interface.config, leaves(self.interface.outputs)
         with reading(Stream(body, "the server's reply")) as reader:
             entries = self._entries(reader, ("container", "value"), "ciphertexts")
             if len(entries) != len(ports):
                 raise FormatError(f"the model has {len(ports)} results, found {len(entries)}")
             for number, (port, entry) in enumerate(zip(ports, entries, strict=True)):
-                self.check_rows("a result", port, _rows(entry))
-                if port.is_table and rows not in (None, _rows(entry)):
-                    raise FormatError(f"expected a result of {rows} rows, found {_rows(entry)}")
+                self.check_rows("a result", port, _stored_rows(entry))
+                if port.is_table and rows not in (None, _stored_rows(entry)):
+                    raise FormatError(
+                        f"expected a result of {rows} rows, found {_stored_rows(entry)}"
+                    )
                 found = stored_type(config, entry)
-                if found != result_type(self.interface, number, _rows(entry)):
+                if found != result_type(self.interface, number, _stored_rows(entry)):
                     raise FormatError(f"this model does not return {found.describe()}")
             return read_entries(reader, config, torch.device("cpu"))
 
     def _entries(self, reader: Reader, kinds: tuple[str, ...], noun: str) -> list[Record]:
+        """Return the record's entry for each value, after checking the file's kind and parameters.
+
+        The kind must be one of `kinds`. `noun` says what was expected, for the error message.
+        """
         if (kind := reader.record.get("kind", str)) not in kinds:
             raise FormatError(f"expected {noun}, found a file of the kind {reprlib.repr(kind)}")
         if reader.record.get("parameters", dict) != self._parameters:
@@ -205,23 +243,27 @@ class Messages:
         return block * max(REQUEST_BYTES // max(self._largest_files(block)), 1)
 
     def _public_bytes(self) -> int:
-        return _NUMBER.itemsize * sum(math.prod(port.shape) for port in self._public.values())
+        return _PUBLIC_DTYPE.itemsize * sum(math.prod(port.shape) for port in self._public.values())
 
     def _largest_files(self, max_rows: int | None) -> tuple[int, int]:
-        """Return the most bytes of the encrypted inputs, and of the results, of one request."""
+        """Return the largest file sizes for one request's encrypted inputs and for its results."""
         config, outputs = self.interface.config, self.interface.outputs
         names, paths = structure_text(dict.fromkeys(self.encrypted)), structure_text(outputs)
-        cases = list(self._largest_states(max_rows))
+        cases = list(self._largest_types(max_rows))
         return (
-            max(_file_bytes(config, inputs, names) for inputs, _ in cases),
-            max(_file_bytes(config, results, paths) for _, results in cases),
+            max(_max_file_bytes(config, inputs, names) for inputs, _ in cases),
+            max(_max_file_bytes(config, results, paths) for _, results in cases),
         )
 
-    def _largest_states(self, max_rows: int | None) -> Iterator[tuple[_States, _States]]:
-        """Yield the states of the inputs and results, for the most rows in each kind of block.
+    def _largest_types(
+        self, max_rows: int | None
+    ) -> Iterator[tuple[_CiphertextTypes, _CiphertextTypes]]:
+        """Yield, for each block size, the input and result types of the largest table that uses it.
 
-        Fewer rows can take more bytes, if they go in another kind. A kind is chosen only while it
-        does the least work, which bounds how many of it a request can have.
+        Every block size must be considered, because a table of fewer rows may use another block
+        size and so take more bytes. A block size is used only if it needs the least work, so its
+        blocks never need more work than `max_rows` rows do. That bounds their number. A model
+        without tables yields its one pair of lists.
         """
         interface = self.interface
         ports = {name: interface.inputs[name] for name in self.encrypted}
@@ -238,14 +280,15 @@ class Messages:
             yield inputs, [block.table_type(state, rows) for state in block.results]
 
 
-def _rows(entry: Record) -> int | None:
+def _stored_rows(entry: Record) -> int | None:
     return entry.optional("rows", int)
 
 
-def _file_bytes(config: CkksConfig, types: Iterable[PolyType], structure: str = "") -> int:
-    """Return the most that a file of such values takes, whether or not seeds halve them.
+def _max_file_bytes(config: CkksConfig, types: Iterable[PolyType], structure: str = "") -> int:
+    """Return an upper bound on the size of a file of these types, with or without seeds.
 
-    A value's name is in the structure and again in its purpose, at up to 4 bytes a character.
+    `structure` is the text that describes the values' nesting, and contains their names. Each name
+    is stored twice, there and in the value's purpose, at up to 4 bytes a character.
     """
     total = _FILE_OVERHEAD + 8 * len(structure)
     for poly in types:

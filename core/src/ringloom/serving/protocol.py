@@ -1,4 +1,4 @@
-"""What a server and its clients agree on: routes, headers, tokens and errors."""
+"""The routes, headers, token format and error type that the server and the client share."""
 
 import importlib.util
 import ipaddress
@@ -16,7 +16,7 @@ RUN_ROUTE = "/v1/run"
 
 SESSION_HEADER = "ringloom-session"
 MAX_ROWS_HEADER = "ringloom-max-rows"
-# After these, a client may send the same request again.
+# These statuses mean that the server is busy, so a client may repeat the request later.
 BUSY_STATUSES = (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE)
 FILE_TYPE = "application/octet-stream"
 
@@ -25,7 +25,7 @@ _TOKEN = re.compile("[!-~]{16,1024}")
 
 
 class ServingError(ExecutionError):
-    """A server refused a request with the HTTP `status`, or gave no answer, and that is None."""
+    """A request failed. `status` is the server's HTTP status, or None if no valid answer came."""
 
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
@@ -33,7 +33,10 @@ class ServingError(ExecutionError):
 
 
 def is_loopback(host: str) -> bool:
-    """Tell whether `host` is this machine. Names are not resolved: their addresses can change."""
+    """Return whether `host` is `localhost` or a loopback address.
+
+    Other names are not resolved, because a name's address can change after the check.
+    """
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
@@ -41,6 +44,7 @@ def is_loopback(host: str) -> bool:
 
 
 def check_token(token: Any) -> None:
+    """Raise `ParameterError` unless `token` is None or a well-formed access token."""
     if token is not None and not (isinstance(token, str) and _TOKEN.fullmatch(token)):
         raise ParameterError(
             "a token is a string of 16 to 1,024 printable ASCII characters, with no space. "
@@ -49,6 +53,7 @@ def check_token(token: Any) -> None:
 
 
 def require_packages(*names: str) -> None:
+    """Raise `ParameterError`, with advice on installing, if any of these packages is missing."""
     if missing := [name for name in names if importlib.util.find_spec(name) is None]:
         raise ParameterError(
             f"a model over HTTP needs {' and '.join(missing)}, from the extra 'serve'. Install it "

@@ -1,4 +1,4 @@
-"""A client's session on a server, which it resumes, starts or starts again as needed."""
+"""The client's side of a session, in which a server keeps that client's keys and stored inputs."""
 
 import threading
 from http import HTTPStatus
@@ -13,7 +13,14 @@ from ringloom.values.slots import Ciphertext
 
 
 class RemoteSession:
-    """`identifier` is None until there is a session, and `stored` names its stored inputs."""
+    """Resumes or starts a session on a server, and starts a new one if the server loses it.
+
+    The session to resume is `identifier` or, if that is None, the one saved in `file`. A new
+    session's identifier is saved in `file`, if there is one.
+
+    The attribute `identifier` is None while there is no session. `stored` holds the names of the
+    inputs that the server keeps for the session.
+    """
 
     def __init__(
         self, transport: Transport, client: Client, identifier: str | None, file: SessionFile | None
@@ -25,7 +32,7 @@ class RemoteSession:
         self.refresh()
 
     def refresh(self) -> None:
-        """Ask what the session has stored, and forget the session if the server has lost it."""
+        """Update `stored` from the server, or forget the session if the server no longer has it."""
         if (identifier := self.identifier) is None:
             return
         try:
@@ -40,7 +47,7 @@ class RemoteSession:
             self.stored = frozenset(x for x in self._client.interface.inputs if x in listed)
 
     def start(self) -> str:
-        """Return the identifier, after making and uploading the keys if there is none."""
+        """Return the session's identifier. If there is none, generate and upload keys first."""
         with self._lock:
             if self.identifier is None:
                 keys = Body.of(self._client.evaluation_keys())
@@ -54,7 +61,10 @@ class RemoteSession:
             return self.identifier
 
     def post(self, route: str, body: Body, limit: int = 0) -> bytes:
-        """Return the reply's body. If the server has lost the session, start another, once."""
+        """Send `body` to a route within the session, and return a reply of at most `limit` bytes.
+
+        If the server has lost the session, this starts a new one and repeats the request once.
+        """
         identifier = self.start()
         try:
             reply = self._transport.ask("POST", route, session=identifier, body=body, limit=limit)
@@ -66,25 +76,27 @@ class RemoteSession:
         return reply.body
 
     def store(self, name: str, value: Ciphertext) -> None:
+        """Have the server keep `value` as the input called `name`, for later requests."""
         self.post(protocol.INPUTS_ROUTE, Body.of({name: value}))
         with self._lock:
             self.stored |= {name}
 
-    def delete(self, *, patient: bool = True) -> None:
+    def delete(self, *, retry: bool = True) -> None:
+        """Delete the session, if any, on the server. With `retry`, wait for a busy server."""
         if (identifier := self.identifier) is None:
             return
         try:
-            self._transport.ask(
-                "DELETE", protocol.SESSION_ROUTE, session=identifier, patient=patient
-            )
+            self._transport.ask("DELETE", protocol.SESSION_ROUTE, session=identifier, retry=retry)
         except ServingError as error:
             if error.status != HTTPStatus.NOT_FOUND:
                 raise
         self._forget(identifier)
 
     def _forget(self, identifier: str) -> None:
+        """Drop the local record of the session `identifier`, which the server no longer has."""
         with self._lock:
-            if self.identifier == identifier:  # another thread may have started a new one
+            # Another thread may already have started a new session, which must be kept.
+            if self.identifier == identifier:
                 self.identifier = None
                 self.stored = frozenset()
                 if self._file and self._file.read() == identifier:

@@ -1,4 +1,9 @@
-"""The work behind each route: checking uploads, keeping key sets in memory, and running."""
+"""The work behind the server's routes: validating uploads, caching keys and running the model.
+
+A session is one client's evaluation keys, with any encrypted inputs that it has stored for later
+runs. Sessions live on disk in a `SessionStore`, and the recently used ones are also cached in
+memory here. An argument called `session` is a session's digest, from `SessionStore.digest`.
+"""
 
 import contextlib
 import threading
@@ -28,8 +33,13 @@ _MEMORY_FOR_KEY_SETS = 4 << 30
 
 
 @dataclass(frozen=True)
-class _Loaded:
-    """A session in memory: its keys, and each stored input that a run has used."""
+class _CachedSession:
+    """A session that is loaded in memory.
+
+    `executable` is the model with the client's keys, and `key_id` identifies the client's secret
+    key. `inputs` caches each stored input that a run has used, with the reference to the version
+    that was loaded.
+    """
 
     executable: Executable
     key_id: str | None
@@ -37,10 +47,11 @@ class _Loaded:
 
 
 class Service:
-    """One model and its clients' sessions, each named by its digest. Threads may share it.
+    """Runs one model for many clients, each with its own session. Threads may share a Service.
 
-    The key sets that were used last stay in memory: by default as many as fit 4 GiB together with
-    a request's worth of stored inputs each, and at least one.
+    `store` is the folder that holds the sessions. The most recently used sessions stay in memory.
+    Unless `limits` sets their number, it is as many as fit 4 GiB, and at least one, counting for
+    each its keys and one request's worth of stored inputs.
     """
 
     def __init__(self, server: Server, store: PathLike, limits: Limits) -> None:
@@ -52,7 +63,7 @@ class Service:
         session_bytes = key_bytes(interface) + self.messages.max_inputs_bytes
         self._capacity = limits.key_sets_in_memory or max(_MEMORY_FOR_KEY_SETS // session_bytes, 1)
         self._server = server
-        self._loaded: OrderedDict[str, _Loaded] = OrderedDict()
+        self._loaded: OrderedDict[str, _CachedSession] = OrderedDict()
         self._lock = threading.Lock()
 
     @property
@@ -61,28 +72,31 @@ class Service:
 
     def create_session(self, upload: Upload) -> str:
         """Check uploaded keys, store them, and return the new session's identifier."""
-        with _reading(upload, "the keys") as reader:
+        with _reading_upload(upload, "the keys") as reader:
             self.messages.check_keys(reader)
             self._make_room()
             keys = read_entries(reader, self.messages.interface.config, self._server.device)
-            loaded = _Loaded(self._server.with_keys(keys), keys.key_id)
+            loaded = _CachedSession(self._server.with_keys(keys), keys.key_id)
         identifier = self.sessions.create(upload, reader.digest.hex())
-        self._keep(self.sessions.digest(identifier), loaded)
+        self._add_to_cache(self.sessions.digest(identifier), loaded)
         return identifier
 
     def store_input(self, session: str, upload: Upload) -> None:
-        """Check an uploaded input, and store it in place of any earlier one of its name."""
+        """Check an uploaded input and store it in the session, replacing any of the same name."""
         loaded = self._load(session)
-        with _reading(upload, "the input") as reader:
+        with _reading_upload(upload, "the input") as reader:
             names = self.messages.check_inputs(reader)
             if len(names) != 1:
                 raise FormatError(f"an upload stores one input, found {names}")
-            _check_owner(self.messages.read_inputs(reader, names, self._server.device), loaded)
+            _check_secret_key(self.messages.read_inputs(reader, names, self._server.device), loaded)
         self.sessions.put_input(session, names[0], upload, reader.digest.hex())
 
     def run(self, session: str, body: bytes) -> bytes:
-        """Answer a request. Stored inputs stand in for those that it lacks."""
-        with _refusing(HTTPStatus.BAD_REQUEST):
+        """Run the model on a request's body, and return the serialized results.
+
+        Encrypted inputs that the request leaves out are taken from the session's stored inputs.
+        """
+        with _as_client_error(HTTPStatus.BAD_REQUEST):
             inputs = self.messages.read_request(body, self._server.device)
         lacking = [name for name in self.messages.encrypted if name not in inputs]
         stored = self.sessions.stored_inputs(session) if lacking else {}
@@ -93,9 +107,11 @@ class Service:
                 HTTPStatus.UNPROCESSABLE_ENTITY,
             )
         loaded = self._load(session)
-        inputs |= {name: self._stored(session, loaded, name, stored[name]) for name in lacking}
-        with _refusing(HTTPStatus.UNPROCESSABLE_ENTITY):
-            _check_owner(inputs, loaded)
+        inputs |= {
+            name: self._stored_input(session, loaded, name, stored[name]) for name in lacking
+        }
+        with _as_client_error(HTTPStatus.UNPROCESSABLE_ENTITY):
+            _check_secret_key(inputs, loaded)
             result = loaded.executable.run(**inputs)
         return to_bytes(result)
 
@@ -105,7 +121,7 @@ class Service:
             self._loaded.pop(session, None)
 
     def sweep(self) -> None:
-        """Tidy the store, and drop from memory the sessions that it no longer has."""
+        """Remove expired sessions and abandoned uploads, and evict deleted sessions."""
         with self._lock:
             in_memory = set(self._loaded)
         gone = in_memory - self.sessions.sweep()
@@ -113,18 +129,25 @@ class Service:
             for digest in gone:
                 self._loaded.pop(digest, None)
 
-    def _load(self, session: str) -> _Loaded:
+    def _load(self, session: str) -> _CachedSession:
+        """Return a session from the cache, loading its keys from disk if it is not there."""
         with self._lock:
             if session in self._loaded:
                 self._loaded.move_to_end(session)
                 return self._loaded[session]
         self._make_room()
         keys = self._fetch(session, self.sessions.keys_name(session))
-        loaded = _Loaded(self._server.with_keys(keys), keys.key_id)
-        self._keep(session, loaded)
+        loaded = _CachedSession(self._server.with_keys(keys), keys.key_id)
+        self._add_to_cache(session, loaded)
         return loaded
 
-    def _stored(self, session: str, loaded: _Loaded, name: str, ref: ArtifactRef) -> Ciphertext:
+    def _stored_input(
+        self, session: str, loaded: _CachedSession, name: str, ref: ArtifactRef
+    ) -> Ciphertext:
+        """Return a stored input, from the cache unless the client has replaced it since.
+
+        `ref` refers to the input's current version in the store.
+        """
         known = loaded.inputs.get(name)
         if known is None or known[0] != ref:
             (value,) = leaves(self._fetch(session, ref.name))
@@ -132,7 +155,11 @@ class Service:
         return known[1]
 
     def _fetch(self, session: str, artifact: str) -> Any:
-        """Load an artifact. If it is gone or damaged, the client must start a new session."""
+        """Load the keys or the input that the store has under the name `artifact`.
+
+        If the file is missing or damaged, the session is deleted, so that the client starts a new
+        one.
+        """
         try:
             return self.sessions.artifacts.get(artifact, device=self._server.device)
         except (MaterialError, FormatError):
@@ -140,11 +167,11 @@ class Service:
             raise no_such_session() from None
 
     def _make_room(self) -> None:
-        """Evict before loading, so that a new key set never joins a full memory."""
+        """Evict sessions until one more fits. Call this before loading, to limit peak memory."""
         with self._lock:
             self._evict_down_to(self._capacity - 1)
 
-    def _keep(self, session: str, loaded: _Loaded) -> None:
+    def _add_to_cache(self, session: str, loaded: _CachedSession) -> None:
         with self._lock:
             self._loaded[session] = loaded
             self._evict_down_to(self._capacity)
@@ -155,8 +182,8 @@ class Service:
 
 
 @contextlib.contextmanager
-def _refusing(status: HTTPStatus) -> Iterator[None]:
-    """Report the errors of this block to the client, as faults of its request."""
+def _as_client_error(status: HTTPStatus) -> Iterator[None]:
+    """Turn the block's errors about bad input into a `ServingError` with this HTTP status."""
     try:
         yield
     except (FormatError, MaterialError, ParameterError, StateError) as error:
@@ -164,19 +191,20 @@ def _refusing(status: HTTPStatus) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _reading(upload: Upload, label: str) -> Iterator[Reader]:
-    """Open an upload, under a label that tells the client nothing of the server's folders."""
+def _reading_upload(upload: Upload, label: str) -> Iterator[Reader]:
+    """Open an uploaded file. Errors call it `label`, to hide the server's paths from clients."""
     upload.file.flush()
-    with _refusing(HTTPStatus.BAD_REQUEST), blaming(label), opened(upload.path) as source:
+    with _as_client_error(HTTPStatus.BAD_REQUEST), blaming(label), opened(upload.path) as source:
         yield Reader(source)
 
 
-def _check_owner(inputs: Mapping[str, Any], loaded: _Loaded) -> None:
+def _check_secret_key(inputs: Mapping[str, Any], loaded: _CachedSession) -> None:
+    """Refuse a ciphertext that is encrypted under another secret key than the session's."""
     for name, value in inputs.items():
         owner = value.key_id if isinstance(value, Ciphertext) else None
         if owner and loaded.key_id and owner != loaded.key_id:
             raise StateError(
                 f"input {name!r} is encrypted under secret key {owner}, and the keys of this "
                 f"session belong to {loaded.key_id}. Encrypt it with the session's secret key, or "
-                "with the public key of that"
+                "with the matching public key"
             )

@@ -1,8 +1,12 @@
-"""Clients' keys and stored inputs on disk, shared by any number of server processes.
+"""Keeps clients' sessions on disk, where any number of server processes can share them.
 
-A session is the artifacts whose names start with `sessions/DIGEST/`: `keys`, and `inputs/NUMBER`
-for each stored input. The modification time of the keys' file is the session's last use, so a
-request writes nothing to the catalogue.
+A session is one client's evaluation keys and stored inputs. The client names it by a secret random
+identifier, and the server keeps only a hash of that, called the digest.
+
+The files are in an artifact store, whose SQLite catalogue maps names to files. A session has the
+name `sessions/DIGEST/keys`, and `sessions/DIGEST/inputs/NUMBER` for each stored input. The
+modification time of the keys' file records the session's last use, so running the model never
+writes to the catalogue.
 """
 
 import contextlib
@@ -29,7 +33,11 @@ _KEYS = "keys"
 
 @dataclass(frozen=True)
 class Upload:
-    """A file that is being received. Its size counts as stored, and its process holds its lock."""
+    """A file in the store's `uploads` folder that a request's body is being written to.
+
+    The file has its full size from the start, which reserves its share of the storage limit. The
+    receiving process holds a lock on it, so an unlocked file was left by a process that died.
+    """
 
     path: Path
     file: BinaryIO
@@ -39,12 +47,15 @@ class Upload:
         os.fsync(self.file.fileno())
 
     def discard(self) -> None:
+        """Close the file, and delete it unless it has been moved into the store."""
         self.path.unlink(missing_ok=True)
-        with contextlib.suppress(OSError):  # a full disk fails the last flush too
+        # Closing flushes the file, which fails again if the disk is full.
+        with contextlib.suppress(OSError):
             self.file.close()
 
 
 def no_such_session() -> ServingError:
+    """Return the error, with status 404, for a session that is unknown, expired or deleted."""
     return ServingError(
         "there is no such session: it has expired or was deleted. Upload the keys again",
         HTTPStatus.NOT_FOUND,
@@ -52,9 +63,10 @@ def no_such_session() -> ServingError:
 
 
 class SessionStore:
-    """The sessions of one interface, in a folder that servers of other interfaces may share.
+    """The sessions for one model's Interface, in the folder `root`.
 
-    A session goes by its digest, which is the hash of the identifier that its client has.
+    Servers of other models may use the same folder. The limits on sessions, bytes and uploads then
+    apply to all of them together.
     """
 
     def __init__(self, root: PathLike, interface: Interface, limits: Limits) -> None:
@@ -65,17 +77,23 @@ class SessionStore:
         self._uploads = folder / "uploads"
         self._uploads.mkdir(exist_ok=True)
         self._input_parts = {name: f"inputs/{i}" for i, name in enumerate(interface.inputs)}
-        self._key_files: dict[str, Path] = {}  # of the sessions that this process has seen
+        # This caches the path of the keys' file for each digest that this process has looked up.
+        self._key_files: dict[str, Path] = {}
 
     def digest(self, identifier: str) -> str:
-        """Hash an identifier together with the interface, so that it serves no other model."""
+        """Return the hash by which the server knows the session that a client calls `identifier`.
+
+        The hash includes the Interface's fingerprint, so an identifier is useless with another
+        model.
+        """
         return hashlib.sha256(f"{self._interface.fingerprint} {identifier}".encode()).hexdigest()
 
     def renew_known(self, digest: str) -> bool:
-        """Count this as a session's last use, if this process knows it to be alive.
+        """Mark a live session whose path is cached as just used, and return whether that worked.
 
-        This reads no catalogue and waits for no lock. A deleted session is known by its missing
-        file, whichever process deleted it.
+        This is the fast path, which neither reads the catalogue nor waits for a lock. It notices a
+        session that any process has deleted, because the keys' file is then missing. If it returns
+        False, call `renew`.
         """
         path = self._key_files.get(digest)
         if path is None or self._has_expired(path):
@@ -87,8 +105,8 @@ class SessionStore:
         return True
 
     def renew(self, digest: str) -> None:
-        """Look a session up in the catalogue, and count this as its last use."""
-        for path in self.artifacts.files(_name(digest, _KEYS)).values():
+        """Find a session in the catalogue and mark it as just used, or raise `no_such_session`."""
+        for path in self.artifacts.files(_artifact_name(digest, _KEYS)).values():
             self._key_files[digest] = path
             if self.renew_known(digest):
                 return
@@ -96,18 +114,23 @@ class SessionStore:
         raise no_such_session()
 
     def keys_name(self, digest: str) -> str:
-        return _name(digest, _KEYS)
+        """Return the name under which `artifacts` holds a session's keys."""
+        return _artifact_name(digest, _KEYS)
 
     def stored_inputs(self, digest: str) -> dict[str, ArtifactRef]:
-        refs = {ref.name: ref for ref in self.artifacts.files(_name(digest, ""))}
-        names = {name: _name(digest, part) for name, part in self._input_parts.items()}
+        """Return a reference to each of the session's stored inputs, by the input's name."""
+        refs = {ref.name: ref for ref in self.artifacts.files(_artifact_name(digest, ""))}
+        names = {name: _artifact_name(digest, part) for name, part in self._input_parts.items()}
         return {name: refs[artifact] for name, artifact in names.items() if artifact in refs}
 
     def start_upload(self, size: int, *, is_keys: bool) -> Upload:
-        """Reserve room for a file, or refuse if that would pass a limit."""
+        """Create the file for an upload of `size` bytes, unless that would exceed a limit.
+
+        `is_keys` says that the upload starts a session, and so counts toward the limit on sessions.
+        """
         limits = self._limits
         with self._locked():
-            sessions, uploads = self._without_expired(), self._without_abandoned()
+            sessions, uploads = self._remove_expired(), self._remove_abandoned_uploads()
             files = [*uploads, *(path for parts in sessions.values() for path in parts.values())]
             if len(uploads) >= limits.max_uploads:
                 raise ServingError(
@@ -122,7 +145,7 @@ class SessionStore:
                     "one, or wait until one expires",
                     HTTPStatus.INSUFFICIENT_STORAGE,
                 )
-            if size + sum(map(_size, files)) > limits.max_stored_bytes:
+            if size + sum(map(_file_size, files)) > limits.max_stored_bytes:
                 raise ServingError(
                     f"{size:,} more bytes would pass the server's limit of "
                     f"{limits.max_stored_bytes:,} stored bytes. Delete a session, or wait until "
@@ -136,7 +159,10 @@ class SessionStore:
             return Upload(path, file)
 
     def create(self, upload: Upload, checksum: str) -> str:
-        """Keep checked keys as a new session, and return its identifier, which is not stored."""
+        """Move validated keys into the store as a new session, and return its identifier.
+
+        `checksum` is the uploaded file's checksum. The identifier itself is not stored.
+        """
         identifier = secrets.token_hex(32)
         upload.sync()
         with self._locked():
@@ -145,21 +171,25 @@ class SessionStore:
         return identifier
 
     def put_input(self, digest: str, name: str, upload: Upload, checksum: str) -> None:
+        """Move a validated upload into the store, as the session's input called `name`."""
         upload.sync()
         with self._locked():
-            self.renew(digest)  # which may have been deleted during the upload
-            self.artifacts.move_in(_name(digest, self._input_parts[name]), upload.path, checksum)
+            # This fails if the session was deleted during the upload.
+            self.renew(digest)
+            self.artifacts.move_in(
+                _artifact_name(digest, self._input_parts[name]), upload.path, checksum
+            )
 
     def delete(self, digest: str) -> None:
         with self._locked():
-            self._forget(self.artifacts.files(_name(digest, "")))
+            self._forget(self.artifacts.files(_artifact_name(digest, "")))
         self._key_files.pop(digest, None)
 
     def sweep(self) -> set[str]:
-        """Remove expired sessions and what killed uploads left. Return the remaining digests."""
+        """Remove expired sessions and abandoned uploads, and return the other sessions' digests."""
         with self._locked():
-            self._without_abandoned()
-            remaining = set(self._without_expired())
+            self._remove_abandoned_uploads()
+            remaining = set(self._remove_expired())
         for digest in self._key_files.copy().keys() - remaining:
             self._key_files.pop(digest, None)
         return remaining
@@ -170,8 +200,8 @@ class SessionStore:
         except FileNotFoundError:
             return True
 
-    def _without_expired(self) -> dict[str, dict[ArtifactRef, Path]]:
-        """Remove the expired sessions, and return the files of each of the others."""
+    def _remove_expired(self) -> dict[str, dict[ArtifactRef, Path]]:
+        """Remove the expired sessions, and return the files of each remaining session by digest."""
         sessions: dict[str, dict[ArtifactRef, Path]] = {}
         live = set()
         for ref, path in self.artifacts.files(_SESSIONS).items():
@@ -182,8 +212,8 @@ class SessionStore:
         self._forget(ref for digest in sessions.keys() - live for ref in sessions[digest])
         return {digest: sessions[digest] for digest in live}
 
-    def _without_abandoned(self) -> list[Path]:
-        """Remove the uploads whose lock nobody holds, and return the others."""
+    def _remove_abandoned_uploads(self) -> list[Path]:
+        """Remove the uploads that no process has locked, and return those still in progress."""
         active = []
         for path in self._uploads.iterdir():
             with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
@@ -201,18 +231,22 @@ class SessionStore:
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
-        """Exclude other threads and processes. The system releases the lock of a killed one."""
+        """Hold the lock that lets one thread of one process change the sessions at a time.
+
+        It is a file lock, which the operating system releases if its process is killed.
+        """
         with (self.artifacts.root / "sessions.lock").open("ab") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             yield
 
 
-def _name(digest: str, part: str) -> str:
+def _artifact_name(digest: str, part: str) -> str:
     return f"{_SESSIONS}{digest}/{part}"
 
 
-def _size(path: Path) -> int:
+def _file_size(path: Path) -> int:
     try:
         return path.stat().st_size
-    except FileNotFoundError:  # an upload that has just been discarded
+    except FileNotFoundError:
+        # The file was an upload that has just been discarded.
         return 0

@@ -1,4 +1,8 @@
-"""A client's requests over HTTP. It trusts no size, text or redirect that the server sends."""
+"""The client's HTTP layer, which sends requests and retries them while the server is busy.
+
+The server is not trusted. Replies are limited in size, their text is sanitized before it appears in
+an error, and redirects are never followed.
+"""
 
 import contextlib
 import functools
@@ -30,11 +34,13 @@ _MEBIBYTE = 1 << 20
 
 @dataclass(frozen=True)
 class Reply:
+    """The headers and the complete body of an HTTP response."""
+
     headers: Mapping[str, str]
     body: bytes
 
     def field(self, name: str) -> Any:
-        """Return a field of a JSON object, or None if the body has none."""
+        """Return a field of the body's JSON object, or None if there is no such object or field."""
         try:
             fields = json.loads(self.body)
         except (ValueError, RecursionError):
@@ -43,9 +49,9 @@ class Reply:
 
 
 class Transport:
-    """Keeps connections to one server open. Threads may share it.
+    """Sends requests to one server over a pool of open connections. Threads may share it.
 
-    A patient request is repeated for `wait` seconds while the server is busy or not yet listening.
+    The arguments are those of `connect`.
     """
 
     def __init__(
@@ -67,7 +73,8 @@ class Transport:
             self._headers["authorization"] = f"Bearer {token}"
         self._timeout = httpx.Timeout(timeout, connect=_CONNECT_SECONDS)
         self._is_closed = False
-        # Unlike its Client, httpx's transport has no cookies or redirects, which take 1 ms.
+        # httpx's low-level transport is used in place of its Client, whose handling of cookies and
+        # redirects is not needed and takes 1 ms for each request.
         self._http = httpx.HTTPTransport(
             verify=_tls_context(base, ca_file),
             limits=httpx.Limits(keepalive_expiry=_KEEP_ALIVE_SECONDS),
@@ -82,12 +89,17 @@ class Transport:
         session: str | None = None,
         body: Body | None = None,
         limit: int = _MAX_TEXT_BYTES,
-        patient: bool = True,
+        retry: bool = True,
     ) -> Reply:
-        """Return a successful reply of at most `limit` bytes, or raise a ServingError."""
+        """Send a request and return the successful reply, or raise a `ServingError`.
+
+        `session` is a session's identifier, and `limit` is the most bytes that the reply may have.
+        With `retry`, the request is repeated for up to `wait` seconds while the server is busy or
+        not yet listening.
+        """
         if self._is_closed:
             raise ParameterError("this connection is closed. Connect again")
-        deadline = time.monotonic() + (self._wait if patient else 0)
+        deadline = time.monotonic() + (self._wait if retry else 0)
         pause = _FIRST_PAUSE_SECONDS
         while True:
             try:
@@ -137,7 +149,10 @@ class Transport:
         )
 
     def _read(self, reply: httpx.Response, limit: int) -> bytes:
-        """Read the bytes as they were sent: a compressed body could expand without bound."""
+        """Return a response's body, or fail as soon as it exceeds `limit` bytes.
+
+        The body is never decompressed, because compressed data could expand without bound.
+        """
         chunks, size = [], 0
         for chunk in reply.iter_raw():
             size += len(chunk)
@@ -149,6 +164,7 @@ class Transport:
         return b"".join(chunks)
 
     def _explain(self, error: httpx.TransportError) -> str:
+        """Return the message for a request that got no answer, with a remedy where one is known."""
         if _was_refused(error):
             return (
                 f"no server listens at {self.url}, after a wait of {self._wait:g} seconds. Start "
@@ -168,7 +184,10 @@ def _parsed(url: str) -> httpx.URL:
 
 
 def _checked_url(url: Any, allow_http: bool) -> httpx.URL:
-    """The message never quotes the URL, which may hold a password."""
+    """Parse a server's URL, and refuse plain http to another machine unless `allow_http` is set.
+
+    Error messages never quote the whole URL, which might contain a password.
+    """
     try:
         parsed = httpx.URL(url)
     except (TypeError, ValueError, httpx.InvalidURL):
@@ -190,7 +209,10 @@ def _checked_url(url: Any, allow_http: bool) -> httpx.URL:
 
 
 def _proxy_for(url: httpx.URL) -> str | None:
-    """Return the environment's proxy. One for loopback would get the token in clear."""
+    """Return the proxy that the environment sets for `url`, or None.
+
+    A loopback address never uses a proxy, which would see the token unencrypted.
+    """
     if protocol.is_loopback(url.host) or urllib.request.proxy_bypass(url.host):
         return None
     proxies = urllib.request.getproxies()
@@ -199,10 +221,12 @@ def _proxy_for(url: httpx.URL) -> str | None:
 
 
 def _tls_context(url: httpx.URL, ca_file: PathLike | None) -> ssl.SSLContext:
+    """Return the TLS settings for `url`, trusting the authorities in `ca_file` if that is given."""
     if url.scheme == "http":
         if ca_file is not None:
             raise ParameterError("a certificate authority was given, but the URL is not https")
-        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # unused, and so spared the authorities
+        # Plain http does not use the context, so no time is spent on loading certificates.
+        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     if ca_file is None:
         return httpx.create_ssl_context()
     path = as_given_path(ca_file)
@@ -215,20 +239,22 @@ def _tls_context(url: httpx.URL, ca_file: PathLike | None) -> ssl.SSLContext:
 
 
 def _was_refused(error: httpx.TransportError) -> bool:
+    """Return whether the connection was refused, which means that no server is listening."""
     return isinstance(error, httpx.ConnectError) and _has_cause(error, ConnectionRefusedError)
 
 
 def _has_cause(error: BaseException | None, kind: type[BaseException]) -> bool:
+    """Return whether `error`, or any exception in its chain of causes, is of type `kind`."""
     while error is not None and not isinstance(error, kind):
         error = error.__cause__ or error.__context__
     return error is not None
 
 
 def _uploading(body: Body) -> Iterator[bytes]:
-    """Yield a body by the mebibyte, with a progress bar on a terminal."""
-    parts, waiting = body.parts(), bytearray()
+    """Yield a body in chunks of one mebibyte, and show a progress bar on a terminal."""
+    parts, buffer = body.parts(), bytearray()
     for _ in with_progress(range(0, body.size, _MEBIBYTE), "uploading MiB"):
-        while len(waiting) < _MEBIBYTE and (part := next(parts, None)) is not None:
-            waiting += part
-        yield bytes(waiting[:_MEBIBYTE])
-        del waiting[:_MEBIBYTE]
+        while len(buffer) < _MEBIBYTE and (part := next(parts, None)) is not None:
+            buffer += part
+        yield bytes(buffer[:_MEBIBYTE])
+        del buffer[:_MEBIBYTE]

@@ -1,4 +1,4 @@
-"""The threads that do a server's heavy work, and the bounded queue of runs in front of them."""
+"""The server's worker threads, and the limit on how many runs may wait for them."""
 
 import asyncio
 import contextlib
@@ -16,7 +16,11 @@ T = TypeVar("T")
 
 
 class WorkQueue:
-    """Only the event loop's thread uses this. `runs` has the session of each admitted run."""
+    """Runs slow work on a fixed number of threads, and limits the runs that are accepted.
+
+    There is one place for each worker and for each run that may wait. `runs` lists the session of
+    every run that holds a place. Only the event loop's thread may use a WorkQueue.
+    """
 
     def __init__(self, limits: Limits) -> None:
         self.runs: list[str] = []
@@ -26,9 +30,10 @@ class WorkQueue:
 
     @contextlib.contextmanager
     def place_for(self, session: str) -> Iterator[None]:
-        """Hold a place from before a run's body is read, so that the places bound the memory.
+        """Hold a place for one of the session's runs during the block, or refuse the run as busy.
 
-        One session gets at most half of the places, and so cannot shut the others out.
+        Take the place before reading the request's body, so that the places also bound the memory
+        for bodies. One session gets at most half of the places, so it cannot shut out the others.
         """
         if len(self.runs) >= self._places:
             raise ServingError(
@@ -48,8 +53,12 @@ class WorkQueue:
         finally:
             self.runs.remove(session)
 
-    async def do(self, request: Request, work: Callable[[], T]) -> T:
-        """Call `work` when a worker is free, unless the client has left by then."""
+    async def run_on_worker(self, request: Request, work: Callable[[], T]) -> T:
+        """Wait for a free worker, call `work` on it, and return the result.
+
+        If the client disconnects during the wait, the work is skipped and `ClientDisconnect` is
+        raised.
+        """
         must_wait = self._idle_workers.locked()
         async with self._idle_workers:
             if must_wait and await request.is_disconnected():

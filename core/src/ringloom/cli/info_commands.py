@@ -1,4 +1,4 @@
-"""The commands that describe plugins and files."""
+"""The commands `backends` and `inspect`, which describe the installed plugins and saved files."""
 
 import warnings
 
@@ -14,7 +14,10 @@ from ringloom.serialization.inspection import describe_file
 
 @click.command()
 def backends() -> None:
-    """List each installed plugin, its state, and why."""
+    """List the installed plugins and their backends.
+
+    For a plugin that cannot be used, the output says why.
+    """
     with warnings.catch_warnings(action="ignore", category=PluginWarning):
         plugins = discovery.plugins()
     for plugin in plugins:
@@ -28,11 +31,16 @@ def backends() -> None:
 @click.command()
 @click.argument("file", type=options.INPUT)
 def inspect(file: str) -> None:
-    """Check a saved FILE and describe it, without its payload."""
+    """Verify a saved file and describe its contents.
+
+    FILE is any file that Ringloom wrote, such as a model, a key or a ciphertext. The output has its
+    kind, parameters, security level and sizes, and never shows keys, weights or encrypted data.
+    """
     click.echo("\n".join(describe_file(origin_of(file))))
 
 
 def _details(plugin: discovery.Plugin) -> list[str]:
+    """Return the lines that explain a plugin's state and list what it provides."""
     lines = plugin.reason.splitlines()
     if isinstance(plugin.cause, Unavailable):
         lines += [f"{name}: {value}" for name, value in plugin.cause.details.items()]

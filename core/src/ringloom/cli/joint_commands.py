@@ -1,4 +1,9 @@
-"""The commands with which several parties make a joint key and decrypt, by exchanging files."""
+"""The `ringloom joint` commands, which run the protocols of `ringloom.multiparty` through files.
+
+Several parties each hold one part of a secret key. They generate the public and evaluation keys in
+three rounds, in each of which every party writes one file and sends it to the others. To decrypt a
+result, they exchange decryption shares in the same way.
+"""
 
 import errno
 from collections.abc import Callable, Sequence
@@ -18,7 +23,7 @@ from ringloom.serialization.compilations import load_interface
 from ringloom.serialization.paths import as_path
 from ringloom.serialization.values import contents_of
 
-_STATE_HELP = "The party's folder. Keep it as you would a secret key."
+_STATE_HELP = "The folder with your part of the secret key. Keep it private."
 
 _session = click.argument("session", type=options.FILE)
 _messages = click.argument("messages", type=options.FILE, nargs=-1, required=True)
@@ -26,26 +31,48 @@ _state = click.option(
     "--state", type=click.Path(exists=True, file_okay=False), required=True, help=_STATE_HELP
 )
 _output = click.option(
-    "--output", "-o", type=options.OUTPUT, required=True, help="For the file to send to the others."
+    "--output",
+    "-o",
+    type=options.OUTPUT,
+    required=True,
+    help="Where to write the file that you send to the other parties.",
 )
 
 
 class _InOrderOfUse(click.Group):
+    """A command group whose help lists the commands in the order of their definition."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
 
 @click.group(cls=_InOrderOfUse)
 def joint() -> None:
-    """Make a key that several parties hold together, and decrypt with it."""
+    """Generate a key that several parties share, and decrypt with it.
+
+    One party runs start. Every party then runs commit, reveal and relinearize, and sends each
+    output to the others. Anyone can then run keys. To read a result, the parties run share, and the
+    receiver runs decrypt.
+    """
 
 
 @joint.command()
 @click.argument("interface", type=options.INPUT)
-@click.option("--party", "parties", multiple=True, required=True, help="Once for each name.")
+@click.option(
+    "--party",
+    "parties",
+    multiple=True,
+    required=True,
+    metavar="NAME",
+    help="The name of a party. Repeat it for each one.",
+)
 @_output
 def start(interface: str, parties: Sequence[str], output: str) -> None:
-    """Start a session for INTERFACE, a saved interface or model that was lowered with parties."""
+    """Start a session, and write the file that all parties need.
+
+    INTERFACE is the saved model, or its saved interface. The model must have been lowered with the
+    argument 'parties' set to the number of parties.
+    """
     _check_new([interface], [output])
     session = Session.start(load_interface(origin_of(interface), None), parties)
     files.write_outputs([Output(output, session.to_bytes())], overwrite=False)
@@ -53,7 +80,7 @@ def start(interface: str, parties: Sequence[str], output: str) -> None:
 
 @joint.command()
 @_session
-@click.option("--name", required=True, help="Which of the session's parties you are.")
+@click.option("--name", required=True, help="Your name, as it was given to start with --party.")
 @click.option("--state", type=click.Path(file_okay=False), required=True, help=_STATE_HELP)
 @_output
 @options.device
@@ -68,14 +95,18 @@ def commit(
     backends: Sequence[str],
     max_client_bytes: int,
 ) -> None:
-    """Round 1: join SESSION with a new secret, and commit to a share of each key."""
+    """Round 1: create your secret and commit to your key shares.
 
-    def message() -> bytes:
+    SESSION is the file from start. Your part of the secret key is created in the folder --state,
+    which the later commands need.
+    """
+
+    def make_message() -> bytes:
         joined = Session(session, max_client_bytes=max_client_bytes)
         backend = OperationBackend(backends)
         return Party.join(joined, name, state, backend=backend, device=device).commit()
 
-    _send(message, [session], state, output)
+    _write_message(make_message, [session], state, output)
 
 
 @joint.command()
@@ -83,8 +114,11 @@ def commit(
 @_state
 @_output
 def reveal(messages: Sequence[str], state: str, output: str) -> None:
-    """Round 2: take MESSAGES, every party's file of round 1, and reveal the key share."""
-    _send(lambda: Party(state).reveal(messages), messages, state, output)
+    """Round 2: reveal your key shares.
+
+    MESSAGES are the files that commit wrote for all the parties, including your own.
+    """
+    _write_message(lambda: Party(state).reveal(messages), messages, state, output)
 
 
 @joint.command()
@@ -96,16 +130,27 @@ def reveal(messages: Sequence[str], state: str, output: str) -> None:
 def relinearize(
     messages: Sequence[str], state: str, output: str, device: str, backends: Sequence[str]
 ) -> None:
-    """Round 3: take MESSAGES, every party's file of round 2, and finish the key shares."""
+    """Round 3: finish your share of the relinearization key.
+
+    MESSAGES are the files that reveal wrote for all the parties, including your own.
+    """
     party = Party(state, backend=OperationBackend(backends), device=device)
-    _send(lambda: party.relinearize(messages), messages, state, output)
+    _write_message(lambda: party.relinearize(messages), messages, state, output)
 
 
 @joint.command()
 @_session
 @_messages
-@click.option("--public-key", type=options.OUTPUT, help="For the key that encrypts inputs.")
-@click.option("--keys", type=options.OUTPUT, help="For the keys that the server needs.")
+@click.option(
+    "--public-key",
+    type=options.OUTPUT,
+    help="Where to write the public key, which encrypts inputs.",
+)
+@click.option(
+    "--keys",
+    type=options.OUTPUT,
+    help="Where to write the evaluation keys, which the server needs.",
+)
 @options.device
 @options.backends
 @options.max_client_bytes
@@ -118,7 +163,11 @@ def keys(
     backends: Sequence[str],
     max_client_bytes: int,
 ) -> None:
-    """Make the joint keys from MESSAGES, every party's files of all three rounds."""
+    """Combine the parties' files into public and evaluation keys.
+
+    SESSION is the file from start. MESSAGES are all the parties' files from all three rounds. This
+    needs no secret, so anyone can run it.
+    """
     names = [name for name in (public_key, keys) if name is not None]
     if not names:
         raise click.UsageError("Give --public-key, --keys or both.")
@@ -135,7 +184,9 @@ def keys(
 @joint.command()
 @click.argument("results", type=options.INPUT, nargs=-1, required=True)
 @_state
-@click.option("--to", help="The one party that may read the results. By default, all may.")
+@click.option(
+    "--to", metavar="NAME", help="The only party that may read the results. By default, all may."
+)
 @_output
 @options.device
 @options.backends
@@ -147,13 +198,17 @@ def share(
     device: str,
     backends: Sequence[str],
 ) -> None:
-    """Make a decryption share of RESULTS, the files from run. New results spend a release."""
+    """Make your decryption share of a model's results.
+
+    RESULTS are the files from 'ringloom run'. The model allows only a limited number of releases,
+    and sharing results that you have not shared before uses up one.
+    """
     party = Party(state, backend=OperationBackend(backends), device=device)
 
-    def message() -> bytes:
+    def make_message() -> bytes:
         return party.decryption_share(files.read_results(results, party.session.interface), to=to)
 
-    _send(message, results, state, output)
+    _write_message(make_message, results, state, output)
 
 
 @joint.command()
@@ -165,12 +220,12 @@ def share(
     type=options.INPUT,
     multiple=True,
     required=True,
-    help="Each file from run, in order.",
+    help="A file from 'ringloom run'. Repeat it for each file, in order.",
 )
 @click.option(
     "--state",
     type=click.Path(exists=True, file_okay=False),
-    help="Your folder, if the shares name you as their receiver.",
+    help="Your folder from commit. Give it if the shares were made with --to and your name.",
 )
 @options.outputs
 @options.overwrite
@@ -190,12 +245,15 @@ def decrypt(
     csv: CsvOptions,
     max_client_bytes: int,
 ) -> None:
-    """Decrypt the results into .npy or CSV files, with SHARES from the parties."""
+    """Combine decryption shares into .npy or CSV files.
+
+    SESSION is the file from start. SHARES are the files that the parties made with share.
+    """
     files.check_array_names(outputs, csv)
     files.check_names([session, *shares, *results], outputs, overwrite)
     loaded = Session(session, max_client_bytes=max_client_bytes)
     backend, ports = OperationBackend(backends), leaves(loaded.interface.outputs)
-    files.check_count(outputs, len(ports))
+    files.check_output_count(outputs, len(ports))
     result = files.read_results(results, loaded.interface)
     if state is None:
         tensors = multiparty.decrypt(loaded, result, shares, backend=backend, device=device)
@@ -212,24 +270,32 @@ def decrypt(
     files.write_outputs(new, overwrite)
 
 
-def _send(message: Callable[[], bytes], inputs: Sequence[str], state: str, output: str) -> None:
-    """Write a party's message. A file that already has these very bytes counts as written."""
+def _write_message(
+    make_message: Callable[[], bytes], inputs: Sequence[str], state: str, output: str
+) -> None:
+    """Write the bytes that `make_message` returns to `output`, which must be outside `state`.
+
+    An existing file with exactly those bytes is accepted, so that a command can safely be run
+    again.
+    """
     _check_outside(state, [output])
     if not files.is_existing_file(output):
         files.check_names(inputs, [output], overwrite=False)
-        files.write_outputs([Output(output, message())], overwrite=False)
-    elif Path(output).read_bytes() != message():
+        files.write_outputs([Output(output, make_message())], overwrite=False)
+    elif Path(output).read_bytes() != make_message():
         raise OSError(errno.EEXIST, "File exists with other contents; choose another name", output)
 
 
 def _check_new(inputs: Sequence[str], outputs: Sequence[str]) -> None:
+    """Check the file names of a command that never replaces a file."""
     files.refuse_existing(outputs)
     files.check_names(inputs, outputs, overwrite=False)
 
 
 def _check_outside(state: str, outputs: Sequence[str]) -> None:
+    """Refuse an output that lies inside the party's folder, `state`."""
     for name in outputs:
-        if name != files.STANDARD and as_path(name).is_relative_to(as_path(state)):
+        if name != files.STANDARD_STREAM and as_path(name).is_relative_to(as_path(state)):
             raise ParameterError(
                 f"{printable(name)} is in the party's folder, which must hold only its own "
                 "records. Choose another place"

@@ -1,4 +1,8 @@
-"""The commands of a client, which holds the secret, and of servers and data owners, who do not."""
+"""The commands that run a model through files: `keygen`, `encrypt`, `run` and `decrypt`.
+
+The client, which holds the secret key, runs `keygen`, `encrypt` and `decrypt`. The server runs
+`run`, with only the evaluation keys. Other data owners can run `encrypt` with a public key.
+"""
 
 import io
 from collections.abc import Sequence
@@ -28,28 +32,43 @@ from ringloom.serialization.values import contents_of
 from ringloom.values.keys import EvaluationKeys, PublicKey, SecretKey
 
 _interface = click.argument("interface", type=options.INPUT)
-_secret = click.option("--secret", type=options.INPUT, required=True, help="The file from keygen.")
+_secret = click.option(
+    "--secret", type=options.INPUT, required=True, help="The secret key's file, from keygen."
+)
 _strict = click.option(
-    "--strict", is_flag=True, help="Refuse a file that was made as another input or result."
+    "--strict",
+    is_flag=True,
+    help="Fail, rather than warn, if a ciphertext was made for another input, result or model.",
 )
 
 
 @click.command()
 @_interface
 @click.option(
-    "--secret", type=options.OUTPUT, required=True, help="For the secret key. Keep it private."
+    "--secret",
+    type=options.OUTPUT,
+    required=True,
+    help="Where to write the secret key. Keep this file private.",
 )
 @click.option(
-    "--keys", type=options.OUTPUT, required=True, help="For the keys that the server needs."
+    "--keys",
+    type=options.OUTPUT,
+    required=True,
+    help="Where to write the evaluation keys, which the server needs.",
 )
 @click.option(
-    "--public-key", type=options.OUTPUT, help="For a key with which others can encrypt inputs."
+    "--public-key",
+    type=options.OUTPUT,
+    help="Where to write a public key, with which others can encrypt inputs.",
 )
 @options.max_client_bytes
 def keygen(
     interface: str, secret: str, keys: str, public_key: str | None, max_client_bytes: int
 ) -> None:
-    """Make a secret key and evaluation keys for INTERFACE, a saved interface or model."""
+    """Generate the keys for a model.
+
+    INTERFACE is the saved model, or its saved interface. Existing files are never replaced.
+    """
     names = [name for name in (secret, keys, public_key) if name is not None]
     files.refuse_existing(names)
     files.check_names([interface], names, overwrite=False)
@@ -60,7 +79,8 @@ def keygen(
     ]
     if public_key is not None:
         key = client.public_key()
-        Encryptor(client.interface, key)  # refuses a model whose error bound needs the secret key
+        # This raises if the model's error bound holds only for secret-key encryption.
+        Encryptor(client.interface, key)
         outputs.append(Output(public_key, contents_of(key)))
     files.write_outputs(outputs, overwrite=False)
 
@@ -68,16 +88,17 @@ def keygen(
 @click.command()
 @_interface
 @click.argument("inputs", type=options.INPUT, nargs=-1, required=True)
-@click.option("--secret", type=options.INPUT, help="The file from keygen.")
+@click.option("--secret", type=options.INPUT, help="The secret key's file, from keygen.")
 @click.option(
-    "--public-key", type=options.INPUT, help="The file from keygen, in place of --secret."
+    "--public-key", type=options.INPUT, help="The public key's file, to use instead of --secret."
 )
 @click.option(
     "--input",
     "input_names",
     multiple=True,
     metavar="NAME",
-    help="Which input a file is. One for each file; the model's other inputs can come from others.",
+    help="The name of the model's input that a file holds. Repeat it for each file. With this "
+    "option, you can encrypt just some of the inputs.",
 )
 @options.outputs
 @options.overwrite
@@ -94,22 +115,29 @@ def encrypt(
     csv: CsvOptions,
     max_client_bytes: int,
 ) -> None:
-    """Encrypt INPUTS, which are .npy or CSV files, in the order of the model's encrypted inputs."""
+    """Encrypt a model's inputs.
+
+    INTERFACE is the saved model, or its saved interface. INPUTS are .npy or CSV files, in the order
+    of the model's encrypted inputs. Each is written to its own --output.
+    """
     keys = [name for name in (secret, public_key) if name is not None]
     if len(keys) != 1:
         raise click.UsageError("Give either --secret or --public-key.")
-    files.check_count(outputs, len(inputs))
+    files.check_output_count(outputs, len(inputs))
     files.check_names([interface, *keys, *inputs], outputs, overwrite)
-    described = load_interface(origin_of(interface), max_client_bytes)
-    owner: InputEncryption
+    model_interface = load_interface(origin_of(interface), max_client_bytes)
+    encryptor: InputEncryption
     if secret is not None:
-        owner = Client(described, secret_key=_load(secret, SecretKey))
+        encryptor = Client(model_interface, secret_key=_load(secret, SecretKey))
     else:
-        owner = Encryptor(described, _load(keys[0], PublicKey))
-    given = zip(_chosen_inputs(described, input_names, len(inputs)), inputs, strict=True)
-    tensors = {name: files.read_input(file, described.inputs[name], csv) for name, file in given}
-    requests = owner.encrypt(**tensors).items()
-    # A file that keeps its input's name can be given to run in any order.
+        encryptor = Encryptor(model_interface, _load(keys[0], PublicKey))
+    given = zip(_input_names_for(model_interface, input_names, len(inputs)), inputs, strict=True)
+    tensors = {
+        name: files.read_input(file, model_interface.inputs[name], csv) for name, file in given
+    }
+    requests = encryptor.encrypt(**tensors).items()
+    # With --input, each file records its input's name, so that `run` accepts the files in any
+    # order.
     values = [{name: value} if input_names else value for name, value in requests]
     _write_values(values, outputs, overwrite)
 
@@ -117,7 +145,9 @@ def encrypt(
 @click.command()
 @click.argument("model", type=options.INPUT)
 @click.argument("inputs", type=options.INPUT, nargs=-1, required=True)
-@click.option("--keys", type=options.INPUT, required=True, help="The evaluation keys from keygen.")
+@click.option(
+    "--keys", type=options.INPUT, required=True, help="The evaluation keys' file, from keygen."
+)
 @options.outputs
 @options.overwrite
 @_strict
@@ -135,12 +165,17 @@ def run(
     backends: Sequence[str],
     csv: CsvOptions,
 ) -> None:
-    """Run MODEL on INPUTS: files from encrypt, and a .npy or CSV file for each public input."""
+    """Run a model on encrypted inputs, without the secret key.
+
+    MODEL is the saved model. INPUTS are, in the model's order, a file from encrypt for each
+    encrypted input and a .npy or CSV file for each public input. Each encrypted result is written
+    to its own --output.
+    """
     files.check_names([model, keys, *inputs], outputs, overwrite)
-    # A server makes no keys, so the size that the interface asks for does not concern it.
+    # `max_client_bytes` protects a client that generates keys. A server generates none.
     compilation = load_compilation(origin_of(model), device=device, max_client_bytes=None)
     signature = compilation.interface or compilation.program
-    files.check_count(outputs, len(leaves(signature.outputs)))
+    files.check_output_count(outputs, len(leaves(signature.outputs)))
     arguments = read_arguments(compilation, inputs, device, csv)
     if missing := prepare_material_bindings(compilation, keys=_load(keys, EvaluationKeys, device)):
         raise MaterialError(
@@ -158,12 +193,16 @@ def run(
 @options.outputs
 @options.overwrite
 @_strict
-@click.option("--release", is_flag=True, help="Add the noise that makes it safe to show others.")
+@click.option(
+    "--release",
+    is_flag=True,
+    help="Add flooding noise, which makes the results safe to show to others.",
+)
 @click.option(
     "--min-noise-bound",
     type=click.FloatRange(min=0),
     default=0.0,
-    help="Refuse an interface that states a smaller noise bound.",
+    help="Refuse a model whose stated noise bound, which sizes the flooding noise, is below this.",
 )
 @csv_output_options
 @options.max_client_bytes
@@ -179,54 +218,66 @@ def decrypt(
     csv: CsvOptions,
     max_client_bytes: int,
 ) -> None:
-    """Decrypt RESULTS, the files from run, into .npy or CSV files.
+    """Decrypt a model's results into .npy or CSV files.
 
-    Releases are counted in a folder beside the secret key, which must stay with it. If the outputs
-    of a release cannot be written, run the command again: that is the same release.
+    INTERFACE is the saved model, or its saved interface. RESULTS are the files from run. Keep the
+    outputs private unless you pass --release, since exact decryptions can reveal the secret key.
+
+    A model allows each key a limited number of releases. They are counted in a folder beside the
+    secret key, which must stay with that key. If the outputs of a release cannot be written, run
+    the command again: that does not count as another release.
     """
     files.check_array_names(outputs, csv)
     files.check_names([interface, secret, *results], outputs, overwrite)
-    if release and (secret == files.STANDARD or not Path(secret).is_file()):
+    if release and (secret == files.STANDARD_STREAM or not Path(secret).is_file()):
         raise ParameterError(
-            "--release counts in a folder beside the secret key, so --secret must be a file"
+            "--release keeps its count of releases in a folder beside the secret key, so --secret "
+            "must be a file"
         )
-    described = load_interface(origin_of(interface), max_client_bytes)
+    model_interface = load_interface(origin_of(interface), max_client_bytes)
     key = _load(secret, SecretKey)
-    result = files.read_results(results, described)
-    files.check_count(outputs, len(leaves(result)))
-    client = Client(described, secret_key=key, min_noise_bound=min_noise_bound, strict=strict)
+    result = files.read_results(results, model_interface)
+    files.check_output_count(outputs, len(leaves(result)))
+    client = Client(model_interface, secret_key=key, min_noise_bound=min_noise_bound, strict=strict)
 
     def write(tensors: list[torch.Tensor]) -> None:
         new = [
             Output(name, files.result_bytes(name, tensor, port, csv), secret=not release)
-            for name, tensor, port in zip(outputs, tensors, leaves(described.outputs), strict=True)
+            for name, tensor, port in zip(
+                outputs, tensors, leaves(model_interface.outputs), strict=True
+            )
         ]
         files.write_outputs(new, overwrite)
 
     if release:
         folder = as_path(secret).with_name(f"releases-{key.key_id}")
-        ledger = ReleaseLedger(folder, described, leaves(result))
-        arrays = ledger.unfinished() or _counted_release(client, result, ledger)
+        ledger = ReleaseLedger(folder, model_interface, leaves(result))
+        arrays = ledger.unfinished_outputs() or _release_and_record(client, result, ledger)
         write([torch.from_numpy(np.load(io.BytesIO(array))) for array in arrays])
         ledger.finish()
     else:
         write(leaves(client.decrypt(result)))
 
 
-def _counted_release(client: Client, result: Any, ledger: ReleaseLedger) -> list[bytes]:
-    """Return the released results as .npy files, which is how the ledger keeps them."""
+def _release_and_record(client: Client, result: Any, ledger: ReleaseLedger) -> list[bytes]:
+    """Decrypt with flooding noise, record the release, and return the results as .npy bytes."""
     try:
         arrays = [files.array_bytes(tensor) for tensor in leaves(client.release(result))]
     except RingloomError:
-        if client.released:  # the refusal came after decryption, so it depends on the key
-            ledger.count(None)
+        # An error that comes after decryption depends on the secret key, so it counts as a release.
+        if client.released:
+            ledger.record(None)
         raise
-    ledger.count(arrays)
+    ledger.record(arrays)
     return arrays
 
 
-def _chosen_inputs(interface: Interface, chosen: Sequence[str], count: int) -> Sequence[str]:
-    """Return the input that each of `count` files is."""
+def _input_names_for(interface: Interface, chosen: Sequence[str], count: int) -> Sequence[str]:
+    """Return the name of the model's input for each of the `count` files given to `encrypt`.
+
+    `chosen` holds the values of `--input`. Without any, the files must be all encrypted inputs in
+    order.
+    """
     names = [name for name, port in interface.inputs.items() if port.is_encrypted]
     if not chosen and count != len(names):
         raise ParameterError(
@@ -251,7 +302,8 @@ def _write_values(values: Sequence[Any], names: Sequence[str], overwrite: bool) 
 
 
 def _load(name: str, kind: type, device: str = "cpu") -> Any:
-    return files.expected(load_value(origin_of(name), device=device), kind, name)
+    """Load the value in the file `name`, which must be an instance of `kind`."""
+    return files.require_type(load_value(origin_of(name), device=device), kind, name)
 
 
 COMMANDS = (keygen, encrypt, run, decrypt)

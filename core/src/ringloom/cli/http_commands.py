@@ -1,4 +1,7 @@
-"""The commands that put a model on HTTP and ask it. They load the HTTP libraries when they run."""
+"""The commands `serve` and `query`, which are the server and the client for a model over HTTP.
+
+The HTTP libraries are optional, so they are imported only when one of these commands runs.
+"""
 
 import contextlib
 import contextvars
@@ -27,14 +30,7 @@ from ringloom.ir.structure import leaves, match_leaves
 from ringloom.serialization import load_compilation, load_value
 from ringloom.serialization.sources import opened
 from ringloom.server import Server
-from ringloom.serving.connection import (
-    WAIT_SECONDS,
-    Connection,
-    connect,
-    decrypt_replies,
-    positional_names,
-    replies_to,
-)
+from ringloom.serving.connection import WAIT_SECONDS, Connection, connect, decrypt_replies
 from ringloom.serving.limits import Limits
 from ringloom.serving.protocol import is_loopback, require_packages
 from ringloom.values.slots import Ciphertext
@@ -45,14 +41,17 @@ _Command = Callable[..., None]
 
 
 def _token_options(command: _Command) -> _Command:
-    """Add the ways to give a token. The command receives it as `token`."""
+    """Add `--token` and `--token-file` to a command, which receives either one as `token`."""
 
-    @click.option("--token-file", type=options.FILE, help="A file that holds the token.")
+    @click.option(
+        "--token-file", type=options.FILE, help="A file that holds the server's access token."
+    )
     @click.option(
         "--token",
         envvar="RINGLOOM_TOKEN",
         show_envvar=True,
-        help="The token itself. Other users of this machine can see a command's arguments.",
+        help="The server's access token. Prefer --token-file, since other users of this machine "
+        "can see a command's arguments.",
     )
     @functools.wraps(command)
     def with_token(token: str | None, token_file: str | None, **flags: Any) -> None:
@@ -63,9 +62,10 @@ def _token_options(command: _Command) -> _Command:
     return with_token
 
 
-def _limit(
+def _limit_option(
     flag: str, kind: click.ParamType[Any, Any], meaning: str
 ) -> Callable[[_Command], _Command]:
+    """Return the option `flag`, which sets the field of `Limits` that has the same name."""
     default = getattr(Limits, flag.removeprefix("--").replace("-", "_"))
     return click.option(flag, type=kind, default=default, show_default=True, help=meaning)
 
@@ -77,32 +77,57 @@ def _limit(
     type=click.IntRange(0, 65535),
     default=8000,
     show_default=True,
-    help="0: any free one.",
+    help="The port to listen on. With 0, any free port is used.",
 )
 @click.option(
-    "--host", default="127.0.0.1", show_default=True, help="Any but loopback needs a token."
+    "--host",
+    default="127.0.0.1",
+    show_default=True,
+    help="The address to listen on. Any but a loopback address requires a token.",
 )
 @_token_options
-@click.option("--tls-certificate", type=options.FILE, help="A PEM file, to serve https.")
 @click.option(
-    "--tls-key", type=options.FILE, help="The certificate's key, if it has a file of its own."
+    "--tls-certificate", type=options.FILE, help="A PEM certificate file, which turns on https."
+)
+@click.option(
+    "--tls-key",
+    type=options.FILE,
+    help="The certificate's private key, if it is in a separate PEM file.",
 )
 @click.option(
     "--store",
     type=click.Path(file_okay=False),
-    help="The folder for the clients' keys. By default MODEL.store.",
+    help="The folder for the clients' keys and stored inputs. The default is MODEL.store.",
 )
 @options.device
 @options.backends
-@_limit("--workers", _POSITIVE, "Runs at a time.")
-@_limit("--max-queued-runs", click.IntRange(min=0), "Runs that may wait for a worker.")
-@_limit("--max-sessions", _POSITIVE, "Sessions in the store.")
-@_limit("--max-stored-bytes", _POSITIVE, "Keys, stored inputs and uploads in the store.")
-@_limit("--max-uploads", _POSITIVE, "Uploads to the store at a time.")
-@_limit("--max-rows", _POSITIVE, "A table's rows in one request. By default, what fits 64 MiB.")
-@_limit("--key-sets-in-memory", _POSITIVE, "By default, as many as fit 4 GiB, and at least one.")
-@_limit("--session-seconds", click.IntRange(1, 10**10), "After this long unused, a session ends.")
-@_limit("--stall-seconds", click.IntRange(1, 10**6), "After this long, a stalled transfer ends.")
+@_limit_option("--workers", _POSITIVE, "How many runs of the model execute at the same time.")
+@_limit_option("--max-queued-runs", click.IntRange(min=0), "How many runs may wait for a worker.")
+@_limit_option("--max-sessions", _POSITIVE, "How many sessions the store may hold.")
+@_limit_option(
+    "--max-stored-bytes",
+    _POSITIVE,
+    "How many bytes of keys, stored inputs and unfinished uploads the store may hold.",
+)
+@_limit_option("--max-uploads", _POSITIVE, "How many uploads may be in progress at the same time.")
+@_limit_option(
+    "--max-rows",
+    _POSITIVE,
+    "How many rows of a table one request may have. By default, as many as fit 64 MiB.",
+)
+@_limit_option(
+    "--key-sets-in-memory",
+    _POSITIVE,
+    "How many sessions' keys stay in memory. By default, as many as fit 4 GiB, and at least one.",
+)
+@_limit_option(
+    "--session-seconds", click.IntRange(1, 10**10), "How long an unused session is kept."
+)
+@_limit_option(
+    "--stall-seconds",
+    click.IntRange(1, 10**6),
+    "How long a transfer may stall before it is dropped.",
+)
 def serve(
     model: str,
     port: int,
@@ -115,7 +140,12 @@ def serve(
     backends: Sequence[str],
     **limits: Any,
 ) -> None:
-    """Answer queries to MODEL over HTTP, until SIGTERM or Ctrl-C. Prints its URL when ready."""
+    """Serve a model over HTTP.
+
+    MODEL is the saved model. Each client uploads its evaluation keys once, which starts a session,
+    and can then send any number of queries. The server prints its URL when it is ready, and runs
+    until SIGTERM or Ctrl-C.
+    """
     require_packages("starlette", "uvicorn")
     from ringloom.serving.listening import Address, create_loop, stop_on_signals
     from ringloom.serving.service import Service
@@ -126,7 +156,7 @@ def serve(
             "without --tls-certificate, tokens and sessions travel in clear", stacklevel=1
         )
     with address.listen(limits["stall_seconds"]) as listener:
-        server = _on_a_thread_that_ends(functools.partial(_linked, model, device, backends))
+        server = _link_on_temporary_thread(functools.partial(_link_model, model, device, backends))
         service = Service(server, store or f"{model}.store", Limits(**limits))
         loop = create_loop(service, address)
         stop_on_signals(loop)
@@ -138,13 +168,14 @@ def serve(
         loop.run([listener])
 
 
-def _on_a_thread_that_ends(link: Callable[[], Server]) -> Server:
-    """Keep the main thread from starting a team of OpenMP threads.
+def _link_on_temporary_thread(link: Callable[[], Server]) -> Server:
+    """Call `link` on a thread that then exits, and return its result.
 
-    A team lasts as long as the thread that started it. While a process has more OpenMP threads than
-    cores, they sleep between loops, and each of the worker's loops would have to wake them.
+    Linking starts a team of OpenMP threads, which lives as long as the thread that started it. On
+    the main thread, that team would stay beside the worker's own. When a process has more OpenMP
+    threads than cores, they sleep between parallel loops, and waking them slows every run.
     """
-    # Python would hold back Ctrl-C until the thread has ended.
+    # Python's own handler would delay Ctrl-C until the thread has finished linking.
     handler = signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
         with ThreadPoolExecutor(1) as thread:
@@ -153,8 +184,9 @@ def _on_a_thread_that_ends(link: Callable[[], Server]) -> Server:
         signal.signal(signal.SIGINT, handler)
 
 
-def _linked(model: str, device: str, backends: Sequence[str]) -> Server:
-    # A server makes no keys, so the size that the interface asks for does not concern it.
+def _link_model(model: str, device: str, backends: Sequence[str]) -> Server:
+    """Load the saved model in the file `model`, and link it as a Server."""
+    # `max_client_bytes` protects a client that generates keys. A server generates none.
     compilation = load_compilation(model, device=device, max_client_bytes=None)
     if compilation.interface is None:
         raise FormatError(
@@ -173,13 +205,15 @@ def _linked(model: str, device: str, backends: Sequence[str]) -> Server:
     "outputs",
     type=options.OUTPUT,
     multiple=True,
-    help="One for each result. By default, the results are printed.",
+    help="The .npy or CSV file to write. Repeat it for each result. Without it, the results are "
+    "printed.",
 )
 @options.overwrite
 @click.option(
     "--secret",
     type=click.Path(dir_okay=False),
-    help="Keeps the secret key, and beside it the session. It is made if it is missing.",
+    help="The secret key's file, which is created if it is missing. Later queries with this file "
+    "reuse the session. Without it, a new key is used for this query alone.",
 )
 @click.option(
     "--store-input",
@@ -187,15 +221,26 @@ def _linked(model: str, device: str, backends: Sequence[str]) -> Server:
     type=(str, options.INPUT),
     multiple=True,
     metavar="NAME FILE",
-    help="Keep an encrypted input on the server, for the queries that leave it out.",
+    help="Encrypt FILE and keep it on the server as the input NAME, so that queries can leave "
+    "that input out.",
 )
-@click.option("--delete-session", is_flag=True, help="At the end, remove the keys from the server.")
-@click.option("--interface", help="The expected interface: its file, or its fingerprint.")
+@click.option(
+    "--delete-session",
+    is_flag=True,
+    help="Afterwards, remove the keys and stored inputs from the server.",
+)
+@click.option(
+    "--interface",
+    help="Refuse a server that has another interface than this: a saved interface, a saved model "
+    "or a fingerprint.",
+)
 @_token_options
 @click.option(
-    "--ca-file", type=options.FILE, help="A PEM file of the authorities to trust for https."
+    "--ca-file",
+    type=options.FILE,
+    help="A PEM file of the certificate authorities to trust for https.",
 )
-@click.option("--allow-http", is_flag=True, help="Permit plain http to another machine.")
+@click.option("--allow-http", is_flag=True, help="Permit unencrypted http to another machine.")
 @click.option(
     "--wait",
     type=click.FloatRange(min=0),
@@ -216,9 +261,11 @@ def query(
     csv: CsvOptions,
     **settings: Any,
 ) -> None:
-    """Encrypt INPUTS, have the server at URL run its model on them, and decrypt the results.
+    """Run a server's model on your data, which stays encrypted.
 
-    INPUTS are .npy or CSV files, or files from encrypt, in the order of the model's inputs.
+    This encrypts INPUTS, sends them to the 'ringloom serve' server at URL, and decrypts the
+    results. INPUTS are .npy or CSV files, or files from encrypt, in the order of the model's
+    inputs. The model's public inputs are sent unencrypted.
     """
     only_changes_session = (to_store or delete_session) and not (inputs or outputs)
     if only_changes_session and secret is None:
@@ -228,62 +275,73 @@ def query(
     files.check_names(sources, outputs, overwrite)
     with connect(url, secret_key=secret, **settings) as connection:
         if outputs:
-            files.check_count(outputs, len(leaves(connection.interface.outputs)))
+            files.check_output_count(outputs, len(leaves(connection.interface.outputs)))
         for name, file in to_store:
-            _store(connection, name, file, csv)
-        replies = [] if only_changes_session else _ask(connection, inputs, csv)
+            _store_input(connection, name, file, csv)
+        replies = [] if only_changes_session else _send_inputs(connection, inputs, csv)
         if delete_session:
             connection.delete_session()
-    # The connection is closed by now, so the server cannot tell whether decryption succeeds.
+    # Decryption comes after the connection is closed, so the server cannot tell whether it failed.
     if replies:
         result = decrypt_replies(connection.client, replies)
         if outputs:
-            _write(connection.interface, result, outputs, overwrite, csv)
+            _write_results(connection.interface, result, outputs, overwrite, csv)
         else:
-            _print(connection.interface, result)
+            _print_results(connection.interface, result)
 
 
-def _store(connection: Connection, name: str, file: str, csv: CsvOptions) -> None:
+def _store_input(connection: Connection, name: str, file: str, csv: CsvOptions) -> None:
+    """Read `file`, and have the server keep it as the encrypted input called `name`."""
     ports = {key: port for key, port in connection.interface.inputs.items() if port.is_encrypted}
     if name not in ports:
         raise ParameterError(f"--store-input: expected one of {list(ports)}, found {name!r}")
-    connection.store(**{name: _read(file, ports[name], csv)})
+    connection.store(**{name: _read_input(file, ports[name], csv)})
 
 
-def _ask(connection: Connection, inputs: Sequence[str], csv: CsvOptions) -> list[Any]:
-    names = positional_names(connection, {}, len(inputs))
+def _send_inputs(connection: Connection, inputs: Sequence[str], csv: CsvOptions) -> list[Any]:
+    """Read the files `inputs`, run the model on them, and return the encrypted replies."""
+    names = connection.sender.positional_names({}, len(inputs))
     if len(names) != len(inputs):
         raise ParameterError(f"expected files for the inputs {names}, found {len(inputs)}")
     ports = connection.interface.inputs
-    given = {name: _read(file, ports[name], csv) for name, file in zip(names, inputs, strict=True)}
-    return replies_to(connection, (), given)
+    given = {
+        name: _read_input(file, ports[name], csv) for name, file in zip(names, inputs, strict=True)
+    }
+    return connection.sender.run_in_parts((), given)
 
 
-def _read(file: str, port: Port, csv: CsvOptions) -> Any:
+def _read_input(file: str, port: Port, csv: CsvOptions) -> Any:
+    """Read one input from a file, which holds an array or a ciphertext from `ringloom encrypt`."""
     if not (port.is_encrypted and _is_ringloom_file(file)):
         return files.read_input(file, port, csv)
     found = leaves(load_value(file))
-    return files.expected(found[0] if len(found) == 1 else found, Ciphertext, file)
+    return files.require_type(found[0] if len(found) == 1 else found, Ciphertext, file)
 
 
 def _is_ringloom_file(name: str) -> bool:
-    """A pipe can be read only once, so it is taken for an array."""
-    if name != files.STANDARD and Path(name).is_file():
+    """Return whether `name` is a regular file in Ringloom's format.
+
+    A pipe cannot be examined and then read again, so it is assumed to hold an array.
+    """
+    if name != files.STANDARD_STREAM and Path(name).is_file():
         with contextlib.suppress(FormatError), opened(name):
             return True
     return False
 
 
-def _write(
+def _write_results(
     interface: Interface, result: Any, outputs: Sequence[str], overwrite: bool, csv: CsvOptions
 ) -> None:
     named = zip(outputs, leaves(result), leaves(interface.outputs), strict=True)
-    new = [Output(x, files.result_bytes(x, tensor, port, csv), True) for x, tensor, port in named]
+    new = [
+        Output(name, files.result_bytes(name, tensor, port, csv), secret=True)
+        for name, tensor, port in named
+    ]
     files.write_outputs(new, overwrite)
 
 
-def _print(interface: Interface, result: Any) -> None:
-    """Show each result with the decimals that its error bound supports."""
+def _print_results(interface: Interface, result: Any) -> None:
+    """Print each result, rounded to the decimals that the model's error bound makes meaningful."""
     decimals = max(math.ceil(-math.log10(interface.error_bound)), 0) if interface.error_bound else 6
     results = list(match_leaves(interface.outputs, result, "result"))
     for (path, tensor), port in zip(results, leaves(interface.outputs), strict=True):
@@ -291,7 +349,8 @@ def _print(interface: Interface, result: Any) -> None:
             click.echo(f"{printable(path)}:")
         if port.columns:
             click.echo(f"columns: {', '.join(map(printable, port.columns))}")
-        rounded = np.round(tensor.numpy(), decimals) + 0.0  # which turns -0 into 0
+        # Adding 0.0 turns -0.0 into 0.0.
+        rounded = np.round(tensor.numpy(), decimals) + 0.0
         text = np.array2string(
             rounded,
             precision=decimals,
