@@ -1,4 +1,4 @@
-"""The state that the parts of an Engine share."""
+"""The base class that holds the state of an Engine."""
 
 from typing import Any
 
@@ -15,6 +15,12 @@ Device = torch.device | str | None
 
 
 class EngineBase:
+    """The parameters, dispatcher and random sampler that all of an Engine's methods use.
+
+    The Engine's methods are divided among `KeyGeneration`, `Encryption` and `Engine`, which all
+    derive from this class. `Engine` documents the constructor's arguments.
+    """
+
     def __init__(
         self,
         config: Any,
@@ -26,14 +32,15 @@ class EngineBase:
         seed = None if insecure_seed is None else as_integer(insecure_seed, "insecure_seed")
         self.dispatcher = Dispatcher(self.config, backend)
         self.sampler = Sampler(self.config, seed)
-        self._home = torch.device("cpu")
+        self._default_device = torch.device("cpu")
 
     @property
     def backend(self) -> OperationBackend:
+        """The `OperationBackend` whose plugins run this Engine's operations."""
         return self.dispatcher.backend
 
-    def _device(self, device: Device, key: Value[Any] | None = None) -> torch.device:
-        """A factory's device: the one that is asked for, else its key's, else the Engine's."""
+    def _device_for(self, device: Device, key: Value[Any] | None = None) -> torch.device:
+        """Return a new value's device: `device` if given, else the key's, else the default."""
         if device is not None:
             return as_device(device)
-        return self._home if key is None else key.device
+        return self._default_device if key is None else key.device

@@ -22,7 +22,11 @@ Operands = Sequence[Value[Any]]
 
 
 class DirectCalls:
-    """Links each call as a Program of one operation, keeps that for later calls, and runs it."""
+    """Runs each call by linking it as a Program of one operation.
+
+    The `cache_size` most recently used executables are cached, so a call with the same operation,
+    operand types, attributes and device is not linked again.
+    """
 
     def __init__(self, config: CkksConfig, backend: OperationBackend, cache_size: int) -> None:
         self.config = config
@@ -36,7 +40,7 @@ class DirectCalls:
         attributes: dict[str, Any],
         key_id: str | None,
     ) -> list[Any]:
-        """Return the results as new values that belong to the secret key `key_id`."""
+        """Run an operation, and return its results as values of the secret key `key_id`."""
         device = self.check_operands(operation, operands, one_device=True)
         executable = self.executable(operation, operands, attributes, device)
         tensors = executable.call([value.storage.load() for value in operands])
@@ -46,7 +50,7 @@ class DirectCalls:
     def overwrite(
         self, operation: Operation, operands: Operands, attributes: dict[str, Any]
     ) -> None:
-        """Put the result in the first operand's tensor."""
+        """Run an operation, and write its result into the first operand's tensor."""
         self.check_operands(operation, operands, one_device=True)
         target = operands[0]
         data = target.data
@@ -63,7 +67,10 @@ class DirectCalls:
     def check_operands(
         self, operation: Operation, operands: Operands, one_device: bool
     ) -> torch.device:
-        """Check each operand's tensor against its type, and return the first operand's device."""
+        """Check each operand's tensor against its type, and return the first operand's device.
+
+        With `one_device`, also check that all the operands are on that device.
+        """
         device = operands[0].storage.device
         for value in operands:
             storage = value.storage
@@ -85,7 +92,11 @@ class DirectCalls:
         overwrite_first: bool = False,
         placer: Placer | None = None,
     ) -> Executable:
-        """Return the linked operation. With a `placer`, it is that placer which links it."""
+        """Return the operation linked for these operands' types, from the cache if it is there.
+
+        With `overwrite_first`, the executable may write its result into its first input. If a
+        `placer` (a Residency or a sharding) is given, that placer links the operation.
+        """
         types = tuple([value.type for value in operands])
         return self._cache.executable(
             self.config, operation, types, attributes, device, overwrite_first, placer
@@ -98,6 +109,7 @@ def _link(
     overwrite_first: bool,
     placer: Placer | None,
 ) -> Executable:
+    """Link a Program of one operation. The cache calls this when it has no executable for it."""
     if placer:
         return placer.link_placed(backend.registry, backend.workspace, compilation, eager=True)
     return link_plainly(backend.registry, backend.workspace, compilation, overwrite_first)

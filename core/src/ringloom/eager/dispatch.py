@@ -1,4 +1,8 @@
-"""Decides what becomes of each Engine call: it is recorded, run directly, or run by a placer."""
+"""Decides whether each Engine call is recorded, run directly, or run under a placer.
+
+A placer is an object that decides where tensors are kept: a Residency, which enforces memory
+budgets, or a sharding, which spreads values over devices.
+"""
 
 import functools
 import time
@@ -20,10 +24,14 @@ from ringloom.values.watching import active_watcher
 
 
 class Dispatcher:
-    """Sends an Engine's operations one of three ways.
+    """Sends each of an Engine's operations to the object that should handle it.
 
-    During capture they go to the active recorder. Under a Residency or a sharding, which are the
-    two kinds of placer, they go to `PlacedCalls`. Otherwise `DirectCalls` runs them.
+    During capture, an operation goes to the active recorder. Under a Residency or a sharding it
+    goes to `PlacedCalls`. Otherwise `DirectCalls` runs it. `cached_programs` is the number of
+    linked operations to keep for later calls.
+
+    In each method, `operands` are the operation's ciphertexts, plaintexts and keys, and
+    `attributes` are its fixed arguments, such as a depth or a scalar.
     """
 
     def __init__(
@@ -65,7 +73,7 @@ class Dispatcher:
         return self._direct.run(operation, operands, attributes, key_id)
 
     def apply_in_place(self, operation: Operation, *operands: Value[Any], **attributes: Any) -> Any:
-        """Put the result in the first operand's own tensor, and return that operand."""
+        """Run or record an operation whose result replaces its first operand, and return that."""
         key_id = common_owner(self.config, operands, operation.name)
         target = operands[0]
         if recorder := active_recorder.get():
@@ -81,7 +89,12 @@ class Dispatcher:
     def constant(
         self, operation: Operation, message: Value[Any], attributes: dict[str, Any], device: Any
     ) -> Any:
-        """Encode a message exactly as linking a captured Program would."""
+        """Encode a constant `message` on `device` now, and return the encoded value.
+
+        `operation` is an encoding operation, such as that of a matrix's diagonals. This uses the
+        linker's own encoder, so the result has the same bits as in a captured and linked Program.
+        The backend's placers take the value over, and are told how to encode it again.
+        """
         if watcher := active_watcher.get():
             watcher.on_host_step("encodes a message")
         (result_type,) = operation.infer(self.config, [message.type], attributes)
@@ -96,4 +109,5 @@ class Dispatcher:
         return value
 
     def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle the parameters and the backend, and leave out the cache of linked operations."""
         return Dispatcher, (self.config, self.backend)

@@ -1,4 +1,4 @@
-"""Runs a one-operation Program so that its result lands in its first operand."""
+"""Runs a Program of one operation in place, so that its result replaces its first operand."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -18,15 +18,26 @@ def call_in_place(
     data: torch.Tensor,
     others: Sequence[torch.Tensor],
 ) -> Executable:
-    """`link(overwrite_first)` gives the executable, which is returned once it has run."""
-    executable = link(data.is_contiguous() and not any(_partly_shared(data, x) for x in others))
+    """Run the operation `name` on `data` and `others`, and leave the result in `data`.
+
+    `link(overwrite_first)` must return the linked operation. `overwrite_first` is true if a kernel
+    may write straight into `data`, which needs `data` to be contiguous and no different tensor
+    among `others` to overlap it. If the result is a new tensor, it is copied into `data`. Return
+    the executable that ran.
+    """
+    overwrite_first = data.is_contiguous() and not any(_may_overlap(data, x) for x in others)
+    executable = link(overwrite_first)
     if any(size > 1 and not step for size, step in zip(data.shape, data.stride(), strict=True)):
-        raise StateError(f"{name}: an expanded tensor cannot be changed in place")
+        raise StateError(
+            f"{name}: an expanded tensor cannot be changed in place, as its elements share "
+            "memory. Use the form without the final underscore"
+        )
     if watcher := active_watcher.get():
         watcher.on_overwrite(data)
     (result,) = executable.call([data, *others])
     if result is not data:
-        with torch.inference_mode():  # which may write to tensors from either mode
+        # Inference mode can write both to ordinary tensors and to those made in inference mode.
+        with torch.inference_mode():
             data.copy_(result)
     return executable
 
@@ -41,14 +52,15 @@ def check_fits_in_place(name: str, target: ValueType, result: ValueType) -> None
 
 
 def mark_overwritten(target: Value[Any], result: ValueType) -> None:
-    """Give an overwritten value its new type, and forget what described its old contents."""
+    """Give an overwritten value the type `result`, and clear the notes on its old contents."""
     target.type = result
     target.seeds = ()
     target.packing = None
     target.purpose = None
 
 
-def _partly_shared(target: torch.Tensor, other: torch.Tensor) -> bool:
+def _may_overlap(target: torch.Tensor, other: torch.Tensor) -> bool:
+    """Tell whether `other` is a different tensor whose storage overlaps `target`'s memory."""
     if other is target:
         return False
     start, storage = target.data_ptr(), other.untyped_storage()

@@ -1,7 +1,8 @@
-"""Runs one operation at a time under a placer: a Residency or a sharding.
+"""Runs one operation at a time under a placer, which decides where tensors are kept.
 
-A placer decides where the tensors of values are kept. So it links each operation itself, and it
-takes over every value that was made without it.
+There are two kinds of placer. A Residency keeps values within memory budgets by evicting them, and
+a sharding spreads each value over several devices. A placer links each operation itself, and adopts
+every value that was made without it, which means that it takes over that value's storage.
 """
 
 import functools
@@ -31,7 +32,7 @@ T = TypeVar("T")
 
 
 class PlacedCalls:
-    """The counterpart of `DirectCalls` for placed values. It shares that object's cache."""
+    """The counterpart of `DirectCalls` for values under a placer. The two share one cache."""
 
     def __init__(self, direct: DirectCalls) -> None:
         self._direct = direct
@@ -55,8 +56,10 @@ class PlacedCalls:
         attributes: dict[str, Any],
         key_id: str | None,
     ) -> list[Any]:
-        """Return the results as new values that `placer` holds."""
-        return self._exclusively(self._run, placer, operation, operands, attributes, key_id)
+        """Run an operation under `placer`, and return its results as values of the key `key_id`."""
+        return self._under_residency_lock(
+            self._run, placer, operation, operands, attributes, key_id
+        )
 
     def overwrite(
         self,
@@ -66,17 +69,21 @@ class PlacedCalls:
         attributes: dict[str, Any],
         key_id: str | None,
     ) -> None:
-        """Make the first operand hold the result."""
-        self._exclusively(self._overwrite, placer, operation, operands, attributes, key_id)
+        """Run an operation under `placer`, and make the first operand hold the result."""
+        self._under_residency_lock(self._overwrite, placer, operation, operands, attributes, key_id)
 
     def hand_over(
         self, value: Value[Any], key: str, remake: Remake | None = None, seconds: float = 0
     ) -> None:
-        """Give `value` to the placer under `key` in the backend's workspace, if there is one."""
+        """Let the placer at `key` in the backend's workspace adopt `value`, if there is one.
+
+        `remake` computes the value's tensor again, which takes about `seconds`. With it, a
+        Residency can evict the tensor without saving it.
+        """
         if placer := placer_in(self._backend.workspace, key):
             placer.adopt(value, remake, seconds)
 
-    def _exclusively(self, work: Callable[..., T], *arguments: Any) -> T:
+    def _under_residency_lock(self, work: Callable[..., T], *arguments: Any) -> T:
         """Call `work`. Under a Residency, first wait until none of its executables is running."""
         residency = placer_in(self._backend.workspace, RESIDENCY_KEY)
         return residency.run_eager_call(work, *arguments) if residency else work(*arguments)
@@ -89,10 +96,13 @@ class PlacedCalls:
         attributes: dict[str, Any],
         key_id: str | None,
     ) -> list[Any]:
+        """Do the work of `run`, once the Residency's lock, if there is one, is held."""
         # An operation that involves a secret or draws randomness is never sharded.
-        is_private = operation.name.startswith("rlwe.")
-        linking_placer = placer_in(self._backend.workspace, RESIDENCY_KEY) if is_private else placer
-        one_device = is_private or placer.workspace_key != SHARDING_KEY
+        is_unsharded = operation.name.startswith("rlwe.")
+        linking_placer = (
+            placer_in(self._backend.workspace, RESIDENCY_KEY) if is_unsharded else placer
+        )
+        one_device = is_unsharded or placer.workspace_key != SHARDING_KEY
         device = self._direct.check_operands(operation, operands, one_device)
         for value in operands:
             if isinstance(value.storage, Resident | Divided):
@@ -103,18 +113,24 @@ class PlacedCalls:
         start = time.perf_counter()
         results = self._call(executable, operands, key_id)
         if operation is ckks.embed and placer.workspace_key == RESIDENCY_KEY:
-            # Encoding an evicted plaintext again can be cheaper than writing it out.
+            # Tell the Residency how to make this plaintext again from its integer coefficients,
+            # and how long that takes. If it is evicted, that can be cheaper than saving it.
             seconds = time.perf_counter() - start
             words = operands[0].data
-            plain = self._direct.executable(operation, operands, attributes, words.device)
-            placer.adopt(results[0], functools.partial(_embed, plain, words.cpu()), seconds)
-        if is_private:
+            unplaced = self._direct.executable(operation, operands, attributes, words.device)
+            placer.adopt(results[0], functools.partial(_embed, unplaced, words.cpu()), seconds)
+        if is_unsharded:
             for value in results:
                 self.hand_over(value, SHARDING_KEY)
                 self.hand_over(value, RESIDENCY_KEY)
         return results
 
     def _call(self, executable: Executable, operands: Operands, key_id: str | None) -> list[Any]:
+        """Call a linked operation on the operands' storage, and wrap its results as values.
+
+        An executable that a placer linked has `stored`, which takes and returns storage objects.
+        Any other takes and returns tensors.
+        """
         inputs = [value.storage for value in operands]
         if executable.stored:
             storages, key_id = executable.stored(inputs, key_id)
@@ -131,7 +147,9 @@ class PlacedCalls:
         attributes: dict[str, Any],
         key_id: str | None,
     ) -> None:
+        """Do the work of `overwrite`, once the Residency's lock, if there is one, is held."""
         if placer.workspace_key == SHARDING_KEY:
+            # The shards are not written to. The target takes over the storage of a new result.
             target = operands[0]
             (result,) = self.run(placer, operation, operands, attributes, key_id)
             check_fits_in_place(operation.name, target.type, result.type)
@@ -144,4 +162,5 @@ class PlacedCalls:
 
 
 def _embed(executable: Executable, words: torch.Tensor) -> torch.Tensor:
+    """Make a plaintext's residues from its integer coefficients, with a linked `ckks.embed`."""
     return executable.call([words.to(executable.manifest.device)])[0]

@@ -1,4 +1,8 @@
-"""Wraps a Sampler's draws as values, so that they can be the operands of an operation."""
+"""Wraps sampled polynomials as values, so that they can be the operands of an operation.
+
+Operations draw no randomness themselves. Key generation and encryption draw it from a `Sampler`,
+and pass it in.
+"""
 
 import torch
 
@@ -15,7 +19,12 @@ def integer_operand(
     device: torch.device,
     kind: type[IntegerType] = NoiseType,
 ) -> Value[IntegerType]:
-    """Wrap integer polynomials `[*axes, word, N]`. As a NoiseType, they are treated as secret."""
+    """Return polynomials with integer coefficients as a value on `device`.
+
+    `words` has the axes `[*axes, word, N]`, where the `word` axis splits a coefficient into machine
+    words. The default `kind`, `NoiseType`, marks the value as secret. Pass `IntegerType` for public
+    coefficients.
+    """
     integers = kind(tuple(words.shape[:-2]), words.shape[-2])
     return Value(config, integers, Resident(words.to(device)))
 
@@ -23,7 +32,11 @@ def integer_operand(
 def uniform_operand(
     config: CkksConfig, sampler: Sampler, axes: Axes, primes: Primes, device: torch.device
 ) -> Value[PolyType]:
-    """Draw uniform polynomials on `primes`. The value keeps the public seeds that give them."""
+    """Return new uniformly random polynomials modulo `primes`, in the NTT domain.
+
+    `axes` is the shape of the array of polynomials. The value keeps the public seeds that they were
+    expanded from, so that a file can store the seeds in their place.
+    """
     data, seeds = sampler.uniform(axes, primes)
     uniform = PolyType(axes, primes, Domain.NTT)
     return Value(config, uniform, Resident(data.to(device)), None, seeds)

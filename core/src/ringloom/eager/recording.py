@@ -1,4 +1,8 @@
-"""Turns Engine calls into the nodes of a Program, in place of running them."""
+"""Records Engine calls as the nodes of a Program, in place of running them.
+
+`fc.capture_eager` uses this for a user's function, and the compiler uses it to emit CKKS operations
+through an Evaluator.
+"""
 
 import inspect
 import traceback
@@ -14,18 +18,24 @@ from ringloom.errors import CaptureError
 from ringloom.ir import Builder, Ref
 from ringloom.values.value import Value, wrap
 
+# Frames of these packages are skipped in the search for the user's line.
 _LIBRARIES = ("ringloom", "torch", "contextlib")
 
 
 @dataclass(frozen=True)
 class Symbolic:
-    """The storage of a value that has no data, and stands for a value of a Program."""
+    """The storage of a placeholder, which is a ciphertext, plaintext or key with no data.
+
+    The placeholder stands for `ref`, a value in the Program that `recorder` is building. `device`
+    is the device that it reports.
+    """
 
     recorder: object
     ref: Ref
     device: torch.device
 
     def load(self, writable: bool = False) -> NoReturn:
+        """Raise a `CaptureError`, since there is no tensor to return."""
         raise CaptureError(
             f"a captured value has no data (at {user_line()}). Inside the function, pass it only "
             "to Engine methods; to get results, link the Compilation and run it"
@@ -43,7 +53,7 @@ class Recorder:
         self._device = device
 
     def placeholder(self, ref: Ref, key_id: str | None = None) -> Any:
-        """Return a value with no data that stands for `ref`."""
+        """Return a value with no data that stands for `ref`, under the secret key `key_id`."""
         return wrap(self.builder.config, ref.type, Symbolic(self, ref, self._device), key_id)
 
     def ref(self, value: Value[Any]) -> Ref:
@@ -56,7 +66,7 @@ class Recorder:
     def record(
         self, operation: str, operands: Sequence[Any], attributes: Mapping[str, Any]
     ) -> list[Any]:
-        """Append a node, and return placeholders for its results."""
+        """Append a node for the named operation, and return placeholders for its results."""
         refs = [self.ref(value) for value in operands]
         key_id = next((value.key_id for value in operands if value.key_id), None)
         results = self.builder.emit(operation, refs, attributes)
@@ -76,7 +86,8 @@ class Recorder:
 def user_line(failure: TracebackType | None = None) -> str | None:
     """Return `file:line`, without folders, of the nearest caller outside Ringloom and torch.
 
-    With the traceback of a `failure`, look only at the calls that the exception passed through.
+    Given `failure`, the traceback of an exception, search only the calls that the exception passed
+    through. Return None if there is no such caller.
     """
     stack = (
         reversed([*traceback.walk_tb(failure)])
