@@ -138,6 +138,31 @@ def test_an_error_names_its_stage_and_keeps_the_specializations(engine, keys, ba
     assert raised.value.compilation.program.operations
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, engine: engine.add(x * 2, x),
+        lambda x, engine: fh.Ciphertext.stack_batch([x * 2, x]),
+        lambda x, engine: (x * 2).depth,
+    ],
+)
+def test_a_mistake_in_engine_calls_is_not_blamed_on_the_second_capture(engine, options, function):
+    with pytest.raises(CaptureError, match=r"^capture: TypeError: .*'Ciphertext' and 'int'"):
+        fc.compile(function, **options)(engine.encrypt_message(0.5), engine)
+
+
+def test_a_mistake_in_torch_code_is_not_blamed_on_the_first_capture(engine, options):
+    class TracedSign(nn.Module):
+        def forward(self, x):
+            return x.sign()
+
+    x, layer = engine.encrypt_message(0.5), TracedSign()
+    with pytest.raises(CaptureError, match=r"sign has no encrypted form.*TracedSign"):
+        fc.compile(lambda x: layer(x * 2), **options)(x)
+    with pytest.raises(CaptureError, match="has no attribute 'sqare'"):
+        fc.compile(lambda x: (x * 2).sqare(), **options)(x)
+
+
 def test_wrong_options_and_calls_are_refused(engine, options):
     with pytest.raises(ParameterError, match="on_miss"):
         fc.compile(torch.neg, on_miss="raise")

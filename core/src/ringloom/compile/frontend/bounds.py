@@ -1,4 +1,4 @@
-"""The ranges of an input: from its bound, and from its samples."""
+"""Works out an input's ranges from the `bound` and `samples` that describe it."""
 
 from typing import Any
 
@@ -13,13 +13,18 @@ from ringloom.values.messages import as_real_array
 from ringloom.values.sparse import Floats
 from ringloom.values.types import Axes
 
-_FEWEST_ROWS = 32  # from which samples show what is usual for a feature
+_FEWEST_ROWS = 32  # Fewer rows than this say too little about a feature's usual range.
 
 
 def usual_ranges(rows: Floats, ends: Range) -> ElementRanges | None:
-    """Return each feature's range plus its whole width at each end, if any is within `ends`.
+    """Return the usual range of each feature, from sample rows with the axes `[row, *feature]`.
 
-    A feature that is mostly constant, such as a pixel near an image's edge, has no usual size.
+    The usual range is the range of the samples, widened by its whole width at each end, and clipped
+    to `ends`, the range of the whole input. A feature whose median is its minimum or maximum is
+    mostly constant, like a pixel near an image's edge. Its samples say little about its other
+    values, so it gets all of `ends`.
+
+    Return None if there are too few rows, or if no feature's range is narrower than `ends`.
     """
     if len(rows) < _FEWEST_ROWS:
         return None
@@ -32,17 +37,21 @@ def usual_ranges(rows: Floats, ends: Range) -> ElementRanges | None:
 
 
 def bound_names(bound: Any) -> Columns | None:
-    """Return the labels of a bound that is given as Series, such as a frame's `min` and `max`."""
+    """Return the column names in a bound of two pandas Series, such as `(df.min(), df.max())`."""
     ends = bound if isinstance(bound, list | tuple) else ()
     return next(filter(None, map(names_of, ends)), None)
 
 
 def parse_bound(bound: Any, shape: Axes, columns: Columns | None) -> Range | ElementRanges:
-    """Return a range for all elements or, if an end is an array, ranges that broadcast."""
+    """Check the `bound` of an input with this shape, and return it as one range or several.
+
+    A number `b` gives `(-b, b)`, and a pair of numbers gives that range. A pair with an array in it
+    gives a range for each element. `columns` orders an end whose entries have names.
+    """
     if _is_array(bound):
         items = as_items(bound, "bound")
         if len(items) == 2 and any(map(_is_array, items)):
-            return _by_element(items, shape, columns)
+            return _parse_array_bound(items, shape, columns)
         ends = [as_real(end, "an end of bound") for end in items]
     else:
         ends = [-as_real(bound, "bound"), as_real(bound, "bound")]
@@ -54,10 +63,12 @@ def parse_bound(bound: Any, shape: Axes, columns: Columns | None) -> Range | Ele
 
 
 def _is_array(end: Any) -> bool:
+    """Tell whether `end` is a sequence. A tensor with one element counts as a number."""
     return is_sequence(end) and not (torch.is_tensor(end) and end.numel() == 1)
 
 
-def _by_element(ends: list[Any], shape: Axes, columns: Columns | None) -> ElementRanges:
+def _parse_array_bound(ends: list[Any], shape: Axes, columns: Columns | None) -> ElementRanges:
+    """Check a pair `(lows, highs)` that broadcasts to `shape`, and return it as ranges."""
     low, high = (as_real_array(frame_cells(x, columns, "bound"), "an end of bound") for x in ends)
     try:
         np.broadcast_to(low, shape), np.broadcast_to(high, shape)

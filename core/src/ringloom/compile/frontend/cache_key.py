@@ -1,4 +1,9 @@
-"""What a specialization depends on: all about a call but the contents of its tensors."""
+"""The key under which `fc.compile` caches the Program that it compiled for a call.
+
+The key holds everything about the arguments except the contents of their tensors: the structure,
+shapes, depths, scales, devices and static values. Each fact has a label, so that the error for a
+cache miss can say what differed.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -12,31 +17,37 @@ from ringloom.ir.structure import map_leaves, match_leaves
 from ringloom.values.types import SlotsType
 from ringloom.values.value import Value
 
-Conditions = tuple[tuple[str, object], ...]
+# Pairs of a label, such as "x: depth", and the hashable value that the call has for it.
+CacheKey = tuple[tuple[str, object], ...]
 
+# Arguments of these types are compared by their repr, and other static ones by identity.
 _BY_VALUE = (bool, int, float, complex, str, bytes, range, type(None), np.generic, torch.dtype)
 
 
 @dataclass(frozen=True)
-class _Object:
-    """Equals only itself, and keeps it alive so that its identity stays its own."""
+class _ByIdentity:
+    """Wraps an object so that it is hashed and compared by its `id`.
+
+    `held` keeps the object alive, so that no other object can get the same `id`.
+    """
 
     identity: int
     held: Any = field(compare=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _identified, (self.held,)  # the copy has another identity
+        # An unpickled object has a new `id`, so the wrapper is built again around it.
+        return _identified, (self.held,)
 
     def __str__(self) -> str:
         return f"{type(self.held).__name__} at {self.identity:#x}"
 
 
-def _identified(held: Any) -> _Object:
-    return _Object(id(held), held)
+def _identified(held: Any) -> _ByIdentity:
+    return _ByIdentity(id(held), held)
 
 
-def conditions_of(arguments: Mapping[str, Any]) -> Conditions:
-    """Return pairs of a fact's name and its value."""
+def cache_key_of(arguments: Mapping[str, Any]) -> CacheKey:
+    """Return the cache key for a call with these named arguments."""
     facts: list[tuple[str, object]] = []
     for name, tree in arguments.items():
         if isinstance(tree, list | tuple | dict):
@@ -46,7 +57,8 @@ def conditions_of(arguments: Mapping[str, Any]) -> Conditions:
     return tuple(facts)
 
 
-def differences(prepared: Conditions, given: Conditions) -> list[str]:
+def differences(prepared: CacheKey, given: CacheKey) -> list[str]:
+    """Return a phrase, such as "x: depth is 1, not 0", for each fact that two keys differ in."""
     old, new = dict(prepared), dict(given)
     return [
         f"{fact} is {_shown(new, fact)}, not {_shown(old, fact)}"
@@ -60,6 +72,7 @@ def is_public_tensor(value: Any) -> bool:
 
 
 def _facts(leaf: Any) -> dict[str, object]:
+    """Return the facts about one value, tensor or other object that a Program depends on."""
     if isinstance(leaf, Value):
         facts = {"parameters": leaf.config, "device": leaf.device, "packing": leaf.packing}
         if not isinstance(state := leaf.type, SlotsType):
@@ -82,8 +95,10 @@ def _facts(leaf: Any) -> dict[str, object]:
 
 
 def _outline(tree: Any) -> str:
+    """Return the nesting of lists, tuples and dicts as text, such as `[_, (_, _)]`."""
     return repr(map_leaves(lambda leaf: ..., tree)).replace("Ellipsis", "_")
 
 
 def _shown(facts: dict[str, object], fact: str) -> str:
+    """Return a fact's value as short text for an error."""
     return str(facts[fact])[:200] if fact in facts else "absent"

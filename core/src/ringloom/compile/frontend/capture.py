@@ -1,4 +1,9 @@
-"""The front end for PyTorch functions and modules."""
+"""`fc.capture`, which traces a PyTorch function or module into a Program of tensor operations.
+
+The function runs on `Traced` tensors, which have no data and record each operator that is applied
+to them. This module prepares those arguments and collects the results, and `tracing/` handles the
+operators. A table is an input with any number of rows.
+"""
 
 import contextlib
 import inspect
@@ -15,32 +20,40 @@ from ringloom.compile.frontend import rows
 from ringloom.compile.frontend.eager_capture import bind_by_name
 from ringloom.compile.frontend.inputs import Input, Static, by_leaf
 from ringloom.compile.frontend.tracing.calls import TracedCalls
-from ringloom.compile.frontend.tracing.compiling_flag import announced
+from ringloom.compile.frontend.tracing.compiling_flag import compiling_flag_raised
 from ringloom.compile.frontend.tracing.masks import infinity_refusal
 from ringloom.compile.frontend.tracing.sources import Sources
 from ringloom.compile.frontend.tracing.trace import Trace
 from ringloom.compile.frontend.tracing.traced import Traced
 from ringloom.compile.stages import stage
-from ringloom.errors import CaptureError, printable
+from ringloom.errors import CaptureError
 from ringloom.ir import Compilation, Ref
 from ringloom.ir.features import Columns
 from ringloom.ir.structure import leaves, map_leaves
 from ringloom.values.default_device import on_host
 from ringloom.values.types import TensorType
 
+# What the caller says about one argument, and about all the arguments of a function.
 Description = Input | Static | tuple[Any, ...] | list[Any] | dict[Any, Any]
 Inputs = Sequence[Description] | Mapping[str, Description]
 
 
 def capture(function: Callable[..., Any], *, inputs: Inputs) -> Compilation:
-    """Trace a PyTorch function or `nn.Module` into a Program of tensor operations.
+    """Trace a PyTorch function or `nn.Module`, and return a Compilation to pass to `lower`.
 
-    `inputs` describes the arguments, in order or by name, with `encrypted`, `message` and `static`.
-    An argument that is a tuple, a list or a dict has one of those for each item.
-    Every other tensor that the function uses is copied into a material.
+    The function runs on tensors that have no data, and each operator that it applies becomes a
+    tensor operation in the Program. It must return tensors that depend on an encrypted input, or
+    lists, tuples and dicts of them. Anything that cannot be recorded, such as a branch on an
+    input's value, raises a `CaptureError` that names the source line.
 
-    A model's `feature_names_in_` and `result_names_`, if it has them, name the last axis of its
-    only input and of its only result.
+    `inputs` describes the arguments with `encrypted`, `message` and `static`, as a list in their
+    order or as a mapping by parameter name. At least one must be encrypted. An argument that is a
+    tuple, list or dict is described by the same structure of descriptions. Every other tensor that
+    the function uses, such as a weight, is copied into the Compilation, so later changes to it have
+    no effect.
+
+    If the model has `feature_names_in_`, those name the last axis of its only input. If it has
+    `result_names_`, those name the last axis of its only result.
     """
     with stage("capture"), on_host():
         described = _with_feature_names(function, named_inputs(function, inputs))
@@ -50,21 +63,26 @@ def capture(function: Callable[..., Any], *, inputs: Inputs) -> Compilation:
         ports = {name: item.port for name, item in tensors.items() if item.ranges or item.columns}
         declared = Declared(ports)
         if declared.tables:
-            several = _traced(function, map_leaves(_with_trial_rows, described))
+            # A table is captured for one row. A second capture, for several rows, shows whether
+            # the function treats each row by itself.
+            several = _trace_function(function, map_leaves(_with_trial_rows, described))
             declared = replace(declared, row_shapes=rows.row_shapes(several))
-        compilation = _traced(function, described)
+        compilation = _trace_function(function, described)
         if declared.tables:
             rows.check_rows(compilation, several, tensors)
         if len(leaves(compilation.program.outputs)) == 1:
-            declared = replace(declared, result_columns=_names(function, "result_names_"))
-        compilation.workspace |= _samples(tensors)
+            declared = replace(declared, result_columns=_column_names(function, "result_names_"))
+        compilation.workspace |= _sample_entries(tensors)
         if declared != Declared():
             compilation.workspace[DECLARED_KEY] = declared
         return compilation
 
 
 def parameters_of(function: Callable[..., Any]) -> inspect.Signature | None:
-    """Return the signature, which torch's built-in functions lack."""
+    """Return the signature of a function or of a module's `forward`, or None if it has none.
+
+    torch's built-in functions have none.
+    """
     if not callable(function):
         raise CaptureError(f"expected a function or an nn.Module, found {type(function).__name__}")
     try:
@@ -74,14 +92,17 @@ def parameters_of(function: Callable[..., Any]) -> inspect.Signature | None:
 
 
 def positional_names(signature: inspect.Signature | None, count: int) -> list[str]:
-    """Name the first arguments. Those beyond the declared parameters are `input.N`."""
+    """Return the names of the first `count` positional arguments.
+
+    An argument that no parameter names, as with `*args`, is called `input.N` for its position N.
+    """
     declared = signature.parameters.values() if signature else ()
     names = [p.name for p in declared if p.kind <= p.POSITIONAL_OR_KEYWORD][:count]
     return names + [f"input.{number}" for number in range(len(names), count)]
 
 
 def named_inputs(function: Callable[..., Any], inputs: Inputs) -> dict[str, Description]:
-    """Return the descriptions by name, in the order of the function's parameters."""
+    """Check `inputs`, and return the descriptions by name, in the order of the parameters."""
     if isinstance(inputs, Mapping):
         signature = parameters_of(function)
         declared = [name for name in (signature.parameters if signature else ()) if name in inputs]
@@ -102,7 +123,10 @@ def named_inputs(function: Callable[..., Any], inputs: Inputs) -> dict[str, Desc
 
 
 def tensor_inputs(described: Mapping[str, Description]) -> dict[str, Input]:
-    """Return the inputs of the Program, which has one for each tensor in a tuple."""
+    """Return the description of each of the Program's inputs, by its name.
+
+    Static arguments are left out, and each tensor in a tuple, list or dict is a separate input.
+    """
     tensors: dict[str, Input] = {}
     for argument, tree in described.items():
         for name, item in by_leaf(argument, tree, tree).items():
@@ -111,22 +135,24 @@ def tensor_inputs(described: Mapping[str, Description]) -> dict[str, Input]:
     return tensors
 
 
-def _traced(function: Callable[..., Any], described: dict[str, Description]) -> Compilation:
-    state = _state_of(function)
+def _trace_function(function: Callable[..., Any], described: dict[str, Description]) -> Compilation:
+    """Run the function once on traced tensors, and return the Program that it recorded."""
+    state = _weights_of(function)
     names = {data.untyped_storage().data_ptr(): name for name, data in state}
     trace = Trace(names, Sources(function, _run.__code__))
     dtype = _input_dtype(state, trace.sources)
     has_public_input = not all(item.type.encrypted for item in tensor_inputs(described).values())
     with torch.inference_mode(False), torch.no_grad():
-        arguments = {n: _argument(trace, n, item, dtype) for n, item in described.items()}
-        with _buffers_kept(function), announced(has_public_input):
+        arguments = {n: _traced_argument(trace, n, item, dtype) for n, item in described.items()}
+        with _restoring_counters(function), compiling_flag_raised(has_public_input):
             result = _run(function, arguments, trace)
-    outputs = map_leaves(lambda value: _output(trace, value), result)
+    outputs = map_leaves(lambda value: _output_ref(trace, value), result)
     trace.is_open = False
     return Compilation(trace.builder.finish(outputs), trace.bindings)
 
 
 def _with_trial_rows(item: Input | Static) -> Input | Static:
+    """Return a table's description with `TRIAL_ROWS` rows, and any other description as it is."""
     if not (isinstance(item, Input) and item.is_table):
         return item
     return replace(item, type=TensorType((rows.TRIAL_ROWS, *item.type.axes[1:]), True))
@@ -135,8 +161,11 @@ def _with_trial_rows(item: Input | Static) -> Input | Static:
 def _with_feature_names(
     function: Callable[..., Any], described: dict[str, Description]
 ) -> dict[str, Description]:
-    """A model that was fitted on a DataFrame fixes the order of its only input's columns."""
-    names = _names(function, "feature_names_in_")
+    """Return the descriptions, with the model's `feature_names_in_` as its only input's columns.
+
+    A model that was fitted on a DataFrame needs its columns in that frame's order.
+    """
+    names = _column_names(function, "feature_names_in_")
     if not names or len(described) != 1:
         return described
     ((argument, item),) = described.items()
@@ -144,7 +173,8 @@ def _with_feature_names(
     return {argument: item.with_columns(names)} if isinstance(item, Input) and fits else described
 
 
-def _names(function: Callable[..., Any], attribute: str) -> Columns | None:
+def _column_names(function: Callable[..., Any], attribute: str) -> Columns | None:
+    """Return the names that a model has in this attribute, or None if it has none."""
     names = getattr(function, attribute, None)
     return None if names is None else tuple(map(str, names))
 
@@ -153,7 +183,11 @@ def _forward(function: Callable[..., Any]) -> Callable[..., Any]:
     return function.forward if isinstance(function, torch.nn.Module) else function
 
 
-def _state_of(function: Callable[..., Any]) -> list[tuple[str, torch.Tensor]]:
+def _weights_of(function: Callable[..., Any]) -> list[tuple[str, torch.Tensor]]:
+    """Return the named parameters and buffers of a module, or of a bound method's module.
+
+    Lazy and sparse ones are left out, since they have no ordinary storage.
+    """
     module = getattr(function, "__self__", function)
     if not isinstance(module, torch.nn.Module):
         return []
@@ -164,7 +198,11 @@ def _state_of(function: Callable[..., Any]) -> list[tuple[str, torch.Tensor]]:
 
 
 def _input_dtype(state: list[tuple[str, torch.Tensor]], sources: Sources) -> torch.dtype:
-    """Guess the inputs' dtype. A recurrent layer insists on its own, even inside a lambda."""
+    """Guess the dtype for the traced inputs: that of the model's weights, or else float64.
+
+    A recurrent layer rejects an input of another dtype, so its weights count even if the function
+    only refers to the layer, as a lambda does.
+    """
     weights = [data for _, data in state]
     for module in sources.modules():
         if isinstance(module, torch.nn.RNNBase):
@@ -173,25 +211,31 @@ def _input_dtype(state: list[tuple[str, torch.Tensor]], sources: Sources) -> tor
 
 
 @contextlib.contextmanager
-def _buffers_kept(function: Callable[..., Any]) -> Iterator[None]:
-    """A batch norm in training mode counts the batch before it can be refused."""
+def _restoring_counters(function: Callable[..., Any]) -> Iterator[None]:
+    """Restore a module's scalar buffers if the capture inside this context is refused.
+
+    A batch norm in training mode increments its count of batches before capture can refuse it.
+    """
     buffers = function.buffers() if isinstance(function, torch.nn.Module) else ()
     counters = [(data, data.clone()) for data in buffers if not is_lazy(data) and not data.ndim]
     try:
         yield
     except CaptureError:
-        with torch.inference_mode():  # in which a buffer that was made there can change too
+        # Inference mode can also write to a buffer that was made in inference mode.
+        with torch.inference_mode():
             for data, before in counters:
                 data.copy_(before)
         raise
 
 
-def _argument(trace: Trace, name: str, tree: Description, dtype: torch.dtype) -> Any:
+def _traced_argument(trace: Trace, name: str, tree: Description, dtype: torch.dtype) -> Any:
+    """Return what the function is given for one argument, in its description's structure."""
     names = iter(by_leaf(name, tree, tree))
-    return map_leaves(lambda item: _leaf(trace, next(names), item, dtype), tree)
+    return map_leaves(lambda item: _traced_input(trace, next(names), item, dtype), tree)
 
 
-def _leaf(trace: Trace, name: str, item: Input | Static, dtype: torch.dtype) -> Any:
+def _traced_input(trace: Trace, name: str, item: Input | Static, dtype: torch.dtype) -> Any:
+    """Return a static value as it is, or declare an input and return its traced tensor."""
     if isinstance(item, Static):
         return item.value
     ref = trace.builder.input(name, item.type)
@@ -206,6 +250,11 @@ def _leaf(trace: Trace, name: str, item: Input | Static, dtype: torch.dtype) -> 
 
 
 def _run(function: Callable[..., Any], arguments: dict[str, Any], trace: Trace) -> Any:
+    """Call the function while tracing, and return its result.
+
+    Any exception, except for running out of memory, becomes a `CaptureError` that ends with the
+    user's source line.
+    """
     if list(arguments) == positional_names(parameters_of(function), len(arguments)):
         args, kwargs = tuple(arguments.values()), {}
     else:
@@ -215,24 +264,26 @@ def _run(function: Callable[..., Any], arguments: dict[str, Any], trace: Trace) 
     try:
         with calls:
             result = function(*args, **kwargs)
-        return calls.clear_tensors.replaced(result)
+        return calls.clear_tensors.with_stand_ins(result)
     except (MemoryError, torch.OutOfMemoryError):
         raise
     except Exception as error:
         place = str(trace.sources.of_failure(error.__traceback__))
         cause = error if isinstance(error, CaptureError) else f"{type(error).__name__}: {error}"
-        cause = str(cause).removesuffix(f" (at {printable(place)})")
-        raise CaptureError(_printable(f"{cause} (at {place})")) from error
+        names_place = error is trace.builder_error and place == trace.builder.source
+        message = str(cause) if names_place else f"{cause} (at {place})"
+        raise CaptureError(_escaped(message)) from error
     finally:
         calls.clear_tensors.restore()
 
 
-def _printable(text: str) -> str:
-    """Escape control characters. Python's and torch's own errors quote a user's names raw."""
+def _escaped(text: str) -> str:
+    """Escape control characters, which Python's and torch's errors copy from a user's names."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
-def _output(trace: Trace, value: Any) -> Ref:
+def _output_ref(trace: Trace, value: Any) -> Ref:
+    """Check one result of the function, and return the Program's value for it."""
     if not isinstance(value, Traced) or not value.ref_in(trace).type.encrypted:
         found = "a tensor in the clear" if torch.is_tensor(value) else type(value).__name__
         raise CaptureError(
@@ -244,7 +295,8 @@ def _output(trace: Trace, value: Any) -> Ref:
     return value.ref_in(trace)
 
 
-def _samples(tensors: Mapping[str, Input]) -> dict[str, Any]:
+def _sample_entries(tensors: Mapping[str, Input]) -> dict[str, Any]:
+    """Return the entry of a Compilation's workspace that holds the inputs' samples, if any."""
     samples = {name: item.samples for name, item in tensors.items() if item.samples is not None}
     if len(counts := {len(stack) for stack in samples.values()}) > 1:
         raise CaptureError(f"each input needs the same number of samples, found {sorted(counts)}")

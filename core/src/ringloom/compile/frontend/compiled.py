@@ -1,4 +1,4 @@
-"""Capture, lowering, binding and linking, behind a function."""
+"""`fc.compile`, which captures, lowers, binds and links a function when it is first called."""
 
 import functools
 import inspect
@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ringloom.backend import Executable, OperationBackend
-from ringloom.compile.frontend.cache_key import Conditions, conditions_of, differences
+from ringloom.compile.frontend.cache_key import CacheKey, cache_key_of, differences
 from ringloom.compile.frontend.capture import (
     Description,
     Inputs,
@@ -40,20 +40,46 @@ Source = Callable[..., Any] | Compilation | Program
 
 @dataclass(frozen=True, eq=False)
 class Specialization:
+    """A compiled function's Program for one kind of arguments, ready to run.
+
+    `compilation` is the lowered Program with its keys and weights bound, and `executable` is that
+    Program linked to a backend. `Compiled.prepare` returns one.
+    """
+
     compilation: Compilation
     executable: Executable
 
 
 def compile(source: Source | None = None, **options: Any) -> Any:
-    """Return `Compiled(source, **options)` or, with no source, a decorator that does."""
+    """Return a callable that compiles `source` on first use, and runs it on ciphertexts.
+
+    The result is `Compiled(source, **options)`, and `Compiled` describes the arguments. Without a
+    `source`, this returns a decorator, so both `@fc.compile` and `@fc.compile(keys=keys)` work.
+    """
     return functools.partial(Compiled, **options) if source is None else Compiled(source, **options)
 
 
 class Compiled:
-    """Calls a function, module, Compilation or Program on ciphertexts, preparing it as needed.
+    """A callable that runs a function on ciphertexts, and compiles it when necessary.
 
-    There is one specialization for each combination of shapes, states, devices and other arguments,
-    and the `cache_size` last used are kept. With `on_miss="error"`, only `prepare` adds one.
+    The first call captures and lowers `source`, binds the keys, and links the result. That gives a
+    `Specialization`, which is cached. A later call reuses it if the arguments have the same shapes,
+    depths, scales, devices and static values, and otherwise compiles another.
+
+    - `source` is a PyTorch function or module, a function that calls an Engine or an Evaluator, a
+      `Compilation` or a `Program`.
+    - `inputs` describes a PyTorch function's arguments, as for `capture`. Without it, a ciphertext
+      from `encrypt_message` counts as a tensor of all its slots, a tensor is a public input, and
+      anything else is static. No range is known then, so activations cannot be compiled.
+    - `config` has the parameters. By default they are those of the arguments.
+    - `keys` has the evaluation keys, in any form that `prepare_material_bindings` accepts. If one
+      is missing, the call raises a `MaterialError` that lists it.
+    - `backend` is the `OperationBackend` to link with.
+    - `pipeline` replaces the default passes, and `precision_bits` is the goal for the error, both
+      as for `lower`.
+    - `on_miss` says what a call does if no specialization fits: `"compile"` makes one, and
+      `"error"` raises a `SpecializationMiss`, so that only `prepare` compiles.
+    - `cache_size` is the number of specializations to keep. The least recently used one is evicted.
     """
 
     def __init__(
@@ -83,46 +109,59 @@ class Compiled:
             self._source, self._signature = copy_of(as_compilation(source)), None
         else:
             raise ParameterError("a Program has its own inputs, so leave `inputs` out")
-        whole = isinstance(keys, Mapping | Value)
-        self._keys = keys if whole else [] if keys is None else as_items(keys, "keys")
-        self._goal, self._backend = (
-            goal_for(config, precision_bits, 0),
-            backend or OperationBackend(),
-        )
+        self._keys: Any = keys
+        if not isinstance(keys, Mapping | Value):
+            # An iterator could be read only once, and each specialization needs the keys.
+            self._keys = [] if keys is None else as_items(keys, "keys")
+        self._goal = goal_for(config, precision_bits, 0)
+        self._backend = backend or OperationBackend()
         self._pipeline = None if pipeline is None else as_pipeline(pipeline)
         self._compiles_on_miss = on_miss == "compile"
         self._cache_size = as_integer(cache_size, "cache_size", 1)
-        self._cache: OrderedDict[Conditions, Specialization] = OrderedDict()
+        self._cache: OrderedDict[CacheKey, Specialization] = OrderedDict()
         self._lock = threading.RLock()
 
     @property
     def specializations(self) -> tuple[Specialization, ...]:
-        """From the least recently used to the most."""
+        """The cached specializations, from the least recently used to the most recently used."""
         with self._lock:
             return tuple(self._cache.values())
 
     def prepare(self, /, *args: Any, **kwargs: Any) -> Specialization:
-        """Make the specialization for these arguments, or return it, without running it."""
-        return self._specialization(self._named(args, kwargs), True)
+        """Return the specialization for these arguments, and compile it if it is not cached.
+
+        The arguments are those of a call, but nothing is run. This compiles even with
+        `on_miss="error"`.
+        """
+        return self._specialization(self._arguments_by_name(args, kwargs), may_compile=True)
 
     def clear(self) -> None:
-        """Forget all specializations, so that changed weights and constants are captured anew."""
+        """Empty the cache of specializations, so that the next call captures `source` again.
+
+        Call this after changing a weight or a constant, since a specialization holds copies of
+        them.
+        """
         with self._lock:
             self._cache.clear()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        arguments = self._named(args, kwargs)
+        """Run the specialization for these arguments, and return its encrypted results."""
+        arguments = self._arguments_by_name(args, kwargs)
         executable = self._specialization(arguments, self._compiles_on_miss).executable
         with stage("run"):
             return executable.run(*self._operands(arguments, executable))
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
+        """Pass `instance` as the first argument, so that `@fc.compile` can decorate a method."""
         return self if instance is None else functools.partial(self, instance)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A specialization travels as its Executable, which is linked again on arrival."""
+        """Return the state to pickle, in which each specialization is only its Executable.
+
+        Unpickling links each Executable again, and `__setstate__` restores the rest.
+        """
         with self._lock:
-            cache = {conditions: item.executable for conditions, item in self._cache.items()}
+            cache = {cache_key: item.executable for cache_key, item in self._cache.items()}
         left_out = ("_lock", "_signature", "__wrapped__", *functools.WRAPPER_ASSIGNMENTS)
         state = {name: item for name, item in vars(self).items() if name not in left_out}
         return state | {"_cache": cache, "_source": _picklable(self._source)}
@@ -137,11 +176,16 @@ class Compiled:
             self._signature = parameters_of(self._source)
         self._lock = threading.RLock()
         self._cache = OrderedDict(
-            (conditions, Specialization(executable.linked_from.compilation, executable))
-            for conditions, executable in state["_cache"].items()
+            (cache_key, Specialization(executable.linked_from.compilation, executable))
+            for cache_key, executable in state["_cache"].items()
         )
 
-    def _named(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    def _arguments_by_name(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """Check a call's arguments, and return them by name, in the order of the parameters.
+
+        An argument that `inputs` describes as static may be left out, and then has the described
+        value.
+        """
         source, described = self._source, self._described or {}
         if isinstance(source, Compilation):
             order = expected = list(source.program.inputs)
@@ -149,15 +193,18 @@ class Compiled:
             order = positional_names(self._signature, len(args))
             expected = [name for name, tree in described.items() if not isinstance(tree, Static)]
         given = dict(zip(order, args, strict=False))
-        surplus = isinstance(source, Compilation) and len(args) + len(kwargs) > len(order)
-        if surplus or given.keys() & kwargs.keys() or set(expected) - given.keys() - kwargs.keys():
+        has_too_many = isinstance(source, Compilation) and len(args) + len(kwargs) > len(order)
+        repeated = given.keys() & kwargs.keys()
+        missing = set(expected) - given.keys() - kwargs.keys()
+        if has_too_many or repeated or missing:
             raise StateError(
                 f"expected the inputs {expected or order} once each, found {len(args)} by position "
                 f"and {list(kwargs)} by name"
             )
-        given = {n: x.value for n, x in described.items() if isinstance(x, Static)} | given | kwargs
+        defaults = {name: x.value for name, x in described.items() if isinstance(x, Static)}
+        given = defaults | given | kwargs
         for name in expected:
-            given[name] = _admitted(name, described.get(name), given[name])
+            given[name] = _checked_argument(name, described.get(name), given[name])
         declared = self._signature.parameters if self._signature else ()
         return {
             name: given[name]
@@ -165,8 +212,8 @@ class Compiled:
             if name in given
         }
 
-    def _by_leaf(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """Return the arguments under the names of the Program's inputs."""
+    def _flattened(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Return the arguments with lists, tuples and dicts split into parts such as `state.0`."""
         described = self._described or {}
         parts: dict[str, Any] = {}
         for name, argument in arguments.items():
@@ -174,30 +221,37 @@ class Compiled:
         return parts
 
     def _operands(self, arguments: dict[str, Any], executable: Executable) -> list[Any]:
-        parts = self._by_leaf(arguments)
+        """Return the parts of the arguments that are the executable's inputs, in its order."""
+        parts = self._flattened(arguments)
         return [parts[name] for name in executable.program.inputs]
 
     def _specialization(self, arguments: dict[str, Any], may_compile: bool) -> Specialization:
-        conditions = conditions_of(arguments)
+        """Return the cached specialization. On a miss, compile it if allowed, or else raise."""
+        cache_key = cache_key_of(arguments)
         with self._lock:
-            if conditions not in self._cache:
+            if cache_key not in self._cache:
                 if not may_compile:
                     with stage("specialization"):
-                        raise self._miss(conditions)
-                self._cache[conditions] = self._specialize(arguments)
+                        raise self._miss_error(cache_key)
+                self._cache[cache_key] = self._specialize(arguments)
                 if len(self._cache) > self._cache_size:
                     self._cache.popitem(last=False)
-            self._cache.move_to_end(conditions)
-            return self._cache[conditions]
+            self._cache.move_to_end(cache_key)
+            return self._cache[cache_key]
 
-    def _miss(self, conditions: Conditions) -> SpecializationMiss:
-        nearest = min((differences(old, conditions) for old in self._cache), key=len, default=None)
+    def _miss_error(self, cache_key: CacheKey) -> SpecializationMiss:
+        """Return the error for a cache miss, which says how the nearest cached call differs."""
+        nearest = min((differences(old, cache_key) for old in self._cache), key=len, default=None)
         found = f"against the nearest, {'; '.join(nearest[:8])}" if nearest else "there is none yet"
         return SpecializationMiss(
             f"none is prepared for these arguments: {found}. Call prepare with them first"
         )
 
     def _specialize(self, arguments: dict[str, Any]) -> Specialization:
+        """Capture, lower, bind and link the source for these arguments.
+
+        A source that is already lowered is not lowered again, unless a `pipeline` was given.
+        """
         values = [x for tree in arguments.values() for x in leaves(tree) if isinstance(x, Value)]
         if isinstance(self._source, Compilation):
             compilation = copy_of(self._source)
@@ -206,7 +260,7 @@ class Compiled:
         is_lowered = compilation.interface and not has_encrypted_tensors(compilation.program)
         serves_a_client = True
         if self._pipeline is not None or not is_lowered:
-            goal = self._goal_for(self._by_leaf(arguments), values)
+            goal = self._goal_for(self._flattened(arguments), values)
             serves_a_client = bool(is_lowered) or not goal.states
             compilation = lower_to(compilation, goal, self._pipeline)
         compilation.device = values[0].device if values else compilation.device
@@ -217,27 +271,37 @@ class Compiled:
                 raise MaterialError(f"`keys` leaves these materials unresolved:{listed}")
         with stage("link", compilation):
             executable = self._backend.link(compilation)
-        if not serves_a_client:  # any ciphertext is a valid input, as it is for an Engine
+        if not serves_a_client:
+            # The inputs were not encrypted by a Client for this Program. So, like an Engine, it
+            # accepts a ciphertext whichever input or result that ciphertext was made as.
             executable = replace(executable, on_mismatch=OnMismatch.IGNORE)
         with stage("run", compilation):
             executable.check_inputs(self._operands(arguments, executable))
         return Specialization(compilation, executable)
 
     def _goal_for(self, arguments: dict[str, Any], values: list[Value[Any]]) -> Goal:
+        """Return the goal of lowering, completed with the parameters and the inputs' states.
+
+        `values` are all the CKKS values among the arguments. If no ciphertext has a layout from a
+        Client, the Program is compiled for the depths and scales that these ciphertexts have.
+        """
         ciphertexts = {name: x for name, x in arguments.items() if isinstance(x, Ciphertext)}
-        plain = not any(x.packing for x in ciphertexts.values())
-        states = {name: x.type for name, x in ciphertexts.items()} if plain else {}
+        is_packed = any(x.packing for x in ciphertexts.values())
+        states = {} if is_packed else {name: x.type for name, x in ciphertexts.items()}
         config = self._goal.config or (values[0].config if values else None)
         if config:
             common_owner(config, values, "fc.compile")
         return replace(self._goal, config=config, states=states)
 
 
-def _admitted(argument: str, description: Description | None, value: Any) -> Any:
-    """Check a value against its description, and return it with arrays for its public tensors."""
+def _checked_argument(argument: str, description: Description | None, value: Any) -> Any:
+    """Check an argument's `value` against its description.
+
+    Return the value with each public tensor in it converted to an array. `argument` is its name.
+    """
     parts = iter(by_leaf(argument, description, value).items())
 
-    def admitted(item: Any) -> Any:
+    def checked(item: Any) -> Any:
         name, part = next(parts)
         if not isinstance(item, Input):
             return part
@@ -248,25 +312,31 @@ def _admitted(argument: str, description: Description | None, value: Any) -> Any
             raise StateError(f"input {name!r} is described as encrypted, found {found}")
         return part
 
-    return map_leaves(admitted, description)
+    return map_leaves(checked, description)
 
 
 @dataclass(frozen=True)
 class _Decorated:
-    """Refers to a function under `@fc.compile`, whose own name leads to the Compiled."""
+    """The pickled form of a function that is decorated with `@fc.compile`.
+
+    pickle stores a function by its name, but this function's name refers to the `Compiled` that
+    wraps it. So this stores the name, as `module:qualname`, and unwraps what it refers to.
+    """
 
     name: str
 
     def function(self) -> Any:
-        return pkgutil.resolve_name(self.name)._source
+        return pkgutil.resolve_name(self.name).__wrapped__
 
 
 def _picklable(source: Any) -> Any:
+    """Return a `_Decorated` for a function under `@fc.compile`, and any other source as it is."""
     if not inspect.isfunction(source):
         return source
     name = f"{source.__module__}:{source.__qualname__}"
     try:
         named = pkgutil.resolve_name(name)
     except (ValueError, AttributeError, ImportError):
-        return source  # a lambda or a local function, which only some picklers take
-    return _Decorated(name) if isinstance(named, Compiled) and named._source is source else source
+        return source  # It is a lambda or a local function, which only some picklers accept.
+    is_decorated = isinstance(named, Compiled) and getattr(named, "__wrapped__", None) is source
+    return _Decorated(name) if is_decorated else source

@@ -1,4 +1,4 @@
-"""The front end for functions that call an Engine."""
+"""`fc.capture_eager`, which records a function's Engine calls as a Program of CKKS operations."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -19,34 +19,47 @@ def capture_eager(
     arguments: Mapping[str, Any],
     material_names: Mapping[str, Value[Any]] | None = None,
 ) -> Compilation:
-    """Trace `function(**arguments)` into a Compilation that links directly. No arithmetic runs.
+    """Record the Engine, Evaluator and circuit calls of a function, and return a Compilation.
 
-    An argument that is a ciphertext, plaintext or key, or lists, tuples and dicts of them, becomes
-    an input in that state; inputs follow the order of the function's parameters. Any other
-    argument is fixed in the Program. Other values that the function uses become bound materials,
-    under their symbols in `material_names` or else under default ones.
+    The function is called once as `function(**arguments)`, on placeholders with no data, so no
+    arithmetic runs. It must return ciphertexts, or lists, tuples and dicts of them. The Compilation
+    has CKKS operations, so it can be linked without `lower`.
+
+    `arguments` maps parameter names to examples. A ciphertext, plaintext or key, or a list, tuple
+    or dict of them, becomes an input of the Program, with the example's depth, scale and shape. The
+    inputs follow the order of the function's parameters. Any other argument is fixed in the
+    Program.
+
+    A key, plaintext or ciphertext that the function takes from elsewhere becomes a material: a
+    named constant of the Program, which is bound to that value. `material_names` maps the symbols
+    that you choose to such values. The others get default symbols.
     """
     with stage("capture_eager"):
-        return _record(function, arguments, _names(material_names))
+        return _record(function, arguments, _checked_material_names(material_names))
 
 
 def _record(
     function: Callable[..., Any], arguments: Mapping[str, Any], names: Mapping[str, Value[Any]]
 ) -> Compilation:
+    """Do the work of `capture_eager`, whose `material_names` are the checked `names`."""
     call = bind_by_name(function, arguments)
-    inputs = {name: arguments[name] for name in _in_order(call, arguments)}
+    inputs = {name: arguments[name] for name in _in_parameter_order(call, arguments)}
     inputs = {name: tree for name, tree in inputs.items() if _is_input(name, tree)}
     examples = [x for tree in inputs.values() for x in leaves(tree) if not x.type.on_host]
     if not examples:
-        raise CaptureError("no argument is a ciphertext or plaintext")
+        raise CaptureError(
+            "no argument is a ciphertext or plaintext. Pass an example of each input in `arguments`"
+        )
     if len(devices := {value.device for value in examples}) > 1:
-        raise CaptureError(f"the arguments are on several devices, {devices}")
+        raise CaptureError(
+            f"the arguments are on several devices, {devices}. Move them to one with .to()"
+        )
     recording = Recording(examples[0].config, examples[0].device, names)
-    symbolic = {name: _declare(recording, name, tree) for name, tree in inputs.items()}
+    symbolic = {name: _declare_input(recording, name, tree) for name, tree in inputs.items()}
     call = bind_by_name(function, {**arguments, **symbolic})
     with recorded_by(recording):
         result = function(*call.args, **call.kwargs)
-    program = recording.builder.finish(map_leaves(lambda x: _output(recording, x), result))
+    program = recording.builder.finish(map_leaves(lambda x: _output_ref(recording, x), result))
     if unused := recording.unused_names:
         raise CaptureError(
             f"material_names has {unused}, which the function never took from "
@@ -58,6 +71,7 @@ def _record(
 def bind_by_name(
     function: Callable[..., Any], arguments: Mapping[str, Any]
 ) -> inspect.BoundArguments:
+    """Bind named arguments to a function's parameters, including the positional-only ones."""
     if not isinstance(arguments, Mapping):
         raise CaptureError("`arguments` must map parameter names to values")
     try:
@@ -69,12 +83,14 @@ def bind_by_name(
         raise CaptureError(f"cannot call {function!r} with {list(arguments)}: {error}") from error
 
 
-def _in_order(call: inspect.BoundArguments, arguments: Mapping[str, Any]) -> list[str]:
+def _in_parameter_order(call: inspect.BoundArguments, arguments: Mapping[str, Any]) -> list[str]:
+    """Return the arguments' names in the order of the parameters, followed by any others."""
     declared = [name for name in call.signature.parameters if name in arguments]
     return list(dict.fromkeys([*declared, *arguments]))
 
 
 def _is_input(name: str, tree: Any) -> bool:
+    """Tell whether an argument consists of CKKS values, and so becomes an input of the Program."""
     kinds = {isinstance(leaf, Value) for leaf in leaves(tree)}
     if len(kinds) > 1:
         raise CaptureError(
@@ -84,7 +100,9 @@ def _is_input(name: str, tree: Any) -> bool:
     return True in kinds
 
 
-def _names(material_names: Mapping[str, Value[Any]] | None) -> Mapping[str, Value[Any]]:
+def _checked_material_names(
+    material_names: Mapping[str, Value[Any]] | None,
+) -> Mapping[str, Value[Any]]:
     names = {} if material_names is None else material_names
     if not isinstance(names, Mapping) or not all(
         symbol and isinstance(symbol, str) and isinstance(value, Value)
@@ -96,16 +114,18 @@ def _names(material_names: Mapping[str, Value[Any]] | None) -> Mapping[str, Valu
     return names
 
 
-def _declare(recording: Recording, name: str, tree: Any) -> Any:
+def _declare_input(recording: Recording, name: str, tree: Any) -> Any:
+    """Add an argument to the Program's inputs, and return placeholders in the same structure."""
     examples = leaves(tree)
     for value in examples:
-        recording.admit(value)
+        recording.check_compatible(value)
     refs = recording.builder.input(name, map_leaves(lambda value: value.type, tree))
-    owners = (value.key_id for value in examples)
-    return map_leaves(lambda ref: recording.placeholder(ref, next(owners)), refs)
+    key_ids = (value.key_id for value in examples)
+    return map_leaves(lambda ref: recording.placeholder(ref, next(key_ids)), refs)
 
 
-def _output(recording: Recording, value: Any) -> Ref:
+def _output_ref(recording: Recording, value: Any) -> Ref:
+    """Return the Program's value for one result of the function."""
     if not isinstance(value, Value):
         raise CaptureError(
             "the function must return ciphertexts, or lists, tuples and dicts of "

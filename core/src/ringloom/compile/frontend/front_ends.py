@@ -1,5 +1,6 @@
-"""Captures a function for the arguments of one call."""
+"""Chooses how `fc.compile` captures a function: as PyTorch code, or as Engine calls."""
 
+import traceback
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,6 +11,7 @@ from ringloom.compile.frontend.cache_key import is_public_tensor
 from ringloom.compile.frontend.capture import Description, capture, parameters_of
 from ringloom.compile.frontend.eager_capture import capture_eager
 from ringloom.compile.frontend.inputs import Input, Static, by_leaf
+from ringloom.compile.frontend.tracing.traced import Traced
 from ringloom.compile.stages import stage
 from ringloom.errors import CaptureError, StateError
 from ringloom.ir import Compilation
@@ -26,7 +28,12 @@ def capture_call(
     arguments: Mapping[str, Any],
     described: Mapping[str, Description] | None,
 ) -> Compilation:
-    """A function that is given no `inputs` may call an Engine, or else be written in PyTorch."""
+    """Capture `function` for the `arguments` of one call, which are given by name.
+
+    `described` has the `inputs` that `fc.compile` was given, if any. With those, or for a module or
+    one of torch's built-in functions, the function is PyTorch code. Any other function is tried as
+    Engine calls first and, if that fails as PyTorch code would, as PyTorch code.
+    """
     if described is not None:
         inputs = {
             name: _with_statics(name, described.get(name), value)
@@ -34,24 +41,49 @@ def capture_call(
         }
         return capture(function, inputs=inputs)
     if isinstance(function, torch.nn.Module) or parameters_of(function) is None:
-        return _as_tensors(function, arguments)
+        return _capture_as_tensors(function, arguments)
     try:
-        return _as_engine_calls(function, arguments)
+        return _capture_as_engine_calls(function, arguments)
     except (TypeError, AttributeError, ValueError) as error:
         if isinstance(error, StateError) or getattr(error, "stage", None):
             raise
-        # A Ciphertext has no operators, and torch does not take one.
+        # PyTorch code fails like this, since a Ciphertext has no arithmetic operators and torch's
+        # functions do not accept one. So capture the function again, with tensors.
         try:
-            return _as_tensors(function, arguments)
+            return _capture_as_tensors(function, arguments)
         except CaptureError as refusal:
-            if "Traced" in str(refusal):  # an Engine was handed a tensor, so the first error counts
+            if _expected_a_ciphertext(refusal.__cause__):
+                # The function is Engine code after all, so its first error is the real one.
                 with stage("capture"):
                     raise CaptureError(f"{type(error).__name__}: {error}") from error
             raise
 
 
+def _expected_a_ciphertext(failure: BaseException | None) -> bool:
+    """Tell whether a function that was run on traced tensors failed because it needs ciphertexts.
+
+    `failure` is the exception that the function raised. There are two signs: the function asked a
+    traced tensor for an attribute of a Ciphertext, such as `depth`, or the exception came out of
+    a call to a part of Ringloom other than the compiler, such as an Engine or an Evaluator.
+    """
+    if failure is None:
+        return False
+    if isinstance(failure, AttributeError) and isinstance(failure.obj, Traced):
+        return hasattr(Ciphertext, failure.name or "")
+    # The outermost frame is capture's own call of the function.
+    frames = [frame for frame, _ in traceback.walk_tb(failure.__traceback__)][1:]
+    for frame in frames:
+        module_path = str(frame.f_globals.get("__name__")).split(".")
+        if module_path[0] == "ringloom":
+            return module_path[1:2] != ["compile"]
+    return False
+
+
 def _with_statics(name: str, description: Description | None, argument: Any) -> Any:
-    """Return the description, with this call's value for each part that is no tensor input."""
+    """Return an argument's description, with this call's values in its static parts.
+
+    An argument with no description is static as a whole.
+    """
     parts = iter(by_leaf(name, description, argument).values())
 
     def described(item: Any) -> Input | Static:
@@ -61,7 +93,10 @@ def _with_statics(name: str, description: Description | None, argument: Any) -> 
     return map_leaves(described, description)
 
 
-def _as_engine_calls(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Compilation:
+def _capture_as_engine_calls(
+    function: Callable[..., Any], arguments: Mapping[str, Any]
+) -> Compilation:
+    """Capture with `capture_eager`. Tensor arguments become messages that arrive at run time."""
     values = [x for tree in arguments.values() for x in leaves(tree) if isinstance(x, Value)]
 
     def as_input(leaf: Any) -> Any:
@@ -75,13 +110,15 @@ def _as_engine_calls(function: Callable[..., Any], arguments: Mapping[str, Any])
     return capture_eager(function, arguments=given)
 
 
-def _as_tensors(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Compilation:
+def _capture_as_tensors(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Compilation:
+    """Capture as PyTorch code, with descriptions that are inferred from the arguments."""
     with stage("capture"):
-        inputs = {name: _described(name, value) for name, value in arguments.items()}
+        inputs = {name: _infer_description(name, value) for name, value in arguments.items()}
     return capture(function, inputs=inputs)
 
 
-def _described(name: str, value: Any) -> Input | Static:
+def _infer_description(name: str, value: Any) -> Input | Static:
+    """Describe an argument as an encrypted tensor of all its slots, a public tensor, or static."""
     if isinstance(value, Ciphertext) and not value.packing:
         return Input(TensorType((*value.batch_shape, value.config.num_slots), True), None)
     if is_public_tensor(value):

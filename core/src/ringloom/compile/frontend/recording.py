@@ -15,44 +15,51 @@ from ringloom.values.value import Value, binding_of, common_owner
 
 
 class Recording(Recorder):
-    """Records a user's function. Each value with data that the function uses becomes a material.
+    """Records a user's function, and turns each value from outside it into a material.
 
-    `names` maps symbols to such values. The others get symbols from their kinds.
+    A material is a named constant of the Program, such as a key or a plaintext. `names` maps the
+    symbols that the user chose to such values, and the others get symbols from their kinds.
+    `bindings` collects each material's tensor by its symbol.
     """
 
     def __init__(self, config: CkksConfig, device: torch.device, names: Mapping[str, Any]) -> None:
         super().__init__(Builder(config), device)
         self.bindings: dict[str, torch.Tensor] = {}
         self._reserved = set(names)
+        # The symbols that the user chose, by the `id` of their value. Each is removed once used.
         self._names = {id(value): symbol for symbol, value in names.items()}
-        # Each value is kept, so that no other object can take its id.
+        # The materials so far, by `id`. Each value is kept alive, so that its `id` is not reused.
         self._materials: dict[int, tuple[Value[Any], Ref]] = {}
-        self._counts: dict[str, int] = {}
-        self._owner: Value[Any] | None = None
+        self._counts: dict[str, int] = {}  # The last number given to each stem of a symbol.
+        # Any value seen so far that belongs to a secret key. All others must share that key.
+        self._keyed_value: Value[Any] | None = None
 
     def record(
         self, operation: str, operands: Sequence[Any], attributes: Mapping[str, Any]
     ) -> list[Any]:
+        """Append a node that is labelled with the user's source line."""
         self.builder.source = user_line()
         return super().record(operation, operands, attributes)
 
-    def admit(self, value: Value[Any]) -> None:
-        """Check that one Program can hold `value` beside all the values so far."""
-        others = [self._owner] if self._owner else []
+    def check_compatible(self, value: Value[Any]) -> None:
+        """Check that `value` is no secret, and has the parameters and secret key of the others."""
+        others = [self._keyed_value] if self._keyed_value else []
         common_owner(self.builder.config, [*others, value], "capture_eager")
         if value.type.is_secret:
             raise CaptureError("a secret key cannot be part of a Program. Decrypt outside it")
         if value.key_id:
-            self._owner = value
+            self._keyed_value = value
 
     def ref(self, value: Value[Any]) -> Ref:
+        """Return the Program's value for a placeholder, or the material for a value with data."""
         if isinstance(value.storage, Symbolic):
             return super().ref(value)
         if id(value) not in self._materials:
-            self.admit(value)
+            self.check_compatible(value)
             symbol = self._names.pop(id(value), None) or self._new_symbol(value)
             self._materials[id(value)] = value, self.builder.material(symbol, value.type)
-            if isinstance(value.type, CiphertextType):  # which an in-place call could change later
+            if isinstance(value.type, CiphertextType):
+                # A ciphertext is copied, since an in-place call could change it after capture.
                 self.bindings[symbol] = mark_origin(value.data.clone(), value.key_id, value.seeds)
             else:
                 self.bindings[symbol] = binding_of(value)
@@ -60,9 +67,15 @@ class Recording(Recorder):
 
     @property
     def unused_names(self) -> list[str]:
+        """The symbols in `names` whose values have not become materials."""
         return list(self._names.values())
 
     def _new_symbol(self, value: Value[Any]) -> str:
+        """Return an unused default symbol, such as `plaintext.0` or `rotation_3`.
+
+        Symbols with one stem are numbered from 0, except that the first key of a name has no
+        number.
+        """
         is_key = isinstance(value.type, SwitchingKeyType)
         stem = value.type.name if is_key else value.type.symbol_stem
         while True:

@@ -1,8 +1,9 @@
-"""The check that a model of tables treats each row by itself.
+"""Checks that a model with a table input treats each row independently of the others.
 
-Such a model is compiled for one row, and many rows then run side by side. That is wrong for a
-function that mixes its rows or counts them, which one row cannot show. So the function is also
-captured for a few rows, and both Programs run in the clear.
+A table is an input with any number of rows. Its model is compiled for one row, and many rows then
+run side by side in the slots. That gives wrong results for a function that mixes its rows or counts
+them, and a capture of one row cannot reveal this. So the function is also captured for `TRIAL_ROWS`
+rows, both Programs run in the clear, and their results are compared.
 """
 
 from collections.abc import Mapping
@@ -17,13 +18,16 @@ from ringloom.ir.structure import leaves, match_leaves
 from ringloom.values.sparse import Floats
 from ringloom.values.types import Axes
 
-TRIAL_ROWS = 5
-_TOLERANCE = 1e-9  # of a result's largest magnitude
+TRIAL_ROWS = 5  # The number of rows in the second capture.
+_TOLERANCE = 1e-9  # This is relative to a result's largest magnitude.
 _REMEDY = "Give the first axis a fixed size to work across rows"
 
 
 def row_shapes(several: Compilation) -> tuple[Axes, ...]:
-    """Return the shape of a row of each result of the Program for `TRIAL_ROWS` rows."""
+    """Return the shape of one row of each result, given the capture for `TRIAL_ROWS` rows.
+
+    Raise a `CaptureError` if a result's first axis does not have one entry for each row.
+    """
     outputs = several.program.outputs
     for path, ref in match_leaves(outputs, outputs, "the result"):
         if ref.type.axes[:1] != (TRIAL_ROWS,):
@@ -35,6 +39,10 @@ def row_shapes(several: Compilation) -> tuple[Axes, ...]:
 
 
 def check_rows(one: Compilation, several: Compilation, inputs: Mapping[str, Input]) -> None:
+    """Raise a `CaptureError` unless example rows give the same results alone as together.
+
+    `one` is the capture for one row, and `several` is the capture for `TRIAL_ROWS` rows.
+    """
     random = np.random.default_rng(0)
     values = {name: _example(item, random) for name, item in inputs.items()}
     together = leaves(evaluate(several, *values.values()))
@@ -47,12 +55,18 @@ def check_rows(one: Compilation, several: Compilation, inputs: Mapping[str, Inpu
         )
         if not is_same:
             raise CaptureError(
-                "with any number of rows, each row of a result must depend on that row alone, and "
-                f"this function gives a row another result beside other rows. {_REMEDY}"
+                "with any number of rows, each row of a result must depend on that row alone, but "
+                "this function's result for a row changes when other rows are present. "
+                f"{_REMEDY}"
             )
 
 
 def _example(item: Input, random: np.random.Generator) -> Floats:
+    """Return an example of an input, which for a table has `TRIAL_ROWS` rows.
+
+    It comes from the samples if they serve, and is otherwise random within the input's range. A
+    table's rows must differ, or mixing them would not show.
+    """
     shape = (TRIAL_ROWS, *item.type.axes[1:]) if item.is_table else item.type.axes
     if item.samples is not None and not item.is_table:
         return item.samples[:1].reshape(shape)
@@ -63,7 +77,8 @@ def _example(item: Input, random: np.random.Generator) -> Floats:
     assert item.range is not None
     low, high = (item.ranges.low, item.ranges.high) if item.ranges else item.range
     values: Floats = random.uniform(low, high, shape)
-    return values if item.type.encrypted else np.ceil(values)  # which may be indices or a mask
+    # A public input gets whole numbers, since it may hold indices or a mask.
+    return values if item.type.encrypted else np.ceil(values)
 
 
 def _are_close(x: Floats, y: Floats) -> bool:

@@ -1,4 +1,4 @@
-"""Walks an estimator or a Pipeline, checks each step, and joins the steps' layers."""
+"""`fc.from_sklearn`, which checks each step of an estimator or Pipeline and joins their layers."""
 
 import importlib.util
 import inspect
@@ -14,20 +14,25 @@ from ringloom.compile.frontend.sklearn.predictors import has_one_score, score_na
 from ringloom.compile.frontend.sklearn.supported import SUMMARY, Converter, converters
 from ringloom.errors import ParameterError
 
-_METHODS = ("predict_proba", "decision_function", "predict", "transform")  # the default is first
-# The methods above, and the private ones through which they compute.
+# The methods that can be converted. The default is the first of these that an estimator has.
+_METHODS = ("predict_proba", "decision_function", "predict", "transform")
+# This matches the names of the methods above, and of the private methods that they compute with.
 _COMPUTING = re.compile(r"_?(?:predict|transform|forward|linear_pred|(?:\w+_)?decision_func)\w*")
 
 
 @dataclass(frozen=True)
 class _Step:
-    """A fitted estimator that is no Pipeline. Errors call it `title`."""
+    """One fitted estimator that is not a Pipeline, with the converter for its class.
+
+    `title` names it in errors, as in `PCA in step 'reduce'`.
+    """
 
     estimator: Any
     converter: Converter
     title: str
 
     def layers(self, method: str) -> list[nn.Module]:
+        """Return the layers that compute this method of the estimator."""
         available = [name for name in _METHODS if hasattr(self.estimator, name)]
         if method not in available:
             raise _refusal(self.title, f"expected one of its methods {available}, found {method!r}")
@@ -38,10 +43,15 @@ class _Step:
 
 
 def from_sklearn(estimator: Any, method: str | None = None) -> nn.Module:
-    """Return a float64 module that computes `method` of a fitted estimator or Pipeline.
+    """Return a PyTorch module that computes `method` of a fitted scikit-learn estimator.
 
-    By default that is `predict` of a regressor, `transform` of a transformer, and `predict_proba`
-    of a classifier, or `decision_function` if it has no probabilities. The weights are copied.
+    `estimator` is a linear or logistic model, a linear SVM, an MLP, a scaler, a PCA, or a Pipeline
+    of those. Any other raises a `ParameterError`. The module holds a copy of the weights, takes a
+    tensor of shape `[..., features]`, computes in float64, and can be passed to `capture`.
+
+    `method` is the name of the method. The default is `predict` for a regressor, `transform` for a
+    transformer, and `predict_proba` for a classifier, or `decision_function` if it has no
+    probabilities. A classifier's `predict` is refused, since choosing a label needs comparisons.
     """
     if importlib.util.find_spec("sklearn") is None:
         raise ParameterError("from_sklearn needs scikit-learn: run pip install scikit-learn")
@@ -63,14 +73,18 @@ def from_sklearn(estimator: Any, method: str | None = None) -> nn.Module:
     return module.eval()
 
 
-def _steps(estimator: Any, place: str, known: dict[type, Converter]) -> Iterator[_Step]:
-    """`place` is the estimator's path in its Pipelines, as `set_params` spells it."""
+def _steps(estimator: Any, path: str, known: dict[type, Converter]) -> Iterator[_Step]:
+    """Check and yield each step of an estimator in order, looking into nested Pipelines.
+
+    `path` is the estimator's path within its Pipelines, spelled as for `set_params`, such as
+    `outer__inner`. `known` has the converter of each supported class.
+    """
     from sklearn.exceptions import NotFittedError
     from sklearn.pipeline import Pipeline
     from sklearn.utils.validation import check_is_fitted
 
     kind = type(estimator)
-    title = f"{kind.__name__} in step {place!r}" if place else kind.__name__
+    title = f"{kind.__name__} in step {path!r}" if path else kind.__name__
     base = next((x for x in kind.__mro__ if x in known or x is Pipeline), None)
     if base is None:
         remedy = "Pass its best_estimator_" if hasattr(estimator, "best_estimator_") else ""
@@ -84,7 +98,7 @@ def _steps(estimator: Any, place: str, known: dict[type, Converter]) -> Iterator
     if base is Pipeline:
         for name, step in estimator.steps:
             if step is not None and step != "passthrough":
-                yield from _steps(step, f"{place}__{name}" if place else name, known)
+                yield from _steps(step, f"{path}__{name}" if path else name, known)
         return
     try:
         check_is_fitted(estimator, "n_features_in_")
@@ -94,7 +108,7 @@ def _steps(estimator: Any, place: str, known: dict[type, Converter]) -> Iterator
 
 
 def _overridden(estimator: Any, base: type) -> str | None:
-    """Return a method of `base` that decides the results, and that the estimator has replaced."""
+    """Return the name of a method of `base` that computes results and is overridden, or None."""
     for name in filter(_COMPUTING.fullmatch, dir(base)):
         is_method = inspect.isroutine(own := inspect.getattr_static(base, name))
         if is_method and inspect.getattr_static(estimator, name) is not own:
@@ -103,6 +117,7 @@ def _overridden(estimator: Any, base: type) -> str | None:
 
 
 def _result_names(steps: list[_Step], method: str) -> list[str]:
+    """Return the names of the result's columns: class labels, a transformer's names, or none."""
     if method == "predict":
         return []
     if method != "transform":
@@ -115,10 +130,11 @@ def _result_names(steps: list[_Step], method: str) -> list[str]:
 
 
 def _label_advice(step: _Step) -> str:
-    """Say how to get the labels of `predict` from decrypted scores."""
+    """Return advice on how to get a classifier's labels from its decrypted scores."""
     model = step.estimator
     if hasattr(model, "decision_function"):
-        step.layers("decision_function")  # a classifier that has no way in says so first
+        # If the scores cannot be converted either, raise that error and do not recommend them.
+        step.layers("decision_function")
         start = 'Pass method="decision_function", and after decrypting'
         if scores_pairs(model):
             return f"{start} count votes: a positive score is one for the first class of its pair"

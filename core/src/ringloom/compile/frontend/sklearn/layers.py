@@ -1,4 +1,7 @@
-"""The modules that an estimator becomes. Each acts on the last axis, so on each row by itself."""
+"""The PyTorch modules that a converted estimator is built from.
+
+Each acts on the last axis only, so it treats each row independently of the others.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -17,9 +20,11 @@ def copied(array: Any) -> Tensor:
 
 
 class EstimatorModule(nn.Module):
-    """One method of a fitted estimator. It takes `[..., features]` of any dtype, in float64.
+    """The module that `from_sklearn` returns, which computes one method of an estimator.
 
-    `feature_names_in_` and `result_names_` are set only where the estimator has such names.
+    It takes a tensor of shape `[..., features]` and any dtype, and applies `layers` in float64.
+    `feature_names_in_` and `result_names_` name the columns of the input and the result. They are
+    set only if the estimator has such names.
     """
 
     feature_names_in_: tuple[str, ...]
@@ -41,7 +46,7 @@ class EstimatorModule(nn.Module):
 
 
 class Affine(nn.Module):
-    """x @ weight.T + bias. A weight of one axis gives one number for a row, and no last axis."""
+    """Computes `x @ weight.T + bias`. If `weight` is a vector, the result loses its last axis."""
 
     weight: Tensor
     bias: Tensor
@@ -56,7 +61,7 @@ class Affine(nn.Module):
 
 
 class Rescale(nn.Module):
-    """(x - centre) * factor + offset, for each feature."""
+    """Computes `(x - centre) * factor + offset`, with one number or one for each feature."""
 
     centre: Tensor
     factor: Tensor
@@ -73,26 +78,28 @@ class Rescale(nn.Module):
 
 
 class Exp(nn.Module):
+    """Computes the exponential of each element."""
+
     def forward(self, x: Tensor) -> Tensor:
         return x.exp()
 
 
 class OnlyColumn(nn.Module):
-    """Drops a last axis of one entry."""
+    """Removes a last axis of size 1."""
 
     def forward(self, x: Tensor) -> Tensor:
         return x.squeeze(-1)
 
 
 class BothClasses(nn.Module):
-    """Turns the second class's probability, [p], into [1 - p, p]."""
+    """Turns the second class's probability, `[p]`, into those of both classes, `[1 - p, p]`."""
 
     def forward(self, p: Tensor) -> Tensor:
         return torch.cat([1 - p, p], dim=-1)
 
 
 class Shares(nn.Module):
-    """Divides a row of positive numbers by its sum."""
+    """Divides each row of positive numbers by its sum, so that it adds up to 1."""
 
     def forward(self, x: Tensor) -> Tensor:
         return x / x.sum(dim=-1, keepdim=True)

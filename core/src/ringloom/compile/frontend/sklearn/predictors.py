@@ -1,4 +1,8 @@
-"""The layers of regressors and classifiers, from their public fitted attributes."""
+"""The converters for regressors and classifiers.
+
+A converter takes a fitted model and the name of one of its methods, and returns the layers that
+compute that method. It reads only the model's public attributes.
+"""
 
 import itertools
 from collections.abc import Callable
@@ -29,39 +33,49 @@ _USE_SCORES = 'Pass method="decision_function" for its scores'
 
 
 def linear_regressor(model: Any, method: str) -> list[nn.Module]:
+    """Convert a model that predicts `x @ coef_.T + intercept_`."""
     return [Affine(model.coef_, model.intercept_)]
 
 
 def single_output_regressor(model: Any, method: str) -> list[nn.Module]:
-    """These return one number for a row, even where `coef_` is a matrix of one row."""
+    """Convert a linear model that predicts one number per row, even if `coef_` is a matrix."""
     return [Affine(copied(model.coef_).flatten().numpy(), model.intercept_)]
 
 
 def generalized_linear_regressor(model: Any, method: str) -> list[nn.Module]:
-    link = getattr(model, "link", "log")  # only TweedieRegressor has a choice
+    """Convert a linear model whose link function is the identity or the logarithm."""
+    link = getattr(model, "link", "log")  # Only TweedieRegressor has a choice of link function.
     is_identity = link == "identity" or (link == "auto" and model.power <= 0)
     return linear_regressor(model, method) + ([] if is_identity else [Exp()])
 
 
 def linear_classifier(model: Any, method: str) -> list[nn.Module]:
-    """`decision_function` has a score for each class, or of two classes just the second's."""
+    """Return the layers that compute a linear classifier's scores.
+
+    There is a score for each class, except that two classes have only the second one's score. As in
+    scikit-learn, that lone score has no axis of its own, unless `predict_proba` needs it for the
+    layers that follow.
+    """
     weight = copied(model.coef_).reshape(-1, model.n_features_in_)
     scores = Affine(weight.numpy(), model.intercept_)
     return [scores, OnlyColumn()] if len(weight) == 1 and method != "predict_proba" else [scores]
 
 
 def logistic_classifier(model: Any, method: str) -> list[nn.Module]:
+    """Convert a logistic regression, which may be one-versus-rest or multinomial."""
     scores = linear_classifier(model, method)
     if method != "predict_proba":
         return scores
     if _is_one_versus_rest(model):
         return [*scores, nn.Sigmoid(), _normalization(model)]
-    if len(model.classes_) == 2:  # the softmax of [-d, d] is the sigmoid of 2 d
+    if len(model.classes_) == 2:
+        # For the score d, the second entry of softmax([-d, d]) equals sigmoid(2 d).
         return [*scores, Rescale(factor=2.0), nn.Sigmoid(), BothClasses()]
     return [*scores, nn.Softmax(dim=-1)]
 
 
 def gradient_descent_classifier(model: Any, method: str) -> list[nn.Module]:
+    """Convert an `SGDClassifier`, which has probabilities for the log and modified Huber losses."""
     scores = linear_classifier(model, method)
     if method != "predict_proba":
         return scores
@@ -76,11 +90,13 @@ def gradient_descent_classifier(model: Any, method: str) -> list[nn.Module]:
 
 
 def support_vector_regressor(model: Any, method: str) -> list[nn.Module]:
+    """Convert an `SVR` or `NuSVR`, which must have a linear kernel."""
     _check_kernel(model)
     return single_output_regressor(model, method)
 
 
 def support_vector_classifier(model: Any, method: str) -> list[nn.Module]:
+    """Convert the scores of an `SVC` or `NuSVC`, which must have a linear kernel."""
     _check_kernel(model)
     if method == "predict_proba":
         raise ParameterError(
@@ -96,6 +112,7 @@ def support_vector_classifier(model: Any, method: str) -> list[nn.Module]:
 
 
 def multilayer_perceptron(model: Any, method: str) -> list[nn.Module]:
+    """Convert an `MLPRegressor` or an `MLPClassifier`."""
     activations = [model.activation] * (len(model.coefs_) - 1) + [model.out_activation_]
     layers: list[nn.Module] = []
     for weight, bias, name in zip(model.coefs_, model.intercepts_, activations, strict=True):
@@ -108,7 +125,7 @@ def multilayer_perceptron(model: Any, method: str) -> list[nn.Module]:
 
 
 def score_names(model: Any, method: str) -> list[str]:
-    """Return the names of a classifier's scores, or none if there is one score for a row."""
+    """Return the names of a classifier's scores, or an empty list if a row has a lone score."""
     labels = list(map(str, model.classes_))
     if method == "decision_function" and has_one_score(model):
         return []
@@ -118,22 +135,28 @@ def score_names(model: Any, method: str) -> list[str]:
 
 
 def has_one_score(model: Any) -> bool:
-    """Whether a classifier tells two classes apart, as opposed to more, or to several labels."""
+    """Tell whether a classifier has a single score per row, as one for two classes has."""
     if hasattr(model, "n_outputs_"):
         return bool(model.n_outputs_ == 1)
     return copied(model.coef_).numel() == int(model.n_features_in_)
 
 
 def scores_pairs(model: Any) -> bool:
+    """Tell whether a classifier has a score for each pair of classes, as a multi-class SVC has."""
     return hasattr(model, "decision_function_shape") and len(model.classes_) > 2
 
 
 def _normalization(model: Any) -> nn.Module:
+    """Return the layer that turns one-versus-rest probabilities into a row that sums to 1."""
     return BothClasses() if len(model.classes_) == 2 else Shares()
 
 
 def _is_one_versus_rest(model: Any) -> bool:
-    """Before scikit-learn 1.8, `multi_class` and the solver had a say in this."""
+    """Tell whether a logistic regression takes a sigmoid of each score, and not a softmax.
+
+    That holds for two classes. Before scikit-learn 1.8, it also depends on the `multi_class` option
+    and on the solver.
+    """
     import sklearn
 
     choice = getattr(model, "multi_class", None)

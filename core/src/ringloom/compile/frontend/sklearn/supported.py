@@ -8,13 +8,16 @@ from torch import nn
 
 from ringloom.compile.frontend.sklearn import predictors, transformers
 
+# A converter takes a fitted estimator and a method's name, and returns the layers that compute it.
 Converter = Callable[[Any, str], list[nn.Module]]
 
+# The error for an unsupported estimator lists the supported ones in these words.
 SUMMARY = (
     "linear and logistic models, linear SVMs, MLPs, StandardScaler, MinMaxScaler, RobustScaler, "
     "PCA, and Pipelines of these"
 )
 
+# Each entry has a subpackage of scikit-learn, a converter, and the classes that it converts.
 _CLASSES: list[tuple[str, Converter, str]] = [
     (
         "linear_model",

@@ -1,4 +1,8 @@
-"""The layers of scalers and of PCA, from their public fitted attributes."""
+"""The converters for scalers and for PCA.
+
+A converter takes a fitted transformer and the name of a method, which here is always `transform`,
+and returns the layers that compute it. It reads only the transformer's public attributes.
+"""
 
 from typing import Any
 
@@ -27,7 +31,11 @@ def min_max_scaler(scaler: Any, method: str) -> list[nn.Module]:
 
 
 def principal_components(pca: Any, method: str) -> list[nn.Module]:
-    """The mean's projection and the deviations keep the dtype of the fit, as in scikit-learn."""
+    """Convert a PCA, with its whitening if it has any.
+
+    The projected mean and the standard deviations are computed in the dtype of the fit, so that
+    they round as they do in scikit-learn.
+    """
     projected_mean = pca.mean_.reshape(1, -1) @ pca.components_.T
     layers: list[nn.Module] = [Affine(pca.components_, -projected_mean)]
     if pca.whiten:

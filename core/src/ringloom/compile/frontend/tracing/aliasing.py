@@ -1,9 +1,12 @@
-"""Which traced tensors share memory in the clear, so that an in-place call cannot go unnoticed.
+"""Tracks which traced tensors may share memory, so that no in-place write goes unnoticed.
 
-Capture knows neither the strides nor the dtype that an input has in the clear, and those decide
-whether `reshape`, `contiguous` and a cast copy. Each is therefore assumed to share memory. A write
-reaches the tensors that are certain to share it, such as a slice and the tensor that it is cut
-from. The others are refused if they are read again.
+Capture knows neither the strides nor the dtype that a real input will have, and those decide
+whether `reshape`, `contiguous` and a cast make a copy. So each is assumed to share memory. A write
+is passed on to the tensors that are certain to share it, such as a slice and the tensor that it was
+cut from. For the others the value is then unknown, and reading them is refused.
+
+This works with version counters. Tensors that may share memory share one count of writes, and each
+remembers how many of those writes it has seen.
 """
 
 import functools
@@ -16,15 +19,18 @@ from ringloom.errors import CaptureError
 
 @dataclass(eq=False)
 class _Counter:
+    """A mutable count that several frozen `Alias` objects can share."""
+
     count: int = 0
 
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """Where a tensor's elements lie in a block of memory. A result that may be a copy starts one.
+    """Says where each element of a tensor lies in a block of memory.
 
-    `view_places` numbers the elements of the block that a view shows. It is None for the tensor
-    that shows the whole block in order.
+    A place is an offset into the block, counted in elements. `block` is an object that only
+    identifies the block. `view_places` has the place of each element of a view, and is None for a
+    tensor that covers its whole block in order. A result that may be a copy starts a new block.
     """
 
     shape: torch.Size
@@ -33,23 +39,32 @@ class Layout:
 
     @functools.cached_property
     def places(self) -> torch.Tensor:
+        """The place of each element, as an integer tensor of this shape."""
         if self.view_places is None:
             return torch.arange(self.shape.numel()).view(self.shape)
         return self.view_places.contiguous()
 
     @functools.cached_property
     def has_repeats(self) -> bool:
-        """Tell whether some elements share their place, as those of an expanded tensor do."""
+        """Whether several elements have the same place, as those of an expanded tensor do."""
         return self.view_places is not None and len(torch.unique(self.places)) < self.shape.numel()
 
     def viewed(self, places: torch.Tensor, may_copy: bool) -> "Layout":
-        """`may_copy` is for a reshape, which copies if no strides lead to these places."""
+        """Return the layout of a view whose elements are at these places in the same block.
+
+        `may_copy` is true for a reshape. A reshape copies if no strides can describe the places,
+        and then the result has a new block.
+        """
         if may_copy and self.view_places is not None and not _has_strides(places):
             return Layout(places.shape)
         return Layout(places.shape, self.block, places)
 
     def check_writable(self, operands: list["Layout"]) -> None:
-        """Refuse a write whose result in the clear depends on the order of its elements."""
+        """Refuse an in-place write to this layout if torch leaves its result undefined.
+
+        That is so if its elements share places, or if one of the `operands` overlaps it other than
+        element for element.
+        """
         if self.has_repeats:
             raise CaptureError(
                 "elements of this view share their memory, so it cannot be changed in place. "
@@ -68,10 +83,12 @@ class Layout:
 
 @dataclass(frozen=True, eq=False)
 class Alias:
-    """One tensor's share of the memory that it may have in common with others.
+    """What one tensor knows about the memory that it may share with other tensors.
 
-    `writes` counts the writes to that memory. `reshapes` counts calls such as `t_` on the tensors
-    that may be the very same object in the clear.
+    `writes` counts the in-place writes to that memory, and is shared by all the tensors that may
+    use it. `reshapes` counts in-place changes of shape, such as `t_`, and is shared only by tensors
+    that may be the very same Python object in a real run. `writes_seen` and `reshapes_seen` are the
+    counts that this tensor's value reflects.
     """
 
     layout: Layout
@@ -85,30 +102,40 @@ class Alias:
         return self.writes_seen != self.writes.count
 
     def check_current(self) -> None:
+        """Raise a `CaptureError` if the tensor has missed a write or a change of shape."""
         if self.has_missed_a_write or self.reshapes_seen != self.reshapes.count:
             raise stale_refusal()
 
     def made_contiguous(self) -> "Alias":
+        """Return the Alias for the result of `contiguous()`.
+
+        It gets a new block of memory, unless the tensor's places are already consecutive.
+        """
         if self.layout.view_places is None or (self.layout.places.flatten().diff() == 1).all():
             return self
         return replace(self, layout=Layout(self.layout.shape))
 
     def viewed(self, layout: Layout) -> "Alias":
+        """Return the Alias of a view, which shares the writes but not the changes of shape."""
         return replace(self, layout=layout, reshapes=_Counter(), reshapes_seen=0)
 
     def written(self) -> "Alias":
+        """Count a write through this tensor, and return its new Alias. The others become stale."""
         self.writes.count += 1
         return self.caught_up()
 
     def caught_up(self) -> "Alias":
+        """Return this Alias, marked as having seen all the writes so far."""
         return replace(self, writes_seen=self.writes.count)
 
     def reshaped(self, layout: Layout) -> "Alias":
+        """Count an in-place change of this tensor's shape, and return its new Alias."""
         self.reshapes.count += 1
         return replace(self, layout=layout, reshapes_seen=self.reshapes.count)
 
 
 def stale_refusal() -> CaptureError:
+    """Return the error for reading a tensor whose memory an in-place call may have changed."""
     return CaptureError(
         "this tensor may share its memory, through a view or a cast, with one that was changed in "
         "place. Use `x = x + y` in place of `x += y`, and inplace=False, or clone() the tensor "
@@ -117,5 +144,6 @@ def stale_refusal() -> CaptureError:
 
 
 def _has_strides(places: torch.Tensor) -> bool:
+    """Tell whether the places advance by a constant step along each axis."""
     steps = (places.diff(dim=axis) for axis, size in enumerate(places.shape) if size > 1)
     return all(step.min() == step.max() for step in steps)

@@ -1,4 +1,10 @@
-"""The PyTorch calls that capture must see before torch turns them into ATen operators."""
+"""Handles the PyTorch calls that capture must see before torch turns them into ATen operators.
+
+Some calls reach no ATen operator at all, such as a cast that changes nothing, an assignment to
+`.data`, or `torch.tensor` of a list. Others check dtypes first, which capture has only guessed for
+the inputs. In the functions below, `func` is the PyTorch function or method that was called, and
+`args` and `kwargs` are its arguments.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -22,6 +28,7 @@ _CASTS = {
     *(Tensor.to, Tensor.type, Tensor.type_as, Tensor.contiguous),
     *(Tensor.double, Tensor.float, Tensor.half, Tensor.bfloat16),
 }
+# These build a tensor from data, and would try to read the values of a traced one.
 _CONSTRUCTORS = {torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor}
 # These read or replace a tensor's memory without any ATen operator.
 _DIRECT_ACCESS = {
@@ -32,7 +39,7 @@ _DIRECT_ACCESS = {
     Tensor.__deepcopy__: "deepcopy",
 }
 _ATTENTION = {functional.scaled_dot_product_attention, functional.multi_head_attention_forward}
-# These want one dtype for all their operands.
+# torch requires all operands of these products to have the same dtype.
 _PRODUCTS = {
     *(torch.conv1d, torch.conv2d, torch.conv3d, torch.convolution, functional.linear),
     *(torch.conv_transpose1d, torch.conv_transpose2d, torch.conv_transpose3d, torch.prelu),
@@ -49,15 +56,21 @@ _FACTORIES = {
     *(torch.zeros_like, torch.ones_like, torch.full_like, torch.empty_like),
     *(Tensor.new_zeros, Tensor.new_ones, Tensor.new_full, Tensor.new_empty),
 }
+# These write to their first argument, as do the methods whose names end in one underscore.
 _ASSIGNMENTS = ("__setitem__", "__iand__", "__ior__", "__ixor__", "__ipow__", "__idiv__")
 
 
 class TracedCalls(TorchFunctionMode):
-    """Sees each PyTorch call of the function that is being captured."""
+    """A torch function mode that intercepts each PyTorch call of the captured function.
+
+    It copies GPU tensors to the CPU, lets ordinary tensors take traced values in place through
+    `clear_tensors`, and handles the special calls that the tables above list.
+    """
 
     def __init__(self, trace: Trace) -> None:
         super().__init__()
-        self._trace, self._has_gpu = trace, torch.cuda.is_available()
+        self._trace = trace
+        self._has_gpu = torch.cuda.is_available()
         self.clear_tensors = ClearTensors(trace)
 
     def __torch_function__(
@@ -65,44 +78,51 @@ class TracedCalls(TorchFunctionMode):
     ) -> Any:
         if self._has_gpu:
             args, kwargs = map_leaves(self._trace.on_host, [args, kwargs or {}])
-        args, kwargs = self.clear_tensors.replaced([args, kwargs or {}])
-        if args and _writes(func) and _holds_traced([args[1:], kwargs]):
+        args, kwargs = self.clear_tensors.with_stand_ins([args, kwargs or {}])
+        if args and _is_in_place(func) and _holds_traced([args[1:], kwargs]):
             self.clear_tensors.take_over(args[0])
-            args, kwargs = self.clear_tensors.replaced([args, kwargs])
-        result = self._result(func, args, kwargs)
-        if getattr(func, "__name__", "") != "__get__":  # An attribute such as `grad` is not new.
+            args, kwargs = self.clear_tensors.with_stand_ins([args, kwargs])
+        result = self._evaluate(func, args, kwargs)
+        # Reading an attribute such as `grad` gives an existing tensor, and allocates nothing.
+        if getattr(func, "__name__", "") != "__get__":
             self.clear_tensors.note_call([args, kwargs], result)
         if func in _CASTS and args and not kwargs.get("copy"):
             self.clear_tensors.note_cast(args[0], result)
         return result
 
-    def _result(self, func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    def _evaluate(self, func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        """Make one call, which may or may not have traced operands, and return its result."""
         if not _holds_traced([args, kwargs]):
             return _with_one_dtype(func, args, kwargs)
         if torch.is_inference_mode_enabled():
-            # In that mode torch leaves `linear` and its like whole, and tracks no views.
+            # Leave inference mode, since in it torch does not decompose composite operators such
+            # as `linear`, and does not track views.
             with torch.inference_mode(False), torch.no_grad():
-                return _call(self._trace, func, args, kwargs)
-        return _call(self._trace, func, args, kwargs)
+                return _call_with_traced(self._trace, func, args, kwargs)
+        return _call_with_traced(self._trace, func, args, kwargs)
 
 
-def _writes(func: Callable[..., Any]) -> bool:
+def _is_in_place(func: Callable[..., Any]) -> bool:
+    """Tell whether a PyTorch function or method writes to its first argument."""
     name = getattr(func, "__name__", "")
     return name in _ASSIGNMENTS or (name.endswith("_") and not name.endswith("__"))
 
 
-def _call(trace: Trace, func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+def _call_with_traced(
+    trace: Trace, func: Callable[..., Any], args: Any, kwargs: dict[str, Any]
+) -> Any:
+    """Make a call that has a traced operand, with special handling if `func` needs any."""
     if func in _DIRECT_ACCESS:
         raise CaptureError(
             f"{_DIRECT_ACCESS[func]} cannot be captured, as it needs the tensor's memory. Compute "
             "a new tensor with torch's operators, as in `x = x * 2` or `x = x.clone()`"
         )
     if func in _CONSTRUCTORS:
-        return _construct(func, args, kwargs)
+        return _call_constructor(func, args, kwargs)
     if func in _FACTORIES and args and not _holds_traced([args[1:], kwargs]):
-        return _in_the_clear(func, args, kwargs)
+        return _call_factory(func, args, kwargs)
     if func in _RECURRENT and args:
-        return _recur(trace, func, args, kwargs)
+        return _call_recurrent(trace, func, args, kwargs)
     if func in CALL_FORMULAS and kwargs.get("out") is None:
         return CALL_FORMULAS[func](*args, **kwargs)
     if func in _ATTENTION:
@@ -114,19 +134,25 @@ def _call(trace: Trace, func: Callable[..., Any], args: Any, kwargs: dict[str, A
     return result
 
 
-def _in_the_clear(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-    """Call `zeros_like` or its like. The result has data, so any operator can take it."""
+def _call_factory(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """Call `zeros_like` or a similar factory on a traced tensor, and return an ordinary tensor.
+
+    The result has real data, so any operator can be applied to it.
+    """
     dtype = torch.float64 if args[0].is_floating_point() else args[0].dtype
-    model = torch.empty((), dtype=dtype).expand(args[0].shape)
-    check_size(False, func(model, *args[1:], **kwargs | {"device": "meta"}).shape)
-    return func(model, *args[1:], **kwargs)
+    template = torch.empty((), dtype=dtype).expand(args[0].shape)
+    check_size(False, func(template, *args[1:], **kwargs | {"device": "meta"}).shape)
+    return func(template, *args[1:], **kwargs)
 
 
-def _recur(trace: Trace, func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-    """Call a recurrent layer or cell, whose first arguments are the input and the state.
+def _call_recurrent(
+    trace: Trace, func: Callable[..., Any], args: Any, kwargs: dict[str, Any]
+) -> Any:
+    """Call a recurrent layer or cell, whose first two arguments are the input and the state.
 
-    Both must be traced, as torch adds to their products in place. In float64, torch takes the
-    steps one by one, where it might hand float32 to a fused kernel.
+    Both are made traced tensors, since torch adds to their products in place. Both are also cast to
+    float64, for which torch runs the steps one by one. It might give float32 to a fused kernel,
+    which could not be traced.
     """
 
     def traced(x: Any) -> Any:
@@ -142,23 +168,26 @@ def _recur(trace: Trace, func: Callable[..., Any], args: Any, kwargs: dict[str, 
 
 
 def _after_cast(func: Callable[..., Any], result: Traced, args: Any, kwargs: dict[str, Any]) -> Any:
-    """Give a cast's result the memory that it has in the clear, as far as that is known."""
+    """Return a cast's result as a copy, as the same tensor, or as one that may be either.
+
+    The choice follows what the cast would do to a real tensor, as far as capture can know that.
+    """
     options = [*args[1:], *kwargs.values()]
-    flags = [x for x in args if isinstance(x, bool)]  # non_blocking, and then copy
+    flags = [x for x in args if isinstance(x, bool)]  # `to` takes non_blocking, and then copy.
     if kwargs.get("copy") or flags[1:] == [True]:
         return result.clone()
     keeps_dtype = all(x is result or isinstance(x, str | torch.device | bool) for x in options)
     if func in (Tensor.to, Tensor.type_as) and keeps_dtype:
         return result
-    return result.twin(func is Tensor.contiguous)
+    return result.possible_alias(func is Tensor.contiguous)
 
 
-def _construct(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-    """Do the work of `torch.tensor` and its like, which would read the traced values."""
+def _call_constructor(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """Do the work of `torch.tensor` or a similar constructor, without reading traced values."""
     dtype, positional = kwargs.get("dtype"), list(args)
     if func is Tensor.new_tensor:
-        model = positional.pop(0)
-        dtype = dtype or model.dtype
+        template = positional.pop(0)
+        dtype = dtype or template.dtype
     data = positional[0] if positional else kwargs.get("data", kwargs.get("obj"))
     if not _holds_traced(data):
         return func(*args, **kwargs)
@@ -166,12 +195,13 @@ def _construct(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> A
         dtype = positional[1]
     result: Any = data if isinstance(data, Traced) else _stacked(data)
     if dtype is not None:
-        result = result.to(dtype).twin()
+        result = result.to(dtype).possible_alias()
     always_copies = func in (torch.tensor, Tensor.new_tensor) or kwargs.get("copy")
     return result.clone() if always_copies else result
 
 
 def _stacked(data: Any) -> Any:
+    """Stack nested lists of numbers and one-element tensors into one tensor."""
     if isinstance(data, list | tuple):
         return torch.stack([_stacked(item) for item in data])
     if not isinstance(data, Traced):
@@ -183,10 +213,11 @@ def _stacked(data: Any) -> Any:
 
 
 def _with_one_dtype(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-    """Call `func`. A product's dtypes are reconciled first, as capture guesses that of an input.
+    """Call `func`. If it is a product, first cast its floating-point operands to one dtype.
 
-    A traced tensor has no data, so it takes the dtype of the weights. Tensors in the clear, such
-    as `ones_like(x)` and a weight, are widened.
+    Capture only guesses an input's dtype, so a mismatch is not the user's fault. If the ordinary
+    tensors agree in dtype, the traced ones take that dtype. If they do not, as with `ones_like(x)`
+    and a float32 weight, all operands become float64.
     """
     if func in _PRODUCTS and kwargs.get("out") is None:
         floats = [x for x in leaves([args, kwargs]) if _is_float(x)]

@@ -1,4 +1,9 @@
-"""Lets a tensor in the clear, such as `torch.zeros(3)`, take traced values in place."""
+"""Lets an ordinary tensor, such as `torch.zeros(3)`, take traced values in place.
+
+After `out[0] = x[0]`, the tensor `out` depends on an input, but it cannot turn into a traced
+tensor. So every later call that is given `out`, or a view of it, gets a stand-in instead: a traced
+tensor that holds its current contents.
+"""
 
 import weakref
 from typing import Any
@@ -14,67 +19,84 @@ Storage = torch.UntypedStorage
 
 
 class ClearTensors:
-    """Gives each tensor whose memory took a traced value a stand-in, for all its later calls.
+    """Tracks the ordinary tensors of one capture, and keeps the stand-ins of those written to.
 
-    Only memory that the function itself allocated can do so, as a Program cannot change a buffer
-    or a global variable. That memory is filled with NaN meanwhile, so that code which reads it
-    behind torch's back cannot get the old values.
+    Only memory that the function itself allocated can take traced values, since a Program cannot
+    change a model's buffer or a global variable. Floating-point memory that took one is filled with
+    NaN until `restore`, so that code which reads it without going through torch does not silently
+    get the old values.
     """
 
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
+        # The storages that the function allocated during this capture.
         self._allocated: weakref.WeakSet[Storage] = weakref.WeakSet()
+        # The source's and the result's storage of each floating-point cast.
         self._casts: list[tuple[weakref.ref[Storage], ...]] = []
-        self._in_doubt: weakref.WeakSet[Storage] = weakref.WeakSet()
+        # The storages that a cast links to one that took a traced value. Reading them is refused.
+        self._stale: weakref.WeakSet[Storage] = weakref.WeakSet()
+        # For each storage that took a traced value, a traced vector of all its elements.
         self._blocks: dict[Storage, Traced] = {}
-        self._before: list[tuple[torch.Tensor, torch.Tensor]] = []
-        # Each tensor is kept, so that no other object can take its id.
+        # The memory that was filled with NaN, and a copy of what it held before.
+        self._saved: list[tuple[torch.Tensor, torch.Tensor]] = []
+        # The stand-ins, by the `id` of their tensor. That is kept alive, so its `id` is not reused.
         self._stand_ins: dict[int, tuple[torch.Tensor, Traced]] = {}
 
     def note_call(self, arguments: Any, result: Any) -> None:
-        """Remember the memory that a call allocated."""
+        """Remember the storages that a call allocated, which no argument of it had."""
         made = [x.untyped_storage() for x in leaves(result) if _has_memory(x)]
         if made:
             given = {x.untyped_storage() for x in leaves(arguments) if _has_memory(x)}
             self._allocated.update(storage for storage in made if storage not in given)
 
     def note_cast(self, source: Any, result: Any) -> None:
-        """Remember a copy that in the clear may be none, as the input's dtype may decide that."""
+        """Remember a cast between two ordinary floating-point tensors.
+
+        In a real run the two may share memory, since their dtypes may follow that of an input,
+        which capture has only guessed. So after a traced write to one, the other cannot be read.
+        """
         if all(_has_memory(x) and x.is_floating_point() for x in (source, result)):
             self._casts.append(tuple(weakref.ref(x.untyped_storage()) for x in (source, result)))
 
     def take_over(self, target: Any) -> None:
-        """Trace the memory of `target` from now on, if it may take traced values."""
+        """Start tracing the storage of `target`, before a traced value is written to it.
+
+        This does nothing if the storage is already traced, was not allocated by the function, or is
+        shared with NumPy.
+        """
         if not _has_memory(target) or not target.numel():
             return
         storage = target.untyped_storage()
         is_shared_with_numpy = not storage.resizable()
         if storage in self._blocks or storage not in self._allocated or is_shared_with_numpy:
             return
-        self._doubt_casts_of(storage)
+        self._mark_casts_stale(storage)
         memory = target.detach().as_strided([storage.nbytes() // target.element_size()], [1], 0)
         values = memory.clone()
         self._blocks[storage] = Traced.of_constant(self._trace, values)
         if memory.is_floating_point():
-            self._before.append((memory, values))
-            with torch.inference_mode():  # in which memory that was allocated there can change too
+            self._saved.append((memory, values))
+            # Inference mode can also write to memory that was allocated in inference mode.
+            with torch.inference_mode():
                 memory.fill_(torch.nan)
 
-    def replaced(self, tree: Any) -> Any:
-        """Return `tree` with the stand-ins of its tensors."""
+    def with_stand_ins(self, tree: Any) -> Any:
+        """Return nested arguments or results, with a stand-in for each tensor that has one."""
         tensors = [x for x in leaves(tree) if _has_memory(x)] if self._blocks else []
-        if any(x.untyped_storage() in self._in_doubt for x in tensors):
+        if any(x.untyped_storage() in self._stale for x in tensors):
             raise stale_refusal()
         if not any(map(self._is_taken_over, tensors)):
             return tree
         return map_leaves(lambda x: self._stand_in(x) if self._is_taken_over(x) else x, tree)
 
     def restore(self) -> None:
+        """Put the original values back into the memory that was filled with NaN."""
         with torch.inference_mode():
-            for memory, values in self._before:
+            for memory, values in self._saved:
                 memory.copy_(values)
 
-    def _doubt_casts_of(self, written: Storage) -> None:
+    def _mark_casts_stale(self, written: Storage) -> None:
+        """Mark as stale each storage that a chain of casts links to the `written` one."""
         related, count = {written}, 0
         while count < len(related):
             count = len(related)
@@ -82,15 +104,17 @@ class ClearTensors:
                 storages = {storage for ref in pair if (storage := ref()) is not None}
                 if storages & related:
                     related |= storages
-        self._in_doubt.update(related - {written})
+        self._stale.update(related - {written})
 
     def _is_taken_over(self, x: Any) -> bool:
+        """Tell whether `x` is an ordinary tensor whose storage is traced with its dtype."""
         if not _has_memory(x):
             return False
         block = self._blocks.get(x.untyped_storage())
         return block is not None and block.dtype == x.dtype
 
     def _stand_in(self, x: torch.Tensor) -> Traced:
+        """Return the stand-in for `x`, which is a view of the traced vector for its storage."""
         if id(x) not in self._stand_ins:
             block = self._blocks[x.untyped_storage()]
             with torch.inference_mode(False):
@@ -99,5 +123,6 @@ class ClearTensors:
 
 
 def _has_memory(x: Any) -> bool:
+    """Tell whether `x` is an ordinary dense tensor or parameter with a storage."""
     is_plain = type(x) in (torch.Tensor, torch.nn.Parameter)
     return is_plain and x.layout == torch.strided and torch._C._has_storage(x)

@@ -1,7 +1,7 @@
 """Makes `torch.compiler.is_compiling()` true during a capture, as `torch.export` does.
 
-That is how a model learns that its inputs have no values. Hugging Face's models and torch's
-`TransformerEncoder` then stop reading a mask to look for a shortcut.
+That flag is how a model learns that its inputs have no values. Without it, Hugging Face's models
+and torch's `TransformerEncoder` read their mask to look for a shortcut, which cannot be captured.
 """
 
 import contextlib
@@ -12,7 +12,10 @@ import torch
 
 
 class _Flag:
-    """torch has one flag for the process, so it stays up until the last capture ends."""
+    """Counts the captures that need torch's flag, since all threads of a process share it.
+
+    The first capture sets the flag, and the last one to end restores its earlier value.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -38,6 +41,9 @@ class _Flag:
 _FLAG = _Flag()
 
 
-def announced(has_public_input: bool) -> contextlib.AbstractContextManager[None]:
-    """Other threads see the flag too, so it is raised only if an input can be a mask."""
+def compiling_flag_raised(has_public_input: bool) -> contextlib.AbstractContextManager[None]:
+    """Return a context in which the flag is set, if the function has a public input.
+
+    Other threads see the flag too, so it is set only where an input could be a mask.
+    """
     return _FLAG.raised() if has_public_input else contextlib.nullcontext()

@@ -1,4 +1,8 @@
-"""Writes an ATen operator that has no rule with other operators, mostly as torch itself does."""
+"""Finds how to compute an ATen operator that has no rule from simpler operators.
+
+Most decompositions are torch's own, and the rest are the formulas in `operators/`. In this module,
+`func` is one overload of an operator, such as `torch.ops.aten.add.Tensor`.
+"""
 
 import functools
 from typing import Any
@@ -16,13 +20,14 @@ def name_of(func: Any) -> str:
 
 
 def is_in_place(func: Any) -> bool:
+    """Tell whether an operator changes its first operand, as `add_` does."""
     name: str = func.overloadpacket.__name__
     return name.endswith("_") and not name.endswith("__")
 
 
 @functools.cache
 def out_of_place(func: Any) -> Any:
-    """Return the operator that returns what `func` writes in place, or None."""
+    """Return the out-of-place form of an in-place operator, such as `add` for `add_`, or None."""
     packet = getattr(torch.ops.aten, name_of(func), None)
     overloads = [getattr(packet, name) for name in packet.overloads()] if packet else []
     return next((op for op in overloads if _argument_types(op) == _argument_types(func)), None)
@@ -30,15 +35,17 @@ def out_of_place(func: Any) -> Any:
 
 @functools.cache
 def is_composite(func: Any) -> bool:
-    """Tell whether torch defines this operator by other ones, as it does `matmul` and `reshape`."""
+    """Tell whether torch defines an operator in terms of others, as it does `matmul`."""
     key = torch._C.DispatchKey.CompositeImplicitAutograd
     return torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), key)
 
 
 def decomposition_of(func: Any) -> Rule | None:
-    """Return a function of the operator's arguments that computes it with other operators.
+    """Return a function that computes an operator from simpler ones, or None if there is none.
 
-    Many of torch's decompositions end in its `prims`, each of which names its ATen equivalent.
+    The function takes the operator's arguments. Many of torch's decompositions end in its primitive
+    operators, the `prims`. Each of those is mapped back to its ATen equivalent. torch's
+    decompositions of random operators are not used, since a Program draws no random numbers.
     """
     if func.namespace == "prims":
         return FORMULAS.get(f"prims.{name_of(func)}") or getattr(func, "impl_aten", None)

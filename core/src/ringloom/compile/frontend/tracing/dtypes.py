@@ -1,4 +1,8 @@
-"""The dtypes and sizes of results. Only a public tensor can be boolean or hold integers."""
+"""Works out the dtypes and shapes of an operator's results, and checks the dtypes of masks.
+
+A Program computes with real numbers only. Traced tensors still carry dtypes, because torch and the
+user's code depend on them. Only a public tensor can have a boolean or an integer dtype.
+"""
 
 from typing import Any
 
@@ -13,7 +17,11 @@ _PREDICATES = ("eq", "ne", "gt", "ge", "lt", "le")
 
 
 def result_dtype(func: Any, args: Any, kwargs: Any, traced: list[Any]) -> torch.dtype:
-    """Return the dtype of a rule's result. All floating-point dtypes mean the same in a Program."""
+    """Return the dtype for the result of the ATen operator `func`, whose rule has run.
+
+    `traced` lists its traced operands. All floating-point dtypes mean the same in a Program, so
+    torch's exact promotion is used only if no traced operand is floating-point.
+    """
     name = name_of(func)
     if name in _PREDICATES:
         return torch.bool
@@ -29,7 +37,7 @@ def result_dtype(func: Any, args: Any, kwargs: Any, traced: list[Any]) -> torch.
 
 
 def result_shapes(func: Any, args: Any, kwargs: Any) -> list[torch.Size]:
-    """Return the shapes of an operator's results, if torch can tell them without any data."""
+    """Return the shapes of an operator's results, or an empty list if they need real data."""
     args, kwargs = map_leaves(_on_meta, [args, kwargs])
     try:
         return [x.shape for x in leaves(func(*args, **kwargs)) if torch.is_tensor(x)]
@@ -38,11 +46,14 @@ def result_shapes(func: Any, args: Any, kwargs: Any) -> list[torch.Size]:
 
 
 def check_index_dtypes(func: Any, args: Any) -> None:
-    """Refuse `x[mask]` for a mask that arrives at run time, which a rule would take for ids."""
+    """Refuse `x[mask]` for a mask that depends on an input.
+
+    The indexing rule would take the mask's zeros and ones for positions.
+    """
     if name_of(func) not in ("index", "_unsafe_index", "index_put"):
         return
     for index in args[1]:
-        contents = getattr(index, "contents", None)  # which only a traced tensor has
+        contents = getattr(index, "contents", None)  # Only a traced tensor has `contents`.
         if contents and (index.dtype == torch.bool or contents is not Contents.NUMBERS):
             raise CaptureError(
                 "a mask that arrives at run time cannot be an index. Use torch.where or "
@@ -51,11 +62,16 @@ def check_index_dtypes(func: Any, args: Any) -> None:
 
 
 def is_boolean(x: torch.Tensor) -> bool:
+    """Tell whether `x` has the boolean dtype, or is an input described by boolean samples."""
     return x.dtype == torch.bool or getattr(x, "contents", None) is Contents.BOOLEANS
 
 
 def as_attention_mask(mask: Any) -> Any:
-    """Attention adds a mask of numbers to its scores, and hides scores by a boolean one."""
+    """Return an argument of attention, cast to boolean if it was described by boolean samples.
+
+    Attention hides scores by a boolean mask, but adds a mask of numbers to them. So an input that
+    could be either is refused.
+    """
     contents = getattr(mask, "contents", Contents.NUMBERS)
     if contents is Contents.ZEROS_AND_ONES:
         raise CaptureError(
@@ -66,4 +82,5 @@ def as_attention_mask(mask: Any) -> Any:
 
 
 def _on_meta(x: Any) -> Any:
+    """Return a tensor as a meta tensor, which has no data, and anything else as it is."""
     return torch.empty(x.shape, dtype=x.dtype, device="meta") if torch.is_tensor(x) else x

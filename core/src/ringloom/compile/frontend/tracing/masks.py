@@ -1,7 +1,12 @@
-"""Follows attention masks, whose huge values must stay out of every encrypted tensor.
+"""Tracks attention masks through a trace, to keep their huge values out of encrypted tensors.
 
-A softmax takes its mask as a public offset, so a mask may be added to encrypted scores, and the
-sum may be moved and scaled. Minus infinity is written as `MASKED`, which is only right there.
+Attention computes `softmax(scores + mask)`, where the mask holds values such as -1e9 or minus
+infinity. Adding those to a ciphertext would ruin its range. So the softmax operation takes the mask
+as a separate public offset. This module notes which encrypted values have a public addend, even
+after they are rearranged or scaled, and `operators/attention.py` splits that addend off.
+
+Minus infinity is stored as the finite number `MASKED`. That is correct only in a softmax's offset,
+so any other use of it is refused.
 """
 
 from collections.abc import Sequence
@@ -15,42 +20,52 @@ from ringloom.ops.tensor import MASKED
 from ringloom.values.sparse import Floats
 
 LOWEST = -(2.0**53)  # A constant below this, such as finfo.min, stands for minus infinity.
-_LEAST_MASK = 1e3  # A constant of this magnitude may be a mask, as -1e4 is.
+_LEAST_MASK = 1e3  # A constant of at least this magnitude may be a mask, such as -1e4.
 
-# A public addend of an operand of these operations is a public addend of the result.
+# A mask can be followed through these operations. Applied to an encrypted part plus a public
+# addend, each gives a result that splits in the same way. For `multiply`, that holds only if the
+# other factor is public.
 ADDITIONS = ("add", "subtract", "reshape")
 MOVES = ("gather", "cat", "roll", "multiply")
 
 
 class Masks:
-    """Knows which values of a trace hold minus infinity, and which have a public addend."""
+    """Knows which values of a trace may hold minus infinity, and which have a public addend."""
 
     def __init__(self) -> None:
+        # Each set holds the `Ref.index` of its values.
         self._infinite: set[int] = set()
         self._may_hold_mask: set[int] = set()
         self._with_addend: set[int] = set()
 
     def is_infinite(self, x: Ref) -> bool:
+        """Tell whether `x` may hold minus infinity, or may have it in its public addend."""
         return x.index in self._infinite
 
     def has_addend(self, x: Ref) -> bool:
-        """Tell whether x is encrypted, and has a public addend that a softmax should take."""
+        """Tell whether `x` is encrypted, with a public addend for a softmax to split off."""
         return x.index in self._with_addend
 
     def note_public_input(self, x: Ref) -> None:
+        """Record a public input. Its values are unknown, so it may be a mask."""
         self._may_hold_mask.add(x.index)
 
     def note_constant(self, x: Ref, values: Floats, is_infinite: bool) -> None:
+        """Record a constant with these values. `is_infinite` says that it had minus infinity."""
         if is_infinite:
             self._infinite.add(x.index)
         if values.size and max(values.max(), -values.min()) >= _LEAST_MASK:
             self._may_hold_mask.add(x.index)
 
     def note_operation(self, name: str, operands: Sequence[Ref], result: Ref) -> None:
-        """Refuse an operation that would compute with minus infinity, or else follow it."""
+        """Pass what is known about the operands' masks on to the result of `tensor.<name>`.
+
+        Raise a `CaptureError` if the operation would compute with minus infinity.
+        """
         if name in ("softmax", "logsumexp"):
             return
         encrypted = [x for x in operands if x.type.encrypted]
+        # These are the operands whose masks pass into the result.
         carried = operands
         if name == "gather":
             carried = operands[:1]
@@ -67,7 +82,9 @@ class Masks:
         )
         if may_hold_mask:
             self._may_hold_mask.add(result.index)
-        # A small addend, such as a bias, may keep the scores small, so it stays inside a move.
+        # Any public addend is followed through `ADDITIONS`, but only a possible mask through
+        # `MOVES`. A small addend, such as a bias, may be what keeps the scores small, so once it is
+        # moved it stays a part of the encrypted scores.
         is_added = name in ADDITIONS and any(
             self.has_addend(x) or not x.type.encrypted for x in operands
         )
@@ -76,7 +93,7 @@ class Masks:
 
 
 def without_infinity(value: object) -> tuple[object, bool]:
-    """Return a constant with `MASKED` for minus infinity, and whether it had any."""
+    """Return a constant with minus infinity replaced by `MASKED`, and whether it had any."""
     if isinstance(value, float | np.floating) and value < LOWEST:
         return MASKED, True
     if isinstance(value, torch.Tensor) and value.is_floating_point():
@@ -87,6 +104,7 @@ def without_infinity(value: object) -> tuple[object, bool]:
 
 
 def infinity_refusal() -> CaptureError:
+    """Return the error for a use of minus infinity outside a softmax."""
     return CaptureError(
         "a value that may be minus infinity, or finfo.min, can only go into softmax or logsumexp. "
         "Use torch.softmax for attention weights. Elsewhere, mask with a finite value just below "

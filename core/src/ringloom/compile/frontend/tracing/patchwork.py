@@ -1,4 +1,4 @@
-"""The contents of a block of memory that is written in parts, as by `out[i] = y`."""
+"""Records the contents of a tensor that is written in parts, as by `out[i] = y`."""
 
 import torch
 
@@ -9,39 +9,51 @@ Piece = Ref | torch.Tensor
 
 
 class Patchwork:
-    """Knows which element of which piece each place holds. Places are those of a `Layout`.
+    """The contents of a block of memory, as a patchwork of the pieces that were written to it.
 
-    Only a read emits operations, and only on the pieces that it meets. A loop that fills a tensor
-    therefore costs no more than `torch.cat` of its parts.
+    A piece is a value of the Program or a constant tensor, and a place is an offset into the block,
+    as in `Layout`. For each place, this stores the piece that was written there last, and the
+    position within that piece. At the start, the piece `whole` fills `places`.
+
+    A write only updates those tables. A read emits operations, and only for the pieces that it
+    touches. So a loop that fills a tensor costs no more than `torch.cat` of its parts.
     """
 
     def __init__(self, places: torch.Tensor, whole: Piece) -> None:
         size = int(places.max()) + 1
         self._pieces: list[Piece] = []
-        self._owners = torch.zeros(size, dtype=torch.long)
-        self._positions = torch.zeros(size, dtype=torch.long)
+        self._piece_at = torch.zeros(size, dtype=torch.long)
+        self._position_at = torch.zeros(size, dtype=torch.long)
         self.write(places, whole)
 
     def write(self, places: torch.Tensor, piece: Piece) -> None:
-        self._owners[places.flatten()] = len(self._pieces)
-        self._positions[places.flatten()] = torch.arange(places.numel())
+        """Record that the elements of `piece` are written to these places, in order."""
+        self._piece_at[places.flatten()] = len(self._pieces)
+        self._position_at[places.flatten()] = torch.arange(places.numel())
         self._pieces.append(piece)
 
-    def read(self, t: Trace, places: torch.Tensor) -> Ref:
-        owners, order = self._owners[places.flatten()].sort(stable=True)
-        numbers, counts = torch.unique_consecutive(owners, return_counts=True)
+    def read(self, trace: Trace, places: torch.Tensor) -> Ref:
+        """Emit and return a value that holds the contents of `places`, and has their shape.
+
+        The elements are gathered from each piece, concatenated, and then put in order.
+        """
+        piece_numbers, order = self._piece_at[places.flatten()].sort(stable=True)
+        numbers, counts = torch.unique_consecutive(piece_numbers, return_counts=True)
         if len(numbers) == 1:
-            return t.operand(_part(t, self._pieces[int(numbers)], self._positions[places]))
-        positions = torch.split(self._positions[places.flatten()[order]], counts.tolist())
+            return trace.operand(
+                _elements_of(trace, self._pieces[int(numbers)], self._position_at[places])
+            )
+        positions = torch.split(self._position_at[places.flatten()[order]], counts.tolist())
         parts = (
-            _part(t, self._pieces[number], at)
+            _elements_of(trace, self._pieces[number], at)
             for number, at in zip(numbers.tolist(), positions, strict=True)
         )
-        joined = t.emit("cat", *parts, axis=0)
-        return t.gather(joined, order.argsort().view(places.shape).double() + 1)
+        joined = trace.emit("cat", *parts, axis=0)
+        return trace.gather(joined, order.argsort().view(places.shape).double() + 1)
 
 
-def _part(t: Trace, piece: Piece, positions: torch.Tensor) -> Piece:
+def _elements_of(trace: Trace, piece: Piece, positions: torch.Tensor) -> Piece:
+    """Return the elements of a flattened piece at these positions, which count from 0."""
     if isinstance(piece, Ref):
-        return t.gather(piece, positions.double() + 1)
+        return trace.gather(piece, positions.double() + 1)
     return piece.flatten()[positions]

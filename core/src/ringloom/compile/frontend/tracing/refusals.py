@@ -1,4 +1,4 @@
-"""What to write in place of an operator that has no encrypted form."""
+"""The errors for operators that cannot be captured, each with advice on what to write instead."""
 
 from ringloom.errors import CaptureError
 
@@ -17,12 +17,14 @@ _BEFORE_THE_RUN = (
     "changes, describe it with fc.static"
 )
 
-# These fail for a reason that is the same whether their operand is encrypted or public.
+# In these two tables, a key lists ATen operators, separated by spaces, and its value is the advice
+# for them. The operators in this first table fail whether their operand is encrypted or public.
 _STRUCTURAL = {
     "native_dropout bernoulli rrelu_with_noise rand_like randn_like normal uniform": _RANDOM,
     "set resize": _ASSIGN,
     "as_strided": "An input's strides are unknown. Use slices, unfold or expand",
 }
+# This advice is for operators that have an encrypted operand.
 _ALTERNATIVES = {
     "item _local_scalar_dense is_nonzero equal allclose": (
         "An encrypted value cannot be read, or decide a branch. Keep it as a tensor, and join "
@@ -36,22 +38,29 @@ _DEFAULT = (
     "Write it with sums, products, smooth functions and ReLUs, or apply it before encrypting or "
     "after decrypting"
 )
-_READS = ("item", "_local_scalar_dense", "is_nonzero")
+# The operators through which Python reads a value. Errors call them all `item`.
+_VALUE_READS = ("item", "_local_scalar_dense", "is_nonzero")
 
 
 class Refusal(CaptureError):
-    """An operator cannot be captured. One that is made of it takes over its `remedy`."""
+    """The error for an operator that cannot be captured.
+
+    `remedy` is the advice in its message. If the operator was a step in the decomposition of
+    another, that operator's error repeats the advice. `is_structural` is true if the operator would
+    fail on public operands too, as a random one does.
+    """
 
     remedy: str | None = None
     is_structural = False
 
 
 def refusal(name: str, is_public: bool = False, cause: Refusal | None = None) -> Refusal:
-    """Return the error for an ATen operator. `is_public` says that no operand is encrypted.
+    """Return the error for the ATen operator `name`.
 
-    `cause` is the refusal of an operator in its decomposition.
+    `is_public` says that no operand is encrypted. If the operator failed because a step of its
+    decomposition did, `cause` is that step's error.
     """
-    shown = "item" if name in _READS else name.lstrip("_")
+    shown = "item" if name in _VALUE_READS else name.lstrip("_")
     structural = _advice(_STRUCTURAL, name)
     if structural is None and cause and cause.is_structural:
         structural = cause.remedy
@@ -68,7 +77,7 @@ def refusal(name: str, is_public: bool = False, cause: Refusal | None = None) ->
 
 
 def index_refusal(is_public: bool) -> CaptureError:
-    """Return the error for indices that depend on an input."""
+    """Return the error for indexing by values that depend on a public or an encrypted input."""
     if is_public:
         return CaptureError(
             "indices that arrive at run time can only look up along one axis, as in "
@@ -82,7 +91,7 @@ def index_refusal(is_public: bool) -> CaptureError:
 
 
 def indices_refusal(name: str) -> Refusal:
-    """Return the error for a use of the positions that an operator gives beside its values."""
+    """Return the error for using the indices that an operator such as `max` also returns."""
     error = Refusal(
         f"the indices of {name} cannot be captured. Use only its values, or return its operand "
         "and find the indices after decrypting"
@@ -92,6 +101,7 @@ def indices_refusal(name: str) -> Refusal:
 
 
 def _public_refusal(action: str) -> Refusal:
+    """Return the error for an operator that cannot be captured even on a public input."""
     error = Refusal(
         f"{action} cannot be captured for a public input, whose values arrive only at run time. "
         f"{_BEFORE_THE_RUN}"
@@ -101,4 +111,5 @@ def _public_refusal(action: str) -> Refusal:
 
 
 def _advice(table: dict[str, str], name: str) -> str | None:
+    """Return the table's advice for the operator `name`, or None if it has none."""
     return next((text for names, text in table.items() if name in names.split()), None)

@@ -1,10 +1,13 @@
-"""The tables in which the modules of `operators/` say how each operator is captured.
+"""The tables in which the modules of `operators/` register how each operator is captured.
 
-- A rule emits tensor operations. It takes the Trace, the ATen operator and that operator's
-  arguments, with a Ref for each traced one.
-- A formula writes an ATen operator with other torch operators, where torch's own decomposition is
-  missing or would cost more. It takes the operator's arguments.
-- A call formula does the same for a PyTorch function that torch takes apart before ATen sees it.
+ATen operators are the low-level operators that torch turns every call into. There are three kinds
+of entry:
+
+- A rule emits tensor operations. It is called as `rule(trace, func, *args, **kwargs)`, where `func`
+  is the ATen operator and the rest are its arguments, with a Ref in place of each traced tensor.
+- A formula computes an ATen operator with other torch operators. It is used where torch's own
+  decomposition is missing, or would cost more on encrypted data. It takes the operator's arguments.
+- A call formula does the same for a PyTorch function that torch decomposes before ATen sees it.
 """
 
 from collections.abc import Callable
@@ -19,14 +22,21 @@ CALL_FORMULAS: dict[Callable[..., Any], Rule] = {}
 
 
 def rule(names: str) -> Callable[[Function], Function]:
+    """Return a decorator that registers a rule for the ATen operators in `names`.
+
+    The names are separated by spaces. Each covers all of an operator's overloads and its in-place
+    form.
+    """
     return _registering(RULES, names.split())
 
 
 def formula(names: str) -> Callable[[Function], Function]:
+    """Return a decorator that registers a formula for the space-separated operators in `names`."""
     return _registering(FORMULAS, names.split())
 
 
 def call_formula(*functions: Callable[..., Any]) -> Callable[[Function], Function]:
+    """Return a decorator that registers a formula for these PyTorch functions or methods."""
     return _registering(CALL_FORMULAS, list(functions))
 
 

@@ -1,4 +1,4 @@
-"""Says where a traced operation comes from: the user's line, and the layer that is running."""
+"""Finds the source of each traced operation: the user's line, and the layer that is running."""
 
 import functools
 import inspect
@@ -16,21 +16,22 @@ from ringloom.eager.recording import user_line
 class Sources:
     """Gives sources such as `model.py:12, in layer1.0.act (SiLU)` while `function` is captured.
 
-    A layer's path is that of `named_modules`. If the function refers to several models, each path
-    starts with the model's variable. `caller` is the code that calls the function: a module further
-    up the stack is no part of the model.
+    A layer's path is the one that `named_modules` gives it. If the function refers to several
+    models, each path starts with the name of its model's variable. `caller` is the code object that
+    calls the function. The search for layers stops there, since a module further up the stack is
+    not part of the model.
     """
 
     def __init__(self, function: Callable[..., Any], caller: CodeType) -> None:
         self._caller = caller
-        # Each module is kept, so that no other object can take its id.
+        # The labels, by the `id` of their module, which is kept alive so that `id` is not reused.
         self._labels: dict[int, tuple[Module, str]] = {}
         models = _models_of(function)
         for variable, model in models.items():
             self._add_labels(model, variable if len(models) > 1 else "")
 
     def modules(self) -> list[Module]:
-        """Return the layers of the models that the function is, belongs to or names."""
+        """Return all layers of the models that the function is, is a method of, or refers to."""
         return [module for module, _ in self._labels.values()]
 
     def current(self) -> str | None:
@@ -38,12 +39,16 @@ class Sources:
         return self._source(user_line(), _frames_from(sys._getframe(1)))
 
     def of_failure(self, failure: TracebackType | None) -> str | None:
-        """Return the source at which the function raised an exception."""
+        """Return the source at which the function raised the exception with this traceback."""
         frames = [frame for frame, _ in traceback.walk_tb(failure)]
         return self._source(user_line(failure) or user_line(), reversed(frames))
 
     def _source(self, line: str | None, frames: Iterable[FrameType]) -> str | None:
-        """`frames` start with the innermost."""
+        """Join `line` with the label of the innermost module that is running in `frames`.
+
+        `frames` go from the innermost call outwards. A running module that has no label yet gets
+        one, relative to the outermost such module.
+        """
         running: list[Module] = []
         for frame in frames:
             if frame.f_code is self._caller:
@@ -62,6 +67,7 @@ class Sources:
         return f"{line}, in {label}" if line else label
 
     def _add_labels(self, model: Module, prefix: str) -> None:
+        """Label each layer of `model` that has no label yet, as in `layer1.0.act (SiLU)`."""
         for path, module in model.named_modules(prefix=prefix):
             kind = type(module).__name__
             self._labels.setdefault(id(module), (module, f"{path} ({kind})" if path else kind))
@@ -74,7 +80,7 @@ def _frames_from(frame: FrameType | None) -> Iterator[FrameType]:
 
 
 def _module_of(frame: FrameType) -> Module | None:
-    """Return the module whose method runs in this frame."""
+    """Return the module whose method runs in this frame, or None."""
     if frame.f_code.co_varnames[:1] != ("self",):
         return None
     owner = frame.f_locals.get("self")
@@ -82,12 +88,16 @@ def _module_of(frame: FrameType) -> Module | None:
 
 
 def _is_model(value: Any) -> bool:
-    """A module whose construction failed has no table of children."""
+    """Tell whether `value` is an initialized module. Before `__init__`, one has no `_modules`."""
     return isinstance(value, Module) and "_modules" in vars(value)
 
 
 def _models_of(function: Callable[..., Any]) -> dict[str, Module]:
-    """Return the modules that the function is, belongs to or names, by their variables."""
+    """Return the models that a function uses, by the names of their variables.
+
+    For a module or a module's method, that is the module itself, under an empty name. For a plain
+    function, it is each module among the global and closure variables that it refers to.
+    """
     if isinstance(function, functools.partial):
         return _models_of(function.func)
     owner: Any = getattr(function, "__self__", function)

@@ -1,4 +1,11 @@
-"""The Program that a running PyTorch function is writing."""
+"""`Trace`, which builds the Program while a PyTorch function is being captured.
+
+A `Ref` names one value of that Program, and its `type` gives the shape and whether it is encrypted.
+
+Operators that only move elements are captured with one trick. `numbered(x)` makes a real tensor of
+the positions of `x`'s elements, torch's own operator runs on that, and `Trace.gather` emits the
+rearrangement that the result shows. For a vector of three, `numbered(x).flip(0)` is `[3, 2, 1]`.
+"""
 
 import functools
 import hashlib
@@ -12,7 +19,7 @@ import torch
 from ringloom.compile.frontend.tracing.masks import Masks, without_infinity
 from ringloom.compile.frontend.tracing.sources import Sources
 from ringloom.compile.symbols import Symbols
-from ringloom.errors import CaptureError
+from ringloom.errors import CaptureError, RingloomError
 from ringloom.ir import Builder, Ref
 from ringloom.ir.operation import find_operation
 from ringloom.ir.type_text import MAX_ENCRYPTED_BITS, check_tensor_shape
@@ -23,7 +30,7 @@ from ringloom.values.types import TensorType
 
 @dataclass(frozen=True)
 class Step:
-    """The arguments of one call of `Trace.emit`."""
+    """A record of one call of `Trace.emit`, so that a rule can see how its operand was computed."""
 
     name: str
     operands: list[Ref]
@@ -31,7 +38,20 @@ class Step:
 
 
 class Trace:
-    """`names` gives the symbol of each of a module's tensors, by the address of its storage."""
+    """The Program under construction, with the methods by which rules add operations to it.
+
+    `names` maps the storage address of each of the model's weights to its name, which becomes the
+    symbol of its material. A material is a named constant of the Program. The attributes are:
+
+    - `sources` finds the user's line and layer for each operation.
+    - `builder` holds the operations so far, and `bindings` holds each material's tensor.
+    - `is_open` is false once the capture has ended.
+    - `masks` tracks which values hold attention masks.
+    - `steps` has the `Step` that made each value, by its `Ref.index`.
+    - `decomposing` is the stack of ATen operators that are being decomposed, with the user's first.
+    - `builder_error` is the last error that `emit` got from the builder. The builder has already
+      added the source line to its message.
+    """
 
     def __init__(self, names: Mapping[int, str], sources: Sources) -> None:
         self.sources = sources
@@ -39,27 +59,33 @@ class Trace:
         self.bindings: dict[str, torch.Tensor] = {}
         self.is_open = True
         self.masks = Masks()
-        self.steps: dict[int, Step] = {}  # by the index of the result
-        self.decomposing: list[Any] = []  # the operators, starting with the user's
+        self.steps: dict[int, Step] = {}
+        self.decomposing: list[Any] = []
+        self.builder_error: RingloomError | None = None
         self._names = dict(names)
         self._host_copies: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
-        self._constants: dict[object, Ref] = {}
-        self._values: dict[int, torch.Tensor] = {}
+        self._constants: dict[object, Ref] = {}  # The materials, by their shape and contents.
+        self._values: dict[int, torch.Tensor] = {}  # The known constant values, by `Ref.index`.
         self._symbols = Symbols()
 
     def on_host(self, value: Any) -> Any:
-        """Return a tensor that is on a GPU as a copy on the host, and anything else as it is."""
+        """Return a CPU copy of a GPU tensor, the same one each time, and anything else as it is."""
         if not (isinstance(value, torch.Tensor) and value.is_cuda):
             return value
-        if id(value) not in self._host_copies:  # The original is kept, so its id stays its own.
+        if id(value) not in self._host_copies:
             copy = value.detach().cpu()
+            # The original is kept alive, so that its `id` is not reused.
             self._host_copies[id(value)] = value, copy
             if name := self._names.get(value.untyped_storage().data_ptr()):
                 self._names[copy.untyped_storage().data_ptr()] = name
         return self._host_copies[id(value)][1]
 
     def operand(self, value: Any, stem: str = "constant") -> Ref:
-        """Return a Ref as it is, and anything else as a material that holds a copy of it."""
+        """Return a Ref as it is, and turn a number, array or tensor into a material.
+
+        The material holds a float64 copy, and equal constants share one material. Its symbol is the
+        weight's name if it has one, and otherwise starts with `stem`.
+        """
         if isinstance(value, Ref):
             return value
         if isinstance(value, torch.Tensor) and value.layout == torch.strided:
@@ -77,16 +103,22 @@ class Trace:
         return self._constants[key]
 
     def emit(self, name: str, *operands: Any, **attributes: Any) -> Ref:
+        """Append `tensor.<name>` on these Refs or constants, and return its result."""
         if any(torch.is_tensor(x) and x.numel() > 1 << MAX_ENCRYPTED_BITS for x in operands):
-            _check_types(f"tensor.{name}", operands, attributes)  # before the copy is made
+            # If the operation is invalid, say so before a huge constant is copied for it.
+            _check_types(f"tensor.{name}", operands, attributes)
         refs = [self.operand(value) for value in operands]
-        (result,) = self.builder.emit(f"tensor.{name}", refs, attributes)
+        try:
+            (result,) = self.builder.emit(f"tensor.{name}", refs, attributes)
+        except RingloomError as error:
+            self.builder_error = error
+            raise
         self.masks.note_operation(name, refs, result)
         self.steps[result.index] = Step(name, refs, attributes)
         return result
 
     def value_of(self, x: Ref) -> torch.Tensor | None:
-        """Compute a value that depends on no input. For any other, return None."""
+        """Return the tensor that `x` holds if it depends on no input, and otherwise None."""
         if x.index in self._values:
             return self._values[x.index]
         step = self.steps.get(x.index)
@@ -103,28 +135,40 @@ class Trace:
         return self._values[x.index]
 
     def apply(self, function: str, x: Any) -> Ref:
+        """Emit an elementwise function, which has this name in `ops/activations.py`."""
         return self.emit("apply", x, function=function)
 
     def scaled(self, x: Any, factor: Any) -> Any:
+        """Return `x * factor`, and emit nothing if the factor is 1."""
         return x if factor == 1 else self.emit("multiply", x, factor)
 
     def reshape(self, x: Ref, shape: Any) -> Ref:
+        """Return `x` with this shape, and emit nothing if it already has it."""
         return x if tuple(shape) == x.type.axes else self.emit("reshape", x, shape=shape)
 
     def expand(self, x: Ref, shape: Sequence[int]) -> Ref:
+        """Return `x` broadcast to this shape, and emit nothing if it already has it."""
         if tuple(shape) == x.type.axes:
             return x
         return self.gather(x, numbered(x).expand(shape))
 
     def gather(self, x: Ref, positions: torch.Tensor) -> Ref:
-        """`positions` count x's elements from 1, and 0 stands for a zero."""
+        """Return a tensor of the shape of `positions`, whose elements are taken from `x`.
+
+        Each position counts the elements of the flattened `x` from 1, as `numbered` does, and a
+        position of 0 gives a zero. If the order does not change, this is only a reshape.
+        """
         has_all = positions.numel() == x.type.size
         if has_all and torch.equal(positions.flatten(), numbered(x).flatten()):
             return self.reshape(x, positions.shape)
         return self.emit("gather", x, self.operand(positions - 1, "indices"))
 
     def linear(self, x: Ref, rows: Any, columns: Any, weights: Any, shape: Sequence[int]) -> Ref:
-        """Multiply the flattened x by a sparse matrix, whose three arrays of entries broadcast."""
+        """Multiply the flattened `x` by a sparse matrix, and return the result with this shape.
+
+        The matrix has the entries `weights` at `rows` and `columns`, which count from 0. These
+        three arrays broadcast against each other.
+        """
         arrays = (torch.as_tensor(array).double().numpy() for array in (rows, columns, weights))
         entries = np.stack(np.broadcast_arrays(*arrays)).reshape(3, -1)
         return self.emit("linear", x, self.operand(entries, "entries"), shape=shape)
@@ -135,16 +179,20 @@ def is_encrypted(x: Any) -> bool:
 
 
 def numbered(x: Ref) -> torch.Tensor:
+    """Return a real tensor of the shape of `x` that holds 1, 2, 3, ... in row-major order.
+
+    Counting from 1 leaves 0 for the zeros that an operator such as padding inserts.
+    """
     return torch.arange(1, x.type.size + 1, dtype=torch.float64).view(x.type.axes)
 
 
 def without_data(x: Ref) -> torch.Tensor:
-    """Return a tensor on which an operator works out its result's shape, and allocates nothing."""
+    """Return a meta tensor of the shape of `x`, on which torch computes only result shapes."""
     return torch.empty(x.type.axes, dtype=torch.float64, device="meta")
 
 
 def check_size(is_encrypted: bool, shape: Sequence[int]) -> None:
-    """Refuse a tensor that is too large for a Program."""
+    """Raise a `CaptureError` if an encrypted or public tensor of this shape is too large."""
     if 0 in shape:
         return
     try:
@@ -154,6 +202,7 @@ def check_size(is_encrypted: bool, shape: Sequence[int]) -> None:
 
 
 def _check_types(operation: str, operands: Sequence[Any], attributes: Mapping[str, Any]) -> None:
+    """Run an operation's type rule on the operands' shapes alone, to raise its errors early."""
     scratch = Builder()
     types = [
         x.type if isinstance(x, Ref) else TensorType(tuple(np.shape(x)), False) for x in operands

@@ -1,4 +1,14 @@
-"""A tensor that has a place in a Program, and no data."""
+"""`Traced`, the tensor subclass that records operators, and the code that handles each operator.
+
+torch passes each ATen operator on a `Traced` to `__torch_dispatch__`. An operator with a rule in
+`operators/` emits tensor operations, and any other is decomposed into simpler operators, which
+arrive here in turn. In the functions below, `func` is the ATen operator, and `args` and `kwargs`
+are its arguments.
+
+A Program's values never change, so an in-place operator computes a new value and makes the tensor
+stand for that. Other tensors that share its memory must then follow. `aliasing.py` tracks which
+ones may share it, and a `Patchwork` records which parts of the memory were written.
+"""
 
 from typing import Any
 
@@ -24,13 +34,16 @@ from ringloom.errors import CaptureError, RingloomError
 from ringloom.ir import Ref
 from ringloom.ir.structure import leaves, map_leaves
 
-# These share their operand's memory whatever its strides are. `view` may stand for a `reshape`.
+# These operators share their operand's memory whatever its strides are. `view` is not among them,
+# since torch also sends it for a `reshape`, which copies for some strides.
 _CERTAIN_VIEWS = {
     *("alias", "detach", "diagonal", "expand", "permute", "select", "slice", "split"),
     *("split_with_sizes", "squeeze", "t", "transpose", "unbind", "unfold", "unsqueeze"),
 }
+# These operators copy elements without changing them, so a result keeps its operand's `contents`.
 _COPIES = ("cat", "clone", "flip", "repeat", "stack", "tril", "triu", "_unsafe_view")
-_OPERATORS: dict[str, Any] = {
+# The NumPy ufuncs behind `+`, `-`, `*`, `/` and `@`, with their equivalents in torch.
+_NUMPY_OPERATORS: dict[str, Any] = {
     "add": torch.add,
     "subtract": torch.sub,
     "multiply": torch.mul,
@@ -40,171 +53,220 @@ _OPERATORS: dict[str, Any] = {
 
 
 class Traced(torch.Tensor):
-    """A tensor of the function that is being captured. Each operator on it appends nodes.
+    """A tensor with no data, which stands for a value of the Program that is being captured.
 
-    A tensor that is certain to be a view has a `_root`, whose `_patchwork` takes the view's writes.
-    Either has no `_ref` while its value is yet to be read from that patchwork. A result that has no
-    encrypted form, such as the indices of a maximum, has a `_refusal` for whoever uses it.
+    - `owning_trace` is the Trace that it belongs to.
+    - `cached_ref` is its value in the Program. It is None while that value has yet to be read from
+      a patchwork, so use `ref_in` to get it.
+    - `alias` tracks the memory that it may share with other tensors.
+    - `view_root` is set only if it is certain to be a view, and is the tensor whose memory it
+      shows.
+    - `patchwork` holds the contents of its memory, once that is written in parts. A write to a view
+      goes into the patchwork of the view's root.
+    - `deferred_error` is set for a result that cannot be captured, such as the indices of a
+      maximum. It is raised only if that result is used.
+    - `contents` says whether it may be boolean. It is `NUMBERS` except for a public input and its
+      rearrangements.
     """
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
-    contents = Contents.NUMBERS  # Only a public input and its rearrangements have any other.
-    _trace: Trace
-    _ref: Ref | None
-    _alias: Alias
-    _root: "Traced | None" = None
-    _patchwork: Patchwork | None = None
-    _refusal: CaptureError | None = None
+    contents = Contents.NUMBERS
+    owning_trace: Trace
+    cached_ref: Ref | None
+    alias: Alias
+    view_root: "Traced | None" = None
+    patchwork: Patchwork | None = None
+    deferred_error: CaptureError | None = None
 
     @staticmethod
     def of(trace: Trace, ref: Ref, dtype: torch.dtype) -> "Traced":
-        self = Traced._blank(trace, ref.type.axes, dtype)
-        self._ref = ref
+        """Return a new traced tensor that stands for `ref`."""
+        self = Traced.without_value(trace, ref.type.axes, dtype)
+        self.cached_ref = ref
         return self
 
     @staticmethod
     def of_constant(trace: Trace, values: torch.Tensor) -> "Traced":
-        """Return a tensor that starts with these values, and can take traced ones in place."""
-        self = Traced._blank(trace, values.shape, values.dtype)
-        self._patchwork = Patchwork(self._alias.layout.places, values)
+        """Return a traced tensor that starts with these values, and can be written in place."""
+        self = Traced.without_value(trace, values.shape, values.dtype)
+        self.patchwork = Patchwork(self.alias.layout.places, values)
         return self
 
     @staticmethod
-    def _blank(trace: Trace, shape: Any, dtype: torch.dtype) -> "Traced":
+    def without_value(trace: Trace, shape: Any, dtype: torch.dtype) -> "Traced":
+        """Return a traced tensor that stands for nothing yet. The caller must complete it."""
         self = torch.Tensor._make_wrapper_subclass(Traced, shape, dtype=dtype)
-        self._trace, self._ref, self._alias = trace, None, Alias(Layout(self.shape))
+        self.owning_trace = trace
+        self.cached_ref = None
+        self.alias = Alias(Layout(self.shape))
         return self
 
     def ref_in(self, trace: Trace) -> Ref:
-        self._catch_up(trace)
-        if self._ref is None:
-            self._ref = self._owner._patches().read(trace, self._alias.layout.places)
-        return self._ref
+        """Return the Program's value for this tensor, including all in-place writes so far."""
+        self.refresh(trace)
+        if self.cached_ref is None:
+            self.cached_ref = self.memory_owner.ensure_patchwork().read(
+                trace, self.alias.layout.places
+            )
+        return self.cached_ref
 
-    def twin(self, is_contiguous: bool = False) -> "Traced":
-        """Return a tensor that in the clear may be this very object, or may be a copy of it."""
+    def possible_alias(self, is_contiguous: bool = False) -> "Traced":
+        """Return the result of a cast, which for real tensors may be this object or a copy.
+
+        Capture does not know which, so it treats the two as sharing memory. `is_contiguous` says
+        that the call was `contiguous()`, and not a cast to a dtype.
+        """
         other = self.view(self.shape)
         assert isinstance(other, Traced)
         other.contents = self.contents if is_contiguous else Contents.NUMBERS
-        other._alias = self._alias.made_contiguous() if is_contiguous else self._alias
+        other.alias = self.alias.made_contiguous() if is_contiguous else self.alias
         return other
 
     def strided_like(self, x: torch.Tensor) -> "Traced":
-        """Return the view that `x` is of its memory, where this vector stands for that memory."""
-        layout = self._alias.layout
+        """Return a view of this vector with the shape, strides and storage offset of `x`.
+
+        This vector must stand for the whole storage of the real tensor `x`.
+        """
+        layout = self.alias.layout
         places = layout.places.as_strided(x.shape, x.stride(), x.storage_offset())
-        return self._unread_view(layout.viewed(places, False))
+        return self.lazy_view(layout.viewed(places, False))
 
     @classmethod
     def __torch_dispatch__(  # type: ignore[override]
         cls, func: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
+        """Capture one ATen operator that has a traced operand."""
         kwargs = kwargs or {}
         if any(argument.is_out for argument in func._schema.arguments):
             raise CaptureError(
                 f"{name_of(func)} cannot be captured with out=. Use the result that it returns"
             )
-        trace = _traced_in([args, kwargs])[0]._trace
+        trace = _traced_in([args, kwargs])[0].owning_trace
         trace.builder.source = trace.sources.current()
         if is_in_place(func) and func.namespace == "aten" and not is_composite(func):
-            return _in_place(trace, func, args, kwargs)
-        return _computed(trace, func, args, kwargs)
+            return _capture_in_place(trace, func, args, kwargs)
+        return _capture_pure(trace, func, args, kwargs)
 
     @property
-    def _owner(self) -> "Traced":
-        return self if self._root is None else self._root
+    def memory_owner(self) -> "Traced":
+        """The tensor whose patchwork holds this one's contents: its view root, or else itself."""
+        return self if self.view_root is None else self.view_root
 
-    def _patches(self) -> Patchwork:
-        if self._patchwork is None:
-            assert self._ref is not None
-            self._patchwork = Patchwork(self._alias.layout.places, self._ref)
-        return self._patchwork
+    def ensure_patchwork(self) -> Patchwork:
+        """Return this tensor's patchwork. If it has none, start one from its current value."""
+        if self.patchwork is None:
+            assert self.cached_ref is not None
+            self.patchwork = Patchwork(self.alias.layout.places, self.cached_ref)
+        return self.patchwork
 
-    def _unread_view(self, layout: Layout) -> "Traced":
-        view = Traced._blank(self._trace, layout.shape, self.dtype)
-        view._alias, view._root = self._alias.viewed(layout), self._owner
+    def lazy_view(self, layout: Layout) -> "Traced":
+        """Return a view with this layout, whose value is read from the patchwork on first use."""
+        view = Traced.without_value(self.owning_trace, layout.shape, self.dtype)
+        view.alias = self.alias.viewed(layout)
+        view.view_root = self.memory_owner
         return view
 
-    def _catch_up(self, trace: Trace) -> None:
-        """Take in the writes that reached this tensor for certain, and refuse any others."""
-        if self._trace is not trace or not trace.is_open:
+    def refresh(self, trace: Trace) -> None:
+        """Bring this tensor up to date with in-place writes, or raise an error if it is unusable.
+
+        A view that has a `view_root` takes its new value from that root. If the tensor has missed
+        any other write to memory that it may share, its value is unknown, and that is an error.
+        """
+        if self.owning_trace is not trace or not trace.is_open:
             raise CaptureError("this tensor was kept from another capture, and has no data")
-        if self._refusal is not None:
-            raise self._refusal
-        root = self._root
-        if root is not None and self._alias.has_missed_a_write and root._has_taken_all_writes():
-            self._ref, self._alias = None, self._alias.caught_up()
-        self._alias.check_current()
+        if self.deferred_error is not None:
+            raise self.deferred_error
+        root = self.view_root
+        if root is not None and self.alias.has_missed_a_write and root.has_all_writes():
+            self.cached_ref = None  # The next read takes the new value from the root's patchwork.
+            self.alias = self.alias.caught_up()
+        self.alias.check_current()
 
-    def _has_taken_all_writes(self) -> bool:
-        return not self._alias.has_missed_a_write and not self._alias.layout.has_repeats
+    def has_all_writes(self) -> bool:
+        """Tell whether every write to this tensor's memory has been applied to this tensor."""
+        return not self.alias.has_missed_a_write and not self.alias.layout.has_repeats
 
-    def _write(self, value: Ref) -> None:
-        self._ref, self._alias, self._patchwork = value, self._alias.written(), None
-        root = self._root
-        if root is not None and not root._alias.layout.has_repeats:
-            root._patches().write(self._alias.layout.places, value)
-            root._ref, root._alias = None, root._alias.caught_up()
+    def assign(self, value: Ref) -> None:
+        """Record an in-place write of `value` to this tensor, and pass it on to its view root."""
+        self.cached_ref = value
+        self.alias = self.alias.written()
+        self.patchwork = None
+        root = self.view_root
+        if root is not None and not root.alias.layout.has_repeats:
+            root.ensure_patchwork().write(self.alias.layout.places, value)
+            root.cached_ref = None
+            root.alias = root.alias.caught_up()
 
-    def _is_public(self) -> bool:
-        return not (self._ref or self.ref_in(self._trace)).type.encrypted
+    def is_public(self) -> bool:
+        """Tell whether this tensor depends on no encrypted input."""
+        return not (self.cached_ref or self.ref_in(self.owning_trace)).type.encrypted
 
     def __repr__(self) -> str:  # type: ignore[override]
-        described = self._ref.type.describe() if self._ref else f"a tensor {list(self.shape)}"
+        described = (
+            self.cached_ref.type.describe() if self.cached_ref else f"a tensor {list(self.shape)}"
+        )
         return f"<{described}, being captured>"
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
-        """Let NumPy's arrays and numbers be the other operand of an operator."""
-        if ufunc.__name__ not in _OPERATORS or method != "__call__" or options:
+        """Let a NumPy array or number be the other operand of `+`, `-`, `*`, `/` or `@`."""
+        if ufunc.__name__ not in _NUMPY_OPERATORS or method != "__call__" or options:
             raise CaptureError(
                 f"NumPy's {ufunc.__name__} cannot be captured. Use torch's operators and functions"
             )
         tensors = (x if torch.is_tensor(x) else torch.as_tensor(np.array(x)) for x in operands)
-        return _OPERATORS[ufunc.__name__](*tensors)
+        return _NUMPY_OPERATORS[ufunc.__name__](*tensors)
 
     def numpy(self, *, force: bool = False) -> Any:
-        raise refusal("item", self._is_public())
+        raise refusal("item", self.is_public())
 
     def __float__(self) -> float:
-        """`torch.Tensor([x])` calls this while operators do not reach `__torch_dispatch__`."""
-        raise refusal("item", self._is_public())
+        """Raise the error for reading a value.
+
+        `torch.Tensor([x])` calls this at a time when operators do not reach `__torch_dispatch__`,
+        so the error must be raised here.
+        """
+        raise refusal("item", self.is_public())
 
     def tolist(self) -> Any:
-        raise refusal("item", self._is_public())
+        raise refusal("item", self.is_public())
 
 
 def _traced_in(tree: Any) -> list[Traced]:
     return [x for x in leaves(tree) if isinstance(x, Traced)]
 
 
-def _computed(trace: Trace, func: Any, args: Any, kwargs: Any) -> Any:
-    """Capture an operator that changes none of its operands."""
+def _capture_pure(trace: Trace, func: Any, args: Any, kwargs: Any) -> Any:
+    """Capture an operator that changes no operand, and record what its results may alias."""
     first = _traced_in([args, kwargs])[0]
     rule = rule_for(func)
     if rule is None:
-        return _decomposed(trace, func, args, kwargs)
-    if first._refusal and name_of(func) == "squeeze":  # as pooling in one dimension does
+        return _capture_by_decomposition(trace, func, args, kwargs)
+    if first.deferred_error and name_of(func) == "squeeze":
+        # Max pooling in one dimension squeezes its indices, even if the caller never uses them.
         shape = func(torch.empty(first.shape, device="meta"), *args[1:]).shape
-        return _unusable(trace, shape, first._refusal)
+        return _unusable(trace, shape, first.deferred_error)
     is_certain_view = name_of(func) in _CERTAIN_VIEWS
-    if is_certain_view and first._owner._patchwork is not None:
-        return _unread_views(trace, func, args, kwargs)
-    result = _by_rule(rule, trace, func, args, kwargs)
+    if is_certain_view and first.memory_owner.patchwork is not None:
+        return _lazy_views(trace, func, args, kwargs)
+    result = _capture_by_rule(rule, trace, func, args, kwargs)
     if func.is_view or name_of(func) in _COPIES:
         for part in _traced_in(result):
             part.contents = first.contents
     if name_of(func) == "_to_copy":
-        result._alias = first._alias
+        # A cast copies only if the real input's dtype differs, so it may share memory.
+        result.alias = first.alias
     elif func.is_view:
-        for view, layout in zip(leaves(result), _layouts(func, args, kwargs), strict=True):
+        for view, layout in zip(leaves(result), _view_layouts(func, args, kwargs), strict=True):
             if isinstance(view, Traced):
-                view._alias = first._alias.viewed(layout)
-                view._root = first._owner if is_certain_view else None
+                view.alias = first.alias.viewed(layout)
+                view.view_root = first.memory_owner if is_certain_view else None
     return result
 
 
-def _by_rule(rule: Rule, trace: Trace, func: Any, args: Any, kwargs: Any) -> Any:
+def _capture_by_rule(rule: Rule, trace: Trace, func: Any, args: Any, kwargs: Any) -> Any:
+    """Call an operator's rule with Refs for the traced operands, and wrap its results."""
+
     def traced(result: Any) -> Any:
         if isinstance(result, Ref):
             return Traced.of(trace, result, dtype)
@@ -223,12 +285,19 @@ def _by_rule(rule: Rule, trace: Trace, func: Any, args: Any, kwargs: Any) -> Any
     return map_leaves(traced, results)
 
 
-def _decomposed(trace: Trace, func: Any, args: Any, kwargs: Any) -> Any:
+def _capture_by_decomposition(trace: Trace, func: Any, args: Any, kwargs: Any) -> Any:
+    """Capture an operator that has no rule, by running the simpler operators that it consists of.
+
+    If one of those is refused, the error names this operator, since that is the one that the user
+    called.
+    """
+
     def refused(cause: Refusal | None = None) -> Refusal:
-        is_public = all(x._is_public() for x in _traced_in([args, kwargs]))
+        is_public = all(x.is_public() for x in _traced_in([args, kwargs]))
         return refusal(name_of(func), is_public, cause)
 
-    def own(result: Any) -> Any:
+    def unshared(result: Any) -> Any:
+        """Return a result with memory of its own, even if the decomposition returned a view."""
         if isinstance(result, Refusal):
             return _unusable(trace, results[0].shape, result)
         if isinstance(result, Traced):
@@ -236,11 +305,14 @@ def _decomposed(trace: Trace, func: Any, args: Any, kwargs: Any) -> Any:
         return result
 
     decompose = decomposition_of(func)
-    # A prim that leads back to itself is as far as torch can take an operator apart.
+    # If one of torch's primitives (`prims`) leads back to itself, it cannot be decomposed further.
     if decompose is None or (func.namespace == "prims" and func in trace.decomposing):
         raise refused()
-    if not trace.decomposing:  # A decomposition may allocate constants as large as its result.
-        is_encrypted = any(x._ref and x._ref.type.encrypted for x in _traced_in([args, kwargs]))
+    if not trace.decomposing:
+        # Check the sizes first, since a decomposition may allocate constants as large as a result.
+        is_encrypted = any(
+            x.cached_ref and x.cached_ref.type.encrypted for x in _traced_in([args, kwargs])
+        )
         for shape in result_shapes(func, args, kwargs):
             check_size(is_encrypted, shape)
     trace.decomposing.append(func)
@@ -255,66 +327,82 @@ def _decomposed(trace: Trace, func: Any, args: Any, kwargs: Any) -> Any:
     finally:
         trace.decomposing.pop()
     may_share_memory = func.is_view or func._schema.is_mutable or is_composite(func)
-    return results if may_share_memory else map_leaves(own, results)
+    return results if may_share_memory else map_leaves(unshared, results)
 
 
 def _unusable(trace: Trace, shape: torch.Size, reason: CaptureError) -> Traced:
-    indices = Traced._blank(trace, shape, torch.long)
-    indices._refusal = reason
+    """Return a tensor of indices that raises `reason` if it is ever used."""
+    indices = Traced.without_value(trace, shape, torch.long)
+    indices.deferred_error = reason
     return indices
 
 
-def _unread_views(trace: Trace, func: Any, args: Any, kwargs: Any) -> Any:
-    """Make views of a patchwork without reading it, as they may be made only to be written."""
+def _lazy_views(trace: Trace, func: Any, args: Any, kwargs: Any) -> Any:
+    """Apply a view operator to a tensor with a patchwork, without emitting any operation.
+
+    A view such as `out[i]` is often made only to be written to, and then its old value is never
+    needed.
+    """
 
     def view(places: torch.Tensor) -> torch.Tensor:
         check_size(False, places.shape)
         if not places.numel():
             return torch.empty(places.shape, dtype=viewed.dtype)
-        return viewed._unread_view(layout.viewed(places, False))
+        return viewed.lazy_view(layout.viewed(places, False))
 
     viewed: Traced = args[0]
-    viewed._catch_up(trace)
-    layout = viewed._alias.layout
+    viewed.refresh(trace)
+    layout = viewed.alias.layout
     return map_leaves(view, func(layout.places.detach(), *args[1:], **kwargs))
 
 
-def _layouts(func: Any, args: Any, kwargs: Any) -> list[Layout]:
-    """Run a view operator on the places of the elements, to learn what each result shows."""
+def _view_layouts(func: Any, args: Any, kwargs: Any) -> list[Layout]:
+    """Return the memory layout of each result of a view operator.
+
+    They are found by running the operator on the tensor of its operand's memory offsets.
+    """
     viewed, *others = args
-    layout: Layout = viewed._alias.layout
+    layout: Layout = viewed.alias.layout
     shown = func(layout.places.detach(), *others, **kwargs)
     return [layout.viewed(places, func is torch.ops.aten.view.default) for places in leaves(shown)]
 
 
-def _in_place(trace: Trace, func: Any, args: Any, kwargs: Any) -> Traced:
+def _capture_in_place(trace: Trace, func: Any, args: Any, kwargs: Any) -> Traced:
+    """Capture an in-place operator: compute its out-of-place form, and assign that to `args[0]`."""
     target = args[0]
     if not isinstance(target, Traced):
         raise CaptureError(
             "a tensor from outside the function, or one that NumPy shares, cannot take an input's "
             "value in place. clone() it first, or use `x = x + y` in place of `x += y`"
         )
-    target._catch_up(trace)
+    target.refresh(trace)
     pure = out_of_place(func)
     changes_shape = torch.Tag.inplace_view in func.tags
     if pure is None or (changes_shape and rule_for(pure) is None):
-        raise refusal(name_of(func), target._is_public())
-    result = _computed(trace, pure, args, kwargs)
+        raise refusal(name_of(func), target.is_public())
+    result = _capture_pure(trace, pure, args, kwargs)
     value = result.ref_in(trace) if isinstance(result, Traced) else trace.operand(result)
     if changes_shape:
-        return _reshape(target, value, _layouts(func, args, kwargs)[0])
-    if result.shape != target.shape or not torch.can_cast(result.dtype, target.dtype):
+        return _reshape_in_place(target, value, _view_layouts(func, args, kwargs)[0])
+    if result.shape != target.shape:
         raise CaptureError(
-            f"{value.type.describe()} does not fit in place of {list(target.shape)} of "
-            f"{target.dtype}"
+            f"{value.type.describe()} does not fit in place of a tensor of shape "
+            f"{list(target.shape)}. Use `x = x + y` in place of `x += y`"
         )
-    target._alias.layout.check_writable([x._alias.layout for x in _traced_in([args, kwargs])])
-    target._write(value)
+    if not torch.can_cast(result.dtype, target.dtype):
+        raise CaptureError(
+            f"a result of {result.dtype} does not fit in place of a tensor of {target.dtype}. "
+            "Use `x = x + y` in place of `x += y`, or make the tensor with the result's dtype"
+        )
+    target.alias.layout.check_writable([x.alias.layout for x in _traced_in([args, kwargs])])
+    target.assign(value)
     return target
 
 
-def _reshape(target: Traced, result: Ref, layout: Layout) -> Traced:
+def _reshape_in_place(target: Traced, result: Ref, layout: Layout) -> Traced:
+    """Give `target` a new value of another shape, for an operator such as `t_` or `squeeze_`."""
     with torch._C._DisableTorchDispatch():
         target.as_strided_(result.type.axes, torch.empty(result.type.axes, device="meta").stride())
-    target._ref, target._alias = result, target._alias.reshaped(layout)
+    target.cached_ref = result
+    target.alias = target.alias.reshaped(layout)
     return target

@@ -1,12 +1,20 @@
-"""The rules and formulas of PyTorch's operators, with a module for each family.
+"""How each of PyTorch's operators is captured, with one module for each family of operators.
 
-An operator that has neither is left to torch's decompositions, which end in those that do.
+A function under `@rule` emits tensor operations into the Trace. One under `@formula` or
+`@call_formula` computes its operator with other torch operators. `../registry.py` gives their
+arguments. An operator that has none of these is left to torch's decompositions, which lead to
+operators that have. Start with `arithmetic.py`, which has the simplest rules.
+
+A rule's parameters are `trace`, the ATen operator `func`, and then that operator's own arguments.
+A traced argument arrives as a `Ref`, which names a value of the Program.
 """
 
 from typing import Any
 
 from ringloom.compile.frontend.tracing.decomposition import is_composite, name_of
-from ringloom.compile.frontend.tracing.operators import (  # noqa: F401, as each fills the tables
+
+# Importing each of these modules registers its rules and formulas.
+from ringloom.compile.frontend.tracing.operators import (  # noqa: F401
     arithmetic,
     attention,
     convolution,
@@ -25,6 +33,7 @@ from ringloom.ops.activations import is_activation
 
 
 def rule_for(func: Any) -> Rule | None:
+    """Return the rule for the ATen operator `func`, or None if it must be decomposed."""
     if func.namespace != "aten" or is_composite(func):
         return None
     name = name_of(func)

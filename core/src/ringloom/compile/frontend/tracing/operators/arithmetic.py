@@ -1,4 +1,7 @@
-"""Sums, products, quotients and powers, element by element."""
+"""Captures elementwise sums, products, quotients and powers.
+
+In a rule, an operand is a Ref if it is traced, and otherwise a constant number or tensor.
+"""
 
 import math
 from typing import Any
@@ -17,39 +20,40 @@ from ringloom.ir import Ref
 
 
 @rule("add")
-def _(t: Trace, func: Any, x: Any, y: Any, alpha: Any = 1) -> Ref:
-    return t.emit("add", x, t.scaled(y, alpha))
+def _add(trace: Trace, func: Any, x: Any, y: Any, alpha: Any = 1) -> Ref:
+    return trace.emit("add", x, trace.scaled(y, alpha))
 
 
 @rule("sub")
-def _(t: Trace, func: Any, x: Any, y: Any, alpha: Any = 1) -> Ref:
-    return t.emit("subtract", x, t.scaled(y, alpha))
+def _sub(trace: Trace, func: Any, x: Any, y: Any, alpha: Any = 1) -> Ref:
+    return trace.emit("subtract", x, trace.scaled(y, alpha))
 
 
 @rule("rsub")
-def _(t: Trace, func: Any, x: Any, y: Any, alpha: Any = 1) -> Ref:
-    return t.emit("subtract", y, t.scaled(x, alpha))
+def _rsub(trace: Trace, func: Any, x: Any, y: Any, alpha: Any = 1) -> Ref:
+    return trace.emit("subtract", y, trace.scaled(x, alpha))
 
 
 @rule("mul")
-def _(t: Trace, func: Any, x: Any, y: Any) -> Ref:
-    return t.emit("multiply", x, y)
+def _mul(trace: Trace, func: Any, x: Any, y: Any) -> Ref:
+    return trace.emit("multiply", x, y)
 
 
 @rule("neg")
-def _(t: Trace, func: Any, x: Ref) -> Ref:
-    return t.emit("multiply", x, -1)
+def _neg(trace: Trace, func: Any, x: Ref) -> Ref:
+    return trace.emit("multiply", x, -1)
 
 
 @rule("div")
-def _(t: Trace, func: Any, x: Any, y: Any, rounding_mode: str | None = None) -> Ref:
+def _div(trace: Trace, func: Any, x: Any, y: Any, rounding_mode: str | None = None) -> Ref:
     if rounding_mode is not None:
         raise refusal("floor_divide", not is_encrypted(x) and not is_encrypted(y))
-    return t.emit("multiply", x, _reciprocal(t, func, y))
+    return trace.emit("multiply", x, _reciprocal(trace, func, y))
 
 
 @rule("reciprocal")
-def _reciprocal(t: Trace, func: Any, x: Any) -> Any:
+def _reciprocal(trace: Trace, func: Any, x: Any) -> Any:
+    """Return `1 / x`. A constant is inverted in the clear, and a traced value by a polynomial."""
     if not isinstance(x, Ref):
         if ((divisor := torch.as_tensor(x, dtype=torch.float64)) == 0).any():
             raise CaptureError(
@@ -57,16 +61,23 @@ def _reciprocal(t: Trace, func: Any, x: Any) -> Any:
                 "dividing by d"
             )
         return 1 / divisor
-    step = t.steps.get(x.index)
-    if step and step.name == "reshape":  # as a norm's is, to broadcast
-        return t.reshape(_reciprocal(t, func, step.operands[0]), x.type.axes)
-    if step and step.attributes.get("function") == "sqrt":  # One series does for both.
-        return t.apply("rsqrt", step.operands[0])
-    return t.apply("reciprocal", x)
+    step = trace.steps.get(x.index)
+    if step and step.name == "reshape":
+        # A norm is often reshaped for broadcasting. Look through that, to find its square root.
+        return trace.reshape(_reciprocal(trace, func, step.operands[0]), x.type.axes)
+    if step and step.attributes.get("function") == "sqrt":
+        # 1 / sqrt(x) is approximated by one polynomial in place of two.
+        return trace.apply("rsqrt", step.operands[0])
+    return trace.apply("reciprocal", x)
 
 
 @rule("pow")
-def _(t: Trace, func: Any, x: Any, exponent: Any) -> Any:
+def _pow(trace: Trace, func: Any, x: Any, exponent: Any) -> Any:
+    """Capture a power of a traced base with a fixed exponent, or of a fixed positive base.
+
+    An integer exponent gives products, and any other an elementwise function. A traced exponent `y`
+    of the base `b` gives `exp(y log b)`.
+    """
     if not isinstance(x, Ref):
         base = torch.as_tensor(x, dtype=torch.float64)
         if (base <= 0).any():
@@ -74,7 +85,7 @@ def _(t: Trace, func: Any, x: Any, exponent: Any) -> Any:
                 "a power whose exponent is an input needs a positive base. Take the power after "
                 "decrypting"
             )
-        return t.apply("exp", t.emit("multiply", exponent, base.log()))
+        return trace.apply("exp", trace.emit("multiply", exponent, base.log()))
     if isinstance(exponent, Ref):
         raise CaptureError(
             "the exponent of an input must be one fixed number. Describe it with fc.static, or "
@@ -89,13 +100,13 @@ def _(t: Trace, func: Any, x: Any, exponent: Any) -> Any:
     if not math.isfinite(exponent):
         raise CaptureError(f"an exponent must be finite, found {exponent}")
     if exponent % 1:
-        return t.apply({0.5: "sqrt", -0.5: "rsqrt"}.get(exponent, f"pow({exponent!r})"), x)
+        return trace.apply({0.5: "sqrt", -0.5: "rsqrt"}.get(exponent, f"pow({exponent!r})"), x)
     if exponent == 0:
-        return t.emit("add", t.emit("multiply", x, 0), 1)
-    power = _reciprocal(t, func, x) if exponent < 0 else x
-    return t.emit("power", power, exponent=abs(int(exponent)))
+        return trace.emit("add", trace.emit("multiply", x, 0), 1)
+    power = _reciprocal(trace, func, x) if exponent < 0 else x
+    return trace.emit("power", power, exponent=abs(int(exponent)))
 
 
 @formula("lerp")
-def _(start: Tensor, end: Tensor, weight: Any) -> Any:
+def _lerp(start: Tensor, end: Tensor, weight: Any) -> Any:
     return start + weight * (end - start)

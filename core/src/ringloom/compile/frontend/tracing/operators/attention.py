@@ -1,4 +1,9 @@
-"""Softmax and attention. The public addends of the scores become a softmax's offset."""
+"""Captures softmax, logsumexp and attention.
+
+The softmax and logsumexp operations take the scores and a separate public offset. So whatever
+public values were added to the scores, such as a mask of -1e9, are split off here and passed as
+that offset. They then never enter a ciphertext. `../masks.py` finds those addends.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,43 +20,47 @@ from ringloom.ops.tensor import MASKED
 
 
 @rule("_softmax")
-def _softmax(t: Trace, func: Any, x: Ref, dim: int, *options: Any) -> Ref:
-    scores, offset = _separated(t, t.reshape(x, x.type.axes or [1]))
-    weights = t.emit("softmax", scores, offset, axis=range(len(scores.type.axes))[dim])
-    return t.reshape(weights, x.type.axes)
+def _softmax(trace: Trace, func: Any, x: Ref, dim: int, *options: Any) -> Ref:
+    scores, offset = _split_scores(trace, trace.reshape(x, x.type.axes or [1]))
+    weights = trace.emit("softmax", scores, offset, axis=range(len(scores.type.axes))[dim])
+    return trace.reshape(weights, x.type.axes)
 
 
 @rule("_safe_softmax")
-def _(t: Trace, func: Any, x: Ref, dim: int, dtype: Any = None) -> Ref:
-    """A row that a constant mask leaves empty has weights of zero, as it does in torch."""
-    scores, offset = _separated(t, x)
-    weights = t.emit("softmax", scores, offset, axis=range(len(x.type.axes))[dim])
-    values = t.value_of(offset) if t.masks.is_infinite(offset) else None
+def _safe_softmax(trace: Trace, func: Any, x: Ref, dim: int, dtype: Any = None) -> Ref:
+    """Capture the softmax of attention, which gives zeros for a row that is wholly masked.
+
+    Only a constant mask can be checked for such rows.
+    """
+    scores, offset = _split_scores(trace, x)
+    weights = trace.emit("softmax", scores, offset, axis=range(len(x.type.axes))[dim])
+    values = trace.value_of(offset) if trace.masks.is_infinite(offset) else None
     if values is None:
         return weights
-    has_any = (values.expand(x.type.axes) > MASKED / 2).any(dim, keepdim=True)
-    return weights if has_any.all() else t.emit("multiply", weights, has_any)
+    row_has_score = (values.expand(x.type.axes) > MASKED / 2).any(dim, keepdim=True)
+    return weights if row_has_score.all() else trace.emit("multiply", weights, row_has_score)
 
 
 @rule("logsumexp")
-def _(t: Trace, func: Any, x: Ref, dim: Any, keepdim: bool = False) -> Ref:
+def _logsumexp(trace: Trace, func: Any, x: Ref, dim: Any, keepdim: bool = False) -> Ref:
+    """Capture `logsumexp`. Its operation takes one axis, so several are first merged into one."""
     shape = without_data(x).sum(dim, keepdim).shape
     if not x.type.axes:
         return x
     axes = [range(len(x.type.axes))[axis] for axis in dim]
     if len(axes) > 1:
         positions = numbered(x).movedim(axes, list(range(-len(axes), 0))).flatten(-len(axes))
-        x, axes = t.gather(x, positions), [positions.ndim - 1]
-    return t.reshape(t.emit("logsumexp", *_separated(t, x), axis=axes[0]), shape)
+        x, axes = trace.gather(x, positions), [positions.ndim - 1]
+    return trace.reshape(trace.emit("logsumexp", *_split_scores(trace, x), axis=axes[0]), shape)
 
 
 @formula("_log_softmax")
-def _(x: Tensor, dim: int, half_to_float: bool) -> Tensor:
+def _log_softmax(x: Tensor, dim: int, half_to_float: bool) -> Tensor:
     return x - x.logsumexp(dim, keepdim=True)
 
 
 @formula("_scaled_dot_product_flash_attention_for_cpu")
-def _(
+def _attention(
     query: Tensor,
     key: Tensor,
     value: Tensor,
@@ -60,6 +69,10 @@ def _(
     attn_mask: Tensor | None = None,
     scale: float | None = None,
 ) -> tuple[Tensor, Tensor]:
+    """Compute `softmax(scale * query @ key.mT + mask) @ value`, in place of torch's fused kernel.
+
+    The kernel's second result serves only for gradients, so it is left empty.
+    """
     if dropout_p:
         raise refusal("native_dropout")
     if key.shape[1] != query.shape[1]:  # Several heads share each key and value.
@@ -73,34 +86,43 @@ def _(
 
 
 @formula("_nested_tensor_from_mask_left_aligned")
-def _(x: Tensor, mask: Tensor) -> bool:
-    """`TransformerEncoder` asks this to learn whether it may hand x to a fused kernel."""
+def _is_left_aligned(x: Tensor, mask: Tensor) -> bool:
+    """Answer no when `TransformerEncoder` asks whether it may pass `x` to a fused kernel."""
     return False
 
 
-def _separated(t: Trace, x: Ref) -> tuple[Ref, Ref]:
-    """Write x as scores of the same shape plus a public offset, which broadcasts to it."""
-    if t.masks.is_infinite(x) and not x.type.encrypted:
-        return t.operand(torch.zeros(x.type.axes)), x
+def _split_scores(trace: Trace, x: Ref) -> tuple[Ref, Ref]:
+    """Return `(scores, offset)` whose sum is `x`, where `offset` holds the public addends.
+
+    `scores` has the shape of `x`, and `offset` broadcasts to it. The operations between the
+    additions and `x` are emitted again, for each of the two parts.
+    """
+    if trace.masks.is_infinite(x) and not x.type.encrypted:
+        return trace.operand(torch.zeros(x.type.axes)), x
+    # Walk back from x to collect the values that have a public addend. Then split each of them, in
+    # the order in which they were emitted.
     sums: dict[int, Ref] = {}
     pending = [x]
     while pending:
         ref = pending.pop()
-        if t.masks.has_addend(ref) and ref.index not in sums:
+        if trace.masks.has_addend(ref) and ref.index not in sums:
             sums[ref.index] = ref
-            pending += t.steps[ref.index].operands
+            pending += trace.steps[ref.index].operands
     parts: dict[int, _Parts] = {}
     for index in sorted(sums):
-        step = t.steps[index]
+        step = trace.steps[index]
         operands = [parts.get(ref.index) or _Parts.of(ref) for ref in step.operands]
-        parts[index] = _through(t, step, operands, sums[index].type.axes)
+        parts[index] = _repeat_on_parts(trace, step, operands, sums[index].type.axes)
     whole = parts.get(x.index)
-    return (whole.encrypted, whole.public) if whole else (x, t.operand(0.0))
+    return (whole.encrypted, whole.public) if whole else (x, trace.operand(0.0))
 
 
 @dataclass(frozen=True)
 class _Parts:
-    """Two Refs that add up to a value. None stands for zero, and `public` may need broadcasting."""
+    """A value split into an encrypted Ref and a public Ref, which add up to it.
+
+    A part that is None is zero. `public` may have a smaller shape, which broadcasts to the value's.
+    """
 
     encrypted: Any
     public: Any
@@ -110,26 +132,33 @@ class _Parts:
         return cls(x, None) if x.type.encrypted else cls(None, x)
 
 
-def _through(t: Trace, step: Step, operands: list[_Parts], shape: Sequence[int]) -> _Parts:
-    """Repeat a step on the encrypted parts of its operands, and on their public parts."""
+def _repeat_on_parts(
+    trace: Trace, step: Step, operands: list[_Parts], shape: Sequence[int]
+) -> _Parts:
+    """Return the two parts of a step's result, given the parts of its operands.
+
+    The step is emitted again, once on the encrypted parts and once on the public ones. `shape` is
+    the shape of its result.
+    """
 
     def combined(x: Any, y: Any) -> Any:
+        """Emit the step's sum, difference or product, where None stands for a zero term."""
         if x is None or y is None:
-            return x if y is None else t.scaled(y, -1 if step.name == "subtract" else 1)
-        return t.emit(step.name, x, y)
+            return x if y is None else trace.scaled(y, -1 if step.name == "subtract" else 1)
+        return trace.emit(step.name, x, y)
 
     def moved(parts: list[Any]) -> Ref:
-        """A gather's indices are among the operands, but are not moved."""
+        """Emit the step's rearrangement on these parts. A gather keeps its original indices."""
         count = 1 if step.name == "gather" else len(parts)
         spread = (
-            torch.zeros(old.type.axes) if part is None else t.expand(part, old.type.axes)
+            torch.zeros(old.type.axes) if part is None else trace.expand(part, old.type.axes)
             for part, old in zip(parts[:count], step.operands, strict=False)
         )
-        return t.emit(step.name, *spread, *step.operands[count:], **step.attributes)
+        return trace.emit(step.name, *spread, *step.operands[count:], **step.attributes)
 
     encrypted, public = [x.encrypted for x in operands], [x.public for x in operands]
     if step.name in ("add", "subtract"):
-        return _Parts(t.expand(combined(*encrypted), shape), combined(*public))
+        return _Parts(trace.expand(combined(*encrypted), shape), combined(*public))
     if step.name == "multiply":
         scaled, factor = operands if encrypted[0] else reversed(operands)
         return _Parts(*(combined(x, factor.public) for x in (scaled.encrypted, scaled.public)))

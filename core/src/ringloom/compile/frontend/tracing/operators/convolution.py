@@ -1,4 +1,4 @@
-"""Convolutions, also transposed ones."""
+"""Captures convolutions, including transposed ones."""
 
 from typing import Any
 
@@ -11,8 +11,8 @@ from ringloom.ir import Ref
 
 
 @rule("convolution")
-def _(
-    t: Trace,
+def _convolution(
+    trace: Trace,
     func: Any,
     x: Any,
     weight: Any,
@@ -24,23 +24,35 @@ def _(
     output_padding: Any,
     groups: int,
 ) -> Ref:
-    x = t.operand(x)
-    count = len(x.type.axes) - 2
+    """Capture a convolution with any number of spatial axes.
+
+    A transposed convolution becomes an ordinary one with stride 1, which applies the mirrored
+    kernel to the input with zeros inserted between its pixels.
+    """
+    x = trace.operand(x)
+    rank = len(x.type.axes) - 2
     stride, padding, dilation, output_padding = (
-        for_each_axis(sizes, count) for sizes in (stride, padding, dilation, output_padding)
+        for_each_axis(sizes, rank) for sizes in (stride, padding, dilation, output_padding)
     )
     if transposed:
-        kernel = t.operand(weight).type.axes[2:]
+        kernel = trace.operand(weight).type.axes[2:]
         margins = [d * (k - 1) - p for d, k, p in zip(dilation, kernel, padding, strict=True)]
-        x = _spread_out(t, x, stride, margins, output_padding)
-        weight = _mirrored(t, weight, groups)
-        stride, padding = [1] * count, [0] * count
-    y = t.emit("conv", x, weight, stride=stride, padding=padding, dilation=dilation, groups=groups)
-    return y if bias is None else t.emit("add", y, by_channel(t, bias, y))
+        x = _spread_out(trace, x, stride, margins, output_padding)
+        weight = _mirrored(trace, weight, groups)
+        stride, padding = [1] * rank, [0] * rank
+    y = trace.emit(
+        "conv", x, weight, stride=stride, padding=padding, dilation=dilation, groups=groups
+    )
+    return y if bias is None else trace.emit("add", y, by_channel(trace, bias, y))
 
 
-def _spread_out(t: Trace, x: Ref, stride: list[int], margins: list[int], extra: list[int]) -> Ref:
-    """Put zeros between the pixels of x, and a margin around them, with `extra` at the end."""
+def _spread_out(
+    trace: Trace, x: Ref, stride: list[int], margins: list[int], extra: list[int]
+) -> Ref:
+    """Return `x` with its pixels `stride` apart and zeros between them, for each spatial axis.
+
+    Each axis is also padded with `margins` zeros at both ends, and `extra` more at its far end.
+    """
     lengths = [(n - 1) * step + 1 for n, step in zip(x.type.axes[2:], stride, strict=True)]
     widths = []
     for margin, more in zip(reversed(margins), reversed(extra), strict=True):
@@ -51,20 +63,25 @@ def _spread_out(t: Trace, x: Ref, stride: list[int], margins: list[int], extra: 
     positions = torch.zeros(shape, dtype=torch.float64)
     pixels = [slice(None, None, step) for step in (1, 1, *stride)]
     positions[tuple(pixels)] = numbered(x)
-    return t.gather(x, functional.pad(positions, widths))
+    return trace.gather(x, functional.pad(positions, widths))
 
 
-def _mirrored(t: Trace, weight: Any, groups: int) -> Any:
-    """Return the kernel of the ordinary convolution that a transposed one amounts to."""
+def _mirrored(trace: Trace, weight: Any, groups: int) -> Any:
+    """Return the kernel of the ordinary convolution that equals a transposed one.
+
+    The input and output channels are swapped within each group, and the spatial axes are flipped.
+    """
     kernel = numbered(weight) if isinstance(weight, Ref) else weight
     kernel = kernel.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1)
     kernel = kernel.flip(list(range(2, kernel.ndim)))
-    return t.gather(weight, kernel) if isinstance(weight, Ref) else kernel
+    return trace.gather(weight, kernel) if isinstance(weight, Ref) else kernel
 
 
-def for_each_axis(sizes: Any, count: int) -> list[int]:
-    return list(sizes) * (count // len(sizes))
+def for_each_axis(sizes: Any, rank: int) -> list[int]:
+    """Return a size for each of `rank` spatial axes, given either all of them or one for all."""
+    return list(sizes) * (rank // len(sizes))
 
 
-def by_channel(t: Trace, values: Any, like: Ref) -> Ref:
-    return t.reshape(t.operand(values), (-1, *[1] * (len(like.type.axes) - 2)))
+def by_channel(trace: Trace, values: Any, like: Ref) -> Ref:
+    """Reshape a vector with one value per channel so that it broadcasts along axis 1 of `like`."""
+    return trace.reshape(trace.operand(values), (-1, *[1] * (len(like.type.axes) - 2)))

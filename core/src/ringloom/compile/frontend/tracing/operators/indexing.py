@@ -1,4 +1,9 @@
-"""Reads and writes at indices. Only a lookup takes indices that arrive at run time."""
+"""Captures operators that read or write elements at indices.
+
+Constant indices are a fixed rearrangement, which is found by running the operator on the elements'
+positions. Indices from a public input, called ids here, arrive only at run time. They can look up
+slices along one axis, and nothing else. Encrypted indices are refused.
+"""
 
 import math
 from collections.abc import Callable
@@ -23,59 +28,68 @@ from ringloom.ir import Ref
 
 
 @rule("embedding")
-def _(t: Trace, func: Any, table: Any, ids: Any, *options: Any) -> Any:
+def _embedding(trace: Trace, func: Any, table: Any, ids: Any, *options: Any) -> Any:
     if isinstance(ids, Ref):
-        return _looked_up(t, table, ids, 0)
-    return rearrange(t, func, table, ids)
+        return _lookup(trace, table, ids, 0)
+    return rearrange(trace, func, table, ids)
 
 
 @rule("index_select")
-def _(t: Trace, func: Any, x: Any, dim: int, ids: Any) -> Any:
+def _index_select(trace: Trace, func: Any, x: Any, dim: int, ids: Any) -> Any:
     if isinstance(ids, Ref):
-        return _looked_up(t, x, t.reshape(ids, [ids.type.size]), dim)
-    return rearrange(t, func, x, dim, ids)
+        return _lookup(trace, x, trace.reshape(ids, [ids.type.size]), dim)
+    return rearrange(trace, func, x, dim, ids)
 
 
 @rule("index _unsafe_index")
-def _(t: Trace, func: Any, x: Any, indices: list[Any]) -> Any:
+def _index(trace: Trace, func: Any, x: Any, indices: list[Any]) -> Any:
+    """Capture `x[indices]`, which is a lookup if it has a single tensor of run-time ids."""
     given = [(axis, ids) for axis, ids in enumerate(indices) if ids is not None]
     axis, ids = given[0]
     if len(given) > 1 or not isinstance(ids, Ref) or ids.type.encrypted:
-        return rearrange(t, torch.ops.aten.index.Tensor, x, indices)
-    length = t.operand(x).type.axes[axis]
-    is_from_the_end = t.apply("is_positive", t.scaled(ids, -1))
-    return _looked_up(t, x, t.emit("add", ids, t.scaled(is_from_the_end, length)), axis)
+        return rearrange(trace, torch.ops.aten.index.Tensor, x, indices)
+    length = trace.operand(x).type.axes[axis]
+    # A negative index counts from the end, so the length of the axis is added to it.
+    is_from_the_end = trace.apply("is_positive", trace.scaled(ids, -1))
+    return _lookup(trace, x, trace.emit("add", ids, trace.scaled(is_from_the_end, length)), axis)
 
 
-def _looked_up(t: Trace, x: Any, ids: Ref, axis: int) -> Ref:
-    """Return the slices of x along one axis at these ids, whose axes take that axis's place."""
+def _lookup(trace: Trace, x: Any, ids: Ref, axis: int) -> Ref:
+    """Return the slices of `x` along `axis` at run-time ids. The ids' axes replace that axis.
+
+    The rows of a constant are looked up directly. Otherwise `x` is multiplied by the one-hot form
+    of the ids.
+    """
     if ids.type.encrypted:
         raise index_refusal(False)
-    table = t.operand(x)
+    table = trace.operand(x)
     shape = table.type.axes
     axis = range(len(shape))[axis]
     result = (*shape[:axis], *ids.type.axes, *shape[axis + 1 :])
     if not isinstance(x, Ref) and axis == 0:
         rows = table if len(shape) == 2 else x.reshape(len(x), -1)
-        return t.reshape(t.emit("lookup", rows, ids), result)
+        return trace.reshape(trace.emit("lookup", rows, ids), result)
     check_size(False, (shape[axis], shape[axis]))
-    one_hot = t.emit("lookup", torch.eye(shape[axis]), t.reshape(ids, [ids.type.size]))
-    stacked = t.reshape(table, (math.prod(shape[:axis]), shape[axis], -1))
-    return t.reshape(t.emit("matmul", one_hot, stacked), result)
+    one_hot = trace.emit("lookup", torch.eye(shape[axis]), trace.reshape(ids, [ids.type.size]))
+    stacked = trace.reshape(table, (math.prod(shape[:axis]), shape[axis], -1))
+    return trace.reshape(trace.emit("matmul", one_hot, stacked), result)
 
 
 @call_formula(functional.one_hot)
-def _(tensor: Tensor, num_classes: int = -1) -> Tensor:
+def _one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
+    """Compute the one-hot form of public ids by comparing them with each class."""
     if num_classes < 0:
         raise CaptureError("one_hot of an input needs num_classes, which fixes its result's shape")
     check_size(False, (*tensor.shape, num_classes))
     classes = torch.arange(num_classes)
-    checked = functional.embedding(tensor, classes[:, None])  # A lookup refuses a wrong id.
+    # This lookup returns each id unchanged, and raises an error at run time for an invalid one.
+    checked = functional.embedding(tensor, classes[:, None])
     return (checked == classes).long()
 
 
 @formula("copy fill")
-def _(x: Tensor, value: Any, non_blocking: bool = False) -> Tensor:
+def _copy(x: Tensor, value: Any, non_blocking: bool = False) -> Tensor:
+    """Return what `copy_` or `fill_` writes into `x`: `value`, broadcast to the shape of `x`."""
     if not torch.is_tensor(value):
         value = torch.tensor(value, dtype=torch.float64)
     if not (x.is_floating_point() and value.is_floating_point()):
@@ -85,48 +99,68 @@ def _(x: Tensor, value: Any, non_blocking: bool = False) -> Tensor:
 
 
 @formula("zero")
-def _(x: Tensor) -> Tensor:
+def _zero(x: Tensor) -> Tensor:
     return torch.zeros(x.shape, dtype=x.dtype)
 
 
 @rule("index_put _unsafe_index_put")
-def _(t: Trace, func: Any, x: Any, indices: Any, values: Any, accumulate: bool = False) -> Ref:
+def _index_put(
+    trace: Trace, func: Any, x: Any, indices: Any, values: Any, accumulate: bool = False
+) -> Ref:
+    """Capture `x[indices] = values`, or `+=` with `accumulate`, for constant indices."""
     check_fixed(indices)
-    x, values = t.operand(x), t.operand(values)
+    x, values = trace.operand(x), trace.operand(values)
     if accumulate:
         targets = torch.ops.aten.index(numbered(x), indices)
-        return _added(t, x, targets, values, numbered(values).expand(targets.shape))
-    return _replaced(t, x, values, lambda old, new: func(old, indices, new))
+        return _with_added(trace, x, targets, values, numbered(values).expand(targets.shape))
+    return _with_replaced(trace, x, values, lambda old, new: func(old, indices, new))
 
 
 @rule("scatter scatter_add")
-def _(t: Trace, func: Any, x: Any, dim: int, index: Any, values: Any, reduce: Any = None) -> Ref:
+def _scatter(
+    trace: Trace, func: Any, x: Any, dim: int, index: Any, values: Any, reduce: Any = None
+) -> Ref:
+    """Capture a scatter at constant indices, which either replaces elements or adds to them."""
     check_fixed(index)
     if reduce not in (None, "add"):
         raise refusal("scatter_reduce", not is_encrypted(x) and not is_encrypted(values))
     if not isinstance(values, Ref | Tensor):
         values = torch.full(index.shape, values, dtype=torch.float64)
-    x, values = t.operand(x), t.operand(values)
+    x, values = trace.operand(x), trace.operand(values)
     if name_of(func) == "scatter_add" or reduce:
         sources = numbered(values)[tuple(slice(length) for length in index.shape)]
-        return _added(t, x, numbered(x).gather(dim, index), values, sources)
-    return _replaced(t, x, values, lambda old, new: old.scatter(dim, index, new))
+        return _with_added(trace, x, numbered(x).gather(dim, index), values, sources)
+    return _with_replaced(trace, x, values, lambda old, new: old.scatter(dim, index, new))
 
 
 @rule("slice_scatter select_scatter diagonal_scatter")
-def _(t: Trace, func: Any, x: Any, values: Any, *arguments: Any, **options: Any) -> Ref:
-    x, values = t.operand(x), t.operand(values)
-    return _replaced(t, x, values, lambda old, new: func(old, new, *arguments, **options))
+def _view_scatter(
+    trace: Trace, func: Any, x: Any, values: Any, *arguments: Any, **options: Any
+) -> Ref:
+    """Capture a copy of `x` in which a slice, a selection or a diagonal is set to `values`."""
+    x, values = trace.operand(x), trace.operand(values)
+    return _with_replaced(trace, x, values, lambda old, new: func(old, new, *arguments, **options))
 
 
-def _replaced(t: Trace, x: Ref, values: Ref, write: Callable[[Tensor, Tensor], Tensor]) -> Ref:
-    """Learn which elements a write replaces by running it on the numbers of all elements."""
+def _with_replaced(
+    trace: Trace, x: Ref, values: Ref, write: Callable[[Tensor, Tensor], Tensor]
+) -> Ref:
+    """Return `x` with some of its elements replaced by elements of `values`.
+
+    `write(old, new)` does that replacement on real tensors. It is run on the positions of the
+    elements, which are negated for `values`, so its result shows where each element comes from.
+    """
     positions = write(numbered(x), -numbered(values))
-    return t.emit(
-        "add", t.gather(x, positions.clamp(min=0)), t.gather(values, (-positions).clamp(min=0))
+    return trace.emit(
+        "add",
+        trace.gather(x, positions.clamp(min=0)),
+        trace.gather(values, (-positions).clamp(min=0)),
     )
 
 
-def _added(t: Trace, x: Ref, targets: Tensor, values: Ref, sources: Tensor) -> Ref:
-    """Add the elements of `values` at `sources` to those of x at `targets`. Both count from 1."""
-    return t.emit("add", x, t.linear(values, targets - 1, sources - 1, 1, x.type.axes))
+def _with_added(trace: Trace, x: Ref, targets: Tensor, values: Ref, sources: Tensor) -> Ref:
+    """Return `x` with the elements of `values` at `sources` added to its own at `targets`.
+
+    Both are positions in the flattened tensors, and count from 1.
+    """
+    return trace.emit("add", x, trace.linear(values, targets - 1, sources - 1, 1, x.type.axes))

@@ -1,4 +1,9 @@
-"""Comparisons, casts and logic, which need public operands, and choices by a public mask."""
+"""Captures comparisons, casts, boolean logic, and selection by a mask.
+
+Comparisons, logic and casts to integers need public operands. A selection such as `where` needs a
+public mask, but may choose between encrypted values. A Program holds a boolean as the number 0 or
+1, and builds each comparison from the function `is_positive`.
+"""
 
 import functools
 from collections.abc import Callable
@@ -22,21 +27,25 @@ from ringloom.errors import CaptureError
 from ringloom.ir import Ref
 from ringloom.ops.tensor import MASKED
 
-# A narrower integer would wrap around, which a Program does not follow.
+# The integer dtypes that a public value can be cast to. Narrower ones would wrap around, and a
+# Program does not model that.
 _INTEGERS = (torch.int32, torch.int64)
 
 
 @rule("_to_copy")
-def _(t: Trace, func: Any, x: Ref, dtype: torch.dtype | None = None, **options: Any) -> Ref:
-    return x if dtype is None else converted(t, x, dtype)
+def _to_copy(
+    trace: Trace, func: Any, x: Ref, dtype: torch.dtype | None = None, **options: Any
+) -> Ref:
+    return x if dtype is None else converted(trace, x, dtype)
 
 
 @formula("prims.convert_element_type")
-def _(x: Tensor, dtype: torch.dtype) -> Tensor:
+def _convert_element_type(x: Tensor, dtype: torch.dtype) -> Tensor:
     return x.to(dtype, copy=True)
 
 
-def converted(t: Trace, x: Ref, dtype: torch.dtype) -> Ref:
+def converted(trace: Trace, x: Ref, dtype: torch.dtype) -> Ref:
+    """Return `x` cast to `dtype`. A cast to a floating-point dtype changes nothing in a Program."""
     if dtype.is_floating_point:
         return x
     if x.type.encrypted:
@@ -45,63 +54,73 @@ def converted(t: Trace, x: Ref, dtype: torch.dtype) -> Ref:
             "after decrypting. To look up by it, encrypt its one-hot form and use one_hot @ table"
         )
     if dtype == torch.bool:
-        return _is_nonzero(t, x)
+        return _is_nonzero(trace, x)
     if dtype not in _INTEGERS:
         raise CaptureError(
             f"a public input cannot become {dtype}. Use .long(), .int(), .bool() or .float()"
         )
-    above, below = (t.apply("floor", t.apply("relu", t.scaled(x, sign))) for sign in (1, -1))
-    return t.emit("subtract", above, below)
+    # A cast to an integer rounds towards zero: floor(relu(x)) - floor(relu(-x)).
+    above, below = (
+        trace.apply("floor", trace.apply("relu", trace.scaled(x, sign))) for sign in (1, -1)
+    )
+    return trace.emit("subtract", above, below)
 
 
 @rule("gt ge lt le eq ne")
-def _(t: Trace, func: Any, x: Any, y: Any) -> Ref:
+def _compare(trace: Trace, func: Any, x: Any, y: Any) -> Ref:
+    """Capture a comparison of public values, from the sign of their difference."""
     name = name_of(func)
     if is_encrypted(x) or is_encrypted(y):
         raise refusal(name)
-    difference = t.emit("subtract", *((y, x) if name in ("lt", "ge") else (x, y)))
+    difference = trace.emit("subtract", *((y, x) if name in ("lt", "ge") else (x, y)))
     holds = (
-        _is_nonzero(t, difference) if name in ("eq", "ne") else t.apply("is_positive", difference)
+        _is_nonzero(trace, difference)
+        if name in ("eq", "ne")
+        else trace.apply("is_positive", difference)
     )
-    return t.emit("subtract", 1, holds) if name in ("eq", "ge", "le") else holds
+    return trace.emit("subtract", 1, holds) if name in ("eq", "ge", "le") else holds
 
 
-def _is_nonzero(t: Trace, x: Ref) -> Ref:
-    signs = (t.apply("is_positive", t.scaled(x, sign)) for sign in (1, -1))
-    # The sum is 0 or 1 already, but its worst-case range would reach 2.
-    return t.apply("is_positive", t.emit("add", *signs))
+def _is_nonzero(trace: Trace, x: Ref) -> Ref:
+    """Return 1 where the public value `x` is not zero, and 0 elsewhere."""
+    signs = (trace.apply("is_positive", trace.scaled(x, sign)) for sign in (1, -1))
+    # The sum is already 0 or 1. The last `is_positive` shows that to the range analysis, which
+    # would otherwise assume that the sum can reach 2.
+    return trace.apply("is_positive", trace.emit("add", *signs))
 
 
 @formula("logical_not")
-def _(x: Tensor) -> Tensor:
+def _logical_not(x: Tensor) -> Tensor:
     return x == 0
 
 
 @formula("logical_and")
-def _(x: Tensor, y: Tensor) -> Tensor:
+def _logical_and(x: Tensor, y: Tensor) -> Tensor:
     return _truth(x) * _truth(y)
 
 
 @formula("logical_or")
-def _(x: Tensor, y: Tensor) -> Tensor:
+def _logical_or(x: Tensor, y: Tensor) -> Tensor:
     return _truth(x) + _truth(y)
 
 
 @formula("logical_xor")
-def _(x: Tensor, y: Tensor) -> Tensor:
+def _logical_xor(x: Tensor, y: Tensor) -> Tensor:
     return _truth(x) != _truth(y)
 
 
 def _truth(x: Tensor) -> Tensor:
+    """Return `x` as booleans, which are true where it is not zero."""
     return x if x.dtype == torch.bool else x != 0
 
 
 def _bitwise(logical: Callable[..., Tensor], *operands: Any) -> Tensor:
+    """Compute a bitwise operator as its `logical` counterpart, which is right only for booleans."""
     tensors = [x if torch.is_tensor(x) else torch.tensor(x) for x in operands]
     if not all(map(is_boolean, tensors)):
         raise CaptureError(
-            "~, &, | and ^ need booleans, and capture takes an input for real numbers. Write "
-            "mask.bool() for a mask that is an fc.message input"
+            "~, &, | and ^ need booleans, and capture assumes that an input holds real numbers. "
+            "Write mask.bool() for a mask that is an fc.message input"
         )
     return logical(*tensors)
 
@@ -111,63 +130,70 @@ for _name in ("not", "and", "or", "xor"):
 
 
 @call_formula(Tensor.__invert__)
-def _(x: Tensor) -> Tensor:
-    return torch.bitwise_not(x)  # `~` would refuse the dtype that capture guessed.
+def _invert(x: Tensor) -> Tensor:
+    # torch's own `~` would reject the floating-point dtype that capture guessed for an input.
+    return torch.bitwise_not(x)
 
 
 @formula("any")
-def _(x: Tensor, dim: Any = None, keepdim: bool = False) -> Tensor:
+def _any(x: Tensor, dim: Any = None, keepdim: bool = False) -> Tensor:
     return _truth(x).sum(dim, keepdim) > 0
 
 
 @formula("all")
-def _(x: Tensor, dim: Any = None, keepdim: bool = False) -> Tensor:
+def _all(x: Tensor, dim: Any = None, keepdim: bool = False) -> Tensor:
     return (x == 0).sum(dim, keepdim) == 0
 
 
 @formula("ceil")
-def _(x: Tensor) -> Tensor:
+def _ceil(x: Tensor) -> Tensor:
     return -torch.floor(-x)
 
 
 @formula("trunc")
-def _(x: Tensor) -> Tensor:
+def _trunc(x: Tensor) -> Tensor:
     return x.relu().floor() - (-x).relu().floor()
 
 
 @formula("sign")
-def _(x: Tensor) -> Tensor:
+def _sign(x: Tensor) -> Tensor:
     return (x > 0).to(x.dtype) - (x < 0).to(x.dtype)
 
 
 @rule("masked_fill")
-def _(t: Trace, func: Any, x: Any, mask: Any, value: Any) -> Ref:
-    return _where(t, func, mask, value, x)
+def _masked_fill(trace: Trace, func: Any, x: Any, mask: Any, value: Any) -> Ref:
+    return _where(trace, func, mask, value, x)
 
 
 @rule("where")
-def _where(t: Trace, func: Any, mask: Any, x: Any, y: Any) -> Ref:
+def _where(trace: Trace, func: Any, mask: Any, x: Any, y: Any) -> Ref:
+    """Capture `where(mask, x, y)` for a public mask, as `mask * x + (1 - mask) * y`."""
     if is_encrypted(mask):
         raise refusal(name_of(func))
     if isinstance(mask, Ref):
-        takes_x: Any = _is_nonzero(t, mask)
-        takes_y: Any = t.emit("subtract", 1, takes_x)
+        takes_x: Any = _is_nonzero(trace, mask)
+        takes_y: Any = trace.emit("subtract", 1, takes_x)
     else:
         takes_x, takes_y = mask.bool(), ~mask.bool()
-    return t.emit("add", _share(t, x, takes_x, y), _share(t, y, takes_y, x))
+    return trace.emit("add", _masked_term(trace, x, takes_x, y), _masked_term(trace, y, takes_y, x))
 
 
-def _is_minus_infinity(t: Trace, x: Any) -> bool:
+def _is_minus_infinity(trace: Trace, x: Any) -> bool:
+    """Tell whether `x` is a constant whose elements all stand for minus infinity."""
     if isinstance(x, Ref):
-        values = t.value_of(x) if t.masks.is_infinite(x) and not x.type.encrypted else None
+        values = trace.value_of(x) if trace.masks.is_infinite(x) and not x.type.encrypted else None
         return values is not None and bool((values == MASKED).all())
     return bool((torch.as_tensor(x, dtype=torch.float64) < LOWEST).all())
 
 
-def _share(t: Trace, x: Any, is_taken: Any, other: Any) -> Any:
-    """Return x where it is taken and 0 elsewhere. Minus infinity hides x without that product."""
-    if is_encrypted(x) and _is_minus_infinity(t, other):
+def _masked_term(trace: Trace, x: Any, is_taken: Any, other: Any) -> Any:
+    """Return one term of a `where`: `x` where `is_taken` holds, and 0 elsewhere.
+
+    `other` is the alternative to `x`. If that is minus infinity, adding it hides `x` anyway, so an
+    encrypted `x` is returned whole, which saves a product.
+    """
+    if is_encrypted(x) and _is_minus_infinity(trace, other):
         return x
     if isinstance(x, Ref) or isinstance(is_taken, Ref):
-        return t.emit("multiply", x, is_taken)
+        return trace.emit("multiply", x, is_taken)
     return torch.where(is_taken, torch.as_tensor(x, dtype=torch.float64), 0)

@@ -1,4 +1,9 @@
-"""Normalizing layers, distances and correlations. Each takes one series."""
+"""Captures normalization layers, distances and correlations.
+
+A root or a division of encrypted data needs a polynomial approximation, which takes several depths.
+So these formulas multiply by one `rsqrt` where they can, in place of taking a square root and then
+dividing by it.
+"""
 
 from typing import Any
 
@@ -11,13 +16,14 @@ from ringloom.compile.frontend.tracing.refusals import refusal
 from ringloom.compile.frontend.tracing.registry import call_formula, formula
 from ringloom.errors import CaptureError
 
-# A floor under a norm would cost a ReLU. One this low matters only so near the pole of `rsqrt`
-# that lowering refuses the range.
+# torch divides by max(norm, eps), and on encrypted data that maximum costs a ReLU. So an eps up to
+# this size is left out. It would matter only for a norm so near the pole of `rsqrt` at 0 that
+# lowering refuses the range anyway.
 _NEGLIGIBLE_FLOOR = 1e-6
 
 
 @formula("native_batch_norm")
-def _(
+def _batch_norm(
     x: Tensor,
     weight: Tensor | None,
     bias: Tensor | None,
@@ -27,6 +33,10 @@ def _(
     momentum: float,
     eps: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
+    """Normalize by the running statistics or, if there are none, by those of the batch.
+
+    The two other results serve only for gradients, so they are left empty.
+    """
     if mean is None or variance is None:
         y, _, _ = _standardized(x, [0, *range(2, x.ndim)], eps)
     elif training:
@@ -40,7 +50,7 @@ def _(
 
 
 @formula("native_layer_norm")
-def _(
+def _layer_norm(
     x: Tensor, shape: list[int], weight: Tensor | None, bias: Tensor | None, eps: float
 ) -> tuple[Tensor, Tensor, Tensor]:
     if list(x.shape[-len(shape) :]) != list(shape):
@@ -50,7 +60,7 @@ def _(
 
 
 @formula("native_group_norm")
-def _(
+def _group_norm(
     x: Tensor,
     weight: Tensor | None,
     bias: Tensor | None,
@@ -66,7 +76,10 @@ def _(
 
 
 def _standardized(x: Tensor, axes: list[int], eps: float) -> tuple[Tensor, Tensor, Tensor]:
-    """Return x with a mean of 0 and a variance of 1, then the mean and the factor that it took."""
+    """Return `(y, mean, factor)`, where `y = (x - mean) * factor` has variance 1 over `axes`.
+
+    `factor` is `1 / sqrt(variance + eps)`.
+    """
     mean = x.mean(axes, keepdim=True)
     deviations = x - mean
     factor = (deviations.square().mean(axes, keepdim=True) + eps).rsqrt()
@@ -74,21 +87,25 @@ def _standardized(x: Tensor, axes: list[int], eps: float) -> tuple[Tensor, Tenso
 
 
 def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+    """Return `x * weight + bias`, leaving out whichever is None."""
     x = x if weight is None else x * weight
     return x if bias is None else x + bias
 
 
 def _by_channel(values: Tensor | None, like: Tensor) -> Any:
+    """Reshape a vector with one value per channel so that it broadcasts along axis 1 of `like`."""
     return None if values is None else values.reshape(-1, *[1] * (like.ndim - 2))
 
 
 @call_formula(functional.normalize)
-def _(input: Tensor, p: float = 2.0, dim: Any = 1, eps: float = 1e-12, out: None = None) -> Any:
+def _normalize(
+    input: Tensor, p: float = 2.0, dim: Any = 1, eps: float = 1e-12, out: None = None
+) -> Any:
     return input * _inverse_norm(input, p, dim, eps)
 
 
 @call_formula(torch.cosine_similarity)
-def _(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Any:
+def _cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Any:
     shape = np.broadcast_shapes(x1.shape, x2.shape, [1])
     x, y = (_as_rows(operand, shape, dim) for operand in (x1, x2))
     factors = _inverse_norm(x, 2, -1, eps) * _inverse_norm(y, 2, -1, eps)
@@ -96,13 +113,21 @@ def _(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Any:
 
 
 def _as_rows(x: Tensor, shape: tuple[int, ...], dim: int) -> Tensor:
-    """Move `dim` of `shape` to the end, and broadcast x along that axis only."""
+    """Return `x` with the axis `dim` of the broadcast `shape` moved to the end.
+
+    `x` is broadcast along that axis only, so that the norm of each row is computed just once.
+    """
     rows = x.reshape([1] * (len(shape) - x.ndim) + list(x.shape)).movedim(dim, -1)
     return rows.expand(*rows.shape[:-1], shape[dim])
 
 
 def _inverse_norm(x: Tensor, p: float, dim: Any, floor: float) -> Any:
-    is_constant = type(x) in (Tensor, torch.nn.Parameter)  # whose floor costs nothing
+    """Return `1 / max(norm, floor)` for the p-norm of `x` along `dim`, which keeps size 1.
+
+    For a traced `x`, a floor up to `_NEGLIGIBLE_FLOOR` is left out.
+    """
+    # The norm of a constant is computed in the clear, so its floor costs nothing.
+    is_constant = type(x) in (Tensor, torch.nn.Parameter)
     if is_constant or floor > _NEGLIGIBLE_FLOOR:
         if p == 2:
             return x.double().square().sum(dim, keepdim=True).clamp_min(floor**2).rsqrt()
@@ -113,7 +138,8 @@ def _inverse_norm(x: Tensor, p: float, dim: Any, floor: float) -> Any:
 
 
 @call_formula(torch.cdist)
-def _(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str | None = None) -> Any:
+def _cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str | None = None) -> Any:
+    """Compute pairwise distances. For p = 2, their squares are `|x|^2 + |y|^2 - 2 x.y`."""
     if p != 2:
         return torch.linalg.vector_norm(x1[..., None, :] - x2[..., None, :, :], p, -1)
     rows, columns = x1.double(), x2.double().mT
@@ -122,14 +148,16 @@ def _(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str | None = None) -
 
 
 @call_formula(torch.corrcoef, Tensor.corrcoef)
-def _(input: Tensor) -> Tensor:
+def _corrcoef(input: Tensor) -> Tensor:
     deviations = _deviations(input)
     factors = deviations.square().sum(1, keepdim=True).rsqrt()
     return ((deviations @ deviations.T) * (factors * factors.T)).squeeze()
 
 
 @call_formula(torch.cov, Tensor.cov)
-def _(input: Tensor, *, correction: int = 1, fweights: Any = None, aweights: Any = None) -> Tensor:
+def _cov(
+    input: Tensor, *, correction: int = 1, fweights: Any = None, aweights: Any = None
+) -> Tensor:
     if fweights is not None or aweights is not None:
         raise refusal("cov with weights")
     deviations = _deviations(input)
@@ -137,6 +165,7 @@ def _(input: Tensor, *, correction: int = 1, fweights: Any = None, aweights: Any
 
 
 def _deviations(x: Tensor) -> Tensor:
+    """Return a matrix with one variable in each row, with each row's mean subtracted."""
     if x.ndim > 2:
         raise CaptureError(f"expected a matrix with a variable in each row, found {list(x.shape)}")
     rows = x if x.ndim == 2 else x.reshape(1, -1)

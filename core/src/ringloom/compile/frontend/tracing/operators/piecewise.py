@@ -1,4 +1,4 @@
-"""Piecewise linear functions and maxima, which are built on the ReLU."""
+"""Captures piecewise linear functions, maxima and minima, by writing each with ReLUs."""
 
 from collections.abc import Callable
 from typing import Any
@@ -15,7 +15,7 @@ from ringloom.compile.frontend.tracing.trace import Trace, is_encrypted
 
 
 @formula("abs")
-def _(x: Tensor) -> Tensor:
+def _abs(x: Tensor) -> Tensor:
     return 2 * x.relu() - x
 
 
@@ -26,40 +26,45 @@ def _leaky_relu(x: Tensor, slope: Any = 0.01) -> Any:
 
 
 @formula("rrelu_with_noise")
-def _(
+def _rrelu_with_noise(
     x: Tensor, noise: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False
 ) -> Any:
+    """Compute RReLU in eval mode, where it is a leaky ReLU with the mean of the random slopes."""
     if training:
         raise refusal("rrelu_with_noise")
     return _leaky_relu(x, (lower + upper) / 2)
 
 
 @rule("maximum fmax clamp_min")
-def _maximum(t: Trace, func: Any, x: Any, y: Any) -> Any:
+def _maximum(trace: Trace, func: Any, x: Any, y: Any) -> Any:
+    """Capture `max(x, y)` as `relu(x - y) + y`. A lower limit of minus infinity does nothing."""
     if not is_encrypted(x):
-        x, y = y, x  # Adding the public one back gives the tighter range.
+        # With the public operand as y, the range analysis finds a tighter range for the result.
+        x, y = y, x
     if _is_number(y) and y < LOWEST:
         return x
-    return t.emit("add", t.apply("relu", t.emit("subtract", x, y)), y)
+    return trace.emit("add", trace.apply("relu", trace.emit("subtract", x, y)), y)
 
 
 @rule("minimum fmin clamp_max")
-def _minimum(t: Trace, func: Any, x: Any, y: Any) -> Any:
+def _minimum(trace: Trace, func: Any, x: Any, y: Any) -> Any:
+    """Capture `min(x, y)` as `y - relu(y - x)`. An upper limit of infinity does nothing."""
     if not is_encrypted(x):
         x, y = y, x
     if _is_number(y) and y > -LOWEST:
         return x
-    return t.emit("subtract", y, t.apply("relu", t.emit("subtract", y, x)))
+    return trace.emit("subtract", y, trace.apply("relu", trace.emit("subtract", y, x)))
 
 
 @rule("clamp")
-def _(t: Trace, func: Any, x: Any, low: Any = None, high: Any = None) -> Any:
+def _clamp(trace: Trace, func: Any, x: Any, low: Any = None, high: Any = None) -> Any:
     if _is_number(low) and _is_number(high) and LOWEST < low <= high < -LOWEST:
-        # The two ReLUs run side by side, so they take the depth of one.
-        excess = t.apply("relu", t.emit("subtract", x, high))
-        return t.emit("subtract", _maximum(t, func, x, low), excess)
-    x = x if low is None else _maximum(t, func, x, low)
-    return x if high is None else _minimum(t, func, x, high)
+        # This is max(x, low) - relu(x - high). Neither ReLU depends on the other, so together they
+        # take the depth of one.
+        excess = trace.apply("relu", trace.emit("subtract", x, high))
+        return trace.emit("subtract", _maximum(trace, func, x, low), excess)
+    x = x if low is None else _maximum(trace, func, x, low)
+    return x if high is None else _minimum(trace, func, x, high)
 
 
 def _is_number(x: Any) -> bool:
@@ -67,28 +72,28 @@ def _is_number(x: Any) -> bool:
 
 
 @formula("hardtanh")
-def _(x: Tensor, low: float = -1, high: float = 1) -> Tensor:
+def _hardtanh(x: Tensor, low: float = -1, high: float = 1) -> Tensor:
     return x.clamp(low, high)
 
 
 @formula("hardsigmoid")
-def _(x: Tensor) -> Tensor:
+def _hardsigmoid(x: Tensor) -> Tensor:
     return (x / 6 + 0.5).clamp(0, 1)
 
 
 @formula("hardswish")
-def _(x: Tensor) -> Tensor:
+def _hardswish(x: Tensor) -> Tensor:
     return x * functional.hardsigmoid(x)
 
 
 @formula("softshrink")
-def _(x: Tensor, width: float = 0.5) -> Tensor:
+def _softshrink(x: Tensor, width: float = 0.5) -> Tensor:
     return x - x.clamp(-width, width)
 
 
 @formula("huber_loss")
 def _huber_loss(x: Tensor, target: Tensor, reduction: int = 1, delta: float = 1.0) -> Tensor:
-    """`reduction` is torch's number for none, the mean or the sum."""
+    """Compute the Huber loss. `reduction` is 0 for none, 1 for the mean and 2 for the sum."""
     error = x - target
     slope = error.clamp(-delta, delta)
     losses = slope * (error - slope / 2)
@@ -98,7 +103,7 @@ def _huber_loss(x: Tensor, target: Tensor, reduction: int = 1, delta: float = 1.
 
 
 @formula("smooth_l1_loss")
-def _(x: Tensor, target: Tensor, reduction: int = 1, beta: float = 1.0) -> Any:
+def _smooth_l1_loss(x: Tensor, target: Tensor, reduction: int = 1, beta: float = 1.0) -> Any:
     if not beta:
         return torch.ops.aten.l1_loss(x, target, reduction)
     return _huber_loss(x, target, reduction, beta) / beta
@@ -115,19 +120,25 @@ def _smallest(x: Tensor, dim: Any = (), keepdim: bool = False) -> Tensor:
 
 
 @formula("max")
-def _(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+def _max(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    """Return the maximum. Along an axis, torch also returns indices, which are refused if used."""
     return _largest(x) if dim is None else (_largest(x, dim, keepdim), indices_refusal("max"))
 
 
 @formula("min")
-def _(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+def _min(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    """Return the minimum. Along an axis, torch also returns indices, which are refused if used."""
     return _smallest(x) if dim is None else (_smallest(x, dim, keepdim), indices_refusal("min"))
 
 
 def _tournament(
     winner: Callable[[Tensor, Tensor], Tensor], x: Tensor, dim: Any, keepdim: bool
 ) -> Tensor:
-    """Play the first half against the last in each round. An odd one out plays itself."""
+    """Reduce `x` along `dim` with `winner`, an elementwise maximum or minimum, in log2(n) rounds.
+
+    Each round compares the first half of the remaining elements with the last half. If their number
+    is odd, the middle element belongs to both halves.
+    """
     players, shape = terms_first(x, dim, keepdim)
     while len(players) > 1:
         half = (len(players) + 1) // 2

@@ -1,4 +1,4 @@
-"""Average and maximum pooling."""
+"""Captures average pooling and max pooling, including their adaptive forms."""
 
 import functools
 from typing import Any
@@ -25,8 +25,8 @@ from ringloom.ir import Ref
 
 
 @rule("avg_pool2d avg_pool3d")
-def _(
-    t: Trace,
+def _avg_pool(
+    trace: Trace,
     func: Any,
     x: Ref,
     kernel: Any,
@@ -34,12 +34,17 @@ def _(
     padding: Any = (0,),
     *options: Any,
 ) -> Ref:
-    """Sum each window, and divide as torch does: it shows the divisors on a tensor of ones."""
+    """Capture average pooling as a convolution with a window of ones, times a constant factor.
+
+    A window's divisor depends on the padding and on several options. To get the same divisors as
+    torch, this pools a tensor of ones, and compares that with the number of real elements in each
+    window.
+    """
     count = 2 if name_of(func) == "avg_pool2d" else 3
     arguments = kernel, stride, padding, *options
     shape = func(without_data(x), *arguments).shape
     kernel, stride, padding = (for_each_axis(n, count) for n in (kernel, stride or kernel, padding))
-    planes = t.reshape(x, (-1, 1, *x.type.axes[-count:]))
+    planes = trace.reshape(x, (-1, 1, *x.type.axes[-count:]))
     widths = []
     for axis in range(-1, -count - 1, -1):
         reach = (shape[axis] - 1) * stride[axis] + kernel[axis]
@@ -49,28 +54,29 @@ def _(
     positions = functional.pad(numbered(planes), widths)
     window = torch.ones(1, 1, *kernel, dtype=torch.float64)
     fixed = {"padding": [0] * count, "dilation": [1] * count, "groups": 1}
-    sums = t.emit("conv", t.gather(planes, positions), window, stride=stride, **fixed)
+    sums = trace.emit("conv", trace.gather(planes, positions), window, stride=stride, **fixed)
     convolve = torch.conv2d if count == 2 else torch.conv3d
     sizes = convolve((positions > 0).double(), window, None, stride).view(averages.shape)
-    return t.emit("multiply", t.reshape(sums, averages.shape), averages / sizes)
+    return trace.emit("multiply", trace.reshape(sums, averages.shape), averages / sizes)
 
 
 @rule("_adaptive_avg_pool2d _adaptive_avg_pool3d")
-def _(t: Trace, func: Any, x: Ref, size: Any) -> Ref:
+def _adaptive_avg_pool(trace: Trace, func: Any, x: Ref, size: Any) -> Ref:
+    """Capture adaptive average pooling as one matrix product for each spatial axis."""
     leading = x.type.axes[: -len(size)]
     check_size(x.type.encrypted, (*leading, *size))
     *front, down, across = (
         _window_means(length, wanted)
         for length, wanted in zip(x.type.axes[-len(size) :], size, strict=True)
     )
-    y = t.emit("matmul", down.T, t.emit("matmul", x, across))
+    y = trace.emit("matmul", down.T, trace.emit("matmul", x, across))
     if front:
-        y = t.emit("matmul", front[0].T, t.reshape(y, (*y.type.axes[:-2], -1)))
-    return t.reshape(y, (*leading, *size))
+        y = trace.emit("matmul", front[0].T, trace.reshape(y, (*y.type.axes[:-2], -1)))
+    return trace.reshape(y, (*leading, *size))
 
 
 def _window_means(length: int, count: int) -> Tensor:
-    """Return the `[length, count]` matrix whose columns average adaptive pooling's windows."""
+    """Return the `[length, count]` matrix whose columns each average one adaptive window."""
     check_size(False, (length, count))
     places = torch.arange(length)[:, None]
     starts, ends = _adaptive_windows(length, count)
@@ -78,6 +84,7 @@ def _window_means(length: int, count: int) -> Tensor:
 
 
 def _adaptive_windows(length: int, count: int) -> tuple[Tensor, Tensor]:
+    """Return the starts and exclusive ends of `count` adaptive windows on an axis of `length`."""
     windows = torch.arange(count)
     return windows * length // count, ((windows + 1) * length + count - 1) // count
 
@@ -91,7 +98,11 @@ def _max_pool(
     dilation: Any = (1,),
     ceil_mode: bool = False,
 ) -> tuple[Tensor, Refusal]:
-    """A place in the padding repeats another of its window, which leaves the maximum as it is."""
+    """Compute max pooling over `count` spatial axes. Its indices are refused if they are used.
+
+    A position in the padding is replaced by a real position of the same window, which leaves the
+    maximum as it is.
+    """
     pool: Any = functional.max_pool2d if count == 2 else functional.max_pool3d
     options = [for_each_axis(n, count) for n in (kernel, stride or kernel, padding, dilation)]
     shape = pool(torch.empty(x.shape, device="meta"), *options, ceil_mode).shape
@@ -116,7 +127,8 @@ formula("max_pool3d_with_indices")(functools.partial(_max_pool, 3))
 
 
 @formula("adaptive_max_pool2d adaptive_max_pool3d")
-def _(x: Tensor, size: Any) -> tuple[Tensor, Refusal]:
+def _adaptive_max_pool(x: Tensor, size: Any) -> tuple[Tensor, Refusal]:
+    """Compute adaptive max pooling. A shorter window is filled up with its last element."""
     check_size(False, (*x.shape[: -len(size)], *size))
     windows = []
     for length, count in zip(x.shape[-len(size) :], size, strict=True):
@@ -127,7 +139,11 @@ def _(x: Tensor, size: Any) -> tuple[Tensor, Refusal]:
 
 
 def _window_maxima(x: Tensor, windows: list[Tensor]) -> Tensor:
-    """`windows` has, for each of x's last axes, the places `[in the window, window]`."""
+    """Return the maximum of each window over the last axes of `x`.
+
+    `windows` has an index tensor for each of those axes. Its entry `[i, w]` is the position on that
+    axis of element `i` of window `w`.
+    """
     count = len(windows)
     indices: list[Any] = [...]
     for axis, places in enumerate(windows):

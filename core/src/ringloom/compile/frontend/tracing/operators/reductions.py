@@ -1,4 +1,4 @@
-"""Sums, products and variances along axes."""
+"""Captures sums, means, products and variances along axes, and running sums and products."""
 
 import functools
 from typing import Any
@@ -16,27 +16,29 @@ from ringloom.compile.frontend.tracing.trace import (
 from ringloom.errors import CaptureError
 from ringloom.ir import Ref
 
-_BLOCK = 64  # the most terms of a running sum that one triangular matrix takes
+_BLOCK = 64  # A running sum of up to this many terms is one product with a triangular matrix.
 
 
 @rule("sum mean")
 def _total(
-    t: Trace, func: Any, x: Ref, dim: Any = None, keepdim: bool = False, dtype: Any = None
+    trace: Trace, func: Any, x: Ref, dim: Any = None, keepdim: bool = False, dtype: Any = None
 ) -> Any:
+    """Capture `sum` or `mean`, whichever `func` is."""
     if dtype is not None:
-        x = converted(t, x, dtype)
+        x = converted(trace, x, dtype)
     if not x.type.axes:
         return x
-    total = t.emit("sum", x, axes=dim or range(len(x.type.axes)))
+    total = trace.emit("sum", x, axes=dim or range(len(x.type.axes)))
     count = x.type.size // total.type.size if func.overloadpacket.__name__ == "mean" else 1
     shape = without_data(x).sum(dim, keepdim).shape
-    return t.scaled(t.reshape(total, shape), 1 / count)
+    return trace.scaled(trace.reshape(total, shape), 1 / count)
 
 
 @rule("var")
-def _(
-    t: Trace, func: Any, x: Ref, dim: Any = None, correction: Any = None, keepdim: bool = False
+def _var(
+    trace: Trace, func: Any, x: Ref, dim: Any = None, correction: Any = None, keepdim: bool = False
 ) -> Any:
+    """Capture a variance as the sum of squared deviations, divided by `count - correction`."""
     count = x.type.size // without_data(x).sum(dim).numel()
     correction = 1 if correction is None else correction
     if count <= correction:
@@ -44,26 +46,26 @@ def _(
             f"a variance with correction={correction:g} needs more elements than that, and this "
             f"one has {count}. Take it over more elements, or pass correction=0"
         )
-    total = functools.partial(_total, t, torch.ops.aten.sum.default)
-    deviations = t.emit("subtract", x, t.scaled(total(x, dim, True), 1 / count))
-    squares = total(t.emit("power", deviations, exponent=2), dim, keepdim)
-    return t.emit("multiply", squares, 1 / (count - correction))
+    total = functools.partial(_total, trace, torch.ops.aten.sum.default)
+    deviations = trace.emit("subtract", x, trace.scaled(total(x, dim, True), 1 / count))
+    squares = total(trace.emit("power", deviations, exponent=2), dim, keepdim)
+    return trace.emit("multiply", squares, 1 / (count - correction))
 
 
 @formula("var_mean")
-def _(x: Tensor, dim: Any = None, correction: Any = None, keepdim: bool = False) -> Any:
+def _var_mean(x: Tensor, dim: Any = None, correction: Any = None, keepdim: bool = False) -> Any:
     return x.var(dim, correction=correction, keepdim=keepdim), x.mean(dim, keepdim)
 
 
 @formula("std")
-def _(x: Tensor, dim: Any = None, correction: Any = None, keepdim: bool = False) -> Any:
+def _std(x: Tensor, dim: Any = None, correction: Any = None, keepdim: bool = False) -> Any:
     return x.var(dim, correction=correction, keepdim=keepdim).sqrt()
 
 
 @formula("prod")
-def _(x: Tensor, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Tensor:
-    """Multiply the two halves until one factor is left."""
-    factors, shape = terms_first(_accumulated(x, dtype), dim, keepdim)
+def _prod(x: Tensor, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Tensor:
+    """Compute a product of n factors in log2(n) rounds, each of which multiplies two halves."""
+    factors, shape = terms_first(_in_accumulator_dtype(x, dtype), dim, keepdim)
     while len(factors) > 1:
         if len(factors) % 2:
             factors = torch.cat([factors, torch.ones(1, *factors.shape[1:], dtype=factors.dtype)])
@@ -72,9 +74,12 @@ def _(x: Tensor, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> T
 
 
 @formula("cumprod")
-def _(x: Tensor, dim: int, dtype: Any = None) -> Tensor:
-    """After each round, an element is the product of twice as many up to it."""
-    y, span = _accumulated(x, dtype).reshape(x.shape or [1]).movedim(dim, -1), 1
+def _cumprod(x: Tensor, dim: int, dtype: Any = None) -> Tensor:
+    """Compute running products in log2(n) rounds.
+
+    After round k, each element is the product of the 2^k elements that end at it.
+    """
+    y, span = _in_accumulator_dtype(x, dtype).reshape(x.shape or [1]).movedim(dim, -1), 1
     while span < y.shape[-1]:
         y = y * functional.pad(y[..., :-span], (span, 0), value=1)
         span *= 2
@@ -82,13 +87,16 @@ def _(x: Tensor, dim: int, dtype: Any = None) -> Tensor:
 
 
 @formula("cumsum")
-def _(x: Tensor, dim: int, dtype: Any = None) -> Tensor:
-    y = _accumulated(x, dtype).reshape(x.shape or [1])
+def _cumsum(x: Tensor, dim: int, dtype: Any = None) -> Tensor:
+    y = _in_accumulator_dtype(x, dtype).reshape(x.shape or [1])
     return _running_sums(y.movedim(dim, -1)).movedim(-1, dim).reshape(x.shape)
 
 
 def terms_first(x: Tensor, dim: Any, keepdim: bool) -> tuple[Tensor, torch.Size]:
-    """Return x with the axes of a reduction merged into the first, and that reduction's shape."""
+    """Return `x` with the axes `dim` of a reduction merged into a new first axis.
+
+    The second result is the shape of the reduction's result, which the remaining axes have.
+    """
     shape = torch.empty(x.shape, device="meta").sum(dim, keepdim).shape
     axes = [dim] if isinstance(dim, int) else list(dim or range(x.ndim))
     if x.ndim:
@@ -96,13 +104,17 @@ def terms_first(x: Tensor, dim: Any, keepdim: bool) -> tuple[Tensor, torch.Size]
     return x.reshape(-1, *shape), shape
 
 
-def _accumulated(x: Tensor, dtype: torch.dtype | None) -> Tensor:
-    """Return x in the dtype in which torch adds or multiplies its elements."""
+def _in_accumulator_dtype(x: Tensor, dtype: torch.dtype | None) -> Tensor:
+    """Return `x` in the dtype in which torch adds or multiplies its elements."""
     return x.to(dtype or (x.dtype if x.is_floating_point() else torch.long))
 
 
 def _running_sums(x: Tensor) -> Tensor:
-    """Sum along the last axis within blocks, and add the total of the blocks before each."""
+    """Return the running sums along the last axis.
+
+    A long axis is cut into blocks, to keep the triangular matrix small. Each element gets its
+    running sum within its block, plus the total of the earlier blocks.
+    """
     length = x.shape[-1]
     if length <= _BLOCK:
         return x @ torch.ones(length, length, dtype=x.dtype).triu()

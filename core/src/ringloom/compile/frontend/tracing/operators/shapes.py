@@ -1,4 +1,4 @@
-"""Operators that only move elements, and those that make a constant like a tensor."""
+"""Captures operators that only move elements, and factories such as `zeros_like`."""
 
 from typing import Any
 
@@ -20,43 +20,44 @@ from ringloom.ir.structure import leaves, map_leaves
 
 
 @rule("alias clone detach lift_fresh")
-def _(t: Trace, func: Any, x: Ref, **options: Any) -> Ref:
+def _identity(trace: Trace, func: Any, x: Ref, **options: Any) -> Ref:
     return x
 
 
 @rule("view _unsafe_view squeeze unsqueeze")
-def _(t: Trace, func: Any, x: Ref, *arguments: Any) -> Ref:
+def _view(trace: Trace, func: Any, x: Ref, *arguments: Any) -> Ref:
+    """Capture an operator that changes the shape and keeps the order of the elements."""
     if any(isinstance(argument, torch.dtype) for argument in arguments):
         raise CaptureError("an encrypted value has no bits to view. Convert it with .to(dtype)")
-    return t.reshape(x, func(without_data(x), *arguments).shape)
+    return trace.reshape(x, func(without_data(x), *arguments).shape)
 
 
 @rule("roll")
-def _(t: Trace, func: Any, x: Ref, shifts: Any, dims: Any = ()) -> Ref:
-    y = x if dims else t.reshape(x, [x.type.size])
+def _roll(trace: Trace, func: Any, x: Ref, shifts: Any, dims: Any = ()) -> Ref:
+    y = x if dims else trace.reshape(x, [x.type.size])
     for step, axis in zip(shifts, dims or [0], strict=True):
-        y = t.emit("roll", y, step=step, axis=axis)
-    return t.reshape(y, x.type.axes)
+        y = trace.emit("roll", y, step=step, axis=axis)
+    return trace.reshape(y, x.type.axes)
 
 
 @rule("cat")
-def _(t: Trace, func: Any, items: Any, dim: int = 0) -> Ref:
-    return t.emit("cat", *items, axis=dim)
+def _cat(trace: Trace, func: Any, items: Any, dim: int = 0) -> Ref:
+    return trace.emit("cat", *items, axis=dim)
 
 
 @rule("stack")
-def _(t: Trace, func: Any, items: Any, dim: int = 0) -> Ref:
-    refs = [t.operand(item) for item in items]
+def _stack(trace: Trace, func: Any, items: Any, dim: int = 0) -> Ref:
+    refs = [trace.operand(item) for item in items]
     shapes = (without_data(ref).unsqueeze(dim).shape for ref in refs)
-    return t.emit("cat", *map(t.reshape, refs, shapes), axis=dim)
+    return trace.emit("cat", *map(trace.reshape, refs, shapes), axis=dim)
 
 
 @rule("constant_pad_nd")
-def _(t: Trace, func: Any, x: Ref, widths: Any, value: Any = 0) -> Ref:
+def _constant_pad(trace: Trace, func: Any, x: Ref, widths: Any, value: Any = 0) -> Ref:
     check_size(x.type.encrypted, func(without_data(x), widths).shape)
     positions = func(numbered(x), widths)
-    padded = t.gather(x, positions)
-    return t.emit("add", padded, (positions == 0).double() * value) if value else padded
+    padded = trace.gather(x, positions)
+    return trace.emit("add", padded, (positions == 0).double() * value) if value else padded
 
 
 @rule(
@@ -65,29 +66,37 @@ def _(t: Trace, func: Any, x: Ref, widths: Any, value: Any = 0) -> Ref:
     "reflection_pad1d reflection_pad2d replication_pad1d replication_pad2d upsample_nearest1d "
     "upsample_nearest2d"
 )
-def rearrange(t: Trace, func: Any, x: Any, *arguments: Any, **options: Any) -> Any:
-    """Learn where each element goes by running the operator on their numbers."""
+def rearrange(trace: Trace, func: Any, x: Any, *arguments: Any, **options: Any) -> Any:
+    """Capture any operator that only selects, repeats or moves elements, or inserts zeros.
+
+    The operator runs on a real tensor that holds the position of each element of `x`. Its result
+    shows where each element goes, and becomes a gather.
+    """
     check_fixed(arguments, options)
-    # `index` needs its masks' values to know a shape, and takes them from the host.
+    # A first run on meta tensors checks the result's size before anything is allocated. `index`
+    # keeps its real arguments for that run, since its result's shape depends on a mask's values.
     shapes_only = arguments if func is torch.ops.aten.index.Tensor else _on_meta(arguments)
     for part in leaves(func(without_data(x), *shapes_only, **options)):
         check_size(x.type.encrypted, part.shape)
     moved = func(numbered(x), *arguments, **options)
-    return map_leaves(lambda part: t.gather(x, part) if part.numel() else part, moved)
+    return map_leaves(lambda part: trace.gather(x, part) if part.numel() else part, moved)
 
 
 def _on_meta(arguments: Any) -> Any:
+    """Return the arguments with each tensor as a meta tensor, which has no data."""
     return map_leaves(lambda x: x.to("meta") if torch.is_tensor(x) else x, arguments)
 
 
 def check_fixed(*indices: Any) -> None:
+    """Raise a `CaptureError` if any of these indices is traced, and so is not a constant."""
     traced = [item for item in leaves(indices) if isinstance(item, Ref)]
     if traced:
         raise index_refusal(not any(map(is_encrypted, traced)))
 
 
 @rule("zeros_like ones_like full_like empty_like new_zeros new_ones new_full new_empty")
-def _(t: Trace, func: Any, x: Ref, *arguments: Any, **options: Any) -> Any:
+def _constant_like(trace: Trace, func: Any, x: Ref, *arguments: Any, **options: Any) -> Any:
+    """Return a real constant for a factory that needs only the shape of `x`. Empty means zeros."""
     check_size(False, func(without_data(x), *arguments, **options | {"device": "meta"}).shape)
     result = func(torch.empty(x.type.axes, dtype=torch.float64), *arguments, **options)
     return result.zero_() if name_of(func) in ("empty_like", "new_empty") else result

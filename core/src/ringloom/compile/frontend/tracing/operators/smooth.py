@@ -1,4 +1,8 @@
-"""Smooth functions of one variable, each written with a single series where it can be."""
+"""Captures smooth elementwise functions, such as sigmoid, GELU and the logarithm.
+
+Lowering later replaces each function in `ops/activations.py` by a polynomial, which takes several
+depths. So other functions are written with just one of those where possible.
+"""
 
 import math
 from collections.abc import Callable
@@ -18,58 +22,72 @@ from ringloom.errors import CaptureError
 from ringloom.ir import Ref
 from ringloom.ops import activations
 
-_SOFTPLUS_THRESHOLD = 20  # torch's default, at which its softplus jumps by only 2e-9
+_SOFTPLUS_THRESHOLD = 20  # This is torch's default, at which its softplus jumps by only 2e-9.
 
 
-def activation(t: Trace, func: Any, x: Ref) -> Ref:
-    """The rule of every operator that has the name of a function in `ops/activations.py`."""
+def activation(trace: Trace, func: Any, x: Ref) -> Ref:
+    """Capture an operator that has the name of a function in `ops/activations.py`.
+
+    A function with jumps, such as `floor`, is accepted only for a public operand.
+    """
     name = name_of(func)
     if x.type.encrypted and activations.activation(name).has_jumps:
         raise refusal(name)
-    return t.apply(name, x)
+    return trace.apply(name, x)
 
 
 @rule("gelu")
-def _(t: Trace, func: Any, x: Ref, approximate: str = "none") -> Ref:
-    return t.apply("gelu_tanh" if approximate == "tanh" else "gelu", x)
+def _gelu(trace: Trace, func: Any, x: Ref, approximate: str = "none") -> Ref:
+    return trace.apply("gelu_tanh" if approximate == "tanh" else "gelu", x)
 
 
 @rule("elu")
-def _(t: Trace, func: Any, x: Ref, alpha: Any = 1, scale: Any = 1, input_scale: Any = 1) -> Any:
-    """With s = input_scale, this is scale * (alpha * elu(s x) + (1 - alpha s) * relu(x))."""
+def _elu(
+    trace: Trace, func: Any, x: Ref, alpha: Any = 1, scale: Any = 1, input_scale: Any = 1
+) -> Any:
+    """Capture ELU with any constants, which also covers SELU and CELU.
+
+    With `s = input_scale`, the result is `scale * (alpha * elu(s x) + (1 - alpha s) *
+    relu(x))`. The costly ReLU is left out if `alpha s` is 1.
+    """
     if input_scale <= 0:
         raise CaptureError("CELU needs a positive alpha. Use ELU, and train the model again")
-    y = t.scaled(t.apply("elu", t.scaled(x, input_scale)), alpha * scale)
+    y = trace.scaled(trace.apply("elu", trace.scaled(x, input_scale)), alpha * scale)
     if math.isclose(alpha * input_scale, 1, rel_tol=1e-15):
         return y
-    return t.emit("add", y, t.scaled(t.apply("relu", x), scale * (1 - alpha * input_scale)))
+    return trace.emit(
+        "add", y, trace.scaled(trace.apply("relu", x), scale * (1 - alpha * input_scale))
+    )
 
 
 @formula("celu")
-def _(x: Tensor, alpha: float = 1.0) -> Any:
+def _celu(x: Tensor, alpha: float = 1.0) -> Any:
     return torch.ops.aten.elu(x, alpha, 1, 1 / alpha)
 
 
 @rule("softplus")
-def _(t: Trace, func: Any, x: Ref, beta: Any = 1, threshold: Any = _SOFTPLUS_THRESHOLD) -> Any:
+def _softplus(
+    trace: Trace, func: Any, x: Ref, beta: Any = 1, threshold: Any = _SOFTPLUS_THRESHOLD
+) -> Any:
     if threshold < _SOFTPLUS_THRESHOLD:
         raise CaptureError(
             f"a softplus jumps at its threshold, visibly so at {threshold:g}. Leave the threshold "
             f"at {_SOFTPLUS_THRESHOLD}"
         )
-    return t.scaled(t.apply("softplus", t.scaled(x, beta)), 1 / beta)
+    return trace.scaled(trace.apply("softplus", trace.scaled(x, beta)), 1 / beta)
 
 
 @formula("log_sigmoid_forward")
-def _(x: Tensor) -> tuple[Tensor, Tensor]:
+def _log_sigmoid_forward(x: Tensor) -> tuple[Tensor, Tensor]:
     return -functional.softplus(-x), torch.empty(0)
 
 
 @formula("logit")
-def _(x: Tensor, eps: float | None = None) -> Tensor:
+def _logit(x: Tensor, eps: float | None = None) -> Tensor:
     return 2 * torch.atanh(2 * (x if eps is None else x.clamp(eps, 1 - eps)) - 1)
 
 
+# These operators are written in terms of functions that have a polynomial approximation.
 _SPELLINGS: dict[str, Callable[..., Any]] = {
     "acos": lambda x: math.pi / 2 - x.asin(),
     "erfc": lambda x: 1 - x.erf(),
