@@ -42,6 +42,11 @@ class _Bar(tqdm):  # type: ignore[type-arg]
     _lock = _NoLock()
     _instances: ClassVar[weakref.WeakSet[Any]] = weakref.WeakSet()
 
+    @classmethod
+    def count_showing(cls) -> int:
+        """Return how many bars are open: those of tqdm's other users, and Ringloom's own."""
+        return len(super()._instances) + len(cls._instances)  # type: ignore[misc]
+
 
 def with_progress(steps: Sequence[T], description: str) -> Iterable[T]:
     """Return the steps for a `for` loop, which moves a bar between one step and the next."""
@@ -104,13 +109,12 @@ def _can_draw() -> bool:
 
 def _new_bar(description: str, done: int, total: int, ending: str) -> Any:
     """Return a bar on the line below those that are showing, such as the caller's own."""
-    showing = len(tqdm._instances) + len(_Bar._instances)  # type: ignore[attr-defined]
     return _Bar(
         desc=description,
         initial=done,
         total=total,
         leave=False,
-        position=showing,
+        position=_Bar.count_showing(),
         mininterval=_REDRAW_SECONDS,
         miniters=1,
         smoothing=0,  # as steps differ greatly in length

@@ -2,7 +2,7 @@
 
 import math
 
-from ringloom.config import bootstrap_plan, chain
+from ringloom.config import bootstrap_checks, bootstrap_plan, chain
 from ringloom.config.bootstrap_plan import BootstrapPlan
 from ringloom.config.parameters import CkksConfig, config_of
 from ringloom.config.primes import PrimeSupply, bits
@@ -19,7 +19,7 @@ def attached_config(
 
     If the transform to coefficients comes first, it runs on the last depths of `config`.
     """
-    bootstrap_plan.check_security_bits(security_bits)
+    bootstrap_checks.check_security_bits(security_bits)
     kept = config.q_groups[: config.max_depth - depth + 1]
     base_bits = round(bits(kept[0]))
     precision = bootstrap_plan.precision_for(config.log_n, _REDUCTION_BITS)

@@ -8,14 +8,11 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from ringloom.config.arguments import as_integer, as_integers, as_real
 from ringloom.config.primes import bits
 from ringloom.errors import ParameterError
-
-if TYPE_CHECKING:
-    from ringloom.config.parameters import CkksConfig
 
 SPARSE_WEIGHT = 32
 MIN_LOG_N = 6
@@ -32,9 +29,6 @@ _WORST_BITS = 13
 # base. The primes are sized for a precision in bits, on the worst slot.
 SLOT_RATIO_BITS, SQUARINGS = 6, DOUBLE_ANGLES + 1
 PRECISION_BITS, LEAST_PRECISION_BITS = 20, 8
-
-# The most bits of a modulus under the sparse secret at 128-bit security (ePrint 2026/279).
-_SPARSE_LIMITS = {14: 77, 15: 164, 16: 349, 17: 349}
 
 
 @dataclass(frozen=True)
@@ -133,6 +127,26 @@ class BootstrapPlan:
         return Widths((into_bits,) * into, reduction, back_widths)
 
 
+class Parameters(Protocol):
+    """The members of `CkksConfig` that a bootstrap's sizing and checks read."""
+
+    @property
+    def log_n(self) -> int: ...
+    @property
+    def q_groups(self) -> tuple[tuple[int, ...], ...]: ...
+    @property
+    def p_moduli(self) -> tuple[int, ...]: ...
+    @property
+    def scale_bits(self) -> int: ...
+    @property
+    def bootstrap(self) -> BootstrapPlan | None: ...
+    @property
+    def min_depth(self) -> int: ...
+    @property
+    def max_depth(self) -> int: ...
+    def group_at(self, depth: int) -> tuple[int, ...]: ...
+
+
 def precision_for(log_n: int, reduction_bits: int) -> int:
     """With coefficients first, return the precision that a reduction of this width gives."""
     return reduction_bits - _bits_lost_in_reduction(log_n)
@@ -150,7 +164,7 @@ def base_bits_for(log_n: int, word: str, precision: int) -> int:
     return max(width, 2 * (log_n + 8)) if word == "int32" else width
 
 
-def plan_of(config: CkksConfig) -> BootstrapPlan:
+def plan_of(config: Parameters) -> BootstrapPlan:
     if config.bootstrap is None:
         raise ParameterError(
             f"{config} has no primes for a bootstrap, which needs 15 depths of its own or more. "
@@ -159,12 +173,12 @@ def plan_of(config: CkksConfig) -> BootstrapPlan:
     return config.bootstrap
 
 
-def base_depth(config: CkksConfig) -> int:
+def base_depth(config: Parameters) -> int:
     """Return the depth at which only the base is left: `max_depth`, or a bootstrap's below it."""
     return len(config.q_groups) - 1 + config.min_depth
 
 
-def reduction_scale_bits(config: CkksConfig) -> int:
+def reduction_scale_bits(config: Parameters) -> int:
     plan = plan_of(config)
     return round(bits(config.group_at(plan.reduction_start))) if plan.messages else _SINE_SCALE_BITS
 
@@ -189,67 +203,8 @@ def check_resolution(log_n: int, scale: float, bound: float) -> None:
         )
 
 
-def sparse_key_primes(config: CkksConfig) -> tuple[int, ...]:
+def sparse_key_primes(config: Parameters) -> tuple[int, ...]:
     """Return the rows of the key into the sparse secret: the base, and just enough of P."""
     base, special = config.q_groups[0], config.p_moduli
     tails = (special[-count:] for count in range(1, len(special)))
     return next((t for t in tails if math.prod(t) >> 6 > math.prod(base)), special) + base
-
-
-def security_level(config: CkksConfig) -> int | None:
-    size = math.prod(sparse_key_primes(config)).bit_length()
-    return 128 if size <= _SPARSE_LIMITS.get(config.log_n, 0) else None
-
-
-def check_security_bits(security_bits: int | None) -> None:
-    if security_bits not in (None, 128):
-        raise ParameterError(
-            f"a bootstrap's weight-{SPARSE_WEIGHT} secret gives 128-bit security and no more, so "
-            f"security_bits must be 128 or None; found {security_bits!r}"
-        )
-
-
-def check_chain(config: CkksConfig, security_bits: int | None) -> None:
-    """Check explicit primes, or those from a file, against the plan."""
-    plan = config.bootstrap
-    assert plan is not None
-    check_security_bits(security_bits)
-    if config.log_n < MIN_LOG_N:
-        raise ParameterError(f"a bootstrap needs at least {1 << MIN_LOG_N - 1} slots")
-    if config.max_depth < 1:
-        raise ParameterError(
-            f"a bootstrap with level_budget {plan.level_budget} needs a chain of depth "
-            f"{plan.depth + plan.depth_below + 1} or more, found {len(config.q_groups) - 1}"
-        )
-    check_resolution(config.log_n, config.default_scale, plan.bound)
-    _check_widths(config, plan)
-    if security_bits and not security_level(config):
-        raise ParameterError(
-            f"a bootstrap's sparse secret allows {_SPARSE_LIMITS.get(config.log_n, 0)} "
-            f"bits at N=2^{config.log_n}, and its key needs {bits(sparse_key_primes(config)):.0f}. "
-            "Use more slots, or a smaller scale or bound"
-        )
-
-
-def _check_widths(config: CkksConfig, plan: BootstrapPlan) -> None:
-    """The reduction's primes must match its scale, and all others need only be large enough."""
-    base_bits = round(bits(config.q_groups[0]))
-    least = plan.widths(config.log_n, config.scale_bits, base_bits, "int64", LEAST_PRECISION_BITS)
-    if plan.messages:
-        if base_bits < (needed := base_bits_for(config.log_n, "int64", LEAST_PRECISION_BITS)):
-            raise ParameterError(f"a bootstrap needs a base of {needed} bits, found {base_bits}")
-        back_start = config.max_depth
-    else:
-        back_start = -len(least.to_coefficients)
-    reduction = [max(least.reduction, reduction_scale_bits(config))] * plan.reduction_depth
-    for start, widths, is_exact in [
-        (-plan.depth, least.into_slots, False),
-        (plan.reduction_start, reduction, True),
-        (back_start, least.to_coefficients, False),
-    ]:
-        for depth, width in enumerate(widths, start):
-            found = bits(config.group_at(depth))
-            if abs(found - width) > 0.3 if is_exact else found < width - 4:
-                raise ParameterError(
-                    f"a bootstrap needs {width} bits at depth {depth}, found {found:.1f}"
-                )

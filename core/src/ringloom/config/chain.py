@@ -52,10 +52,8 @@ class ChainRequest:
         """Return the chain with the fastest key switch, or say why this ring has none."""
         if self.bootstrap and self.bootstrap.messages:
             base_bits = base_bits_for(log_n, self.word, self.bootstrap_precision)
-            return replace(self, base_bits=base_bits)._search(log_n)
-        return self._search(log_n)
-
-    def _search(self, log_n: int) -> Chain:
+            if base_bits != self.base_bits:
+                return replace(self, base_bits=base_bits).search(log_n)
         least = self.base_bits + self.depth * self.scale_bits
         if plan := self.bootstrap:
             widths = self._widths(plan, log_n)

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from ringloom.config import bootstrap_plan, chain
+from ringloom.config import bootstrap_checks, bootstrap_plan, chain
 from ringloom.config.arguments import as_integer, as_integers, as_items, is_sequence
 from ringloom.config.bootstrap_plan import BootstrapPlan
 from ringloom.config.presets import Preset
@@ -75,7 +75,7 @@ class CkksConfig:
         if security_bits is not None:
             require_security(self.log_n, math.prod(self.moduli), security_bits)
         if self.bootstrap:
-            bootstrap_plan.check_chain(self, security_bits)
+            bootstrap_checks.check_chain(self, security_bits)
 
     @classmethod
     def parse(
@@ -176,7 +176,7 @@ class CkksConfig:
             {"bound": bound, "level_budget": budget, "iterations": iterations, "messages": messages}
         )
         scale_bits = _as_scale_bits(scale_bits)
-        bootstrap_plan.check_security_bits(security_bits)
+        bootstrap_checks.check_security_bits(security_bits)
         request = chain.ChainRequest(
             depth=as_integer(depth, "depth", 1, chain.MAX_PRIMES // 4),
             scale_bits=scale_bits,
@@ -234,7 +234,7 @@ class CkksConfig:
     def security_bits(self) -> int | None:
         """The highest level that these primes meet: 128, 192, 256, or None for a toy."""
         level = security_level(self.log_n, math.prod(self.moduli))
-        return bootstrap_plan.security_level(self) if level and self.bootstrap else level
+        return bootstrap_checks.security_level(self) if level and self.bootstrap else level
 
     @functools.cached_property
     def fingerprint(self) -> str:

@@ -1,16 +1,11 @@
 """Draws a Program in Graphviz's language. Users' text appears only inside escaped strings."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
-from ringloom.ir.graph import Ref
+from ringloom.ir.graph import Graph
+from ringloom.ir.ref import Ref
 from ringloom.ir.structure import match_leaves
 from ringloom.ir.type_text import format_type
-
-if TYPE_CHECKING:
-    from ringloom.ir.program import Program
 
 _COLOURS = {"tensor": "lightblue", "ckks": "palegreen", "rns": "orange", "layout": "lightgrey"}
 _OTHER_COLOUR = "plum"
@@ -18,12 +13,12 @@ _OTHER_COLOUR = "plum"
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
 
 
-def draw_program(program: Program) -> str:
+def draw_program(program: Graph) -> str:
     body = "".join(f"  {line};\n" for line in _statements(program))
     return f"digraph program {{\n{body}}}\n"
 
 
-def _statements(program: Program) -> Iterator[str]:
+def _statements(program: Graph) -> Iterator[str]:
     makers: dict[int, str] = {}
 
     def edge(ref: Ref, target: str) -> str:

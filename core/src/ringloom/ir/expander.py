@@ -6,8 +6,9 @@ from typing import ClassVar
 
 from ringloom.config import CkksConfig
 from ringloom.errors import RingloomError, TransformError
-from ringloom.ir.builder import Builder
-from ringloom.ir.graph import Node, Ref
+from ringloom.ir.graph import Node
+from ringloom.ir.program import Builder
+from ringloom.ir.ref import Ref
 
 MAX_EXPANSION_DEPTH = 64
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from ringloom.ir.builder import Builder
-from ringloom.ir.graph import Node, Ref
-from ringloom.ir.program import Program
+from ringloom.ir.graph import Node
+from ringloom.ir.program import Builder, Program
+from ringloom.ir.ref import Ref
 from ringloom.ir.structure import leaves, map_leaves
 
 

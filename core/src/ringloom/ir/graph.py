@@ -2,20 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from ringloom.config import CkksConfig
 from ringloom.errors import printable
 from ringloom.ir.operation import Operation
+from ringloom.ir.ref import Ref
 from ringloom.values.types import TensorType, ValueType
-
-
-@dataclass(frozen=True, slots=True)
-class Ref:
-    """An SSA value. `type` is a `ValueType`, of the kind that its consumers' rules demand."""
-
-    index: int
-    type: Any
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +35,21 @@ class Node:
     def label(self) -> str:
         """How an error refers to this node."""
         return f"{self.name} at {printable(self.source)}" if self.source else self.name
+
+
+class Graph(Protocol):
+    """The fields of a `Program`, which are all that the printer and the drawing code read."""
+
+    @property
+    def config(self) -> CkksConfig: ...
+    @property
+    def inputs(self) -> Mapping[str, Any]: ...
+    @property
+    def materials(self) -> Mapping[str, Ref]: ...
+    @property
+    def operations(self) -> tuple[Node, ...]: ...
+    @property
+    def outputs(self) -> Any: ...
 
 
 def is_encrypted_tensor(ref: Ref) -> bool:

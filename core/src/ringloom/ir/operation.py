@@ -5,22 +5,22 @@ from __future__ import annotations
 import inspect
 import typing
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from ringloom.config import CkksConfig
 from ringloom.config.arguments import as_complex, as_integer, as_integers, as_items, as_real
 from ringloom.config.rounding import check_rounding
 from ringloom.errors import ParameterError, RingloomError, StateError
+from ringloom.ir.ref import Ref
 from ringloom.ir.type_text import parse_type
 from ringloom.values.types import ValueType
 
-if TYPE_CHECKING:
-    from ringloom.ir.builder import Builder
-    from ringloom.ir.graph import Ref
-
+# `rule(config, *operand_types, **attributes)` returns the types of the results.
 Rule = Callable[..., ValueType | Sequence[ValueType]]
-Expansion = Callable[..., "Ref | Sequence[Ref]"]
-Coercion = Callable[["Builder", "Ref"], "Ref"]
+# `expansion(builder, *operands, **attributes)` emits simpler operations and returns the results.
+Expansion = Callable[..., Ref | Sequence[Ref]]
+# `coerce(builder, operand)` returns the operand, or emits a conversion of it and returns that.
+Coercion = Callable[..., Ref]
 
 _OPERATIONS: dict[str, Operation] = {}
 # Called when a name is unknown, so that the plugins which define operations get loaded.
@@ -51,6 +51,14 @@ _CONVERTERS: dict[Any, Callable[[Any, str], Any]] = {
         as_integers(row, name) for row in as_items(v, name)
     ),
 }
+
+
+class Emitter(Protocol):
+    """The one method of `Builder` that calling an Operation needs."""
+
+    def emit(
+        self, operation: Operation, operands: Sequence[Ref], attributes: Mapping[str, Any]
+    ) -> tuple[Ref, ...]: ...
 
 
 class Operation:
@@ -93,7 +101,7 @@ class Operation:
         self.expansion = expansion
         return expansion
 
-    def __call__(self, builder: Builder, *operands: Ref, **attributes: Any) -> Ref:
+    def __call__(self, builder: Emitter, *operands: Ref, **attributes: Any) -> Ref:
         """Emit this operation, and return its only result."""
         (result,) = builder.emit(self, operands, attributes)
         return result

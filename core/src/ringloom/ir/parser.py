@@ -3,16 +3,15 @@
 import io
 import json
 import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Generic, Protocol, TypeVar
 
 from ringloom.config import CkksConfig
 from ringloom.errors import FormatError, RingloomError
 from ringloom.ir import type_text
-from ringloom.ir.builder import Builder
-from ringloom.ir.graph import Ref
 from ringloom.ir.printer import HEADER
-from ringloom.ir.program import Program
+from ringloom.ir.ref import Ref
 from ringloom.ir.structure import MAX_NESTING, leaves, map_leaves
 from ringloom.values.types import DiagonalsType, ValueType
 
@@ -23,8 +22,34 @@ _TYPE = re.compile(type_text.PATTERN)
 _CLOSERS = {"[": "]", "(": ")", "{": "}"}
 _JSON = json.JSONDecoder()
 
+Program_co = TypeVar("Program_co", covariant=True)
 
-def parse_program(text: str, security_bits: int | None) -> Program:
+
+class ProgramBuilder(Protocol[Program_co]):
+    """The members of `Builder` that the parser uses. `Program.parse` supplies that class."""
+
+    config: CkksConfig
+    source: str | None
+
+    def input(self, name: str, types: Any) -> Any: ...
+    def material(self, symbol: str, value_type: ValueType) -> Ref: ...
+    def emit(
+        self,
+        operation: str,
+        operands: Sequence[Ref],
+        attributes: Mapping[str, Any],
+        *,
+        implementation: str | None,
+    ) -> tuple[Ref, ...]: ...
+    def finish(self, outputs: Any) -> Program_co: ...
+
+
+NewBuilder = Callable[[CkksConfig | None], ProgramBuilder[Program_co]]
+
+
+def parse_program(
+    text: str, security_bits: int | None, new_builder: NewBuilder[Program_co]
+) -> Program_co:
     if not isinstance(text, str):
         raise FormatError(f"expected a Program's text as a str, found {type(text).__name__}")
     numbered = enumerate(map(str.strip, io.StringIO(text.removeprefix("\ufeff"), newline=None)), 1)
@@ -32,7 +57,7 @@ def parse_program(text: str, security_bits: int | None) -> Program:
     if not lines or lines[0][1].split() != HEADER.split():
         found = repr(lines[0][1][:40]) if lines else "nothing"
         raise FormatError(f"a Program starts with {HEADER!r}, found {found}")
-    reader = _Reader(security_bits)
+    reader = _Reader(security_bits, new_builder)
     for number, line in lines[1:]:
         try:
             reader.statement(_Cursor(line))
@@ -118,11 +143,12 @@ class _Cursor:
         return FormatError(f"expected {expected}, found {self._line[self._at : self._at + 40]!r}")
 
 
-class _Reader:
-    def __init__(self, security_bits: int | None) -> None:
-        self.program: Program | None = None
+class _Reader(Generic[Program_co]):
+    def __init__(self, security_bits: int | None, new_builder: NewBuilder[Program_co]) -> None:
+        self.program: Program_co | None = None
+        self._new_builder = new_builder
         self._security_bits = security_bits
-        self._builder: Builder | None = None
+        self._builder: ProgramBuilder[Program_co] | None = None
         self._refs: dict[str, Ref] = {}
 
     def statement(self, line: _Cursor) -> None:
@@ -132,7 +158,7 @@ class _Reader:
             line.expect("parameters")
             source, level = line.literal(dict, str, type(None)), self._security_bits
             config = None if source is None else CkksConfig.parse(source, security_bits=level)
-            self._builder = Builder(config)
+            self._builder = self._new_builder(config)
         elif line.accept("input"):
             self._input(builder, line)
         elif line.accept("material"):
@@ -145,13 +171,13 @@ class _Reader:
             self._node(builder, line)
         line.end()
 
-    def _input(self, builder: Builder, line: _Cursor) -> None:
+    def _input(self, builder: ProgramBuilder[Program_co], line: _Cursor) -> None:
         name, tree = line.literal(str), line.tree()
         types = iter(self._types(builder, line, len(leaves(tree))))
         refs = builder.input(name, map_leaves(lambda _: next(types), tree))
         self._define(leaves(tree), leaves(refs))
 
-    def _node(self, builder: Builder, line: _Cursor) -> None:
+    def _node(self, builder: ProgramBuilder[Program_co], line: _Cursor) -> None:
         names = line.listed(_NAME, "input, material, return or a value such as %0")
         line.expect("=")
         name = line.match(_WORD, "an operation")
@@ -169,7 +195,9 @@ class _Reader:
             actual = ", ".join(type_text.format_type(builder.config, r.type) for r in results)
             raise FormatError(f"{name} gives {actual}, not the stated type")
 
-    def _types(self, builder: Builder, line: _Cursor, count: int) -> list[ValueType]:
+    def _types(
+        self, builder: ProgramBuilder[Program_co], line: _Cursor, count: int
+    ) -> list[ValueType]:
         line.expect(":")
         texts = line.listed(_TYPE, "a type") if count else []
         if len(texts) != count:

@@ -1,24 +1,20 @@
 """Writes a Program as text, one statement a line. Users' text appears only as JSON strings."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ringloom.config import CkksConfig
-from ringloom.ir.graph import Node, Ref
+from ringloom.ir.graph import Graph, Node
+from ringloom.ir.ref import Ref
 from ringloom.ir.structure import leaves
 from ringloom.ir.type_text import format_type
 from ringloom.values.types import ValueType
 
-if TYPE_CHECKING:
-    from ringloom.ir.program import Program
-
 HEADER = "ringloom.program 1"
 
 
-def print_program(program: Program) -> str:
+def print_program(program: Graph) -> str:
     return "".join(f"{line}\n" for line in _Printer(program.config).lines(program))
 
 
@@ -38,7 +34,7 @@ class _Printer:
         self._config = config
         self._numbers: dict[int, int] = {}
 
-    def lines(self, program: Program) -> Iterator[str]:
+    def lines(self, program: Graph) -> Iterator[str]:
         yield HEADER
         yield f"parameters {json.dumps(self._config.dumps() if self._config else None)}"
         for name, tree in program.inputs.items():

@@ -49,7 +49,7 @@ class SecretKey(Value[SecretKeyType], holds=SecretKeyType):
         return self._shared[0]
 
     def _holding(self, data: torch.Tensor, seeds: tuple[bytes, ...]) -> Self:
-        copy = super()._holding(data, seeds)
+        copy: Self = super()._holding(data, seeds)
         copy._shared = self._shared
         return copy
 

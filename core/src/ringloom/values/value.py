@@ -15,6 +15,9 @@ from ringloom.values.types import ValueType
 
 T_co = TypeVar("T_co", bound=ValueType, covariant=True)
 
+# The class of value for each class of type. A subclass of Value adds itself with `holds=`.
+_VALUE_CLASSES: dict[type[ValueType], type["Value[Any]"]] = {}
+
 
 class Value(Generic[T_co]):
     """A tensor with its CKKS meaning. Engines and executables make values.
@@ -28,13 +31,12 @@ class Value(Generic[T_co]):
     """
 
     __slots__ = ("config", "key_id", "packing", "purpose", "rows", "seeds", "storage", "type")
-    _classes: ClassVar[dict[type[ValueType], type["Value[Any]"]]] = {}
     _has_owner: ClassVar[bool] = True
 
     def __init_subclass__(cls, holds: type[ValueType] | None = None) -> None:
         super().__init_subclass__()
         if holds is not None:
-            Value._classes[holds] = cls
+            _VALUE_CLASSES[holds] = cls
 
     def __init__(
         self,
@@ -102,7 +104,7 @@ class Value(Generic[T_co]):
 
 def wrap(config: CkksConfig, value_type: ValueType, storage: Storage, key_id: str | None) -> Any:
     """Return a value of the class that holds `value_type`."""
-    return Value._classes.get(type(value_type), Value)(config, value_type, storage, key_id)
+    return _VALUE_CLASSES.get(type(value_type), Value)(config, value_type, storage, key_id)
 
 
 def binding_of(value: Value[Any]) -> torch.Tensor:

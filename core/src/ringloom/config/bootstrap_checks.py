@@ -1,0 +1,79 @@
+"""Checks."""
+
+import math
+
+from ringloom.config.bootstrap_plan import (
+    LEAST_PRECISION_BITS,
+    MIN_LOG_N,
+    SPARSE_WEIGHT,
+    BootstrapPlan,
+    Parameters,
+    base_bits_for,
+    check_resolution,
+    reduction_scale_bits,
+    sparse_key_primes,
+)
+from ringloom.config.primes import bits
+from ringloom.errors import ParameterError
+
+# The most bits of a modulus under the sparse secret at 128-bit security (ePrint 2026/279).
+_SPARSE_LIMITS = {14: 77, 15: 164, 16: 349, 17: 349}
+
+
+def security_level(config: Parameters) -> int | None:
+    size = math.prod(sparse_key_primes(config)).bit_length()
+    return 128 if size <= _SPARSE_LIMITS.get(config.log_n, 0) else None
+
+
+def check_security_bits(security_bits: int | None) -> None:
+    if security_bits not in (None, 128):
+        raise ParameterError(
+            f"a bootstrap's weight-{SPARSE_WEIGHT} secret gives 128-bit security and no more, so "
+            f"security_bits must be 128 or None; found {security_bits!r}"
+        )
+
+
+def check_chain(config: Parameters, security_bits: int | None) -> None:
+    """Check explicit primes, or those from a file, against the plan."""
+    plan = config.bootstrap
+    assert plan is not None
+    check_security_bits(security_bits)
+    if config.log_n < MIN_LOG_N:
+        raise ParameterError(f"a bootstrap needs at least {1 << MIN_LOG_N - 1} slots")
+    if config.max_depth < 1:
+        raise ParameterError(
+            f"a bootstrap with level_budget {plan.level_budget} needs a chain of depth "
+            f"{plan.depth + plan.depth_below + 1} or more, found {len(config.q_groups) - 1}"
+        )
+    check_resolution(config.log_n, 2.0**config.scale_bits, plan.bound)
+    _check_widths(config, plan)
+    if security_bits and not security_level(config):
+        raise ParameterError(
+            f"a bootstrap's sparse secret allows {_SPARSE_LIMITS.get(config.log_n, 0)} "
+            f"bits at N=2^{config.log_n}, and its key needs {bits(sparse_key_primes(config)):.0f}. "
+            "Use more slots, or a smaller scale or bound"
+        )
+
+
+def _check_widths(config: Parameters, plan: BootstrapPlan) -> None:
+    """The reduction's primes must match its scale, and all others need only be large enough."""
+    base_bits = round(bits(config.q_groups[0]))
+    least = plan.widths(config.log_n, config.scale_bits, base_bits, "int64", LEAST_PRECISION_BITS)
+    if plan.messages:
+        if base_bits < (needed := base_bits_for(config.log_n, "int64", LEAST_PRECISION_BITS)):
+            raise ParameterError(f"a bootstrap needs a base of {needed} bits, found {base_bits}")
+        back_start = config.max_depth
+    else:
+        back_start = -len(least.to_coefficients)
+    reduction = [max(least.reduction, reduction_scale_bits(config))] * plan.reduction_depth
+    for start, widths, is_exact in [
+        (-plan.depth, least.into_slots, False),
+        (plan.reduction_start, reduction, True),
+        (back_start, least.to_coefficients, False),
+    ]:
+        for depth, width in enumerate(widths, start):
+            found = bits(config.group_at(depth))
+            if abs(found - width) > 0.3 if is_exact else found < width - 4:
+                raise ParameterError(
+                    f"a bootstrap needs {width} bits at depth {depth}, found {found:.1f}"
+                )
