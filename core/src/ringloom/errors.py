@@ -1,4 +1,4 @@
-"""Everything that Ringloom raises or warns about."""
+"""Ringloom's exceptions and warnings, and two functions that help to word their messages."""
 
 from contextvars import ContextVar
 from typing import Any
@@ -23,67 +23,81 @@ __all__ = [
 
 
 class RingloomError(Exception):
-    """The base of every Ringloom error.
-
-    One from the compiler has the `stage` that failed and, if any, the last good `compilation`.
-    """
+    """The base class of every Ringloom exception."""
 
     stage: str | None = None
+    """For an error from the compiler, the stage that failed, such as "pass select_parameters"."""
+
     compilation: Any = None
+    """For an error from the compiler, the last valid Compilation before that stage, or None."""
 
 
 class ParameterError(RingloomError, ValueError):
-    """Parameters, a message or an argument cannot be used."""
+    """CKKS parameters, a message or another argument cannot be used. This is a `ValueError`."""
 
 
 class StateError(RingloomError, ValueError):
-    """Operands do not fit the operation or each other: kind, depth, scale, key or device."""
+    """Operands do not suit the operation or each other. This is a `ValueError`.
+
+    For example, they differ in kind, depth, scale, parameters, secret key or device.
+    """
 
 
 class CaptureError(RingloomError):
-    """A function does something that a Program cannot record."""
+    """A function that is being captured does something that a Program cannot record."""
 
 
 class TransformError(RingloomError):
-    """A Program cannot be transformed as asked."""
+    """A compiler pass failed, or could not meet its goals for this Program."""
 
 
 class MaterialError(RingloomError):
-    """A key or weight is missing, or contradicts its description."""
+    """A key or a weight is missing, or is not what the Program or the call expects."""
 
 
 class LinkError(RingloomError):
-    """No installed backend can run an operation."""
+    """A Program cannot be linked, as when no backend is installed or none takes an operation."""
 
 
 class BudgetError(LinkError):
-    """A Residency's budget is too small. `least_budgets` has the bytes that would do, by kind."""
+    """A memory budget of a `Residency` is too small for the work."""
 
     least_budgets: dict[str, int]
+    """The bytes that would be enough, for each kind of budget, such as "keys"."""
 
 
 class SpecializationMiss(RingloomError):
-    """A compiled callable was not prepared for these inputs."""
+    """A compiled function was called with a kind of arguments that it was not prepared for."""
 
 
 class ExecutionError(RingloomError):
-    """A kernel, a spill file or another rank failed."""
+    """A run failed for a reason other than its operands.
+
+    A kernel, a spill file or another rank failed, or a server refused or gave no answer.
+    """
 
 
 class FormatError(RingloomError):
-    """Stored data or Program text is malformed."""
+    """A file, its bytes or a Program's text is malformed."""
 
 
 class NotSupportedError(RingloomError, NotImplementedError, AttributeError):
-    """`ringloom.compat` lacks a name or an option of the library that it stands for."""
+    """`ringloom.compat` does not implement this name or option of OpenFHE or fideslib.
+
+    This is also a `NotImplementedError` and an `AttributeError`.
+    """
 
 
 class PrecisionWarning(UserWarning):
-    """A message will lose more precision than its scale suggests, or a result may have."""
+    """A message or a result may be less precise than its scale suggests."""
 
 
 class PurposeWarning(UserWarning):
-    """A request or reply is used as another input or result than the one it was made as."""
+    """Data may have been passed as the wrong input or result.
+
+    Either a ciphertext was made for another input, result or model than the one that it is used
+    for, or a DataFrame lacks an expected column name and is read by position.
+    """
 
 
 class PluginWarning(UserWarning):
@@ -91,13 +105,17 @@ class PluginWarning(UserWarning):
 
 
 def printable(text: str) -> str:
-    """Return a user's name or path for a message, escaped if a terminal might obey it."""
+    """Return a user's name or path for an error message, with any control characters escaped."""
     return text if text.isprintable() else repr(text)
 
 
+# The `ringloom` command sets this while it runs, so that `advice` suggests its options.
 in_command: ContextVar[bool] = ContextVar("in_command", default=False)
 
 
 def advice(*, python: str, command: str) -> str:
-    """Return the remedy that the reader can follow: Python code, or the `ringloom` command."""
+    """Return the wording of a remedy that suits the user.
+
+    That is `command` while the `ringloom` command runs, and `python` when Ringloom is a library.
+    """
     return command if in_command.get() else python

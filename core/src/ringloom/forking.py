@@ -1,4 +1,4 @@
-"""Callbacks around `os.fork`, on the platforms that have it."""
+"""Registers callbacks for `os.fork` in a way that also works on platforms that cannot fork."""
 
 import os
 from collections.abc import Callable
@@ -7,7 +7,10 @@ Callback = Callable[[], object]
 
 
 def at_fork(*, before: Callback | None = None, after_in_child: Callback | None = None) -> None:
-    """Register the callbacks. A platform that cannot fork never needs them."""
+    """Call `before` in the parent before each fork, and `after_in_child` in each new child.
+
+    On a platform without `os.fork`, this does nothing.
+    """
     if not hasattr(os, "register_at_fork"):
         return
     if before:

@@ -1,7 +1,7 @@
-"""Progress bars for long work.
+"""Progress bars for work that takes long.
 
 A bar appears on stderr once the work has lasted `DELAY_SECONDS`, and is erased when the work ends.
-There is none unless stderr is a terminal, and none for work outside the main thread, such as the
+No bar is drawn unless stderr is a terminal, or for work outside the main thread, such as the
 requests of a server.
 """
 
@@ -19,11 +19,12 @@ T = TypeVar("T")
 
 DELAY_SECONDS = 2.0
 _REDRAW_SECONDS = 0.2
-_FEWEST_STEPS = 8  # Shorter work, such as most eager calls, does not even look for a terminal.
+# A loop with fewer steps, as in most eager calls, gets no bar and skips the check for a terminal.
+_FEWEST_STEPS = 8
 
 
 class _NoLock(contextlib.nullcontext[None]):
-    """Has the methods of a lock, and excludes nobody."""
+    """A dummy for tqdm's lock, which never blocks."""
 
     def acquire(self) -> None:
         pass
@@ -33,9 +34,10 @@ class _NoLock(contextlib.nullcontext[None]):
 
 
 class _Bar(tqdm):  # type: ignore[type-arg]
-    """A bar that shares no lock or monitor thread with the process's other bars.
+    """A tqdm bar that shares no lock or monitor thread with the process's other bars.
 
-    An interrupt can leave tqdm's own lock held, which would block each later bar of another thread.
+    A KeyboardInterrupt can leave tqdm's global lock held, which would block every later bar in
+    another thread.
     """
 
     monitor_interval = 0
@@ -49,7 +51,10 @@ class _Bar(tqdm):  # type: ignore[type-arg]
 
 
 def with_progress(steps: Sequence[T], description: str) -> Iterable[T]:
-    """Return the steps for a `for` loop, which moves a bar between one step and the next."""
+    """Return an iterable over `steps` that shows a progress bar if the loop over it takes long.
+
+    The bar is updated only between steps. Use `stage_progress` if a single step may be slow.
+    """
     if len(steps) < _FEWEST_STEPS or not _can_draw():
         return steps
     return _counted(steps, description)
@@ -57,9 +62,10 @@ def with_progress(steps: Sequence[T], description: str) -> Iterable[T]:
 
 @contextlib.contextmanager
 def stage_progress(names: Sequence[str], description: str) -> Iterator[Callable[[int], None]]:
-    """Yield a function to call with the position of each stage as it starts.
+    """Show a progress bar for a series of stages, which are called `names`.
 
-    One stage may take minutes, so a thread draws the bar, with the current stage's name.
+    The context yields a function. Call it with the index of each stage as that stage starts. One
+    stage may take minutes, so a background thread keeps drawing the bar, with the stage's name.
     """
     started = [0]
     if not names or not _can_draw():
@@ -87,6 +93,7 @@ def stage_progress(names: Sequence[str], description: str) -> Iterator[Callable[
 
 
 def _counted(steps: Sequence[T], description: str) -> Iterator[T]:
+    """Yield `steps`, at first without a bar, and with one after `DELAY_SECONDS`."""
     due = time.monotonic() + DELAY_SECONDS
     done = 0
     while done < len(steps) and time.monotonic() < due:
@@ -102,13 +109,16 @@ def _counted(steps: Sequence[T], description: str) -> Iterator[T]:
 def _can_draw() -> bool:
     try:
         is_terminal = sys.stderr.isatty()
-    except (AttributeError, ValueError):  # stderr is None, a bare writer, or closed
+    except (AttributeError, ValueError):  # stderr may be None, lack `isatty`, or be closed.
         return False
     return is_terminal and threading.current_thread() is threading.main_thread()
 
 
 def _new_bar(description: str, done: int, total: int, ending: str) -> Any:
-    """Return a bar on the line below those that are showing, such as the caller's own."""
+    """Open a bar on the line below any open bars, such as the user's own.
+
+    `ending` is the last part of the line, in the syntax of tqdm's `bar_format`.
+    """
     return _Bar(
         desc=description,
         initial=done,
@@ -117,6 +127,6 @@ def _new_bar(description: str, done: int, total: int, ending: str) -> Any:
         position=_Bar.count_showing(),
         mininterval=_REDRAW_SECONDS,
         miniters=1,
-        smoothing=0,  # as steps differ greatly in length
+        smoothing=0,  # Steps differ greatly in length, so the estimate averages over all of them.
         bar_format="{l_bar}{bar}| {n_fmt}/{total_fmt}, " + ending,
     )

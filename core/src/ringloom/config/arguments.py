@@ -1,4 +1,9 @@
-"""Numbers as callers hold them (NumPy scalars, one-element tensors), made plain."""
+"""Validates the arguments that users pass, and converts them to plain Python values.
+
+Users may pass a NumPy scalar or a one-element tensor wherever a number is expected. The `as_`
+functions return an `int`, `float` or `complex` for these, or raise a `ParameterError`. Their `name`
+is what that error calls the argument.
+"""
 
 import cmath
 import operator
@@ -12,7 +17,7 @@ from ringloom.errors import ParameterError
 
 
 def as_integer(value: Any, name: str, low: int | None = None, high: int | None = None) -> int:
-    """Return `value` as an int within `low` and `high`, both included."""
+    """Return `value` as an int from `low` to `high` inclusive. Bools and floats are refused."""
     if isinstance(value, bool):
         raise _unexpected(name, "an integer", value)
     try:
@@ -25,6 +30,7 @@ def as_integer(value: Any, name: str, low: int | None = None, high: int | None =
 
 
 def as_items(values: Any, name: str) -> list[Any]:
+    """Return the items of an iterable as a list. Strings, bytes and mappings are refused."""
     if isinstance(values, str | bytes | Mapping) or not is_sequence(values):
         raise _unexpected(name, "a sequence", values)
     return list(values)
@@ -35,6 +41,7 @@ def as_integers(values: Any, name: str) -> tuple[int, ...]:
 
 
 def as_complex(value: Any, name: str) -> complex:
+    """Return `value` as a finite complex number. Strings are refused."""
     if isinstance(value, str):
         raise _unexpected(name, "a number", value)
     try:
@@ -51,6 +58,7 @@ def as_complexes(values: Any, name: str) -> tuple[complex, ...]:
 
 
 def as_real(value: Any, name: str) -> float:
+    """Return `value` as a finite float. A complex number passes if its imaginary part is 0."""
     number = as_complex(value, name)
     if number.imag:
         raise _unexpected(name, "real", value)
@@ -58,7 +66,11 @@ def as_real(value: Any, name: str) -> float:
 
 
 def as_device(device: Any) -> torch.device:
-    """Return a device that exists here, spelt as the `device` of its tensors is."""
+    """Return `device` as a `torch.device`, after checking that torch can make a tensor on it.
+
+    The result compares equal to the `device` of such a tensor: "cuda" becomes "cuda:0", if that is
+    the current GPU.
+    """
     try:
         return torch.empty(0, device=torch.device(device)).device
     except (RuntimeError, TypeError, AssertionError, ImportError) as error:
@@ -66,10 +78,12 @@ def as_device(device: Any) -> torch.device:
 
 
 def is_sequence(value: Any) -> bool:
+    """Return whether `value` is iterable. An array or tensor with no axes counts as a scalar."""
     return isinstance(value, Iterable) and getattr(value, "ndim", 1) > 0
 
 
 def _unexpected(name: str, expected: str, found: Any) -> ParameterError:
+    """Return the error "`name` must be `expected`, found ...", with a long value abbreviated."""
     huge = isinstance(found, int) and found.bit_length() > 256
     shown = f"an integer of {found.bit_length()} bits" if huge else reprlib.repr(found)
     return ParameterError(f"{name} must be {expected}, found {shown}")

@@ -1,4 +1,8 @@
-"""Checks."""
+"""Checks that a chain of primes suits its bootstrap, and is secure for the sparse secret.
+
+While a bootstrap raises the modulus, the ciphertext is under a temporary secret with few nonzero
+coefficients, the sparse secret. `bootstrap_plan.py` describes the parts of the chain.
+"""
 
 import math
 
@@ -16,16 +20,19 @@ from ringloom.config.bootstrap_plan import (
 from ringloom.config.primes import bits
 from ringloom.errors import ParameterError
 
-# The most bits of a modulus under the sparse secret at 128-bit security (ePrint 2026/279).
+# For each log2 N, the most bits that a modulus under the sparse secret may have at 128-bit
+# security (ePrint 2026/279).
 _SPARSE_LIMITS = {14: 77, 15: 164, 16: 349, 17: 349}
 
 
 def security_level(config: Parameters) -> int | None:
+    """Return 128 if the key into the sparse secret has 128-bit security, and otherwise None."""
     size = math.prod(sparse_key_primes(config)).bit_length()
     return 128 if size <= _SPARSE_LIMITS.get(config.log_n, 0) else None
 
 
 def check_security_bits(security_bits: int | None) -> None:
+    """Raise a `ParameterError` for a security level that no bootstrap can reach."""
     if security_bits not in (None, 128):
         raise ParameterError(
             f"a bootstrap's weight-{SPARSE_WEIGHT} secret gives 128-bit security and no more, so "
@@ -34,7 +41,11 @@ def check_security_bits(security_bits: int | None) -> None:
 
 
 def check_chain(config: Parameters, security_bits: int | None) -> None:
-    """Check explicit primes, or those from a file, against the plan."""
+    """Raise a `ParameterError` unless the ring and the primes of `config` suit its bootstrap.
+
+    The primes may have come from a user or a file. With `security_bits=None`, the security of the
+    sparse secret is not checked.
+    """
     plan = config.bootstrap
     assert plan is not None
     check_security_bits(security_bits)
@@ -56,7 +67,11 @@ def check_chain(config: Parameters, security_bits: int | None) -> None:
 
 
 def _check_widths(config: Parameters, plan: BootstrapPlan) -> None:
-    """The reduction's primes must match its scale, and all others need only be large enough."""
+    """Check the bits of each of the bootstrap's groups of primes, for the least usable precision.
+
+    A group of the modular reduction must match that step's scale, or squarings would make the scale
+    drift. Any other group need only be large enough.
+    """
     base_bits = round(bits(config.q_groups[0]))
     least = plan.widths(config.log_n, config.scale_bits, base_bits, "int64", LEAST_PRECISION_BITS)
     if plan.messages:
@@ -66,14 +81,16 @@ def _check_widths(config: Parameters, plan: BootstrapPlan) -> None:
     else:
         back_start = -len(least.to_coefficients)
     reduction = [max(least.reduction, reduction_scale_bits(config))] * plan.reduction_depth
-    for start, widths, is_exact in [
+    for start, widths, must_match in [
         (-plan.depth, least.into_slots, False),
         (plan.reduction_start, reduction, True),
         (back_start, least.to_coefficients, False),
     ]:
         for depth, width in enumerate(widths, start):
             found = bits(config.group_at(depth))
-            if abs(found - width) > 0.3 if is_exact else found < width - 4:
+            fits = abs(found - width) <= 0.3 if must_match else found >= width - 4
+            if not fits:
                 raise ParameterError(
-                    f"a bootstrap needs {width} bits at depth {depth}, found {found:.1f}"
+                    f"a bootstrap needs {width} bits at depth {depth}, but the primes of that "
+                    f"rescale have {found:.1f}. CkksConfig.for_bootstrap chooses suitable primes"
                 )

@@ -1,6 +1,18 @@
-"""The part of a modulus chain that a bootstrap uses up.
+"""The depths of the modulus chain that a bootstrap consumes, and how wide their primes must be.
 
-It lies above depth 0 and, if the transform to coefficients comes first, also below `max_depth`.
+After raising the modulus, a bootstrap runs CoeffToSlot (the transform "into slots") and then the
+modular reduction (EvalMod). SlotToCoeff (the transform "to coefficients") comes either last or
+before all of that. The chain is used in this order, where "user" stands for the depths from 0 to
+`max_depth` that remain for the user's calculation:
+
+```text
+SlotToCoeff last:   CoeffToSlot, reduction, SlotToCoeff, user
+SlotToCoeff first:  CoeffToSlot, reduction, user, SlotToCoeff
+```
+
+The parts to the left of "user" have negative depths, and the part to its right has depths past
+`max_depth`. After them only the base is left, which is the group of primes that no rescale removes.
+A "stage" of a transform is one matrix product, and consumes one depth.
 """
 
 from __future__ import annotations
@@ -14,26 +26,40 @@ from ringloom.config.arguments import as_integer, as_integers, as_real
 from ringloom.config.primes import bits
 from ringloom.errors import ParameterError
 
+# While its modulus is raised, a ciphertext is under a sparse secret with this Hamming weight.
 SPARSE_WEIGHT = 32
-MIN_LOG_N = 6
-MAX_STAGE_BITS = 8  # one depth does at most this many levels of the FFT
-# The modular reduction is a series of degree 30, and then three doublings of its angle.
-SERIES_DEPTH, DOUBLE_ANGLES = 5, 3
+MIN_LOG_N = 6  # The smallest ring that can bootstrap has N = 2^6.
+MAX_STAGE_BITS = 8  # One stage of a transform merges at most this many layers of the FFT.
 
-# With coefficients last, values are kept 2^8 below the base, where a sine is within 2^-13.3 of a
-# straight line. The rounding errors of the reduction grow by about 2^25 on their way to the slots.
-COEFFICIENT_RATIO_BITS, _SINE_SCALE_BITS = 8, 60
+# The modular reduction evaluates a series of degree 30, and then doubles its angle three times.
+SERIES_DEPTH = 5
+DOUBLE_ANGLES = 3
+
+# These constants are for a bootstrap that runs SlotToCoeff last. Its values are at most 2^-8 of the
+# base, where a sine differs from a straight line by a relative 2^-13.3, so the worst input keeps
+# 13 bits. The sine needs a large scale, because its rounding errors grow about 2^25 times before
+# they reach the slots.
+COEFFICIENT_RATIO_BITS = 8
 _WORST_BITS = 13
+_SINE_SCALE_BITS = 60
 
-# With coefficients first, a fourth squaring straightens the sine, so values can be 2^6 below the
-# base. The primes are sized for a precision in bits, on the worst slot.
-SLOT_RATIO_BITS, SQUARINGS = 6, DOUBLE_ANGLES + 1
-PRECISION_BITS, LEAST_PRECISION_BITS = 20, 8
+# These constants are for a bootstrap that runs SlotToCoeff first. A fourth squaring cancels the
+# sine's cubic term, so its values can be as large as 2^-6 of the base.
+SLOT_RATIO_BITS = 6
+SQUARINGS = DOUBLE_ANGLES + 1
+# Its primes are sized for a number of correct bits in the worst slot: by default, and at least.
+PRECISION_BITS = 20
+LEAST_PRECISION_BITS = 8
 
 
 @dataclass(frozen=True)
 class Widths:
-    """The bits of each depth that a bootstrap uses, in the order of use within each part."""
+    """The bits of the group of primes at each depth of a bootstrap.
+
+    `into_slots` has an entry for each stage of CoeffToSlot, and `to_coefficients` for each stage of
+    SlotToCoeff, in the order in which they run. All depths of the modular reduction have
+    `reduction` bits.
+    """
 
     into_slots: tuple[int, ...]
     reduction: int
@@ -42,9 +68,13 @@ class Widths:
 
 @dataclass(frozen=True)
 class BootstrapPlan:
-    """`level_budget` is the depths of the transform into slots, and of that to coefficients.
+    """The options of a bootstrap that decide which primes it needs.
 
-    With `messages`, which is "real" or "complex", the transform to coefficients comes first.
+    - `bound` is the largest magnitude of a slot that is bootstrapped.
+    - `level_budget` is the number of depths for CoeffToSlot, and the number for SlotToCoeff.
+    - `iterations` is 1, or 2 to bootstrap the error of the first pass as well.
+    - `messages` is "real" or "complex" for a bootstrap that runs SlotToCoeff first. None selects
+      the order in which SlotToCoeff runs last.
     """
 
     bound: float
@@ -54,10 +84,14 @@ class BootstrapPlan:
 
     @classmethod
     def parse(cls, source: Any) -> BootstrapPlan:
+        """Return a validated plan, from a plan or from a mapping such as `dumps` returns."""
         fields = asdict(source) if isinstance(source, cls) else source
         required = {"bound", "level_budget", "iterations"}
         if not isinstance(fields, Mapping) or set(fields) - {"messages"} != required:
-            raise ParameterError("a bootstrap's plan needs bound, level_budget and iterations")
+            raise ParameterError(
+                "bootstrap must be a mapping with the keys bound, level_budget, iterations and "
+                "optionally messages, as in the result of CkksConfig.dumps()"
+            )
         bound = check_bound(as_real(fields["bound"], "bound"))
         levels = as_integers(fields["level_budget"], "level_budget")
         if len(levels) != 2 or min(levels) < 1 or max(levels) > 16:
@@ -71,60 +105,87 @@ class BootstrapPlan:
         return cls(bound, (levels[0], levels[1]), iterations, messages)
 
     def dumps(self) -> dict[str, Any]:
+        """Return the fields as a dict, leaving out `messages` if it is None."""
         return {name: value for name, value in asdict(self).items() if value is not None}
 
     @property
     def reduction_depth(self) -> int:
+        """The number of depths that the modular reduction consumes."""
         return SERIES_DEPTH + (SQUARINGS if self.messages else DOUBLE_ANGLES)
 
     @property
     def depth(self) -> int:
-        """The depths above depth 0."""
+        """The number of depths between raising the modulus and depth 0, which is `-min_depth`."""
         return sum(self.level_budget) + self.reduction_depth - self.depth_below
 
     @property
     def depth_below(self) -> int:
-        """The depths below `max_depth`."""
+        """The number of depths past `max_depth`: those of SlotToCoeff if it runs first, or 0."""
         return self.level_budget[1] if self.messages else 0
 
     @property
     def reduction_start(self) -> int:
+        """The depth at which the modular reduction starts. It is negative."""
         return self.level_budget[0] - self.depth
 
     @property
     def headroom_bits(self) -> int:
-        """With coefficients last, the bits by which the base must exceed the scale."""
+        """The bits by which the base must exceed the scale, if SlotToCoeff runs last."""
         return math.ceil(math.log2(self.bound)) + COEFFICIENT_RATIO_BITS + 1
 
     def widths(
         self, log_n: int, scale_bits: int, base_bits: int, word: str, precision: int
     ) -> Widths:
-        """Return the bits that each depth needs.
+        """Return the bits of primes that each depth of this bootstrap needs.
 
-        A stage's weights are integers of about its modulus times its gain. Their rounding errors
-        add up over the stage's diagonals, of which there are about twice its radix.
+        `precision` is the number of correct bits wanted in the worst slot. It and `word` matter
+        only if SlotToCoeff runs first.
+
+        A stage's weights are rounded to integers whose size is about its group of primes times its
+        gain, the factor by which it scales the values. A stage that shrinks the values therefore
+        needs that many more bits. The rounding errors add up over the stage's diagonals, of which
+        there are about twice its radix.
         """
-        into, back = self.level_budget
-        radix_bits = [min(MAX_STAGE_BITS, math.ceil((log_n - 1) / n)) for n in self.level_budget]
-        if not self.messages:
-            shrinks_into = max(base_bits - 56 + log_n, 0)
-            shrinks_back = max(_SINE_SCALE_BITS - base_bits + 10 * self.iterations, 0)
-            into_bits = 44 + math.ceil(radix_bits[0] / 2) + math.ceil(shrinks_into / into)
-            back_bits = 32 + math.ceil(radix_bits[1] / 2) + math.ceil(shrinks_back / back)
-            return Widths((into_bits,) * into, _SINE_SCALE_BITS, (back_bits,) * back)
+        if self.messages:
+            return self._widths_if_first(log_n, scale_bits, base_bits, word, precision)
+        return self._widths_if_last(log_n, base_bits)
+
+    def _widths_if_last(self, log_n: int, base_bits: int) -> Widths:
+        """Size the bootstrap that runs SlotToCoeff ("back") last, after CoeffToSlot ("into")."""
+        into_stages, back_stages = self.level_budget
+        into_radix, back_radix = self._radix_bits(log_n)
+        # Each transform shrinks the values by this many bits, which its stages share equally.
+        into_shrink = max(base_bits - 56 + log_n, 0)
+        back_shrink = max(_SINE_SCALE_BITS - base_bits + 10 * self.iterations, 0)
+        into_bits = 44 + math.ceil(into_radix / 2) + math.ceil(into_shrink / into_stages)
+        back_bits = 32 + math.ceil(back_radix / 2) + math.ceil(back_shrink / back_stages)
+        return Widths((into_bits,) * into_stages, _SINE_SCALE_BITS, (back_bits,) * back_stages)
+
+    def _widths_if_first(
+        self, log_n: int, scale_bits: int, base_bits: int, word: str, precision: int
+    ) -> Widths:
+        """Size the bootstrap that runs SlotToCoeff ("back") first, before CoeffToSlot ("into")."""
+        into_stages, back_stages = self.level_budget
+        into_radix, back_radix = self._radix_bits(log_n)
         reduction = precision + _bits_lost_in_reduction(log_n)
-        # Two int32 primes must be large enough to be plentiful.
-        reduction = max(reduction, 2 * (log_n + 11)) if word == "int32" else reduction
-        shrinks = max(base_bits + 5 + (log_n - 1) / 2 - reduction, 0)
+        if word == "int32":
+            # A group is then two primes, and small primes that are 1 modulo 2N are too scarce.
+            reduction = max(reduction, 2 * (log_n + 11))
+        into_shrink = max(base_bits + 5 + (log_n - 1) / 2 - reduction, 0)
         into_bits = math.ceil(
-            precision + SLOT_RATIO_BITS + 4 + (log_n + radix_bits[0]) / 2 + shrinks / into
+            precision + SLOT_RATIO_BITS + 4 + (log_n + into_radix) / 2 + into_shrink / into_stages
         )
-        back_bits = math.ceil(precision + 4 + (log_n + radix_bits[1]) / 2)
-        # The first stage takes the bound to the base. It has room for uses with a larger bound.
+        back_bits = math.ceil(precision + 4 + (log_n + back_radix) / 2)
+        # The first stage of SlotToCoeff also shrinks values of size `bound` to fit the base. It
+        # gets some spare bits, so that a Bootstrap with a larger bound can use the same primes.
         at_base = base_bits - SLOT_RATIO_BITS + (log_n - 1) / 2
-        shrinks_first = max(math.ceil(scale_bits + math.log2(self.bound) + 5 - at_base), 0)
-        back_widths = (back_bits + shrinks_first, *[back_bits] * (back - 1))
-        return Widths((into_bits,) * into, reduction, back_widths)
+        first_shrink = max(math.ceil(scale_bits + math.log2(self.bound) + 5 - at_base), 0)
+        back_widths = (back_bits + first_shrink, *[back_bits] * (back_stages - 1))
+        return Widths((into_bits,) * into_stages, reduction, back_widths)
+
+    def _radix_bits(self, log_n: int) -> list[int]:
+        """Return log2 of a stage's radix, for CoeffToSlot and for SlotToCoeff."""
+        return [min(MAX_STAGE_BITS, math.ceil((log_n - 1) / n)) for n in self.level_budget]
 
 
 class Parameters(Protocol):
@@ -148,23 +209,32 @@ class Parameters(Protocol):
 
 
 def precision_for(log_n: int, reduction_bits: int) -> int:
-    """With coefficients first, return the precision that a reduction of this width gives."""
+    """Return the bits of precision that a modular reduction on groups of `reduction_bits` gives.
+
+    This holds for a bootstrap that runs SlotToCoeff first.
+    """
     return reduction_bits - _bits_lost_in_reduction(log_n)
 
 
 def _bits_lost_in_reduction(log_n: int) -> int:
-    # A rounding moves a slot by N/6, the series amplifies that 2^6 times, and the worst slot has
-    # 2^3 times the usual noise.
+    """Return by how many bits the modular reduction's scale must exceed its precision."""
+    # A rescale adds an error of about N/6 to a slot, the series amplifies that 2^6 times, and the
+    # worst slot has 2^3 times the typical error. The values are only 2^-6 of the base.
     return log_n + 7 + SLOT_RATIO_BITS
 
 
 def base_bits_for(log_n: int, word: str, precision: int) -> int:
-    """Return the base of a chain with coefficients first. A rounding moves one by sqrt(N/18)."""
+    """Return the bits of the base that `precision` bits need, if SlotToCoeff runs first.
+
+    The values must stand out against the rounding of a ciphertext at the base, which moves each
+    decrypted coefficient by about sqrt(N/18).
+    """
     width = precision + SLOT_RATIO_BITS + 4 + math.ceil(log_n / 2)
     return max(width, 2 * (log_n + 8)) if word == "int32" else width
 
 
 def plan_of(config: Parameters) -> BootstrapPlan:
+    """Return `config.bootstrap`, or raise a `ParameterError` if `config` has no bootstrap."""
     if config.bootstrap is None:
         raise ParameterError(
             f"{config} has no primes for a bootstrap, which needs 15 depths of its own or more. "
@@ -174,28 +244,37 @@ def plan_of(config: Parameters) -> BootstrapPlan:
 
 
 def base_depth(config: Parameters) -> int:
-    """Return the depth at which only the base is left: `max_depth`, or a bootstrap's below it."""
+    """Return the depth at which only the base is left.
+
+    That is `max_depth`, plus the depths of SlotToCoeff if a bootstrap runs that transform first.
+    """
     return len(config.q_groups) - 1 + config.min_depth
 
 
 def reduction_scale_bits(config: Parameters) -> int:
+    """Return log2 of the nominal scale at which the modular reduction runs."""
     plan = plan_of(config)
     return round(bits(config.group_at(plan.reduction_start))) if plan.messages else _SINE_SCALE_BITS
 
 
 def check_bound(bound: float) -> float:
+    """Return `bound` if it is a usable limit on the magnitude of a slot, and raise otherwise."""
     if not 2.0**-20 <= bound <= 2.0**40:
         raise ParameterError(f"bound must be from 2^-20 to 2^40, found {bound}")
     return bound
 
 
 def least_bound(log_n: int, scale: float) -> float:
-    """Return the bound below which rounding at this scale outweighs a bootstrap's own error."""
+    """Return the smallest `bound` that a bootstrap accepts at this scale.
+
+    With a smaller one, the rounding noise at `scale` would exceed the bootstrap's own error.
+    """
     return max(float(2.0 ** (log_n + _WORST_BITS)) / scale, 2.0**-20)
 
 
 def check_resolution(log_n: int, scale: float, bound: float) -> None:
-    # A scale may have drifted a little below its name.
+    """Raise a `ParameterError` if `scale` is too small to bootstrap values up to `bound`."""
+    # The quarter bit allows for a scale that has drifted a little below its power of two.
     if (needed := log_n + _WORST_BITS - math.log2(bound)) > math.log2(scale) + 0.25:
         raise ParameterError(
             f"values up to {bound} need scale_bits of at least {math.ceil(needed)} at "
@@ -204,7 +283,12 @@ def check_resolution(log_n: int, scale: float, bound: float) -> None:
 
 
 def sparse_key_primes(config: Parameters) -> tuple[int, ...]:
-    """Return the rows of the key into the sparse secret: the base, and just enough of P."""
+    """Return the primes of the encapsulation key, which switches to a bootstrap's sparse secret.
+
+    The sparse secret is secure only at a small modulus. The key therefore has only the fewest last
+    special primes whose product exceeds the base 2^6 times (or all, if fewer do not), followed by
+    the base.
+    """
     base, special = config.q_groups[0], config.p_moduli
     tails = (special[-count:] for count in range(1, len(special)))
     return next((t for t in tails if math.prod(t) >> 6 > math.prod(base)), special) + base

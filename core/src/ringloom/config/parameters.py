@@ -1,4 +1,4 @@
-"""The parameter set that every value and Program refers to."""
+"""`CkksConfig`, the parameter set that every ciphertext, key and Program refers to."""
 
 import functools
 import hashlib
@@ -22,7 +22,8 @@ from ringloom.errors import ParameterError
 
 _MIN_LOG_N, _MIN_SECURE_LOG_N, _MAX_LOG_N = 4, 10, 17
 _MIN_SCALE_BITS, _MAX_SCALE_BITS = 10, 120
-# One bit for the sign, eight for |x| <= 256, and one for the drift of the scale.
+# By default the base exceeds the scale by one bit for the sign, eight for values up to 256, and
+# one for the drift of the scale.
 _HEADROOM_BITS = 10
 _NAME = re.compile(r"slots(\d{1,9})_scale(\d{1,9})_(?:depth|levels)(\d{1,9})_(int64|int32)")
 _FIELDS = ("log_n", "q_groups", "p_moduli", "scale_bits", "digits", "word")
@@ -30,22 +31,49 @@ _FIELDS = ("log_n", "q_groups", "p_moduli", "scale_bits", "digits", "word")
 
 @dataclass(frozen=True, init=False, repr=False)
 class CkksConfig:
-    """A ring of degree N = 2^log_n and its primes.
+    """An immutable set of CKKS parameters: a ring of degree N = 2^log_n, and its primes.
 
-    `q_groups[0]` is the base, which the last depth keeps. Each later group is one rescale, and the
-    last group goes first. `p_moduli` are the special primes of key switching, and `digits` the
-    number of primes of Q in each digit: by default the fewest digits that P covers. With a
-    `bootstrap`, the last groups are its own, at negative depths. One with `messages` also has the
-    groups next to the base, which lie below `max_depth`.
+    Most users get one from `parse`, `for_depth` or `for_bootstrap`, which choose the primes. The
+    constructor takes explicit primes, which must be distinct and 1 modulo 2N:
+
+    - `q_groups` has the primes of the ciphertext modulus Q, in groups. A bare integer is a group of
+      one. The first group is the base, which remains at the last depth. Each rescale divides by the
+      last group that is left, and removes it.
+    - `p_moduli` are the special primes of key switching, whose product is P.
+    - `scale_bits` is log2 of the scale of a fresh value.
+    - `digits` has the number of primes of Q in each digit of a key switch. By default there are as
+      few digits as P allows.
+    - `word` is "int64", for primes of up to 61 bits, or "int32", for up to 31.
+    - `bootstrap` is the entry of that name in `dumps()`, for a chain that has a bootstrap's primes.
+    - `security_bits` is the level to enforce: 128, 192 or 256. None allows insecure toys.
+
+    Unusable or insecure parameters raise a `ParameterError`.
+
+    Depth counts the rescales behind a value, from 0 up to `max_depth`. A bootstrap has groups of
+    its own at the end of `q_groups`, and their depths are negative. One that was made with
+    `messages` also owns the groups next to the base, whose depths lie past `max_depth`.
     """
 
     log_n: int
+    """log2 of the ring's degree N."""
+
     q_groups: tuple[tuple[int, ...], ...]
+    """The primes of Q: first the base, then a group for each rescale. The last group goes first."""
+
     p_moduli: tuple[int, ...]
+    """The special primes of key switching, whose product is P."""
+
     scale_bits: int
+    """log2 of the scale of a fresh value."""
+
     digits: tuple[int, ...]
+    """The number of primes of Q in each digit of a key switch, starting from the base."""
+
     word: str
+    """The integer type that stores a residue: "int64" or "int32"."""
+
     bootstrap: BootstrapPlan | None
+    """The options of the bootstrap that the chain has primes for, or None."""
 
     def __init__(
         self,
@@ -84,9 +112,12 @@ class CkksConfig:
         *,
         security_bits: int | None = 128,
     ) -> "CkksConfig":
-        """Return the parameters that a Preset, a name or the mapping from `dumps` stands for.
+        """Return the parameters that `source` stands for.
 
-        A name or a mapping is checked against `security_bits`, which only the caller can lower.
+        `source` is a `Preset`, a name such as "slots8192_scale40_depth7_int64", a mapping from
+        `dumps`, or a `CkksConfig`, which is returned as it is. All but the last are checked against
+        `security_bits`. Nothing in `source` can lower that level, so untrusted data is safe to
+        parse.
         """
         if isinstance(source, CkksConfig):
             return source
@@ -106,7 +137,8 @@ class CkksConfig:
         for_name = functools.partial(
             cls.for_depth, depth, scale_bits=scale_bits, slots=slots, word=match[4]
         )
-        # A name means the same primes whatever level the caller asks for.
+        # A name must give the same primes whatever `security_bits` is. So search at the default
+        # level, and check the caller's level afterwards.
         try:
             config = for_name()
         except ParameterError:
@@ -129,10 +161,18 @@ class CkksConfig:
         digits: int | None = None,
         word: str = "int64",
     ) -> "CkksConfig":
-        """Return parameters for `depth` rescales, on the smallest secure ring or on `slots`.
+        """Return parameters that allow `depth` rescales, by default on the smallest secure ring.
 
-        `base_bits` is the modulus at the last depth, by default `scale_bits + 10`. `digits` is
-        the number of key-switching digits, by default the fastest that security allows.
+        - `scale_bits` is log2 of the scale, from 10 to 120.
+        - `slots` fixes the ring's size, N/2. It is a power of two from 2^3 to 2^16.
+        - `security_bits` is 128, 192 or 256, or None to allow an insecure toy.
+        - `base_bits` is log2 of the modulus at the last depth. The default, `scale_bits + 10`,
+          holds values up to 256 there.
+        - `digits` is the number of digits of a key switch. The default is the fastest that security
+          allows.
+        - `word` is "int64", or "int32" for primes below 2^31.
+
+        If no such parameters exist, a `ParameterError` says why.
         """
         scale_bits = _as_scale_bits(scale_bits)
         if base_bits is None:
@@ -163,13 +203,18 @@ class CkksConfig:
         word: str = "int64",
         messages: str | None = None,
     ) -> "CkksConfig":
-        """As `for_depth`, where a bootstrap of values up to `bound` returns to depth 0.
+        """Return parameters with a bootstrap, which allow `depth` rescales between bootstraps.
 
-        `messages` is "real" or "complex". Without it the bootstrap takes complex values too, but is
-        slower, and keeps 13 bits of its worst input where the others keep 20.
+        `scale_bits`, `slots` and `word` are as in `for_depth`. `security_bits` is 128, or None for
+        a toy.
 
-        `level_budget` is the depths of its two transforms, by default (4, 3): more are faster, and
-        need a larger modulus. A second iteration doubles its time and adds about 10 bits.
+        - `bound` is the largest magnitude that a slot may have when it is bootstrapped.
+        - `level_budget` is the number of depths for the bootstrap's two transforms, CoeffToSlot and
+          SlotToCoeff. The default is (4, 3). More depths are faster, and need a larger modulus.
+        - `iterations=2` doubles the bootstrap's time, and adds about 10 bits of precision.
+        - `messages` is "real" or "complex": the kind of values to refresh. Both keep 20 bits of
+          every slot, relative to `bound`. The default, None, gives a slower bootstrap of complex
+          values, which keeps 13 bits in the worst case.
         """
         budget = (4, 3) if level_budget is None else level_budget
         plan = BootstrapPlan.parse(
@@ -189,55 +234,70 @@ class CkksConfig:
         return _on_ring(request, slots)
 
     def dumps(self) -> dict[str, Any]:
-        """Return a mapping of JSON types that `parse` accepts."""
+        """Return these parameters as a dict of JSON types, which `parse` reads back."""
         fields = {name: getattr(self, name) for name in _FIELDS}
-        fields |= {"bootstrap": self.bootstrap.dumps()} if self.bootstrap else {}
+        if self.bootstrap:
+            fields["bootstrap"] = self.bootstrap.dumps()
         plain: dict[str, Any] = json.loads(json.dumps(fields))
         return plain
 
     @functools.cached_property
     def N(self) -> int:
+        """The ring's degree: the number of coefficients in a polynomial."""
         return 1 << self.log_n
 
     @property
     def num_slots(self) -> int:
+        """The number of values that one ciphertext holds, which is N/2."""
         return self.N // 2
 
     @functools.cached_property
     def max_depth(self) -> int:
+        """The last depth that a calculation can reach: the number of rescales of a fresh value."""
         below = self.bootstrap.depth_below if self.bootstrap else 0
         return bootstrap_plan.base_depth(self) - below
 
     @functools.cached_property
     def min_depth(self) -> int:
-        """0, or less by the depths that only a bootstrap uses."""
+        """The depth at which a value has all the primes of Q.
+
+        It is 0 without a bootstrap. With one it is negative, and only the bootstrap uses the depths
+        before 0.
+        """
         return -self.bootstrap.depth if self.bootstrap else 0
 
     @property
     def default_scale(self) -> float:
+        """The scale of a fresh value at depth 0, which is 2^scale_bits."""
         return 2.0**self.scale_bits
 
     @functools.cached_property
     def dtype(self) -> torch.dtype:
+        """The torch dtype of a residue: `torch.int64` or `torch.int32`."""
         return torch.int64 if self.word == "int64" else torch.int32
 
     @functools.cached_property
     def q_moduli(self) -> tuple[int, ...]:
+        """All the primes of Q as one flat tuple, starting with the base."""
         return tuple(prime for group in self.q_groups for prime in group)
 
     @functools.cached_property
     def moduli(self) -> tuple[int, ...]:
-        """All primes in row order. P comes first, so QP at any depth is a prefix."""
+        """The primes of P and then those of Q, which is the order of a key's limbs.
+
+        Because P comes first, the primes of QP at any depth are a prefix of this tuple.
+        """
         return self.p_moduli + self.q_moduli
 
     @functools.cached_property
     def security_bits(self) -> int | None:
-        """The highest level that these primes meet: 128, 192, 256, or None for a toy."""
+        """The highest security level that these parameters meet: 128, 192, 256, or None if none."""
         level = security_level(self.log_n, math.prod(self.moduli))
         return bootstrap_checks.security_level(self) if level and self.bootstrap else level
 
     @functools.cached_property
     def fingerprint(self) -> str:
+        """A hash of the parameters in 16 hexadecimal digits, which error messages show."""
         return hashlib.sha256(json.dumps(self.dumps()).encode()).hexdigest()[:16]
 
     def primes_at(self, depth: int) -> tuple[int, ...]:
@@ -246,15 +306,20 @@ class CkksConfig:
 
     @property
     def has_short_key_switch(self) -> bool:
-        """Whether a value with few primes of Q left is switched with only a part of P.
+        """Whether a key switch leaves out special primes when a value has few primes of Q left.
 
-        That holds with a bootstrap that has `messages`. Its P is sized for the bootstrap's long
-        chain, and is several times what the layers between bootstraps need.
+        This is true for parameters from `for_bootstrap` with `messages`. Their P is sized for the
+        bootstrap's long chain, and is several times as wide as the calculation between two
+        bootstraps needs.
         """
         return bool(self.bootstrap and self.bootstrap.messages)
 
     def special_primes_for(self, primes: tuple[int, ...]) -> tuple[int, ...]:
-        """Return the last primes of P with which a value on these primes of Q is switched."""
+        """Return the special primes that a key switch uses for a value on `primes` of Q.
+
+        These are all of `p_moduli` or, if `has_short_key_switch`, as many of the last ones as the
+        value needs.
+        """
         if not self.has_short_key_switch:
             return self.p_moduli
         return chain.covering_primes(self.p_moduli, chain.split_digits(primes, self.digits))
@@ -264,17 +329,19 @@ class CkksConfig:
         return self.q_groups[bootstrap_plan.base_depth(self) - depth]
 
     def scale_at(self, depth: int) -> float:
-        """Return the scale that a fresh value has after `depth` squarings and rescales.
+        """Return the scale that a fresh value has after `depth` squarings, each with its rescale.
 
-        Messages are encoded at it by default, so that they add to such results.
+        It differs a little from 2^scale_bits, because primes are not powers of two. A message that
+        is encoded at `depth` gets this scale by default, so that it can be added to such a result.
         """
         return self._level(depth)[1]
 
     def __repr__(self) -> str:
         security = f"{self.security_bits}-bit" if self.security_bits else "INSECURE"
+        bootstrap = " with bootstrap" if self.bootstrap else ""
         return (
             f"<CkksConfig slots{self.num_slots}_scale{self.scale_bits}_depth{self.max_depth}_"
-            f"{self.word}{' with bootstrap' * bool(self.bootstrap)} {security} {self.fingerprint}>"
+            f"{self.word}{bootstrap} {security} {self.fingerprint}>"
         )
 
     def _level(self, depth: int) -> tuple[tuple[int, ...], float]:
@@ -283,39 +350,59 @@ class CkksConfig:
 
     @functools.cached_property
     def _levels(self) -> dict[int, tuple[tuple[int, ...], float]]:
+        """For each depth, the primes of Q that are left and the scale that `scale_at` returns."""
         check_rounding("CkksConfig")
-        levels, primes, scale = {}, self.q_moduli, 0.0
+        levels = {}
+        primes = self.q_moduli
+        scale = 0.0
         for depth in range(self.min_depth, bootstrap_plan.base_depth(self) + 1):
-            name = (
-                self.default_scale
-                if depth >= 0
-                else 2.0 ** bootstrap_plan.reduction_scale_bits(self)
+            nominal_bits = (
+                self.scale_bits if depth >= 0 else bootstrap_plan.reduction_scale_bits(self)
             )
+            nominal = 2.0**nominal_bits
+            # The scale starts afresh at depth 0 and at a bootstrap's modular reduction. It is also
+            # reset if it is off by a factor of 2, which a user's own primes can bring about.
             restarts = depth == 0 or (self.bootstrap and depth == self.bootstrap.reduction_start)
-            if restarts or not 0.5 < scale / name < 2:  # explicit primes need not track it
-                scale = name
-            levels[depth], group = (primes, scale), self.group_at(depth)
-            primes, scale = primes[: -len(group)], scale * scale / math.prod(group)
+            if restarts or not 0.5 < scale / nominal < 2:
+                scale = nominal
+            levels[depth] = primes, scale
+            group = self.group_at(depth)
+            primes = primes[: -len(group)]
+            scale = scale * scale / math.prod(group)
         return levels
 
     def _check_primes(self) -> None:
-        if not (self.q_groups and all(self.q_groups) and self.p_moduli):
-            raise ParameterError("q_groups, each of its groups and p_moduli need a prime or more")
+        if not self.q_groups:
+            raise ParameterError("q_groups is empty. It needs at least one group, the base")
+        if not all(self.q_groups):
+            raise ParameterError("q_groups has an empty group. Each needs at least one prime")
+        if not self.p_moduli:
+            raise ParameterError("p_moduli is empty, but key switches need a prime in P")
         if len(self.moduli) > chain.MAX_PRIMES:
-            raise ParameterError(f"at most {chain.MAX_PRIMES} primes, found {len(self.moduli)}")
+            raise ParameterError(
+                f"Q and P together may have at most {chain.MAX_PRIMES} primes, found "
+                f"{len(self.moduli)}"
+            )
         limit = chain.PRIME_BITS[self.word]
         for prime in self.moduli:
             if prime.bit_length() > limit:
                 raise ParameterError(
                     f"{self.word} primes have at most {limit} bits, found {prime.bit_length()}"
                 )
-            if not is_prime(prime) or prime % (2 * self.N) != 1:
-                raise ParameterError(f"{prime} must be a prime that is 1 modulo 2N = {2 * self.N}")
+            if not is_prime(prime):
+                raise ParameterError(f"each modulus must be a prime, and {prime} is not")
+            if prime % (2 * self.N) != 1:
+                raise ParameterError(
+                    f"the NTT needs primes that are 1 modulo 2N = {2 * self.N}, and {prime} is not"
+                )
             if self.moduli.count(prime) > 1:
                 raise ParameterError(f"primes must be distinct, and {prime} is repeated")
         widest = max(map(bits, self.q_groups))
         if widest > 5 * _MAX_SCALE_BITS:
-            raise ParameterError(f"a group has at most {5 * _MAX_SCALE_BITS} bits, found {widest}")
+            raise ParameterError(
+                f"a group in q_groups may have at most {5 * _MAX_SCALE_BITS} bits, "
+                f"found {widest:.1f}"
+            )
 
     def _check_digits(self) -> None:
         if sum(self.digits) != len(self.q_moduli) or min(self.digits) < 1:
@@ -332,6 +419,7 @@ class CkksConfig:
 
 
 def _on_ring(request: chain.ChainRequest, slots: int | None) -> CkksConfig:
+    """Return parameters for `request` with `slots` slots, or on the smallest ring if None."""
     if slots is not None:
         return searched(request, _log_n_for(slots))
     for log_n in range(_MIN_SECURE_LOG_N, _MAX_LOG_N):
@@ -344,11 +432,13 @@ def _on_ring(request: chain.ChainRequest, slots: int | None) -> CkksConfig:
 
 @functools.lru_cache(maxsize=256)
 def searched(request: chain.ChainRequest, log_n: int) -> CkksConfig:
+    """Return the parameters that the chain search finds for `request` at N = 2^log_n, cached."""
     check_rounding("CkksConfig")
     return config_of(request, log_n, request.search(log_n))
 
 
 def config_of(request: chain.ChainRequest, log_n: int, found: chain.Chain) -> CkksConfig:
+    """Return the `CkksConfig` of a chain that was `found` for `request`."""
     return CkksConfig(
         log_n=log_n,
         q_groups=found.q_groups,

@@ -4,7 +4,11 @@ from enum import Enum, auto
 
 
 class Preset(Enum):
-    """Parameter sets with 128-bit security, whose last depth holds values up to 256."""
+    """Ready-made parameter sets with 128-bit security, for `CkksConfig.parse` or an Engine.
+
+    A name gives the number of slots, log2 of the scale, the number of rescales, and the integer
+    type of a residue. In every preset, the last depth holds values up to 256 in magnitude.
+    """
 
     slots4096_scale30_depth4_int64 = auto()
     slots4096_scale40_depth2_int64 = auto()

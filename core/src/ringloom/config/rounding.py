@@ -1,4 +1,4 @@
-"""The check that a thread rounds floats to nearest, which scales and encodings depend on."""
+"""Checks that the current thread rounds floats to nearest, as scales and encodings assume."""
 
 import sys
 
@@ -6,8 +6,12 @@ from ringloom.errors import StateError
 
 
 def check_rounding(context: str) -> None:
-    """Refuse a thread whose rounding mode was changed, as `fesetround` does."""
-    tiny = sys.float_info.epsilon / 16  # no literal, which the compiler would fold into the sums
+    """Raise a `StateError` if this thread's rounding mode was changed, as by C's `fesetround`.
+
+    `context` names the caller at the start of the error message.
+    """
+    # With a literal here, Python would compute the sums below at compile time.
+    tiny = sys.float_info.epsilon / 16
     if 1.0 + tiny != 1.0 or 1.0 - tiny != 1.0:
         raise StateError(
             f"{context}: this thread's floating-point rounding mode is not to-nearest, so scales "

@@ -1,11 +1,12 @@
-"""The largest modulus that each ring can carry with a uniform ternary secret.
+"""The largest modulus QP that is secure for each ring degree, with a uniform ternary secret.
 
-The limits are those of "Security Guidelines for Implementing Homomorphic Encryption"
-(Bossuat et al., 2024), table 5.2.
+The limits are those of "Security Guidelines for Implementing Homomorphic Encryption" (Bossuat et
+al., 2024), table 5.2.
 """
 
 from ringloom.errors import ParameterError, advice
 
+# The most bits of QP, by security level and then by log2 N.
 _MAX_LOG_QP = {
     128: {10: 26, 11: 53, 12: 106, 13: 214, 14: 430, 15: 868, 16: 1747, 17: 3523},
     192: {11: 36, 12: 73, 13: 147, 14: 297, 15: 597, 16: 1199, 17: 2411},
@@ -14,7 +15,7 @@ _MAX_LOG_QP = {
 
 
 def max_modulus_bits(log_n: int, security_bits: int) -> int:
-    """Return the limit on log2(QP); 0 where the ring is too small for any modulus."""
+    """Return the most bits that QP may have at N = 2^log_n, or 0 if the table has no such ring."""
     if security_bits not in tuple(_MAX_LOG_QP):
         raise ParameterError(
             f"security_bits must be 128, 192, 256, or None for a toy ring; found {security_bits!r}"
@@ -23,12 +24,13 @@ def max_modulus_bits(log_n: int, security_bits: int) -> int:
 
 
 def security_level(log_n: int, modulus: int) -> int | None:
-    """Return the highest level that the modulus meets, or None."""
+    """Return the highest of 128, 192 and 256 bits of security that QP = `modulus` has, or None."""
     met = (level for level in _MAX_LOG_QP if modulus.bit_length() <= max_modulus_bits(log_n, level))
     return max(met, default=None)
 
 
 def require_security(log_n: int, modulus: int, security_bits: int) -> None:
+    """Raise a `ParameterError` if QP = `modulus` is too large for `security_bits` on this ring."""
     limit = max_modulus_bits(log_n, security_bits)
     if modulus.bit_length() > limit:
         remedy = advice(

@@ -1,4 +1,8 @@
-"""The parameters of a Program that has none yet."""
+"""`UNCHOSEN`, the placeholder in `Program.config` until the compiler has chosen parameters.
+
+A Program that was captured from PyTorch has no CKKS parameters yet. Test for that with
+`if program.config`. Unlike None, the placeholder gives a helpful error to code that forgets to.
+"""
 
 from typing import NoReturn, cast
 
@@ -7,7 +11,7 @@ from ringloom.errors import StateError
 
 
 class _Unchosen:
-    """Is false, and refuses every question with the remedy."""
+    """A false object, on which reading any public attribute raises a `StateError`."""
 
     def __bool__(self) -> bool:
         return False
@@ -18,6 +22,7 @@ class _Unchosen:
         raise StateError("the Program has no CKKS parameters yet. fc.lower chooses them")
 
     def __reduce__(self) -> str:
+        # A string makes pickle and copy keep the one global object of that name.
         return "UNCHOSEN"
 
     def __repr__(self) -> str:
