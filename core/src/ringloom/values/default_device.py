@@ -1,4 +1,4 @@
-"""Keeps the work on clear tensors on the host, whatever `torch.set_default_device` has chosen."""
+"""Keeps Ringloom's cleartext tensors on the CPU, even after `torch.set_default_device`."""
 
 import contextlib
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ import torch
 
 @contextlib.contextmanager
 def on_host() -> Iterator[None]:
-    """Make new tensors on the CPU. This also serves as a decorator."""
+    """Make the CPU torch's default device inside a `with` block or a decorated function."""
     is_host = torch.get_default_device().type == "cpu"
     with contextlib.nullcontext() if is_host else torch.device("cpu"):
         yield

@@ -1,7 +1,11 @@
-"""The canonical embedding, on the host: slot j of m is m(zeta^(5^j)), zeta = exp(i pi / N).
+"""CKKS encoding and decoding: between a message's slots and a polynomial's coefficients.
 
-With n = N/2, X^n is i at each of those points, so m folds into n complex coefficients
-m[k] + i m[k + n], and the embedding is one FFT of length n after a twist by zeta^k.
+This is the canonical embedding, computed on the CPU in float64. Slot j of the polynomial m is
+m(zeta^(5^j)), where zeta = exp(i pi / N).
+
+Let n = N/2. At each of those points X^n equals i, so m folds into the n complex coefficients m[k] +
+i m[k + n]. Multiplying coefficient k by zeta^k (the twist) and taking one FFT of length n then
+gives all the slots, in a permuted order.
 """
 
 import functools
@@ -20,27 +24,38 @@ from ringloom.values.messages import MAX_MAGNITUDE, Message
 from ringloom.values.sparse import Floats
 from ringloom.values.types import WORD_BITS, Primes, show_scale
 
-_MAX_SPREAD = 2.0**32  # the FFT errs by 2^-52 of the largest value: 2^-20 of the smallest
-# Uniform residues have an RMS of 0.29 of the modulus; a message that fits has under 0.12.
+# Encoding warns if the largest slot exceeds the smallest (or 1, if that is more) by this factor.
+# The FFT's error is 2^-52 of the largest slot, which is then 2^-20 of the smallest.
+_MAX_SPREAD = 2.0**32
+# As a fraction of the modulus, uniformly random coefficients have a root mean square (RMS) of 0.29,
+# and those of a message that fits have less than 0.12. This threshold lies between the two.
 _NOISE_RMS = 0.125
 
 
 def in_slots(config: CkksConfig, message: Message) -> Message:
-    """Return `[*batch, slots]`. A vector is padded with zeros, and a scalar fills every slot."""
+    """Return `message` as `[*batch, num_slots]`, padded with zeros. A scalar fills every slot."""
     slots = np.zeros((*message.shape[:-1], config.num_slots), message.dtype)
     slots[..., : message.shape[-1] if message.ndim else None] = message
     return slots
 
 
 def encode(config: CkksConfig, message: Message, depth: int, scale: float) -> torch.Tensor:
-    """Return the rounded coefficients of `scale * message`, as `[*batch, word, N]`."""
+    """Return the polynomial whose slots are `scale * message`, with its coefficients rounded.
+
+    The result is `[*batch, word, N]`, in the multi-word integers of `IntegerType`. `depth` serves
+    only to check that the values fit the modulus at that depth.
+    """
     slots = in_slots(config, message)
     _check_magnitudes(config, np.abs(slots), depth, scale)
     return _as_words(_rounded_coefficients(slots, scale))
 
 
 def encode_periodic(config: CkksConfig, periods: Message, scale: float) -> torch.Tensor:
-    """As `encode` for vectors that repeat: polynomials in X^(N / 2n), for a period of n."""
+    """Encode vectors that repeat over the slots, given one period of each as `[*batch, n]`.
+
+    The result has the form that `encode` gives. It is a polynomial in X^(N / 2n), so an FFT of
+    length n is enough to compute it.
+    """
     if np.abs(periods).max() > MAX_MAGNITUDE:
         raise ParameterError("encode: weights must be at most 2^53 in magnitude")
     coefficients = np.zeros((*periods.shape[:-1], config.N))
@@ -50,7 +65,7 @@ def encode_periodic(config: CkksConfig, periods: Message, scale: float) -> torch
 
 
 def coefficients_of(slots: Message) -> Floats:
-    """Return the 2n real coefficients of the polynomial that has these n slots."""
+    """Return the 2n real coefficients, unscaled and unrounded, of the polynomial with n `slots`."""
     order, twist = _embedding(2 * slots.shape[-1])
     folded = np.fft.fft(slots.take(order.inverse, axis=-1), norm="forward")
     folded *= twist.conj()
@@ -58,7 +73,7 @@ def coefficients_of(slots: Message) -> Floats:
 
 
 def slots_of(coefficients: Floats, is_real: bool = False) -> Message:
-    """The inverse of `coefficients_of`."""
+    """Return the n slots of a polynomial with 2n coefficients, or their real parts if `is_real`."""
     order, _ = _embedding(coefficients.shape[-1])
     values = _unordered_slots(coefficients)
     return (values.real if is_real else values).take(order.forward, axis=-1)
@@ -77,6 +92,7 @@ def decode(config: CkksConfig, coefficients: Floats, is_real: bool) -> torch.Ten
 
 
 def _unordered_slots(coefficients: Floats) -> NDArray[np.complex128]:
+    """Return a polynomial's slots in the order of the FFT's outputs, which `_SlotOrder` undoes."""
     degree = coefficients.shape[-1]
     _, twist = _embedding(degree)
     folded = np.empty((*coefficients.shape[:-1], degree // 2), np.complex128)
@@ -86,12 +102,15 @@ def _unordered_slots(coefficients: Floats) -> NDArray[np.complex128]:
 
 
 def looks_like_noise(shares: Floats) -> bool:
-    """Return whether `[*batch, N]` coefficients, as shares of the modulus, look uniformly random.
+    """Return whether any decrypted polynomial of a batch looks uniformly random.
 
-    A message with a period of n slots uses only every (N / 2n)-th coefficient, and an overflow
-    leaves the others small. The coefficients of each period are therefore judged by themselves.
-    A few of them can be large in a message that fits, so they count as noise only if they also
-    decode to a slot beyond half the modulus.
+    That is the sign of an overflow or a wrong key. `shares` is `[*batch, N]`, and holds each
+    coefficient divided by the modulus, from -1/2 to 1/2.
+
+    A message that repeats every n slots uses only every (N / 2n)-th coefficient, so its overflow
+    leaves the other coefficients small. The test is therefore repeated on the coefficients that
+    each period uses. A valid message can have a few large coefficients, so such a subset counts as
+    noise only if it also decodes to a slot beyond half the modulus.
     """
     if _is_spread_out(shares).any():
         return True
@@ -105,11 +124,16 @@ def looks_like_noise(shares: Floats) -> bool:
 
 
 def _is_spread_out(shares: Floats) -> NDArray[np.bool_]:
+    """Return for each polynomial whether its coefficients' RMS is too large for a valid message."""
     return np.asarray(np.square(shares).mean(axis=-1) > _NOISE_RMS**2)
 
 
 def check_capacity(config: CkksConfig, peak: float, depth: int, scale: float) -> None:
-    """Refuse a value that would wrap around the modulus, or that a double holds only roughly."""
+    """Raise a `ParameterError` if a value of magnitude `peak` cannot be encoded.
+
+    It must be at most 2^53, and `peak * scale` must be at most 15/32 of the modulus at `depth`, or
+    it could wrap around.
+    """
     room = Fraction(15 * math.prod(config.primes_at(depth)), 32) / Fraction(scale)
     if peak > MAX_MAGNITUDE:
         raise ParameterError(
@@ -123,19 +147,25 @@ def check_capacity(config: CkksConfig, peak: float, depth: int, scale: float) ->
 
 
 class MixedRadix:
-    """Integers given by their balanced digits: the sum of digit i times the primes before i."""
+    """The coefficients of decrypted polynomials in mixed-radix form, for conversion to floats.
+
+    With primes q0, q1, ..., a coefficient is d0 + d1 q0 + d2 q0 q1 + ..., where digit di lies
+    between -qi/2 and qi/2. Floats can sum that form accurately, so no big integers are needed.
+    `rows` is `[*batch, limb, N]`, and limb i holds digit i modulo qi.
+    """
 
     def __init__(self, rows: torch.Tensor, primes: Primes) -> None:
         check_rounding("decode")
         residues = rows.cpu().numpy()
         self._digits = np.empty(residues.shape)
-        for row, prime in enumerate(primes):  # a row at a time stays in cache
+        # Working on one limb at a time keeps the temporary arrays in cache.
+        for row, prime in enumerate(primes):
             digits = residues[..., row, :]
             self._digits[..., row, :] = digits - prime * (digits > prime // 2)
         self._primes = primes
 
     def share_of_modulus(self) -> Floats:
-        """Return each integer over the product of the primes, in [-1/2, 1/2]."""
+        """Return each coefficient divided by the product of the primes, from -1/2 to 1/2."""
         share: Floats = np.zeros_like(self._digits[..., 0, :])
         for row, prime in enumerate(self._primes):
             share += self._digits[..., row, :]
@@ -143,6 +173,7 @@ class MixedRadix:
         return share
 
     def divided_by(self, scale: float) -> Floats:
+        """Return each coefficient divided by `scale`, as `[*batch, N]`."""
         value: Floats = np.zeros_like(self._digits[..., 0, :])
         with np.errstate(over="ignore"):
             for row, prime in reversed(list(enumerate(self._primes))):
@@ -154,6 +185,10 @@ class MixedRadix:
 
 
 def _check_magnitudes(config: CkksConfig, sizes: Floats, depth: int, scale: float) -> None:
+    """Refuse a message that is too large, and warn if its large slots would swamp its small ones.
+
+    `sizes` has the magnitude of each slot.
+    """
     peaks = sizes.max(axis=-1)
     try:
         check_capacity(config, float(peaks.max()), depth, scale)
@@ -161,15 +196,16 @@ def _check_magnitudes(config: CkksConfig, sizes: Floats, depth: int, scale: floa
         raise ParameterError(f"encode: {error}") from None
     if (peaks > _MAX_SPREAD * np.maximum(sizes.min(axis=-1), 1)).any():
         warnings.warn(
-            f"encode: beside a value of {peaks.max():.3g}, a double holds the small slots only to "
-            f"about {peaks.max() * 2.0**-52:.1g}. Keep large and small values in separate messages",
+            f"encode: the message has a value of {peaks.max():.3g}, so float64 rounding adds an "
+            f"error of about {peaks.max() * 2.0**-52:.1g} to its small values too. Keep large and "
+            "small values in separate messages",
             PrecisionWarning,
             stacklevel=2,
         )
 
 
 def _as_words(integers: Floats) -> torch.Tensor:
-    """Split whole doubles into signed words, exactly."""
+    """Split `[*batch, N]` whole floats exactly into signed 62-bit words, `[*batch, word, N]`."""
     words = []
     while np.abs(integers).max() >= 2.0**WORD_BITS:
         high = np.trunc(integers * 2.0**-WORD_BITS)
@@ -179,7 +215,10 @@ def _as_words(integers: Floats) -> torch.Tensor:
 
 
 class _SlotOrder:
-    """Slot j is output (5^j - 1) / 4 of the FFT."""
+    """The permutation between the slots and the outputs of the FFT.
+
+    Slot j is output `forward[j]`, which is ((5^j mod 2N) - 1) / 4. Output k is slot `inverse[k]`.
+    """
 
     def __init__(self, degree: int) -> None:
         powers = np.ones(1, np.int64)
@@ -191,4 +230,5 @@ class _SlotOrder:
 
 @functools.cache
 def _embedding(degree: int) -> tuple[_SlotOrder, NDArray[np.complex128]]:
+    """Return the order of the slots, and the twist factors zeta^k, for N = `degree`."""
     return _SlotOrder(degree), np.exp(1j * np.pi * np.arange(degree // 2) / degree)

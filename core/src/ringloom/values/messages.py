@@ -1,4 +1,8 @@
-"""Messages as users hold them, made into float64 or complex128 arrays."""
+"""Converts a user's numbers, lists, arrays and tensors to validated float64 or complex128 arrays.
+
+A message is the cleartext that is encoded into the slots. In the functions here, `context` names
+the call or the input at the start of an error message.
+"""
 
 import functools
 import numbers
@@ -15,17 +19,18 @@ from ringloom.errors import ParameterError
 Message = NDArray[Any]
 ShapeCheck = Callable[[tuple[int, ...]], None] | None
 
-MAX_MAGNITUDE = 2.0**53  # past this a double cannot tell neighbouring integers apart
+MAX_MAGNITUDE = 2.0**53  # Beyond this, a float64 cannot tell neighbouring integers apart.
 MAX_BATCH_AXES = 8
 _NUMBERS = numbers.Number, np.bool_
 
 
 def as_message(config: CkksConfig, message: Any) -> Message:
-    """Return a finite scalar or `[*batch, count]` array, with at most one value for each slot."""
+    """Return `message` as a finite scalar array, or as `[*batch, count]` with count <= N/2."""
     return as_array(message, "encode", functools.partial(check_message_shape, config))
 
 
 def as_real_array(value: Any, context: str, check_shape: ShapeCheck = None) -> NDArray[np.float64]:
+    """Return `value` as `as_array` does, but as float64. Nonzero imaginary parts are refused."""
     array = as_array(value, context, check_shape)
     if np.iscomplexobj(array) and array.imag.any():
         raise ParameterError(f"{context}: expected real numbers, found complex ones")
@@ -33,7 +38,11 @@ def as_real_array(value: Any, context: str, check_shape: ShapeCheck = None) -> N
 
 
 def as_array(value: Any, context: str, check_shape: ShapeCheck = None) -> Message:
-    """`check_shape` can refuse an array before its elements are read or copied."""
+    """Return `value` as a finite float64 or complex128 array, or raise a `ParameterError`.
+
+    `check_shape` is called with the shape, and may raise. It is called before the elements of an
+    array or tensor are copied, so that a huge broadcast view is refused without being allocated.
+    """
     if check_shape and isinstance(value, torch.Tensor) and not value.is_nested:
         check_shape(tuple(value.shape))
     try:
@@ -60,19 +69,26 @@ def as_array(value: Any, context: str, check_shape: ShapeCheck = None) -> Messag
 
 
 def check_message_shape(config: CkksConfig, shape: tuple[int, ...]) -> None:
+    """Raise a `ParameterError` unless `shape` is `[]`, or `[*batch, count]` that fits the slots."""
     if shape and shape[-1] > config.num_slots:
         raise ParameterError(
             f"encode: {shape[-1]} values do not fit {config.num_slots} slots. Split them over a "
             "batch axis, or use parameters with more slots"
         )
-    if 0 in shape[:-1] or len(shape) > MAX_BATCH_AXES + 1:
+    if len(shape) > MAX_BATCH_AXES + 1:
         raise ParameterError(
-            f"encode: a message has at most {MAX_BATCH_AXES} batch axes, none of them empty; "
-            f"found shape {list(shape)}"
+            f"encode: a message has at most {MAX_BATCH_AXES} batch axes before its slots, found "
+            f"shape {list(shape)}. Merge some of them"
+        )
+    if 0 in shape[:-1]:
+        raise ParameterError(
+            "encode: a message may have batch axes, but none of them empty; found shape "
+            f"{list(shape)}"
         )
 
 
 def _without_tensors(message: Any, nesting: int) -> Any:
+    """Replace each tensor by a NumPy array, in lists and tuples up to `nesting` levels deep."""
     if isinstance(message, torch.Tensor):
         wide = torch.complex128 if message.is_complex() else torch.float64
         return message.detach().to("cpu").to_dense().to(wide).numpy(force=True)

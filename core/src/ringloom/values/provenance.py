@@ -1,6 +1,13 @@
-"""What a bare tensor remembers of the value that it came from.
+"""Tags that a plain tensor carries about the ciphertext or key that it came from.
 
-Bindings are plain tensors, so these facts travel as attributes of the tensor or of its storage.
+A Compilation's `material_bindings` holds plain tensors rather than values, so three facts travel as
+Python attributes of a tensor or of its torch storage:
+
+- Its origin: the identifier of its secret key, and the seeds of its uniform polynomials.
+- Whether it holds a secret key.
+- For a stand-in, where the data really is. A stand-in is a tensor on torch's "meta" device, with a
+  shape and no elements. It represents data that is not to be loaded yet, for example because it is
+  offloaded or spread over several devices.
 """
 
 from collections.abc import Sequence
@@ -13,6 +20,7 @@ from ringloom.values.storage import Storage
 def mark_origin(
     data: torch.Tensor, key_id: str | None, seeds: tuple[bytes, ...] = ()
 ) -> torch.Tensor:
+    """Tag `data` with the identifier of its secret key and with its seeds, and return it."""
     vars(data).update(ringloom_key_id=key_id, ringloom_seeds=seeds)
     return data
 
@@ -24,31 +32,41 @@ def owner_of(data: torch.Tensor) -> str | None:
 
 
 def seeds_of(data: torch.Tensor) -> tuple[bytes, ...]:
+    """Return the seeds that `mark_origin` attached to `data`, or an empty tuple."""
     seeds: tuple[bytes, ...] = getattr(data, "ringloom_seeds", ())
     return seeds
 
 
 def leading_corner(data: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
+    """Return the view `data[:shape[0], :shape[1], ...]`.
+
+    The key for a later depth is such a view of the key for an earlier one.
+    """
     return data[tuple(map(slice, shape))]
 
 
 def stand_in(data: torch.Tensor, storage: Storage | None) -> torch.Tensor:
-    """Let a tensor without data stand for the leading corner of what `storage` holds."""
+    """Tag the meta tensor `data` as a stand-in for the tensor in `storage`, and return it.
+
+    If `data` is the smaller of the two, it stands for the `leading_corner` of its own shape.
+    """
     vars(data)["ringloom_storage"] = storage
     return data
 
 
 def storage_of(data: torch.Tensor) -> Storage | None:
+    """Return the Storage that `data` is a stand-in for, or None for an ordinary tensor."""
     storage: Storage | None = getattr(data, "ringloom_storage", None)
     return storage
 
 
 def device_of(data: torch.Tensor) -> torch.device:
+    """Return the device of `data` or, for a stand-in, the device of the data that it represents."""
     return (storage_of(data) or data).device
 
 
 def resolved(data: torch.Tensor) -> torch.Tensor:
-    """Return the tensor that `data` stands for, or else `data`."""
+    """Load and return the real tensor of a stand-in. An ordinary tensor is returned as it is."""
     if (storage := storage_of(data)) is None:
         return data
     corner = leading_corner(storage.load(), data.shape)
@@ -56,16 +74,20 @@ def resolved(data: torch.Tensor) -> torch.Tensor:
 
 
 def mark_secret(data: torch.Tensor) -> torch.Tensor:
-    """Mark the storage, so that every view of it is known too."""
+    """Tag `data` as holding a secret key, and return it.
+
+    The tag is on torch's underlying storage, so every view of the tensor has it too.
+    """
     vars(data.untyped_storage())["ringloom_secret"] = True
     return data
 
 
 def holds_secret(data: torch.Tensor) -> bool:
+    """Return whether `data` shares its memory with a tensor that `mark_secret` has tagged."""
     return hasattr(data.untyped_storage(), "ringloom_secret")
 
 
 def stand_in_for(data: torch.Tensor, storage: Storage) -> torch.Tensor:
-    """Return a tensor with the shape and origin of `data`, whose elements are in `storage`."""
+    """Return a new stand-in for the tensor in `storage`, with the shape and origin of `data`."""
     blank = torch.empty(data.shape, dtype=data.dtype, device="meta")
     return mark_origin(stand_in(blank, storage), owner_of(data), seeds_of(data))

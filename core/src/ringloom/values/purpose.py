@@ -1,4 +1,9 @@
-"""What a request or a reply is for, and the check that it is used for that."""
+"""Labels that say which input or result of which compiled model a ciphertext was made as.
+
+Two inputs of a model often have the same shape, depth and scale, so swapping them would silently
+give a wrong result. Each encrypted input and result therefore carries a `Purpose`, which whoever
+receives it compares with the expected one. This guards against mistakes, not against forgery.
+"""
 
 import sys
 import warnings
@@ -10,15 +15,18 @@ from ringloom.errors import PurposeWarning, StateError
 
 
 class Role(StrEnum):
+    """Whether a ciphertext goes into a model or comes out of it."""
+
     INPUT = "input"
     RESULT = "result"
 
 
 @dataclass(frozen=True)
 class Purpose:
-    """One input or result of the Interface whose fingerprint is `interface`.
+    """Names one input or result of a compiled model.
 
-    An input's `name` is its argument's. A result's is its place, such as `result[0]`.
+    `interface` is the fingerprint of the model's Interface. `name` is the argument's name for an
+    input, and a path such as `result[0]` for a result.
     """
 
     interface: str
@@ -30,18 +38,23 @@ class Purpose:
 
 
 class OnMismatch(Enum):
-    """What happens when a ciphertext is used for something other than its purpose."""
+    """What to do when a ciphertext is used as another input or result than it was made as."""
 
     WARN = auto()
     REFUSE = auto()
-    IGNORE = auto()  # for a Program that no Client talks to, whose results get no purpose either
+    # This is for a Program that is not called by a Client. Its results get no purpose either.
+    IGNORE = auto()
 
     @classmethod
     def of(cls, strict: bool) -> "OnMismatch":
         return cls.REFUSE if strict else cls.WARN
 
     def check(self, context: str, found: Purpose | None, expected: Purpose) -> None:
-        """A ciphertext with no purpose, such as one from an Engine, may serve any."""
+        """Warn, raise a `StateError` or do nothing if `found` is not the `expected` purpose.
+
+        A ciphertext with no purpose, such as one from an Engine, always passes. `context` starts
+        the message.
+        """
         if found is None or found == expected or self is OnMismatch.IGNORE:
             return
         if found.interface != expected.interface:
@@ -55,7 +68,11 @@ class OnMismatch(Enum):
 
 
 def first_level_outside_ringloom() -> int:
-    """Python shows a warning once for each line, so the line must be the user's."""
+    """Return the `stacklevel` with which the caller's warning points at the user's own code.
+
+    Python shows a warning only once for each source line. A warning that pointed at a line of
+    Ringloom would therefore be hidden for all later calls.
+    """
     level = 1
     frame: FrameType | None = sys._getframe(1)
     while frame and frame.f_globals.get("__name__", "").startswith("ringloom."):

@@ -1,4 +1,8 @@
-"""The count of a secret key's releases, shared by copies, threads and forked processes."""
+"""Counts the releases under a secret key, across its copies, threads and forked processes.
+
+A release is a decrypted result with flooding noise added, so that others may see it. The noise is
+sized for a fixed number of releases, and `Client.release` refuses to exceed that number.
+"""
 
 import os
 import tempfile
@@ -7,10 +11,10 @@ from typing import Any, Self
 
 
 class ReleaseCount:
-    """Counts in the position of an empty, nameless file.
+    """A counter that is stored as the seek position of an empty, unnamed temporary file.
 
-    A forked process shares that position with its parent, and the system moves it atomically.
-    So no lock is needed, and none can be left held by an interrupt or a kill.
+    A forked process shares that position with its parent, and the operating system moves it
+    atomically. So no lock is needed, and none can be left held by an interrupt or a kill.
     """
 
     def __init__(self) -> None:
@@ -26,4 +30,5 @@ class ReleaseCount:
         return self._file.seek(1, os.SEEK_CUR)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        # A copy with a count of its own would allow more releases than the noise covers.
         return self

@@ -1,4 +1,4 @@
-"""Ciphertexts and plaintexts."""
+"""`Ciphertext` and `Plaintext`: the two kinds of value whose slots hold a message."""
 
 from collections.abc import Iterable
 from typing import Self
@@ -13,33 +13,44 @@ from ringloom.values.value import Value, common_owner
 
 
 class SlotsValue(Value[S]):
+    """The base class of `Ciphertext` and `Plaintext`, which have a depth, a scale and a domain."""
+
     __slots__ = ()
 
     @property
     def depth(self) -> int:
-        """The number of rescales behind this value: 0 when fresh."""
+        """The number of rescales that this value has been through, from 0 to `config.max_depth`."""
         return self.type.depth
 
     level = depth
+    """A synonym of `depth`. It counts upwards, unlike the level in some other libraries."""
 
     @property
     def scale(self) -> float:
+        """The factor by which the slots exceed the message, such as 2^40."""
         return self.type.scale
 
     @property
     def domain(self) -> Domain:
+        """How the polynomials are represented: "ntt" or "coefficient"."""
         return self.type.domain
 
     @property
     def batch_shape(self) -> Axes:
+        """The shape of the batch of messages in this value. It is `()` for a single message."""
         return self.type.batch
 
     @classmethod
     def stack_batch(cls, values: Iterable[Self]) -> Self:
-        """Copy values that are in one state into a new first batch axis."""
+        """Return one value that holds copies of `values` along a new first batch axis.
+
+        The values must agree in parameters, secret key, shape, depth, scale, domain and device.
+        """
         items = as_items(values, "the values of stack_batch")
-        if not items or not all(isinstance(item, cls) for item in items):
-            found = sorted({type(item).__name__ for item in items}) or ["none"]
+        if not items:
+            raise StateError(f"stack_batch: expected at least one {cls.__name__}, found none")
+        if not all(isinstance(item, cls) for item in items):
+            found = sorted({type(item).__name__ for item in items})
             raise StateError(f"stack_batch: expected {cls.__name__}s, found {', '.join(found)}")
         config = items[0].config
         key_id = common_owner(config, items, "stack_batch")
@@ -59,13 +70,20 @@ class SlotsValue(Value[S]):
 
 
 class Plaintext(SlotsValue[PlaintextType], holds=PlaintextType):
-    """An encoded message. `data` is `[*batch, limb, N]`."""
+    """A message that is encoded as a polynomial but not encrypted, as `Engine.encode` returns it.
+
+    `data` has the axes `[*batch, limb, N]`, with one limb for each prime of Q at its depth.
+    """
 
     __slots__ = ()
     _has_owner = False
 
 
 class Ciphertext(SlotsValue[CiphertextType], holds=CiphertextType):
-    """An encrypted message. `data` is `[component, *batch, limb, N]`."""
+    """An encrypted message, or a batch of them, as an Engine or a Client returns it.
+
+    `data` has the axes `[component, *batch, limb, N]`, with one limb for each prime of Q at its
+    depth. There are two components, or three after a multiplication that is not yet relinearized.
+    """
 
     __slots__ = ()

@@ -1,4 +1,7 @@
-"""Linear maps between flattened tensors."""
+"""A sparse cleartext matrix, which the compiler uses for linear maps between flattened tensors.
+
+The aliases `Floats` and `Indices` for NumPy arrays are defined here too.
+"""
 
 import functools
 from dataclasses import dataclass
@@ -15,7 +18,11 @@ Indices = NDArray[np.int64]
 
 @dataclass(frozen=True, eq=False)
 class SparseMatrix:
-    """`height` by `width`. Its entries are nonzero, distinct, and sorted by row and then column."""
+    """A `height` by `width` matrix in coordinate form. Create one with `of`.
+
+    Entry i is `weights[i]`, at row `rows[i]` and column `columns[i]`. The entries are nonzero, have
+    distinct positions, and are sorted by row and then by column. `len` counts them.
+    """
 
     height: int
     width: int
@@ -27,7 +34,11 @@ class SparseMatrix:
     def of(
         cls, height: int, width: int, rows: ArrayLike, columns: ArrayLike, weights: ArrayLike
     ) -> "SparseMatrix":
-        """The arguments broadcast, and repeated entries add up."""
+        """Return the matrix with these entries, which may come in any order.
+
+        `rows`, `columns` and `weights` broadcast against each other. Entries at one position are
+        added up, and zeros are dropped.
+        """
         places = np.asarray(rows, np.int64) * width + np.asarray(columns, np.int64)
         places, values = (
             x.ravel() for x in np.broadcast_arrays(places, np.asarray(weights, float))
@@ -44,6 +55,7 @@ class SparseMatrix:
 
     @classmethod
     def from_entries(cls, height: int, width: int, entries: torch.Tensor) -> "SparseMatrix":
+        """Return the matrix of a `[3, entry]` table from `entries`, after checking its indices."""
         rows, columns, weights = entries.numpy(force=True)
         for indices, size in ((rows, height), (columns, width)):
             if not ((indices >= 0) & (indices < size) & (indices % 1 == 0)).all():
@@ -51,7 +63,7 @@ class SparseMatrix:
         return cls.of(height, width, rows, columns, weights)
 
     def entries(self) -> torch.Tensor:
-        """Return the rows, the columns and the weights, as `[3, entry]`."""
+        """Return a float64 table `[3, entry]` of the row indices, column indices and weights."""
         return torch.from_numpy(np.stack([self.rows, self.columns, self.weights]))
 
     def __len__(self) -> int:
@@ -67,35 +79,41 @@ class SparseMatrix:
         )
 
     def times(self, x: Floats) -> Floats:
+        """Return the product of this matrix and the vector `x`."""
         return _sums(self.rows, self.weights * x[self.columns], self.height)
 
     def transposed_times(self, y: Floats) -> Floats:
+        """Return the product of this matrix's transpose and the vector `y`."""
         return _sums(self.columns, self.weights * y[self.rows], self.width)
 
     def times_each(self, xs: torch.Tensor) -> torch.Tensor:
-        """Return `[sample, height]` for `[sample, width]`."""
+        """Multiply each vector of `xs`, `[sample, width]`, and return `[sample, height]`."""
         return (self._tensor.to(xs.dtype) @ xs.T.contiguous()).T
 
     def products_with(self, inner: "SparseMatrix") -> int:
-        """Count the products that `after(inner)` would form."""
+        """Return the number of multiplications that `after(inner)` would take."""
         return int(inner.row_lengths[self.columns].sum())
 
     def least_entries_after(self, inner: "SparseMatrix") -> int:
-        """Return a lower bound on the entries of `after(inner)`, without forming it."""
+        """Return a lower bound on `len(self.after(inner))`, if no terms of that product cancel."""
         longest = np.zeros(self.height, np.int64)
         np.maximum.at(longest, self.rows, inner.row_lengths[self.columns])
         return int(longest.sum())
 
     def after(self, inner: "SparseMatrix") -> "SparseMatrix":
+        """Return the matrix product `self @ inner`, which applies `inner` first."""
+        # An entry in column k meets every entry in row k of `inner`. Product i multiplies entry
+        # `left[i]` of this matrix by entry `right[i]` of `inner`.
         counts = inner.row_lengths[self.columns]
-        mine = np.repeat(np.arange(len(self)), counts)
-        first = np.cumsum(inner.row_lengths)[self.columns] - np.cumsum(counts)
-        theirs = first[mine] + np.arange(len(mine))
-        weights = self.weights[mine] * inner.weights[theirs]
-        return self.of(self.height, inner.width, self.rows[mine], inner.columns[theirs], weights)
+        left = np.repeat(np.arange(len(self)), counts)
+        offsets = np.cumsum(inner.row_lengths)[self.columns] - np.cumsum(counts)
+        right = offsets[left] + np.arange(len(left))
+        weights = self.weights[left] * inner.weights[right]
+        return self.of(self.height, inner.width, self.rows[left], inner.columns[right], weights)
 
     @functools.cached_property
     def row_lengths(self) -> Indices:
+        """The number of entries in each row."""
         return np.bincount(self.rows, minlength=self.height)
 
     @functools.cached_property
@@ -110,4 +128,5 @@ class SparseMatrix:
 
 
 def _sums(groups: Indices, values: Floats, count: int) -> Floats:
+    """Return `count` sums, where sum g adds the `values` whose entry in `groups` is g."""
     return np.bincount(groups, values, count).astype(np.float64, copy=False)

@@ -1,4 +1,9 @@
-"""The handle between a value and its tensor, and the hook through which capture sees calls."""
+"""Where a value's data is kept, and the hook through which capture intercepts Engine calls.
+
+A ciphertext or key does not hold its tensor directly, but a `Storage` that can produce it. The same
+classes of value then work when a memory budget has offloaded the data, when it is spread over
+devices, and during capture, when there is no data at all.
+"""
 
 import contextlib
 from abc import ABC, abstractmethod
@@ -10,17 +15,21 @@ import torch
 
 
 class Storage(Protocol):
-    """Where a value's data is. It need not be a tensor yet."""
+    """The holder of a value's data, which need not be a tensor in memory until it is loaded."""
 
     @property
-    def device(self) -> torch.device: ...
+    def device(self) -> torch.device:
+        """The device of the tensor that `load` returns."""
 
     def load(self, writable: bool = False) -> torch.Tensor:
-        """With `writable`, the caller may change a ciphertext's tensor."""
+        """Return the data as a tensor.
+
+        Pass `writable=True` if the tensor is a ciphertext's and may be changed in place.
+        """
 
 
 class Resident:
-    """Data that is a tensor now."""
+    """The usual Storage: a tensor that is in memory."""
 
     __slots__ = ("_tensor",)
 
@@ -36,7 +45,10 @@ class Resident:
 
 
 class Recomputed:
-    """Host data that is computed for each use, because it is far larger than what it is made of."""
+    """A Storage that calls `compute` for a CPU tensor on each load, and keeps nothing.
+
+    It suits data that is far larger than what it is computed from.
+    """
 
     __slots__ = ("_compute",)
 
@@ -52,7 +64,11 @@ class Recomputed:
 
 
 class Divided(ABC):
-    """Data that `sharding` has spread over shards. `parts` are those in this process."""
+    """The base class of a Storage whose data is split into shards, on several devices or ranks.
+
+    `sharding` is the `ringloom.distributed.Sharding` that split it. `parts` maps the number of each
+    shard in this process to that shard's Storage.
+    """
 
     parts: dict[int, Storage]
     sharding: Any
@@ -66,20 +82,24 @@ class Divided(ABC):
 
 
 class RecordsCalls(Protocol):
-    """Takes operations in place of running them. `eager/recording.py` implements this."""
+    """Records operations into a Program instead of running them. See `eager/recording.py`."""
 
     def record(
         self, operation: str, operands: Sequence[Any], attributes: Mapping[str, Any]
-    ) -> list[Any]: ...
+    ) -> list[Any]:
+        """Append the operation of this name, and return placeholder values for its results."""
 
-    def overwrite(self, target: Any, result: Any) -> None: ...
+    def overwrite(self, target: Any, result: Any) -> None:
+        """Record an in-place call: from here on, the placeholder `target` stands for `result`."""
 
 
+# While a function is being captured, this holds the recorder that Engine calls go to.
 active_recorder: ContextVar[RecordsCalls | None] = ContextVar("active_recorder", default=None)
 
 
 @contextlib.contextmanager
 def recorded_by(recorder: RecordsCalls) -> Iterator[None]:
+    """Send the Engine calls inside the `with` block to `recorder`, instead of running them."""
     token = active_recorder.set(recorder)
     try:
         yield

@@ -1,6 +1,7 @@
-"""The order of work on a GPU, for memory that Ringloom keeps and any stream may use.
+"""CUDA stream synchronisation for tensors that Ringloom keeps and that any stream may use later.
 
-Each function does nothing for a tensor or a device that is not a GPU's.
+Callers need not test the device first: for one that is not a GPU, `wait_until_ready` and `note_use`
+do nothing, and so there are no streams to pass to `wait_for_streams`.
 """
 
 from collections.abc import Iterable
@@ -8,24 +9,30 @@ from typing import Any
 
 import torch
 
-cuda: Any = torch.cuda  # much of which has no annotations
+cuda: Any = torch.cuda  # It is typed as Any because much of `torch.cuda` has no annotations.
 
 
 def wait_until_ready(device: torch.device) -> None:
-    """Block until the current stream is done, so that every stream can read what it has made."""
+    """Block until the current stream has finished, so that other streams can read its results.
+
+    This does nothing while a CUDA graph is being captured.
+    """
     if device.type == "cuda" and not cuda.is_current_stream_capturing():
         cuda.current_stream(device).synchronize()
 
 
 def note_use(tensors: Iterable[torch.Tensor], device: torch.device) -> Any:
-    """Keep torch from reusing these tensors' memory while the current stream may still use it.
+    """Tell torch's allocator that the current stream uses `tensors`, and return that stream.
 
-    Return that stream. A graph that is being captured keeps its own memory, and gives None.
+    Once they are freed, their memory is then not reused until the stream's queued work is done.
+    Return None if `device` is not a GPU, or during the capture of a CUDA graph, which keeps its own
+    memory.
     """
     if device.type != "cuda" or cuda.is_current_stream_capturing():
         return None
     stream = cuda.current_stream(device)
-    with torch._C._DisableTorchDispatch():  # a graph's warm-up watches torch's operations
+    # The warm-up of a CUDA graph watches torch's operations, and should not see these calls.
+    with torch._C._DisableTorchDispatch():
         for tensor in tensors:
             if tensor.is_cuda:
                 tensor.record_stream(stream)
@@ -33,7 +40,7 @@ def note_use(tensors: Iterable[torch.Tensor], device: torch.device) -> Any:
 
 
 def wait_for_streams(streams: Iterable[Any], device: torch.device) -> None:
-    """Queue the current stream's later work behind all that is queued on these streams."""
+    """Make the current stream's later work wait for all that is queued on `streams`."""
     for stream in streams:
         if stream != (current := cuda.current_stream(device)):
             current.wait_stream(stream)

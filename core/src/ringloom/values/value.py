@@ -1,4 +1,7 @@
-"""What all values share: parameters, a type, an owner and a tensor."""
+"""`Value`, the base class of ciphertexts, plaintexts and keys, and the checks of operands.
+
+In the checks, `context` names the call at the start of an error message.
+"""
 
 from collections.abc import Iterable
 from typing import Any, ClassVar, Generic, Self, TypeVar
@@ -20,20 +23,16 @@ _VALUE_CLASSES: dict[type[ValueType], type["Value[Any]"]] = {}
 
 
 class Value(Generic[T_co]):
-    """A tensor with its CKKS meaning. Engines and executables make values.
+    """A tensor together with its CKKS meaning: the base class of ciphertexts, plaintexts and keys.
 
-    `key_id` is the random identifier of the secret key that the value belongs to, if any.
-    `seeds` are the public seeds that its uniform polynomials were drawn from. `packing`
-    identifies the layout in which a Client or a compiled Program put its message, unless that is
-    the layout of `encrypt_message`. `purpose` says which input or result of an Interface it was
-    made as, and `rows` is the number of rows of a table. The results of eager arithmetic have none
-    of these three.
+    Values come from Engines, Clients and Executables, so users do not call the constructor.
     """
 
     __slots__ = ("config", "key_id", "packing", "purpose", "rows", "seeds", "storage", "type")
-    _has_owner: ClassVar[bool] = True
+    _has_owner: ClassVar[bool] = True  # Whether such a value belongs to a secret key.
 
     def __init_subclass__(cls, holds: type[ValueType] | None = None) -> None:
+        """Register the subclass as the one that `wrap` creates for types of the class `holds`."""
         super().__init_subclass__()
         if holds is not None:
             _VALUE_CLASSES[holds] = cls
@@ -50,33 +49,67 @@ class Value(Generic[T_co]):
         rows: int | None = None,
     ) -> None:
         self.config = config
+        """The parameters that this value was made with."""
+
         self.type = type
+        """All that is known without the data, such as the shape, primes, depth and scale."""
+
         self.key_id = key_id if self._has_owner else None
+        """The random identifier of the secret key that this value belongs to, or None."""
+
         self.seeds = seeds
+        """The public seeds of this value's uniformly random polynomials, if it has any.
+
+        A saved file holds the seeds in place of those polynomials.
+        """
+
         self.packing = packing
+        """A hash of the slot layout in which a Client or a compiled Program placed the tensor.
+
+        It is None for the layout of `encrypt_message`, and for the results of Engine arithmetic.
+        """
+
         self.purpose = purpose
+        """Which input or result of which compiled model this value was made as.
+
+        It is None for a value from an Engine.
+        """
+
         self.rows = rows
+        """For a ciphertext that holds a table, the table's number of rows, and otherwise None.
+
+        A table is an input or result of a model that was compiled for any number of rows. The
+        results of Engine arithmetic have None here.
+        """
+
         self.storage = storage
 
     @property
     def data(self) -> torch.Tensor:
+        """The tensor of residues, whose last two axes are `[limb, N]`. It is not a copy."""
         return self.storage.load(writable=True)
 
     @property
     def device(self) -> torch.device:
+        """The device that `data` is on."""
         return self.storage.device
 
     @property
     def nbytes(self) -> int:
+        """The size of `data` in bytes."""
         return self.type.nbytes(self.config)
 
     def to(self, device: torch.device | str) -> Self:
-        """Return the same value on `device`: this very object if it is there already."""
+        """Return a copy of this value on `device`, or the value itself if it is there already."""
         device = as_device(device)
         return self if device == self.device else self._holding(self.data.to(device), self.seeds)
 
     def with_data(self, data: torch.Tensor) -> Self:
-        """Return a value in the same state that holds `data`, without copying it."""
+        """Return a value like this one that holds the tensor `data`, without copying it.
+
+        It has the same parameters, secret key, depth and scale. `data` must have the shape and
+        dtype of this value's own tensor.
+        """
         check_tensor(self.config, self.type, data, self.type.noun)
         return self._holding(data, ())
 
@@ -87,7 +120,8 @@ class Value(Generic[T_co]):
         return self.__copy__()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Pickling a view would write all of its storage, and that may hold anything.
+        # Pickling a view would write its whole underlying storage, which may hold unrelated or
+        # private data. A view is therefore copied first.
         data = self.data
         if data.untyped_storage().nbytes() != self.nbytes:
             data = data.clone(memory_format=torch.contiguous_format)
@@ -98,17 +132,26 @@ class Value(Generic[T_co]):
         return f"<{type(self).__name__}: {self.type.describe()}, on {self.device}>"
 
     def _holding(self, data: torch.Tensor, seeds: tuple[bytes, ...]) -> Self:
+        """Return a copy of this value with another tensor and other seeds, unchecked."""
         origin = self.key_id, seeds, self.packing, self.purpose, self.rows
         return type(self)(self.config, self.type, Resident(data), *origin)
 
 
 def wrap(config: CkksConfig, value_type: ValueType, storage: Storage, key_id: str | None) -> Any:
-    """Return a value of the class that holds `value_type`."""
+    """Return a `Ciphertext`, `Plaintext` or key around `storage`, as `value_type` calls for.
+
+    A type with no class of its own gives a plain `Value`.
+    """
     return _VALUE_CLASSES.get(type(value_type), Value)(config, value_type, storage, key_id)
 
 
 def binding_of(value: Value[Any]) -> torch.Tensor:
-    """Return a tensor for `material_bindings`, without loading or gathering the value's data."""
+    """Return the tensor that represents `value` in a Compilation's `material_bindings`.
+
+    It is tagged with the value's secret key and seeds. If the data is not a plain tensor in memory,
+    the result is a stand-in with no elements (see `provenance.py`), so nothing is loaded or
+    gathered.
+    """
     if isinstance(value.storage, Resident):
         return mark_origin(value.data, value.key_id, value.seeds)
     placeholder = stand_in(value.type.blank(value.config), value.storage)
@@ -124,7 +167,10 @@ def check_kind(config: CkksConfig, context: str, value: Any, *kinds: type[Value[
 
 
 def common_owner(config: CkksConfig, values: Iterable[Value[Any]], context: str) -> str | None:
-    """Check that `values` share `config` and one secret key, and return that key's identifier."""
+    """Return the `key_id` that `values` share, or None if none of them has one.
+
+    Raise a `StateError` unless all are values that were made with `config` and with one secret key.
+    """
     key_id = None
     for value in values:
         if not isinstance(value, Value):
@@ -149,6 +195,10 @@ def common_owner(config: CkksConfig, values: Iterable[Value[Any]], context: str)
 
 
 def check_tensor(config: CkksConfig, value_type: ValueType, data: Any, name: str) -> None:
+    """Raise a `StateError` unless `data` is a dense tensor of the type's shape and dtype.
+
+    `name` is what the error calls the value.
+    """
     shape, dtype = value_type.shape(config), value_type.dtype(config)
     if not isinstance(data, torch.Tensor) or data.layout is not torch.strided:
         raise StateError(f"{name} needs a dense tensor, found {type(data).__name__}")

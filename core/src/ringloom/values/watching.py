@@ -1,4 +1,8 @@
-"""Lets a runner see what a calculation touches while it runs."""
+"""A hook that lets a plugin observe what a calculation does while it runs.
+
+The CUDA graph plugin uses it to learn which memory a graph must keep alive, and to refuse steps
+that a graph cannot replay.
+"""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -9,19 +13,25 @@ import torch
 
 
 class Watcher(Protocol):
-    """Each method is called before the event, and may raise to prevent it."""
+    """Receives events inside a `watching` block.
+
+    Each method is called before its event happens, and may raise an exception to prevent it.
+    """
 
     def on_call(self, call: object, inputs: Sequence[torch.Tensor]) -> None:
-        """A linked Program runs. While `call` lives, so do its constants and tables."""
+        """A linked Program is about to run on `inputs`.
+
+        Keeping a reference to `call` keeps that Program's constants and precomputed tables alive.
+        """
 
     def on_overwrite(self, data: torch.Tensor) -> None:
-        """An in-place method changes `data`."""
+        """An in-place method, such as `Engine.add_`, is about to change the tensor `data`."""
 
     def on_randomness(self) -> None:
-        """A key or an encryption draws randomness."""
+        """Random numbers are about to be drawn, as for a key or an encryption."""
 
     def on_host_step(self, action: str) -> None:
-        """Data passes through the host, as in "encodes a message"."""
+        """Data is about to pass through the CPU. `action` says how, as in "encodes a message"."""
 
 
 active_watcher: ContextVar[Watcher | None] = ContextVar("active_watcher", default=None)
@@ -29,6 +39,7 @@ active_watcher: ContextVar[Watcher | None] = ContextVar("active_watcher", defaul
 
 @contextlib.contextmanager
 def watching(watcher: Watcher) -> Iterator[None]:
+    """Report the events inside the `with` block to `watcher`. Other threads are not watched."""
     token = active_watcher.set(watcher)
     try:
         yield
