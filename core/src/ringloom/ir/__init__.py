@@ -1,4 +1,12 @@
-"""The Program: an immutable SSA graph of typed operations, with a text form."""
+"""The intermediate representation: a `Program` is an immutable SSA graph of typed operations.
+
+Start with `program.py`, which has `Program` and its `Builder`, and `operation.py`, which shows how
+an operation is defined. `printer.py`, `parser.py` and `type_text.py` implement the text form. The
+operations themselves are in `ringloom.ops`.
+
+A `Compilation` adds weights and keys to a Program. Its `Interface` tells a client how to encrypt
+the inputs and decrypt the results: start with `interface.py`, then `port.py` and `slot_layout.py`.
+"""
 
 from ringloom.ir.compilation import Compilation, Report
 from ringloom.ir.graph import Node

@@ -1,8 +1,15 @@
-"""How the rows of a table lie in ciphertexts.
+"""How the rows of a table are packed into ciphertexts.
 
-A model of tables is compiled for one row. A block of R rows then stretches each slot of that row's
-vector into R neighbouring slots, its lanes, so slot s of row r is slot s R + r of the block. The
-Program is the same with each rotation R times as far, and rows never mix.
+A table is an input or result whose first axis may have any length, such as a DataFrame. A model of
+tables is compiled for a single row, and then run on blocks of R rows at once. Each slot of the
+single row's packed vector is widened into R neighbouring slots, called lanes, one for each row.
+Slot s of row r is thus slot s R + r of the block. With R = 2 and the rows a and b:
+
+```text
+a0 b0 a1 b1 a2 b2 ...
+```
+
+The block runs the same Program as one row, with each rotation R times as far, so rows never mix.
 """
 
 from collections.abc import Mapping
@@ -18,10 +25,13 @@ from ringloom.values.types import CiphertextType
 
 @dataclass(frozen=True)
 class Block:
-    """`rows` rows that one run of a Program takes together, at the cost of `work` key switches.
+    """One size of block in which a compiled model can process the rows of a table.
 
-    `inputs` has the state of each encrypted input, and `results` that of each result in order.
-    Each state has one batch axis. `checks` counts the terms of the first result's range check.
+    - `rows` is the number of rows that one run of the Program takes.
+    - `work` is the estimated cost of that run, in key switches.
+    - `inputs` has the ciphertext type of each encrypted input by name, and `results` that of each
+      result in order. Each type has one batch axis, which counts the block's ciphertexts.
+    - `checks` is the number of terms in the first result's range check (see `Port`), or 0.
     """
 
     rows: int
@@ -31,18 +41,23 @@ class Block:
     checks: int = 0
 
     def count(self, rows: int) -> int:
-        """Return how many such blocks hold a table."""
+        """Return how many blocks of this size a table of `rows` rows needs."""
         return -(-rows // self.rows)
 
     def table_type(self, state: CiphertextType, rows: int) -> CiphertextType:
-        """Return the state of a whole table, whose first batch axis counts its blocks."""
+        """Return the ciphertext type of a table of `rows` rows, if one block has the type `state`.
+
+        The result has a new first batch axis, which counts the blocks.
+        """
         return replace(state, axes=(state.axes[0], self.count(rows), *state.batch))
 
     def message(self, port: Port, array: Floats, number: int, slots: int) -> Floats:
-        """Return `[ciphertext, slot]` for a block of a table, which is normalized on the way.
+        """Pack block `number` of the input `array` into the messages `[ciphertext, slot]`.
 
-        The last row fills the spare lanes, so that they too stay within every range. An input
-        that is no table is the same for every row, so it fills all lanes.
+        A table's values are normalized by `port.ranges`, if it has any. Spare lanes of the last
+        block repeat the last row, so that they too stay within the ranges that the model was
+        compiled for. An input that is not a table is the same for every row, so it is copied to all
+        lanes.
         """
         assert port.layout is not None
         rows = array[None]
@@ -56,7 +71,7 @@ class Block:
         return repeated[: count * slots].reshape(count, slots)
 
     def table(self, port: Port, messages: Floats, rows: int) -> torch.Tensor:
-        """Return the first `rows` rows of a result, from `[block, ciphertext, slot]`."""
+        """Unpack a result's decrypted `[block, ciphertext, slot]` into a tensor of `rows` rows."""
         assert port.layout is not None
         by_lane = messages.reshape(len(messages), -1, self.rows)[:, port.layout.positions]
         cells = by_lane.transpose(0, 2, 1).reshape(-1, port.layout.size)[:rows]

@@ -1,4 +1,4 @@
-"""A Program together with the data that is bound to it."""
+"""`Compilation`, a Program with its weights and keys, and `Report`, a compiler pass's summary."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -13,15 +13,22 @@ from ringloom.values.types import PublicKeyType, SwitchingKeyType
 
 @dataclass(frozen=True)
 class Report:
-    """What one pass counted, what it had to say, and what it chose."""
+    """A summary of what one compiler pass did. Printing it shows one line for each entry."""
 
     name: str = ""
+    """The name of the pass."""
+
     stats: Mapping[str, Any] = field(default_factory=dict)
+    """The figures that the pass counted or measured, by name."""
+
     diagnostics: tuple[str, ...] = ()
+    """The pass's remarks and warnings, one line each."""
+
     decisions: tuple[str, ...] = ()
+    """The choices that the pass made, one line each."""
 
     def __str__(self) -> str:
-        """The pass's name, and below it a line for each count, diagnostic and decision."""
+        """Return the pass's name, followed by a line for each stat, diagnostic and decision."""
         counts = [f"{name}: {_readable(value)}" for name, value in self.stats.items()]
         lines = [f"  {line}" for line in (*counts, *self.diagnostics, *self.decisions)]
         return "\n".join([self.name or "report", *lines])
@@ -35,22 +42,38 @@ def _readable(value: Any) -> str:
 
 @dataclass(eq=False, repr=False)
 class Compilation:
-    """`material_bindings` is a plain dict from symbol to tensor.
+    """A Program together with the tensors of its weights and keys.
 
-    `workspace` holds live objects, which belong to this process. `device` is where the Program
-    will run if no bound tensor says otherwise. `interface` is what a Client needs, once a Program
-    of encrypted tensors has been lowered.
+    Capture returns one, each compiler pass transforms one, and linking turns one into an
+    Executable.
     """
 
     program: Program
+    """The calculation."""
+
     material_bindings: dict[str, torch.Tensor] = field(default_factory=dict)
+    """The tensor of each weight or key that is bound so far, by its symbol in the Program.
+
+    This is a plain dict, to which you may assign.
+    """
+
     workspace: dict[str, Any] = field(default_factory=dict)
+    """Python objects for passes and backends. They belong to this process, and are not saved."""
+
     device: torch.device | str = "cpu"
+    """The device to link for, unless the bound keys or other tensors decide it."""
+
     reports: tuple[Report, ...] = ()
+    """A Report for each pass that has run, in order."""
+
     interface: Interface | None = None
+    """What a Client needs to encrypt the inputs and decrypt the results.
+
+    It is None until a Program of encrypted tensors has been lowered.
+    """
 
     def without_keys(self) -> "Compilation":
-        """Return a copy for the next client, with the weights bound and no key."""
+        """Return a copy for another client: it shares the weights, and has no keys bound."""
         keys = {
             symbol
             for symbol, ref in self.program.materials.items()

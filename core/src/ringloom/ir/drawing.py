@@ -1,4 +1,7 @@
-"""Draws a Program in Graphviz's language. Users' text appears only inside escaped strings."""
+"""Draws a Program as a graph in Graphviz's DOT language.
+
+Names and source lines come from users, so they appear only inside escaped strings.
+"""
 
 from collections.abc import Iterator
 
@@ -9,28 +12,33 @@ from ringloom.ir.type_text import format_type
 
 _COLOURS = {"tensor": "lightblue", "ckks": "palegreen", "rns": "orange", "layout": "lightgrey"}
 _OTHER_COLOUR = "plum"
-# Graphviz reads backslashes and HTML entities in a label.
+# Graphviz interprets backslashes and HTML entities in a label, so both are escaped.
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
 
 
 def draw_program(program: Graph) -> str:
+    """Return DOT text with a box for each operation, and each value's type on its edges."""
     body = "".join(f"  {line};\n" for line in _statements(program))
     return f"digraph program {{\n{body}}}\n"
 
 
 def _statements(program: Graph) -> Iterator[str]:
-    makers: dict[int, str] = {}
+    """Yield the DOT statements for the nodes and edges.
+
+    A node's ID starts with "v" for an input or material, "n" for an operation and "r" for a result.
+    """
+    producers: dict[int, str] = {}  # For each Ref.index, the DOT node that defines that value.
 
     def edge(ref: Ref, target: str) -> str:
         label = _label(format_type(program.config, ref.type))
-        return f"{makers[ref.index]} -> {target} [label={label}]"
+        return f"{producers[ref.index]} -> {target} [label={label}]"
 
     yield "node [style=filled, fillcolor=white]"
     yield "edge [fontsize=9]"
     inputs = [pair for n, tree in program.inputs.items() for pair in match_leaves(tree, tree, n)]
     for shape, sources in (("ellipse", inputs), ("note", list(program.materials.items()))):
         for name, ref in sources:
-            makers[ref.index] = f"v{ref.index}"
+            producers[ref.index] = f"v{ref.index}"
             yield f"v{ref.index} [shape={shape}, label={_label(name)}]"
     for number, node in enumerate(program.operations):
         colour = _COLOURS.get(node.name.partition(".")[0], _OTHER_COLOUR)
@@ -38,7 +46,7 @@ def _statements(program: Graph) -> Iterator[str]:
         label = _label(*filter(None, (node.name, using, node.source)))
         yield f"n{number} [shape=box, fillcolor={colour}, label={label}]"
         yield from (edge(ref, f"n{number}") for ref in node.operands)
-        makers.update((ref.index, f"n{number}") for ref in node.results)
+        producers.update((ref.index, f"n{number}") for ref in node.results)
     results = match_leaves(program.outputs, program.outputs, "result")
     for number, (path, ref) in enumerate(results):
         yield f"r{number} [shape=ellipse, label={_label(path)}]"
@@ -46,5 +54,6 @@ def _statements(program: Graph) -> Iterator[str]:
 
 
 def _label(*lines: str) -> str:
+    """Return a quoted DOT string that shows `lines` literally, with control characters escaped."""
     shown = ("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in lines)
     return '"' + "\\n".join(line.translate(_ESCAPES) for line in shown) + '"'

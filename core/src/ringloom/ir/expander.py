@@ -1,4 +1,7 @@
-"""A Builder that replaces composite operations by their expansions as they are emitted."""
+"""Builders that replace composite operations by simpler ones as they are emitted.
+
+A composite is an operation that has an expansion: a function that emits the steps it is made of.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -14,11 +17,12 @@ MAX_EXPANSION_DEPTH = 64
 
 
 class Expander(Builder, ABC):
-    """Offers each emitted node to `accept`, and emits the expansion of a node that it refuses.
+    """A Builder that keeps a node only if `accept` agrees, and otherwise emits its expansion.
 
-    The nodes of an expansion are offered in turn, so expansion goes on until all are accepted.
-    `expanding` has the composites whose expansions are being emitted, outermost first, and
-    `expanded` counts all the composites so far.
+    The nodes of that expansion go through `accept` as well, so expansion continues until every node
+    is accepted. `expanding` is the stack of composites that are being expanded, outermost first.
+    `expanded` counts all the composites that have been expanded. An expansion that nests too deeply
+    raises `error_type`.
     """
 
     error_type: ClassVar[type[RingloomError]] = TransformError
@@ -30,10 +34,13 @@ class Expander(Builder, ABC):
 
     @abstractmethod
     def accept(self, node: Node) -> bool:
-        """Return True to keep `node` whole. A node with no expansion must be kept."""
+        """Return True to keep `node`, or False to expand it. A primitive must be kept."""
 
     def replacement(self, node: Node) -> tuple[Ref, ...] | None:
-        """Emit other nodes in place of `node` and return their results, or return None."""
+        """Emit other nodes in place of `node` and return their results, or return None.
+
+        This hook for subclasses runs before `accept`, which is asked only if the result is None.
+        """
         return None
 
     def _place(self, node: Node) -> tuple[Ref, ...]:
@@ -51,7 +58,7 @@ class Expander(Builder, ABC):
 
 
 class SelectiveExpander(Expander):
-    """Expands every composite, except those that `keeps` and those assigned to a backend."""
+    """Expands every composite, unless `keeps(node)` is true or it is assigned to a backend."""
 
     def __init__(self, config: CkksConfig, keeps: Callable[[Node], bool]) -> None:
         super().__init__(config)

@@ -1,4 +1,4 @@
-"""Part of a Program, as a Program of its own."""
+"""Finds the operations that some values depend on, and copies them to a new Program."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -14,9 +14,10 @@ def live_code(
     outputs: Iterable[Ref],
     must_keep: Callable[[Node], bool] = lambda node: False,
 ) -> tuple[list[Node], set[int]]:
-    """Return the nodes that `outputs` depend on, in order, and the indexes of the values in use.
+    """Return the nodes that `outputs` depend on, in order, and the indices of the needed Refs.
 
-    A node for which `must_keep` is true counts as live even if no output depends on it.
+    The needed Refs are `outputs` and the operands of those nodes. A node for which `must_keep` is
+    true is included even if no output depends on it.
     """
     used = {ref.index for ref in outputs}
     live: list[Node] = []
@@ -28,9 +29,11 @@ def live_code(
 
 
 def extracted(program: Program, inputs: Mapping[str, Any], outputs: Any) -> Program:
-    """Return the operations and materials that `outputs` need, given `inputs`.
+    """Return a Program with only those operations and materials that `outputs` depend on.
 
-    Both hold Refs of `program`. A material among `inputs` becomes an input.
+    `inputs` maps each argument name of the new Program to Refs of `program`, and `outputs` holds
+    Refs of `program` too. Both may use nested containers. A material that is listed in `inputs`
+    becomes an input of the new Program.
     """
     nodes, needed = live_code(program.operations, leaves(outputs))
     builder = Builder(program.config)
@@ -45,9 +48,10 @@ def extracted(program: Program, inputs: Mapping[str, Any], outputs: Any) -> Prog
 
 
 def copy_nodes(builder: Builder, nodes: Iterable[Node], new: dict[int, Ref], outputs: Any) -> Any:
-    """Append `nodes`, and return the copies of `outputs`.
+    """Append copies of `nodes` to `builder`, and return the copies of the Refs in `outputs`.
 
-    `new` maps the index of each old value to the builder's value, and gains the nodes' results.
+    `new` maps the `Ref.index` of each original value to its Ref in `builder`. It must start with
+    the inputs and materials that the nodes read, and the nodes' results are added to it.
     """
     for node in nodes:
         results = builder.copy(node, [new[ref.index] for ref in node.operands])

@@ -1,4 +1,8 @@
-"""What an Interface knows of a tensor's columns: their names, and a range for each."""
+"""The features (columns) of a model's inputs: their names, their ranges, and DataFrames.
+
+pandas and Polars objects are recognised by their attributes, so neither library is imported. An
+argument called `context` names the input at the start of an error message.
+"""
 
 import numbers
 from collections import Counter
@@ -13,16 +17,21 @@ from ringloom.values.sparse import Floats
 
 Columns = tuple[str, ...]
 
-SINGLE_ROUNDING = 2.0**-23  # by which a bound and a float32 that equals it may differ
-_MOST_EXCESS = 2.0**-16  # of a range's width, however large its ends are
+# A value at the end of its range may exceed it by this relative error, once rounded to float32.
+FLOAT32_ROUNDING = 2.0**-23
+# In `ElementRanges`, that allowance is capped at this fraction of the range's width, because a
+# narrow range may have large ends.
+_MOST_EXCESS = 2.0**-16
 _NAMES_SHOWN = 5
 
 
 @dataclass(frozen=True, eq=False)
 class ElementRanges:
-    """Ranges that broadcast over a tensor. `low` and `high` have one shape.
+    """A range of values for each element of a tensor, or for each feature of a table.
 
-    If they are `advisory`, the Program was not compiled for them, and leaving one is a warning.
+    `low` and `high` have the same shape, and broadcast over the tensor. A value outside its range
+    is an error, because the Program was compiled for these ranges. If they are `advisory`, it was
+    not, and such a value gives only a warning.
     """
 
     low: Floats
@@ -31,6 +40,7 @@ class ElementRanges:
 
     @property
     def overall(self) -> tuple[float, float]:
+        """The single range that covers all the elements' ranges."""
         return float(self.low.min()), float(self.high.max())
 
     @property
@@ -42,16 +52,17 @@ class ElementRanges:
         return (self.high - self.low) / 2
 
     def normalized(self, array: Floats) -> Floats:
-        """Map each range to [-1, 1], and a range of a single value to 0."""
+        """Return `array` with each element's range mapped to [-1, 1], or to 0 if its width is 0."""
         return (array - self.centre) / np.where(self.radius > 0, self.radius, 1)
 
     def outside(self, array: Floats) -> np.ndarray:
-        """Return whether each element is outside its range."""
-        rounding = SINGLE_ROUNDING * np.maximum(-self.low, self.high)
+        """Return a mask of the elements that are outside their ranges, beyond float32 rounding."""
+        rounding = FLOAT32_ROUNDING * np.maximum(-self.low, self.high)
         allowed = np.minimum(rounding, _MOST_EXCESS * (self.high - self.low))
         return np.asarray((array < self.low - allowed) | (array > self.high + allowed))
 
     def to_bytes(self) -> bytes:
+        """Return all the lows and then all the highs, as little-endian float64."""
         return np.stack([self.low, self.high]).astype("<f8").tobytes()
 
     def __eq__(self, other: object) -> bool:
@@ -65,14 +76,20 @@ class ElementRanges:
 
 
 def names_of(value: Any) -> Columns | None:
-    """Return the column names of a DataFrame, or the labels of a Series, unless none is text."""
+    """Return the column names of a DataFrame, or the index labels of a Series, as strings.
+
+    Return None for any other value, and if none of the labels is a string.
+    """
     labels = _labels(value)
     has_names = any(isinstance(label, str) for label in labels)
     return tuple(map(str, labels)) if has_names else None
 
 
 def positions_of(wanted: Sequence[str], found: Sequence[str], context: str) -> list[int]:
-    """Return where each wanted column is among those found."""
+    """Return the position in `found` of each column name in `wanted`.
+
+    A wanted column that is missing or repeated raises a `ParameterError`.
+    """
     counts = Counter(found)
     if missing := [name for name in wanted if not counts[name]]:
         known = set(wanted)
@@ -86,15 +103,18 @@ def positions_of(wanted: Sequence[str], found: Sequence[str], context: str) -> l
 
 
 def frame_cells(frame: Any, columns: Columns | None, context: str) -> Any:
-    """Return a frame's numbers, in the order of `columns` if it has names.
+    """Return a DataFrame's cells as a float64 array, or a Series with its entries reordered.
 
-    Anything that is no DataFrame or Series comes back as it is.
+    If `columns` is given and the frame has names, those columns are selected, in that order.
+    Otherwise all are kept in their order. A DataFrame's cell that is not a finite real number
+    raises a `ParameterError`. Any other kind of value is returned as it is.
     """
     labels, names = _labels(frame), names_of(frame)
     order = positions_of(columns, names, context) if columns and names else range(len(labels))
     if not hasattr(frame, "columns"):
         return frame.iloc[order] if columns and names else frame
-    by_position = getattr(frame, "iloc", frame)  # pandas has the attribute, and Polars needs none
+    # pandas indexes by position through `iloc`, and Polars does so directly.
+    by_position = getattr(frame, "iloc", frame)
     cells = np.empty((len(frame), len(order)), order="F")
     for target, source in enumerate(order):
         column = np.asarray(by_position[:, source])
@@ -110,7 +130,10 @@ def frame_cells(frame: Any, columns: Columns | None, context: str) -> Any:
 
 
 def cell_name(index: Sequence[int], columns: Columns | None, value: Any) -> str:
-    """Describe an element of `value`, by its row and its feature if it has at most two axes."""
+    """Describe the element of `value` at `index` for an error, as in "row 17, feature 'age'".
+
+    With more than two axes, the description just gives the index.
+    """
     if len(index) > 2 or not index:
         return f"the element at {list(index)}"
     feature = f"feature {index[-1]}"
@@ -120,23 +143,25 @@ def cell_name(index: Sequence[int], columns: Columns | None, value: Any) -> str:
 
 
 def row_name(row: int, value: Any) -> str:
-    """Describe a row by its position. A frame's own label for it follows, unless that is equal."""
+    """Describe a row for an error, as in "row 3". A pandas label is added if it says more."""
     if not hasattr(value, "iloc"):
         return f"row {row}"
-    (label,), title = value.index[row : row + 1].tolist(), value.index.name
+    (label,) = value.index[row : row + 1].tolist()
+    title = value.index.name
     if title is None and label == row:
         return f"row {row}"
     return f"row {row} ({printable(str(title or 'index'))} {label!r})"
 
 
 def _labels(value: Any) -> list[Any]:
+    """Return a DataFrame's column labels, a Series' index, or else an empty list."""
     if hasattr(value, "columns"):
         return list(value.columns)
     return list(value.index) if hasattr(value, "iloc") else []
 
 
 def _first_unusable(column: np.ndarray) -> int | None:
-    """Return the first row that holds no finite real number."""
+    """Return the position of the first cell that is not a finite real number, or None."""
     if column.dtype.kind in "biuf":
         is_usable = np.isfinite(column)
     else:
@@ -146,6 +171,7 @@ def _first_unusable(column: np.ndarray) -> int | None:
 
 def _is_finite(cell: Any) -> bool:
     is_real = isinstance(cell, numbers.Number | np.bool_) and not isinstance(cell, complex)
+    # Only NaN differs from itself.
     return is_real and cell == cell and abs(cell) < 2**1023
 
 

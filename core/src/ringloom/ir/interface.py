@@ -1,4 +1,11 @@
-"""What a client must know of a compiled Program. It holds no weight."""
+"""`Interface`, which tells a client how to use a compiled Program, and the size of flooding noise.
+
+An Interface has a `Port` for each input and result, which gives its shape, range and slot layout. A
+model of tables takes any number of rows, and processes them in blocks (see `blocks.py`).
+
+A decrypted result contains noise that can reveal the secret key. Before a result is shown to
+others, which is called a release, much larger Gaussian noise is added to hide it. That is flooding.
+"""
 
 import functools
 import hashlib
@@ -17,49 +24,86 @@ from ringloom.ir.type_text import format_type
 from ringloom.values.purpose import Purpose, Role
 from ringloom.values.types import SwitchingKeyType
 
-FLOODING_TAIL = 6  # deviations, which Gaussian noise passes with probability 2^-29
-CHECK_MARGIN = 0.5  # by which noise may take a range check beyond the number of its terms
+# Error forecasts allow for flooding noise of up to 6 standard deviations. Gaussian noise exceeds
+# that with probability 2^-29.
+FLOODING_TAIL = 6
+# A range check (see `Port.checks`) fails if its sum exceeds its number of terms by more than this
+# margin, which allows for noise.
+CHECK_MARGIN = 0.5
 MAX_PARTIES = 16
-_STATISTICAL_BITS = 30
+_STATISTICAL_BITS = 30  # Flooding leaves an attacker an advantage of about 2^-30.
 
 
 @dataclass(frozen=True, repr=False)
 class Interface:
-    """Parameters, layouts, ranges and needed keys. `outputs` has the structure of the results.
+    """All that a client needs to know of a compiled Program. It contains no weights.
 
-    `error_bound` is the forecast for each element of a result, and `noise_bound` its part that
-    depends on the secret key. Both are None where an input has no range. With `covers_public_key`,
-    they hold for inputs that were encrypted with the public key, whose noise is larger.
-
-    A model of tables has `blocks`: the ways in which it can take their rows, smallest first.
-
-    With several `parties`, the bounds are for their joint key. All its results are flooded, so
-    `error_bound` then includes the flooding.
+    Lowering creates it as `compilation.interface`. From it, a `Client` makes the keys, encrypts the
+    inputs and decrypts the results.
     """
 
     config: CkksConfig
+    """The CKKS parameters that the Program runs under."""
+
     inputs: Mapping[str, Port]
+    """A description of each input by name, with its `shape`, `range` and `columns` (names)."""
+
     outputs: Any
+    """A description of each result, as in `inputs`, nested in the containers that a run returns."""
+
     required_keys: tuple[SwitchingKeyType, ...] = ()
+    """The types of the evaluation keys that the Program needs."""
+
     error_bound: float | None = None
+    """The forecast of the largest error in an element of a result.
+
+    It is None if an input has no known range. With several `parties` every result is flooded with
+    noise, and the bound includes that noise.
+    """
+
     noise_bound: float | None = None
+    """The part of `error_bound` that depends on the secret key, which flooding noise must hide.
+
+    It is None if an input has no known range.
+    """
+
     releases: int = 0
+    """How many results `Client.release` may flood for publication under one secret key."""
+
     covers_public_key: bool = False
+    """Whether the two bounds also hold for inputs from an `Encryptor`, which have more noise."""
+
     blocks: tuple[Block, ...] = ()
+    """For a model of tables, the sizes of block in which it can process rows, smallest first."""
+
     parties: int = 1
+    """The number of parties that share a joint secret key, or 1 for an ordinary key.
+
+    With several parties, the two bounds are those for their joint key.
+    """
 
     @property
     def result_size(self) -> int:
-        """The number of elements in all results, with one row for a table."""
-        return sum(math.prod(port.shape[port.is_table :]) for port in leaves(self.outputs))
+        """The total number of elements in all the results. A table counts as one row."""
+        ports = leaves(self.outputs)
+        return sum(math.prod(port.shape[1:] if port.is_table else port.shape) for port in ports)
 
     @property
     def block_rows(self) -> tuple[int, ...]:
+        """The numbers of rows that a model of tables can process in one block, in rising order.
+
+        It is empty for a model with fixed shapes.
+        """
         return tuple(block.rows for block in self.blocks)
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        """Identifies this Interface in requests and replies, as `docs/file-format.md` specifies."""
+        """A hash of this Interface in 16 hexadecimal digits.
+
+        Encrypted inputs and results carry it, so that one made for another model is noticed.
+        """
+        # `docs/file-format.md` specifies this hash. Optional fields enter it only if they are in
+        # use, so that an Interface without them has the same fingerprint in every release.
         facts: list[Any] = [
             self.config.fingerprint if self.config else None,
             [[name, self._facts(port)] for name, port in self.inputs.items()],
@@ -75,16 +119,20 @@ class Interface:
 
     @functools.cached_property
     def input_purposes(self) -> dict[str, Purpose]:
+        """For each input's name, the `Purpose` that labels a ciphertext as that input."""
         return {name: Purpose(self.fingerprint, Role.INPUT, name) for name in self.inputs}
 
     @functools.cached_property
     def result_purposes(self) -> list[Purpose]:
+        """For each result in order, the `Purpose` that labels a ciphertext as that result."""
         return [Purpose(self.fingerprint, Role.RESULT, path) for path, _ in self._results()]
 
     def _results(self) -> Iterator[tuple[str, Port]]:
+        """Yield each result's path, such as `result[0]`, and its Port."""
         return match_leaves(self.outputs, self.outputs, "result")
 
     def _facts(self, port: Port) -> list[Any]:
+        """Return the JSON values by which `port` enters the fingerprint."""
         layout, positions = port.layout, None
         if layout and not layout.is_in_order:
             positions = hashlib.sha256(layout.positions.astype("<u4").tobytes()).hexdigest()
@@ -107,6 +155,7 @@ class Interface:
         return facts
 
     def _block_facts(self, block: Block) -> list[Any]:
+        """Return the JSON values by which `block` enters the fingerprint."""
         types = (*block.inputs.values(), *block.results)
         texts = [format_type(self.config, state) for state in types]
         return [block.rows, block.work, block.checks, texts]
@@ -119,17 +168,19 @@ class Interface:
 
 
 def flooding_factor(releases: int, size: int) -> float:
-    """Return the deviation of flooding noise over the bound on each of `size` elements' errors.
+    """Return the standard deviation of the flooding noise, as a multiple of `noise_bound`.
 
-    It is that of Li, Micciancio, Schultz and Sorrell (2022), for the Euclidean norm of the error.
+    It is enough for `releases` results of `size` elements each. The rule is that of Li, Micciancio,
+    Schultz and Sorrell (2022), applied to the Euclidean norm of the error.
     """
     return math.sqrt(12 * releases * size * 2.0**_STATISTICAL_BITS)
 
 
 def share_flooding_factor(releases: int, results: Iterable[Port], slots: int) -> float:
-    """Return that factor for one party's decryption shares.
+    """Return the `flooding_factor` for one party's decryption shares under a joint key.
 
-    A share exposes the real and the imaginary part of every slot, padding included.
+    A share exposes the real and the imaginary part of every slot of `results`, padding included, so
+    all of those count as elements.
     """
     ciphertexts = sum(port.layout.ciphertexts(slots) for port in results if port.layout)
     return flooding_factor(releases, 2 * slots * ciphertexts)

@@ -1,4 +1,8 @@
-"""What a client checks before it trusts an Interface, which a stranger may have written."""
+"""The checks that a client makes before it acts on an Interface.
+
+An Interface usually comes from the server, and tells the client which keys to publish and how much
+noise to add to results. A malicious one could try to expose the secret key, or to exhaust memory.
+"""
 
 import math
 
@@ -13,11 +17,15 @@ from ringloom.values.types import (
 )
 
 MAX_CLIENT_BYTES = 64 << 30
-_LARGEST_BOUND = 2.0**200  # the loosest error that `precision_bits` can ask for
+_LARGEST_BOUND = 2.0**200  # This is the largest error that `precision_bits` can allow.
 
 
 def check_interface(interface: Interface) -> None:
-    """Refuse keys that would weaken the secret, and bounds that no forecast can give."""
+    """Raise a `ParameterError` if following `interface` could weaken the secret key.
+
+    That is so if it asks for an unsafe key, has a bound that the compiler could not have forecast,
+    or is for a joint key and does not meet that protocol's conditions.
+    """
     for key in interface.required_keys:
         check_key_is_safe(interface.config, key)
     for name, bound in (("error", interface.error_bound), ("noise", interface.noise_bound)):
@@ -26,7 +34,7 @@ def check_interface(interface: Interface) -> None:
                 f"the interface's {name}_bound must be from 0 to {_LARGEST_BOUND:.3g}, found "
                 f"{bound:.3g}"
             )
-    # A bound of 0 allows no release, so nothing rests on it.
+    # A noise bound of 0 is harmless, because a Client refuses to release any result with it.
     if interface.noise_bound and interface.noise_bound < (least := _least_noise(interface)):
         raise ParameterError(
             f"the interface's noise_bound is {interface.noise_bound:.3g}, but rounding alone "
@@ -38,7 +46,10 @@ def check_interface(interface: Interface) -> None:
 
 
 def check_size(interface: Interface, max_client_bytes: int | None) -> None:
-    """Refuse an Interface whose keys and tensors would take more memory than the caller allows."""
+    """Raise a `ParameterError` if the keys, inputs and results need over `max_client_bytes`.
+
+    None means that there is no limit.
+    """
     keys, tensors = key_bytes(interface), tensor_bytes(interface)
     if max_client_bytes is not None and keys + tensors > max_client_bytes:
         option = advice(python="max_client_bytes", command="--max-client-bytes")
@@ -50,21 +61,24 @@ def check_size(interface: Interface, max_client_bytes: int | None) -> None:
 
 
 def key_bytes(interface: Interface) -> int:
+    """Return the bytes of memory that all the required evaluation keys take."""
     return sum(key.nbytes(interface.config) for key in interface.required_keys)
 
 
 def tensor_bytes(interface: Interface) -> int:
-    """Return the memory of one request and its reply, as ciphertexts and in the clear.
+    """Return the bytes of one run's inputs and results, both as ciphertexts and in the clear.
 
-    For a table, that is one block of each kind.
+    For a model of tables, one block of each size is counted.
     """
     total = 0
     for port in (*interface.inputs.values(), *leaves(interface.outputs)):
         total += 8 * (port.layout.period if port.layout else math.prod(port.shape))
         total += port.type.nbytes(interface.config) if port.type else 0
+    # The ports' own types are those of the smallest block, so that one is counted already.
     for block in interface.blocks[1:]:
         states = (*block.inputs.values(), *block.results)
         total += sum(state.nbytes(interface.config) for state in states)
+    # The largest block also needs its packed inputs in the clear, as float64.
     for block in interface.blocks[-1:]:
         layouts = (port.layout for port in interface.inputs.values() if port.layout)
         total += sum(8 * layout.period * block.rows for layout in layouts)
@@ -72,26 +86,38 @@ def tensor_bytes(interface: Interface) -> int:
 
 
 def _check_joint(interface: Interface) -> None:
-    results, sparse = leaves(interface.outputs), EncapsulationKeyType | DecapsulationKeyType
-    is_sound = (
-        2 <= interface.parties <= MAX_PARTIES
-        and interface.releases
-        and interface.noise_bound
-        and interface.covers_public_key
-        and not any(isinstance(key, sparse) for key in interface.required_keys)
-        and all(port.type and not port.checks for port in results)
-        and all(port.type.components == 2 and port.type.domain == Domain.NTT for port in results)
+    """Raise a `ParameterError` unless several parties can safely decrypt this model's results."""
+    results = leaves(interface.outputs)
+    sparse_key = EncapsulationKeyType | DecapsulationKeyType
+    if not 2 <= interface.parties <= MAX_PARTIES:
+        need = f"2 to {MAX_PARTIES} parties, found {interface.parties}"
+    elif not interface.releases:
+        need = "at least one release, because every result is flooded"
+    elif not interface.noise_bound:
+        need = "a noise_bound above 0, which sets the size of the flooding noise"
+    elif not interface.covers_public_key:
+        need = "bounds that cover encryption with the public key"
+    elif any(isinstance(key, sparse_key) for key in interface.required_keys):
+        need = "a Program with no bootstrap"
+    elif any(port.checks for port in results):
+        need = "results with no range check"
+    elif not all(port.type for port in results):
+        need = "all its results to be encrypted"
+    elif any(port.type.components != 2 or port.type.domain != Domain.NTT for port in results):
+        need = "results that are relinearized and in the NTT domain"
+    else:
+        return
+    raise ParameterError(
+        f"an interface for joint keys needs {need}. Use the one that fc.lower(parties=...) makes"
     )
-    if not is_sound:
-        raise ParameterError(
-            f"an interface for joint keys needs 2 to {MAX_PARTIES} parties, a release, a noise "
-            "bound that covers the public key, and relinearized results in the NTT domain, with no "
-            "bootstrap and no range check"
-        )
 
 
 def _least_noise(interface: Interface) -> float:
-    """Return the deviation in a slot from rounding N coefficients, which every result has."""
+    """Return the least `noise_bound` that can be true.
+
+    Every result has at least the error of rounding its N coefficients. In a slot, that has the
+    standard deviation sqrt(N/24), divided by the scale.
+    """
     config = interface.config
     scales = [port.type.scale for port in leaves(interface.outputs) if port.type]
     return math.sqrt(config.N / 24) / min(scales) if scales else 0.0

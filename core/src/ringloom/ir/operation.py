@@ -1,4 +1,20 @@
-"""One definition for each operation: a name, a type rule and, unless primitive, an expansion."""
+"""How operations are defined, and the registry that finds one by its name.
+
+An operation has a name and a type rule: a function that validates the operands' types and returns
+the results' types. A composite operation also has an expansion, which emits the simpler operations
+that it is made of. One without an expansion is a primitive. For example:
+
+```python
+@operation("acme.double")
+def double(config: CkksConfig, x: CiphertextType) -> CiphertextType:
+    return x
+
+
+@double.expands
+def _(builder: Builder, x: Ref) -> Ref:
+    return builder.emit("ckks.add", [x, x])[0]
+```
+"""
 
 from __future__ import annotations
 
@@ -23,11 +39,13 @@ Expansion = Callable[..., Ref | Sequence[Ref]]
 Coercion = Callable[..., Ref]
 
 _OPERATIONS: dict[str, Operation] = {}
-# Called when a name is unknown, so that the plugins which define operations get loaded.
+# `find_operation` calls these when a name is unknown. `backend/discovery.py` adds one that loads
+# the installed plugins, which may define further operations.
 loaders: list[Callable[[], object]] = []
 
 
 def _as_complex(value: Any, name: str) -> complex:
+    """Convert a number, or the dict of `real` and `imag` that stands for one in Program text."""
     return as_complex(complex(**value) if isinstance(value, dict) else value, name)
 
 
@@ -37,6 +55,7 @@ def _as_text(value: Any, name: str) -> str:
     return value
 
 
+# For each annotation that an attribute may have, the function that validates and converts a value.
 _CONVERTERS: dict[Any, Callable[[Any, str], Any]] = {
     int: as_integer,
     float: as_real,
@@ -62,13 +81,16 @@ class Emitter(Protocol):
 
 
 class Operation:
-    """An operation, read off its type rule `rule(config, *operand_types, **attributes)`.
+    """The definition of an operation. The `operation` decorator creates one.
 
-    The rule's annotations give the kinds of the operands and the attributes. The rule validates
-    the rest and returns the result types. `in_place` promises that a kernel gives the right result
-    when it is handed one of its operands as that result. `coerce` adapts each operand first.
-    One that `communicates` is run by all shards together, even by those that need no result.
-    With `operands_optional`, a rule that has only `*operands` may be given none.
+    That decorator explains the arguments. The other attributes come from the type rule's signature:
+
+    - `operand_kinds` maps each operand's name to the class that its type must have.
+    - `variadic` is the name of the rule's `*operands` parameter, or None if it has none.
+    - `attribute_kinds` maps each attribute's name to its annotation.
+    - `returns_many` is true if the rule is annotated to return a list.
+
+    `expansion` is None for a primitive.
     """
 
     def __init__(
@@ -97,12 +119,16 @@ class Operation:
         self.returns_many = typing.get_origin(hints.get("return")) is list
 
     def expands(self, expansion: Expansion) -> Expansion:
-        """Register `expansion(builder, *operands, **attributes)`, which emits simpler steps."""
+        """Register the decorated function as this operation's expansion.
+
+        It is called as `expansion(builder, *operands, **attributes)`. It must emit simpler
+        operations, and return the Ref of the result, or a sequence of Refs.
+        """
         self.expansion = expansion
         return expansion
 
     def __call__(self, builder: Emitter, *operands: Ref, **attributes: Any) -> Ref:
-        """Emit this operation, and return its only result."""
+        """Emit this operation into `builder`, and return its result. It must have exactly one."""
         (result,) = builder.emit(self, operands, attributes)
         return result
 
@@ -110,10 +136,11 @@ class Operation:
         return self.name
 
     def __reduce__(self) -> tuple[Any, ...]:
+        # An operation is pickled by its name, so that unpickling finds the registered object.
         return find_operation, (self.name,)
 
     def normalize(self, config: CkksConfig, attributes: Mapping[str, Any]) -> dict[str, Any]:
-        """Return the attributes as plain hashable values, in the rule's order."""
+        """Validate `attributes`, and return them as plain hashable values in the rule's order."""
         if attributes.keys() != self.attribute_kinds.keys():
             raise ParameterError(
                 f"{self.name}: expected attributes {list(self.attribute_kinds)}, "
@@ -127,6 +154,10 @@ class Operation:
     def infer(
         self, config: CkksConfig, operands: Sequence[ValueType], attributes: Mapping[str, Any]
     ) -> tuple[ValueType, ...]:
+        """Run the type rule on the operands' types, and return the results' types.
+
+        Any Ringloom error gets this operation's name at the start of its message.
+        """
         check_rounding(self.name)
         try:
             self._check_kinds(operands)
@@ -136,14 +167,18 @@ class Operation:
         return (results,) if isinstance(results, ValueType) else tuple(results)
 
     def kinds_of(self, count: int) -> list[Any]:
-        """Return the class of type that each of `count` operands must have."""
+        """Return the class that each operand's type must have, in a call with `count` operands.
+
+        Raise a `StateError` if the operation does not take that many.
+        """
         kinds = list(self.operand_kinds.values())
         if self.variadic is None:
             if count != len(kinds):
                 raise StateError(f"expected {len(kinds)} operands, found {count}")
             return kinds
         *fixed, rest = kinds
-        if count < (least := len(fixed) or int(not self._operands_optional)):
+        least = len(fixed) if fixed or self._operands_optional else 1
+        if count < least:
             raise StateError(f"expected at least {least} operands, found {count}")
         return [*fixed, *[rest] * (count - len(fixed))]
 
@@ -164,7 +199,25 @@ def operation(
     communicates: bool = False,
     operands_optional: bool = False,
 ) -> Callable[[Rule], Operation]:
-    """Define the operation `name` by the type rule that this decorates."""
+    """Return a decorator that defines an operation by its type rule, under a new `name`.
+
+    The rule is called as `rule(config, *operand_types, **attributes)`. The annotation of each
+    positional parameter after `config` is the class that this operand's type must have.
+    Keyword-only parameters are the attributes, which are constants, and each is converted to its
+    annotated type. The rule checks everything else, and returns the result's type, or a list of
+    types.
+
+    - `in_place` promises that a kernel still gives the right result if the result's tensor is one
+      of its operands.
+    - `coerce(builder, operand)` is applied to each operand before the rule, and may emit a
+      conversion.
+    - `communicates` marks an operation that exchanges data between shards. All shards run it
+      together, even those that do not need its result.
+    - `operands_optional` lets a rule whose only operand parameter is `*operands` be given none.
+
+    The decorated name becomes the operation. Calling it with a Builder and operands emits it, and
+    its `expands` decorator registers an expansion into simpler operations.
+    """
 
     def define(rule: Rule) -> Operation:
         if name in _OPERATIONS:
@@ -176,6 +229,7 @@ def operation(
 
 
 def find_operation(name: str) -> Operation:
+    """Return the operation called `name`. If it is unknown, load the plugins and look again."""
     if name not in _OPERATIONS:
         for load in loaders:
             load()
@@ -188,6 +242,7 @@ def find_operation(name: str) -> Operation:
 
 
 def _convert(config: CkksConfig, kind: Any, value: Any, name: str) -> Any:
+    """Convert an attribute's `value` to the annotation `kind`. A type may be given as text."""
     if kind is ValueType:
         return value if isinstance(value, ValueType) else parse_type(config, str(value))
     return _CONVERTERS[kind](value, name)

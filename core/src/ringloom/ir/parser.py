@@ -1,4 +1,20 @@
-"""Reads a Program's text through a Builder, so that every type rule runs again."""
+"""Reads the text form of a Program. Its statements are, one on each line:
+
+```text
+ringloom.program 1
+parameters NAME_OR_MAPPING_OR_NULL
+input "name" TREE : TYPE, ...
+material "symbol" %value : TYPE
+%result, ... = operation(%operand, ...) {ATTRIBUTES} : TYPE, ... using "backend" at "source"
+return TREE
+```
+
+A TREE is a `%value`, or nested lists, tuples and dicts of them. Everything after an operation's
+operands is optional. Strings, parameters and attributes are JSON, and `type_text.py` reads types.
+
+Each statement is replayed on a Builder, so every type rule runs again. Text from an untrusted
+source therefore cannot produce a Program whose types are wrong.
+"""
 
 import io
 import json
@@ -50,6 +66,11 @@ NewBuilder = Callable[[CkksConfig | None], ProgramBuilder[Program_co]]
 def parse_program(
     text: str, security_bits: int | None, new_builder: NewBuilder[Program_co]
 ) -> Program_co:
+    """Return the Program in `text`, or raise a `FormatError`.
+
+    `new_builder(config)` creates the Builder once the `parameters` line has been read. Those
+    parameters must meet `security_bits`.
+    """
     if not isinstance(text, str):
         raise FormatError(f"expected a Program's text as a str, found {type(text).__name__}")
     numbered = enumerate(map(str.strip, io.StringIO(text.removeprefix("\ufeff"), newline=None)), 1)
@@ -69,9 +90,10 @@ def parse_program(
 
 
 def parse_tree(text: str) -> Any:
-    """Read what `format_tree` wrote with leaves such as %0, which stay strings."""
+    """Return the nested containers in text such as `[%0, {"y": %1}]`. The leaves stay strings."""
     try:
-        tree = (cursor := _Cursor(text)).tree()
+        cursor = _Cursor(text)
+        tree = cursor.tree()
     except (ValueError, RecursionError) as error:
         raise FormatError(f"the structure is malformed: {error}") from None
     cursor.end()
@@ -79,32 +101,40 @@ def parse_tree(text: str) -> Any:
 
 
 class _Cursor:
+    """A position in one line of text. Each method that reads a token skips the spaces before it."""
+
     def __init__(self, line: str) -> None:
         self._line = line
         self._at = 0
 
     def peek(self, token: str) -> bool:
-        self._at = _SPACE.match(self._line, self._at).end()  # type: ignore[union-attr]
+        """Return whether `token` comes next, without consuming it."""
+        self._skip_spaces()
         return self._line.startswith(token, self._at)
 
     def accept(self, token: str) -> bool:
+        """Consume `token` if it comes next, and return whether it did."""
         found = self.peek(token)
-        self._at += len(token) * found
+        if found:
+            self._at += len(token)
         return found
 
     def expect(self, token: str) -> None:
+        """Consume `token`, or raise a `FormatError`."""
         if not self.accept(token):
             raise self.error(repr(token))
 
     def match(self, pattern: re.Pattern[str], what: str) -> str:
-        self.peek("")
+        """Consume and return a match of `pattern`, or raise an error that expects `what`."""
+        self._skip_spaces()
         if not (found := pattern.match(self._line, self._at)):
             raise self.error(what)
         self._at = found.end()
         return found[0]
 
     def literal(self, *kinds: type) -> Any:
-        self.peek("")
+        """Consume and return a JSON value, whose Python type must be one of `kinds`."""
+        self._skip_spaces()
         value, end = _JSON.raw_decode(self._line, self._at)
         if type(value) not in kinds:
             raise self.error(f"a JSON {kinds[0].__name__}")
@@ -112,12 +142,14 @@ class _Cursor:
         return value
 
     def listed(self, pattern: re.Pattern[str], what: str) -> list[str]:
+        """Consume and return one or more matches of `pattern` that are separated by commas."""
         items = [self.match(pattern, what)]
         while self.accept(","):
             items.append(self.match(pattern, what))
         return items
 
     def tree(self, nesting: int = MAX_NESTING) -> Any:
+        """Consume and return a `%name`, or containers of names up to `nesting` levels deep."""
         opener = next((token for token in _CLOSERS if self.accept(token)), None)
         if opener is None:
             return self.match(_NAME, "a value such as %0")
@@ -133,17 +165,26 @@ class _Cursor:
                     raise FormatError(f"the key {key!r} is repeated")
                 self.expect(":")
             items[key] = self.tree(nesting - 1)
-        return items if opener == "{" else (list if opener == "[" else tuple)(items.values())
+        if opener == "{":
+            return items
+        return list(items.values()) if opener == "[" else tuple(items.values())
 
     def end(self) -> None:
+        """Raise a `FormatError` if anything is left on the line."""
         if self._line[self._at :].strip():
             raise self.error("the end of the line")
 
     def error(self, expected: str) -> FormatError:
+        """Return an error that quotes what was `expected` and the text at this position."""
         return FormatError(f"expected {expected}, found {self._line[self._at : self._at + 40]!r}")
+
+    def _skip_spaces(self) -> None:
+        self._at = _SPACE.match(self._line, self._at).end()  # type: ignore[union-attr]
 
 
 class _Reader(Generic[Program_co]):
+    """Replays statements on a Builder. `program` is set once the `return` line has been read."""
+
     def __init__(self, security_bits: int | None, new_builder: NewBuilder[Program_co]) -> None:
         self.program: Program_co | None = None
         self._new_builder = new_builder
@@ -156,8 +197,12 @@ class _Reader(Generic[Program_co]):
             raise line.error("nothing after the `return` line")
         if (builder := self._builder) is None:
             line.expect("parameters")
-            source, level = line.literal(dict, str, type(None)), self._security_bits
-            config = None if source is None else CkksConfig.parse(source, security_bits=level)
+            source = line.literal(dict, str, type(None))
+            config = (
+                None
+                if source is None
+                else CkksConfig.parse(source, security_bits=self._security_bits)
+            )
             self._builder = self._new_builder(config)
         elif line.accept("input"):
             self._input(builder, line)
@@ -191,13 +236,14 @@ class _Reader(Generic[Program_co]):
         results = builder.emit(name, operands, attributes, implementation=implementation)
         self._define(names, list(results))
         pairs = zip(stated or (), results, strict=False)
-        if not all(_states(builder.config, given, ref.type) for given, ref in pairs):
+        if not all(_matches(builder.config, given, ref.type) for given, ref in pairs):
             actual = ", ".join(type_text.format_type(builder.config, r.type) for r in results)
             raise FormatError(f"{name} gives {actual}, not the stated type")
 
     def _types(
         self, builder: ProgramBuilder[Program_co], line: _Cursor, count: int
     ) -> list[ValueType]:
+        """Consume a colon and exactly `count` types, and return the types."""
         line.expect(":")
         texts = line.listed(_TYPE, "a type") if count else []
         if len(texts) != count:
@@ -205,6 +251,7 @@ class _Reader(Generic[Program_co]):
         return [type_text.parse_type(builder.config, text) for text in texts]
 
     def _define(self, names: list[str], refs: list[Ref]) -> None:
+        """Record which Ref each new `%name` stands for."""
         if len(names) != len(refs):
             raise FormatError(f"expected {len(refs)} results, found {len(names)}")
         for name, ref in zip(names, refs, strict=True):
@@ -217,11 +264,12 @@ class _Reader(Generic[Program_co]):
         return self._refs[name]
 
 
-def _states(config: CkksConfig, stated: ValueType, actual: ValueType) -> bool:
-    """Tell whether the type in the text is that of the result.
+def _matches(config: CkksConfig, stated: ValueType, actual: ValueType) -> bool:
+    """Return whether the type that the text states for a result agrees with the inferred one.
 
-    Encoded diagonals may be stated over all the special primes, where a short key switch uses only
-    some. They are computed when the Program is linked, so the text holds no data for those rows.
+    There is one exception to equality. With a short key switch, encoded diagonals have limbs for
+    only some special primes, but the text may state all of them. That is harmless: the diagonals
+    are computed at link time, so the text holds no data for the extra limbs.
     """
     if isinstance(actual, DiagonalsType) and config.has_short_key_switch:
         of_q = tuple(prime for prime in actual.primes if prime not in config.p_moduli)

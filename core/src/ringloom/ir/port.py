@@ -1,4 +1,7 @@
-"""One input or result of a compiled Program."""
+"""`Port`, the description of one input or result in a compiled Program's Interface.
+
+A Client uses a port to validate a user's tensor and pack it into slots, and to unpack a result.
+"""
 
 import functools
 import hashlib
@@ -11,7 +14,7 @@ import torch
 
 from ringloom.errors import ParameterError, PrecisionWarning, PurposeWarning
 from ringloom.ir.features import (
-    SINGLE_ROUNDING,
+    FLOAT32_ROUNDING,
     Columns,
     ElementRanges,
     cell_name,
@@ -26,19 +29,26 @@ from ringloom.values.sparse import Floats
 from ringloom.values.types import Axes, CiphertextType
 
 Range = tuple[float, float]
-Shape = tuple[Any, ...]  # of integers, but for the None with which a table's shape starts
+Shape = tuple[Any, ...]  # The sizes are integers, except that a table's first is None.
 
 
 @dataclass(frozen=True)
 class Port:
-    """An input or a result: its logical shape, its range if known and, if encrypted, its slots.
+    """One input or result of a compiled Program: its shape and range, and how it is encrypted.
 
-    With `checks`, a result has one more ciphertext: the sum of that many terms, each of which is at
-    most 1 unless an activation's or a bootstrap's input has left its interval.
-
-    `columns` names the entries of the last axis, and `ranges` narrows the range by element. A table
-    has any number of rows. Its `layout` is that of one row, its `type` that of the smallest block,
-    and its rows are encrypted with each of their `ranges` mapped to [-1, 1].
+    - `shape` is the shape of the user's tensor. If it starts with None, the port is a table, which
+      has any number of rows.
+    - `range` is the interval `(low, high)` in which all the elements lie, if that is known.
+    - `layout` says in which slots the elements lie, and `type` is the type of the ciphertext. Both
+      are None for a public tensor. For a table, they are the layout of one row and the type of the
+      smallest block of rows (see `blocks.py`).
+    - `checks` is the number of terms in a result's range check, or 0 if it has none. The check is
+      one more ciphertext, which holds a sum of that many terms. Each term is at most 1 in
+      magnitude, unless the input of an activation or a bootstrap has left the interval that it was
+      compiled for.
+    - `columns` has a name for each position on the last axis, if the features have names.
+    - `ranges` has a range for each element, which may be narrower than `range`. Before a table is
+      encrypted, each of these ranges is mapped to [-1, 1].
     """
 
     shape: Shape
@@ -61,9 +71,10 @@ class Port:
         return self.shape[:1] == (None,)
 
     def admit(self, value: Any, name: str) -> Floats:
-        """Return `value` as an array, if it has this shape and lies in this range.
+        """Validate a user's `value` for this input, and return it as a float64 array.
 
-        A DataFrame is matched by name, where the columns have names.
+        A wrong shape or an element out of range raises a `ParameterError`, which calls the input
+        `name`. If the port has `columns`, a DataFrame's columns are matched to them by name.
         """
         cells = self._in_order(value, name)
         array = as_real_array(cells, name, functools.partial(self._check_shape, name))
@@ -87,39 +98,57 @@ class Port:
         return array
 
     def farthest_outside(self, array: Floats, slack: float = 0.0) -> float | None:
+        """Return the element of `array` farthest outside `range`, or None if all are inside.
+
+        An element may exceed the range by `slack`, and by the rounding error of a float32.
+        """
         if self.range is None:
             return None
         low, high = self.range
         excess = np.maximum(low - array, array - high).ravel()
-        allowed = slack + SINGLE_ROUNDING * max(-low, high)
+        allowed = slack + FLOAT32_ROUNDING * max(-low, high)
         return float(array.flat[excess.argmax()]) if excess.max() > allowed else None
 
     def to_slots(self, array: Floats, slots: int) -> Floats:
-        """Return the message, `[*batch, slots]`, that holds a tensor."""
+        """Pack a tensor into the message to encrypt, `[*batch, slots]`, according to `layout`."""
         assert self.layout is not None
         vector = np.tile(self.layout.spread(array.ravel()), max(slots // self.layout.period, 1))
         return vector[: self.layout.ciphertexts(slots) * slots].reshape(*self.batch(slots), slots)
 
     def from_slots(self, message: torch.Tensor) -> torch.Tensor:
+        """Unpack the tensor from a decrypted message. This is the inverse of `to_slots`."""
         assert self.layout is not None
         return message.flatten()[torch.tensor(self.layout.positions, device="cpu")].view(self.shape)
 
     def batch(self, slots: int) -> Axes:
+        """Return the batch axes of this tensor's ciphertext, on a ring with `slots` slots."""
         assert self.layout is not None
-        if self.type or not self.tag(slots):
-            return self.type.batch if self.type else self.shape[:-1]
-        return (count,) if (count := self.layout.ciphertexts(slots)) > 1 else ()
+        if self.type:
+            return self.type.batch
+        if not self.tag(slots):
+            return self.shape[:-1]  # These are the batch axes that `encrypt_message` gives.
+        count = self.layout.ciphertexts(slots)
+        return (count,) if count > 1 else ()
 
     def tag(self, slots: int) -> str | None:
-        """Identify the packing, unless it is that of `encrypt_message`."""
-        if slots not in self._tags:  # every run asks
+        """Return the `Value.packing` of this port's ciphertexts, which identifies their layout.
+
+        It is None if the tensor is packed just as `Engine.encrypt_message` would pack it, so that
+        such a ciphertext is accepted too. Otherwise it is the `digest`.
+        """
+        # The tag is cached, because every run of the Program checks it.
+        if slots not in self._tags:
             is_special = self.checks or self.is_table
             plain = not is_special and self.layout in (None, Layout.of_message(self.shape, slots))
             self._tags[slots] = None if plain else self.digest()
         return self._tags[slots]
 
     def _in_order(self, value: Any, name: str) -> Any:
-        """A fixed shape also takes a frame with other names, by position and with a warning."""
+        """Return `value` with its columns in the order of `columns`, if it is a frame with names.
+
+        A table must have all the columns. For a fixed shape, a frame that lacks one is taken by
+        position, with a warning.
+        """
         if self.is_table:
             return frame_cells(value, self.columns, name)
         if not (self.columns and (names := names_of(value))):
@@ -135,7 +164,10 @@ class Port:
         return value
 
     def _outlier(self, array: Floats, value: Any) -> str | None:
-        """Describe the first element of `array` outside its range. `value` is what it came from."""
+        """Describe the first element of `array` that is outside `ranges`, or return None.
+
+        `value` is the user's original object, which supplies the labels of rows.
+        """
         assert self.ranges is not None
         outside = self.ranges.outside(array)
         if not outside.any():
@@ -166,17 +198,18 @@ class Port:
             )
 
     def digest(self) -> str:
-        """Return the tag of a packing that is not that of `encrypt_message`."""
+        """Return a hash of the shape, range and layout, in 16 hexadecimal digits."""
         assert self.layout is not None
         facts = repr((self.shape, self.range, self.layout.period)).encode()
-        return hashlib.sha256(facts + self.layout.positions.astype("<i8").tobytes()).hexdigest()[
-            :16
-        ]
+        positions = self.layout.positions.astype("<i8").tobytes()
+        return hashlib.sha256(facts + positions).hexdigest()[:16]
 
 
 def show_range(ends: Range | None) -> str:
+    """Format a range for a message, as in "[-1, 1]"."""
     return "any range" if ends is None else f"[{ends[0]:.6g}, {ends[1]:.6g}]"
 
 
 def show_shape(shape: Shape) -> str:
+    """Format a shape for a message. A table's reads like "[rows, 30]"."""
     return f"[{', '.join('rows' if size is None else str(size) for size in shape)}]"

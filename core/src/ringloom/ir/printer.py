@@ -1,4 +1,8 @@
-"""Writes a Program as text, one statement a line. Users' text appears only as JSON strings."""
+"""Writes a Program as text, with one statement on each line. `parser.py` describes the syntax.
+
+Names and source lines come from users, so they appear only as JSON strings, where they cannot be
+mistaken for syntax.
+"""
 
 import json
 from collections.abc import Callable, Iterator, Sequence
@@ -19,7 +23,7 @@ def print_program(program: Graph) -> str:
 
 
 def format_tree(tree: Any, name: Callable[[Any], str]) -> str:
-    """Write nested containers, with `name` for each leaf."""
+    """Return nested lists, tuples and dicts as text, writing each leaf as `name(leaf)`."""
     if not isinstance(tree, list | tuple | dict):
         return name(tree)
     if isinstance(tree, dict):
@@ -30,6 +34,8 @@ def format_tree(tree: Any, name: Callable[[Any], str]) -> str:
 
 
 class _Printer:
+    """Writes one Program, and numbers its values %0, %1, ... in the order of their definitions."""
+
     def __init__(self, config: CkksConfig) -> None:
         self._config = config
         self._numbers: dict[int, int] = {}
@@ -59,6 +65,7 @@ class _Printer:
         return " ".join(parts)
 
     def _define(self, refs: Sequence[Ref]) -> Sequence[Ref]:
+        """Give each of `refs` the next number, and return `refs`."""
         for ref in refs:
             self._numbers[ref.index] = len(self._numbers)
         return refs
@@ -67,6 +74,7 @@ class _Printer:
         return ", ".join(format_type(self._config, ref.type) for ref in refs)
 
     def _attribute(self, value: ValueType | complex) -> Any:
+        """Return a JSON form for the attributes that JSON lacks: types and complex numbers."""
         if isinstance(value, ValueType):
             return format_type(self._config, value)
         return {"real": value.real, "imag": value.imag}

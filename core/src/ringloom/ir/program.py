@@ -1,4 +1,8 @@
-"""A portable calculation."""
+"""`Program`, a calculation without data, and `Builder`, which creates one operation by operation.
+
+The two classes share a module because each needs the other: `Builder.finish` returns a Program, and
+`Program.parse` reads text through a Builder.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -19,27 +23,36 @@ from ringloom.values.types import SwitchingKeyType, ValueType
 
 @dataclass(frozen=True, repr=False)
 class Program:
-    """Operations in order, over named inputs and materials. It holds no data and no key.
+    """An immutable calculation: a sequence of typed operations, with no data and no keys.
 
-    `inputs` maps each argument's name to a Ref or to nested lists, tuples and dicts of Refs, and
-    `outputs` is such a structure too. Build one with `ir.Builder` or by capture. `config` is false
-    until parameters have been chosen.
+    The operations read inputs, which are passed to each run, and materials, which are the weights
+    and keys that a `Compilation` binds before linking. Get a Program by capturing a function, from
+    a `Builder`, or from `Program.parse`.
     """
 
     config: CkksConfig
+    """The CKKS parameters. Until lowering has chosen them, this is a placeholder that is false."""
+
     inputs: Mapping[str, Any]
+    """Each argument by name, as a Ref or as nested lists, tuples and dicts of Refs."""
+
     materials: Mapping[str, Ref]
+    """The Ref of each weight or key, by its name, which is called its symbol."""
+
     operations: tuple[Node, ...]
+    """The steps of the calculation, in the order in which they run."""
+
     outputs: Any
+    """What the Program returns: a Ref, or nested lists, tuples and dicts of Refs."""
 
     @property
     def input_refs(self) -> list[Ref]:
-        """The leaves of `inputs`, in order."""
+        """All the Refs in `inputs`, in order, as one flat list."""
         return [ref for tree in self.inputs.values() for ref in leaves(tree)]
 
     @property
     def material_descriptions(self) -> dict[str, str]:
-        """What each material symbol must be bound to."""
+        """For each material's symbol, a description of the tensor that it must be bound to."""
         return {
             symbol: f"{ref.type.describe()}: {ref.type.dtype(self.config)} of shape "
             f"{list(ref.type.shape(self.config))}"
@@ -48,20 +61,31 @@ class Program:
 
     @property
     def required_keys(self) -> tuple[SwitchingKeyType, ...]:
-        """The evaluation keys among the materials, for `create_evaluation_keys(circuits=...)`."""
+        """The types of the evaluation keys that this Program needs.
+
+        To create those keys, pass the Program in `create_evaluation_keys(circuits=[...])`.
+        """
         types = (ref.type for ref in self.materials.values())
         return tuple(key for key in types if isinstance(key, SwitchingKeyType))
 
     def to_text(self) -> str:
+        """Return this Program as text with one statement on each line, which `parse` reads."""
         return print_program(self)
 
     def to_dot(self) -> str:
-        """Return a Graphviz drawing, with a colour for each level of operation."""
+        """Return a drawing of this Program in Graphviz's DOT language.
+
+        Each family of operations, such as `tensor`, `ckks` or `rns`, has its own colour.
+        """
         return draw_program(self)
 
     @staticmethod
     def parse(text: str, *, security_bits: int | None = 128) -> "Program":
-        """Read `to_text()` back. Every type, and the parameters' security, is checked again."""
+        """Return the Program that `text` describes, in the form that `to_text` writes.
+
+        Every operation's types are checked again, and the parameters must meet `security_bits`,
+        where None allows insecure toys. Text that fails a check raises a `FormatError`.
+        """
         return parse_program(text, security_bits, Builder)
 
     def __repr__(self) -> str:
@@ -73,32 +97,58 @@ class Program:
 
 
 class Builder:
-    """Applies each operation's type rule and appends a node. `source` labels the next nodes.
+    """Creates a Program one operation at a time, and checks the types of each.
 
-    A Program of tensor operations needs no `config`.
+    Declare values with `input` and `material`, combine them with `emit`, and call `finish`:
+
+    ```python
+    builder = Builder(config)
+    x = builder.input("x", ciphertext.type)
+    (y,) = builder.emit("ckks.add_scalar", [x], {"value": 0.5})
+    program = builder.finish(y)
+    ```
+
+    `config` may be left out for a Program that has only tensor operations.
     """
 
-    prefers_batches = False  # whether expansions should stack independent values of one type
+    prefers_batches = False
+    """Whether expansions should stack independent values of one type into a batch, as on a GPU."""
 
     def __init__(self, config: CkksConfig | None = None) -> None:
         self.config = UNCHOSEN if config is None or config is UNCHOSEN else CkksConfig.parse(config)
+        """The Program's parameters, or a placeholder that is false if none were given."""
+
         self.source: str | None = None
+        """The place in the user's code, such as "model.py:3", that the next nodes will record."""
+
         self._refs: list[Ref] = []
         self._inputs: dict[str, Any] = {}
         self._materials: dict[str, Ref] = {}
         self._nodes: list[Node] = []
 
     def input(self, name: str, types: Any) -> Any:
-        """Declare an argument by its type, or by nested lists, tuples and dicts of types."""
-        if not isinstance(name, str) or name in self._inputs:
-            raise ParameterError(f"each input needs a string of its own as a name, found {name!r}")
+        """Declare the argument `name`, and return its Ref.
+
+        `types` is a type, such as `ciphertext.type`. It may also be nested lists, tuples and dicts
+        of types, and the result then has a Ref in the place of each.
+        """
+        if not isinstance(name, str):
+            raise ParameterError(f"an input's name must be a string, found {name!r}")
+        if name in self._inputs:
+            raise ParameterError(f"an input named {name!r} is already declared. Use another name")
         self._inputs[name] = map_leaves(self._new_ref, _with_plain_keys(types))
+        # The caller gets its own containers, so that changing them cannot change the Program.
         return map_leaves(lambda ref: ref, self._inputs[name])
 
     def material(self, symbol: str, value_type: ValueType) -> Ref:
-        """Declare a tensor that is bound before linking."""
-        if not isinstance(symbol, str) or symbol in self._materials:
-            raise MaterialError(f"each material needs a string of its own as symbol: {symbol!r}")
+        """Declare a weight or key of `value_type`, and return its Ref.
+
+        Its tensor is bound before linking, under the name `symbol`. A secret cannot be a material.
+        """
+        if not isinstance(symbol, str):
+            raise MaterialError(f"a material's symbol must be a string, found {symbol!r}")
+        if symbol in self._materials:
+            raise MaterialError(f"material {symbol!r} is already declared. Use another symbol")
         ref = self._new_ref(value_type)
         if value_type.is_secret:
             raise MaterialError(f"material {symbol!r} is {value_type.noun}; no Program holds one")
@@ -113,7 +163,12 @@ class Builder:
         *,
         implementation: str | None = None,
     ) -> tuple[Ref, ...]:
-        """Append an operation and return its results. `implementation` assigns a backend."""
+        """Append an operation on `operands`, and return the Refs of its results.
+
+        `operation` is an operation or its name, and `attributes` has its constant arguments.
+        `implementation` names the backend that must run it. Operands or attributes that do not suit
+        the operation raise the error that the corresponding Engine call would.
+        """
         if isinstance(operation, str):
             operation = find_operation(operation)
         self._check_own(operands)
@@ -127,13 +182,24 @@ class Builder:
                 raise
             raise type(error)(f"{error} (at {printable(self.source)})") from None
         results = tuple(map(self._new_ref, types))
-        origin = self.source, implementation
-        return self._place(
-            Node(self.config, operation, tuple(operands), attributes, results, *origin)
+        node = Node(
+            self.config,
+            operation,
+            tuple(operands),
+            attributes,
+            results,
+            self.source,
+            implementation,
         )
+        return self._place(node)
 
     def copy(self, node: Node, operands: Sequence[Ref]) -> tuple[Ref, ...]:
-        """Append another Program's `node`, on these operands, and return its results."""
+        """Append a copy of another Program's `node`, and return the Refs of its results.
+
+        The copy reads `operands`, which are this Builder's values. Its types are checked again if
+        those of the operands, or the parameters, differ from the original's. `source` is set to
+        that of `node`.
+        """
         self.source = node.source
         if node.config is not self.config or node.operand_types != tuple(x.type for x in operands):
             return self.emit(
@@ -144,10 +210,15 @@ class Builder:
         return self._place(replace(node, operands=tuple(operands), results=results))
 
     def expand(self, node: Node) -> tuple[Ref, ...]:
-        """Emit the expansion of `node`, and return values of its result types."""
+        """Append the simpler operations that `node` stands for, and return the Refs of the results.
+
+        `node` must have an expansion, and its operands must be this Builder's values. The results
+        have the same types as `node.results`.
+        """
         expansion = self.expansion_of(node)
         assert expansion is not None
         made = expansion(self, *node.operands, **node.attributes)
+        # An expansion may end in plain polynomials, which a cast gives their CKKS type again.
         pairs = zip([made] if isinstance(made, Ref) else made, node.results, strict=True)
         return tuple(
             ref if ref.type == want.type else self.emit("layout.cast", [ref], {"to": want.type})[0]
@@ -155,7 +226,7 @@ class Builder:
         )
 
     def finish(self, outputs: Any) -> Program:
-        """Return the Program whose result is `outputs`: a Ref, or containers of Refs."""
+        """Return the Program that returns `outputs`: a Ref, or lists, tuples and dicts of Refs."""
         self._check_own(leaves(outputs))
         return Program(
             self.config,
@@ -170,6 +241,7 @@ class Builder:
         return node.operation.expansion
 
     def _place(self, node: Node) -> tuple[Ref, ...]:
+        """Add a checked node and return its results. A subclass may emit other nodes instead."""
         self._nodes.append(node)
         return node.results
 
@@ -180,6 +252,7 @@ class Builder:
         return self._refs[-1]
 
     def _check_own(self, refs: Sequence[Any]) -> None:
+        """Raise a `StateError` unless this Builder created each of `refs`."""
         for ref in refs:
             known = isinstance(ref, Ref) and ref.index < len(self._refs)
             if not known or self._refs[ref.index] is not ref:
@@ -187,7 +260,10 @@ class Builder:
 
 
 def _with_plain_keys(tree: Any) -> Any:
-    """Copy `tree`, checking that the text form can hold the keys of its dicts."""
+    """Return a copy of nested containers, after checking that all dict keys are str or int.
+
+    A Program's text can hold no other keys.
+    """
     tree = map_leaves(lambda leaf: leaf, tree)
     pending = [tree]
     for item in pending:

@@ -1,4 +1,4 @@
-"""Where the elements of an encrypted tensor lie in the slots."""
+"""`Layout`, which says in which slots the elements of an encrypted tensor lie."""
 
 import functools
 import math
@@ -9,15 +9,20 @@ from ringloom.ir.type_text import MAX_ENCRYPTED_BITS
 from ringloom.values.sparse import Floats, Indices
 from ringloom.values.types import Axes
 
+# A packed vector may be up to 4 times as long as the largest encrypted tensor.
 MAX_PERIOD = 4 << MAX_ENCRYPTED_BITS
 
 
 class Layout:
-    """Element i of the flattened tensor is at `positions[i]` of a vector of `period` entries.
+    """The placement of a tensor's elements in a packed vector of `period` entries, a power of two.
 
-    The other entries are zero. A vector shorter than a ciphertext repeats over its slots, and a
-    longer one is cut into a batch of ciphertexts. Positions that are given as a range take no
-    memory until they are used, so a small file cannot stand for a large allocation.
+    Element i of the flattened tensor is at index `positions[i]`, and all other entries are zero.
+    `size` is the number of elements. A packed vector that is shorter than a ciphertext repeats over
+    its slots, and a longer one is cut into a batch of ciphertexts. For example,
+    `Layout(4, range(3))` puts the tensor `[a, b, c]` into 8 slots as `a b c 0 a b c 0`.
+
+    `positions` may be given as `range(size)`, which takes no memory until the array is needed.
+    Loading a small file therefore cannot cause a large allocation.
     """
 
     def __init__(self, period: int, positions: Indices | range) -> None:
@@ -26,15 +31,21 @@ class Layout:
 
     @classmethod
     def in_order(cls, size: int, least_period: int = 1) -> "Layout":
+        """Return the row-major layout, with the shortest period that is at least `least_period`."""
         return cls(max(1 << (size - 1).bit_length(), least_period), range(size))
 
     @classmethod
     def holding(cls, positions: Indices, least_period: int = 1) -> "Layout":
+        """Return the layout of `positions`, with the shortest period of at least `least_period`."""
         return cls(max(1 << int(positions.max()).bit_length(), least_period), positions)
 
     @classmethod
     def of_message(cls, shape: Axes, slots: int) -> "Layout | None":
-        """Return the layout that `encrypt_message` gives a tensor, if it takes one so wide."""
+        """Return the layout that `Engine.encrypt_message` gives a tensor of `shape`.
+
+        Each vector along the last axis starts a new ciphertext. The result is None if that axis is
+        longer than `slots`.
+        """
         if not shape:
             return cls.in_order(1)
         if shape[-1] > slots:
@@ -48,6 +59,7 @@ class Layout:
 
     @functools.cached_property
     def is_in_order(self) -> bool:
+        """Whether element i is at index i, for every i."""
         return isinstance(self._given, range) or np.array_equal(self._given, np.arange(self.size))
 
     @property
@@ -55,10 +67,11 @@ class Layout:
         return self.size - 1 if isinstance(self._given, range) else int(self._given.max())
 
     def ciphertexts(self, slots: int) -> int:
+        """Return how many ciphertexts of `slots` slots it takes to hold all the elements."""
         return self.last_position // slots + 1
 
     def spread(self, elements: Floats) -> Floats:
-        """Return `[..., period]` for `[..., element]`."""
+        """Pack flattened tensors, `[..., size]`, into zero-padded vectors, `[..., period]`."""
         vector = np.zeros((*elements.shape[:-1], self.period))
         vector[..., self.positions] = elements
         return vector

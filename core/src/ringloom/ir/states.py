@@ -1,4 +1,8 @@
-"""The ciphertexts that an Interface's requests and replies have. A table's depend on its rows."""
+"""Looks up the ciphertext types that an Interface expects for its inputs and results.
+
+For a fixed shape, that is the type in the input's or result's `Port`. For a table, whose rows are
+processed in blocks (see `blocks.py`), it depends on the number of rows.
+"""
 
 from ringloom.errors import ParameterError
 from ringloom.ir.blocks import Block
@@ -8,17 +12,19 @@ from ringloom.values.types import CiphertextType
 
 
 def block_for(interface: Interface, rows: int) -> Block:
-    """Return the kind of block that takes this many rows with the least work."""
+    """Return the size of block that processes a table of `rows` rows with the least total work."""
     return min(interface.blocks, key=lambda block: block.count(rows) * block.work)
 
 
 def input_type(interface: Interface, name: str, rows: int | None = None) -> CiphertextType:
-    """Return the state of an encrypted input. A table's depends on its number of rows."""
+    """Return the ciphertext type of the encrypted input `name`. A table needs its `rows`."""
     port = interface.inputs[name]
-    if port.type is None or (port.is_table and not rows):
-        raise ParameterError(f"input {name!r} is public, or is a table with no rows")
-    if not (port.is_table and rows):
+    if port.type is None:
+        raise ParameterError(f"input {name!r} is public, so it takes a tensor and no ciphertext")
+    if not port.is_table:
         return port.type
+    if not rows:
+        raise ParameterError(f"input {name!r} is a table, and needs at least one row")
     block = block_for(interface, rows)
     return block.table_type(block.inputs[name], rows)
 
@@ -26,7 +32,10 @@ def input_type(interface: Interface, name: str, rows: int | None = None) -> Ciph
 def result_type(
     interface: Interface, number: int, rows: int | None = None
 ) -> CiphertextType | None:
-    """Return the state of a result, by its place among them. Of a table, it needs `rows`."""
+    """Return the ciphertext type of result `number`, counting the flattened results from 0.
+
+    Return None if that result is not encrypted, or if it is a table and `rows` is missing.
+    """
     if not interface.blocks:
         state: CiphertextType | None = leaves(interface.outputs)[number].type
         return state
@@ -37,6 +46,10 @@ def result_type(
 
 
 def input_tag(interface: Interface, name: str) -> str | None:
-    """Return the `packing` of an input. Beside a table, any input is spread over the lanes."""
+    """Return the `Value.packing` that a ciphertext must have to be the input `name`.
+
+    In a model of tables every input has a tag, because even one of fixed shape is spread over the
+    lanes of a block.
+    """
     port = interface.inputs[name]
     return port.digest() if interface.blocks else port.tag(interface.config.num_slots)

@@ -1,4 +1,7 @@
-"""Nested lists, tuples and dicts of values, as a Program takes and returns them."""
+"""Functions on trees: the nested lists, tuples and dicts that a Program takes and returns.
+
+A leaf is any item that is not a list, a tuple or a dict. A lone leaf is a tree too.
+"""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -9,6 +12,11 @@ MAX_NESTING = 32
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any, nesting: int = MAX_NESTING) -> Any:
+    """Return a copy of nested lists, tuples and dicts, with `function` applied to each leaf.
+
+    A leaf is any item that is not such a container. Containers that nest more than `nesting` levels
+    deep raise a `ParameterError`.
+    """
     if not isinstance(tree, list | tuple | dict):
         return function(tree)
     if not nesting:
@@ -20,13 +28,19 @@ def map_leaves(function: Callable[[Any], Any], tree: Any, nesting: int = MAX_NES
 
 
 def leaves(tree: Any) -> list[Any]:
+    """Return all the items in nested lists, tuples and dicts as one flat list, in order."""
     found: list[Any] = []
     map_leaves(found.append, tree)
     return found
 
 
 def match_leaves(template: Any, tree: Any, path: str) -> Iterator[tuple[str, Any]]:
-    """Yield the path and the item of `tree` at each leaf of `template`, in order."""
+    """Yield `(path, item)` for the item of `tree` at each leaf of `template`, in order.
+
+    `path` names the whole tree, and is extended with indices and keys, as in `result[0]['y']`. A
+    `StateError` is raised if `tree` has other containers than `template`, where lists and tuples
+    count as alike.
+    """
     if isinstance(template, dict):
         if not isinstance(tree, dict) or tree.keys() != template.keys():
             raise StateError(f"{path} must be a dict with the keys {list(template)}")

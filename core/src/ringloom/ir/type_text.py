@@ -1,7 +1,17 @@
-"""Types as text, such as `ciphertext[2,8]<depth=1 scale=1099511627776.0 domain=ntt>`."""
+"""Converts types to and from the text that Programs and saved files contain.
+
+A type is written as `kind[leading axes]<field=value ...>`, for example:
+
+```text
+ciphertext[2,8]<depth=1 scale=1099511627776.0 domain=ntt>
+poly[2]<primes=p0,q0-3 domain=ntt>
+```
+
+Primes are named by their positions in the parameters: `p0` is the first special prime, and `q0-3`
+the first four primes of Q. The text may come from an untrusted file, so its sizes are limited.
+"""
 
 import functools
-import itertools
 import math
 import re
 from collections.abc import Callable
@@ -12,43 +22,47 @@ from ringloom.values import types
 from ringloom.values.messages import check_message_shape
 from ringloom.values.types import Axes, Domain, Primes, ValueType
 
+# The three groups are the kind, the axes and the fields.
 PATTERN = r"(\w+)\[([0-9,]*)\]<([^<>]*)>"
 
+# An encrypted tensor has at most 2^24 elements, and a public one at most 2^28.
 MAX_ENCRYPTED_BITS = 24
-
 _MAX_PUBLIC_BITS = 28
-_MAX_LENGTH = 4096
+
+_MAX_LENGTH = 4096  # This limits the characters in the text of one type.
 _MAX_AXES = 12
 _MAX_POLYNOMIALS = 1 << 24
 _MAX_WORDS = 32
 
 Fields = dict[str, str]
+# A reader creates a type from its parsed axes and fields, and raises a ValueError for invalid ones.
 _Reader = Callable[[CkksConfig, Axes, Fields], ValueType]
 
 
 @functools.lru_cache(maxsize=1024)
 def format_type(config: CkksConfig, value_type: ValueType) -> str:
+    """Return the text of `value_type`, which `parse_type` reads back under the same `config`."""
     name, fields, _ = _KINDS[type(value_type)]
-    shown = (
-        f"{field}={_format_primes(config, value) if field == 'primes' else value}"
-        for field in fields
-        for value in [getattr(value_type, field)]
-    )
+    shown = []
+    for field in fields:
+        value = getattr(value_type, field)
+        shown.append(f"{field}={_format_primes(config, value) if field == 'primes' else value}")
     return f"{name}[{','.join(map(str, value_type.axes))}]<{' '.join(shown)}>"
 
 
 @functools.lru_cache(maxsize=1024)
 def parse_type(config: CkksConfig, text: str) -> ValueType:
+    """Return the type that `text` describes, or raise a `FormatError` if it is invalid."""
     match = re.fullmatch(PATTERN, text) if len(text) <= _MAX_LENGTH else None
     kind = next((kind for kind in _KINDS.values() if match and kind[0] == match[1]), None)
     if match is None or kind is None:
         raise FormatError(f"{text[:80]!r} is not a type")
-    name, names, read = kind
+    name, field_names, read = kind
     try:
         axes = tuple(int(size) for size in match[2].split(",") if match[2])
         pairs = [field.split("=") for field in match[3].split()]
-        if sorted(pair[0] for pair in pairs) != sorted(names):
-            raise ValueError(f"{name} has the fields {list(names)}")
+        if sorted(pair[0] for pair in pairs) != sorted(field_names):
+            raise ValueError(f"{name} must have exactly the fields {list(field_names)}")
         value_type = read(config, axes, dict(pairs))
         if not value_type.on_host:
             check_axes(axes)
@@ -60,11 +74,13 @@ def parse_type(config: CkksConfig, text: str) -> ValueType:
 
 
 def check_axes(axes: Axes) -> None:
+    """Raise a `ValueError` if the leading axes of polynomials are empty or beyond the limits."""
     if len(axes) > _MAX_AXES or min(axes, default=1) < 1 or math.prod(axes) > _MAX_POLYNOMIALS:
         raise ValueError(f"at most {_MAX_AXES} axes, none empty, and 2^24 polynomials in all")
 
 
 def check_tensor_shape(tensor: types.TensorType) -> None:
+    """Raise a `ValueError` if a tensor has too many axes or elements, or is encrypted and empty."""
     least, limit = (1, MAX_ENCRYPTED_BITS) if tensor.encrypted else (0, _MAX_PUBLIC_BITS)
     if (
         len(tensor.axes) > _MAX_AXES
@@ -78,15 +94,25 @@ def check_tensor_shape(tensor: types.TensorType) -> None:
 
 
 def _prime_names(config: CkksConfig) -> dict[int, tuple[str, int]]:
+    """Map each prime to its letter, "p" or "q", and its position among the primes of P or Q."""
     families = (("p", config.p_moduli), ("q", config.q_moduli))
     return {prime: (letter, i) for letter, primes in families for i, prime in enumerate(primes)}
 
 
 def _format_primes(config: CkksConfig, primes: Primes) -> str:
-    names = enumerate(map(_prime_names(config).__getitem__, primes))
-    runs = itertools.groupby(names, lambda item: (item[1][0], item[1][1] - item[0]))
-    spans = ((letter, [name[1] for _, name in run]) for (letter, _), run in runs)
-    return ",".join(f"{c}{at[0]}-{at[-1]}" if at[1:] else f"{c}{at[0]}" for c, at in spans)
+    """Return text such as `p0,q0-3`, in which consecutive primes are merged into ranges."""
+    names = _prime_names(config)
+    runs: list[tuple[str, int, int]] = []  # Each has its letter, and its first and last position.
+    for prime in primes:
+        letter, position = names[prime]
+        first = position
+        if runs and runs[-1][0] == letter and runs[-1][2] == position - 1:
+            first = runs.pop()[1]
+        runs.append((letter, first, position))
+    return ",".join(
+        f"{letter}{first}" if first == last else f"{letter}{first}-{last}"
+        for letter, first, last in runs
+    )
 
 
 def _parse_primes(config: CkksConfig, text: str) -> Primes:
@@ -103,23 +129,23 @@ def _parse_primes(config: CkksConfig, text: str) -> Primes:
     return tuple(primes)
 
 
-def _message(config: CkksConfig, axes: Axes, fields: Fields) -> ValueType:
+def _read_message(config: CkksConfig, axes: Axes, fields: Fields) -> ValueType:
     check_message_shape(config, axes)
     return types.MessageType(axes, _flag(fields, "is_complex"))
 
 
-def _tensor(config: CkksConfig, axes: Axes, fields: Fields) -> ValueType:
+def _read_tensor(config: CkksConfig, axes: Axes, fields: Fields) -> ValueType:
     check_tensor_shape(tensor := types.TensorType(axes, _flag(fields, "encrypted")))
     return tensor
 
 
 def _flag(fields: Fields, name: str) -> bool:
     if fields[name] not in ("True", "False"):
-        raise ValueError(f"{name} is True or False")
+        raise ValueError(f"{name} must be True or False")
     return fields[name] == "True"
 
 
-def _integers(kind: type[types.IntegerType]) -> _Reader:
+def _integer_reader(kind: type[types.IntegerType]) -> _Reader:
     def read(config: CkksConfig, axes: Axes, fields: Fields) -> ValueType:
         if not 1 <= int(fields["words"]) <= _MAX_WORDS:
             raise ValueError(f"an integer has 1 to {_MAX_WORDS} words")
@@ -128,18 +154,20 @@ def _integers(kind: type[types.IntegerType]) -> _Reader:
     return read
 
 
-def _poly(config: CkksConfig, axes: Axes, fields: Fields) -> ValueType:
+def _read_poly(config: CkksConfig, axes: Axes, fields: Fields) -> ValueType:
     return types.PolyType(axes, _parse_primes(config, fields["primes"]), Domain(fields["domain"]))
 
 
-def _diagonals(config: CkksConfig, axes: Axes, fields: Fields) -> ValueType:
+def _read_diagonals(config: CkksConfig, axes: Axes, fields: Fields) -> ValueType:
     length = int(fields["length"])
-    if len(axes) != 1 or length not in (config.N, *(2 << k for k in range(config.log_n - 3))):
-        raise ValueError("diagonals have one axis, and a length of N or a power of two up to N/8")
+    if len(axes) != 1:
+        raise ValueError(f"diagonals must have one leading axis, found {len(axes)}")
+    if length not in (config.N, *(2 << k for k in range(config.log_n - 3))):
+        raise ValueError("the length of diagonals must be N, or a power of two from 2 to N/8")
     return types.DiagonalsType(axes, _parse_primes(config, fields["primes"]), length)
 
 
-def _slots(kind: type[types.SlotsType]) -> _Reader:
+def _slots_reader(kind: type[types.SlotsType]) -> _Reader:
     def read(config: CkksConfig, axes: Axes, fields: Fields) -> ValueType:
         if kind is types.CiphertextType and axes[:1] not in ((2,), (3,)):
             raise ValueError("a ciphertext has 2 or 3 components")
@@ -149,29 +177,47 @@ def _slots(kind: type[types.SlotsType]) -> _Reader:
     return read
 
 
-def _key(make: Callable[..., ValueType]) -> _Reader:
+def _key_reader(make: Callable[..., ValueType]) -> _Reader:
+    """Return the reader of a key type, which passes the text's integer fields to `make`."""
     return lambda config, _, fields: make(config, **{k: int(v) for k, v in fields.items()})
 
 
 _STATE = ("depth", "scale", "domain")
+# For each class of type: its name in the text, the fields that are written, and its reader.
 _KINDS: dict[type[ValueType], tuple[str, tuple[str, ...], _Reader]] = {
-    types.TensorType: ("tensor", ("encrypted",), _tensor),
-    types.MessageType: ("message", ("is_complex",), _message),
-    types.IntegerType: ("integer", ("words",), _integers(types.IntegerType)),
-    types.NoiseType: ("noise", ("words",), _integers(types.NoiseType)),
-    types.PolyType: ("poly", ("primes", "domain"), _poly),
-    types.PlaintextType: ("plaintext", _STATE, _slots(types.PlaintextType)),
-    types.CiphertextType: ("ciphertext", _STATE, _slots(types.CiphertextType)),
-    types.DiagonalsType: ("diagonals", ("primes", "length"), _diagonals),
-    types.EncapsulationKeyType: ("encapsulation_key", (), _key(types.EncapsulationKeyType.of)),
-    types.DecapsulationKeyType: ("decapsulation_key", (), _key(types.DecapsulationKeyType.of)),
-    types.SecretKeyType: ("secret_key", (), _key(types.SecretKeyType.of)),
-    types.PublicKeyType: ("public_key", (), _key(types.PublicKeyType.of)),
+    types.TensorType: ("tensor", ("encrypted",), _read_tensor),
+    types.MessageType: ("message", ("is_complex",), _read_message),
+    types.IntegerType: ("integer", ("words",), _integer_reader(types.IntegerType)),
+    types.NoiseType: ("noise", ("words",), _integer_reader(types.NoiseType)),
+    types.PolyType: ("poly", ("primes", "domain"), _read_poly),
+    types.PlaintextType: ("plaintext", _STATE, _slots_reader(types.PlaintextType)),
+    types.CiphertextType: ("ciphertext", _STATE, _slots_reader(types.CiphertextType)),
+    types.DiagonalsType: ("diagonals", ("primes", "length"), _read_diagonals),
+    types.EncapsulationKeyType: (
+        "encapsulation_key",
+        (),
+        _key_reader(types.EncapsulationKeyType.of),
+    ),
+    types.DecapsulationKeyType: (
+        "decapsulation_key",
+        (),
+        _key_reader(types.DecapsulationKeyType.of),
+    ),
+    types.SecretKeyType: ("secret_key", (), _key_reader(types.SecretKeyType.of)),
+    types.PublicKeyType: ("public_key", (), _key_reader(types.PublicKeyType.of)),
     types.RelinearizationKeyType: (
         "relinearization_key",
         ("depth",),
-        _key(types.RelinearizationKeyType.of),
+        _key_reader(types.RelinearizationKeyType.of),
     ),
-    types.ConjugationKeyType: ("conjugation_key", ("depth",), _key(types.ConjugationKeyType.of)),
-    types.RotationKeyType: ("rotation_key", ("step", "depth"), _key(types.RotationKeyType.of)),
+    types.ConjugationKeyType: (
+        "conjugation_key",
+        ("depth",),
+        _key_reader(types.ConjugationKeyType.of),
+    ),
+    types.RotationKeyType: (
+        "rotation_key",
+        ("step", "depth"),
+        _key_reader(types.RotationKeyType.of),
+    ),
 }
