@@ -13,7 +13,7 @@ from ringloom.backend.host import on_public_tensors, runs_on_host
 from ringloom.backend.tables import block_compilations
 from ringloom.compile.declared import Declared
 from ringloom.compile.pipeline import as_compilation
-from ringloom.compile.rewriting import last_uses
+from ringloom.compile.queries import last_uses
 from ringloom.config import CkksConfig
 from ringloom.eager import Engine
 from ringloom.errors import MaterialError, ParameterError, StateError, printable

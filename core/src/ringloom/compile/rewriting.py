@@ -1,71 +1,29 @@
 """What passes share: a copy of a Compilation in the making, and facts about the old one."""
 
 import functools
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
+from ringloom.compile.queries import Constants
 from ringloom.compile.symbols import Symbols
 from ringloom.config import CkksConfig
-from ringloom.errors import MaterialError
 from ringloom.ir import Builder, Compilation, Node, Program, Ref, Report
 from ringloom.ir.graph import is_encrypted_tensor
-from ringloom.ir.port import Range
 from ringloom.ir.structure import leaves, map_leaves
 from ringloom.ops import tensor
 from ringloom.ops.linear_maps.base import LinearMap, Sparse, compacted
-from ringloom.ops.linear_maps.structure import restored, stored
+from ringloom.ops.linear_maps.structure import stored
 from ringloom.values.messages import as_real_array
 from ringloom.values.sparse import Floats, SparseMatrix
 from ringloom.values.types import Axes, TensorType, ValueType
 
-Made = Ref | Sequence[Ref] | Callable[[], Ref] | None
-Rule = Callable[[Node], Made]
+Replacement = Ref | Sequence[Ref] | Callable[[], Ref] | None
+Rule = Callable[[Node], Replacement]
 P = TypeVar("P")
-
-
-class Constants:
-    """The values of a Compilation's public tensor materials."""
-
-    def __init__(self, compilation: Compilation) -> None:
-        self.program, self._bindings = compilation.program, compilation.material_bindings
-        self._maps: dict[int, LinearMap] = {}
-        self.symbols = {ref.index: s for s, ref in compilation.program.materials.items()}
-
-    def __contains__(self, ref: Ref) -> bool:
-        return ref.index in self.symbols and isinstance(ref.type, TensorType)
-
-    def __getitem__(self, ref: Ref) -> Floats:
-        symbol = self.symbols.get(ref.index)
-        if symbol is None or symbol not in self._bindings or ref.type.encrypted:
-            what = ref.type.describe() if symbol is None else f"material {symbol!r}"
-            raise MaterialError(f"{what} must be bound to public values before lowering")
-        array = as_real_array(self._bindings[symbol], f"material {symbol!r}")
-        if array.shape != ref.type.axes:
-            raise MaterialError(
-                f"material {symbol!r} must be {ref.type.describe()}, found {list(array.shape)}"
-            )
-        return array
-
-    def number(self, ref: Ref) -> float | None:
-        """Return the value of a constant that has one element."""
-        return self[ref].item() if ref in self and ref.type.size == 1 else None
-
-    def linear_map(self, node: Node) -> LinearMap:
-        """Return the map of a `tensor.linear` or a `tensor.linear_map`, which is kept."""
-        if (index := node.results[0].index) not in self._maps:
-            self._maps[index] = self.new_linear_map(node)
-        return self._maps[index]
-
-    def new_linear_map(self, node: Node) -> LinearMap:
-        x, *arrays = node.operands
-        if node.operation is tensor.linear:
-            return Sparse(node.results[0].type.size, x.type.size, self[arrays[0]])
-        return restored(node.attributes["structure"], [self[ref] for ref in arrays])
 
 
 class Rewriter:
@@ -153,30 +111,11 @@ class Rewriter:
         return tensor.linear_map(self.builder, x, *refs, structure=structure, shape=shape)
 
 
-def is_linear(node: Node) -> bool:
-    return node.operation is tensor.linear or node.operation is tensor.linear_map
-
-
-def product_shape(node: Node) -> Axes | None:
-    """Return (batch, rows, inner, columns) for a `tensor.matmul` as Linearize leaves it."""
-    if node.operation is not tensor.matmul:
-        return None
-    left, right = (ref.type.axes for ref in node.operands)
-    return (*left, right[-1]) if len(left) == len(right) == 3 and left[0] == right[0] else None
-
-
-def marked_range(maker: Node | None) -> Range | None:
-    """Return the range of a value, if a `tensor.within` made it."""
-    if maker is None or maker.operation is not tensor.within:
-        return None
-    return maker.attributes["low"], maker.attributes["high"]
-
-
 def has_encrypted_tensors(program: Program) -> bool:
     return any(map(is_encrypted_tensor, program.input_refs))
 
 
-def on_tensors(
+def needs_unpacked_tensors(
     run: Callable[[P, Compilation], tuple[Compilation, Report]],
 ) -> Callable[[P, Compilation], tuple[Compilation, Report]]:
     """Make a pass leave a Program alone unless it has encrypted tensors that are not yet packed."""
@@ -188,28 +127,6 @@ def on_tensors(
         return run(self, compilation)
 
     return guarded
-
-
-def use_counts(program: Program) -> Counter[int]:
-    uses = Counter(ref.index for node in program.operations for ref in node.operands)
-    uses.update(ref.index for ref in leaves(program.outputs))
-    return uses
-
-
-def makers(program: Program) -> dict[int, Node]:
-    return {ref.index: node for node in program.operations for ref in node.results}
-
-
-def last_uses(program: Program) -> dict[int, list[int]]:
-    """Return, by the position of a node, the values that no later node and no result needs."""
-    nodes: Iterable[tuple[int, Node]] = enumerate(program.operations)
-    last = {ref.index: at for at, node in nodes for ref in (*node.operands, *node.results)}
-    for ref in leaves(program.outputs):
-        last.pop(ref.index, None)
-    dying: dict[int, list[int]] = {}
-    for index, at in last.items():
-        dying.setdefault(at, []).append(index)
-    return dying
 
 
 def with_parameters(compilation: Compilation, config: CkksConfig) -> Compilation:

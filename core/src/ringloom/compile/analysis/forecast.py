@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from ringloom.compile.analysis.polynomial_gains import series_gain
 from ringloom.compile.analysis.sampled import Sampled
 from ringloom.compile.analysis.samples import Findings, in_chunks, samples_of, spaced_rows
-from ringloom.compile.analysis.walk import ErrorModel, ErrorWalk, Walk, input_ports
+from ringloom.compile.analysis.walk import ErrorModel, ErrorWalk, NoiseModel, Walk
 from ringloom.compile.analysis.worst_case import WorstCase
-from ringloom.compile.levels.noise import Noise, series_gain
-from ringloom.compile.rewriting import Constants, is_linear
+from ringloom.compile.queries import Constants, is_linear
 from ringloom.ir import Compilation
 from ringloom.ir.graph import is_encrypted_tensor
 from ringloom.ir.structure import leaves
@@ -56,11 +56,7 @@ class Forecast:
         )
 
 
-def has_ranges(compilation: Compilation) -> bool:
-    return all(port.range for port in input_ports(compilation).values())
-
-
-def forecast(compilation: Compilation, noise: Noise | None = None) -> Forecast:
+def forecast(compilation: Compilation, noise: NoiseModel | None = None) -> Forecast:
     constants = noise.constants if noise else Constants(compilation)
     model: ErrorModel[Any] = WorstCase()
     if samples := samples_of(compilation):

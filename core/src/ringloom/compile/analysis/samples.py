@@ -8,7 +8,7 @@ import numpy as np
 
 from ringloom.compile.analysis.labels import Labels
 from ringloom.compile.declared import SAMPLES_KEY
-from ringloom.compile.rewriting import Constants, is_linear
+from ringloom.compile.queries import Constants, is_linear
 from ringloom.ir import Compilation
 from ringloom.ir.graph import is_encrypted_tensor
 from ringloom.ir.structure import leaves

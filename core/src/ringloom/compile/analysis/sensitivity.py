@@ -7,13 +7,11 @@ import numpy as np
 import torch
 
 from ringloom.compile.analysis.samples import samples_of
-from ringloom.compile.analysis.walk import Walk, input_ports
-from ringloom.compile.rewriting import makers, marked_range
+from ringloom.compile.analysis.walk import Walk
+from ringloom.compile.queries import input_ports, is_activation, marked_range, producers
 from ringloom.ir import Compilation, Node
-from ringloom.ir.graph import is_encrypted_tensor
 from ringloom.ir.port import Port, Range
 from ringloom.ir.structure import leaves
-from ringloom.ops import tensor
 from ringloom.ops.activations import Approximation, activation
 from ringloom.ops.linear_maps.base import LinearMap
 from ringloom.values.sparse import Floats
@@ -31,15 +29,15 @@ def gains_of(compilation: Compilation) -> dict[int, float]:
     It is the size of the gradient of a random combination of the results: on a few samples or,
     without any, on random inputs.
     """
-    random, made_by = np.random.default_rng(0), makers(compilation.program)
+    random, producer_of = np.random.default_rng(0), producers(compilation.program)
     values: dict[int, torch.Tensor] = {}
     profiles: list[torch.Tensor] = []
     with torch.inference_mode(False), torch.enable_grad():
         walk = Walk(compilation, _Differentiable(_inputs(compilation, random)))
         for node in walk:
-            if node.operation is tensor.apply and is_encrypted_tensor(node.results[0]):
+            if is_activation(node):
                 values[node.results[0].index] = walk[node.results[0]]
-                ends = marked_range(made_by.get(node.operands[0].index))
+                ends = marked_range(producer_of.get(node.operands[0].index))
                 profiles.append(_error_profile(node, walk[node.operands[0]].detach(), ends))
         results = [walk[ref] for ref in leaves(compilation.program.outputs)]
         total = sum((y * torch.tensor(random.choice([-1.0, 1.0], y.shape))).sum() for y in results)

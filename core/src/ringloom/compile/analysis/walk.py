@@ -5,15 +5,21 @@ from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
-from ringloom.compile.declared import Declared
-from ringloom.compile.levels.noise import Noise
-from ringloom.compile.rewriting import Constants, is_linear, last_uses, makers, product_shape
-from ringloom.errors import TransformError
+from ringloom.compile.queries import (
+    Constants,
+    input_ports,
+    is_linear,
+    last_uses,
+    not_linearized,
+    producers,
+    product_shape,
+)
 from ringloom.ir import Compilation, Node, Ref
 from ringloom.ir.graph import is_encrypted_tensor
 from ringloom.ir.port import Port, Range
 from ringloom.ops import tensor
 from ringloom.ops.activations import Approximation
+from ringloom.ops.bootstrapping.error_model import Error
 from ringloom.ops.linear_maps.base import LinearMap
 from ringloom.values.sparse import Floats
 from ringloom.values.types import Axes, TensorType
@@ -51,6 +57,29 @@ class ErrorModel(Model[V], Protocol[V]):
 
     def strains(self, x: V, slack: float) -> tuple[float, float]:
         """Those two errors of a polynomial's argument, over the margins that its interval has."""
+
+
+class NoiseModel(Protocol):
+    """The noise that encryption adds under some parameters. `levels/noise.py` implements it.
+
+    Each variance is that of one element. `rounding` is the variance that one rescale adds, and
+    `constants` are those of the Program that the model was made for.
+    """
+
+    constants: Constants
+    rounding: float
+
+    def of_input(self, port: Port, size: float) -> float:
+        """Return the variance of a freshly encrypted input whose magnitude is `size`."""
+
+    def of_operand(self, node: Node, ref: Ref, size: float) -> float:
+        """Return the variance that the operand `ref` gains before `node` computes with it."""
+
+    def of_result(self, node: Node, sizes: list[float], size: float) -> float:
+        """Return the variance that `node` adds, given its operands' and its result's magnitudes."""
+
+    def of_bootstrap(self, bound: float) -> Error:
+        """Return the error of a bootstrap that takes values up to `bound`."""
 
 
 class Walk(Generic[V]):
@@ -131,7 +160,7 @@ class ErrorWalk(Walk[V]):
         compilation: Compilation,
         model: ErrorModel[V],
         constants: Constants,
-        noise: Noise | None,
+        noise: NoiseModel | None,
     ) -> None:
         super().__init__(compilation, model, constants)
         self._errors, self._noise = model, noise
@@ -175,9 +204,11 @@ def _padding_corrections(compilation: Compilation) -> set[int]:
     """
     if not compilation.interface:
         return set()
-    made_by, found = makers(compilation.program), []
+    producer_of, found = producers(compilation.program), []
     for node in compilation.program.operations:
-        sources = [made_by[ref.index].operation for ref in node.operands if ref.index in made_by]
+        sources = [
+            producer_of[ref.index].operation for ref in node.operands if ref.index in producer_of
+        ]
         if node.operation is tensor.add and sources == [tensor.approximate, tensor.subtract]:
             found.append(node.operands[1])
     return {ref.index for ref in found if not ref.type.encrypted}
@@ -188,30 +219,3 @@ def _varying(node: Node) -> tuple[Ref, ...]:
     if node.operation is tensor.lookup:
         return node.operands[1:]
     return node.operands[:1] if is_linear(node) else node.operands
-
-
-def input_ports(compilation: Compilation) -> dict[str, Port]:
-    """Return the tensor inputs. Before packing, a `tensor.within` on each gives its range."""
-    if compilation.interface:
-        return dict(compilation.interface.inputs)
-    program, ports = compilation.program, {}
-    promised = {
-        node.operands[0].index: (node.attributes["low"], node.attributes["high"])
-        for node in reversed(program.operations)
-        if node.operation is tensor.within
-    }
-    for name, ref in program.inputs.items():
-        if not isinstance(ref, Ref) or not isinstance(ref.type, TensorType):
-            raise TransformError(
-                f"beside encrypted tensors, each input must be one tensor, and {name!r} is not"
-            )
-        port = Port(ref.type.axes, promised.get(ref.index))
-        ports[name] = Declared.of(compilation).added_to(name, port)
-    return ports
-
-
-def not_linearized(node: Node) -> TransformError:
-    return TransformError(
-        f"{node.label} is no sum, product, linear map or polynomial. Run the passes Linearize, "
-        "ExpandSoftmax and ApproximateActivations first, or replace it in a pass of your own"
-    )

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ringloom.compile.levels.noise import steepest
+from ringloom.compile.analysis.polynomial_gains import argument_gain
 from ringloom.ir.port import Port, Range
 from ringloom.ops.activations import Approximation, activation
 from ringloom.ops.linear_maps.base import LinearMap, Sparse
@@ -95,7 +95,7 @@ class WorstCase:
     def approximate(self, polynomial: Approximation, x: Bounds) -> Bounds:
         ends = (polynomial.argument(end.clip(-1, 1)) for end in (x.low, x.high))
         low, high = activation(polynomial.function).image(*ends)
-        y = x.amplified(steepest(polynomial))
+        y = x.amplified(argument_gain(polynomial))
         return replace(y, low=low, high=high, bias=y.bias + polynomial.error)
 
     def within(self, x: Bounds, low: float, high: float) -> Bounds:

@@ -16,7 +16,8 @@ from ringloom.compile.levels.bootstraps import recipe_for
 from ringloom.compile.levels.depths import Depths
 from ringloom.compile.packing.plans import RotateAndAddPlan
 from ringloom.compile.pipeline import Outcome
-from ringloom.compile.rewriting import Made, Rewriter, has_encrypted_tensors, is_linear
+from ringloom.compile.queries import is_linear
+from ringloom.compile.rewriting import Replacement, Rewriter, has_encrypted_tensors
 from ringloom.errors import StateError, TransformError
 from ringloom.ir import Compilation, Interface, Node, Ref, Report
 from ringloom.ir.graph import is_encrypted_tensor
@@ -105,7 +106,7 @@ class _Scheduler(Rewriter):
         zeros = self._evaluator.multiply(parts[0], 0)
         self._parts[old.index] = parts + [zeros] * (self._count(old) - len(parts))
 
-    def rule(self, node: Node) -> Made:
+    def rule(self, node: Node) -> Replacement:
         if not is_encrypted_tensor(result := node.results[0]):
             return None
         x, count = node.operands[0], self._count(result)

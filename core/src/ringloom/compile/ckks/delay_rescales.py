@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ringloom.compile.pipeline import Outcome
-from ringloom.compile.rewriting import Made, Rewriter, use_counts
+from ringloom.compile.queries import use_counts
+from ringloom.compile.rewriting import Replacement, Rewriter
 from ringloom.ir import Compilation, Node, Ref, Report
 from ringloom.ops import ckks, key_switching
 from ringloom.values.types import same_scale
@@ -34,7 +35,7 @@ class _Delayer(Rewriter):
         self._uses = use_counts(self.program)
         self._owed: dict[int, _Owed] = {}
 
-    def rule(self, node: Node) -> Made:
+    def rule(self, node: Node) -> Replacement:
         if node.implementation is not None or not node.operands:
             return None
         b, (x, *others) = self.builder, node.operands
@@ -54,7 +55,7 @@ class _Delayer(Rewriter):
                 return self._sum(node, self._owed.get(x.index), self._owed.get(others[0].index))
         return None
 
-    def _sum(self, node: Node, x: _Owed | None, y: _Owed | None) -> Made:
+    def _sum(self, node: Node, x: _Owed | None, y: _Owed | None) -> Replacement:
         if not (x and y and x.rescales == y.rescales and same_scale(x.scale, y.scale)):
             return None
         if (x.key and y.key and x.key is not y.key) or node.results[0].type.components != 2:
@@ -71,7 +72,7 @@ class _Delayer(Rewriter):
         if self._uses[node.results[0].index] == 1:
             self._owed[node.results[0].index] = owed
 
-    def _settle(self, node: Node, owed: _Owed) -> Made:
+    def _settle(self, node: Node, owed: _Owed) -> Replacement:
         def settled() -> Ref:
             x = owed.make()
             x = key_switching.relinearize(self.builder, x, owed.key) if owed.key else x

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from ringloom.compile.general.remove_dead_code import RemoveDeadCode
 from ringloom.compile.pipeline import Outcome
-from ringloom.compile.rewriting import Made, Rewriter, makers, use_counts
+from ringloom.compile.queries import producers, use_counts
+from ringloom.compile.rewriting import Replacement, Rewriter
 from ringloom.ir import Compilation, Node, Ref, Report
 from ringloom.ir.operation import Operation
 from ringloom.ops import ckks, key_switching
@@ -23,10 +24,10 @@ class _Fuser(Rewriter):
     def __init__(self, compilation: Compilation) -> None:
         super().__init__(compilation)
         self.fused = 0
-        self._makers, self._uses = makers(self.program), use_counts(self.program)
+        self._producers, self._uses = producers(self.program), use_counts(self.program)
         self._products: dict[int, list[list[Ref]]] = {}
 
-    def rule(self, node: Node) -> Made:
+    def rule(self, node: Node) -> Replacement:
         if node.implementation is not None:
             return None
         if node.operation is ckks.rescale:
@@ -51,6 +52,6 @@ class _Fuser(Rewriter):
             self._products[node.results[0].index] = pairs
 
     def _inner(self, old: Ref, operation: Operation) -> Node | None:
-        node = self._makers.get(old.index)
+        node = self._producers.get(old.index)
         fits = node and node.operation is operation and node.implementation is None
         return node if fits and self._uses[old.index] == 1 else None

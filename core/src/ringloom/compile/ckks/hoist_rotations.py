@@ -4,7 +4,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from ringloom.compile.pipeline import Outcome
-from ringloom.compile.rewriting import Made, Rewriter, makers
+from ringloom.compile.queries import producers
+from ringloom.compile.rewriting import Replacement, Rewriter
 from ringloom.ir import Compilation, Node, Report
 from ringloom.ops import key_switching
 
@@ -14,7 +15,7 @@ _MOST_AT_ONCE = 32  # as all the results of a group are in memory together
 @dataclass(frozen=True)
 class HoistRotations:
     def __call__(self, compilation: Compilation) -> Outcome:
-        computed, by_operand = makers(compilation.program), defaultdict(list)
+        computed, by_operand = producers(compilation.program), defaultdict(list)
         for node in compilation.program.operations:
             free = node.operation is key_switching.rotate and node.implementation is None
             if free and node.operands[1].index not in computed:
@@ -30,7 +31,7 @@ class HoistRotations:
             Rewriter(compilation),
         )
 
-        def hoist(node: Node) -> Made:
+        def hoist(node: Node) -> Replacement:
             if (group := group_of.get(id(node))) is None:
                 return None
             if node is group[0]:

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from ringloom.compile.general.remove_dead_code import RemoveDeadCode
 from ringloom.compile.pipeline import Outcome
-from ringloom.compile.rewriting import Made, Rewriter, use_counts
+from ringloom.compile.queries import use_counts
+from ringloom.compile.rewriting import Replacement, Rewriter
 from ringloom.ir import Compilation, Node, Ref, Report
 from ringloom.ops import ckks
 from ringloom.ops.linear_transform import linear_transform, sum_transforms, transform_steps
@@ -34,7 +35,7 @@ class _Merger(Rewriter):
         # For each value that is a sum of transforms and has a single use, those transforms.
         self._terms: dict[int, list[Node]] = {}
 
-    def rule(self, node: Node) -> Made:
+    def rule(self, node: Node) -> Replacement:
         if node.implementation is not None:
             return None
         if node.operation is linear_transform:

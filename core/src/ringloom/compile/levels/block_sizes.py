@@ -10,7 +10,7 @@ import math
 from ringloom.compile.declared import Declared
 from ringloom.compile.levels.depths import Depths
 from ringloom.compile.packing.plans import MatrixPlan
-from ringloom.compile.rewriting import is_linear
+from ringloom.compile.queries import is_linear
 from ringloom.ir import Compilation
 
 _LEAST_GAIN = 2  # in work for each row, that makes a second kind of block worth linking

@@ -7,15 +7,13 @@ from typing import Any
 from ringloom.compile.declared import Declared
 from ringloom.compile.goal import Goal
 from ringloom.compile.packing.plans import Plan, plan_for
-from ringloom.compile.rewriting import Constants, is_linear
+from ringloom.compile.queries import Constants, depth_of, is_linear
 from ringloom.ir import Compilation, Node
 from ringloom.ir.graph import is_encrypted_tensor
 from ringloom.ir.structure import leaves
 from ringloom.ops import tensor
-from ringloom.ops.activations import Approximation
 
 PLANS_KEY = "matrix plans"  # in the workspace: those made so far, for later passes
-_PRODUCT_DEPTH = 2  # of two matrices before packing: the terms, and usually one mask
 
 
 @dataclass(frozen=True)
@@ -144,13 +142,3 @@ def _lanes_of_whole_vectors(compilation: Compilation, slots: int) -> int:
     program = compilation.program
     refs = (*program.input_refs, *(node.results[0] for node in program.operations))
     return max(slots // max(int(ref.type.size) for ref in refs if is_encrypted_tensor(ref)), 1)
-
-
-def depth_of(node: Node, constants: Constants) -> int:
-    """Return the depths that a node uses. A linear map counts as one, though some need none."""
-    if node.operation is tensor.multiply:
-        numbers = map(constants.number, node.operands)
-        return int(not any(number is not None and number.is_integer() for number in numbers))
-    if node.operation is tensor.approximate:
-        return Approximation(**node.attributes).depth
-    return _PRODUCT_DEPTH if node.operation is tensor.matmul else int(is_linear(node))

@@ -1,27 +1,21 @@
 """The variance that each packed operation adds to the real part of a slot."""
 
-import functools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
-import numpy as np
-from numpy.polynomial import chebyshev
-
+from ringloom.compile.analysis.polynomial_gains import rounding_gain
 from ringloom.compile.levels.depths import Depths
 from ringloom.compile.packing.plans import MatrixPlan, Plan, RotateAndAddPlan
-from ringloom.compile.rewriting import is_linear
+from ringloom.compile.queries import is_linear
 from ringloom.ir import Node, Ref
 from ringloom.ir.port import Port
 from ringloom.ops import tensor
 from ringloom.ops.activations import Approximation
 from ringloom.ops.bootstrapping.error_model import Error
 from ringloom.ops.noise import ERROR_VARIANCE, TAIL, joint_relinearization_gain, rounding_variance
-from ringloom.values.sparse import Floats
 
 _DOUBLE = 2.0**-49  # the relative error of an FFT, and of two scales that count as equal
-_NEAR_ZERO = np.geomspace(2.0**-24, 1, 4096)
-_GRID = np.concatenate([np.cos(np.linspace(0, np.pi, 8193)), _NEAR_ZERO, -_NEAR_ZERO])
 
 
 class Noise:
@@ -41,7 +35,8 @@ class Noise:
         parties: int = 1,
     ) -> None:
         self._covers_public_key = covers_public_key
-        self.constants, self.of_bootstrap = depths.constants, of_bootstrap
+        self.constants = depths.constants
+        self._bootstrap_error = of_bootstrap
         self._depths, degree = depths, 2 * depths.slots
         self._unit = 1 / 12 / scale**2  # of one rounded integer
         self.rounding = parties * rounding_variance(degree) / scale**2
@@ -82,7 +77,7 @@ class Noise:
         if is_linear(node):
             return variance + self._of_matrix(depths.plans[node.results[0].index], sizes[0])
         if node.operation is tensor.approximate:
-            return variance + self.rounding * _gains(Approximation(**node.attributes))[1] ** 2
+            return variance + self.rounding * rounding_gain(Approximation(**node.attributes)) ** 2
         rescales = depths.of[node.results[0].index] > depths.entry(node)
         for ref, other in zip(node.operands, reversed(sizes), strict=True):
             if ref.index not in depths.of:
@@ -91,6 +86,10 @@ class Noise:
                     rescales * other**2 if node.operation is tensor.multiply else 1
                 )
         return variance + rescales * self.rounding
+
+    def of_bootstrap(self, bound: float) -> Error:
+        """Return the error of a bootstrap that takes values up to `bound`."""
+        return self._bootstrap_error(bound)
 
     def _of_shifts(self, plan: MatrixPlan, is_before: bool) -> float:
         return self._key_switch * (max(map(len, plan.shifts(is_before).values()), default=1) - 1)
@@ -112,27 +111,3 @@ class Noise:
             totals[block.target] += variance
         largest = max(totals.values(), default=0) + self._of_shifts(plan, False)
         return plan.copies * largest + (plan.copies - 1) * self._key_switch
-
-
-def steepest(polynomial: Approximation) -> float:
-    return _gains(polynomial)[0]
-
-
-def series_gain(series: Sequence[float]) -> float:
-    """Return a series' own noise, in roundings. T_k amplifies that of T_2 up to k^2 / 4 times."""
-    sizes, degrees = np.abs(series), np.arange(len(series))
-    return float(sizes @ degrees**2 / 3 + math.sqrt(len(series)) * (1 + sizes[1:].sum()))
-
-
-@functools.lru_cache(maxsize=256)
-def _gains(polynomial: Approximation) -> tuple[float, float]:
-    """Return the largest gain for the argument's noise, and the polynomial's own in roundings."""
-    y: Floats = _GRID
-    slope, own = np.ones_like(y), np.zeros_like(y)
-    for stage in polynomial.stages:
-        gain = chebyshev.chebval(y, chebyshev.chebder(stage))
-        slope, own = slope * gain, np.hypot(own * gain, series_gain(stage))
-        y = np.asarray(chebyshev.chebval(y, stage))
-    if polynomial.is_gated:
-        slope, own = y + _GRID * slope, np.hypot(own * _GRID, 1 + np.abs(y))
-    return float(np.abs(slope).max()), float(own.max())

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from ringloom.compile.analysis.forecast import Forecast, forecast, has_ranges
+from ringloom.compile.analysis.forecast import Forecast, forecast
 from ringloom.compile.analysis.samples import Findings
 from ringloom.compile.goal import Goal, extent
 from ringloom.compile.levels import bootstraps
@@ -14,6 +14,7 @@ from ringloom.compile.levels.depths import Depths
 from ringloom.compile.levels.noise import Noise
 from ringloom.compile.levels.placement import Placement
 from ringloom.compile.levels.range_check import check_strain, with_room_for_the_check
+from ringloom.compile.queries import has_ranges
 from ringloom.config import CkksConfig
 from ringloom.errors import ParameterError, TransformError
 from ringloom.ir import Compilation, Interface

@@ -10,14 +10,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from ringloom.compile.analysis.walk import input_ports
 from ringloom.compile.declared import Declared
 from ringloom.compile.goal import Goal
 from ringloom.compile.packing import convolution, products
 from ringloom.compile.packing.dense import WideLayer
 from ringloom.compile.packing.layouts import Map, aligned, by_columns, cheapest_layout, layout_cost
 from ringloom.compile.packing.ring import likely_slots
-from ringloom.compile.rewriting import Constants, is_linear, makers, product_shape, use_counts
+from ringloom.compile.queries import (
+    Constants,
+    input_ports,
+    is_linear,
+    producers,
+    product_shape,
+    use_counts,
+)
 from ringloom.errors import TransformError
 from ringloom.ir import Compilation, Node, Ref
 from ringloom.ir.graph import is_encrypted_tensor
@@ -183,22 +189,24 @@ class Arrangement:
         if group in self._layouts or len(self._maps[group]) > (0 if group in inputs else 1):
             return None
         if self._maps[group]:
-            (maker,) = self._maps[group]
-            view = self._constants.new_linear_map(maker)
+            (producer,) = self._maps[group]
+            view = self._constants.new_linear_map(producer)
             if not isinstance(view, Gather) or not _is_permutation(view):
                 return None
-            group, order = self._group(maker.operands[0]), view.sources
+            group, order = self._group(producer.operands[0]), view.sources
         return (inputs[group], order) if group in inputs and group not in self._layouts else None
 
     def _masked_maps(self) -> set[int]:
         """Find the maps that serve only as one factor of a product, whose other factor masks it."""
-        uses, made_by, masked = use_counts(self._program), makers(self._program), set[int]()
+        uses, producer_of, masked = use_counts(self._program), producers(self._program), set[int]()
         for node in (node for node in self._nodes if node.operation is tensor.multiply):
             if all(ref not in self._constants for ref in node.operands):
-                found = (made_by.get(ref.index) for ref in node.operands if uses[ref.index] == 1)
+                found = (
+                    producer_of.get(ref.index) for ref in node.operands if uses[ref.index] == 1
+                )
                 maps = [n for n in found if n and is_linear(n) and n.results[0].type.encrypted]
-                broadcast = sorted(maps, key=lambda maker: maker.operands[0].type.size)[:1]
-                masked.update(maker.results[0].index for maker in broadcast)
+                broadcast = sorted(maps, key=lambda producer: producer.operands[0].type.size)[:1]
+                masked.update(producer.results[0].index for producer in broadcast)
         return masked
 
     def _group(self, ref: Ref) -> int:

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ringloom.compile.analysis.walk import not_linearized
 from ringloom.compile.declared import Declared
 from ringloom.compile.general.remove_dead_code import RemoveDeadCode
 from ringloom.compile.packing import convolution, products
@@ -20,15 +19,14 @@ from ringloom.compile.packing.layouts import (
     packed_map,
 )
 from ringloom.compile.pipeline import Outcome
-from ringloom.compile.rewriting import (
-    Made,
-    Rewriter,
-    makers,
+from ringloom.compile.queries import (
     marked_range,
-    on_tensors,
+    not_linearized,
+    producers,
     product_shape,
     use_counts,
 )
+from ringloom.compile.rewriting import Replacement, Rewriter, needs_unpacked_tensors
 from ringloom.config.unchosen import UNCHOSEN
 from ringloom.errors import TransformError
 from ringloom.ir import Compilation, Interface, Node, Ref, Report
@@ -52,7 +50,7 @@ _SHORT_VECTOR = 1 << 10  # up to which a constant is stored as it lies in the sl
 class Pack:
     """If the inputs come from `encrypt_message`, the results use that zero-padded layout too."""
 
-    @on_tensors
+    @needs_unpacked_tensors
     def __call__(self, compilation: Compilation) -> Outcome:
         packer = _Packer(compilation)
         result = packer.rewrite(packer.rule, packer.output)
@@ -67,7 +65,7 @@ class _Packer(Rewriter):
         self.decisions: list[str] = []
         self.layouts = Arrangement(compilation, self.constants)
         self._slots = self.layouts.slots
-        self._makers, self._uses = makers(self.program), use_counts(self.program)
+        self._producers, self._uses = producers(self.program), use_counts(self.program)
         self._absorbed: set[int] = set()  # products by numbers that a mask has taken over
         self._users: dict[int, list[Node]] = defaultdict(list)
         for node in self.program.operations:
@@ -81,7 +79,7 @@ class _Packer(Rewriter):
         vector = self.builder.input(name, TensorType((layout.period,), True))
         self[old] = self._moved(vector, old.type.axes, layout, self.layouts[old])
 
-    def rule(self, node: Node) -> Made:
+    def rule(self, node: Node) -> Replacement:
         if not is_encrypted_tensor(result := node.results[0]):
             return None
         if shape := product_shape(node):
@@ -108,7 +106,7 @@ class _Packer(Rewriter):
                     return y
                 on_elements = self._in_slots(stray, result.type.axes, layout)
                 return tensor.add(b, y, tensor.subtract(b, on_elements, self.constant(stray)))
-            case tensor.within if x.index in self._makers and self._users[result.index]:
+            case tensor.within if x.index in self._producers and self._users[result.index]:
                 # It tightens the forecast. The padding's zeros must lie in the range too.
                 low, high = node.attributes["low"], node.attributes["high"]
                 return tensor.within(b, self[x], low=min(low, 0.0), high=max(high, 0.0))
@@ -124,7 +122,7 @@ class _Packer(Rewriter):
     def output_port(self, old: Ref) -> Port:
         if not is_encrypted_tensor(old):
             raise TransformError(f"each result must be encrypted, found {old.type.describe()}")
-        ends = marked_range(self._makers.get(old.index))
+        ends = marked_range(self._producers.get(old.index))
         port = Port(old.type.axes, ends, self.layouts.as_message(old) or self.layouts[old])
         return Declared.of(self.old).named_result(port)
 

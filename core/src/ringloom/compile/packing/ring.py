@@ -1,8 +1,7 @@
 """The ring for which tensors are laid out."""
 
 from ringloom.compile.goal import Goal
-from ringloom.compile.levels.depths import depth_of
-from ringloom.compile.rewriting import Constants
+from ringloom.compile.queries import Constants, depth_of
 from ringloom.config.security import max_modulus_bits
 from ringloom.ir import Compilation
 from ringloom.ir.graph import is_encrypted_tensor

@@ -4,17 +4,17 @@ import functools
 import math
 from dataclasses import asdict, dataclass
 
-from ringloom.compile.analysis.forecast import approximated_results, forecast, has_ranges
+from ringloom.compile.analysis.forecast import approximated_results, forecast
 from ringloom.compile.analysis.samples import Findings
 from ringloom.compile.analysis.sensitivity import gains_of
 from ringloom.compile.general.remove_dead_code import RemoveDeadCode
 from ringloom.compile.goal import Goal, extent
 from ringloom.compile.pipeline import Outcome
-from ringloom.compile.rewriting import Made, Rewriter, makers, marked_range, on_tensors
+from ringloom.compile.queries import has_ranges, is_activation, marked_range, producers
+from ringloom.compile.rewriting import Replacement, Rewriter, needs_unpacked_tensors
 from ringloom.compile.tensor import fitting
 from ringloom.errors import TransformError, printable
 from ringloom.ir import Compilation, Node, Ref, Report
-from ringloom.ir.graph import is_encrypted_tensor
 from ringloom.ir.port import Range, show_range
 from ringloom.ir.structure import leaves
 from ringloom.ops import tensor
@@ -35,13 +35,9 @@ class ApproximateActivations:
     goal. A looser goal therefore never gets a longer polynomial.
     """
 
-    @on_tensors
+    @needs_unpacked_tensors
     def __call__(self, compilation: Compilation) -> Outcome:
-        nodes = [
-            node
-            for node in compilation.program.operations
-            if node.operation is tensor.apply and is_encrypted_tensor(node.results[0])
-        ]
+        nodes = [node for node in compilation.program.operations if is_activation(node)]
         if not nodes:
             return compilation, Report()
         search = _Search(compilation, nodes)
@@ -54,10 +50,10 @@ class ApproximateActivations:
 class _Search:
     def __init__(self, compilation: Compilation, nodes: list[Node]) -> None:
         self._compilation, self._nodes, self._goal = compilation, nodes, Goal.of(compilation)
-        self._makers = makers(compilation.program)
+        self._producers = producers(compilation.program)
         self._fits = [(node.attributes["function"], *self._range(node)) for node in nodes]
         outputs = leaves(compilation.program.outputs)
-        self._result_ranges = [marked_range(self._makers.get(ref.index)) for ref in outputs]
+        self._result_ranges = [marked_range(self._producers.get(ref.index)) for ref in outputs]
         # Gains shorten some polynomials at the price of others, which may then need another depth.
         gains = gains_of(compilation) if nodes[1:] and not self._goal.saves_depth else {}
         self._gains = [gains.get(node.results[0].index, 1.0) for node in nodes]
@@ -97,7 +93,7 @@ class _Search:
         new = Rewriter(self._compilation)
         polynomials = {n.results[0].index: p for n, p in zip(self._nodes, chosen, strict=True)}
 
-        def substitute(node: Node) -> Made:
+        def substitute(node: Node) -> Replacement:
             if (polynomial := polynomials.get(node.results[0].index)) is None:
                 return None
             b, x = new.builder, new[self._unmarked(node.operands[0])]
@@ -114,10 +110,10 @@ class _Search:
 
         That of an input stays, as it is the input's bound.
         """
-        ref = self._makers[ref.index].operands[0]
-        maker = self._makers.get(ref.index)
-        if maker and marked_range(maker) and maker.operands[0].index in self._makers:
-            return maker.operands[0]
+        ref = self._producers[ref.index].operands[0]
+        producer = self._producers.get(ref.index)
+        if producer and marked_range(producer) and producer.operands[0].index in self._producers:
+            return producer.operands[0]
         return ref
 
     def _shortfall(self, chosen: Chosen) -> str | None:
@@ -144,7 +140,7 @@ class _Search:
         return None
 
     def _range(self, node: Node) -> Range:
-        if (ends := marked_range(self._makers.get(node.operands[0].index))) is None:
+        if (ends := marked_range(self._producers.get(node.operands[0].index))) is None:
             raise TransformError(
                 f"{node.attributes['function']} at {printable(str(node.source))} needs the range "
                 "of its argument. Describe each input with a bound or samples, and keep the pass "

@@ -14,13 +14,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from ringloom.compile.analysis.forecast import has_ranges
 from ringloom.compile.analysis.sampled import Sampled
 from ringloom.compile.analysis.samples import in_chunks, samples_of
 from ringloom.compile.analysis.walk import Model, Walk
 from ringloom.compile.analysis.worst_case import WorstCase
 from ringloom.compile.pipeline import Outcome
-from ringloom.compile.rewriting import Constants, Made, Rewriter, on_tensors
+from ringloom.compile.queries import Constants, has_ranges
+from ringloom.compile.rewriting import Replacement, Rewriter, needs_unpacked_tensors
 from ringloom.ir import Compilation, Node, Ref, Report
 from ringloom.ops import tensor
 from ringloom.ops.linear_maps.views import Spread, Sum
@@ -51,7 +51,7 @@ _CHEAPEST_FIRST = list(
 class ExpandSoftmax:
     """It also expands `tensor.logsumexp`. It needs a linearized Program."""
 
-    @on_tensors
+    @needs_unpacked_tensors
     def __call__(self, compilation: Compilation) -> Outcome:
         nodes = [node for node in compilation.program.operations if _is_softmax(node)]
         if not nodes:
@@ -73,7 +73,7 @@ class _Expander(Rewriter):
     def method(self, node: Node) -> _Method:
         return self._methods.get(node.results[0].index, _Method())
 
-    def rule(self, node: Node) -> Made:
+    def rule(self, node: Node) -> Replacement:
         if not _is_softmax(node):
             return None
         b, method, axis = self.builder, self.method(node), _axis(node)

@@ -5,19 +5,19 @@ from dataclasses import dataclass
 import torch
 
 from ringloom.compile.pipeline import Outcome
-from ringloom.compile.rewriting import Made, Rewriter, on_tensors
+from ringloom.compile.rewriting import Replacement, Rewriter, needs_unpacked_tensors
 from ringloom.ir import Compilation, Node, Report
 from ringloom.ops import tensor
 
 
 @dataclass(frozen=True)
 class FoldConstants:
-    @on_tensors
+    @needs_unpacked_tensors
     def __call__(self, compilation: Compilation) -> Outcome:
         new = Rewriter(compilation)
         values: dict[int, torch.Tensor] = {}
 
-        def fold(node: Node) -> Made:
+        def fold(node: Node) -> Replacement:
             known = all(ref.index in values or ref in new.constants for ref in node.operands)
             if not known or node.operation not in tensor.MEANINGS:
                 return None

@@ -10,7 +10,8 @@ import numpy as np
 from ringloom.compile.goal import Goal
 from ringloom.compile.packing.convolution import is_image_layer, row_length
 from ringloom.compile.pipeline import Outcome
-from ringloom.compile.rewriting import Made, Rewriter, is_linear, on_tensors, use_counts
+from ringloom.compile.queries import is_linear, use_counts
+from ringloom.compile.rewriting import Replacement, Rewriter, needs_unpacked_tensors
 from ringloom.ir import Compilation, Node, Ref, Report
 from ringloom.ir.graph import is_encrypted_tensor
 from ringloom.ops import tensor
@@ -28,7 +29,7 @@ _MOST_PRODUCTS = 1 << 24
 
 @dataclass(frozen=True)
 class FoldLinearMaps:
-    @on_tensors
+    @needs_unpacked_tensors
     def __call__(self, compilation: Compilation) -> Outcome:
         folder = _Folder(compilation)
         return folder.rewrite(folder.rule), Report(stats={"folded": folder.folded})
@@ -79,7 +80,7 @@ class _Folder(Rewriter):
         maps = map(self.constants.new_linear_map, filter(is_linear, self.program.operations))
         self._is_by_rows = row_length(maps, Goal.of(compilation)) is not None
 
-    def rule(self, node: Node) -> Made:
+    def rule(self, node: Node) -> Replacement:
         result = node.results[0]
         if not is_encrypted_tensor(result) or (form := self._folding(node)) is None:
             return None

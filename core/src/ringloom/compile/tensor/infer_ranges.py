@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ringloom.compile.analysis.forecast import as_rows, has_ranges
+from ringloom.compile.analysis.forecast import as_rows
 from ringloom.compile.analysis.labels import Labels
 from ringloom.compile.analysis.sampled import Sampled
 from ringloom.compile.analysis.samples import (
@@ -23,7 +23,8 @@ from ringloom.compile.declared import SAMPLES_KEY
 from ringloom.compile.goal import Goal, extent
 from ringloom.compile.margins import MARGIN, with_margin
 from ringloom.compile.pipeline import Outcome
-from ringloom.compile.rewriting import Constants, Rewriter, on_tensors
+from ringloom.compile.queries import Constants, has_ranges, is_activation
+from ringloom.compile.rewriting import Rewriter, needs_unpacked_tensors
 from ringloom.errors import TransformError
 from ringloom.ir import Compilation, Node, Ref, Report
 from ringloom.ir.graph import is_encrypted_tensor
@@ -45,7 +46,7 @@ class InferRanges:
     and for `agreement` their labels.
     """
 
-    @on_tensors
+    @needs_unpacked_tensors
     def __call__(self, compilation: Compilation) -> Outcome:
         if Goal.of(compilation).agreement is not None and not samples_of(compilation):
             raise TransformError(
@@ -56,7 +57,7 @@ class InferRanges:
         program, (ranges, findings) = compilation.program, _ranges(compilation)
         results = match_leaves(program.outputs, program.outputs, "result")
         labels = {_Place(ref.index): path for path, ref in results}
-        for node in filter(_is_activation, program.operations):
+        for node in filter(is_activation, program.operations):
             labels[_argument_of(node)] = f"the argument of {_label(node)}"
             _check_domain(node, ranges[_argument_of(node)])
         for place, (low, high) in ranges.items():
@@ -74,7 +75,7 @@ class InferRanges:
             return tensor.within(new.builder, new[old], low=low, high=high)
 
         def mark(node: Node) -> tuple[Ref, ...] | None:
-            if not _is_activation(node):
+            if not is_activation(node):
                 return None
             return new.builder.copy(node, [marked(node.operands[0], _argument_of(node))])
 
@@ -180,13 +181,9 @@ def _observed(
     for node in walk:
         if is_encrypted_tensor(result := node.results[0]):
             measure(result, walk[result])
-        if _is_activation(node):
+        if is_activation(node):
             ranges[_argument_of(node)] = model.range(walk[node.operands[0]])
     return ranges | {_Place(ref.index): model.range(walk[ref]) for ref in leaves(program.outputs)}
-
-
-def _is_activation(node: Node) -> bool:
-    return node.operation is tensor.apply and is_encrypted_tensor(node.results[0])
 
 
 def _label(node: Node) -> str:

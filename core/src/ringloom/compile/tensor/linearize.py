@@ -12,7 +12,8 @@ import numpy as np
 
 from ringloom.compile.goal import Goal
 from ringloom.compile.pipeline import Outcome
-from ringloom.compile.rewriting import Made, Rewriter, is_linear, on_tensors
+from ringloom.compile.queries import is_linear
+from ringloom.compile.rewriting import Replacement, Rewriter, needs_unpacked_tensors
 from ringloom.errors import TransformError
 from ringloom.ir import Compilation, Node, Ref, Report
 from ringloom.ops import tensor
@@ -28,7 +29,7 @@ _MOST_TERMS_AT_ONCE = 1 << 22  # of a product of two matrices, beyond which they
 
 @dataclass(frozen=True)
 class Linearize:
-    @on_tensors
+    @needs_unpacked_tensors
     def __call__(self, compilation: Compilation) -> Outcome:
         result = _Linearizer(compilation).run()
         maps = sum(map(is_linear, result.program.operations))
@@ -43,7 +44,7 @@ class _Linearizer(Rewriter):
     def run(self) -> Compilation:
         return self.rewrite(self._rule)
 
-    def _rule(self, node: Node) -> Made:
+    def _rule(self, node: Node) -> Replacement:
         x, shape, attributes = node.operands[0], node.results[0].type.axes, node.attributes
         if not node.results[0].type.size:
             return None

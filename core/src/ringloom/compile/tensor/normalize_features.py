@@ -9,7 +9,7 @@ import numpy as np
 
 from ringloom.compile.declared import DECLARED_KEY, SAMPLES_KEY, Declared
 from ringloom.compile.pipeline import Outcome
-from ringloom.compile.rewriting import Made, Rewriter, on_tensors
+from ringloom.compile.rewriting import Replacement, Rewriter, needs_unpacked_tensors
 from ringloom.ir import Compilation, Node, Report
 from ringloom.ir.features import ElementRanges
 from ringloom.ops import tensor
@@ -17,7 +17,7 @@ from ringloom.ops import tensor
 
 @dataclass(frozen=True)
 class NormalizeFeatures:
-    @on_tensors
+    @needs_unpacked_tensors
     def __call__(self, compilation: Compilation) -> Outcome:
         declared = Declared.of(compilation)
         if declared.is_normalized or not declared.tables:
@@ -55,7 +55,7 @@ class _Normalizer(Rewriter):
             x = tensor.add(b, x, self.elementwise(centre, old.type.axes))
         self[old] = x
 
-    def rule(self, node: Node) -> Made:
+    def rule(self, node: Node) -> Replacement:
         """Drop the mark of a table's overall range, which would keep the map from folding."""
         is_bound = node.operation is tensor.within and node.operands[0].index in self._tables
         return self[node.operands[0]] if is_bound else None

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ringloom.compile.general.remove_dead_code import RemoveDeadCode
-from ringloom.compile.levels.depths import depth_of
 from ringloom.compile.pipeline import Outcome
-from ringloom.compile.rewriting import Made, Rewriter, makers, on_tensors, use_counts
+from ringloom.compile.queries import depth_of, producers, use_counts
+from ringloom.compile.rewriting import Replacement, Rewriter, needs_unpacked_tensors
 from ringloom.ir import Compilation, Node, Ref, Report
 from ringloom.ir.graph import is_encrypted_tensor
 from ringloom.ops import tensor
@@ -21,7 +21,7 @@ _PUBLIC = -1  # the depth of a factor in the clear
 class RebalanceProducts:
     """A product that gains no depth stays as it was written."""
 
-    @on_tensors
+    @needs_unpacked_tensors
     def __call__(self, compilation: Compilation) -> Outcome:
         balancer = _Balancer(compilation)
         result = balancer.rewrite(balancer.rule)
@@ -32,14 +32,14 @@ class _Balancer(Rewriter):
     def __init__(self, compilation: Compilation) -> None:
         super().__init__(compilation)
         self.decisions: list[str] = []
-        self._makers, uses = makers(self.program), use_counts(self.program)
+        self._producers, uses = producers(self.program), use_counts(self.program)
         self._depths: dict[int, int] = {}
         products = [node for node in self.program.operations if self._is_product(node)]
         self._inner = {node.results[0].index for node in products} & {
             ref.index for node in products for ref in node.operands if uses[ref.index] == 1
         }
 
-    def rule(self, node: Node) -> Made:
+    def rule(self, node: Node) -> Replacement:
         if not is_encrypted_tensor(result := node.results[0]):
             return None
         entry = max(map(self._depth, node.operands))
@@ -73,7 +73,7 @@ class _Balancer(Rewriter):
         pending, factors = list(node.operands), []
         for ref in pending:
             if ref.index in self._inner:
-                pending += self._makers[ref.index].operands
+                pending += self._producers[ref.index].operands
             else:
                 factors.append(ref)
         return factors
