@@ -1,4 +1,17 @@
-"""From a PyTorch model or a function of Engine calls to a Program that links."""
+"""The compiler: turns a PyTorch model, or a function of Engine calls, into a Program that links.
+
+A Program is a graph of operations with no keys and no data. `capture` traces a model into a Program
+of tensor operations, and `lower` runs the passes that turn those into CKKS operations. To read the
+source, start with `lowering.py`, which lists the passes in order. Each stage has a subpackage:
+
+- `frontend` captures functions, and has `compile`, which puts all stages behind one call.
+- `tensor` simplifies tensor operations, and replaces activations by polynomials.
+- `packing` lays tensors out in slots.
+- `levels` chooses the CKKS parameters and places the bootstraps.
+- `ckks` emits CKKS operations and optimizes them.
+- `analysis` estimates ranges and errors for those stages.
+- `general` has the passes that suit any stage.
+"""
 
 from ringloom.compile import passes
 from ringloom.compile.frontend.capture import capture

@@ -1,4 +1,9 @@
-"""What the inputs' descriptions say beyond the Program, which passes find in the workspace."""
+"""Facts about a model's inputs and results that a captured Program's types cannot hold.
+
+These are column names, a range for each feature, and which inputs are tables (inputs with any
+number of rows). Capture stores them in the Compilation's `workspace`, where the passes read them. A
+`Port` describes one input or result: its shape, its range and, after packing, its slot layout.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -8,17 +13,24 @@ from ringloom.ir.features import Columns
 from ringloom.ir.port import Port
 from ringloom.values.types import Axes
 
+# The workspace key of the `Declared`.
 DECLARED_KEY = "declared inputs"
+# The workspace key of the user's example inputs: an array `[sample, element]` for each input's
+# name.
 SAMPLES_KEY = "samples"
 
 
 @dataclass(frozen=True)
 class Declared:
-    """`inputs` has those with column names, with ranges by element, or with any number of rows.
+    """What the caller of `capture` declared beyond the inputs' shapes and overall bounds.
 
-    A model of tables is captured for one row, and `row_shapes` has the shape of a row of each
-    result. `is_normalized` tells whether its Program takes each feature mapped to [-1, 1].
-    `result_columns` names the last axis of a model's only result.
+    - `inputs` has a Port for each input that has column names, a range for each element, or any
+      number of rows. Other inputs are left out.
+    - `row_shapes` has the shape of one row of each result, if the model takes tables. Such a model
+      is captured for a single row.
+    - `result_columns` names the entries on the last axis of the model's only result.
+    - `is_normalized` is true once the pass `NormalizeFeatures` has run. The Program then expects
+      each feature of a table mapped to [-1, 1].
     """
 
     inputs: Mapping[str, Port] = field(default_factory=dict)
@@ -28,21 +40,28 @@ class Declared:
 
     @staticmethod
     def of(compilation: Compilation) -> "Declared":
+        """Return the declarations in a Compilation's workspace, or empty ones if it has none."""
         declared: Declared = compilation.workspace.get(DECLARED_KEY) or Declared()
         return declared
 
     @property
     def tables(self) -> dict[str, Port]:
+        """The inputs that take any number of rows, by name."""
         return {name: port for name, port in self.inputs.items() if port.is_table}
 
     def added_to(self, name: str, port: Port) -> Port:
-        """Return the port of an input of the Program, with what was declared for it."""
+        """Return `port` with the column names and element ranges declared for the input `name`.
+
+        The port of a normalized table is returned unchanged, because the declared ranges describe
+        its features before they are mapped to [-1, 1].
+        """
         own = self.inputs.get(name)
         if own is None or (own.is_table and self.is_normalized):
             return port
         return replace(port, columns=own.columns, ranges=own.ranges)
 
     def named_result(self, port: Port) -> Port:
+        """Return a result's port with `result_columns`, if their number fits its last axis."""
         columns = self.result_columns
         fits = columns and port.shape[-1:] == (len(columns),)
         return replace(port, columns=columns) if fits else port

@@ -1,4 +1,4 @@
-"""What the caller of `lower` asked for, which passes find in the workspace."""
+"""The options that the caller gave to `lower`, which passes read from the workspace."""
 
 import math
 from collections.abc import Mapping
@@ -14,10 +14,18 @@ GOAL_KEY = "goal"
 
 @dataclass(frozen=True)
 class Goal:
-    """`states` gives, by name, the inputs that come from `encrypt_message` and not a Client.
+    """What lowering must achieve, and the limits within which it may choose.
 
-    With `saves_depth`, the passes spend no depth to save work or memory. The other fields are
-    the arguments of `lower`. A goal that is None need not hold.
+    `config`, `precision_bits`, `relative_bits`, `agreement`, `releases`, `check_ranges` and
+    `parties` are the arguments of `lower` with those names. A precision goal that is None is not
+    required. `may_bootstrap` stands for `bootstraps="auto"`, and `key_size` is the argument `keys`.
+
+    Two fields are set by the compiler itself:
+
+    - `states` has, by input name, the type (depth, scale and batch shape) of each ciphertext that
+      `fc.compile` was called with, if those came from `encrypt_message` and not from a Client.
+    - `saves_depth` is true on the second attempt, after the given chain proved too short. The
+      passes then never spend a depth to save work or memory.
     """
 
     config: CkksConfig | None = None
@@ -34,17 +42,22 @@ class Goal:
 
     @staticmethod
     def of(compilation: Compilation) -> "Goal":
+        """Return the goal in a Compilation's workspace, or the default goal if it has none."""
         goal: Goal = compilation.workspace.get(GOAL_KEY) or Goal()
         return goal
 
     def tolerance(self, ends: Range | None) -> float:
-        """Return the largest error of a result with this range, which may be infinite."""
+        """Return the largest error allowed for a result whose range is `ends`.
+
+        The tolerance is infinite if neither `precision_bits` nor `relative_bits` applies.
+        """
         absolute = math.inf if self.precision_bits is None else 2.0**-self.precision_bits
         if self.relative_bits is None or ends is None:
             return float(absolute)
         return float(min(absolute, extent(ends) * 2.0**-self.relative_bits))
 
     def __str__(self) -> str:
+        """Return the goal as an error message quotes it, such as `precision_bits=12`."""
         asked = {
             name: getattr(self, name) for name in ("precision_bits", "relative_bits", "agreement")
         }
@@ -57,5 +70,5 @@ class Goal:
 
 
 def extent(ends: Range) -> float:
-    """Return the width of a range. A single value stands for a range of its own size, or of 1."""
+    """Return the width of a range. If the width is 0, return the value's magnitude, or 1 for 0."""
     return (ends[1] - ends[0]) or abs(ends[1]) or 1.0

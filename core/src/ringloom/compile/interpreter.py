@@ -1,4 +1,9 @@
-"""Evaluates a Program of tensor and ckks operations with no encryption, and so with no noise."""
+"""An interpreter that runs a Program on unencrypted NumPy arrays, for debugging and for tests.
+
+It understands tensor operations and CKKS operations, so it works after any pass. A ciphertext is
+represented by its slot values, and a key by its type alone. The results include the error of the
+polynomial approximations, but no encryption noise.
+"""
 
 import operator
 from collections.abc import Callable, Iterable, Mapping
@@ -36,26 +41,34 @@ from ringloom.values.value import wrap
 
 @on_host()
 def evaluate(source: Compilation | Program, /, *inputs: Any) -> Any:
-    """Return the results for inputs in the clear, which stand for any that would be encrypted.
+    """Run a Program on unencrypted inputs, and return its results as tensors.
 
-    They are tensors in their logical shapes. For a Program with neither tensors nor an interface
-    they are messages, and each result is complex `[*batch, slots]`. Keys are not needed.
+    `source` is a Compilation or a Program from any stage of lowering. No keys are needed. The
+    results include the error of any polynomial approximations, but no encryption noise.
+
+    `inputs` are the Program's inputs in order, with clear values in place of ciphertexts. For a
+    model from `capture`, inputs and results have the shapes that the PyTorch function uses. For a
+    Program of CKKS operations with no Interface, such as one from `capture_eager`, each input is a
+    message and each result is a complex tensor `[*batch, slots]`.
     """
     compilation = as_compilation(source)
     names, interface = list(compilation.program.inputs), compilation.interface
     if len(inputs) != len(names):
-        raise ParameterError(f"expected the inputs {names}, found {len(inputs)}")
+        raise ParameterError(f"expected the inputs {names}, found {len(inputs)} inputs")
     given, declared = dict(zip(names, inputs, strict=True)), Declared.of(compilation)
     if interface and interface.blocks:
-        return _by_blocks(compilation, interface, given)
+        return _evaluate_blocks(compilation, interface, given)
     if declared.tables:
-        return _row_by_row(compilation, declared, given)
+        return _evaluate_rows(compilation, declared, given)
     ports = interface.inputs if interface else declared.inputs
-    return _evaluated(compilation, _as_arrays(ports, given).values())
+    return _evaluate_once(compilation, _checked_arrays(ports, given).values())
 
 
-def _as_arrays(ports: Mapping[str, Port], given: dict[str, Any]) -> dict[str, Any]:
-    """Check the shapes and match the columns. In the clear, a value may leave its range."""
+def _checked_arrays(ports: Mapping[str, Port], given: dict[str, Any]) -> dict[str, Any]:
+    """Convert the inputs to arrays, checking their shapes and matching their columns by name.
+
+    Ranges are not checked, because a clear value cannot overflow.
+    """
     arrays = dict(given)
     for name, port in ports.items():
         unbounded = Port(port.shape, None, columns=port.columns)
@@ -64,22 +77,23 @@ def _as_arrays(ports: Mapping[str, Port], given: dict[str, Any]) -> dict[str, An
 
 
 def _common_rows(ports: Mapping[str, Port], arrays: dict[str, Any]) -> int:
+    """Return the number of rows that all the table inputs share, or raise if they differ."""
     rows = {name: len(arrays[name]) for name, port in ports.items() if port.is_table}
     if len(set(rows.values())) > 1:
         raise ParameterError(f"the tables need equally many rows, found {rows}")
     return next(iter(rows.values()))
 
 
-def _row_by_row(compilation: Compilation, declared: Declared, given: dict[str, Any]) -> Any:
-    """Until its blocks are emitted, a table's Program takes one row."""
-    arrays, tables = _as_arrays(declared.inputs, given), declared.tables
+def _evaluate_rows(compilation: Compilation, declared: Declared, given: dict[str, Any]) -> Any:
+    """Evaluate a model of tables once for each row. Before `AssignScales` it takes a single row."""
+    arrays, tables = _checked_arrays(declared.inputs, given), declared.tables
     for name, port in tables.items():
         if declared.is_normalized and port.ranges:
             arrays[name] = port.ranges.normalized(arrays[name])
     rows = []
     for row in range(_common_rows(tables, arrays)):
         operands = (x[row : row + 1] if name in tables else x for name, x in arrays.items())
-        rows.append(leaves(_evaluated(compilation, operands)))
+        rows.append(leaves(_evaluate_once(compilation, operands)))
     results = iter(zip(zip(*rows, strict=True), declared.row_shapes, strict=True))
 
     def output(_: Ref) -> torch.Tensor:
@@ -89,8 +103,9 @@ def _row_by_row(compilation: Compilation, declared: Declared, given: dict[str, A
     return map_leaves(output, compilation.program.outputs)
 
 
-def _by_blocks(compilation: Compilation, interface: Interface, given: dict[str, Any]) -> Any:
-    arrays, slots = _as_arrays(interface.inputs, given), interface.config.num_slots
+def _evaluate_blocks(compilation: Compilation, interface: Interface, given: dict[str, Any]) -> Any:
+    """Evaluate a lowered model of tables, whose Program takes a block of many rows at a time."""
+    arrays, slots = _checked_arrays(interface.inputs, given), interface.config.num_slots
     rows = _common_rows(interface.inputs, arrays)
     block = block_for(interface, rows)
     part = block_compilations(compilation)[interface.blocks.index(block)]
@@ -100,12 +115,13 @@ def _by_blocks(compilation: Compilation, interface: Interface, given: dict[str, 
             block.message(port, arrays[name], number, slots) if port.layout else arrays[name]
             for name, port in interface.inputs.items()
         )
-        blocks.append(leaves(_evaluated(part, operands)))
+        blocks.append(leaves(_evaluate_once(part, operands)))
     messages = (torch.stack(parts).real.numpy() for parts in zip(*blocks, strict=True))
     return map_leaves(lambda port: block.table(port, next(messages), rows), interface.outputs)
 
 
-def _evaluated(compilation: Compilation, inputs: Iterable[Any]) -> Any:
+def _evaluate_once(compilation: Compilation, inputs: Iterable[Any]) -> Any:
+    """Run each operation in order, and free each value after its last use."""
     program, interface = compilation.program, compilation.interface
     values: dict[int, Any] = {}
     for (name, tree), given in zip(program.inputs.items(), inputs, strict=True):
@@ -113,11 +129,11 @@ def _evaluated(compilation: Compilation, inputs: Iterable[Any]) -> Any:
         for (path, value), ref in zip(
             match_leaves(tree, given, printable(name)), leaves(tree), strict=True
         ):
-            values[ref.index] = _input(program.config, ref, value, port, path)
-    values |= {r.index: _material(compilation, s, r) for s, r in program.materials.items()}
+            values[ref.index] = _input_array(program.config, ref, value, port, path)
+    values |= {r.index: _material_value(compilation, s, r) for s, r in program.materials.items()}
     dying = last_uses(program)
     for at, node in enumerate(program.operations):
-        results = _results(node, [values[ref.index] for ref in node.operands])
+        results = _evaluate_node(node, [values[ref.index] for ref in node.operands])
         values.update(zip((ref.index for ref in node.results), results, strict=True))
         for index in dying.get(at, ()):
             del values[index]
@@ -131,7 +147,11 @@ def _evaluated(compilation: Compilation, inputs: Iterable[Any]) -> Any:
     return map_leaves(output, program.outputs)
 
 
-def _input(config: CkksConfig, ref: Ref, value: Any, port: Port | None, path: str) -> Any:
+def _input_array(config: CkksConfig, ref: Ref, value: Any, port: Port | None, path: str) -> Any:
+    """Return an input in the form that the Program computes on: laid out in slots, once packed.
+
+    `path` names the input in error messages.
+    """
     if isinstance(ref.type, SwitchingKeyType):
         return ref.type
     if port:
@@ -153,35 +173,45 @@ def _input(config: CkksConfig, ref: Ref, value: Any, port: Port | None, path: st
     return array
 
 
-def _material(compilation: Compilation, symbol: str, ref: Ref) -> Any:
+def _material_value(compilation: Compilation, symbol: str, ref: Ref) -> Any:
+    """Return the clear value of a material (a weight or a key). A key yields only its type."""
     config, data = compilation.program.config, compilation.material_bindings.get(symbol)
     if isinstance(ref.type, SwitchingKeyType):
         return ref.type
-    if data is None or not (ref.type.on_host or isinstance(ref.type, PlaintextType)):
+    if not (ref.type.on_host or isinstance(ref.type, PlaintextType)):
         raise MaterialError(
-            f"material {symbol!r} must be bound, to something that is not encrypted"
+            f"material {symbol!r} must be bound to something that is not encrypted for evaluate "
+            f"to read it, but it is {ref.type.describe()}"
+        )
+    if data is None:
+        raise MaterialError(
+            f"material {symbol!r} must be bound before evaluate can read it. Give it a tensor "
+            "with prepare_material_bindings"
         )
     if isinstance(ref.type, PlaintextType):
         return Engine(config).decode(wrap(config, ref.type, Resident(resolved(data)), None)).numpy()
     return as_array(data, f"material {symbol!r}")
 
 
-def _results(node: Node, operands: list[Any]) -> list[Any]:
+def _evaluate_node(node: Node, operands: list[Any]) -> list[Any]:
     if runs_on_host(node.operation) and node.operation not in ENCODINGS:
         function = on_public_tensors(node)
         return [function(*(torch.tensor(np.array(x)) for x in operands)).numpy()]
     if node.name == "ckks.rotate_many":
-        return [_rolled(node, operands[0], key) for key in operands[1:]]
-    if node.name not in _ON_SLOTS:
-        raise StateError(f"{node.label} has no meaning in the clear, as it is not on slots")
-    return [_ON_SLOTS[node.name](node, *operands)]
+        return [_rotate(node, operands[0], key) for key in operands[1:]]
+    if node.name not in _CLEAR_FUNCTIONS:
+        raise StateError(
+            f"{node.label} has no meaning in the clear, because it does not act on slot values. "
+            "If LowerOperations produced it, evaluate the Program from before that pass"
+        )
+    return [_CLEAR_FUNCTIONS[node.name](node, *operands)]
 
 
 def _in_slots(config: CkksConfig, message: Message) -> Message:
     return encoding.in_slots(config, message.astype(np.complex128))
 
 
-def _rolled(node: Node, x: Message, key: Any) -> Message:
+def _rotate(node: Node, x: Message, key: Any) -> Message:
     return np.roll(x, key.step, -1)
 
 
@@ -192,6 +222,11 @@ def _sum_of_transforms(node: Node, *operands: Any) -> Any:
 
 
 def _transform(x: Message, diagonals: Message, steps: Terms) -> Any:
+    """Apply a linear transform by baby steps and giant steps.
+
+    `steps` has a (giant, baby) pair of rotations for each diagonal. A diagonal that is shorter than
+    `x` repeats over the slots.
+    """
     values, period = x if x.imag.any() else x.real, diagonals.shape[-1]
     babies = {
         baby: np.roll(values, baby, -1).reshape(*x.shape[:-1], -1, period)
@@ -213,33 +248,35 @@ def _bootstrap(node: Node, x: Message, *keys: Any) -> Message:
     return error_model.in_the_clear(recipe, x, entry_scale(recipe, node.operands[0].type))
 
 
-def _same(node: Node, x: Message, *keys: Any) -> Message:
+def _identity(node: Node, x: Message, *keys: Any) -> Message:
     return x
 
 
-_ON_SLOTS: dict[str, Callable[..., Any]] = {
+# What each CKKS operation does to slot values. Each function takes the node and then its operands.
+# Operations that only change the depth, the scale or the representation are the identity.
+_CLEAR_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "ckks.add": lambda node, x, y: x + y,
     "ckks.add_plaintext": lambda node, x, y: x + y,
     "ckks.add_scalar": lambda node, x: x + node.attributes["value"],
     "ckks.bootstrap": _bootstrap,
     "ckks.conjugate": lambda node, x, key: x.conj(),
     "ckks.double_angle": lambda node, x, key: 2 * x * x - 1,
-    "ckks.drop": _same,
+    "ckks.drop": _identity,
     "ckks.encode": lambda node, x: _in_slots(node.config, x),
-    "ckks.encode_diagonals": _same,
+    "ckks.encode_diagonals": _identity,
     "ckks.linear_transform": lambda node, x, diagonals, *keys: _transform(
         x, diagonals, node.attributes["steps"]
     ),
-    "ckks.move": _same,
+    "ckks.move": _identity,
     "ckks.multiply": lambda node, x, y: x * y,
     "ckks.multiply_plaintext": lambda node, x, y: x * y,
     "ckks.multiply_relinearize_rescale": lambda node, x, y, key: x * y,
     "ckks.multiply_scalar": lambda node, x: x * node.attributes["value"],
     "ckks.negate": lambda node, x: -x,
     "ckks.polynomial": _series,
-    "ckks.relinearize": _same,
-    "ckks.rescale": _same,
-    "ckks.rotate": _rolled,
+    "ckks.relinearize": _identity,
+    "ckks.rescale": _identity,
+    "ckks.rotate": _rotate,
     "ckks.stack": lambda node, *items: np.stack(items),
     "ckks.subtract": lambda node, x, y: x - y,
     "ckks.sum_batch": lambda node, x: x.sum(node.attributes["axis"] % (x.ndim - 1)),
@@ -248,6 +285,6 @@ _ON_SLOTS: dict[str, Callable[..., Any]] = {
     ),
     "ckks.sum_transforms": _sum_of_transforms,
     "ckks.take": lambda node, x: x[node.attributes["index"]],
-    "ckks.to_coefficients": _same,
-    "ckks.to_ntt": _same,
+    "ckks.to_coefficients": _identity,
+    "ckks.to_ntt": _identity,
 }

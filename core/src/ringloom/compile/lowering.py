@@ -1,4 +1,4 @@
-"""From a captured Program to one that links."""
+"""`lower`, which turns a captured Program into one that links, and the passes that it runs."""
 
 import contextlib
 from collections.abc import Iterable
@@ -28,25 +28,28 @@ _NEEDS_A_CLIENT = "an input with any number of rows must come from Client.encryp
 
 
 def default_pipeline() -> Pipeline:
-    """Return a new list of the passes that `lower` runs."""
-    tidy: list[Pass] = [passes.ShareSubexpressions(), passes.RemoveDeadCode()]
+    """Return a new Pipeline of the passes that `lower` runs by default.
+
+    Edit it with `before`, `after` or `without`, and pass the result to `lower` as `pipeline`.
+    """
+    cleanup: list[Pass] = [passes.ShareSubexpressions(), passes.RemoveDeadCode()]
     return Pipeline(
         [
             passes.NormalizeFeatures(),
             passes.FoldConstants(),
             passes.Linearize(),
-            *tidy,
+            *cleanup,
             passes.ExpandSoftmax(),
             passes.FoldLinearMaps(),
             passes.InferRanges(),
             passes.ApproximateActivations(),
             passes.RebalanceProducts(),
             passes.FoldLinearMaps(),
-            *tidy,
+            *cleanup,
             passes.Pack(),
             passes.SelectParameters(),
             passes.AssignScales(),
-            *tidy,
+            *cleanup,
             passes.DelayRescales(),
             passes.MergeTransforms(),
             passes.HoistRotations(),
@@ -57,11 +60,11 @@ def default_pipeline() -> Pipeline:
     )
 
 
-class _UnlessAnotherGoal(int):
-    """The default of `precision_bits`, which can be told from a 12 that the caller gave."""
+class _DefaultBits(int):
+    """The type of the default `precision_bits`, so that `lower` can tell it from an explicit 12."""
 
 
-_DEFAULT_BITS = _UnlessAnotherGoal(12)
+_DEFAULT_BITS = _DefaultBits(12)
 
 
 def lower(
@@ -78,18 +81,36 @@ def lower(
     parties: int = 1,
     pipeline: Iterable[Pass | str] | None = None,
 ) -> Compilation:
-    """Run the passes, and return a new Compilation with their reports.
+    """Turn a captured Program into one of CKKS operations, and return it as a new Compilation.
 
-    Without `config`, it gets the cheapest secure parameters that meet all the goals given: an error
-    below `2**-precision_bits`; one below `2**-relative_bits` of each result's range; and the label
-    of at least the share `agreement` of the samples. With none of them, the goal is 12 bits.
+    The passes approximate the activations, lay the tensors out in slots, choose the parameters and
+    place any bootstraps. The result has an `interface` for the client, and a report from each pass
+    in `reports`. `compilation` itself is not changed.
 
-    `releases` reserves the bits for that many calls of `Client.release`. `bootstraps` is "auto" or
-    "never", and `keys="small"` trades time for key bytes. With `check_ranges`, decryption refuses a
-    result if an activation's input left its interval.
+    All the precision goals that are given must hold. With none, the goal is `precision_bits=12`.
 
-    With 2 to 16 `parties`, the parameters suit their joint key, from `ringloom.multiparty`. Each
-    joint decryption is a release, so there is at least one.
+    - `precision_bits`: the forecast error of each result is below `2**-precision_bits`.
+    - `relative_bits`: that error is below `2**-relative_bits` times the width of the result's
+      range.
+    - `agreement`: at least this share of the samples, above 0 and at most 1, get the same class
+      label as from the clear model. Every input needs `samples`.
+
+    The other options are:
+
+    - `config`: parameters to use, in any form that `CkksConfig.parse` takes. They are checked for
+      depth, range and precision. By default, the cheapest secure parameters found are used.
+    - `releases`: the number of calls of `Client.release` for whose flooding noise bits are
+      reserved.
+    - `bootstraps`: `"auto"` bootstraps where that is necessary or cheaper, and `"never"` does not.
+    - `keys`: `"fast"` prefers less time, and `"small"` prefers fewer bytes of evaluation keys.
+    - `check_ranges`: if true, the Program also checks that the input of each activation and
+      bootstrap stayed in its interval, and decryption refuses a result that fails the check.
+    - `parties`: 2 to 16 makes the parameters suit a joint key from `ringloom.multiparty`. Each
+      joint decryption counts as a release, so at least one is reserved.
+    - `pipeline`: the passes to run in place of `default_pipeline()`.
+
+    A goal that cannot be met raises a `TransformError`, which says what is needed and what is
+    available.
     """
     goal = goal_for(config, precision_bits, releases)
     if precision_bits is _DEFAULT_BITS and (relative_bits is not None or agreement is not None):
@@ -113,6 +134,7 @@ def lower(
 
 
 def _check_suits_joint_keys(compilation: Compilation, goal: Goal) -> None:
+    """Refuse samples and range checks, which are unsafe with a key that several parties hold."""
     if samples_of(compilation):
         raise TransformError(
             "a joint key needs a noise bound that holds for every input, since the flooding that "
@@ -127,6 +149,7 @@ def _check_suits_joint_keys(compilation: Compilation, goal: Goal) -> None:
 
 
 def goal_for(config: Any, precision_bits: float, releases: int) -> Goal:
+    """Check the arguments `config`, `precision_bits` and `releases`, and return them as a Goal."""
     bits = _as_bits(precision_bits, "precision_bits")
     parameters = None if config is None else CkksConfig.parse(config)
     return Goal(parameters, bits, as_integer(releases, "releases", 0, 1 << 62))
@@ -134,7 +157,7 @@ def goal_for(config: Any, precision_bits: float, releases: int) -> Goal:
 
 def _as_bits(value: Any, name: str) -> float:
     if abs(bits := as_real(value, name)) > _MAX_PRECISION_BITS:
-        raise ParameterError(f"{name} must be within {_MAX_PRECISION_BITS}, found {bits}")
+        raise ParameterError(f"{name} must be within {_MAX_PRECISION_BITS} of zero, found {bits}")
     return bits
 
 
@@ -149,7 +172,11 @@ def _one_of(value: Any, name: str, *options: str) -> str:
 def lower_to(
     source: Compilation | Program, goal: Goal, pipeline: Iterable[Pass | str] | None
 ) -> Compilation:
-    """If the given chain is too short for the cheapest Program, lower again and save depth."""
+    """Run `pipeline`, or the default one, for a Goal that has already been checked.
+
+    If the caller's modulus chain is too short for the cheapest Program, the passes run a second
+    time and save depth instead of work. If that fails too, the first error is raised.
+    """
     compilation = as_compilation(source)
     if Declared.of(compilation).tables and (goal.releases or goal.states):
         raise TransformError(_NO_RELEASES if goal.releases else _NEEDS_A_CLIENT)
@@ -163,13 +190,16 @@ def lower_to(
 
 
 def _run(pipeline: Pipeline, compilation: Compilation, goal: Goal) -> Compilation:
+    """Run the passes with `goal` in the workspace, and remove the entries that only passes need."""
     start = copy_of(compilation)
     start.workspace |= {GOAL_KEY: goal, PLANS_KEY: {}}
     result = pipeline.run(start)
     del result.workspace[GOAL_KEY], result.workspace[PLANS_KEY]
     if result.interface and result.interface.config:
-        for key in (SAMPLES_KEY, FINDINGS_KEY):  # private data, which nothing needs any more
+        # The samples are private data, and nothing needs them once the parameters are chosen.
+        for key in (SAMPLES_KEY, FINDINGS_KEY):
             result.workspace.pop(key, None)
     if not has_encrypted_tensors(result.program):
-        result.workspace.pop(DECLARED_KEY, None)  # The Interface has all of it now.
+        # The Interface of a fully lowered Program holds everything that was declared.
+        result.workspace.pop(DECLARED_KEY, None)
     return result

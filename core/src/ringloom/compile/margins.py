@@ -6,17 +6,21 @@ from ringloom.ir.features import ElementRanges
 from ringloom.ir.port import Range
 from ringloom.values.sparse import Floats
 
-MARGIN = 0.25  # The share of a sampled range's width that is added at each of its ends.
+# The share of a sampled range's width that is added at each of its ends.
+MARGIN = 0.25
 
 
 def with_margin(low: float, high: float) -> Range:
-    """Widen the range that samples show. A lone value stands for a range of its own size."""
+    """Return the range with `MARGIN` of its width added at each end.
+
+    If `low` equals `high`, the value's magnitude is used in place of the width.
+    """
     margin = MARGIN * ((high - low) or abs(high))
     return low - margin, high + margin
 
 
 def sampled_ranges(rows: Floats) -> ElementRanges:
-    """As `with_margin`, for each feature of `[row, *feature]`."""
+    """Return each feature's range over the samples `[row, *feature]`, with the margin added."""
     low, high = rows.min(axis=0), rows.max(axis=0)
     margin = MARGIN * np.where(high > low, high - low, np.abs(high))
     return ElementRanges(np.asarray(low - margin), np.asarray(high + margin))

@@ -1,4 +1,9 @@
-"""Fills a Compilation's missing bindings from keys that the caller already has."""
+"""Binds the caller's keys to a Compilation.
+
+A Program refers to each key and weight by a name, its symbol. These are its materials, and
+`Compilation.material_bindings` maps each symbol to a tensor. Lowering binds the weights, but leaves
+the keys unbound, because they belong to a client.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -25,11 +30,20 @@ def prepare_material_bindings(
     resources: CkksDeviceResources | None = None,
     keys: Mapping[str, Any] | Iterable[Value[Any]] = (),
 ) -> list[str]:
-    """Fill missing bindings in place, and return the symbols that are still unbound.
+    """Bind keys to a Compilation in place, and return the symbols that are still unbound.
 
-    `keys` maps symbols to values, or is an iterable such as `EvaluationKeys`, whose keys are
-    matched by purpose: a symbol that several of them fit stays unbound. No binding is overwritten
-    and no key is made. After an error, nothing has changed.
+    A symbol is the name by which the Program refers to a key or a weight. `keys` takes two forms:
+
+    - A mapping from symbols to keys, other values or tensors. Symbols that the Program lacks are
+      ignored.
+    - An iterable of keys, such as `EvaluationKeys`. Each is matched by its kind, its rotation step
+      and the depths that it serves. A symbol that several of the keys fit stays unbound.
+
+    `resources` is a `CkksDeviceResources` through which several Compilations share their encoded
+    weights. It also sets the Compilation's device.
+
+    No existing binding is overwritten and no key is generated. Keys from another secret key than
+    those already bound raise a `MaterialError`. After any error, nothing has changed.
     """
     if not isinstance(compilation, Compilation):
         raise MaterialError(f"expected a Compilation, found {type(compilation).__name__}")
@@ -40,13 +54,13 @@ def prepare_material_bindings(
         raise MaterialError(f"expected CkksDeviceResources for {program.config}, found {resources}")
     if isinstance(keys, Mapping):
         offered = list(keys.values())
-        found = _by_symbol(program, keys)
+        found = _match_by_symbol(program, keys)
     else:
         offered = [keys] if isinstance(keys, Value) else as_items(keys, "keys")
-        found = _by_purpose(program, offered)
+        found = _match_by_purpose(program, offered)
     added = {symbol: data for symbol, data in found.items() if symbol not in bound}
     key_id = single_owner(bound | added, "prepare_material_bindings")
-    # Keys that fill nothing count too: the caller would believe that they are now in use.
+    # Check even the keys that fill no symbol, or the caller would believe that they are in use.
     owners = {owner_of(item) if torch.is_tensor(item) else item.key_id for item in offered}
     if key_id and owners - {None} and key_id not in owners:
         remedy = advice(
@@ -59,16 +73,16 @@ def prepare_material_bindings(
         )
     bound.update(added)
     if isinstance(keys, EvaluationKeys) and not keys and keys.requested_device not in (None, _HOST):
-        compilation.device = (
-            keys.requested_device
-        )  # With no key to bind, nothing else tells linking.
+        # Linking normally takes the device from the bound keys, and an empty key set binds none.
+        compilation.device = keys.requested_device
     if resources is not None:
         compilation.workspace[WORKSPACE_KEY] = resources
         compilation.device = resources.device
     return [symbol for symbol in program.materials if symbol not in bound]
 
 
-def _by_symbol(program: Program, named: Mapping[str, Any]) -> dict[str, torch.Tensor]:
+def _match_by_symbol(program: Program, named: Mapping[str, Any]) -> dict[str, torch.Tensor]:
+    """Return the tensor for each of the Program's symbols in `named`, after checking its type."""
     found = {}
     for symbol, item in named.items():
         if not isinstance(item, torch.Tensor):
@@ -80,11 +94,12 @@ def _by_symbol(program: Program, named: Mapping[str, Any]) -> dict[str, torch.Te
             raise MaterialError(
                 f"material {symbol!r} must be {wanted.describe()}, found {item.type.describe()}"
             )
-        found[symbol] = _tensor(item, wanted) if isinstance(item, Value) else item
+        found[symbol] = _binding_for(item, wanted) if isinstance(item, Value) else item
     return found
 
 
-def _by_purpose(program: Program, keys: list[Any]) -> dict[str, torch.Tensor]:
+def _match_by_purpose(program: Program, keys: list[Any]) -> dict[str, torch.Tensor]:
+    """Return a tensor for each key symbol that exactly one of `keys` can serve."""
     purposes: dict[str, list[Value[SwitchingKeyType]]] = defaultdict(list)
     for key in {id(key): key for key in keys}.values():
         _check_usable(program, key)
@@ -95,11 +110,12 @@ def _by_purpose(program: Program, keys: list[Any]) -> dict[str, torch.Tensor]:
         if isinstance(ref.type, SwitchingKeyType):
             fitting = [key for key in purposes[ref.type.name] if key.type.serves(ref.type)]
             if len(fitting) == 1:
-                found[symbol] = _tensor(fitting[0], ref.type)
+                found[symbol] = _binding_for(fitting[0], ref.type)
     return found
 
 
 def _check_usable(program: Program, value: Any) -> None:
+    """Refuse anything but a non-secret value with the Program's parameters."""
     if not isinstance(value, Value):
         raise MaterialError(
             f"expected a key, found {type(value).__name__}. Give a tensor under its symbol"
@@ -114,17 +130,23 @@ def _check_usable(program: Program, value: Any) -> None:
 
 
 def _serves(found: ValueType, wanted: ValueType) -> bool:
+    """Tell whether `found` can be bound as `wanted`. A key also serves depths after its own."""
     return found.serves(wanted) if isinstance(found, SwitchingKeyType) else found == wanted
 
 
-def _tensor(value: Value[Any], wanted: ValueType) -> torch.Tensor:
+def _binding_for(value: Value[Any], wanted: ValueType) -> torch.Tensor:
+    """Return the tensor to bind for `value`. A key for an earlier depth is cut down to `wanted`."""
     data = binding_of(value)
     narrower = isinstance(wanted, SwitchingKeyType) and value.type != wanted
     return serving_part(data, wanted) if narrower else data
 
 
 def serving_part(key: torch.Tensor, wanted: Any) -> torch.Tensor:
-    """Return the view of a key that is the key of type `wanted`, for a later depth."""
+    """Return the part of a switching key's tensor that is the same key for a later depth.
+
+    `wanted` is the type of that smaller key. It uses a prefix of the digits and of the limbs, so
+    the result is a view that copies nothing. It keeps the record of its secret key and its seeds.
+    """
     digits = len(wanted.digits)
     part = stand_in(key[:, :digits, : len(wanted.primes)], storage_of(key))
     return mark_origin(part, owner_of(key), seeds_of(key)[:digits])

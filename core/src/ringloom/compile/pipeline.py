@@ -1,4 +1,4 @@
-"""Passes in order."""
+"""`Pipeline`, which runs a list of passes in order and collects their reports."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -13,52 +13,65 @@ from ringloom.progress import stage_progress
 from ringloom.values.default_device import on_host
 from ringloom.values.types import earliest_keys
 
+# What a built-in pass returns: the next Compilation, and the report of what the pass did.
 Outcome = tuple[Compilation, Report]
 Pass = Callable[[Compilation], Compilation | Outcome | None]
 
 
 class Pipeline(list[Pass | str]):
-    """A list of passes, or of the names of plugins' passes.
+    """A list of passes for `lower` to run in order.
 
-    A pass takes a Compilation and returns the next, or that and a `Report`, or None for no change.
+    A pass is a callable that takes a Compilation. It returns the next Compilation, a pair of that
+    and a `Report`, or None to keep the Compilation that it was given. An item may also be a string,
+    which names a pass that a plugin provides.
     """
 
     @property
     def names(self) -> list[str]:
+        """The passes' names, in order.
+
+        A function has its own name, and an instance has its class's name in snake case, such as
+        `fold_constants`.
+        """
         return [name_of(item) for item in self]
 
     def before(self, name: str, *passes: Pass | str) -> "Pipeline":
-        """Return a copy with `passes` ahead of the first pass called `name`."""
-        at = self._places(name)[0]
+        """Return a copy with `passes` inserted before the first pass called `name`."""
+        at = self._positions(name)[0]
         return Pipeline([*self[:at], *passes, *self[at:]])
 
     def after(self, name: str, *passes: Pass | str) -> "Pipeline":
-        """Return a copy with `passes` behind the last pass called `name`."""
-        at = self._places(name)[-1] + 1
+        """Return a copy with `passes` inserted after the last pass called `name`."""
+        at = self._positions(name)[-1] + 1
         return Pipeline([*self[:at], *passes, *self[at:]])
 
     def without(self, *names: str) -> "Pipeline":
-        dropped = {at for name in names for at in self._places(name)}
+        """Return a copy without the passes that have these names. An unknown name is an error."""
+        dropped = {at for name in names for at in self._positions(name)}
         return Pipeline(item for at, item in enumerate(self) if at not in dropped)
 
     def run(self, compilation: Compilation) -> Compilation:
-        """Run each pass and add its report. An error's `compilation` is the last good one."""
-        steps = [(name_of(item), _resolved(item)) for item in self]
+        """Run each pass in order, and return the last Compilation with a report added for each.
+
+        If a pass fails, the error's `stage` names the pass, and the error's `compilation` is what
+        that pass was given.
+        """
+        steps = [(name_of(item), _resolve(item)) for item in self]
         with stage_progress(self.names, "lowering") as start_stage:
             for position, (name, step) in enumerate(steps):
                 start_stage(position)
                 with stage(f"pass {name}", compilation), on_host():
-                    compilation = _run(name, step, compilation)
+                    compilation = _run_pass(name, step, compilation)
         return compilation
 
-    def _places(self, name: str) -> list[int]:
+    def _positions(self, name: str) -> list[int]:
         if places := [at for at, found in enumerate(self.names) if found == name]:
             return places
         raise ParameterError(f"the pipeline has no pass {name!r}, only {self.names}")
 
 
 def name_of(step: Any) -> str:
-    """A class's name is given in snake case."""
+    """Return a pass's name: the string itself, a function's name, or a class's in snake case."""
     name = step if isinstance(step, str) else getattr(step, "__name__", None)
     return name or re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(step).__name__).lower()
 
@@ -70,11 +83,13 @@ def as_pipeline(passes: Iterable[Pass | str]) -> Pipeline:
 
 
 def copy_of(compilation: Compilation) -> Compilation:
+    """Return a copy whose bindings and workspace can be edited. The tensors are still shared."""
     bindings, workspace = dict(compilation.material_bindings), dict(compilation.workspace)
     return replace(compilation, material_bindings=bindings, workspace=workspace)
 
 
-def _resolved(step: Pass | str) -> Pass:
+def _resolve(step: Pass | str) -> Pass:
+    """Return the callable for an item of a pipeline, looking a string up among the plugins."""
     if isinstance(step, str):
         extensions = [item for plugin in discovery.plugins() for item in plugin.extensions]
         offered = {name: found for item in extensions for name, found in item.passes.items()}
@@ -86,7 +101,11 @@ def _resolved(step: Pass | str) -> Pass:
     return step
 
 
-def _run(name: str, step: Pass, before: Compilation) -> Compilation:
+def _run_pass(name: str, step: Pass, before: Compilation) -> Compilation:
+    """Run one pass on a copy of `before`, and append its report.
+
+    The Interface's `required_keys` are refreshed, since any pass may add or remove keys.
+    """
     given = copy_of(before)
     try:
         outcome = step(given)

@@ -1,4 +1,8 @@
-"""x"""
+"""Read-only questions that passes ask about a Program.
+
+In a Program, a `Node` is one operation and a `Ref` is one value. Passes identify a value by its
+`Ref.index`, so a dictionary with integer keys in the compiler is usually keyed by that index.
+"""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -17,11 +21,17 @@ from ringloom.values.messages import as_real_array
 from ringloom.values.sparse import Floats
 from ringloom.values.types import Axes, TensorType
 
-_PRODUCT_DEPTH = 2  # of two matrices before packing: the terms, and usually one mask
+# The estimated depth of a product of two matrices before packing: one for multiplying the terms,
+# and usually one for a mask.
+_PRODUCT_DEPTH = 2
 
 
 class Constants:
-    """The values of a Compilation's public tensor materials."""
+    """Reads the values of a Compilation's constants, which are its public tensor materials.
+
+    `ref in constants` tells whether a value is one, and `constants[ref]` returns it as an array.
+    `symbols` has the name of every material, keys included, by its index.
+    """
 
     def __init__(self, compilation: Compilation) -> None:
         self.program, self._bindings = compilation.program, compilation.material_bindings
@@ -44,16 +54,17 @@ class Constants:
         return array
 
     def number(self, ref: Ref) -> float | None:
-        """Return the value of a constant that has one element."""
+        """Return the value of `ref` if it is a constant with one element, and otherwise None."""
         return self[ref].item() if ref in self and ref.type.size == 1 else None
 
     def linear_map(self, node: Node) -> LinearMap:
-        """Return the map of a `tensor.linear` or a `tensor.linear_map`, which is kept."""
+        """Return the map of a `tensor.linear` or `tensor.linear_map` node, and cache it."""
         if (index := node.results[0].index) not in self._maps:
             self._maps[index] = self.new_linear_map(node)
         return self._maps[index]
 
     def new_linear_map(self, node: Node) -> LinearMap:
+        """Return a node's linear map without caching it, so that its memory is freed after use."""
         x, *arrays = node.operands
         if node.operation is tensor.linear:
             return Sparse(node.results[0].type.size, x.type.size, self[arrays[0]])
@@ -61,15 +72,21 @@ class Constants:
 
 
 def is_linear(node: Node) -> bool:
+    """Tell whether a node applies a linear map with constant weights to its first operand."""
     return node.operation is tensor.linear or node.operation is tensor.linear_map
 
 
 def is_activation(node: Node) -> bool:
+    """Tell whether a node applies a nonlinear function to an encrypted tensor."""
     return node.operation is tensor.apply and is_encrypted_tensor(node.results[0])
 
 
 def product_shape(node: Node) -> Axes | None:
-    """Return (batch, rows, inner, columns) for a `tensor.matmul` as Linearize leaves it."""
+    """Return (batch, rows, inner, columns) of a matrix product, or None for any other node.
+
+    Only a `tensor.matmul` in the form that `Linearize` leaves counts: each operand has one batch
+    axis, of the same length.
+    """
     if node.operation is not tensor.matmul:
         return None
     left, right = (ref.type.axes for ref in node.operands)
@@ -77,24 +94,26 @@ def product_shape(node: Node) -> Axes | None:
 
 
 def marked_range(producer: Node | None) -> Range | None:
-    """Return the range of a value, if a `tensor.within` made it."""
+    """Return the range that a `tensor.within` node states, or None for any other node or None."""
     if producer is None or producer.operation is not tensor.within:
         return None
     return producer.attributes["low"], producer.attributes["high"]
 
 
 def use_counts(program: Program) -> Counter[int]:
+    """Return how often each value is used, as an operand or as a result of the Program."""
     uses = Counter(ref.index for node in program.operations for ref in node.operands)
     uses.update(ref.index for ref in leaves(program.outputs))
     return uses
 
 
 def producers(program: Program) -> dict[int, Node]:
+    """Return the node that computes each value. Inputs and materials have none."""
     return {ref.index: node for node in program.operations for ref in node.results}
 
 
 def last_uses(program: Program) -> dict[int, list[int]]:
-    """Return, by the position of a node, the values that no later node and no result needs."""
+    """Return, for the position of each node, the values that can be freed once it has run."""
     nodes: Iterable[tuple[int, Node]] = enumerate(program.operations)
     last = {ref.index: at for at, node in nodes for ref in (*node.operands, *node.results)}
     for ref in leaves(program.outputs):
@@ -106,7 +125,11 @@ def last_uses(program: Program) -> dict[int, list[int]]:
 
 
 def depth_of(node: Node, constants: Constants) -> int:
-    """Return the depths that a node uses. A linear map counts as one, though some need none."""
+    """Return the number of depths (rescales) that a tensor operation uses.
+
+    A product by an integer uses none. A linear map counts as one, although its plan for a
+    particular ring may turn out to need none.
+    """
     if node.operation is tensor.multiply:
         numbers = map(constants.number, node.operands)
         return int(not any(number is not None and number.is_integer() for number in numbers))
@@ -116,11 +139,15 @@ def depth_of(node: Node, constants: Constants) -> int:
 
 
 def input_ports(compilation: Compilation) -> dict[str, Port]:
-    """Return the tensor inputs. Before packing, a `tensor.within` on each gives its range."""
+    """Return the Port (shape, range and any slot layout) of each input, by name.
+
+    After packing they come from the Interface. Before, an input's range is that of the first
+    `tensor.within` on it.
+    """
     if compilation.interface:
         return dict(compilation.interface.inputs)
     program, ports = compilation.program, {}
-    promised = {
+    bounds = {
         node.operands[0].index: (node.attributes["low"], node.attributes["high"])
         for node in reversed(program.operations)
         if node.operation is tensor.within
@@ -130,17 +157,20 @@ def input_ports(compilation: Compilation) -> dict[str, Port]:
             raise TransformError(
                 f"beside encrypted tensors, each input must be one tensor, and {name!r} is not"
             )
-        port = Port(ref.type.axes, promised.get(ref.index))
+        port = Port(ref.type.axes, bounds.get(ref.index))
         ports[name] = Declared.of(compilation).added_to(name, port)
     return ports
 
 
 def has_ranges(compilation: Compilation) -> bool:
+    """Tell whether the range of every input is known, which any error forecast needs."""
     return all(port.range for port in input_ports(compilation).values())
 
 
 def not_linearized(node: Node) -> TransformError:
+    """Return the error for a node that an earlier pass should have replaced."""
     return TransformError(
-        f"{node.label} is no sum, product, linear map or polynomial. Run the passes Linearize, "
-        "ExpandSoftmax and ApproximateActivations first, or replace it in a pass of your own"
+        f"{node.label} is not a sum, product, linear map or polynomial. Run the passes "
+        "Linearize, ExpandSoftmax and ApproximateActivations first, or replace it in a pass of "
+        "your own"
     )

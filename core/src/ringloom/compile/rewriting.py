@@ -1,4 +1,4 @@
-"""What passes share: a copy of a Compilation in the making, and facts about the old one."""
+"""`Rewriter`, with which a pass builds a new Program from an old one, node by node."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -21,13 +21,25 @@ from ringloom.values.messages import as_real_array
 from ringloom.values.sparse import Floats, SparseMatrix
 from ringloom.values.types import Axes, TensorType, ValueType
 
+# What a rule returns for a node. `Rewriter.rewrite` explains each form.
 Replacement = Ref | Sequence[Ref] | Callable[[], Ref] | None
 Rule = Callable[[Node], Replacement]
 P = TypeVar("P")
 
 
 class Rewriter:
-    """Maps each value of the old Program to one of the new. A material moves when first used."""
+    """Copies a Compilation's Program node by node, so that a pass can replace some of the nodes.
+
+    Call `rewrite` with a rule. In the rule, `rewriter[ref]` is the new Program's value for the old
+    Program's `ref`, and `builder` appends operations to the new Program. Assigning to
+    `rewriter[ref]` redirects all later uses of `ref`. A material (a weight or a key) is copied with
+    its binding when it is first used, so unused ones are dropped.
+
+    The argument `builder` is the Builder to write to. By default it is a new one with the same
+    parameters. The other attributes are `old`, the Compilation being copied; `program`, its
+    Program; `constants`, which reads its public tensors; and `bindings`, the tensors of the new
+    Program's materials by symbol.
+    """
 
     def __init__(self, compilation: Compilation, builder: Builder | None = None) -> None:
         self.old, self.program = compilation, compilation.program
@@ -40,9 +52,13 @@ class Rewriter:
         self._numbers: dict[float, Ref] = {}
 
     def __getitem__(self, old: Ref) -> Ref:
+        """Return the new Program's value for `old`, emitting it first if it was deferred."""
         if old.index in self._deferred:
-            (self.builder.source, make), source = self._deferred.pop(old.index), self.builder.source
-            self._refs[old.index], self.builder.source = make(), source
+            # The deferred nodes get the source location of the node that they replace.
+            current_source = self.builder.source
+            self.builder.source, emit = self._deferred.pop(old.index)
+            self._refs[old.index] = emit()
+            self.builder.source = current_source
         elif old.index not in self._refs:
             symbol = self.constants.symbols[old.index]
             self._refs[old.index] = self.builder.material(symbol, old.type)
@@ -51,42 +67,58 @@ class Rewriter:
         return self._refs[old.index]
 
     def __setitem__(self, old: Ref, new: Ref) -> None:
+        """Make `new` stand for the old Program's value `old` from here on."""
         self._refs[old.index] = new
 
     def rewrite(self, rule: Rule, output: Callable[[Ref], Ref] | None = None) -> Compilation:
-        """Replace each node by the values that `rule` returns for it, or copy it for None.
+        """Call `rule` on each node in order, and return a Compilation with the new Program.
 
-        An empty sequence drops the node. A function makes its result later, if that is ever used.
+        What `rule` returns decides what becomes of the node:
+
+        - None copies the node.
+        - A Ref, or a sequence of Refs, of the new Program replaces the node's results.
+        - An empty sequence drops the node.
+        - A function with no arguments replaces the node's first result. It is called only when that
+          result is first used, and returns the new Ref.
+
+        `output` maps each result of the old Program to that of the new. By default it is indexing.
         """
         for name in self.program.inputs:
             self.copy_input(name)
         for node in self.program.operations:
             self.builder.source = node.source
-            if callable(made := rule(node)):
-                self._deferred[node.results[0].index] = node.source, made
+            replacement = rule(node)
+            if callable(replacement):
+                self._deferred[node.results[0].index] = node.source, replacement
                 continue
-            made = self.copied(node) if made is None else [made] if isinstance(made, Ref) else made
-            self._refs.update(zip((ref.index for ref in node.results), made, strict=False))
+            if replacement is None:
+                replacement = self.copied(node)
+            elif isinstance(replacement, Ref):
+                replacement = [replacement]
+            self._refs.update(zip((ref.index for ref in node.results), replacement, strict=False))
         self.builder.source = None
         program = self.builder.finish(map_leaves(output or self.__getitem__, self.program.outputs))
         return replace(self.old, program=program, material_bindings=self.bindings)
 
     def copy_input(self, name: str) -> None:
+        """Declare the input `name` in the new Program. A subclass overrides this to change it."""
         tree = self.program.inputs[name]
         refs = self.builder.input(name, map_leaves(lambda ref: ref.type, tree))
         self._refs.update(zip((ref.index for ref in leaves(tree)), leaves(refs), strict=True))
 
     def copied(self, node: Node) -> tuple[Ref, ...]:
+        """Append a copy of `node` that takes the new operands, and return its results."""
         return self.builder.copy(node, [self[ref] for ref in node.operands])
 
     def material(self, stem: str, value_type: ValueType, data: torch.Tensor | None) -> Ref:
+        """Declare a material under an unused symbol based on `stem`, bound to `data` if given."""
         symbol = self._symbols.new(stem)
         if data is not None:
             self.bindings[symbol] = data
         return self.builder.material(symbol, value_type)
 
     def constant(self, values: Any, stem: str = "constant") -> Ref:
-        """Return a public tensor. Equal numbers share one."""
+        """Add `values` as a constant public tensor. Equal scalars share one material."""
         array = as_real_array(values, "a folded constant")
         if not array.ndim and float(array) in self._numbers:
             return self._numbers[float(array)]
@@ -94,14 +126,19 @@ class Rewriter:
         return ref if array.ndim else self._numbers.setdefault(float(array), ref)
 
     def elementwise(self, values: Floats, shape: Axes) -> Ref:
-        """Return a constant that broadcasts to `shape`, with only the axes on which it changes."""
+        """Add a constant that broadcasts to `shape`, storing only the axes on which it varies."""
         compact = compacted(values if values.shape == shape else np.reshape(values, shape))
         return self.constant(compact.reshape(()) if compact.size == 1 else compact)
 
     def reshape(self, x: Ref, shape: Axes) -> Ref:
+        """Return the new value `x` in `shape`, with no operation if it has that shape already."""
         return x if x.type.axes == shape else tensor.reshape(self.builder, x, shape=shape)
 
     def linear(self, x: Ref, matrix: LinearMap | SparseMatrix, shape: Axes) -> Ref:
+        """Append an operation that applies `matrix` to the flattened `x` and returns `shape`.
+
+        The map's weights become constants of the new Program.
+        """
         linear_map = Sparse.of(matrix) if isinstance(matrix, SparseMatrix) else matrix
         if isinstance(linear_map, Sparse):
             table = self.constant(linear_map.table, "matrix")
@@ -112,13 +149,14 @@ class Rewriter:
 
 
 def has_encrypted_tensors(program: Program) -> bool:
+    """Tell whether a Program still takes encrypted tensors, as it does until `AssignScales`."""
     return any(map(is_encrypted_tensor, program.input_refs))
 
 
 def needs_unpacked_tensors(
     run: Callable[[P, Compilation], tuple[Compilation, Report]],
 ) -> Callable[[P, Compilation], tuple[Compilation, Report]]:
-    """Make a pass leave a Program alone unless it has encrypted tensors that are not yet packed."""
+    """Make a pass's `__call__` skip any Program that is packed or has no encrypted tensors."""
 
     @functools.wraps(run)
     def guarded(self: P, compilation: Compilation) -> tuple[Compilation, Report]:
@@ -130,6 +168,7 @@ def needs_unpacked_tensors(
 
 
 def with_parameters(compilation: Compilation, config: CkksConfig) -> Compilation:
+    """Return the Compilation with its Program rebuilt for the CKKS parameters `config`."""
     if compilation.program.config is config:
         return compilation
     return Rewriter(compilation, Builder(config)).rewrite(lambda node: None)

@@ -1,15 +1,17 @@
-"""Names for the materials that a front end or a pass adds."""
+"""Unique names, called symbols, for the materials (weights and keys) of a Program."""
 
 from collections import Counter
 from collections.abc import Iterable
 
 
 class Symbols:
+    """Hands out symbols that differ from each other and from those in `taken`."""
+
     def __init__(self, taken: Iterable[str] = ()) -> None:
         self._taken, self._counts = set(taken), Counter[str]()
 
     def new(self, stem: str) -> str:
-        """Take the first of `stem`, `stem.1`, `stem.2` and so on that is free."""
+        """Reserve and return the first unused one of `stem`, `stem.1`, `stem.2` and so on."""
         symbol = stem
         while symbol in self._taken:
             self._counts[stem] += 1

@@ -1,1 +1,7 @@
-"""Ranges, depths and errors of a linearized tensor Program, found before any key exists."""
+"""Estimates the ranges and errors of a tensor Program's values, before any key exists.
+
+Start with `walk.py`, which runs a Program with something else in place of each value: bounds that
+hold for all inputs (`worst_case.py`), or the user's example inputs (`sampled.py`). `forecast.py`
+turns such a run into error bounds. Throughout, "bias" is the deterministic error that polynomial
+approximations cause, and "noise" is the random error of encryption.
+"""

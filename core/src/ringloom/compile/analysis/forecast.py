@@ -1,4 +1,7 @@
-"""The error of a Program's results: from samples if every input has them, else the worst case."""
+"""Forecasts the error of a Program's results.
+
+If every input has samples, the error is measured on them. Otherwise it is a worst-case bound.
+"""
 
 import math
 from dataclasses import dataclass
@@ -20,17 +23,23 @@ from ringloom.ops.activations import Approximation
 from ringloom.ops.noise import TAIL
 from ringloom.values.sparse import Floats
 
-_STAGE_SLACK = 1e-3  # what each stage of a sign allows beyond 1
+# A composed ReLU feeds one polynomial into the next. Each accepts arguments this far beyond [-1,
+# 1].
+_STAGE_MARGIN = 1e-3
 
 
 @dataclass(frozen=True)
 class Forecast:
-    """Each result's error from polynomials and from noise, and each encrypted value's magnitude.
+    """The predicted errors and magnitudes of one Program under one set of parameters.
 
-    A strain is such an error at an activation's input, divided by the margin of its interval, at
-    the worst activation. Above 1, the input can leave the interval.
-
-    `flooding` bounds what a release adds to any result.
+    - `biases` bounds, for each result, the error from polynomial approximations.
+    - `noises` bounds, for each result, the error from encryption noise.
+    - `bias_strain` is the approximation error at an activation's input, divided by the margin of
+      its interval, for the activation where that ratio is largest. Above 1, the input can leave the
+      interval on which the polynomial is valid.
+    - `noise_strain` is the same ratio for noise.
+    - `magnitudes` has the largest absolute element of each encrypted value, by `Ref.index`.
+    - `flooding` bounds the noise that `Client.release` or a joint decryption adds to any result.
     """
 
     biases: list[float]
@@ -42,10 +51,11 @@ class Forecast:
 
     @property
     def error(self) -> float:
+        """The largest total error of any result, without flooding."""
         return max(bias + noise for bias, noise in zip(self.biases, self.noises, strict=True))
 
     def worse(self, other: "Forecast") -> "Forecast":
-        """Return a forecast that holds for both ways to run one Program."""
+        """Return the larger of each figure of two forecasts for the same Program."""
         return Forecast(
             list(map(max, self.biases, other.biases)),
             list(map(max, self.noises, other.noises)),
@@ -57,6 +67,10 @@ class Forecast:
 
 
 def forecast(compilation: Compilation, noise: NoiseModel | None = None) -> Forecast:
+    """Return the forecast for a linearized Program. Without `noise`, it has only the biases.
+
+    With samples, it runs on an evenly spaced subset, and on up to as many outliers.
+    """
     constants = noise.constants if noise else Constants(compilation)
     model: ErrorModel[Any] = WorstCase()
     if samples := samples_of(compilation):
@@ -74,9 +88,11 @@ def forecast(compilation: Compilation, noise: NoiseModel | None = None) -> Forec
         if node.operation is tensor.approximate:
             slack = Approximation(**node.attributes).slack
             strains.append(model.strains(walk[node.operands[0]], slack))
-            for stage in node.attributes["stages"][:-1] if noise else ():
-                own = TAIL * series_gain(stage) * math.sqrt(noise.rounding if noise else 0)
-                strains.append((0, own / _STAGE_SLACK))
+            if noise:
+                # A stage's own noise must not take the next stage's argument out of its interval.
+                for stage in node.attributes["stages"][:-1]:
+                    stage_noise = TAIL * series_gain(stage) * math.sqrt(noise.rounding)
+                    strains.append((0, stage_noise / _STAGE_MARGIN))
     errors = [model.errors(walk[ref]) for ref in leaves(compilation.program.outputs)]
     biases, noises = np.nan_to_num(errors, nan=np.inf, posinf=np.inf).T.tolist()
     bias_strain, noise_strain = np.nan_to_num(strains, nan=np.inf, posinf=np.inf).max(axis=0)
@@ -84,7 +100,10 @@ def forecast(compilation: Compilation, noise: NoiseModel | None = None) -> Forec
 
 
 def approximated_results(compilation: Compilation) -> list[Floats]:
-    """Return each result with polynomials and no noise, on all the samples, as `[row, entry]`."""
+    """Run all the samples through the polynomials, with no noise, and return each result.
+
+    Each result is `[row, entry]`, as from `as_rows`.
+    """
     constants, outputs = Constants(compilation), leaves(compilation.program.outputs)
     chunks = []
     for chunk in in_chunks(constants, samples_of(compilation) or {}):
@@ -96,5 +115,9 @@ def approximated_results(compilation: Compilation) -> list[Floats]:
 
 
 def as_rows(value: Floats, shape: tuple[int, ...]) -> Floats:
-    """Return a value of the model `Sampled` as `[row, entry]`, by the last axis of its shape."""
+    """Reshape the first version of a `Sampled` value to `[row, entry]`.
+
+    The entries are the last axis of the tensor's `shape`. The rows run over the samples and all its
+    other axes.
+    """
     return np.array(value[0], dtype=float).reshape(-1, shape[-1] if shape else 1)

@@ -1,7 +1,11 @@
-"""The labels of a classifier's results, and how much error each can take.
+"""A classifier's labels on the samples, for the goal `agreement`.
 
-A label is the largest entry on the last axis. Where that axis has one entry, it is that entry's
-side of 0 or, for a probability, of 1/2.
+A label is the position of the largest entry on a result's last axis. If that axis has one entry,
+the label tells whether the entry is above a threshold: 1/2 for a probability, and otherwise 0. A
+label's lead is the amount by which its score beats the runner-up's.
+
+The goal allows some labels to change. That allowance is split between the error of the polynomials,
+which is measured, and encryption noise, which is bounded.
 """
 
 import math
@@ -12,17 +16,21 @@ import numpy as np
 
 from ringloom.values.sparse import Floats, Indices
 
-# A label counts as kept if the polynomials leave this share of its lead, and noise may take that.
+# A label counts as kept if at least this share of its lead remains with the polynomials in place.
+# Noise may use up that remainder.
 _LEAD_KEPT = 1 / 16
-_SHARE_FOR_NOISE = 0.2  # of the labels that may be lost: those with the smallest leads
+# The share of the allowed label changes that is set aside for noise. It covers the smallest leads.
+_SHARE_FOR_NOISE = 0.2
+# The allowance is cut by this many standard deviations of a count, as new inputs differ by chance.
 _SAMPLING_DEVIATIONS = 2
 
 
 @dataclass(frozen=True, eq=False)
 class Labels:
-    """For each result: its threshold, and the label of each row of each sample.
+    """The labels that the exact model gives on the samples.
 
-    `leads` has, for all those rows in turn, by how much the label beats the runner-up.
+    `thresholds` and `labels` have an item for each result: its threshold, and the label of each row
+    of each sample. `leads` has the lead of each of those rows, for all results in one array.
     """
 
     thresholds: list[float]
@@ -31,39 +39,44 @@ class Labels:
 
     @classmethod
     def of(cls, results: Sequence[Floats]) -> "Labels":
-        """Each result is `[row, entry]`."""
+        """Return the labels of the exact results, each of which is `[row, entry]`."""
         thresholds = [0.5 if 0 <= x.min() <= x.max() <= 1 else 0.0 for x in results]
         scores = list(map(_scores, results, thresholds))
         labels = [x.argmax(axis=1) for x in scores]
         return cls(thresholds, labels, np.concatenate(list(map(_leads, scores, labels))))
 
     def kept_share(self, results: Sequence[Floats]) -> float:
+        """Return the share of labels that approximate `results` keep with room left for noise."""
         scores = map(_scores, results, self.thresholds)
         leads = np.concatenate(list(map(_leads, scores, self.labels)))
         return float(np.mean(leads >= _LEAD_KEPT * self.leads))
 
     def needed_share(self, agreement: float) -> float:
-        """Return the share that the polynomials must keep, for `agreement` to hold after noise."""
-        return 1 - (self._may_lose(agreement) - self._left_to_noise(agreement)) / len(self.leads)
+        """Return the least `kept_share` with which `agreement` still holds after noise is added."""
+        return 1 - (self._allowed_losses(agreement) - self._losses_for_noise(agreement)) / len(
+            self.leads
+        )
 
     def noise_tolerance(self, agreement: float) -> float:
-        """Return the noise on each entry that changes only the labels that are left to it."""
-        return float(np.sort(self.leads)[self._left_to_noise(agreement)] * _LEAD_KEPT / 2)
+        """Return the largest noise on each entry that changes no more labels than noise may."""
+        return float(np.sort(self.leads)[self._losses_for_noise(agreement)] * _LEAD_KEPT / 2)
 
-    def _left_to_noise(self, agreement: float) -> int:
-        return math.floor(_SHARE_FOR_NOISE * self._may_lose(agreement))
+    def _losses_for_noise(self, agreement: float) -> int:
+        return math.floor(_SHARE_FOR_NOISE * self._allowed_losses(agreement))
 
-    def _may_lose(self, agreement: float) -> float:
-        """Return fewer labels than the goal allows, so that it is likely to hold on new inputs."""
+    def _allowed_losses(self, agreement: float) -> float:
+        """Return how many labels may change, less a margin so that new inputs meet the goal too."""
         allowed = (1 - agreement) * len(self.leads)
         return max(allowed - _SAMPLING_DEVIATIONS * math.sqrt(allowed), 0.0)
 
 
 def _scores(result: Floats, threshold: float) -> Floats:
+    """Return a score for each class. A result with one entry becomes two opposite scores."""
     return result if result.shape[1] > 1 else np.hstack([threshold - result, result - threshold])
 
 
 def _leads(scores: Floats, labels: Indices) -> Floats:
+    """Return each row's score for its label, less its best other score."""
     rows, others = np.arange(len(scores)), scores.copy()
     others[rows, labels] = -np.inf
     return np.asarray(scores[rows, labels] - others.max(axis=1))

@@ -1,4 +1,8 @@
-"""x"""
+"""How much an activation's polynomial amplifies noise.
+
+Noise in the argument is multiplied by the polynomial's slope. Evaluating the polynomial also adds
+noise, which is measured here in roundings: multiples of the deviation that one rescale adds.
+"""
 
 import functools
 import math
@@ -10,33 +14,39 @@ from numpy.polynomial import chebyshev
 from ringloom.ops.activations import Approximation
 from ringloom.values.sparse import Floats
 
+# Slopes are sampled at Chebyshev points, and densely near 0, where a composed ReLU is steepest.
 _NEAR_ZERO = np.geomspace(2.0**-24, 1, 4096)
 _GRID = np.concatenate([np.cos(np.linspace(0, np.pi, 8193)), _NEAR_ZERO, -_NEAR_ZERO])
 
 
 def argument_gain(polynomial: Approximation) -> float:
+    """Return the polynomial's largest slope on [-1, 1], which multiplies its argument's error."""
     return _gains(polynomial)[0]
 
 
 def rounding_gain(polynomial: Approximation) -> float:
+    """Return the deviation of the noise that evaluating the polynomial adds, in roundings."""
     return _gains(polynomial)[1]
 
 
 def series_gain(series: Sequence[float]) -> float:
-    """Return a series' own noise, in roundings. T_k amplifies that of T_2 up to k^2 / 4 times."""
+    """Return the deviation of the noise that evaluating one Chebyshev series adds, in roundings.
+
+    The term T_k is built from T_2, and amplifies the noise of T_2 up to k^2 / 4 times.
+    """
     sizes, degrees = np.abs(series), np.arange(len(series))
     return float(sizes @ degrees**2 / 3 + math.sqrt(len(series)) * (1 + sizes[1:].sum()))
 
 
 @functools.lru_cache(maxsize=256)
 def _gains(polynomial: Approximation) -> tuple[float, float]:
-    """Return the largest gain for the argument's noise, and the polynomial's own in roundings."""
+    """Return `argument_gain` and `rounding_gain`, by the chain rule over the stages."""
     y: Floats = _GRID
-    slope, own = np.ones_like(y), np.zeros_like(y)
+    slope, own_noise = np.ones_like(y), np.zeros_like(y)
     for stage in polynomial.stages:
         gain = chebyshev.chebval(y, chebyshev.chebder(stage))
-        slope, own = slope * gain, np.hypot(own * gain, series_gain(stage))
+        slope, own_noise = slope * gain, np.hypot(own_noise * gain, series_gain(stage))
         y = np.asarray(chebyshev.chebval(y, stage))
     if polynomial.is_gated:
-        slope, own = y + _GRID * slope, np.hypot(own * _GRID, 1 + np.abs(y))
-    return float(np.abs(slope).max()), float(own.max())
+        slope, own_noise = y + _GRID * slope, np.hypot(own_noise * _GRID, 1 + np.abs(y))
+    return float(np.abs(slope).max()), float(own_noise.max())

@@ -1,4 +1,4 @@
-"""What happens to the user's samples."""
+"""Measures ranges and errors by running a Program on the user's example inputs."""
 
 import functools
 import math
@@ -15,17 +15,25 @@ from ringloom.ops.linear_maps.base import LinearMap
 from ringloom.values.sparse import Floats
 from ringloom.values.types import Axes
 
-# By how much an error may exceed the largest that the samples show.
+# The forecast is 3 a + 6 n, where a is the largest approximation error on the samples, and n the
+# largest simulated noise. The factors allow for inputs and noise that the samples did not show.
 _BIAS_MARGIN, _NOISE_MARGIN = 3, 6
+# The number of intervals in the lookup table that replaces a polynomial on large arrays.
 _TABLE_STEPS = 1 << 16
-_TABLE_ERROR = 1e-3  # beside the polynomial's own
+# When errors are measured, a table may err by at most this share of the polynomial's own error.
+_TABLE_ERROR = 1e-3
 
 
 class Sampled:
-    """A value is `[version, sample, element]`: exact, then with polynomials, then with noise too.
+    """An `ErrorModel` whose values are arrays `[version, sample, element]`.
 
-    There are only as many versions as the Program has given rise to so far. Without `exact`, the
-    only version is that with polynomials, which are then looked up in tables.
+    Version 0 is exact. Version 1 uses the polynomials in place of the activations, and version 2
+    also has simulated noise. Their differences are the bias and the noise. A value stores only the
+    versions that can differ so far, and a missing one equals the last that it has.
+
+    `samples` has an array `[sample, element]` for each input. With `has_margin`, `range` widens
+    what the samples show. With `exact=False`, the only version is the one with polynomials, and
+    large arrays always go through a lookup table.
     """
 
     def __init__(
@@ -33,7 +41,8 @@ class Sampled:
     ) -> None:
         self._samples, self._has_margin, self._exact = samples, has_margin, exact
         self._dtype = next(iter(samples.values())).dtype
-        self._random = np.random.default_rng(0)  # simulated noise, which hides nothing
+        # This noise is only a simulation and protects no secret, so a fixed seed is safe.
+        self._random = np.random.default_rng(0)
 
     def input(self, name: str, port: Port) -> Floats:
         samples = self._samples[name]
@@ -43,11 +52,11 @@ class Sampled:
         return values.astype(self._dtype, copy=False)[None, None]
 
     def add(self, x: Floats, y: Floats, sign: int) -> Floats:
-        x, y = _alike(x, y)
+        x, y = _same_versions(x, y)
         return x + y if sign > 0 else x - y
 
     def multiply(self, x: Floats, y: Floats) -> Floats:
-        x, y = _alike(x, y)
+        x, y = _same_versions(x, y)
         return x * y
 
     def linear(self, linear_map: LinearMap, x: Floats) -> Floats:
@@ -55,7 +64,7 @@ class Sampled:
         return linear_map.times_each(rows).numpy().reshape(*x.shape[:2], -1)
 
     def matmul(self, x: Floats, y: Floats, shape: Axes) -> Floats:
-        (batch, rows, inner, columns), (x, y) = shape, _alike(x, y)
+        (batch, rows, inner, columns), (x, y) = shape, _same_versions(x, y)
         left = x.reshape(*x.shape[:2], batch, rows, inner)
         product = left @ y.reshape(*y.shape[:2], batch, inner, columns)
         return product.reshape(*product.shape[:2], -1)
@@ -69,9 +78,9 @@ class Sampled:
 
     def approximate(self, polynomial: Approximation, x: Floats) -> Floats:
         if not self._exact:
-            return _evaluated(polynomial, x, math.inf)
+            return _evaluate(polynomial, x, math.inf)
         tolerance = _TABLE_ERROR * polynomial.error
-        inexact = _evaluated(polynomial, _versions(x, 2)[1:], tolerance)
+        inexact = _evaluate(polynomial, _versions(x, 2)[1:], tolerance)
         return np.concatenate([polynomial.exact(x[:1]), inexact])
 
     def within(self, x: Floats, low: float, high: float) -> Floats:
@@ -107,7 +116,11 @@ class Sampled:
         return _BIAS_MARGIN * float(bias), _NOISE_MARGIN * float(noise)
 
     def strains(self, x: Floats, slack: float) -> tuple[float, float]:
-        """An element's bias may also use half of the way to the end of the interval."""
+        """Return the bias and the noise of a polynomial's argument, each divided by its margin.
+
+        An element's bias may use half of its distance to the end of [-1, 1], or half of `slack` if
+        that is more. Its noise may use as much, but no more than half of `SLACK`.
+        """
         x = _versions(x, 3)
         with np.errstate(invalid="ignore"):
             room = np.maximum(1 - np.abs(x[0]), slack) / 2
@@ -117,18 +130,23 @@ class Sampled:
 
 
 def _versions(x: Floats, count: int) -> Floats:
+    """Return `x` with at least `count` versions, by repeating its last one."""
     return x if len(x) >= count else x[np.arange(count).clip(max=len(x) - 1)]
 
 
-def _alike(x: Floats, y: Floats) -> tuple[Floats, Floats]:
-    """A single version broadcasts by itself."""
+def _same_versions(x: Floats, y: Floats) -> tuple[Floats, Floats]:
+    """Give two values equally many versions, unless one has a single version, which broadcasts."""
     return (x, y) if 1 in (len(x), len(y)) else (_versions(x, len(y)), _versions(y, len(x)))
 
 
-def _evaluated(polynomial: Approximation, x: Floats, tolerance: float) -> Floats:
-    """Many values are interpolated in a table, if that errs by less than `tolerance`."""
+def _evaluate(polynomial: Approximation, x: Floats, tolerance: float) -> Floats:
+    """Return the polynomial's values at `x`.
+
+    For speed, a large array is interpolated in a table, if the table's error is within `tolerance`.
+    Arguments near or beyond the ends of [-1, 1] are always evaluated directly.
+    """
     if x.size <= 2 * _TABLE_STEPS or _table(polynomial)[1] > tolerance:
-        # A piece at a time, so that the recurrence stays in the cache.
+        # Short pieces keep the arrays of the Chebyshev recurrence in the processor's cache.
         pieces = np.array_split(x.ravel(), x.size // (1 << 13) + 1)
         return np.concatenate([polynomial(piece) for piece in pieces]).reshape(x.shape)
     table, values = torch.from_numpy(_table(polynomial)[0].astype(x.dtype)), torch.tensor(x).ravel()
@@ -143,7 +161,7 @@ def _evaluated(polynomial: Approximation, x: Floats, tolerance: float) -> Floats
 
 @functools.lru_cache(maxsize=64)
 def _table(polynomial: Approximation) -> tuple[Floats, float]:
-    """Return the values at evenly spaced points of [-1, 1], and a bound on interpolating them."""
+    """Return the values at evenly spaced points of [-1, 1], and the interpolation's error bound."""
     table = polynomial(np.linspace(-1, 1, _TABLE_STEPS + 1))
     edge = int(_TABLE_STEPS * SLACK / 4) - 1
     return table, float(np.abs(np.diff(table[edge:-edge], 2)).max() / 4)

@@ -1,4 +1,4 @@
-"""The user's samples, what passes have learnt of them, and how many to run at once."""
+"""Access to the user's example inputs, called samples, in chunks that fit time and memory."""
 
 import math
 from collections.abc import Iterator
@@ -14,19 +14,29 @@ from ringloom.ir.graph import is_encrypted_tensor
 from ringloom.ir.structure import leaves
 from ringloom.values.sparse import Floats
 
+# An array `[sample, element]` for each input's name.
 Samples = dict[str, Floats]
 
 FINDINGS_KEY = "sample findings"
 
+# The limits on the number of samples in a chunk.
 _LEAST_AT_ONCE, _MOST_AT_ONCE = 8, 64
+# Within those limits, a chunk has at most this many elements in one tensor, and this many products
+# in all linear maps.
 _ELEMENTS_AT_ONCE, _PRODUCTS_AT_ONCE = 1 << 21, 1 << 30
+# If all the samples together take more products than this, they run in single precision.
 _MOST_PRODUCTS_IN_DOUBLES = 1 << 32
+# The number of noisy elements that the forecast would like to see of each result.
 _NOISE_DRAWS = 1 << 12
 
 
 @dataclass(frozen=True)
 class Findings:
-    """`outliers` are the numbers of unusually large samples, worst first."""
+    """What the pass `InferRanges` learnt from the samples, for later passes.
+
+    `outliers` are the positions of the samples at which some value is unusually large, worst first.
+    `labels` are the exact model's class labels, if the goal includes `agreement`.
+    """
 
     outliers: tuple[int, ...] = ()
     labels: Labels | None = None
@@ -38,24 +48,26 @@ class Findings:
 
 
 def samples_of(compilation: Compilation) -> Samples | None:
+    """Return the samples if every input has some, and otherwise None."""
     samples: Samples = compilation.workspace.get(SAMPLES_KEY, {})
     return samples if samples.keys() >= compilation.program.inputs.keys() else None
 
 
 def spaced_rows(constants: Constants, samples: Samples) -> list[int]:
-    """Return the numbers of the samples that stand for all the ordinary ones.
+    """Return the positions of evenly spaced samples, at most one chunk, that represent them all.
 
-    A sample is repeated only where a small result would otherwise see too little simulated noise.
+    If there are few samples and a result is small, positions repeat, so that the result still gets
+    enough draws of simulated noise.
     """
     smallest = min(ref.type.size for ref in leaves(constants.program.outputs))
-    count = min(_at_once(constants), max(_count(samples), math.ceil(_NOISE_DRAWS / smallest)))
+    count = min(_chunk_size(constants), max(_count(samples), math.ceil(_NOISE_DRAWS / smallest)))
     return [round(row) for row in np.linspace(0, _count(samples) - 1, count)]
 
 
 def in_chunks(constants: Constants, samples: Samples) -> Iterator[Samples]:
-    """Yield all the samples, a few at a time. For a large network they are in single precision."""
+    """Yield all the samples in chunks, in single precision if the network is large."""
     is_large = _count(samples) * _products(constants) > _MOST_PRODUCTS_IN_DOUBLES
-    dtype, step = np.float32 if is_large else np.float64, _at_once(constants)
+    dtype, step = np.float32 if is_large else np.float64, _chunk_size(constants)
     for start in range(0, _count(samples), step):
         yield {name: stack[start : start + step].astype(dtype) for name, stack in samples.items()}
 
@@ -64,7 +76,8 @@ def _count(samples: Samples) -> int:
     return len(next(iter(samples.values())))
 
 
-def _at_once(constants: Constants) -> int:
+def _chunk_size(constants: Constants) -> int:
+    """Return how many samples to run at once, which is fewer for a larger network."""
     results = (node.results[0] for node in constants.program.operations)
     values = filter(is_encrypted_tensor, (*constants.program.input_refs, *results))
     largest = max((ref.type.size for ref in values), default=1)
@@ -73,5 +86,6 @@ def _at_once(constants: Constants) -> int:
 
 
 def _products(constants: Constants) -> int:
+    """Return the number of multiplications in the Program's linear maps, for one sample."""
     nodes = filter(is_linear, constants.program.operations)
     return sum(constants.linear_map(node).products for node in nodes)

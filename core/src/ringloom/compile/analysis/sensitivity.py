@@ -1,4 +1,8 @@
-"""How strongly an error in each activation shows in the results."""
+"""Estimates how strongly an error in each activation affects the results, with autograd.
+
+That strength is the activation's gain. `ApproximateActivations` gives an activation with a small
+gain a less precise, and so cheaper, polynomial.
+"""
 
 import math
 from collections.abc import Mapping
@@ -17,23 +21,25 @@ from ringloom.ops.linear_maps.base import LinearMap
 from ringloom.values.sparse import Floats
 from ringloom.values.types import Axes
 
+# The number of inputs on which gradients are taken.
 _PROBES = 4
-# Beside the largest, for errors of the same relative size. A few inputs may miss what an activation
-# does, and an error that cancels in the results must still not take the next one out of its range.
+# The least gain, as a share of the largest, when errors are taken relative to each activation's
+# magnitude. A floor is needed for two reasons. The few probes may miss an activation's effect. And
+# an error that cancels in the results could still take the next activation out of its interval.
 _LEAST_GAIN = 2.0**-6
 
 
 def gains_of(compilation: Compilation) -> dict[int, float]:
-    """Return a gain of at most 1 for the result of each activation.
+    """Return each activation's gain, by the index of its result. The largest gain is 1.
 
-    It is the size of the gradient of a random combination of the results: on a few samples or,
-    without any, on random inputs.
+    A gain is the norm of the gradient of a random signed sum of the Program's results with respect
+    to the activation's output. It is taken on a few samples, or on random inputs if there are none.
     """
     random, producer_of = np.random.default_rng(0), producers(compilation.program)
     values: dict[int, torch.Tensor] = {}
     profiles: list[torch.Tensor] = []
     with torch.inference_mode(False), torch.enable_grad():
-        walk = Walk(compilation, _Differentiable(_inputs(compilation, random)))
+        walk = Walk(compilation, _Differentiable(_probe_inputs(compilation, random)))
         for node in walk:
             if is_activation(node):
                 values[node.results[0].index] = walk[node.results[0]]
@@ -53,7 +59,11 @@ def gains_of(compilation: Compilation) -> dict[int, float]:
 
 
 def _error_profile(node: Node, x: torch.Tensor, ends: Range | None) -> torch.Tensor:
-    """Return a polynomial's error at each element, over its largest. That is beside any pole."""
+    """Return the expected approximation error at each element of `x`, as a share of the largest.
+
+    The error of a function with a pole is largest at the end of the range `ends` nearest to the
+    pole, and falls in proportion to the distance. For any other function it is uniform.
+    """
     function = activation(node.attributes["function"])
     if not function.poles or ends is None:
         return torch.ones(())
@@ -61,7 +71,8 @@ def _error_profile(node: Node, x: torch.Tensor, ends: Range | None) -> torch.Ten
     return min(function.room_around(*ends)) / distances
 
 
-def _inputs(compilation: Compilation, random: np.random.Generator) -> dict[str, Floats]:
+def _probe_inputs(compilation: Compilation, random: np.random.Generator) -> dict[str, Floats]:
+    """Return `[probe, element]` for each input: spaced samples, or random values in its range."""
     if samples := samples_of(compilation):
         return {
             name: stack[np.linspace(0, len(stack) - 1, _PROBES).astype(int)]
@@ -75,13 +86,13 @@ def _inputs(compilation: Compilation, random: np.random.Generator) -> dict[str, 
 
 
 class _Differentiable:
-    """A value is a tensor `[probe, element]` that autograd follows."""
+    """A `Model` whose values are torch tensors `[probe, element]`, which autograd can follow."""
 
     def __init__(self, inputs: Mapping[str, Floats]) -> None:
-        self._inputs = inputs
+        self._probe_inputs = inputs
 
     def input(self, name: str, port: Port) -> torch.Tensor:
-        return torch.tensor(self._inputs[name], requires_grad=True)
+        return torch.tensor(self._probe_inputs[name], requires_grad=True)
 
     def constant(self, values: Floats) -> torch.Tensor:
         return torch.tensor(values)[None]

@@ -1,4 +1,9 @@
-"""Runs a linearized tensor Program over a model of its values. All values are flattened."""
+"""Abstract interpretation of a tensor Program.
+
+A `Walk` runs the operations in order, but a `Model` decides what stands for each value: intervals,
+sample values or autograd tensors. The Program must be linearized, so that it has only sums,
+products, linear maps and activations. Models see every tensor flattened to one axis.
+"""
 
 from collections.abc import Iterator
 from typing import Generic, Protocol, TypeVar
@@ -28,35 +33,63 @@ V = TypeVar("V")
 
 
 class Model(Protocol[V]):
-    def input(self, name: str, port: Port) -> V: ...
-    def constant(self, values: Floats) -> V: ...
-    def add(self, x: V, y: V, sign: int) -> V: ...
-    def multiply(self, x: V, y: V) -> V: ...
-    def linear(self, linear_map: LinearMap, x: V) -> V: ...
-    def lookup(self, table: Floats, ids: V) -> V: ...
-    def activate(self, function: str, x: V) -> V: ...
-    def approximate(self, polynomial: Approximation, x: V) -> V: ...
-    def within(self, x: V, low: float, high: float) -> V: ...
+    """The arithmetic of one kind of abstract value `V`, with a method for each tensor operation."""
+
+    def input(self, name: str, port: Port) -> V:
+        """Return the value of the input `name`, whose shape, range and layout are in `port`."""
+
+    def constant(self, values: Floats) -> V:
+        """Return the value of a flattened constant."""
+
+    def add(self, x: V, y: V, sign: int) -> V:
+        """Return `x + sign * y`, where `sign` is 1 or -1."""
+
+    def multiply(self, x: V, y: V) -> V:
+        """Return the elementwise product."""
+
+    def linear(self, linear_map: LinearMap, x: V) -> V:
+        """Return the map applied to `x`."""
+
+    def lookup(self, table: Floats, ids: V) -> V:
+        """Return the rows of `table` at the positions `ids`."""
+
+    def activate(self, function: str, x: V) -> V:
+        """Return the exact function of that name, applied to each element."""
+
+    def approximate(self, polynomial: Approximation, x: V) -> V:
+        """Return an activation's polynomial at `x`, which is already mapped to [-1, 1]."""
+
+    def within(self, x: V, low: float, high: float) -> V:
+        """Return `x`, given the promise that its elements lie in [low, high]."""
 
     def matmul(self, x: V, y: V, shape: Axes) -> V:
-        """`shape` has the batch, the rows of x, the length of each sum and the columns of y."""
+        """Return `x @ y`. `shape` is (batch, rows of x, inner length, columns of y)."""
 
 
 class ErrorModel(Model[V], Protocol[V]):
-    def biased(self, x: V, bias: float) -> V: ...
-    def noisy(self, x: V, variance: float) -> V: ...
+    """A Model that also tracks each element's bias (approximation error) and encryption noise."""
+
+    def biased(self, x: V, bias: float) -> V:
+        """Return `x` with a deterministic error of `bias` added to each element."""
+
+    def noisy(self, x: V, variance: float) -> V:
+        """Return `x` with independent noise of this variance added to each element."""
 
     def cleared(self, x: V, mask: V) -> V:
-        """Return `x` with nothing but its noise wherever the constant `mask` is not zero."""
+        """Return `x` with its value and bias zeroed, but its noise kept, where `mask` is not 0."""
 
     def range(self, x: V) -> Range:
-        """The least and the greatest of the exact elements."""
+        """Return the least and the greatest element, without errors."""
 
     def errors(self, x: V) -> tuple[float, float]:
-        """Bounds on any element's error from polynomials, and from noise."""
+        """Return a bound on any element's bias, and one on any element's noise."""
 
     def strains(self, x: V, slack: float) -> tuple[float, float]:
-        """Those two errors of a polynomial's argument, over the margins that its interval has."""
+        """Return the bias and the noise of a polynomial's argument, each divided by its margin.
+
+        `slack` is the part of [-1, 1] that was left free for errors at each end. If a ratio is
+        above 1, the argument can leave the interval.
+        """
 
 
 class NoiseModel(Protocol):
@@ -83,7 +116,12 @@ class NoiseModel(Protocol):
 
 
 class Walk(Generic[V]):
-    """Iterating yields each tensor node, once `walk[ref]` has its operands and its result."""
+    """One run of a Program over a Model.
+
+    Iterating computes each tensor operation and then yields its node. At that point `walk[ref]` has
+    the node's operands and its result. A value is freed after its last use, but the Program's
+    results remain after the loop.
+    """
 
     def __init__(
         self, compilation: Compilation, model: Model[V], constants: Constants | None = None
@@ -104,7 +142,8 @@ class Walk(Generic[V]):
         dying = last_uses(self.program)
         for at, node in enumerate(self.program.operations):
             if isinstance(node.results[0].type, TensorType):
-                with np.errstate(all="ignore"):  # an overflow shows as a range that is not finite
+                # An overflow needs no warning, as callers see a range that is not finite.
+                with np.errstate(all="ignore"):
                     self._values[node.results[0].index] = self._result(node)
                 yield node
             for index in dying.get(at, ()):
@@ -112,11 +151,12 @@ class Walk(Generic[V]):
 
     def _result(self, node: Node) -> V:
         values = self._operands(node)
-        return self._exactly(node, *(values[ref.index] for ref in _varying(node)))
+        return self._apply(node, *(values[ref.index] for ref in _data_operands(node)))
 
     def _operands(self, node: Node) -> dict[int, V]:
+        """Return the values of a node's data operands by index, with constants broadcast."""
         values = {}
-        for ref in _varying(node):
+        for ref in _data_operands(node):
             if (
                 ref in self._constants
                 and 1 < ref.type.size < node.results[0].type.size
@@ -128,7 +168,8 @@ class Walk(Generic[V]):
                 values[ref.index] = self[ref]
         return values
 
-    def _exactly(self, node: Node, x: V, *others: V) -> V:
+    def _apply(self, node: Node, x: V, *others: V) -> V:
+        """Call the Model's method for the node's operation, adding no encryption noise."""
         model, attributes = self._model, node.attributes
         match node.operation:
             case tensor.add | tensor.subtract:
@@ -153,7 +194,11 @@ class Walk(Generic[V]):
 
 
 class ErrorWalk(Walk[V]):
-    """With `noise`, it adds the errors of encryption to the values of a packed Program."""
+    """A Walk that adds encryption noise to the inputs and at each operation.
+
+    `noise` gives the variances, and needs a packed Program. If it is None, the walk tracks only the
+    error of the polynomials.
+    """
 
     def __init__(
         self,
@@ -163,7 +208,7 @@ class ErrorWalk(Walk[V]):
         noise: NoiseModel | None,
     ) -> None:
         super().__init__(compilation, model, constants)
-        self._errors, self._noise = model, noise
+        self._error_model, self._noise = model, noise
         self._corrections = _padding_corrections(compilation)
         for name, port in input_ports(compilation).items():
             if noise and (ref := self.program.inputs[name]).type.encrypted:
@@ -171,19 +216,20 @@ class ErrorWalk(Walk[V]):
                 self._values[ref.index] = model.noisy(self[ref], variance)
 
     def magnitude(self, value: V) -> float:
-        return float(np.abs(self._errors.range(value)).max())
+        """Return the largest absolute element of a value, without errors."""
+        return float(np.abs(self._error_model.range(value)).max())
 
     def _result(self, node: Node) -> V:
         result, last = self._with_noise(node), node.operands[-1]
         if last.index in self._corrections and is_encrypted_tensor(node.results[0]):
-            # The padding is exactly zero again, so it has none of the polynomial's error.
-            return self._errors.cleared(result, self[last])
+            # The correction makes the padding slots exactly zero, so they carry no bias.
+            return self._error_model.cleared(result, self[last])
         return result
 
     def _with_noise(self, node: Node) -> V:
         if not (self._noise and is_encrypted_tensor(node.results[0])):
             return super()._result(node)
-        model, refs, values = self._errors, _varying(node), self._operands(node)
+        model, refs, values = self._error_model, _data_operands(node), self._operands(node)
         if node.operation is tensor.bootstrap:
             error = self._noise.of_bootstrap(node.attributes["bound"])
             return model.noisy(model.biased(values[refs[0].index], error.bias), error.deviation**2)
@@ -191,16 +237,18 @@ class ErrorWalk(Walk[V]):
         for ref, size in zip(refs, sizes, strict=True):
             if variance := self._noise.of_operand(node, ref, size):
                 values[ref.index] = model.noisy(values[ref.index], variance)
-        result = self._exactly(node, *(values[ref.index] for ref in refs))
+        result = self._apply(node, *(values[ref.index] for ref in refs))
         variance = self._noise.of_result(node, sizes, self.magnitude(result))
         return model.noisy(result, variance) if variance else result
 
 
 def _padding_corrections(compilation: Compilation) -> set[int]:
-    """Return the values that `Pack` adds to take a polynomial's value at 0 off the padding.
+    """Return the indices of the constants that `Pack` adds to bring padding slots back to zero.
 
-    They are the public differences that meet a polynomial's result. A difference of the user's own
-    reaches the slots through a linear map, and so does not meet it directly.
+    A polynomial p turns a padding slot's 0 into p(0), so `Pack` adds a vector that is -p(0) on the
+    padding. Such a vector is recognised as a public `tensor.subtract` that is added directly to a
+    polynomial's result. A subtraction in the user's model cannot be mistaken for one, because it
+    first passes through the linear map that lays it out in slots.
     """
     if not compilation.interface:
         return set()
@@ -214,8 +262,8 @@ def _padding_corrections(compilation: Compilation) -> set[int]:
     return {ref.index for ref in found if not ref.type.encrypted}
 
 
-def _varying(node: Node) -> tuple[Ref, ...]:
-    """Return the operands, less the arrays of a linear map and the table of a lookup."""
+def _data_operands(node: Node) -> tuple[Ref, ...]:
+    """Return a node's operands, without the weights of a linear map or the table of a lookup."""
     if node.operation is tensor.lookup:
         return node.operands[1:]
     return node.operands[:1] if is_linear(node) else node.operands

@@ -1,4 +1,4 @@
-"""Bounds that hold for all inputs within their ranges."""
+"""Interval arithmetic: bounds on values and errors that hold for all inputs in their ranges."""
 
 import math
 from dataclasses import dataclass, replace
@@ -14,38 +14,50 @@ from ringloom.ops.noise import TAIL
 from ringloom.values.sparse import Floats
 from ringloom.values.types import Axes
 
-_SMALL_MAP = 1 << 12  # products
+# A linear map with at most this many products is converted to an explicit sparse matrix.
+_SMALL_MAP = 1 << 12
 
 
 @dataclass(frozen=True)
 class Bounds:
-    """For each element: its range, its error from polynomials, and the deviation of its noise.
+    """What is known about a flattened tensor. Each field has an entry for each element.
 
-    Elements that share noise can add it up. So `cover` is a diagonal that exceeds the covariance
-    matrix of the noise, and a sum may treat it as the variances of independent terms.
+    - `low` and `high` bound the exact value.
+    - `bias` bounds the error from polynomial approximations.
+    - `deviation` bounds the standard deviation of the encryption noise.
+    - `covariance_bound` is the diagonal of a matrix D for which D minus the noise's covariance
+      matrix is positive semidefinite.
+
+    The last is needed because elements may share noise, which then adds up faster than independent
+    noise. A weighted sum may safely treat `covariance_bound` as the variances of independent terms.
     """
 
     low: Floats
     high: Floats
     bias: Floats
     deviation: Floats
-    cover: Floats
+    covariance_bound: Floats
 
     @classmethod
     def exact(cls, low: Floats, high: Floats) -> "Bounds":
+        """Return bounds with no error."""
         zero = np.zeros(len(low))
         return cls(low, high, zero, zero, zero)
 
     @property
-    def reach(self) -> Floats:
+    def magnitude(self) -> Floats:
+        """A bound on each element's absolute value, errors included."""
         return np.maximum(-self.low, self.high) + self.bias + TAIL * self.deviation
 
     def amplified(self, gain: Floats | float) -> "Bounds":
-        errors = self.bias * gain, self.deviation * gain, self.cover * gain**2
+        """Return the same range, with the errors multiplied by `gain`."""
+        errors = self.bias * gain, self.deviation * gain, self.covariance_bound * gain**2
         return Bounds(self.low, self.high, *errors)
 
 
 class WorstCase:
+    """An `ErrorModel` whose values are `Bounds`."""
+
     def input(self, name: str, port: Port) -> Bounds:
         limits: tuple[Floats | float, ...] = port.range or (-np.inf, np.inf)
         if port.ranges and not port.ranges.advisory:
@@ -58,25 +70,31 @@ class WorstCase:
 
     def add(self, x: Bounds, y: Bounds, sign: int) -> Bounds:
         low, high = (y.low, y.high) if sign > 0 else (-y.high, -y.low)
-        return _with_errors_of(x, y, x.low + low, x.high + high)
+        return _with_summed_errors(x, y, x.low + low, x.high + high)
 
     def multiply(self, x: Bounds, y: Bounds) -> Bounds:
         corners = np.stack([x.low * y.low, x.high * y.high, x.low * y.high, x.high * y.low])
         low = corners.min(axis=0)
+        # A square is never negative.
         if x is y:
             low = np.maximum(low, 0)
-        return _with_errors_of(x.amplified(y.reach), y.amplified(x.reach), low, corners.max(axis=0))
+        return _with_summed_errors(
+            x.amplified(y.magnitude), y.amplified(x.magnitude), low, corners.max(axis=0)
+        )
 
     def linear(self, linear_map: LinearMap, x: Bounds) -> Bounds:
-        matrix = _explicit(linear_map)
+        matrix = _as_matrix_if_small(linear_map)
         sizes = matrix.reweighed(np.abs)
         centre, radius = matrix.times((x.low + x.high) / 2), sizes.times((x.high - x.low) / 2)
-        # Gershgorin's bound on the new covariance, with each row scaled to unit variance.
-        rows = np.sqrt(matrix.reweighed(np.square).times(x.cover))
+        # The new covariance is bounded by Gershgorin's theorem, after each row of the matrix is
+        # scaled to give unit variance.
+        rows = np.sqrt(matrix.reweighed(np.square).times(x.covariance_bound))
         shares = sizes.transposed_times(np.divide(1, rows, np.zeros_like(rows), where=rows > 0))
         deviation = np.minimum(rows, sizes.times(x.deviation))
-        cover = rows * sizes.times(x.cover * shares)
-        return Bounds(centre - radius, centre + radius, sizes.times(x.bias), deviation, cover)
+        covariance_bound = rows * sizes.times(x.covariance_bound * shares)
+        return Bounds(
+            centre - radius, centre + radius, sizes.times(x.bias), deviation, covariance_bound
+        )
 
     def matmul(self, x: Bounds, y: Bounds, shape: Axes) -> Bounds:
         batch, rows, inner, columns = shape
@@ -108,7 +126,7 @@ class WorstCase:
 
     def noisy(self, x: Bounds, variance: float) -> Bounds:
         deviation = np.sqrt(x.deviation**2 + variance)
-        return Bounds(x.low, x.high, x.bias, deviation, x.cover + variance)
+        return Bounds(x.low, x.high, x.bias, deviation, x.covariance_bound + variance)
 
     def cleared(self, x: Bounds, mask: Bounds) -> Bounds:
         low, high, bias = (np.where(mask.low != 0, 0, part) for part in (x.low, x.high, x.bias))
@@ -125,15 +143,24 @@ class WorstCase:
         return bias / (slack / 2), noise / (slack / 2)
 
 
-def _explicit(linear_map: LinearMap) -> LinearMap:
-    """A small map is faster as its matrix, in which a zero also hides an infinite bound."""
+def _as_matrix_if_small(linear_map: LinearMap) -> LinearMap:
+    """Return a small map as a sparse matrix, and a large one unchanged.
+
+    The matrix is faster. It also omits zero weights, which would turn an infinite bound into NaN.
+    """
     return Sparse.of(linear_map.matrix) if linear_map.products <= _SMALL_MAP else linear_map
 
 
-def _with_errors_of(x: Bounds, y: Bounds, low: Floats, high: Floats) -> Bounds:
-    """The covariance of a sum is at most A / s + B / (1 - s), for any share s and correlation."""
-    first, second = math.sqrt(x.cover.max()), math.sqrt(y.cover.max())
-    cover = x.cover + y.cover
+def _with_summed_errors(x: Bounds, y: Bounds, low: Floats, high: Floats) -> Bounds:
+    """Return the range [low, high] with the errors of `x` and `y` added together.
+
+    However two noises with covariances A and B are correlated, the covariance of their sum is at
+    most A / s + B / (1 - s) for any s in (0, 1). Here s is x's share of the two largest deviations.
+    """
+    first, second = math.sqrt(x.covariance_bound.max()), math.sqrt(y.covariance_bound.max())
+    covariance_bound = x.covariance_bound + y.covariance_bound
     if first and second:
-        cover = (first + second) * (x.cover / first + y.cover / second)
-    return Bounds(low, high, x.bias + y.bias, x.deviation + y.deviation, cover)
+        covariance_bound = (first + second) * (
+            x.covariance_bound / first + y.covariance_bound / second
+        )
+    return Bounds(low, high, x.bias + y.bias, x.deviation + y.deviation, covariance_bound)

@@ -1,13 +1,20 @@
-"""Turns packed tensors into ciphertexts, by running the Evaluator on values that have no data."""
+"""The pass that turns packed tensor operations into CKKS operations.
+
+It does not manage scales itself. It calls the ordinary `Evaluator` on placeholder ciphertexts that
+have a depth and a scale but no data, and records the operations that the Evaluator performs.
+
+A packed vector that is longer than a ciphertext is split into several, called its parts. For a
+model of tables, a block of rows runs together, and `lanes` is the number of rows in the block.
+"""
 
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ringloom.compile.ckks.linear_emission import LinearEmission, rotated_and_added
-from ringloom.compile.ckks.replaying import Replay
-from ringloom.compile.ckks.table_program import joined
+from ringloom.compile.ckks.linear_emission import LinearEmission, emit_rotate_and_add
+from ringloom.compile.ckks.pass_recorder import PassRecorder
+from ringloom.compile.ckks.table_program import join_block_programs
 from ringloom.compile.declared import Declared
 from ringloom.compile.goal import Goal
 from ringloom.compile.levels import range_check
@@ -43,36 +50,56 @@ Parts = list[Ciphertext]
 
 @dataclass(frozen=True)
 class AssignScales:
+    """Turns packed tensor operations into CKKS operations, each with its depth and scale.
+
+    It adds the rescales and relinearizations, declares the evaluation keys as unbound materials,
+    and emits the range check if `check_ranges` was given. For a model of tables, it emits the
+    operations once for each block size, and each input and the result become a tuple with an item
+    for each.
+
+    It needs the layouts from `Pack` and the parameters from `SelectParameters`. The report has the
+    `depth` of the deepest result and, for tables, a decision with the work of each block size.
+    """
+
     def __call__(self, compilation: Compilation) -> Outcome:
         if not has_encrypted_tensors(compilation.program):
             return compilation, Report()
         if not (compilation.interface and compilation.program.config):
-            raise TransformError("this needs layouts and parameters. Run Pack and SelectParameters")
+            raise TransformError(
+                "the Program has no slot layouts or no parameters yet. Run Pack and "
+                "SelectParameters first"
+            )
         config = compilation.program.config
         plans = block_plans(compilation, Depths(compilation, config.num_slots, config.max_depth))
-        parts = [_emitted(compilation, compilation.interface, plan) for plan in plans]
-        result = joined(parts, plans) if Declared.of(compilation).tables else parts[0]
+        parts = [_emit_program(compilation, compilation.interface, plan) for plan in plans]
+        result = join_block_programs(parts, plans) if Declared.of(compilation).tables else parts[0]
         depth = max(ref.type.depth for ref in leaves(result.program.outputs))
         blocks = result.interface.blocks if result.interface else ()
         decisions = tuple(f"a block of {b.rows} rows: about {b.work} key switches" for b in blocks)
         return result, Report(stats={"depth": depth}, decisions=decisions)
 
 
-def _emitted(compilation: Compilation, interface: Interface, depths: Depths) -> Compilation:
-    scheduler = _Scheduler(compilation, interface, depths)
+def _emit_program(compilation: Compilation, interface: Interface, depths: Depths) -> Compilation:
+    """Return the CKKS Program for one block size, with the ciphertext types in its Interface."""
+    emitter = _Emitter(compilation, interface, depths)
     try:
-        with recorded_by(scheduler.replay):
-            result = scheduler.rewrite(scheduler.rule, scheduler.output)
+        with recorded_by(emitter.recorder):
+            result = emitter.rewrite(emitter.rule, emitter.output)
     except StateError as error:
         raise TransformError(str(error)) from error
-    ports = iter(scheduler.result_ports)
+    ports = iter(emitter.result_ports)
     outputs = map_leaves(lambda _: next(ports), interface.outputs)
-    result.interface = replace(interface, inputs=scheduler.ports, outputs=outputs)
+    result.interface = replace(interface, inputs=emitter.ports, outputs=outputs)
     return result
 
 
-class _Scheduler(Rewriter):
-    """A packed vector is a list of ciphertexts. Those that no result needs are left dead."""
+class _Emitter(Rewriter):
+    """Replaces each encrypted vector by a list of ciphertexts, and each operation by CKKS ones.
+
+    It emits every ciphertext of a vector. `RemoveDeadCode` later drops those that no result needs.
+    Afterwards `ports` and `result_ports` describe the inputs and results with their ciphertext
+    types.
+    """
 
     def __init__(self, compilation: Compilation, interface: Interface, depths: Depths) -> None:
         super().__init__(compilation)
@@ -82,13 +109,14 @@ class _Scheduler(Rewriter):
         self._depths, self._has_tables = depths, bool(Declared.of(compilation).tables)
         self._checks: Parts = []
         self._unchecked_bootstraps = range_check.unchecked_bootstraps(self._depths)
-        self.replay = Replay(self, self._config.min_depth if self._depths.bootstraps else 0)
-        self._evaluator, self._slots = self.replay.evaluator, depths.row_slots
+        self.recorder = PassRecorder(self, self._config.min_depth if self._depths.bootstraps else 0)
+        self._evaluator, self._slots = self.recorder.evaluator, depths.row_slots
         self._apply = self._evaluator.engine.dispatcher.apply
         self._results = iter(leaves(interface.outputs))
         self._parts: dict[int, Parts] = {}
 
     def copy_input(self, name: str) -> None:
+        """Declare an encrypted input as one batch of ciphertexts, and split it into its parts."""
         old, port, config = self.program.inputs[name], self.ports[name], self.program.config
         if port.layout is None:
             return super().copy_input(name)
@@ -100,18 +128,22 @@ class _Scheduler(Rewriter):
             refs = [ckks.take(self.builder, x, index=i) for x in refs for i in range(size)]
         if len(refs) != port.layout.ciphertexts(self._slots):
             raise StateError(
-                f"input {name!r} of shape {list(port.shape)} is not {state.describe()}"
+                f"input {name!r} of shape {list(port.shape)} is not {state.describe()}: it needs "
+                f"{port.layout.ciphertexts(self._slots)} ciphertexts, and that has {len(refs)}"
             )
-        parts = [self._evaluator.finish_product(name, self.replay.placeholder(ref)) for ref in refs]
+        parts = [
+            self._evaluator.finish_product(name, self.recorder.placeholder(ref)) for ref in refs
+        ]
+        # Parts that hold nothing but padding are not sent, so they are made here.
         zeros = self._evaluator.multiply(parts[0], 0)
-        self._parts[old.index] = parts + [zeros] * (self._count(old) - len(parts))
+        self._parts[old.index] = parts + [zeros] * (self._part_count(old) - len(parts))
 
     def rule(self, node: Node) -> Replacement:
         if not is_encrypted_tensor(result := node.results[0]):
             return None
-        x, count = node.operands[0], self._count(result)
+        x, count = node.operands[0], self._part_count(result)
         if node.operation is tensor.bootstrap:
-            parts = self._refreshed(self._parts[x.index], node.attributes["bound"])
+            parts = self._bootstrapped(self._parts[x.index], node.attributes["bound"])
             if self._goal.check_ranges and result.index in self._unchecked_bootstraps:
                 self._check_bound(parts, node.attributes["bound"])
         elif node.operation is tensor.within:
@@ -125,13 +157,14 @@ class _Scheduler(Rewriter):
             ]
         else:
             operands = (self._operand(node, ref, count) for ref in node.operands)
-            parts = list(
-                map(getattr(self._evaluator, node.name.removeprefix("tensor.")), *operands)
-            )
+            # The Evaluator's add, subtract and multiply have the names of these operations.
+            method = getattr(self._evaluator, node.name.removeprefix("tensor."))
+            parts = list(map(method, *operands))
         self._parts[result.index] = parts
         return ()
 
     def output(self, old: Ref) -> Ref:
+        """Stack a result's parts into one batch. The first result also carries any range check."""
         port, b = next(self._results), self.builder
         parts = self._parts[old.index][: port.layout.ciphertexts(self._slots)]
         batch = self._batch(port)
@@ -141,24 +174,31 @@ class _Scheduler(Rewriter):
                 [*parts, functools.reduce(self._evaluator.add, self._checks)]
             )
             batch, self._checks = (len(parts),), []
-        refs = [self.replay.ref(part) for part in parts]
+        refs = [self.recorder.ref(part) for part in parts]
         for size in reversed(batch):
             refs = [ckks.stack(b, *refs[at : at + size]) for at in range(0, len(refs), size)]
         self.result_ports.append(replace(port, type=refs[0].type))
         return refs[0]
 
     def _batch(self, port: Port) -> Axes:
+        """Return the batch shape of the ciphertext that holds an input or a result."""
         assert port.layout is not None
         if self._has_tables:
             return (port.layout.ciphertexts(self._slots),)
         return port.batch(self._slots)
 
-    def _count(self, old: Ref) -> int:
+    def _part_count(self, old: Ref) -> int:
         return max(int(old.type.size) // self._slots, 1)
 
     def _operand(self, node: Node, old: Ref, count: int) -> Sequence[Any]:
+        """Return an elementwise operand for each of `count` parts: a ciphertext, message or number.
+
+        In a Program with bootstraps, ciphertexts first move to the depth planned for the node.
+        """
         if old.type.encrypted and self._depths.bootstraps:
-            return [self._moved(x, self._depths.entry(node)) for x in self._parts[old.index]]
+            return [
+                self._moved_to_depth(x, self._depths.entry(node)) for x in self._parts[old.index]
+            ]
         if old.type.encrypted:
             return self._parts[old.index]
         if (number := self.constants.number(old)) is not None:
@@ -167,27 +207,30 @@ class _Scheduler(Rewriter):
         if lanes > 1:
             vector = self.linear(vector, Spread((size, 1), (size, lanes)), (size * lanes,))
         messages = (tensor.slots(self.builder, vector, part=part) for part in range(count))
-        return [self.replay.placeholder(message) for message in messages]
+        return [self.recorder.placeholder(message) for message in messages]
 
     def _polynomial(self, x: Ciphertext, stages: Sequence[Sequence[float]]) -> Ciphertext:
+        """Evaluate an activation. If it has several stages, their result multiplies `x`."""
         if self._goal.check_ranges and (doublings := range_check.doublings(stages)):
-            self._check(x, doublings)
+            self._add_check(x, doublings)
         y = functools.reduce(self._evaluator.chebyshev, stages, x)
         return self._evaluator.multiply(x, y) if len(stages) > 1 else y
 
-    def _check_bound(self, refreshed: Parts, bound: float) -> None:
+    def _check_bound(self, bootstrapped: Parts, bound: float) -> None:
+        """Add a term to the range check for each result of a bootstrap with this bound."""
         limit = recipe_for(self._config, self._depths, self._goal, bound).bound
         doublings = range_check.bootstrap_doublings(self._config.max_depth)
-        for x in refreshed:
-            self._check(self._evaluator.multiply(x, 1 / limit), doublings)
+        for x in bootstrapped:
+            self._add_check(self._evaluator.multiply(x, 1 / limit), doublings)
 
-    def _check(self, x: Ciphertext, doublings: int) -> None:
-        """Add a term to the range check, which is at most 1 while `x` is within [-1, 1]."""
+    def _add_check(self, x: Ciphertext, doublings: int) -> None:
+        """Add T_(2^doublings)(x) to the range check. It is at most 1 while `x` is in [-1, 1]."""
         for _ in range(doublings):
             x = self._apply(double_angle, x, self._evaluator.keys.relinearization)
         self._checks.append(x)
 
-    def _moved(self, x: Ciphertext, depth: int) -> Ciphertext:
+    def _moved_to_depth(self, x: Ciphertext, depth: int) -> Ciphertext:
+        """Return `x` at `depth` and that depth's usual scale, unless it is already as deep."""
         if x.depth >= depth:
             return x
         moved: Ciphertext = self._apply(
@@ -196,40 +239,41 @@ class _Scheduler(Rewriter):
         return moved
 
     def _at_one_depth(self, parts: Parts) -> Parts:
-        return [self._moved(x, max(part.depth for part in parts)) for x in parts]
+        return [self._moved_to_depth(x, max(part.depth for part in parts)) for x in parts]
 
     def _linear(self, node: Node) -> Parts:
         plan, parts = self._depths.plans[node.results[0].index], self._parts[node.operands[0].index]
         if isinstance(plan, RotateAndAddPlan):
-            return rotated_and_added(self._evaluator, plan, parts, self._depths.lanes)
+            return emit_rotate_and_add(self._evaluator, plan, parts, self._depths.lanes)
         if self._depths.bootstraps and plan.depth:
-            # The weights make up for the scale, so the operand only has to lose its primes.
+            # The weights' scale is chosen to suit the operand's, so dropping primes is enough.
             entry, drop = self._depths.entry(node), self._evaluator.engine.drop_to_depth
             parts = [drop(x, entry) if x.depth < entry else x for x in parts]
         structure, _ = stored(self.constants.new_linear_map(node))
         emission = LinearEmission(
-            self.builder, self.replay, plan, structure, self._goal.key_size, self._depths.lanes
+            self.builder, self.recorder, plan, structure, self._goal.key_size, self._depths.lanes
         )
-        return emission.applied(parts, [self[ref] for ref in node.operands[1:]])
+        return emission.emit(parts, [self[ref] for ref in node.operands[1:]])
 
-    def _refreshed(self, parts: Parts, bound: float) -> Parts:
-        """Two ciphertexts at a time, which share most of a bootstrap's work."""
-        b, replay = self.builder, self.replay
+    def _bootstrapped(self, parts: Parts, bound: float) -> Parts:
+        """Bootstrap the parts in pairs, since two real ciphertexts share most of the work."""
+        b, recorder = self.builder, self.recorder
         recipe = recipe_for(self._config, self._depths, self._goal, bound)
-        keys = [replay.ref(self._key(key)) for key in recipe.required_keys]
+        keys = [recorder.ref(self._key(key)) for key in recipe.required_keys]
         results: list[Ref] = []
         for start in range(0, len(parts), 2):
-            pair = [replay.ref(x) for x in self._at_one_depth(parts[start : start + 2])]
+            pair = [recorder.ref(x) for x in self._at_one_depth(parts[start : start + 2])]
             if pair[1:]:
                 both = bootstrap(b, ckks.stack(b, *pair), *keys, **recipe.attributes)
                 results += [ckks.take(b, both, index=index) for index in (0, 1)]
             else:
                 results.append(bootstrap(b, pair[0], *keys, **recipe.attributes))
-        return list(map(replay.placeholder, results))
+        return list(map(recorder.placeholder, results))
 
     def _key(self, wanted: SwitchingKeyType) -> Any:
+        """Return the placeholder of a key that a bootstrap needs, shared with other operations."""
         if isinstance(wanted, RotationKeyType):
             return self._evaluator.keys.rotation(wanted.step)
         if isinstance(wanted, RelinearizationKeyType):
             return self._evaluator.keys.relinearization
-        return self.replay.key(wanted)
+        return self.recorder.key(wanted)

@@ -1,4 +1,7 @@
-"""The work and the memory of operations, found from their expansions without running anything."""
+"""Estimates the work and memory of CKKS operations, without running them.
+
+An operation with no cost formula of its own is expanded into simpler ones, whose costs are added.
+"""
 
 import math
 from collections.abc import Hashable, Mapping
@@ -18,9 +21,11 @@ from ringloom.ops.work import direct_work
 class Footprint:
     """What one operation costs.
 
-    `scratch_bytes` is what it holds at its peak beside its operands and results. `transforms` has
-    the bytes of each encoded stage of a bootstrap, under a key that is equal for the stages that
-    linking shares. Any other encoding counts among `weight_bytes`.
+    - `work` counts modular products, and `bootstraps` the ciphertexts that it bootstraps.
+    - `scratch_bytes` is its peak memory beyond its operands and results.
+    - `transforms` has the bytes of each encoded linear transform of a bootstrap. Transforms that
+      linking stores only once have the same key.
+    - `weight_bytes` is the size of all other plaintexts that it encodes.
     """
 
     work: float = 0.0
@@ -31,7 +36,7 @@ class Footprint:
 
 
 class Footprints:
-    """Finds footprints, once for each operation with the same types and attributes."""
+    """Computes footprints, and caches that of a composite by its operand types and attributes."""
 
     def __init__(self) -> None:
         self._known: dict[Hashable, Footprint] = {}
@@ -60,6 +65,7 @@ class Footprints:
         return footprint
 
     def _of_composite(self, node: Node) -> Footprint:
+        """Return the total footprint of the operations that `node` expands to."""
         expansion = _expansion_of(node)
         parts = self.of_program(expansion)
         held = live_bytes(expansion, count_inputs=False)
@@ -77,25 +83,30 @@ class Footprints:
 
 
 def shared_transforms(footprints: list[Footprint]) -> dict[Hashable, int]:
+    """Return the bytes of each distinct bootstrap transform in these footprints."""
     return {key: size for item in footprints for key, size in item.transforms.items()}
 
 
 def peak_with_scratch(held: list[int], footprints: list[Footprint]) -> int:
-    """`held` is the result of `live_bytes` for the Program that has these footprints."""
+    """Return the peak of live bytes plus scratch over a Program's operations.
+
+    `held` is that Program's `live_bytes`, and `footprints` has an item for each of its operations.
+    """
     pairs = zip(held, footprints, strict=True)
     return max((size + item.scratch_bytes for size, item in pairs), default=0)
 
 
 def input_bytes(program: Program) -> dict[int, int]:
-    """Return the bytes of each input that is not on the host, by its index."""
+    """Return the bytes of each input by its index, leaving out clear values on the host."""
     refs = (ref for ref in program.input_refs if not ref.type.on_host)
     return {ref.index: ref.type.nbytes(program.config) for ref in refs}
 
 
 def live_bytes(program: Program, count_inputs: bool) -> list[int]:
-    """Return the bytes that are alive during each operation, without constants and host values.
+    """Return, for each operation, the bytes of the values that are alive while it runs.
 
-    A view takes no memory, but keeps the value that it shows alive.
+    Materials, encoded plaintexts and clear values on the host are not counted. A view takes no
+    memory, but keeps the value that it refers to alive.
     """
     sizes = input_bytes(program) if count_inputs else {}
     held = sum(sizes.values())
@@ -124,6 +135,7 @@ def live_bytes(program: Program, count_inputs: bool) -> list[int]:
 
 
 def _of_encoding(node: Node, stage: Hashable | None) -> Footprint:
+    """Return an encoding's footprint. `stage` identifies its bootstrap transform, if it has one."""
     result = node.results[0].type
     size = result.nbytes(node.config)
     if stage is None:
@@ -132,7 +144,7 @@ def _of_encoding(node: Node, stage: Hashable | None) -> Footprint:
 
 
 def _raised_digits_bytes(node: Node) -> int:
-    """Hoisted sums keep the digits of their input over QP, for all baby steps to share."""
+    """Return the scratch of a hoisted sum, which keeps its input's digits modulo QP, or else 0."""
     if node.operation is not hoisting.hoisted_sums or len(node.operands) < 3:
         return 0
     digits = len(node.operands[2].type.runs(node.operands[0].type.primes))
@@ -141,6 +153,7 @@ def _raised_digits_bytes(node: Node) -> int:
 
 
 def _expansion_of(node: Node) -> Program:
+    """Return a Program of the simpler operations that define a composite node."""
     builder = Builder(node.config)
     operands = builder.input("operands", list(node.operand_types))
     assert node.operation.expansion is not None

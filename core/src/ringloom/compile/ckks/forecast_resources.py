@@ -1,4 +1,4 @@
-"""Reports what a Program will need, before any key is made."""
+"""The pass that reports what a Program will need, before any key is made."""
 
 from dataclasses import dataclass
 
@@ -20,13 +20,23 @@ _HEADINGS = ("work", "bootstraps", "depth in", "depth out", "weight bytes", "lay
 
 @dataclass(frozen=True)
 class ForecastResources:
-    """Forecasts the error, the bootstraps, the work and the peak memory of one run.
+    """Reports the error, bootstraps, work and peak memory of one run, and changes nothing.
 
-    `memory_bytes` is the sum of the other counts of bytes: keys, encoded weights, other materials
-    such as the clear weights, the encoded transforms of bootstraps, the most ciphertexts alive at
-    once, and what the intermediates of composite operations add to that peak. The process itself
-    and a backend's tables and pool come on top. `work` counts modular products, as a measure for
-    comparing Programs. The report's `decisions` are the lines of a table by layer.
+    It runs last, on CKKS operations. The report's `stats` has:
+
+    - `error`: the bound on each result's error, or None if there is no forecast.
+    - `bootstraps`: the number of ciphertexts that one run bootstraps.
+    - `work`: the number of modular products, as a measure for comparing Programs.
+    - `keys` and `key_bytes`: the number of evaluation keys, and their size in memory.
+    - `weight_bytes`: the encoded weights.
+    - `material_bytes`: the other materials, such as the clear weights.
+    - `bootstrap_bytes`: the encoded transforms that the bootstraps share.
+    - `ciphertext_bytes`: the most ciphertexts alive at once.
+    - `scratch_bytes`: what the intermediates of composite operations add to that peak.
+    - `memory_bytes`: the sum of those six sizes. The process itself, and a backend's tables and
+      memory pool, come on top.
+
+    The report's `decisions` are the lines of a table with a row for each layer of the model.
     """
 
     def __call__(self, compilation: Compilation) -> Outcome:
@@ -58,7 +68,7 @@ class ForecastResources:
 
 @dataclass
 class _Layer:
-    """The totals of the operations with one source, and the depths before and after them."""
+    """The totals of one source location's operations, and the depths before and after them."""
 
     work: float = 0.0
     bootstraps: int = 0
@@ -80,6 +90,7 @@ def _depths(refs: tuple[Ref, ...]) -> list[int]:
 
 
 def _layers(program: Program, footprints: list[Footprint]) -> dict[str | None, _Layer]:
+    """Return the totals by source location, leaving out those with no cost and no ciphertext."""
     layers: dict[str | None, _Layer] = {}
     for node, footprint in zip(program.operations, footprints, strict=True):
         if node.source not in layers:
@@ -89,6 +100,7 @@ def _layers(program: Program, footprints: list[Footprint]) -> dict[str | None, _
 
 
 def _table(layers: dict[str | None, _Layer]) -> tuple[str, ...]:
+    """Return the aligned lines of the report's table, with its headings first."""
     if not layers:
         return ()
     total = sum(layer.work for layer in layers.values()) or 1.0

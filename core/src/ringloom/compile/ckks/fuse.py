@@ -1,4 +1,4 @@
-"""Joins runs of operations into the composites that backends take whole. The bits stay the same."""
+"""The pass that fuses sequences of CKKS operations into composites with faster kernels."""
 
 from dataclasses import dataclass
 
@@ -10,48 +10,64 @@ from ringloom.ir import Compilation, Node, Ref, Report
 from ringloom.ir.operation import Operation
 from ringloom.ops import ckks, key_switching
 
-_MOST_PRODUCTS = 64  # as all the operands of a sum are in memory together
+# The most products in one fused sum, which needs all its operands in memory together.
+_MOST_PRODUCTS = 64
 
 
 @dataclass(frozen=True)
 class Fuse:
+    """Replaces sequences of operations by composites that a backend can run in one pass.
+
+    A multiply, relinearize and rescale become `multiply_relinearize_rescale`, and a sum of products
+    with plaintexts becomes `sum_plaintext_products`. The intermediate values must have no other
+    use. The results' bits do not change.
+
+    It works on CKKS operations, from `AssignScales` or `capture_eager`. The report counts the
+    fusions as `fused`.
+    """
+
     def __call__(self, compilation: Compilation) -> Outcome:
         fuser = _Fuser(compilation)
         return RemoveDeadCode()(fuser.rewrite(fuser.rule))[0], Report(stats={"fused": fuser.fused})
 
 
 class _Fuser(Rewriter):
+    """Replaces the last node of each fusable sequence, which leaves the earlier ones unused."""
+
     def __init__(self, compilation: Compilation) -> None:
         super().__init__(compilation)
         self.fused = 0
         self._producers, self._uses = producers(self.program), use_counts(self.program)
+        # The [ciphertext, plaintext] pairs of each value that is a sum of such products.
         self._products: dict[int, list[list[Ref]]] = {}
 
     def rule(self, node: Node) -> Replacement:
         if node.implementation is not None:
             return None
         if node.operation is ckks.rescale:
-            switch = self._inner(node.operands[0], key_switching.relinearize)
-            if switch and (product := self._inner(switch.operands[0], ckks.multiply)):
+            switch = self._fusable_producer(node.operands[0], key_switching.relinearize)
+            if switch and (product := self._fusable_producer(switch.operands[0], ckks.multiply)):
                 self.fused += 1
                 operands = (self[ref] for ref in (*product.operands, switch.operands[1]))
                 return key_switching.multiply_relinearize_rescale(self.builder, *operands)
         elif node.operation is ckks.multiply_plaintext and node.results[0].type.components == 2:
-            self._keep(node, [[self[ref] for ref in node.operands]])
+            self._remember(node, [[self[ref] for ref in node.operands]])
         elif node.operation is ckks.add:
             first, second = (self._products.pop(ref.index, None) for ref in node.operands)
             if first and second and len(pairs := first + second) <= _MOST_PRODUCTS:
                 self.fused += 1
-                self._keep(node, pairs)
+                self._remember(node, pairs)
                 factors = [ref for side in zip(*pairs, strict=True) for ref in side]
                 return lambda: ckks.sum_plaintext_products(self.builder, *factors)
         return None
 
-    def _keep(self, node: Node, pairs: list[list[Ref]]) -> None:
+    def _remember(self, node: Node, pairs: list[list[Ref]]) -> None:
+        """Offer the node's products to its user, if it has only one."""
         if self._uses[node.results[0].index] == 1:
             self._products[node.results[0].index] = pairs
 
-    def _inner(self, old: Ref, operation: Operation) -> Node | None:
+    def _fusable_producer(self, old: Ref, operation: Operation) -> Node | None:
+        """Return the node that computes `old`, if it is an unassigned `operation` with one use."""
         node = self._producers.get(old.index)
         fits = node and node.operation is operation and node.implementation is None
         return node if fits and self._uses[old.index] == 1 else None

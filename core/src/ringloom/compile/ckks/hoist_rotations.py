@@ -1,4 +1,4 @@
-"""Lets the rotations of one ciphertext share its decomposition. The bits stay the same."""
+"""The pass that lets several rotations of one ciphertext share its decomposition into digits."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -9,16 +9,24 @@ from ringloom.compile.rewriting import Replacement, Rewriter
 from ringloom.ir import Compilation, Node, Report
 from ringloom.ops import key_switching
 
-_MOST_AT_ONCE = 32  # as all the results of a group are in memory together
+# The most rotations in one group, whose results are all in memory together.
+_MOST_AT_ONCE = 32
 
 
 @dataclass(frozen=True)
 class HoistRotations:
+    """Groups the rotations of one ciphertext into `rotate_many`, which decomposes it only once.
+
+    The results' bits do not change. It works on CKKS operations, from `AssignScales` or
+    `capture_eager`. The report counts the `groups`, and the `rotations` in them.
+    """
+
     def __call__(self, compilation: Compilation) -> Outcome:
         computed, by_operand = producers(compilation.program), defaultdict(list)
         for node in compilation.program.operations:
-            free = node.operation is key_switching.rotate and node.implementation is None
-            if free and node.operands[1].index not in computed:
+            is_unassigned = node.operation is key_switching.rotate and node.implementation is None
+            # A group runs at its first rotation, when a key that a node computes may not exist yet.
+            if is_unassigned and node.operands[1].index not in computed:
                 by_operand[node.operands[0].index].append(node)
         groups = [
             group
@@ -26,10 +34,8 @@ class HoistRotations:
             for start in range(0, len(nodes), _MOST_AT_ONCE)
             if len(group := nodes[start : start + _MOST_AT_ONCE]) > 1
         ]
-        group_of, new = (
-            {id(node): group for group in groups for node in group},
-            Rewriter(compilation),
-        )
+        group_of = {id(node): group for group in groups for node in group}
+        new = Rewriter(compilation)
 
         def hoist(node: Node) -> Replacement:
             if (group := group_of.get(id(node))) is None:

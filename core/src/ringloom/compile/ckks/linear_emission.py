@@ -1,4 +1,9 @@
-"""Emits the ciphertext operations of a packed linear map."""
+"""Emits the CKKS operations of a packed linear map, following its plan from `packing/plans.py`.
+
+A vector's "parts" are the ciphertexts that hold it. `lanes` is the number of a table's rows that
+share each ciphertext, or 1 without a table. A plan is made for one row, so each rotation here goes
+`lanes` times as far as the plan says.
+"""
 
 import functools
 import itertools
@@ -6,7 +11,7 @@ import math
 from collections.abc import Sequence
 
 from ringloom.circuits.evaluator import Evaluator
-from ringloom.compile.ckks.replaying import Replay
+from ringloom.compile.ckks.pass_recorder import PassRecorder
 from ringloom.compile.packing.plans import BlockPlan, MatrixPlan, RotateAndAddPlan
 from ringloom.ir import Builder, Ref
 from ringloom.ops import ckks, hoisting
@@ -15,9 +20,10 @@ from ringloom.ops.linear_transform import linear_transform, transform_steps
 from ringloom.values.slots import Ciphertext
 
 
-def rotated_and_added(
+def emit_rotate_and_add(
     evaluator: Evaluator, plan: RotateAndAddPlan, parts: list[Ciphertext], lanes: int
 ) -> list[Ciphertext]:
+    """Add to the vector each of the plan's rotations of it in turn, and return the new parts."""
     for step in plan.part_steps:
         parts = [evaluator.add(x, parts[(at - step) % len(parts)]) for at, x in enumerate(parts)]
     for step in plan.steps:
@@ -26,37 +32,46 @@ def rotated_and_added(
 
 
 class LinearEmission:
-    """`structure` and the arrays are the map as a Program holds it.
+    """Emits one linear map by the diagonal method.
 
-    The plan is for one row, so in a block each rotation goes `lanes` times as far.
+    `structure` is the map's description in JSON, as the Program stores it. `key_size` is "fast" or
+    "small", and decides how rotations are split into baby steps and giant steps.
     """
 
     def __init__(
         self,
         builder: Builder,
-        replay: Replay,
+        recorder: PassRecorder,
         plan: MatrixPlan,
         structure: str,
         key_size: str,
         lanes: int,
     ) -> None:
         self._lanes = lanes
-        self._builder, self._replay, self._evaluator = builder, replay, replay.evaluator
+        self._builder, self._recorder, self._evaluator = builder, recorder, recorder.evaluator
         self._plan, self._structure, self._key_size = plan, structure, key_size
 
-    def applied(self, parts: Sequence[Ciphertext], arrays: Sequence[Ref]) -> list[Ciphertext]:
+    def emit(self, parts: Sequence[Ciphertext], arrays: Sequence[Ref]) -> list[Ciphertext]:
+        """Return the parts of the result. `arrays` are the materials with the map's weights."""
         evaluator, plan = self._evaluator, self._plan
-        sources = {at: self._shifted(parts[at], own) for at, own in plan.shifts(True).items()}
+        sources = {
+            at: self._shift_chain(parts[at], own) for at, own in plan.source_shifts().items()
+        }
         sums: dict[tuple[int, int], Ciphertext] = {}
         for block in plan.blocks:
             x, key = sources[block.source][block.before], (block.target, block.after)
-            terms = [self._weighted(x, block, arrays)] if plan.depth else self._rotated(x, block)
+            terms = (
+                [self._transformed(x, block, arrays)]
+                if plan.depth
+                else self._integer_terms(x, block)
+            )
             terms += [sums[key]] if key in sums else []
             sums[key] = functools.reduce(evaluator.add, terms)
         totals: dict[int, Ciphertext] = {}
-        for target, shifts in plan.shifts(False).items():
+        for target, shifts in plan.target_shifts().items():
             total = sums[target, shifts[-1]]
-            for shift, previous in itertools.pairwise(reversed(shifts)):  # by Horner's rule
+            # As in Horner's rule, the total is rotated only by the gap to the next smaller shift.
+            for shift, previous in itertools.pairwise(reversed(shifts)):
                 total = self._rotate(total, shift - previous)
                 if (target, previous) in sums:
                     total = evaluator.add(total, sums[target, previous])
@@ -70,40 +85,53 @@ class LinearEmission:
     def _rotate(self, x: Ciphertext, step: int) -> Ciphertext:
         return self._evaluator.rotate(x, step * self._lanes)
 
-    def _shifted(self, x: Ciphertext, shifts: list[int]) -> dict[int, Ciphertext]:
+    def _shift_chain(self, x: Ciphertext, shifts: list[int]) -> dict[int, Ciphertext]:
+        """Return `x` rotated by each of the ascending `shifts`, each made from the one before."""
         rotated = {0: x}
         for previous, shift in itertools.pairwise(shifts):
             rotated[shift] = self._rotate(rotated[previous], shift - previous)
         return rotated
 
-    def _rotated(self, x: Ciphertext, block: BlockPlan) -> list[Ciphertext]:
-        assert block.numbers is not None
+    def _integer_terms(self, x: Ciphertext, block: BlockPlan) -> list[Ciphertext]:
+        """Return the rotations of `x` times their integer weights, for a map that uses no depth."""
+        assert block.scalars is not None
         terms = []
-        for step, factor in zip(block.steps, block.numbers, strict=True):
-            turned = self._rotate(x, self._plan.shortest(step)) if step else x
-            terms.append(turned if factor == 1 else self._evaluator.multiply(turned, factor))
+        for step, factor in zip(block.steps, block.scalars, strict=True):
+            rotated = self._rotate(x, self._plan.shortest(step)) if step else x
+            terms.append(rotated if factor == 1 else self._evaluator.multiply(rotated, factor))
         return terms
 
-    def _weighted(self, x: Ciphertext, block: BlockPlan, arrays: Sequence[Ref]) -> Ciphertext:
-        b, config, replay = self._builder, self._builder.config, self._replay
+    def _transformed(self, x: Ciphertext, block: BlockPlan, arrays: Sequence[Ref]) -> Ciphertext:
+        """Apply one block's diagonals to `x`, and rescale."""
+        b, config, recorder = self._builder, self._builder.config, self._recorder
         ckks.require_depth_left(config, x.type)
         scale = config.scale_at(x.depth + 1)
-        weight = scale * math.prod(config.group_at(x.depth)) / x.scale
-        if block.steps == (0,) and block.numbers:
-            product = ckks.multiply_scalar(b, replay.ref(x), value=block.numbers[0], scale=weight)
-            result: Ciphertext = replay.placeholder(ckks.rescale(b, product))
+        # Weights at this scale leave the rescaled product at the next depth's usual scale.
+        weight_scale = scale * math.prod(config.group_at(x.depth)) / x.scale
+        if block.steps == (0,) and block.scalars:
+            product = ckks.multiply_scalar(
+                b, recorder.ref(x), value=block.scalars[0], scale=weight_scale
+            )
+            result: Ciphertext = recorder.placeholder(ckks.rescale(b, product))
             return result
         steps, (target, source) = block.split(self._key_size), self._plan.origin(block)
-        whole = tuple((giant + block.after, baby + block.before) for giant, baby in steps)
-        where = {"target": target, "source": source, "steps": whole, "period": block.period}
+        absolute_steps = tuple((giant + block.after, baby + block.before) for giant, baby in steps)
+        where = {
+            "target": target,
+            "source": source,
+            "steps": absolute_steps,
+            "period": block.period,
+        }
         if (lanes := self._lanes) == 1:
             message = map_diagonals(b, *arrays, structure=self._structure, **where)
         else:
             message = lane_diagonals(b, *arrays, structure=self._structure, **where, lanes=lanes)
             steps = tuple((giant * lanes, baby * lanes) for giant, baby in steps)
-        diagonals = hoisting.encode_diagonals(b, message, depth=x.depth, scale=weight)
+        diagonals = hoisting.encode_diagonals(b, message, depth=x.depth, scale=weight_scale)
         rotations = sorted(transform_steps(config, steps))
-        keys = [replay.ref(replay.evaluator.keys.rotation(step)) for step in rotations]
-        transformed = linear_transform(b, replay.ref(x), diagonals, *keys, steps=steps, scale=scale)
-        weighted: Ciphertext = replay.placeholder(transformed)
+        keys = [recorder.ref(recorder.evaluator.keys.rotation(step)) for step in rotations]
+        transformed = linear_transform(
+            b, recorder.ref(x), diagonals, *keys, steps=steps, scale=scale
+        )
+        weighted: Ciphertext = recorder.placeholder(transformed)
         return weighted

@@ -1,4 +1,4 @@
-"""Joins a sum of linear transforms into one operation, whose terms share their giant steps."""
+"""The pass that joins a sum of linear transforms, so that they share their giant steps."""
 
 from dataclasses import dataclass
 
@@ -10,15 +10,21 @@ from ringloom.ir import Compilation, Node, Ref, Report
 from ringloom.ops import ckks
 from ringloom.ops.linear_transform import linear_transform, sum_transforms, transform_steps
 
-_MOST_TRANSFORMS = 16  # in one sum, as all its operands are in memory together
+# The most transforms in one merged sum, which needs all its operands in memory together.
+_MOST_TRANSFORMS = 16
 
 
 @dataclass(frozen=True)
 class MergeTransforms:
-    """Adds the baby-step sums of several transforms before their giant steps and their rescale.
+    """Merges linear transforms that are added together, so they share giant steps and a rescale.
 
-    A convolution by rows has one transform for each row of its kernel, and a wide layer one for
-    each ciphertext of its operand. Merging them needs no new key, and rounds less often.
+    A transform uses baby steps and giant steps. The merged one adds up the baby-step sums of all
+    its terms first, and rotates by each giant step once. Such sums arise from a convolution, with a
+    transform for each row of its kernel, and from a wide layer, with one for each ciphertext of its
+    operand. Merging needs no new key, and rounds less often.
+
+    It works on CKKS operations, from `AssignScales` or `capture_eager`. The report counts the
+    additions `merged`.
     """
 
     def __call__(self, compilation: Compilation) -> Outcome:
@@ -28,11 +34,13 @@ class MergeTransforms:
 
 
 class _Merger(Rewriter):
+    """Replaces each addition of two sums of transforms by one `sum_transforms` of them all."""
+
     def __init__(self, compilation: Compilation) -> None:
         super().__init__(compilation)
         self.merged = 0
         self._uses = use_counts(self.program)
-        # For each value that is a sum of transforms and has a single use, those transforms.
+        # The transforms that make up each value that is a sum of transforms and has a single use.
         self._terms: dict[int, list[Node]] = {}
 
     def rule(self, node: Node) -> Replacement:
@@ -61,7 +69,7 @@ class _Merger(Rewriter):
 
 
 def _can_merge(transforms: list[Node]) -> bool:
-    """The operands must be alike, and the merged giant steps must all have a key already."""
+    """Tell whether the operands have one shape and depth, and the merged steps all have keys."""
     shapes = {(node.operands[0].type.axes, node.operands[0].type.depth) for node in transforms}
     if len(shapes) > 1 or len(transforms) > _MOST_TRANSFORMS:
         return False
@@ -70,8 +78,10 @@ def _can_merge(transforms: list[Node]) -> bool:
 
 
 def _keys_of(transforms: list[Node]) -> dict[int, Ref]:
+    """Return the transforms' rotation keys by step."""
     return {key.type.step: key for node in transforms for key in node.operands[2:]}
 
 
 def _steps_of(transforms: list[Node]) -> tuple[tuple[int, ...], ...]:
+    """Return the (giant, baby) steps of all the transforms' diagonals, in order."""
     return tuple(pair for node in transforms for pair in node.attributes["steps"])

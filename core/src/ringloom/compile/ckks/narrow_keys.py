@@ -1,4 +1,4 @@
-"""Asks for each key only from the first depth at which it is used, which makes it smaller."""
+"""The pass that shrinks each evaluation key to the depths at which it is used."""
 
 from dataclasses import dataclass
 
@@ -15,24 +15,35 @@ _NARROWED = (types.RelinearizationKeyType, types.RotationKeyType, types.Conjugat
 
 @dataclass(frozen=True)
 class NarrowKeys:
+    """Shrinks each evaluation key to serve only from the first depth at which it is used.
+
+    A key for a later depth has fewer limbs and digits, so the client makes and sends less. A key
+    that is already bound is replaced by a view of its smaller part.
+
+    It works on CKKS operations, and should follow every pass that changes where keys are used. The
+    report counts the `keys`, and has a decision for each one that shrank.
+    """
+
     def __call__(self, compilation: Compilation) -> Outcome:
         program, config = compilation.program, compilation.program.config
         keys = {
             ref.index: ref for ref in program.materials.values() if isinstance(ref.type, _NARROWED)
         }
-        first = {ref.index: ref.type.depth for ref in leaves(program.outputs) if ref.index in keys}
+        first_depths = {
+            ref.index: ref.type.depth for ref in leaves(program.outputs) if ref.index in keys
+        }
         for node in program.operations:
             for ref in (ref for ref in node.operands if ref.index in keys):
                 depth = _first_depth(node, ref.type)
-                first[ref.index] = min(first.get(ref.index, depth), depth)
+                first_depths[ref.index] = min(first_depths.get(ref.index, depth), depth)
         new, decisions = Rewriter(compilation), []
         for symbol, ref in program.materials.items():
-            if ref.index in first and first[ref.index] > ref.type.depth:
+            if ref.index in first_depths and first_depths[ref.index] > ref.type.depth:
                 step = [ref.type.step] if isinstance(ref.type, types.RotationKeyType) else []
-                narrow = ref.type.of(config, first[ref.index], *step)
+                narrow = ref.type.of(config, first_depths[ref.index], *step)
                 if (data := compilation.material_bindings.get(symbol)) is not None:
                     if getattr(data, "shape", None) != ref.type.shape(config):
-                        continue  # for linking to report
+                        continue  # Linking reports a binding of the wrong shape.
                     new.bindings[symbol] = serving_part(data, narrow)
                 new[ref] = new.builder.material(symbol, narrow)
                 decisions.append(f"{symbol!r}: {narrow.describe()}")
@@ -43,7 +54,7 @@ class NarrowKeys:
 
 
 def _first_depth(node: Node, key: types.SwitchingKeyType) -> int:
-    """Return the earliest depth at which a node uses a key."""
+    """Return the earliest depth at which `node` uses a key, or the key's own depth if unknown."""
     if node.operation is bootstrap:
         uses = (wanted.depth for wanted in recipe_of(node).required_keys if wanted.name == key.name)
         return next(uses, key.depth)

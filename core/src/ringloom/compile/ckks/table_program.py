@@ -1,4 +1,8 @@
-"""Joins the Programs of a table's kinds of block into one, with one set of keys and weights."""
+"""Joins the Programs for a table's block sizes into one, with one set of keys and weights.
+
+A table's rows run in blocks, and `levels/block_sizes.py` may choose two block sizes. Keeping both
+in one Program means that files, bindings and key sets need no second form.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,8 +17,12 @@ from ringloom.ir.extraction import copy_nodes
 from ringloom.ir.structure import leaves, map_leaves
 
 
-def joined(parts: Sequence[Compilation], plans: Sequence[Depths]) -> Compilation:
-    """Each of `parts` has the Interface of one row, with the states that its block has."""
+def join_block_programs(parts: Sequence[Compilation], plans: Sequence[Depths]) -> Compilation:
+    """Return one Compilation that holds each of `parts`, with an Interface for whole tables.
+
+    `parts` and `plans` have an item for each block size. Each part's Interface still describes a
+    single row, with the ciphertext types of that part's block.
+    """
     declared = Declared.of(parts[0])
     if not declared.is_normalized:
         raise TransformError("a model of tables needs the pass NormalizeFeatures before Pack")
@@ -25,18 +33,20 @@ def joined(parts: Sequence[Compilation], plans: Sequence[Depths]) -> Compilation
         parts[0],
         program=_side_by_side([part.program for part in parts]),
         material_bindings=bindings,
-        interface=replace(_of_tables(interfaces[0], declared), blocks=blocks),
+        interface=replace(_with_table_ports(interfaces[0], declared), blocks=blocks),
     )
 
 
 def _block(interface: Interface, plan: Depths) -> Block:
+    """Describe one block size for the Interface: its rows, its work and its ciphertext types."""
     inputs = {name: port.type for name, port in interface.inputs.items() if port.type}
     results = leaves(interface.outputs)
     states = tuple(port.type for port in results)
     return Block(plan.lanes, block_work(plan), inputs, states, results[0].checks)
 
 
-def _of_tables(interface: Interface, declared: Declared) -> Interface:
+def _with_table_ports(interface: Interface, declared: Declared) -> Interface:
+    """Turn the Interface of one row into that of tables, whose shapes start with None."""
     inputs = dict(interface.inputs)
     for name, table in declared.tables.items():
         inputs[name] = replace(table, layout=inputs[name].layout, type=inputs[name].type)
@@ -51,7 +61,10 @@ def _of_tables(interface: Interface, declared: Declared) -> Interface:
 
 
 def _side_by_side(programs: Sequence[Program]) -> Program:
-    """The Programs come from one Compilation, so a symbol means the same material in each."""
+    """Return a Program whose inputs and result are tuples, with an item for each of `programs`.
+
+    The Programs come from one Compilation, so a symbol means the same material in each.
+    """
     builder = Builder(programs[0].config)
     inputs = {
         name: builder.input(name, tuple(program.inputs[name].type for program in programs))

@@ -1,1 +1,5 @@
-"""The passes that suit a Program at any stage."""
+"""Passes that work on a Program at any stage, whether it has tensor or CKKS operations.
+
+`remove_dead_code.py` and `share_subexpressions.py` clean up after other passes, and are short
+examples of how a pass is written. The other two control what the backends are offered.
+"""

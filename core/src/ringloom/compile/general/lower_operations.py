@@ -1,4 +1,4 @@
-"""Replaces composites by their expansions, down to the primitives."""
+"""The pass that expands composite operations into primitives."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -12,7 +12,14 @@ from ringloom.ir.operation import find_operation
 
 @dataclass(frozen=True)
 class LowerOperations:
-    """The operations named in `preserve` stay whole, as does a node with an implementation."""
+    """Replaces each composite operation by the simpler ones that define it, down to primitives.
+
+    `preserve` names one or more operations to keep whole. A node that `AssignImplementations` has
+    assigned to a backend is kept whole too. The pass is not in the default pipeline, because
+    linking expands whatever no backend takes. Put it after `AssignScales`.
+
+    The report counts the nodes `expanded`.
+    """
 
     preserve: Collection[str] | str = ()
 

@@ -1,4 +1,4 @@
-"""Leaves out the operations and materials that no result needs."""
+"""Dead code elimination."""
 
 from dataclasses import dataclass
 
@@ -12,6 +12,12 @@ from ringloom.ops import tensor
 
 @dataclass(frozen=True)
 class RemoveDeadCode:
+    """Removes the operations and materials that no result depends on.
+
+    It works at any stage. All inputs stay, and so does the `tensor.within` that states an input's
+    range, even if that input is unused. The report counts the `materials_removed`.
+    """
+
     def __call__(self, compilation: Compilation) -> Outcome:
         program = compilation.program
         inputs = {ref.index for ref in program.input_refs}

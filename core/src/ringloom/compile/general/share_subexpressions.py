@@ -1,4 +1,4 @@
-"""Computes equal expressions once."""
+"""Common subexpression elimination."""
 
 import hashlib
 from collections import Counter
@@ -22,9 +22,16 @@ _COMMUTATIVE = (
 
 @dataclass(frozen=True)
 class ShareSubexpressions:
+    """Merges nodes that have the same operation, operands and attributes into one.
+
+    It works at any stage. Constants with equal contents count as the same operand, and the operands
+    of a sum or a product match in either order. The report's `shared` counts the nodes removed.
+    """
+
     def __call__(self, compilation: Compilation) -> Outcome:
         new = Rewriter(compilation)
         made: dict[object, tuple[Ref, ...]] = {}
+        # Constants are compared by a hash. One whose type no other material has needs none.
         contents: dict[int, object] = {}
         types = Counter(ref.type for ref in compilation.program.materials.values())
         for symbol, ref in compilation.program.materials.items():

@@ -1,8 +1,12 @@
-"""Chooses how many rows of a table run together. `ir/blocks.py` describes their layout.
+"""Chooses how many rows of a table run together as one block.
 
-The first kind of block is the most rows whose every vector fits one ciphertext. A narrow layer
-wastes most slots of that ciphertext. So a second kind may spread a row over many ciphertexts, down
-to one for each column, which needs no rotation and only numbers as weights.
+A table is an input with any number of rows, and `ir/blocks.py` describes a block's layout. The rows
+of a block are also called its lanes.
+
+The smallest block is as many rows as fit one ciphertext at the model's widest layer. At a narrower
+layer, most slots of that ciphertext are wasted. So a second, larger block may spread each row over
+many ciphertexts, up to one for each column. In that extreme, a linear map needs no rotation, and
+its weights are scalars.
 """
 
 import math
@@ -13,14 +17,22 @@ from ringloom.compile.packing.plans import MatrixPlan
 from ringloom.compile.queries import is_linear
 from ringloom.ir import Compilation
 
-_LEAST_GAIN = 2  # in work for each row, that makes a second kind of block worth linking
-_MOST_PRODUCTS = 1 << 16  # in the linear maps, beyond which planning them again takes too long
-_MOST_CIPHERTEXTS = 256  # of one value
-_MOST_PAIRS = 4096  # of ciphertexts that the linear maps connect, each of which is an operation
+# A larger block is used only if it divides the work for each row by at least this factor.
+_LEAST_GAIN = 2
+# If the linear maps have more products than this, planning them for each block size is too slow.
+_MOST_PRODUCTS = 1 << 16
+# The most ciphertexts that one value of a larger block may take.
+_MOST_CIPHERTEXTS = 256
+# The most pairs of a source and a target ciphertext in all linear maps. Each is an operation.
+_MOST_PAIRS = 4096
 
 
 def block_plans(compilation: Compilation, smallest: Depths) -> list[Depths]:
-    """Return the plan of each kind of block. A Program that takes no table has just the one."""
+    """Return the `Depths` of each block size to compile, given that of the smallest block.
+
+    The result has the smallest block, a larger one, or both. A Program with no table gets only
+    `smallest`.
+    """
     if not _may_have_larger_blocks(compilation, smallest):
         return [smallest]
     options, lanes = [], 2 * smallest.lanes
@@ -29,8 +41,9 @@ def block_plans(compilation: Compilation, smallest: Depths) -> list[Depths]:
         pairs = sum(len(x.blocks) for x in plan.plans.values() if isinstance(x, MatrixPlan))
         if max(plan.parts.values()) > _MOST_CIPHERTEXTS or pairs > _MOST_PAIRS:
             break
-        # Cutting a vector can turn a plain rotation into one with masks, which takes a depth.
-        if all(depth <= smallest.of[index] for index, depth in plan.of.items()):
+        # Splitting a vector over ciphertexts can make a plain rotation need masks, and so another
+        # depth. Such a block size would not fit the same parameters.
+        if all(depth <= smallest.of_value[index] for index, depth in plan.of_value.items()):
             options.append(plan)
         lanes *= 2
     best = min(options, key=_work_per_row, default=smallest)
@@ -50,7 +63,11 @@ def _work_per_row(plan: Depths) -> float:
 
 
 def _may_have_larger_blocks(compilation: Compilation, smallest: Depths) -> bool:
-    """Bootstraps would need keys for each size, and an input that is no table has one layout."""
+    """Tell whether a second block size is possible and quick enough to plan.
+
+    It is not possible with bootstraps, which would need keys for each size, or with an encrypted
+    input that is not a table, which has only one layout.
+    """
     if smallest.bootstraps or len(Declared.of(compilation).tables) < len(smallest.inputs):
         return False
     maps = (smallest.constants.linear_map(s.node) for s in smallest.steps if is_linear(s.node))

@@ -1,4 +1,9 @@
-"""The bootstrap that a packed Program uses: its chain, its recipe and its error."""
+"""Chooses the bootstrap for a packed Program: its parameters, its settings and its error.
+
+A `Recipe` holds the settings of one bootstrap operation. A bootstrap's `bound` is the largest
+magnitude that it accepts. A level budget is the number of levels that each of its two linear
+transforms may use. For high precision it runs two passes, where the second corrects the first.
+"""
 
 import contextlib
 import math
@@ -15,20 +20,27 @@ from ringloom.ops.bootstrapping import reduction
 from ringloom.ops.bootstrapping.error_model import Error
 from ringloom.ops.bootstrapping.recipe import SECOND_PASS_BITS, Recipe
 
-# A bootstrap is made this many bits less precise than the scale over N. Its noise, relative to its
-# bound, is then about ten roundings, which is less than a polynomial's own.
-_BELOW_THE_SCALE = 4
-# The most levels of the FFT in one stage: of the transform into slots, and of that to coefficients.
-# Larger stages take more work themselves, but they save a prime in every step that precedes them.
+# A bootstrap's precision is set to log2(scale / N) less this many bits. Relative to its bound, its
+# noise is then about ten times that of a rescale, which is less than an activation's polynomial
+# adds.
+_BITS_BELOW_SCALE = 4
+# The options for how many FFT layers are merged into one stage, as pairs for the transform from
+# coefficients to slots and the one back. Larger stages take more work themselves, but each stage
+# saved is one prime less in every step that precedes it.
 _LEVELS_PER_STAGE = (4, 5), (4, 7), (3, 7)
 
 
 def least_scale_bits(log_n: int) -> int:
-    return log_n + _BELOW_THE_SCALE + LEAST_PRECISION_BITS
+    """Return the bits of the smallest scale at which a ring can bootstrap."""
+    return log_n + _BITS_BELOW_SCALE + LEAST_PRECISION_BITS
 
 
 def bootstrapped_configs(depths: Depths, max_depth: int, scale_bits: int) -> list[CkksConfig]:
-    """Return secure parameters for the Program's bootstraps, for each level budget that fits."""
+    """Return secure parameters that can run the Program's bootstraps, one for each level budget.
+
+    They have `max_depth` depths between bootstraps. A budget that does not fit the ring is left
+    out.
+    """
     log_n = depths.slots.bit_length()
     precision, iterations = _precision(log_n, scale_bits)
     levels = (depths.slots if iterations == 2 else _slots_in_use(depths)).bit_length() - 1
@@ -36,7 +48,7 @@ def bootstrapped_configs(depths: Depths, max_depth: int, scale_bits: int) -> lis
         tuple(max(math.ceil(levels / most), 1) for most in pair) for pair in _LEVELS_PER_STAGE
     )
     largest = max(step.node.attributes["bound"] for step in depths.bootstraps)
-    bound = _resolvable(largest, log_n, 2.0**scale_bits)
+    bound = _at_least_min_bound(largest, log_n, 2.0**scale_bits)
     configs = []
     for budget in budgets:
         fields = {"bound": bound, "level_budget": budget, "iterations": iterations}
@@ -48,14 +60,18 @@ def bootstrapped_configs(depths: Depths, max_depth: int, scale_bits: int) -> lis
 
 
 def recipe_for(config: CkksConfig, depths: Depths, goal: Goal, bound: float) -> Recipe:
-    """All uses have the slot count of the longest value, so that they share their keys."""
+    """Return the settings of a bootstrap for values up to `bound`.
+
+    All of a Program's bootstraps use the same slot count, so that they share their keys. It is that
+    of the longest value bootstrapped, or all slots if there are two passes.
+    """
     plan = bootstrap_plan.plan_of(config)
     has_two_passes = plan.iterations == 2
     return Recipe(
         config,
         slots=config.num_slots if has_two_passes else _slots_in_use(depths),
         periodic=1,
-        bound=_resolvable(bound, config.log_n, config.default_scale),
+        bound=_at_least_min_bound(bound, config.log_n, config.default_scale),
         key_size=goal.key_size,
         second_pass_bits=SECOND_PASS_BITS if has_two_passes else 0,
         scale=config.default_scale,
@@ -65,7 +81,9 @@ def recipe_for(config: CkksConfig, depths: Depths, goal: Goal, bound: float) -> 
 def intended_error(log_n: int, scale_bits: int, bound: float) -> Error:
     """Return the error that `bootstrapped_configs` aims at, without searching for its primes."""
     precision, iterations = _precision(log_n, scale_bits)
-    size = _resolvable(bound, log_n, 2.0**scale_bits) / 2 ** (SECOND_PASS_BITS * (iterations - 1))
+    size = _at_least_min_bound(bound, log_n, 2.0**scale_bits) / 2 ** (
+        SECOND_PASS_BITS * (iterations - 1)
+    )
     roundings = math.sqrt(7 * noise.rounding_variance(1 << log_n)) / 2**scale_bits
     return Error(
         size * reduction.STRAIGHTENED_ERROR, math.hypot(size / 2 ** (precision + 3), roundings)
@@ -73,17 +91,19 @@ def intended_error(log_n: int, scale_bits: int, bound: float) -> Error:
 
 
 def _precision(log_n: int, scale_bits: int) -> tuple[int, int]:
-    """Return the bits of each pass, and the number of passes."""
-    wanted = scale_bits - log_n - _BELOW_THE_SCALE
+    """Return the bits of precision of each bootstrap pass, and the number of passes."""
+    wanted = scale_bits - log_n - _BITS_BELOW_SCALE
     if wanted <= PRECISION_BITS + 3:
         return min(wanted, PRECISION_BITS), 1
     return min(wanted - SECOND_PASS_BITS, PRECISION_BITS), 2
 
 
 def _slots_in_use(depths: Depths) -> int:
+    """Return the slots that the longest bootstrapped value takes in one ciphertext."""
     longest = max(step.node.results[0].type.size for step in depths.bootstraps)
     return int(min(longest * depths.lanes, depths.slots))
 
 
-def _resolvable(bound: float, log_n: int, scale: float) -> float:
+def _at_least_min_bound(bound: float, log_n: int, scale: float) -> float:
+    """Return `bound`, raised to the least that a bootstrap supports on this ring and scale."""
     return max(bound, bootstrap_plan.least_bound(log_n, scale))

@@ -1,4 +1,8 @@
-"""What a packed Program costs under some parameters: its work, and the bytes of its keys."""
+"""The cost model by which parameters and bootstrap placements are compared.
+
+`cost_of` prices a Program under real parameters. The `rough_` functions serve bootstrap placement,
+which runs before there are any, and use units of their own.
+"""
 
 import functools
 import math
@@ -12,19 +16,23 @@ from ringloom.ops.bootstrapping.operation import bootstrap
 from ringloom.ops.work import work_of
 from ringloom.values.types import CiphertextType, RotationKeyType
 
-# A key is made, sent and held for a few runs. A byte of it counts as this much work in each.
+# The work charged to each run for a byte of keys, by the option `keys`. A key must be generated,
+# sent and stored, and is assumed to serve only a few runs.
 _WORK_PER_KEY_BYTE = {"fast": 8.0, "small": 64.0}
-_SECOND_OF_A_PAIR = 0.4  # what a bootstrap's second real ciphertext adds to the time
-LEAST_BOOTSTRAP_COST = 3e9  # that of the smallest secure one, with its keys
+# Two real ciphertexts are bootstrapped together. The second adds this share of the first's time.
+_SECOND_OF_A_PAIR = 0.4
+# The cost of the smallest secure bootstrap with its keys. A cheaper Program cannot gain from one.
+LEAST_BOOTSTRAP_COST = 3e9
 
 
 def cost_of(config: CkksConfig, depths: Depths, goal: Goal) -> float:
-    """Return the work of one run, in the units of `ops.work`, plus a share for the keys."""
-    work = _key_switch(config, 0)
-    first_uses: dict[int, int] = {}  # of each rotation's key
+    """Return the modular products of one run, plus a charge for the bytes of its keys."""
+    work = _key_switch_work(config, 0)
+    # The earliest depth at which each rotation step is used, which decides the size of its key.
+    first_uses: dict[int, int] = {}
     for step in depths.steps:
         entry = depths.entry(step.node)
-        work += step.work * _key_switch(config, min(entry + step.depth // 2, config.max_depth))
+        work += step.work * _key_switch_work(config, min(entry + step.depth // 2, config.max_depth))
         plan = depths.plans.get(step.result)
         for rotation in plan.rotations(goal.key_size) if plan else ():
             first_uses[rotation] = min(first_uses.get(rotation, entry), entry)
@@ -33,27 +41,34 @@ def cost_of(config: CkksConfig, depths: Depths, goal: Goal) -> float:
     if depths.bootstraps:
         recipe = recipe_for(config, depths, goal, 1.0)
         x = CiphertextType.at(config, (2,), config.max_depth, config.default_scale)
-        one = work_of(config, bootstrap, [x, *recipe.required_keys], recipe.attributes)
-        work += one * sum(_passes(depths.parts[step.result]) for step in depths.bootstraps)
+        one_bootstrap = work_of(config, bootstrap, [x, *recipe.required_keys], recipe.attributes)
+        work += one_bootstrap * sum(
+            _bootstrap_equivalents(depths.parts[step.result]) for step in depths.bootstraps
+        )
         key_bytes += sum(key.nbytes(config) for key in recipe.required_keys)
     return work + _WORK_PER_KEY_BYTE[goal.key_size] * key_bytes
 
 
 def rough_key_switch(depths_left: int) -> float:
-    """Before there are parameters, a key switch counts by its primes, of which 8 always remain."""
+    """Return the rough cost of a key switch: its number of primes, taken as `depths_left` + 8."""
     return depths_left + 8.0
 
 
 def rough_bootstrap(max_depth: int, parts: int) -> float:
-    """In those units: about 55 key switches, on 8 primes more."""
-    return 55 * rough_key_switch(max_depth + 8) * _passes(parts)
+    """Return the rough cost of bootstrapping a value of `parts` ciphertexts.
+
+    One bootstrap counts as 55 key switches on 8 more primes than a fresh ciphertext has.
+    """
+    return 55 * rough_key_switch(max_depth + 8) * _bootstrap_equivalents(parts)
 
 
-def _passes(parts: int) -> float:
+def _bootstrap_equivalents(parts: int) -> float:
+    """Return the time to bootstrap `parts` ciphertexts in pairs, in single bootstraps."""
     return math.ceil(parts / 2) + _SECOND_OF_A_PAIR * (parts // 2)
 
 
 @functools.lru_cache(maxsize=1024)
-def _key_switch(config: CkksConfig, depth: int) -> float:
+def _key_switch_work(config: CkksConfig, depth: int) -> float:
+    """Return the modular products of one rotation at `depth`."""
     x = CiphertextType.at(config, (2,), depth, 1.0)
     return work_of(config, key_switching.rotate, [x, RotationKeyType.of(config, depth, 1)], {})

@@ -1,4 +1,8 @@
-"""The depth rules of packed tensor operations, and the depth at which each one runs."""
+"""Works out the depth at which each operation of a packed Program runs, on a given ring.
+
+A value's depth is the number of rescales since it was encrypted or bootstrapped. Values are
+identified by their `Ref.index`.
+"""
 
 import math
 from dataclasses import dataclass
@@ -13,12 +17,17 @@ from ringloom.ir.graph import is_encrypted_tensor
 from ringloom.ir.structure import leaves
 from ringloom.ops import tensor
 
-PLANS_KEY = "matrix plans"  # in the workspace: those made so far, for later passes
+# The workspace key of a cache of linear maps' plans, which the passes of one lowering share.
+PLANS_KEY = "matrix plans"
 
 
 @dataclass(frozen=True)
 class Step:
-    """An operation on encrypted values: the depths that it uses, and its work in key switches."""
+    """One operation on encrypted values.
+
+    `operands` are the indices of its distinct encrypted operands, and `result` is that of its
+    result. `depth` is the number of depths that it uses, and `work` its time in key switches.
+    """
 
     node: Node
     operands: tuple[int, ...]
@@ -28,13 +37,21 @@ class Step:
 
 
 class Depths:
-    """`of` has the depth of each encrypted value, and `plans` the plan of each map by its result.
+    """The depths and work of a packed Program's operations, on a ring with `slots` slots.
 
-    An operation runs as early as it can. In a Program with bootstraps, it runs as late as it can
-    within `max_depth`, where ciphertexts and weights have the fewest primes.
+    An operation runs at the earliest depth that it can. But in a Program with bootstraps, it runs
+    at the latest that `max_depth` allows, where ciphertexts and weights have the fewest primes.
 
-    A table's block has `lanes` rows, by default the most for which no vector is cut. Plans count
-    in `row_slots`, the slots of a ciphertext that each row has.
+    - `steps` has the operations on encrypted values in order, and `bootstraps` those that
+      bootstrap.
+    - `of_value` has the depth of each encrypted value, and `parts` its number of ciphertexts.
+    - `inputs` has the depth at which each encrypted input arrives, and `outputs` lists the results.
+    - `plans` has the plan of each linear map's rotations, by the map's result.
+    - `deepest` is the number of depths that the modulus chain must have.
+    - `lanes` is the number of a table's rows that run together, or 1 without a table. By default it
+      is the most for which every vector fits one ciphertext.
+    - `row_slots` is the number of slots that each of those rows has in a ciphertext. The plans are
+      made for that many slots.
     """
 
     def __init__(
@@ -62,21 +79,28 @@ class Depths:
             self._step(n) for n in program.operations if is_encrypted_tensor(n.results[0])
         ]
         self.bootstraps = [step for step in self.steps if step.node.operation is tensor.bootstrap]
-        self.of: dict[int, int] = dict(self.inputs)
+        self.of_value: dict[int, int] = dict(self.inputs)
         self._entries: dict[int, int] = {}
         for step in self.steps:
-            self._run_at(step, max(self.of[index] for index in step.operands))
-        self.deepest = max(self.of[i] for i in (self.of if self.bootstraps else self.outputs))
+            self._run_at(step, max(self.of_value[index] for index in step.operands))
+        # A bootstrap resets the depth, so with bootstraps the deepest value need not be a result.
+        counted = self.of_value if self.bootstraps else self.outputs
+        self.deepest = max(self.of_value[index] for index in counted)
         if self.bootstraps and max_depth is not None and self.deepest <= max_depth:
             self._run_late(max_depth)
 
     @property
     def is_split(self) -> bool:
+        """Whether any value takes more than one ciphertext."""
         return max(self.parts.values()) > 1
 
     @property
     def least_possible(self) -> int:
-        """The depth if no linear map used any, and each polynomial half of its own."""
+        """An optimistic estimate of the depth that lowering again with `saves_depth` could reach.
+
+        It assumes that linear maps and products by public values use no depth, and that each
+        polynomial uses half of its present depth.
+        """
         reached: dict[int, int] = dict(self.inputs)
         for step in self.steps:
             node = step.node
@@ -92,10 +116,14 @@ class Depths:
         return self._entries[node.results[0].index]
 
     def _run_at(self, step: Step, entry: int) -> None:
+        """Record that `step` takes its operands at the depth `entry`."""
         self._entries[step.result] = entry
-        self.of[step.result] = 0 if step.node.operation is tensor.bootstrap else entry + step.depth
+        self.of_value[step.result] = (
+            0 if step.node.operation is tensor.bootstrap else entry + step.depth
+        )
 
     def _run_late(self, max_depth: int) -> None:
+        """Move each step to the latest depth at which all its users can still run."""
         latest: dict[int, int] = {}
         for step in reversed(self.steps):
             is_bootstrap = step.node.operation is tensor.bootstrap
@@ -119,7 +147,11 @@ class Depths:
         return Step(node, tuple(operands), result.index, depth, work)
 
     def _plan(self, node: Node) -> Plan:
-        """Passes keep the bound tensors, so their identities tell which maps are the same."""
+        """Return the plan of a linear node, from the cache if the same map was planned before.
+
+        Passes never copy the bound weight tensors, so a tensor's `id` identifies it. The cache
+        holds the tensors too, which keeps their ids from being reused.
+        """
         arrays = [
             self._bindings.get(self.constants.symbols.get(r.index, "")) for r in node.operands[1:]
         ]
@@ -137,6 +169,7 @@ class Depths:
 
 
 def _lanes_of_whole_vectors(compilation: Compilation, slots: int) -> int:
+    """Return the most rows of a table for which every vector fits one ciphertext, or else 1."""
     if not Declared.of(compilation).tables:
         return 1
     program = compilation.program

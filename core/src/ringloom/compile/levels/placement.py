@@ -1,8 +1,10 @@
-"""Where the bootstraps go, for a chain of a given depth.
+"""Decides where the bootstraps go, for a modulus chain with a given number of depths.
 
-It is a shortest path through the operations in their order, whose state is the depth of each live
-value. That covers residual blocks, branches and unrolled loops alike. Only the most promising
-states are kept, so the time is linear in the Program.
+The search is a shortest path through the operations in their order. A state is the depth of each
+live value, and before each operation any of its operands may be bootstrapped. This covers residual
+blocks, branches and unrolled loops with no special cases. Only the most promising states are kept
+after each operation (a beam search), so the time is linear in the Program's length, and the result
+need not be optimal.
 """
 
 import itertools
@@ -22,8 +24,11 @@ _STATES_KEPT = 24
 
 
 @dataclass(frozen=True)
-class Refresh:
-    """A bootstrap of `value`, which has used `depth` depths, for `step` and all later uses."""
+class PlacedBootstrap:
+    """A bootstrap just before `step`, of the value with index `value`, which is then at `depth`.
+
+    That step and all later ones use the bootstrapped value.
+    """
 
     value: int
     depth: int
@@ -32,88 +37,104 @@ class Refresh:
 
 @dataclass(frozen=True)
 class Placement:
-    """`cost` is in the rough units of `cost.rough_key_switch`."""
+    """The bootstraps for a chain of `max_depth` depths, with the Program's `cost` in rough units.
+
+    The units are those of `cost.rough_key_switch`.
+    """
 
     max_depth: int
-    refreshes: tuple[Refresh, ...]
+    bootstraps: tuple[PlacedBootstrap, ...]
     cost: float
 
 
 @dataclass(frozen=True)
 class _State:
-    """`depths` has the live values that are not at depth 0. `trail` is a linked list."""
+    """One path of the search, up to some operation.
+
+    `depths` has the depth of each live value that is not at depth 0. `history` has the path's
+    bootstraps as a linked list, latest first, so that paths can share their beginnings.
+    """
 
     depths: dict[int, int]
     cost: float
-    trail: tuple[Refresh, "_Trail"] | None
+    history: tuple[PlacedBootstrap, "_History"] | None
 
 
-_Trail = tuple[Refresh, "_Trail"] | None
+_History = tuple[PlacedBootstrap, "_History"] | None
 
 
 def place(depths: Depths, max_depth: int) -> Placement:
-    """No step may use more than `max_depth` depths by itself."""
+    """Return the cheapest placement found. No single step may use more than `max_depth` depths."""
     prices = {i: cost.rough_bootstrap(max_depth, parts) for i, parts in depths.parts.items()}
     uses = Counter(index for step in depths.steps for index in step.operands)
     states = [
         _State({i: depth for i, depth in depths.inputs.items() if depth and uses[i]}, 0, None)
     ]
 
-    def promise(state: _State) -> float:
-        """A depth that is used up is a share of a bootstrap that is still to come."""
+    def estimated_total(state: _State) -> float:
+        """Return the cost so far, plus a share of a future bootstrap for each depth used up."""
         return state.cost + sum(prices[i] * d for i, d in state.depths.items()) / max_depth
 
     for step in depths.steps:
-        # Before a step that changes no depth, a bootstrap can as well wait until after it.
+        # If a step uses no depth, is its only operand's last user and does not grow it, then a
+        # bootstrap after the step is as good as one before it. So only the later one is tried.
         may_wait = not step.depth and len(step.operands) == uses[step.operands[0]] == 1
         may_wait &= depths.parts[step.result] <= depths.parts[step.operands[0]]
         uses.subtract(step.operands)
         best: dict[frozenset[tuple[int, int]], _State] = {}
         for state in states:
-            for following in _successors(state, step, max_depth, prices, may_wait):
+            for successor in _successors(state, step, max_depth, prices, may_wait):
                 for index in (*step.operands, step.result):
-                    if not uses[index] or not following.depths.get(index):
-                        following.depths.pop(index, None)
-                key = frozenset(following.depths.items())
-                if key not in best or following.cost < best[key].cost:
-                    best[key] = following
-        states = sorted(best.values(), key=promise)[:_STATES_KEPT]
+                    if not uses[index] or not successor.depths.get(index):
+                        successor.depths.pop(index, None)
+                key = frozenset(successor.depths.items())
+                if key not in best or successor.cost < best[key].cost:
+                    best[key] = successor
+        states = sorted(best.values(), key=estimated_total)[:_STATES_KEPT]
     cheapest = min(states, key=lambda state: state.cost)
-    refreshes, trail = [], cheapest.trail
-    while trail:
-        refresh, trail = trail
-        refreshes.append(refresh)
-    return Placement(max_depth, tuple(reversed(refreshes)), cheapest.cost)
+    bootstraps, history = [], cheapest.history
+    while history:
+        bootstrap, history = history
+        bootstraps.append(bootstrap)
+    return Placement(max_depth, tuple(reversed(bootstraps)), cheapest.cost)
 
 
 def _successors(
     state: _State, step: Step, max_depth: int, prices: Mapping[int, float], may_wait: bool
 ) -> Iterator[_State]:
+    """Yield the state after `step` for each subset of its operands that could be bootstrapped.
+
+    A subset that leaves too few depths for the step is skipped. With `may_wait`, only the empty
+    subset is tried. `prices` has the cost of bootstrapping each value.
+    """
     used = [index for index in step.operands if index in state.depths]
     for count in range(1 if may_wait else len(used) + 1):
-        for refreshed in itertools.combinations(used, count):
+        for bootstrapped in itertools.combinations(used, count):
             entry = max(
-                (state.depths[index] for index in used if index not in refreshed), default=0
+                (state.depths[index] for index in used if index not in bootstrapped), default=0
             )
             if entry + step.depth > max_depth:
                 continue
-            depths, total, trail = dict(state.depths), state.cost, state.trail
-            for index in refreshed:
+            depths, total, history = dict(state.depths), state.cost, state.history
+            for index in bootstrapped:
                 total += prices[index]
-                trail = Refresh(index, depths.pop(index), step), trail
+                history = PlacedBootstrap(index, depths.pop(index), step), history
             depths[step.result] = entry + step.depth
             total += step.work * cost.rough_key_switch(max_depth - entry)
-            yield _State(depths, total, trail)
+            yield _State(depths, total, history)
 
 
 def with_bootstraps(
     compilation: Compilation, placement: Placement, magnitudes: Mapping[int, float]
 ) -> Compilation:
-    """Insert `tensor.bootstrap`. Bounds are powers of two, so that uses share their diagonals."""
+    """Return the Compilation with a `tensor.bootstrap` inserted for each of the placement's.
+
+    `magnitudes` has the largest absolute element of each value, which sets the bootstrap's bound.
+    """
     new = Rewriter(compilation)
     before: dict[int, set[int]] = {}
-    for refresh in placement.refreshes:
-        before.setdefault(refresh.step.result, set()).add(refresh.value)
+    for bootstrap in placement.bootstraps:
+        before.setdefault(bootstrap.step.result, set()).add(bootstrap.value)
 
     def insert(node: Node) -> None:
         for ref in {ref.index: ref for ref in node.operands}.values():
@@ -125,19 +146,25 @@ def with_bootstraps(
 
 
 def bound_for(consumer: Node, magnitude: float) -> float:
+    """Return the bound of a bootstrap whose result goes to `consumer`.
+
+    A polynomial's argument is already in [-1, 1]. Any other bound is rounded up to a power of two,
+    because bootstraps with equal bounds share their encoded transforms.
+    """
     if consumer.operation is tensor.approximate:
         return 1.0
     return float(2.0 ** math.ceil(math.log2(max(magnitude * (1 + SLACK), 2.0**-20))))
 
 
 def explain(placement: Placement) -> Iterator[str]:
-    for refresh in placement.refreshes:
-        step, limit = refresh.step, placement.max_depth
-        if refresh.depth + step.depth > limit:
+    """Yield a line for the report on where each bootstrap is, and why."""
+    for bootstrap in placement.bootstraps:
+        step, limit = bootstrap.step, placement.max_depth
+        if bootstrap.depth + step.depth > limit:
             reason = f"and this step needs {step.depth}"
         else:
             reason = "and the steps that follow need more"
         yield (
-            f"bootstrap before {step.node.label}: its operand has used {refresh.depth} of {limit} "
-            f"depths, {reason}"
+            f"bootstrap before {step.node.label}: its operand has used {bootstrap.depth} of "
+            f"{limit} depths, {reason}"
         )

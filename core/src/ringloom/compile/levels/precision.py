@@ -1,4 +1,8 @@
-"""Whether a packed Program meets its goal under some parameters, and the least scale that does."""
+"""Checks a packed Program's error against the goal, and finds the least scale that meets it.
+
+"Flooding" is the noise that `Client.release` or a joint decryption adds to a result to hide the
+secret key. It is proportional to the result's own noise, and counts towards the error.
+"""
 
 import functools
 import math
@@ -24,13 +28,17 @@ from ringloom.ops.bootstrapping.error_model import Error, error_of
 from ringloom.ops.noise import key_share
 
 MOST_SCALE_BITS = 120
-HEADROOM_BITS = 1.5  # the sign, and a little for noise
+# The bits of modulus that a scaled value must leave free: one for its sign, and a little for noise.
+HEADROOM_BITS = 1.5
 _FIRST_GUESS_BITS = 40
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """The Program on one ring, with the bootstraps of `placement` if it has any."""
+    """One version of the Program under consideration, with its depths on one ring.
+
+    If `placement` is given, `compilation` already contains its bootstraps.
+    """
 
     compilation: Compilation
     depths: Depths
@@ -38,6 +46,12 @@ class Candidate:
 
 
 class Precision:
+    """Forecasts the error of candidates for one Program, and compares it with the goal.
+
+    Forecasts assume inputs that are encrypted with the public key. Set `covers_public_key` to False
+    to assume the secret key, which adds less noise.
+    """
+
     def __init__(self, compilation: Compilation, interface: Interface, goal: Goal) -> None:
         self._compilation, self._goal = compilation, goal
         self._ranges = [port.range for port in leaves(interface.outputs)]
@@ -54,13 +68,14 @@ class Precision:
 
     @property
     def needs_forecast(self) -> bool:
+        """Whether a forecast must be made: the inputs have ranges, or the goal depends on one."""
         goal = self._goal
         return (
             has_ranges(self._compilation) or bool(goal.releases) or goal.relative_bits is not None
         )
 
     def flooding_gain(self, slots: int) -> float:
-        """Return the bound on a release's flooding, over the largest noise of any result."""
+        """Return the bound on a release's flooding, as a multiple of the results' noise bound."""
         goal, interface = self._goal, self._interface
         if goal.parties == 1:
             return FLOODING_TAIL * flooding_factor(goal.releases, interface.result_size)
@@ -69,11 +84,13 @@ class Precision:
 
     @functools.cached_property
     def magnitudes(self) -> dict[int, float]:
-        """The magnitude of each encrypted value of the Program without bootstraps."""
+        """The largest absolute element of each encrypted value, before bootstraps are inserted."""
         self._require_ranges()
         return forecast(self._compilation).magnitudes
 
-    def under(self, candidate: Candidate, config: CkksConfig) -> Forecast:
+    def forecast_under(self, candidate: Candidate, config: CkksConfig) -> Forecast:
+        """Return the candidate's forecast under `config`, or raise if its bootstraps cannot run."""
+
         def bootstrap_error(bound: float) -> Error:
             try:
                 recipe = bootstraps.recipe_for(config, candidate.depths, self._goal, bound)
@@ -90,8 +107,8 @@ class Precision:
         return self._forecast(candidate, scale, key_share(config), functools.cache(bootstrap_error))
 
     def require(self, candidate: Candidate, config: CkksConfig) -> Forecast:
-        """Return the forecast under the caller's parameters, or say what they lack."""
-        found = self.under(candidate, config)
+        """Return the forecast under the caller's parameters, or raise if they miss the goal."""
+        found = self.forecast_under(candidate, config)
         if cause := self.overflow(candidate, config, found):
             raise TransformError(f"{cause}. Use more base_bits, or leave config out")
         if (missing := self.missing_bits(found)) > 0:
@@ -106,9 +123,9 @@ class Precision:
         return found
 
     def overflow(self, candidate: Candidate, config: CkksConfig, found: Forecast) -> str | None:
-        """Describe a value that its depth cannot hold, if there is one."""
+        """Return a message about a value too large for the modulus at its depth, or None."""
         for index, size in found.magnitudes.items():
-            depth = min(candidate.depths.of[index], config.max_depth)
+            depth = min(candidate.depths.of_value[index], config.max_depth)
             room = math.log2(math.prod(config.primes_at(depth))) - config.scale_bits - HEADROOM_BITS
             if bits_of(size) > room:
                 return (
@@ -118,6 +135,12 @@ class Precision:
         return None
 
     def least_scale(self, candidate: Candidate, least: int) -> tuple[int, Forecast]:
+        """Return the bits of the smallest scale that meets the goal, and the forecast for it.
+
+        The bits are at least `least`. There are no primes yet, so the keys' own noise is left out
+        and each bootstrap is assumed to have its intended error. Noise is about inversely
+        proportional to the scale, so each guess is corrected by the bits that it misses or spares.
+        """
         log_n = candidate.depths.slots.bit_length()
         bits, lowered = max(least, _FIRST_GUESS_BITS), False
         while True:
@@ -133,7 +156,11 @@ class Precision:
             bits = min(max(bits + step, least), MOST_SCALE_BITS)
 
     def missing_bits(self, found: Forecast) -> float:
-        """Return by how many bits the noise is too large, or less than 0 if it is small enough."""
+        """Return the bits by which the noise must shrink. It is at most 0 if the goal is met.
+
+        The noise must fit both the results' tolerances and the margins of the activations'
+        intervals.
+        """
         excess = found.noise_strain
         for bias, noise, tolerance in zip(
             found.biases, found.noises, self._tolerances, strict=True
@@ -149,20 +176,29 @@ class Precision:
         share_of_keys: float,
         of_bootstrap: Callable[[float], Error],
     ) -> Forecast:
-        """The forecast of a table holds for each kind of block."""
+        """Return the forecast with flooding, taking the worst over a table's block sizes."""
         self._require_ranges()
         forecasts = []
         for depths in block_plans(candidate.compilation, candidate.depths):
-            keys = self.covers_public_key, self._goal.parties
-            noise = Noise(depths, scale, share_of_keys, of_bootstrap, *keys)
-            forecasts.append(self._of_plan(candidate.compilation, depths, noise))
+            noise = Noise(
+                depths,
+                scale,
+                share_of_keys,
+                of_bootstrap,
+                self.covers_public_key,
+                self._goal.parties,
+            )
+            forecasts.append(self._forecast_for_block(candidate.compilation, depths, noise))
         found = functools.reduce(Forecast.worse, forecasts)
         if not self._goal.releases:
             return found
         gain = self.flooding_gain(candidate.depths.slots)
         return replace(found, flooding=gain * max(found.noises))
 
-    def _of_plan(self, compilation: Compilation, depths: Depths, noise: Noise) -> Forecast:
+    def _forecast_for_block(
+        self, compilation: Compilation, depths: Depths, noise: Noise
+    ) -> Forecast:
+        """Return the forecast for one block size, including the effects of any range check."""
         found = forecast(compilation, noise)
         if not self._goal.check_ranges:
             return found
@@ -182,6 +218,7 @@ class Precision:
             )
 
     def _out_of_reach(self, candidate: Candidate, found: Forecast) -> TransformError:
+        """Return the error for a goal that even the largest scale cannot meet."""
         errors = [b + n + found.flooding for b, n in zip(found.biases, found.noises, strict=True)]
         depths = candidate.depths
         how = "with bootstraps" if depths.bootstraps else f"at depth {depths.deepest}"
@@ -202,4 +239,5 @@ class Precision:
 
 
 def bits_of(size: float) -> float:
+    """Return log2 of `size`, with minus infinity for 0 and infinity for NaN."""
     return math.log2(size) if size > 0 else -math.inf if size == 0 else math.inf

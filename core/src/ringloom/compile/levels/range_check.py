@@ -1,9 +1,12 @@
-"""The check that no activation's or bootstrap's input left its interval.
+"""Sizes the encrypted check that no activation's or bootstrap's input left its interval.
 
-A high even Chebyshev polynomial stays within 1 inside the interval, and outside it grows at least
-as fast as the activation's error. The Program adds one up for each ciphertext of each activation,
-and the client refuses a sum beyond the number of its terms. A bootstrap loses precision beyond its
-bound, so it gets a term too, unless an activation checks the same value.
+The Chebyshev polynomial T_(2^k) is at most 1 in magnitude on [-1, 1]. Outside, it grows at least as
+fast as the activation's error. It takes k doublings, each of which maps y to 2 y^2 - 1. The Program
+evaluates one such term for each ciphertext that enters an activation, and returns their sum. The
+client refuses the result if the sum exceeds the number of terms.
+
+A bootstrap loses precision beyond its bound, so its result gets a term too, unless an activation
+checks the same value. `ckks/assign_scales.py` emits the check.
 """
 
 import math
@@ -15,22 +18,23 @@ from ringloom.ops import tensor
 from ringloom.ops.noise import TAIL
 
 _BOOTSTRAP_DOUBLINGS = 4
-# A sum that overflows wraps around. This many spare bits make it unlikely to land where it passes.
+# A sum that overflows the modulus wraps around. With this many spare bits, it is unlikely to wrap
+# to a value that passes the check.
 _SPARE_BITS = 20
 
 
 def doublings(stages: Sequence[Sequence[float]]) -> int:
-    """Return k of the polynomial T_(2^k), which is as deep as the activation's first series."""
+    """Return the doublings for an activation's term: the depth of its first Chebyshev series."""
     return (len(stages[0]) - 1).bit_length()
 
 
 def bootstrap_doublings(max_depth: int) -> int:
-    """Return k for the result of a bootstrap. Dividing it by its bound takes one more depth."""
+    """Return the doublings for a bootstrap's term, leaving one depth to divide by its bound."""
     return min(_BOOTSTRAP_DOUBLINGS, max_depth - 1)
 
 
 def unchecked_bootstraps(depths: Depths) -> set[int]:
-    """Return the results of the bootstraps that no activation takes."""
+    """Return the indices of the bootstrap results that are not the argument of an activation."""
     activations = (step for step in depths.steps if step.node.operation is tensor.approximate)
     return {step.result for step in depths.bootstraps} - {step.operands[0] for step in activations}
 
@@ -38,9 +42,11 @@ def unchecked_bootstraps(depths: Depths) -> set[int]:
 def with_room_for_the_check(
     magnitudes: Mapping[int, float], depths: Depths, is_chain_given: bool
 ) -> dict[int, float]:
-    """Raise the deepest value's magnitude to that of the sum, and of the result that joins it.
+    """Return `magnitudes` with the deepest value's raised, so that the modulus holds the check.
 
-    A chain that is given, or that is made for bootstraps, has only the spare bits that it has.
+    Both the check's sum and the first result, which is stacked with it, end at the deepest depth.
+    `_SPARE_BITS` are added only if the compiler chooses a chain without bootstraps, since other
+    chains cannot be widened.
     """
     checked = unchecked_bootstraps(depths) | {
         step.result for step in depths.steps if step.node.operation is tensor.approximate
@@ -50,12 +56,16 @@ def with_room_for_the_check(
     size = sum(depths.parts[index] for index in checked) + CHECK_MARGIN
     if not is_chain_given and not depths.bootstraps:
         size *= 2**_SPARE_BITS
-    deepest = max(magnitudes, key=depths.of.__getitem__)
+    deepest = max(magnitudes, key=depths.of_value.__getitem__)
     return {**magnitudes, deepest: max(magnitudes[deepest], magnitudes[depths.outputs[0]], size)}
 
 
 def check_strain(depths: Depths, rounding: float) -> float:
-    """Return the noise of the sum over its margin. Each doubling amplifies noise up to 4 times."""
+    """Return the noise of the check's sum, divided by the margin that the client allows for it.
+
+    Above 1, noise alone could fail the check. `rounding` is the variance of one rescale, and each
+    doubling amplifies noise up to 4 times.
+    """
     gains = (
         depths.parts[step.result] * (4 ** doublings(step.node.attributes["stages"]) / 3) ** 2
         for step in depths.steps

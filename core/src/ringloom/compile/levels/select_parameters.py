@@ -1,4 +1,9 @@
-"""Chooses the cheapest secure parameters and bootstraps for the goal, or checks given ones."""
+"""The pass that chooses the cheapest secure parameters and bootstraps, or checks given ones.
+
+A "chain" is the list of primes of the ciphertext modulus, which decides how many depths there are.
+The search tries each ring with one chain that holds the whole Program, then shorter chains with
+bootstraps, and takes the cheapest under `cost.py`.
+"""
 
 import contextlib
 import math
@@ -24,11 +29,18 @@ from ringloom.errors import ParameterError, TransformError
 from ringloom.ir import Compilation, Interface, Report
 from ringloom.ir.structure import leaves
 
+# The values of log2 N that are tried.
 _RINGS = range(11, 18)
+# The smallest scale that is tried has this many bits more than N.
 _LEAST_SCALE_ABOVE_N = 7
-_FEW_DIGITS = 4  # with no more than these, a larger ring cannot make up for its size
-_BOOTSTRAP_DEPTH = 12  # the least that a bootstrap uses itself
+# A larger ring can only win by needing fewer key-switching digits or fewer ciphertexts. With at
+# most this many digits, the first saving cannot make up for its size.
+_FEW_DIGITS = 4
+# The fewest depths that a bootstrap uses itself.
+_BOOTSTRAP_DEPTH = 12
+# On each ring, only this many of the best placements by rough cost get real parameters and a price.
 _CHAINS_PRICED = 5
+# Scales are tried up to this many bits above the estimated least.
 _MOST_EXTRA_BITS = 16
 _NO_JOINT_BOOTSTRAP = (
     "A joint key cannot bootstrap, because a sum of the parties' sparse secrets is too large for it"
@@ -36,21 +48,35 @@ _NO_JOINT_BOOTSTRAP = (
 
 
 class ChainTooShort(TransformError):
-    """The given chain is too short for this Program, and may hold one lowered to save depth."""
+    """The caller's chain is too short, but may hold the Program if it is lowered to save depth."""
 
 
 @dataclass(frozen=True)
 class SelectParameters:
+    """Chooses the CKKS parameters and places the bootstraps, or checks the parameters given.
+
+    Without `config`, it takes the cheapest 128-bit parameters that it finds for the goals, with or
+    without bootstraps. With `config`, it checks the depth, the values' sizes and the precision, and
+    adds bootstraps if the chain is too short and supports them. It records the parameters and the
+    error bound in the Interface.
+
+    It needs the layouts from `Pack`. A Program that already has CKKS operations keeps its
+    parameters. The report has `log_n`, `scale_bits`, `depth`, `bootstraps` and `flooding_bits`, the
+    precision reserved for releases. Its decisions are the parameters, and the place of and reason
+    for each bootstrap.
+    """
+
     def __call__(self, compilation: Compilation) -> Outcome:
         goal, own = Goal.of(compilation), compilation.program.config
         if own and goal.config and own != goal.config:
             raise TransformError(f"the Program already has {own}, so it cannot take {goal.config}")
         if not has_encrypted_tensors(compilation.program):
-            return compilation, _kept(compilation.interface, goal)
+            return compilation, _check_fixed_parameters(compilation.interface, goal)
         if not (interface := compilation.interface):
             raise TransformError("the tensors have no layout yet. Run the pass Pack first")
         search = _Search(compilation, interface, goal)
-        choice = search.check(given) if (given := own or goal.config) else search.run()
+        given = own or goal.config
+        choice = search.check(given) if given else search.run()
         config, found, candidate = choice.config, choice.forecast, choice.candidate
         if goal.parties > 1 and candidate.depths.bootstraps:
             raise TransformError(f"the Program has a bootstrap. {_NO_JOINT_BOOTSTRAP}")
@@ -72,52 +98,73 @@ class SelectParameters:
             "flooding_bits": math.log2(1 + search.precision.flooding_gain(config.num_slots)),
         }
         placed = placement.explain(candidate.placement) if candidate.placement else ()
-        return replace(with_parameters(candidate.compilation, config), interface=interface), Report(
+        result = replace(with_parameters(candidate.compilation, config), interface=interface)
+        return result, Report(
             stats=stats,
             diagnostics=() if found else ("an input has no bound, so the error has no forecast",),
             decisions=(repr(config), *placed),
         )
 
 
-def _kept(interface: Interface | None, goal: Goal) -> Report:
-    """A Program of ckks operations has its parameters already."""
+def _check_fixed_parameters(interface: Interface | None, goal: Goal) -> Report:
+    """Return the report for a Program of CKKS operations, or raise if the goal would change it."""
     error, releases = (interface.error_bound, interface.releases) if interface else (None, 0)
     ports = leaves(interface.outputs) if interface else []
     is_met = all((error or 0) <= goal.tolerance(port.range) for port in ports)
     needs_forecast = goal.agreement is not None or (goal.relative_bits is not None and not error)
     lacks_check = goal.check_ranges and not any(port.checks for port in ports)
     lacks_parties = goal.parties not in (1, interface.parties if interface else 1)
-    if goal.releases > releases or not is_met or needs_forecast or lacks_check or lacks_parties:
+    cause = None
+    if lacks_parties:
+        cause = f"parties={goal.parties} would need others, chosen for that joint key"
+    elif goal.releases > releases:
+        cause = (
+            f"releases={goal.releases} would need an error bound with room for their flooding, "
+            f"where it has room for {releases}"
+        )
+    elif lacks_check:
+        cause = "check_ranges would need a range check, which cannot be added to CKKS operations"
+    elif needs_forecast:
+        cause = f"{goal} would need an error bound from a new forecast"
+    elif not is_met:
+        cause = f"{goal} would need an error bound below the {error:.2g} that it has"
+    if cause:
         raise TransformError(
-            "the Program's parameters are fixed, and parties, releases, check_ranges and the goals "
-            "of precision need an error bound that they can meet. Lower the Compilation from "
-            "fc.capture"
+            f"the Program's parameters are fixed, and {cause}. Lower the Compilation from "
+            "fc.capture instead"
         )
     return Report(diagnostics=("the Program keeps its parameters, and gets no new forecast",))
 
 
 @dataclass(frozen=True)
 class _Choice:
+    """Parameters with the version of the Program that they are for, and its forecast if known."""
+
     config: CkksConfig
     candidate: Candidate
     forecast: Forecast | None
 
 
 class _Search:
+    """The search for one packed Program's parameters."""
+
     def __init__(self, compilation: Compilation, interface: Interface, goal: Goal) -> None:
         self._compilation, self._goal = compilation, goal
         self.precision = Precision(compilation, interface, goal)
         self._why_no_bootstrap = f"{_NO_JOINT_BOOTSTRAP}. " if goal.parties > 1 else ""
 
     def check(self, config: CkksConfig) -> _Choice:
+        """Return the choice for the caller's parameters, with bootstraps if needed, or raise."""
         depths = Depths(self._compilation, config.num_slots, config.max_depth)
         candidate = Candidate(self._compilation, depths)
         if depths.deepest > config.max_depth:
             may_fit = not self._goal.saves_depth and depths.least_possible <= config.max_depth
             may_bootstrap = config.bootstrap is not None and self._goal.may_bootstrap
-            if may_fit and self._goal.states:  # The caller's own keys may not cover a bootstrap.
+            # Under `fc.compile` the caller brings the keys, which may not cover a bootstrap. So
+            # saving depth is tried first.
+            if may_fit and self._goal.states:
                 may_bootstrap = False
-            needed = _longest_step(depths) if may_bootstrap else depths.deepest
+            needed = _deepest_step(depths) if may_bootstrap else depths.deepest
             if needed > config.max_depth:
                 raise (ChainTooShort if may_fit else TransformError)(
                     f"the Program needs depth {needed}, and {config} has {config.max_depth}. "
@@ -130,16 +177,18 @@ class _Search:
         if self._goal.parties == 1:
             with contextlib.suppress(TransformError):
                 return _Choice(config, candidate, self.precision.require(candidate, config))
-            # The caller's parameters may still do for a Client, which adds less noise.
+            # The parameters may still suffice for a Client's secret-key encryption, which adds less
+            # noise than the public key's.
             self.precision.covers_public_key = False
         return _Choice(config, candidate, self.precision.require(candidate, config))
 
     def run(self) -> _Choice:
+        """Return the cheapest choice found, with or without bootstraps."""
         widest = Depths(self._compilation, 1 << _RINGS[-1] - 1)
         choices, bits = self._without_bootstraps(widest.deepest)
         least_cost = min(map(self._cost, choices), default=math.inf)
         depth = min((choice.config.max_depth for choice in choices), default=widest.deepest)
-        can_be_cut = depth > max(_longest_step(widest), 1)
+        can_be_cut = depth > max(_deepest_step(widest), 1)
         if self._goal.may_bootstrap and can_be_cut and least_cost > cost.LEAST_BOOTSTRAP_COST:
             try:
                 choices += self._with_bootstraps()
@@ -166,58 +215,71 @@ class _Search:
         bits = 0
         choices: list[_Choice] = []
         for log_n in _RINGS:
-            # Noise grows with the ring, so a smaller ring's scale is the least for this one.
+            # Noise grows with the ring, so the scale that a smaller ring needed is a lower bound.
             bits = max(bits, log_n + _LEAST_SCALE_ABOVE_N)
             if (depth + 2) * bits > max_modulus_bits(log_n, 128):
                 continue
             candidate = Candidate(self._compilation, Depths(self._compilation, 1 << log_n - 1))
-            choice = self._too_costly(candidate, bits, choices)
+            choice = self._losing_lower_bound(candidate, bits, choices)
             if choice is None:
                 bits, found = self.precision.least_scale(candidate, bits)
                 if choice := self._first_fit(candidate, _chains(candidate.depths, bits, found)):
                     choices.append(choice)
-                bits -= candidate.depths.is_split  # fewer ciphertexts may make less noise
+                if candidate.depths.is_split:
+                    bits -= 1  # The next ring needs fewer ciphertexts, which may add less noise.
             has_few_digits = choice is not None and len(choice.config.digits) <= _FEW_DIGITS
             if has_few_digits and not candidate.depths.is_split:
                 break
         return choices, bits
 
-    def _too_costly(self, candidate: Candidate, bits: int, known: list[_Choice]) -> _Choice | None:
-        """Return a ring's cheapest conceivable chain, if that already loses to a known choice.
+    def _losing_lower_bound(
+        self, candidate: Candidate, bits: int, known: list[_Choice]
+    ) -> _Choice | None:
+        """Return the ring's cheapest conceivable choice if even that loses to one in `known`.
 
-        The ring then needs no forecast, which takes far longer than a price.
+        The ring can then be skipped without a forecast, which takes far longer than pricing. None
+        means that the ring may win.
         """
         best = min(known, key=self._cost, default=None)
         if best is None or best.forecast is None:
             return None
         config = next(_chains(candidate.depths, bits, best.forecast), None)
-        if config is None or self._cost(hoped := _Choice(config, candidate, None)) < self._cost(
-            best
-        ):
+        if config is None:
             return None
-        return hoped
+        lower_bound = _Choice(config, candidate, None)
+        return None if self._cost(lower_bound) < self._cost(best) else lower_bound
 
     def _with_bootstraps(self) -> list[_Choice]:
-        """N=2^16 is the usual ring. The next smaller has room only for shallow, coarse chains."""
-        usual = self._on_ring(16)
-        if usual is None:
-            return list(filter(None, [self._on_ring(17)]))
-        return list(filter(None, [usual, self._on_ring(15, usual.config.scale_bits - 1)]))
+        """Return the best choices with bootstraps on N=2^16 and 2^15, or on 2^17 if 2^16 has none.
 
-    def _on_ring(self, log_n: int, bits: int | None = None) -> _Choice | None:
+        N=2^16 is the usual ring. N=2^15 has room only for short chains with small scales.
+        """
+        usual = self._bootstrapped_on_ring(16)
+        if usual is None:
+            return list(filter(None, [self._bootstrapped_on_ring(17)]))
+        return list(
+            filter(None, [usual, self._bootstrapped_on_ring(15, usual.config.scale_bits - 1)])
+        )
+
+    def _bootstrapped_on_ring(self, log_n: int, bits: int | None = None) -> _Choice | None:
+        """Return the cheapest choice with bootstraps on one ring, or None if none meets the goal.
+
+        `bits` is the least scale to try. By default it is estimated on the shortest possible chain.
+        """
         depths = Depths(self._compilation, 1 << log_n - 1)
-        shortest = max(_longest_step(depths), *depths.inputs.values(), 1)
+        shortest = max(_deepest_step(depths), *depths.inputs.values(), 1)
         if shortest >= depths.deepest:
             return None
         if bits is None:
             trial = self._bootstrapped(depths, placement.place(depths, shortest))
             bits, _ = self.precision.least_scale(trial, bootstraps.least_scale_bits(log_n))
         longest = min(max_modulus_bits(log_n, 128) // bits - _BOOTSTRAP_DEPTH, depths.deepest - 1)
-        # Of the chains that need equally many bootstraps, only the shortest is worth its primes.
+        # Among chains that need equally many bootstraps, the shortest has the fewest primes and
+        # wins.
         by_count: dict[int, placement.Placement] = {}
         for max_depth in range(shortest, longest + 1):
             placed = placement.place(depths, max_depth)
-            by_count.setdefault(len(placed.refreshes), placed)
+            by_count.setdefault(len(placed.bootstraps), placed)
         priced = []
         for placed in sorted(by_count.values(), key=lambda placed: placed.cost):
             candidate = self._bootstrapped(depths, placed)
@@ -233,16 +295,21 @@ class _Search:
         return None
 
     def _bootstrapped(self, depths: Depths, placed: placement.Placement) -> Candidate:
+        """Return the candidate that has the placement's bootstraps inserted."""
         compilation = placement.with_bootstraps(
             self._compilation, placed, self.precision.magnitudes
         )
         return Candidate(compilation, Depths(compilation, depths.slots, placed.max_depth), placed)
 
     def _first_fit(self, candidate: Candidate, chains: Iterator[CkksConfig]) -> _Choice | None:
+        """Return the first of `chains`, which have growing scales, that is precise enough.
+
+        The result is None if there is none, or if a value would overflow in that chain.
+        """
         least_bits = 0.0
         for config in chains:
             if config.scale_bits >= least_bits:
-                found = self.precision.under(candidate, config)
+                found = self.precision.forecast_under(candidate, config)
                 if (missing := self.precision.missing_bits(found)) <= 0:
                     holds = self.precision.overflow(candidate, config, found) is None
                     return _Choice(config, candidate, found) if holds else None
@@ -250,19 +317,28 @@ class _Search:
         return None
 
 
-def _longest_step(depths: Depths) -> int:
+def _deepest_step(depths: Depths) -> int:
+    """Return the most depths that one operation uses, which even a bootstrapped chain needs."""
     return max((step.depth for step in depths.steps), default=0)
 
 
 def _scales_from(least: int) -> range:
-    """A scale may lack primes, or its keys may add too much noise, so larger ones follow."""
+    """Return the scale bits to try, from `least` upwards.
+
+    The least may fail because too few primes have that size, or because the keys add too much
+    noise.
+    """
     return range(least, min(least + _MOST_EXTRA_BITS, MOST_SCALE_BITS) + 1)
 
 
 def _chains(depths: Depths, least: int, found: Forecast) -> Iterator[CkksConfig]:
+    """Yield parameters without bootstraps for each scale from `least` bits on.
+
+    The base modulus is made large enough that every value in the forecast fits at its depth.
+    """
     for bits in _scales_from(least):
         spare = (
-            bits_of(size) - (depths.deepest - depths.of[i]) * bits
+            bits_of(size) - (depths.deepest - depths.of_value[i]) * bits
             for i, size in found.magnitudes.items()
         )
         base = bits + math.ceil(max(0, *spare) + HEADROOM_BITS + 1)

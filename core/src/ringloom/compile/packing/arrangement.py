@@ -1,8 +1,9 @@
-"""Decides the layout of each encrypted tensor of a Program.
+"""Decides the slot layout of each encrypted tensor of a Program.
 
-Tensors that meet element by element form a group, which shares one layout. Some layers fix the
-layouts around them at the start. Any other group gets the one that is cheapest for the linear maps
-that make it, when it is first asked for.
+Tensors that are combined element by element must have the same layout, so they form a group. Only a
+linear map or a matrix product can change the layout. Inputs, large layers and matrix products fix
+some groups' layouts at the start. Any other group gets its layout when it is first asked for: the
+one that is cheapest for the linear maps that compute it.
 """
 
 from collections import Counter, defaultdict
@@ -14,7 +15,13 @@ from ringloom.compile.declared import Declared
 from ringloom.compile.goal import Goal
 from ringloom.compile.packing import convolution, products
 from ringloom.compile.packing.dense import WideLayer
-from ringloom.compile.packing.layouts import Map, aligned, by_columns, cheapest_layout, layout_cost
+from ringloom.compile.packing.layouts import (
+    MapToPack,
+    aligned,
+    by_columns,
+    cheapest_layout,
+    layout_cost,
+)
 from ringloom.compile.packing.ring import likely_slots
 from ringloom.compile.queries import (
     Constants,
@@ -36,26 +43,37 @@ from ringloom.ops.linear_maps.views import Gather
 from ringloom.values.sparse import Indices
 from ringloom.values.types import Axes
 
-_MANY_ROWS = 64  # from which a table may be better off column by column
+# For a 2D input with at least this many rows, a column-major layout is considered too.
+_MANY_ROWS = 64
 
 
 class Arrangement:
-    """`ports` has the inputs' layouts. `row_length` is that of images, if they go row by row."""
+    """The layouts of a Program's tensors. `arrangement[ref]` returns one, choosing it if need be.
+
+    - `ports` describes each input by name, with its layout if it is encrypted.
+    - `slots` is the number of slots in a ciphertext that the costs assume.
+    - `row_length` is the number of slots for one row of pixels, if convolutions are computed row by
+      row, and otherwise None.
+    """
 
     def __init__(self, compilation: Compilation, constants: Constants) -> None:
         self._program, self._constants = compilation.program, constants
         self._nodes = [n for n in self._program.operations if is_encrypted_tensor(n.results[0])]
         self._linear = list(filter(is_linear, self._nodes))
+        # The groups are a union-find forest over the values' indices.
         self._parents: dict[int, int] = {}
         for node in self._nodes:
             if not _chooses_layout(node):
                 for ref in filter(is_encrypted_tensor, node.operands):
-                    self._parents[self._group(node.results[0])] = self._group(ref)
+                    self._parents[self._group_of(node.results[0])] = self._group_of(ref)
+        # These three are keyed by group: the linear maps that compute it, its layout once chosen,
+        # and the layout that the Program's result should have if the group holds one.
         self._maps: dict[int, list[Node]] = defaultdict(list)
         for node in self._linear:
-            self._maps[self._group(node.results[0])].append(node)
+            self._maps[self._group_of(node.results[0])].append(node)
         self._layouts: dict[int, Layout] = {}
         self._wanted: dict[int, Layout | None] = {}
+        # The matrix products whose scheme was chosen together with their inputs' layouts.
         self._schemes: dict[int, products.Scheme] = {}
         self._masked = self._masked_maps()
         self._message_slots = _slots_of_messages(compilation)
@@ -67,8 +85,8 @@ class Arrangement:
         self._fix_layouts()
 
     def __getitem__(self, ref: Ref) -> Layout:
-        if (group := self._group(ref)) not in self._layouts:
-            ready = [n for n in self._maps[group] if self._group(n.operands[0]) in self._layouts]
+        if (group := self._group_of(ref)) not in self._layouts:
+            ready = [n for n in self._maps[group] if self._group_of(n.operands[0]) in self._layouts]
             if not ready:
                 raise TransformError(f"{ref.type.describe()} comes from no input and no linear map")
             self._layouts[group] = cheapest_layout(
@@ -76,72 +94,81 @@ class Arrangement:
             )
         return self._layouts[group]
 
-    def map_of(self, node: Node, source: Layout | None = None) -> Map:
+    def map_of(self, node: Node, source: Layout | None = None) -> MapToPack:
+        """Describe a linear node for packing. `source` overrides the layout of its operand."""
         (result,), x = node.results, node.operands[0]
         logical, masked = self._constants.new_linear_map(node), result.index in self._masked
         shapes = x.type.axes, result.type.axes
-        return Map(logical, source or self[x], *shapes, masked, self._goal.saves_depth)
+        return MapToPack(logical, source or self[x], *shapes, masked, self._goal.saves_depth)
 
     def scheme_of(self, node: Node, shape: Axes) -> products.Scheme:
-        """Choose how a product of matrices is done. Its result stays where it falls, if it may."""
+        """Return the scheme for a matrix product, whose `shape` is (batch, rows, inner, columns).
+
+        If the result has no layout yet, it gets the one that the scheme leaves it in.
+        """
         result = node.results[0]
         scheme = self._schemes.get(result.index)
         if scheme is None:
             left, right = (self[ref] if ref.type.encrypted else None for ref in node.operands)
-            chosen = self._layouts.get(self._group(result))
+            chosen = self._layouts.get(self._group_of(result))
             scheme = products.cheapest_scheme(shape, left, right, chosen, self.slots)
-        self._offer(result, scheme.layouts(shape)[-1])
+        self._set_if_free(result, scheme.layouts(shape)[-1])
         return scheme
 
     def as_message(self, ref: Ref) -> Layout | None:
-        """Return the layout that `encrypt_message` gives, if the inputs come from there."""
+        """Return the tensor's layout under `encrypt_message`, if the inputs use that layout."""
         slots = self._message_slots
         return Layout.of_message(ref.type.axes, slots) if slots else None
 
     def image_layer(self, node: Node) -> Convolution | None:
+        """Return a linear node's convolution if it is computed row by row, and otherwise None."""
         linear_map = self._constants.new_linear_map(node)
         return linear_map if self.row_length and convolution.is_image_layer(linear_map) else None
 
     def wide_layer(self, node: Node) -> WideLayer | None:
+        """Return a linear node's dense layer if it is computed row by row, and otherwise None."""
         if self._goal.saves_depth:
             return None
         return WideLayer.of(self._constants.new_linear_map(node), self.slots)
 
-    def _offer(self, ref: Ref, layout: Layout) -> None:
-        """Give a layout to the tensor's group, unless that has one."""
-        self._layouts.setdefault(self._group(ref), layout)
+    def _set_if_free(self, ref: Ref, layout: Layout) -> None:
+        """Give the tensor's group this layout, unless it has one already."""
+        self._layouts.setdefault(self._group_of(ref), layout)
 
     def _fix_layouts(self) -> None:
+        """Set the layouts that large layers, matrix products and inputs need, in that priority."""
         for node in self._linear:
             (result,), x = node.results, node.operands[0]
             if self.row_length and (layer := self.image_layer(node)):
-                self._offer(x, convolution.image_layout(layer.shape, self.row_length))
-                self._offer(result, convolution.image_layout(layer.result_shape, self.row_length))
+                self._set_if_free(x, convolution.image_layout(layer.shape, self.row_length))
+                self._set_if_free(
+                    result, convolution.image_layout(layer.result_shape, self.row_length)
+                )
             elif wide := self.wide_layer(node):
-                self._offer(*((result, wide.target) if wide.widens else (x, wide.source)))
+                self._set_if_free(*((result, wide.target) if wide.widens else (x, wide.source)))
         if not self._message_slots:
-            self._lay_out_factors()
+            self._lay_out_product_inputs()
         for name, ref in self._program.inputs.items():
             if ref.type.encrypted:
                 layout = self.as_message(ref) or self._input_layout(ref)
                 self.ports[name] = replace(self.ports[name], layout=layout)
-                self._offer(ref, layout)
+                self._set_if_free(ref, layout)
         for ref in (node.results[0] for node in self._nodes if node.operation is tensor.in_order):
-            self._offer(ref, Layout.in_order(ref.type.size))
+            self._set_if_free(ref, Layout.in_order(ref.type.size))
         for ref in filter(is_encrypted_tensor, leaves(self._program.outputs)):
-            self._wanted.setdefault(self._group(ref), self.as_message(ref))
+            self._wanted.setdefault(self._group_of(ref), self.as_message(ref))
 
     def _input_layout(self, ref: Ref) -> Layout:
-        """The Client packs an input, so it can lie however the maps that read it like best."""
-        group, shape = self._group(ref), ref.type.axes
+        """Return the layout that suits the maps that read an input, which a Client then packs."""
+        group, shape = self._group_of(ref), ref.type.axes
         if group in self._layouts:
             return self._layouts[group]
         in_order = Layout.in_order(ref.type.size)
-        readers = [node for node in self._linear if self._group(node.operands[0]) == group]
+        readers = [node for node in self._linear if self._group_of(node.operands[0]) == group]
         if any(map(self.wide_layer, readers)):
             return aligned(shape)
-        is_table = len(shape) == 2 and shape[0] >= _MANY_ROWS and ref.type.size > self.slots
-        if not is_table or not _is_allowed(by_columns(shape)):
+        is_tall = len(shape) == 2 and shape[0] >= _MANY_ROWS and ref.type.size > self.slots
+        if not is_tall or not _is_allowed(by_columns(shape)):
             return in_order
 
         def cost(layout: Layout) -> float:
@@ -151,21 +178,22 @@ class Arrangement:
 
         return min(in_order, by_columns(shape), key=cost)
 
-    def _lay_out_factors(self) -> None:
-        """Lay out the inputs that reach a product of matrices, directly or permuted."""
+    def _lay_out_product_inputs(self) -> None:
+        """Lay out the inputs that reach a matrix product, either directly or permuted."""
         choosers = filter(_chooses_layout, self._nodes)
-        readers = Counter(self._group(ref) for node in choosers for ref in node.operands)
+        readers = Counter(self._group_of(ref) for node in choosers for ref in node.operands)
         for node in self._nodes:
             if shape := product_shape(node):
-                # No scheme suits an input that several maps or products read.
-                for source, _ in filter(None, map(self._origin, node.operands)):
+                # An input with several readers gets a neutral layout, as no one scheme suits all.
+                for source, _ in filter(None, map(self._free_input_behind, node.operands)):
                     layout = aligned(source.type.axes)
-                    if readers[self._group(source)] > 1 and _is_allowed(layout):
-                        self._offer(source, layout)
+                    if readers[self._group_of(source)] > 1 and _is_allowed(layout):
+                        self._set_if_free(source, layout)
                 self._lay_out_for_product(node, shape)
 
     def _lay_out_for_product(self, node: Node, shape: Axes) -> None:
-        origins = list(map(self._origin, node.operands))
+        """Choose a product's scheme, and give its free inputs the layouts that the scheme wants."""
+        origins = list(map(self._free_input_behind, node.operands))
         if not any(origins):
             return
         assumed = [
@@ -178,14 +206,19 @@ class Arrangement:
         for ref, origin, layout in zip(node.operands, origins, scheme.layouts(shape), strict=False):
             if origin:
                 source, order = origin
-                self._layouts[self._group(ref)] = layout
+                self._layouts[self._group_of(ref)] = layout
                 positions = layout.positions[np.argsort(order)]
-                self._layouts[self._group(source)] = Layout(layout.period, positions)
+                self._layouts[self._group_of(source)] = Layout(layout.period, positions)
 
-    def _origin(self, operand: Ref) -> tuple[Ref, Indices] | None:
-        """Return an input with no layout yet, and the element of it at each of the operand's."""
-        inputs = {self._group(ref): ref for ref in self._program.input_refs if ref.type.encrypted}
-        group, order = self._group(operand), np.arange(operand.type.size)
+    def _free_input_behind(self, operand: Ref) -> tuple[Ref, Indices] | None:
+        """Return the input that `operand` is, or is a permutation of, if that has no layout yet.
+
+        The second item has, for each element of the operand, its position in that input.
+        """
+        inputs = {
+            self._group_of(ref): ref for ref in self._program.input_refs if ref.type.encrypted
+        }
+        group, order = self._group_of(operand), np.arange(operand.type.size)
         if group in self._layouts or len(self._maps[group]) > (0 if group in inputs else 1):
             return None
         if self._maps[group]:
@@ -193,11 +226,16 @@ class Arrangement:
             view = self._constants.new_linear_map(producer)
             if not isinstance(view, Gather) or not _is_permutation(view):
                 return None
-            group, order = self._group(producer.operands[0]), view.sources
+            group, order = self._group_of(producer.operands[0]), view.sources
         return (inputs[group], order) if group in inputs and group not in self._layouts else None
 
     def _masked_maps(self) -> set[int]:
-        """Find the maps that serve only as one factor of a product, whose other factor masks it."""
+        """Return the results of the linear maps that need not leave zeros in their padding.
+
+        Such a map is used only as one factor of an elementwise product, so the other factor's zero
+        padding clears the product's. If both factors qualify, the one with the smaller operand is
+        chosen, as it is the likelier to be a broadcast.
+        """
         uses, producer_of, masked = use_counts(self._program), producers(self._program), set[int]()
         for node in (node for node in self._nodes if node.operation is tensor.multiply):
             if all(ref not in self._constants for ref in node.operands):
@@ -209,7 +247,8 @@ class Arrangement:
                 masked.update(producer.results[0].index for producer in broadcast)
         return masked
 
-    def _group(self, ref: Ref) -> int:
+    def _group_of(self, ref: Ref) -> int:
+        """Return the index of the value that represents the tensor's group."""
         index = ref.index
         while (parent := self._parents.get(index, index)) != index:
             self._parents[index] = index = self._parents.get(parent, parent)
@@ -217,6 +256,11 @@ class Arrangement:
 
 
 def _slots_of_messages(compilation: Compilation) -> int | None:
+    """Return the slot count if the inputs use the layout of `encrypt_message`, and otherwise None.
+
+    They do if `fc.compile` was called with such ciphertexts, or if each input's last axis fills the
+    slots exactly.
+    """
     if Declared.of(compilation).tables:
         return None
     goal, program = Goal.of(compilation), compilation.program
@@ -227,11 +271,12 @@ def _slots_of_messages(compilation: Compilation) -> int | None:
 
 
 def _chooses_layout(node: Node) -> bool:
-    """Tell whether a node's result can lie otherwise than its operands."""
+    """Tell whether a node's result may have another layout than its operands."""
     return is_linear(node) or node.operation is tensor.matmul
 
 
 def _is_allowed(layout: Layout) -> bool:
+    """Tell whether a layout's vector is within the size limit for an encrypted tensor."""
     return layout.period <= 1 << MAX_ENCRYPTED_BITS
 
 

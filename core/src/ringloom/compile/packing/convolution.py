@@ -1,13 +1,15 @@
-"""Large convolutions, row by row.
+"""Computes large convolutions row by row, so that their encoded weights stay small.
 
-With each channel in a plane of its own, every diagonal of a convolution fills a plaintext, and a
-ResNet-20 needs tens of gigabytes of them. So a network with large convolutions keeps the channels
-of a pixel together, and gives all its rows of pixels one length. A convolution is then two steps:
+If each channel is stored as a separate plane, every diagonal of a convolution fills a whole
+plaintext, and a ResNet-20 needs tens of gigabytes of them. So a network with large convolutions
+keeps the channels of a pixel together, and gives every row of pixels the same number of slots. A
+convolution is then two steps:
 
 1. For each row of the kernel, move the image's rows into place, and zero those beyond its edge.
-2. Convolve each row with that row of the kernel, and add up.
+2. Convolve each image row with that row of the kernel, and add up the results.
 
-The diagonals of the second step repeat with every row, so they are short. The price is one depth.
+The diagonals of the second step repeat with every row, so only one short period is encoded. The
+price is one more depth. Images have the shape (batch, channels, height, width).
 """
 
 import math
@@ -25,12 +27,18 @@ from ringloom.ops.linear_maps.packed import Placed, Places, RowByRow
 from ringloom.ops.linear_maps.views import Slice
 from ringloom.values.types import Axes
 
-_LARGE = 1 << 20  # products
-_ROWS = 2  # the axis of an image's rows
+# One convolution with more products than this makes the whole network go row by row.
+_LARGE = 1 << 20
+# The axis of an image's rows, and of a kernel's.
+_ROWS = 2
 
 
 def is_image_layer(linear_map: LinearMap) -> TypeGuard[Convolution]:
-    """A pooling is a convolution too, but has one filter and few diagonals in any layout."""
+    """Tell whether a map is a 2D convolution that can gain from going row by row.
+
+    A pooling is also a Convolution, but is excluded. It has a single filter, and so few diagonals
+    in any layout.
+    """
     return (
         isinstance(linear_map, Convolution)
         and len(linear_map.shape) == 4
@@ -39,7 +47,10 @@ def is_image_layer(linear_map: LinearMap) -> TypeGuard[Convolution]:
 
 
 def row_length(maps: Iterable[LinearMap], goal: Goal) -> int | None:
-    """Return the slots of a row of pixels, or None if these maps are better off in planes."""
+    """Return the number of slots for each row of pixels, or None not to go row by row.
+
+    `maps` are all the linear maps of the Program.
+    """
     layers = [item for item in maps if is_image_layer(item)]
     if goal.saves_depth or not any(layer.products > _LARGE for layer in layers):
         return None
@@ -50,12 +61,17 @@ def row_length(maps: Iterable[LinearMap], goal: Goal) -> int | None:
 
 
 def image_layout(shape: Axes, length: int) -> Layout:
+    """Return the layout of an image in which each row of pixels takes `length` slots."""
     places = _places(shape, length)
     return Layout(places.period, places.positions)
 
 
 def by_rows(layer: Convolution, length: int) -> Iterator[tuple[Slice, Axes, RowByRow]]:
-    """Yield for each row of the kernel: the first step, the shape of its result, and the second."""
+    """Yield the two steps for each row of the kernel.
+
+    Each item has the map that moves the image's rows, the shape of its result, and the map that
+    convolves each row.
+    """
     (batch, channels, _, width), (_, filters, height, _) = layer.shape, layer.result_shape
     moved_shape = batch, channels, height, width
     source = _places((1, channels, 1, width), length)
@@ -75,6 +91,10 @@ def by_rows(layer: Convolution, length: int) -> Iterator[tuple[Slice, Axes, RowB
 
 
 def _places(shape: Axes, length: int) -> Places:
-    """Pixels spread over the whole row, so a stride of 2 leaves each where its inputs were."""
+    """Return an image's slot positions, with adjacent channels and `length` slots for each row.
+
+    A row's pixels are spread evenly over its slots. So after a stride of 2, each output pixel lies
+    where its input pixels were, and needs only short rotations.
+    """
     batch, _, height, width = map(power_of_two, shape)
     return Places(batch * height * length, shape, (height * length, 1, length, length // width))

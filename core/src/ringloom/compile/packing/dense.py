@@ -1,9 +1,10 @@
-"""Large dense layers that change the length of many rows, as a transformer's feed-forward ones do.
+"""Computes large dense layers row by row, so that their encoded weights stay small.
 
-Between rows of different lengths, every diagonal fills a plaintext: a layer from 128 to 512
-features on 32 tokens needs 2 GB of them. So the short rows are first moved into rows of the long
-length. The layer then applies to each row by itself, and its diagonals repeat. The price is one
-depth.
+This is for a layer that changes the length of many rows, as a transformer's feed-forward layers do.
+Between rows of different lengths, every diagonal fills a whole plaintext: a layer from 128 to 512
+features on 32 tokens needs 2 GB of them. So the short rows are first padded to the long length. The
+layer then applies to each row by itself, and its diagonals repeat with every row. The price is one
+more depth.
 """
 
 from dataclasses import dataclass, replace
@@ -18,44 +19,54 @@ from ringloom.ops.linear_maps.layers import MatrixProduct
 from ringloom.ops.linear_maps.packed import Placed, Places, RowByRow
 
 _MANY_WEIGHTS = 1 << 14
-_SHORTEST_RUN = 8  # An encoded diagonal is held compactly only if it repeats this often.
+# An encoded diagonal is stored compactly only if it repeats at least this often in a plaintext.
+_LEAST_REPEATS = 8
 
 
 @dataclass(frozen=True)
 class WideLayer:
-    """`rows @ weights`. Its operand and its result lie in rows of one length."""
+    """A layer `rows @ weights`, laid out so that input rows and output rows take equal space."""
 
     product: MatrixProduct
 
     @classmethod
     def of(cls, linear_map: LinearMap, slots: int) -> "WideLayer | None":
-        """Return the layer, if the map is one that gains from this method."""
+        """Return the map as a WideLayer if it gains from this method, and otherwise None."""
         if not isinstance(linear_map, MatrixProduct) or not linear_map.acts_on_rows:
             return None
         layer = cls(linear_map)
-        is_large = linear_map.weights.size >= _MANY_WEIGHTS and layer._stretch > 1
-        diagonals_shrink = _SHORTEST_RUN * layer._length <= slots < _SHORTEST_RUN * layer.period
-        return layer if is_large and diagonals_shrink and layer._fits else None
+        return layer if layer.is_worthwhile(slots) else None
+
+    def is_worthwhile(self, slots: int) -> bool:
+        """Tell whether the layer is large, fits, and gets shorter diagonals by going row by row."""
+        is_large = self.product.weights.size >= _MANY_WEIGHTS and self._stretch > 1
+        diagonals_shrink = _LEAST_REPEATS * self._length <= slots < _LEAST_REPEATS * self.period
+        fits = self._stretch < self._rows and self.period <= 1 << MAX_ENCRYPTED_BITS
+        return is_large and diagonals_shrink and fits
 
     @property
     def period(self) -> int:
+        """The length of the packed vector, which is the same for the operand and the result."""
         return power_of_two(self._rows) * self._length
 
     @property
     def widens(self) -> bool:
+        """Whether the output rows are longer than the input rows."""
         return self.product.height > self.product.width
 
     @property
     def source(self) -> Layout:
+        """The layout that the operand must have."""
         return self._layout(self.product.weights.shape[0])
 
     @property
     def target(self) -> Layout:
+        """The layout that the result has."""
         return self._layout(self.product.weights.shape[1])
 
     @property
     def row_by_row(self) -> RowByRow:
-        """The map from the vector of `source` to that of `target`."""
+        """The map from the packed vector of `source` to that of `target`."""
         sides = (Places(self._length, (size,), (1,)) for size in self.product.weights.shape)
         one_row = replace(self.product, shape=self.product.weights.shape[:1])
         return RowByRow(Placed(one_row, *sides), power_of_two(self._rows))
@@ -66,18 +77,21 @@ class WideLayer:
 
     @property
     def _length(self) -> int:
+        """The slots that each row takes: the longer row length, padded to a power of two."""
         return power_of_two(max(self.product.weights.shape))
 
     @property
     def _stretch(self) -> int:
+        """The long row length divided by the short one, both padded to powers of two."""
         return self._length // power_of_two(min(self.product.weights.shape))
 
-    @property
-    def _fits(self) -> bool:
-        return self._stretch < self._rows and self.period <= 1 << MAX_ENCRYPTED_BITS
-
     def _layout(self, columns: int) -> Layout:
-        """The rows are dealt out in turn, so that moving short rows here takes few diagonals."""
+        """Return the layout of rows with `columns` elements.
+
+        The vector is cut into `_stretch` equal sections, and row r goes to section r mod
+        `_stretch`. All the rows of one section then move equally far from a tightly packed layout,
+        so that move takes few diagonals.
+        """
         within, pile = np.divmod(np.arange(self._rows), self._stretch)
         starts = pile * (self.period // self._stretch) + within * self._length
         return Layout(self.period, np.add.outer(starts, np.arange(columns)).ravel())

@@ -1,9 +1,12 @@
-"""Finds the sums and the repetitions in a packed map.
+"""Factors sums and broadcasts out of a packed linear map, so that they take few rotations.
 
 If a map gives the same weight to the slots c and c + 2^b of its operand, one rotation can add those
-first, and half of its entries remain. If it writes the same to the slots r and r + 2^b, one
-rotation can copy them afterwards. A sum or a broadcast over 128 elements so takes 7 rotations and a
-mask, in place of 128 diagonals.
+slots first, and only half of the map's entries remain. If it writes the same value to the slots r
+and r + 2^b, one rotation can make the copy afterwards. A sum or a broadcast over 128 elements then
+takes 7 rotations and a mask, in place of 128 diagonals.
+
+In this module a "bit" is such a distance 2^b. The same search finds both patterns. For sums, a
+"line" is a row of the matrix and a "place" is a column. For broadcasts, they are swapped.
 """
 
 import numpy as np
@@ -13,22 +16,25 @@ from ringloom.ops.linear_maps.folding import Restricted, RotateAndAdd
 from ringloom.ops.linear_maps.packed import Placed
 from ringloom.values.sparse import Floats, Indices
 
+# A map with more entries than this is not searched, since the search lists them all.
 _MOST_ENTRIES = 1 << 23
 
 
 def factors_of(placed: Placed, slots: int, masked: bool) -> list[LinearMap] | None:
-    """Return maps that do the same in turn, or None if it has no sum and no repetition.
+    """Return maps that equal `placed` when applied in order, or None if nothing factors out.
 
-    With `masked`, a repetition may also fill the result's padding.
+    They are the summing rotations, the remaining matrix and the copying rotations. With `masked`,
+    the copies may also land in the result's padding.
     """
     if placed.products > _MOST_ENTRIES:
         return None
-    # A short result sums the high bits anyway, and a short operand repeats over them.
+    # Two kinds of bit need no factoring. The diagonal method already sums over distances beyond a
+    # short result's length, and a short operand already repeats beyond its own length.
     summable = [bit for bit in _bits(placed.width) if bit < placed.height or bit >= slots]
     repeatable = _bits(min(placed.height, placed.width, slots))
     rows, columns, weights = next(placed.entries())
-    summable = _likely_bits(rows, columns, weights, summable)
-    repeatable = _likely_bits(columns, rows, weights, repeatable)
+    summable = _candidate_bits(rows, columns, weights, summable)
+    repeatable = _candidate_bits(columns, rows, weights, repeatable)
     if not summable and not repeatable:
         return None
     rows, columns, weights = map(np.concatenate, zip(*placed.entries(), strict=True))
@@ -40,7 +46,8 @@ def factors_of(placed: Placed, slots: int, masked: bool) -> list[LinearMap] | No
     if not summed and not repeated:
         return None
     factors: list[LinearMap] = [Restricted(placed, sum(repeated), sum(summed))]
-    if summed:  # The high bits come first, as they only add whole ciphertexts.
+    # The longest steps come first, since those of whole ciphertexts are plain additions.
+    if summed:
         factors.insert(0, RotateAndAdd(placed.width, tuple(-bit for bit in reversed(summed))))
     if repeated:
         factors.append(RotateAndAdd(placed.height, tuple(repeated)))
@@ -48,11 +55,12 @@ def factors_of(placed: Placed, slots: int, masked: bool) -> list[LinearMap] | No
 
 
 def _bits(period: int) -> list[int]:
+    """Return the powers of two below `period`, which is itself a power of two."""
     return [1 << place for place in range(period.bit_length() - 1)]
 
 
-def _likely_bits(lines: Indices, places: Indices, weights: Floats, bits: list[int]) -> list[int]:
-    """Return the bits for which the first entry has a partner on its own line."""
+def _candidate_bits(lines: Indices, places: Indices, weights: Floats, bits: list[int]) -> list[int]:
+    """Return the `bits` at which the first entry has an equal one on its line."""
     if not len(lines):
         return []
     partners = places[(lines == lines[0]) & (weights == weights[0])] ^ places[0]
@@ -62,9 +70,11 @@ def _likely_bits(lines: Indices, places: Indices, weights: Floats, bits: list[in
 def _paired_bits(
     entries: Entries, bits: list[int], matters: np.ndarray
 ) -> tuple[list[int], Entries]:
-    """Return the bits by which all entries of a line pair up, and the first entry of each group.
+    """Return the `bits` at which all entries pair up, and the entries that remain after merging.
 
-    The entries are lines, places and weights. One needs no partner at a place that does not matter.
+    `entries` are arrays of lines, places and weights. Two entries pair up if they have the same
+    line and weight, and their places differ only in that bit. The one with the lower place remains.
+    An entry needs no partner at a place where `matters` is false.
     """
     lines, places, weights = entries
     order = np.argsort(lines * len(matters) + places, kind="stable")

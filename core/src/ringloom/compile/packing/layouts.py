@@ -1,4 +1,11 @@
-"""Where the results of a linear map should lie, so that it has few diagonals."""
+"""Prices a linear map between two slot layouts, and picks the cheapest layout for its result.
+
+A `Layout` gives each element of a tensor a position in a vector whose length, its `period`, is a
+power of two. The other positions are padding, and hold zeros. A map between two such vectors is
+computed by the diagonal method, so its cost depends on how many diagonals the layouts give it. A
+`Placed` is a map together with the positions of its operand and its result. Costs are in key
+switches.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -21,48 +28,61 @@ from ringloom.ops.linear_maps.packed import Placed, Places
 from ringloom.values.sparse import Indices, SparseMatrix
 from ringloom.values.types import Axes
 
-_DEPTH_COST, _CONVERSION_COST = 4, 64  # in key switches
-_SCARCE_DEPTH_COST = 1 << 30  # which outweighs any work
+# The charge for using a depth, and for converting a result to another layout afterwards.
+_DEPTH_COST, _CONVERSION_COST = 4, 64
+# The charge for a depth when depth must be saved. It outweighs any amount of work.
+_SCARCE_DEPTH_COST = 1 << 30
+# A map is tested for being a plain sum of rotations only if its diagonals have at most this many
+# entries.
 _MOST_FILLED_ENTRIES = 1 << 23
-_LEAST_WORK_TO_FACTOR, _WORTH_FACTORING = 6, 0.75  # Diagonals share their baby steps and keys.
+# A map is factored only if it takes more than this work, and factoring cuts that to under this
+# share. A smaller gain is not worth it, because plain diagonals share their baby steps and keys.
+_LEAST_WORK_TO_FACTOR, _WORTH_FACTORING = 6, 0.75
 
 
 @dataclass(frozen=True)
-class Packed:
-    """Maps between vectors that apply in turn, and an estimate of their key switches and depth."""
+class PackedForm:
+    """One way to compute a packed map: `factors` applied in order, with their work and depth."""
 
     factors: list[LinearMap]
     work: float
     depth: int
 
 
-def packed_map(placed: Placed, slots: int) -> Packed:
+def packed_map(placed: Placed, slots: int) -> PackedForm:
     """Return the cheapest form of a map that only moves and adds elements."""
     form = DiagonalForm(placed, slots)
-    if placed.products == form.diagonal_count * form.length:  # so no diagonal has a zero
-        return Packed([placed], _work(form, False), 0)
+    # If no diagonal has a zero, the map is a sum of whole rotations and needs no mask.
+    if placed.products == form.diagonal_count * form.length:
+        return PackedForm([placed], _work(form, False), 0)
     return cheapest_form(placed, slots, masked=False, form=form)
 
 
 def cheapest_form(
     placed: Placed, slots: int, masked: bool, form: DiagonalForm | None = None
-) -> Packed:
-    """Return a sum of rotations, the map's factors, or the map itself. `masked` is as in `Map`."""
+) -> PackedForm:
+    """Return the cheapest of three forms: a sum of rotations, a factored map, or the map itself.
+
+    `masked` allows the result's padding to hold anything. `form` is the map's DiagonalForm for
+    `slots`, if the caller has already computed it.
+    """
     if placed.products <= _MOST_FILLED_ENTRIES:
         is_long = max(placed.height, placed.width) > slots
         whole = form if form and not is_long else DiagonalForm(placed, MAX_PERIOD)
         if rotations := _as_rotations(placed, whole, masked):
             form = DiagonalForm(rotations, slots) if is_long else whole
-            return Packed([rotations], _work(form, False), 0)
+            return PackedForm([rotations], _work(form, False), 0)
         form = form if is_long else whole
-    plain = Packed([placed], _work(form or DiagonalForm(placed, slots), True), 1)
+    plain = PackedForm([placed], _work(form or DiagonalForm(placed, slots), True), 1)
     return _factored_if_cheaper(plain, placed, slots, masked)
 
 
 def _as_rotations(placed: Placed, form: DiagonalForm, masked: bool) -> Sparse | None:
-    """Padding holds zeros, so a diagonal may have any weight there.
+    """Return the map as a sum of whole rotations times small integers, or None if it is not one.
 
-    If that can make each diagonal one integer, the map is a sum of rotations, with no depth.
+    Such a sum needs no plaintext product, and so no depth. A diagonal may be filled in wherever it
+    meets the operand's padding, which is zero, and with `masked` wherever it writes to the result's
+    padding.
     """
     source, target, count = placed.source, placed.target, form.diagonal_count
     if not 0 < count <= MAX_ROTATIONS or count * form.length > _MOST_FILLED_ENTRIES:
@@ -80,7 +100,7 @@ def _as_rotations(placed: Placed, form: DiagonalForm, masked: bool) -> Sparse | 
     return Sparse.of(SparseMatrix.of(target.period, source.period, rows, columns, weights))
 
 
-def _factored_if_cheaper(plain: Packed, placed: Placed, slots: int, masked: bool) -> Packed:
+def _factored_if_cheaper(plain: PackedForm, placed: Placed, slots: int, masked: bool) -> PackedForm:
     factors = factors_of(placed, slots, masked) if plain.work > _LEAST_WORK_TO_FACTOR else None
     if factors is None:
         return plain
@@ -90,7 +110,7 @@ def _factored_if_cheaper(plain: Packed, placed: Placed, slots: int, masked: bool
         else _work(DiagonalForm(factor, slots), True)
         for factor in factors
     )
-    return Packed(factors, work, 1) if work < _WORTH_FACTORING * plain.work else plain
+    return PackedForm(factors, work, 1) if work < _WORTH_FACTORING * plain.work else plain
 
 
 def _work(form: DiagonalForm, has_products: bool) -> float:
@@ -99,50 +119,55 @@ def _work(form: DiagonalForm, has_products: bool) -> float:
 
 
 @dataclass(frozen=True)
-class Map:
-    """A map of a packed operand, whose operand and result have the shapes `shape` and `grid`.
+class MapToPack:
+    """A linear map whose operand has a layout, and whose result's layout is still to be chosen.
 
-    `masked` means that the result's padding is next multiplied by zero. With `saves_depth`, no
-    amount of work is worth a depth.
+    `logical` is the map on flattened tensors, and `source` is the operand's layout. `shape` and
+    `result_shape` are the tensor shapes of the operand and the result. `masked` means that the
+    result's padding is next multiplied by zero, so it may hold anything. With `saves_depth`, any
+    amount of work is preferred to using a depth.
     """
 
     logical: LinearMap
     source: Layout
     shape: Axes
-    grid: Axes
+    result_shape: Axes
     masked: bool = False
     saves_depth: bool = False
 
     def between_slots(self, target: Layout, slots: int) -> list[LinearMap]:
-        """Return the maps that lead in turn from the source's vector to the target's."""
+        """Return the maps that, applied in order, compute the result in the layout `target`."""
         return self._best(target, slots).factors
 
     def cost(self, target: Layout, slots: int) -> float:
-        """Estimate the key switches on ciphertexts of this size, with a charge for a depth."""
+        """Estimate the key switches for a result in `target`, plus a charge for any depth."""
         best = self._best(target, slots)
         if self.saves_depth:
             return best.work + _SCARCE_DEPTH_COST * best.depth
         return best.work + _DEPTH_COST * best.depth * max(target.period // slots, 1)
 
-    def _best(self, target: Layout, slots: int) -> Packed:
-        sides = Places.of(self.source, self.shape), Places.of(target, self.grid)
+    def _best(self, target: Layout, slots: int) -> PackedForm:
+        sides = Places.of(self.source, self.shape), Places.of(target, self.result_shape)
         return cheapest_form(Placed(self.logical, *sides), slots, self.masked)
 
 
-def cheapest_layout(maps: Sequence[Map], slots: int, wanted: Layout | None = None) -> Layout:
-    """Return a layout for the results of all these maps, which have one height.
+def cheapest_layout(maps: Sequence[MapToPack], slots: int, wanted: Layout | None = None) -> Layout:
+    """Return the cheapest common layout for the results of `maps`, which all have the same size.
 
-    Any but `wanted` has to be converted afterwards, at the price of a depth.
+    If `wanted` is given, any other layout is charged for its later conversion to `wanted`.
     """
     heaviest = sorted(maps, key=lambda item: -item.logical.products)[:2]
-    offered = [*filter(None, [wanted]), *(x for item in heaviest for x in _candidates(item))]
+    offered = [*filter(None, [wanted]), *(x for item in heaviest for x in _candidate_layouts(item))]
     candidates = dict.fromkeys(layout for layout in offered if layout.period <= MAX_PERIOD)
     if len(candidates) == 1:
         return next(iter(candidates))
     return min(candidates, key=lambda layout: layout_cost(maps, layout, slots, wanted))
 
 
-def layout_cost(maps: Sequence[Map], layout: Layout, slots: int, wanted: Layout | None) -> float:
+def layout_cost(
+    maps: Sequence[MapToPack], layout: Layout, slots: int, wanted: Layout | None
+) -> float:
+    """Return the maps' cost with this layout, plus charges for its length and any conversion."""
     total = sum(item.cost(layout, slots) for item in maps) + _DEPTH_COST * max(
         layout.period / slots, 1
     )
@@ -152,7 +177,7 @@ def layout_cost(maps: Sequence[Map], layout: Layout, slots: int, wanted: Layout 
 
 
 def power_of_two(size: int) -> int:
-    """Return the least that is at least `size`."""
+    """Return the least power of two that is at least `size`."""
     return 1 << (size - 1).bit_length()
 
 
@@ -165,29 +190,35 @@ def aligned(shape: Axes) -> Layout:
 
 
 def by_columns(shape: Axes) -> Layout:
-    """Return the layout of a table in which each column starts at a multiple of a power of two."""
+    """Return a column-major layout in which each column is padded to a power of two."""
     rows, columns = np.indices((math.prod(shape[:-1]), shape[-1]))
     return Layout.holding((rows + (columns << int(rows.max()).bit_length())).ravel())
 
 
-def _candidates(item: Map) -> Iterator[Layout]:
+def _candidate_layouts(item: MapToPack) -> Iterator[Layout]:
+    """Yield the layouts worth pricing: row-major order, and those that follow the operand's."""
     height = item.logical.height
     yield Layout.in_order(height)
-    # An element's anchor is the first slot that it reads. A result placed there rotates least.
+    # A result element's anchor is the first slot that it reads. Placing it there keeps the
+    # rotations few.
     anchors = np.full(height, MAX_PERIOD)
     for rows, columns, _ in item.logical.entries():
         np.minimum.at(anchors, rows, item.source.positions[columns])
     if anchors.min() == MAX_PERIOD:
         return
     distinct = anchors.max() < MAX_PERIOD and len(np.unique(anchors)) == len(anchors)
-    positions = anchors if distinct else _strided(anchors.reshape(item.grid))
+    positions = anchors if distinct else _strided(anchors.reshape(item.result_shape))
     if positions is not None:
         yield Layout.holding(positions)
         yield Layout.holding(positions, item.source.period)
 
 
 def _strided(anchors: Indices) -> Indices | None:
-    """Keep the strides of the axes that slide over the operand, and fit the rest in the gaps."""
+    """Return distinct positions for result elements whose anchors collide, or None if too spread.
+
+    An axis along which the anchors advance, such as a convolution's width, keeps that stride. The
+    other axes, such as its output channels, are fitted into the gaps.
+    """
     pattern, free = np.zeros([1] * anchors.ndim, np.int64), list(anchors.shape)
     for axis in reversed(range(anchors.ndim)):
         if anchors.shape[axis] > 1:
@@ -199,15 +230,19 @@ def _strided(anchors: Indices) -> Indices | None:
     pattern -= pattern.min()
     if pattern.max() >= MAX_PERIOD // 4:
         return None
-    return (pattern + _shifts(pattern.ravel(), math.prod(free)).reshape(free)).ravel()
+    return (pattern + _free_shifts(pattern.ravel(), math.prod(free)).reshape(free)).ravel()
 
 
-def _shifts(pattern: Indices, count: int) -> Indices:
-    """Return shifts at which copies of a pattern do not meet, filling aligned blocks in turn."""
+def _free_shifts(pattern: Indices, count: int) -> Indices:
+    """Return `count` shifts at which copies of the positions `pattern` do not overlap.
+
+    The copies first fill the gaps of one block, whose length is a power of two, and then the next.
+    """
     block = 1 << int(pattern.max()).bit_length()
     spectrum = np.fft.rfft(np.bincount(pattern), 2 * block)
     room = block - int(pattern.max())
-    meets = np.fft.irfft(np.abs(spectrum) ** 2)[:room] > 0.5  # by the distance between two copies
+    # By autocorrelation, `meets[d]` tells whether two copies that are d slots apart overlap.
+    meets = np.fft.irfft(np.abs(spectrum) ** 2)[:room] > 0.5
     taken, within = np.zeros(room, bool), []
     for shift in range(room):
         if not taken[shift]:

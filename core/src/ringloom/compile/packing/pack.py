@@ -1,7 +1,8 @@
-"""Lays each encrypted tensor out in a vector whose length is a power of two.
+"""The pass that turns each encrypted tensor into a vector whose length is a power of two.
 
-`arrangement.py` decides the layouts. Each linear map writes straight into the layout that its
-result needs. Padding always holds zeros, so it never takes part in a result.
+`arrangement.py` decides the layouts, and this module rewrites the operations to use them. Each
+linear map writes straight into the layout that its result needs. Positions that hold no element are
+padding. They always hold zeros, so no sum has to mask them.
 """
 
 import functools
@@ -15,7 +16,7 @@ from ringloom.compile.general.remove_dead_code import RemoveDeadCode
 from ringloom.compile.packing import convolution, products
 from ringloom.compile.packing.arrangement import Arrangement
 from ringloom.compile.packing.layouts import (
-    Map,
+    MapToPack,
     packed_map,
 )
 from ringloom.compile.pipeline import Outcome
@@ -43,12 +44,23 @@ from ringloom.ops.linear_maps.views import Gather, Scale, Spread
 from ringloom.values.sparse import Floats
 from ringloom.values.types import Axes, TensorType
 
-_SHORT_VECTOR = 1 << 10  # up to which a constant is stored as it lies in the slots
+# A constant whose vector is at most this long is stored already laid out. A longer one is stored
+# compactly, with a map that lays it out.
+_SHORT_VECTOR = 1 << 10
 
 
 @dataclass(frozen=True)
 class Pack:
-    """If the inputs come from `encrypt_message`, the results use that zero-padded layout too."""
+    """Assigns a slot layout to each encrypted tensor, and creates the Compilation's Interface.
+
+    Each tensor becomes a zero-padded vector whose length is a power of two, laid out so that the
+    linear maps around it need few rotations. If the inputs come from `encrypt_message`, the results
+    use that function's layout too.
+
+    It needs a Program of sums, products, linear maps and polynomials, as `Linearize`,
+    `ExpandSoftmax` and `ApproximateActivations` leave it. The report has a decision with the
+    layouts of each linear map and matrix product.
+    """
 
     @needs_unpacked_tensors
     def __call__(self, compilation: Compilation) -> Outcome:
@@ -60,13 +72,16 @@ class Pack:
 
 
 class _Packer(Rewriter):
+    """Rewrites each operation on encrypted tensors as operations on their packed vectors."""
+
     def __init__(self, compilation: Compilation) -> None:
         super().__init__(compilation)
         self.decisions: list[str] = []
         self.layouts = Arrangement(compilation, self.constants)
         self._slots = self.layouts.slots
         self._producers, self._uses = producers(self.program), use_counts(self.program)
-        self._absorbed: set[int] = set()  # products by numbers that a mask has taken over
+        # The results of products by a scalar that has been moved into a matrix product's mask.
+        self._absorbed: set[int] = set()
         self._users: dict[int, list[Node]] = defaultdict(list)
         for node in self.program.operations:
             for ref in filter(is_encrypted_tensor, node.operands):
@@ -77,7 +92,7 @@ class _Packer(Rewriter):
         if layout is None:
             return super().copy_input(name)
         vector = self.builder.input(name, TensorType((layout.period,), True))
-        self[old] = self._moved(vector, old.type.axes, layout, self.layouts[old])
+        self[old] = self._converted(vector, old.type.axes, layout, self.layouts[old])
 
     def rule(self, node: Node) -> Replacement:
         if not is_encrypted_tensor(result := node.results[0]):
@@ -91,23 +106,28 @@ class _Packer(Rewriter):
                 if layer := self.layouts.image_layer(node):
                     return self._by_rows(layer, x, layout)
                 if wide := self.layouts.wide_layer(node):
-                    rows = self._moved(self[x], x.type.axes, self.layouts[x], wide.source)
+                    rows = self._converted(self[x], x.type.axes, self.layouts[x], wide.source)
                     y = self.linear(rows, wide.row_by_row, (wide.period,))
-                    return self._moved(y, result.type.axes, wide.target, layout)
-                return self._mapped(self[x], self.layouts.map_of(node), layout)
+                    return self._converted(y, result.type.axes, wide.target, layout)
+                return self._apply_map(self[x], self.layouts.map_of(node), layout)
             case tensor.multiply if result.index in self._absorbed:
                 return self[next(filter(is_encrypted_tensor, node.operands))]
             case tensor.add | tensor.subtract | tensor.multiply:
                 return node.operation(b, *(self._operand(node, r, layout) for r in node.operands))
             case tensor.approximate:
                 y = tensor.approximate(b, self[x], **node.attributes)
-                stray = Approximation(**node.attributes)(np.zeros(()))
-                if not stray or layout.size == layout.period:
+                value_at_zero = Approximation(**node.attributes)(np.zeros(()))
+                if not value_at_zero or layout.size == layout.period:
                     return y
-                on_elements = self._in_slots(stray, result.type.axes, layout)
-                return tensor.add(b, y, tensor.subtract(b, on_elements, self.constant(stray)))
+                # The polynomial turned the padding's zeros into `value_at_zero`. Add a vector that
+                # is 0 on the elements and minus that value on the padding.
+                on_elements = self._packed_constant(value_at_zero, result.type.axes, layout)
+                return tensor.add(
+                    b, y, tensor.subtract(b, on_elements, self.constant(value_at_zero))
+                )
             case tensor.within if x.index in self._producers and self._users[result.index]:
-                # It tightens the forecast. The padding's zeros must lie in the range too.
+                # This mark tightens the error forecast, so it stays, widened to include the
+                # padding's zeros.
                 low, high = node.attributes["low"], node.attributes["high"]
                 return tensor.within(b, self[x], low=min(low, 0.0), high=max(high, 0.0))
             case tensor.reshape | tensor.within | tensor.in_order:
@@ -115,37 +135,41 @@ class _Packer(Rewriter):
         raise not_linearized(node)
 
     def output(self, old: Ref) -> Ref:
-        return self._moved(
+        """Return a result's vector, in the layout that the Interface states for it."""
+        return self._converted(
             self[old], old.type.axes, self.layouts[old], self.output_port(old).layout
         )
 
     def output_port(self, old: Ref) -> Port:
+        """Return the Interface's description of a result: its shape, range and layout."""
         if not is_encrypted_tensor(old):
             raise TransformError(f"each result must be encrypted, found {old.type.describe()}")
         ends = marked_range(self._producers.get(old.index))
         port = Port(old.type.axes, ends, self.layouts.as_message(old) or self.layouts[old])
         return Declared.of(self.old).named_result(port)
 
-    def _mapped(self, x: Ref, item: Map, target: Layout) -> Ref:
+    def _apply_map(self, x: Ref, item: MapToPack, target: Layout) -> Ref:
+        """Apply a map to the vector `x`. A permutation that moves nothing emits no operation."""
         logical, source = item.logical, item.source
         if isinstance(logical, Gather) and logical.height == logical.width:
             is_in_place = np.array_equal(source.positions[logical.sources], target.positions)
             if is_in_place and source.period == target.period and logical.sources.min() >= 0:
                 return x
-        return self._through(x, item.between_slots(target, self._slots))
+        return self._apply_all(x, item.between_slots(target, self._slots))
 
-    def _through(self, x: Ref, factors: list[LinearMap]) -> Ref:
+    def _apply_all(self, x: Ref, factors: list[LinearMap]) -> Ref:
         for factor in factors:
             x = self.linear(x, factor, (factor.height,))
         return x
 
     def _product(self, node: Node, shape: Axes) -> Ref:
+        """Multiply two matrices: spread both into the cube of terms, multiply, and sum."""
         result = node.results[0]
         scheme = self.layouts.scheme_of(node, shape)
         *layouts, own = scheme.layouts(shape)
         self.decisions.append(f"{node.label}: {scheme.cube.period} slots of terms, to {own}")
         factors = map(
-            functools.partial(self._in_cube, scheme),
+            functools.partial(self._spread_into_cube, scheme),
             node.operands,
             layouts,
             (scheme.left, scheme.right),
@@ -153,25 +177,31 @@ class _Packer(Rewriter):
         summing = packed_map(scheme.summing(), self._slots)
         if summing.depth and (factor := self._absorb_factor(result)):
             summing = packed_map(scheme.summing(factor), self._slots)
-        total = self._through(tensor.multiply(self.builder, *factors), summing.factors)
-        return self._moved(total, result.type.axes, own, self.layouts[result])
+        total = self._apply_all(tensor.multiply(self.builder, *factors), summing.factors)
+        return self._converted(total, result.type.axes, own, self.layouts[result])
 
-    def _in_cube(self, scheme: products.Scheme, old: Ref, layout: Layout, places: Places) -> Ref:
+    def _spread_into_cube(
+        self, scheme: products.Scheme, old: Ref, layout: Layout, places: Places
+    ) -> Ref:
+        """Convert an operand to `layout`, and copy each element to every term that uses it."""
         if old.type.encrypted:
-            x = self._moved(self[old], old.type.axes, self.layouts[old], layout)
+            x = self._converted(self[old], old.type.axes, self.layouts[old], layout)
         else:
-            x = self._placed(self[old], old.type.axes, layout)
+            x = self._place_public(self[old], old.type.axes, layout)
         is_whole = (places.shape, places.period) == (scheme.cube.shape, scheme.cube.period)
         if is_whole and np.array_equal(places.positions, scheme.cube.positions):
             return x
         spreading = scheme.spreading(places)
-        is_secret = old.type.encrypted
-        return self._through(
-            x, packed_map(spreading, self._slots).factors if is_secret else [spreading]
+        is_encrypted = old.type.encrypted
+        return self._apply_all(
+            x, packed_map(spreading, self._slots).factors if is_encrypted else [spreading]
         )
 
     def _absorb_factor(self, product: Ref) -> float | None:
-        """Return the number by which a product is next multiplied, which a mask can take over."""
+        """Return the scalar by which `product` is next multiplied, if any, and drop that operation.
+
+        The caller puts the scalar into the mask of the product's sum, which saves a depth.
+        """
         while self._uses[product.index] == 1 and self._users[product.index]:
             (user,) = self._users[product.index]
             if user.operation is tensor.multiply and (
@@ -184,43 +214,50 @@ class _Packer(Rewriter):
             product = user.results[0]
         return None
 
-    def _moved(self, x: Ref, shape: Axes, source: Layout, target: Layout | None) -> Ref:
+    def _converted(self, x: Ref, shape: Axes, source: Layout, target: Layout | None) -> Ref:
+        """Return the vector `x` converted from the layout `source` to `target`."""
         if target is None or source == target:
             return x
-        return self._mapped(x, Map(Scale.by(source.size), source, shape, shape), target)
+        return self._apply_map(x, MapToPack(Scale.by(source.size), source, shape, shape), target)
 
     def _by_rows(self, layer: Convolution, old: Ref, target: Layout) -> Ref:
+        """Apply a convolution row by row, as `convolution.py` describes."""
         length, source, terms = self.layouts.row_length, self.layouts[old], []
         assert length is not None
         for moving, shape, convolving in convolution.by_rows(layer, length):
             layout = convolution.image_layout(shape, length)
             x = self[old]
             if (moving.start, moving.step, shape, layout) != (0, 1, layer.shape, source):
-                x = self._mapped(x, Map(moving, source, layer.shape, shape), layout)
+                x = self._apply_map(x, MapToPack(moving, source, layer.shape, shape), layout)
             terms.append(self.linear(x, convolving, (layout.period,)))
         total = functools.reduce(functools.partial(tensor.add, self.builder), terms)
         shape = layer.result_shape
-        return self._moved(total, shape, convolution.image_layout(shape, length), target)
+        return self._converted(total, shape, convolution.image_layout(shape, length), target)
 
     def _operand(self, node: Node, old: Ref, layout: Layout) -> Ref:
+        """Return an operand of an elementwise node in `layout`.
+
+        A uniform constant stays a scalar, unless adding it would spoil the padding.
+        """
         shape = node.results[0].type.axes
         if old in self.constants:
             values = self.constants[old]
             is_number = (values == values.flat[0]).all()
             if is_number and (node.operation is tensor.multiply or layout.size == layout.period):
                 return self.constant(values.flat[0])
-            return self._in_slots(values, shape, layout)
+            return self._packed_constant(values, shape, layout)
         if old.type.size != layout.size:
             raise not_linearized(node)
-        return self[old] if old.type.encrypted else self._placed(self[old], shape, layout)
+        return self[old] if old.type.encrypted else self._place_public(self[old], shape, layout)
 
-    def _in_slots(self, values: Floats, shape: Axes, layout: Layout) -> Ref:
-        """Return the vector of a constant that broadcasts to `shape`."""
+    def _packed_constant(self, values: Floats, shape: Axes, layout: Layout) -> Ref:
+        """Return the vector that holds a constant, broadcast to `shape`, in `layout`."""
         if layout.period <= _SHORT_VECTOR:
             return self.constant(layout.spread(np.broadcast_to(values, shape).ravel()))
-        return self._placed(self.constant(values), shape, layout)
+        return self._place_public(self.constant(values), shape, layout)
 
-    def _placed(self, public: Ref, shape: Axes, layout: Layout) -> Ref:
+    def _place_public(self, public: Ref, shape: Axes, layout: Layout) -> Ref:
+        """Return the vector that holds a public tensor, broadcast to `shape`, in `layout`."""
         own = shape if public.type.size == layout.size else public.type.axes
         source = Places(public.type.size, (public.type.size,), (1,))
         placing = Placed(Spread(own, shape), source, Places.of(layout, shape))

@@ -1,8 +1,15 @@
-"""What it takes to apply a packed map on one ring: its rotations, its depth and its work."""
+"""Plans the rotations of a packed linear map on one ring, and estimates its depth and work.
+
+The diagonal method computes a map as a sum of rotations of its operand, each multiplied by one
+diagonal of the matrix. A "step" is the amount of one rotation. If the vectors span several
+ciphertexts, the matrix is cut into blocks, one for each pair of a source and a target ciphertext.
+`levels` prices these plans, and `ckks/linear_emission.py` carries them out.
+"""
 
 import functools
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,47 +20,64 @@ from ringloom.ops.linear_maps.diagonal_form import DiagonalForm
 from ringloom.ops.linear_maps.folding import RotateAndAdd
 from ringloom.values.sparse import Floats
 
-MAX_ROTATIONS = 64  # of a map that is computed by rotations alone, with no depth
+# A map is computed with no depth only if it is a sum of at most this many rotations, each times an
+# integer of at most `MAX_FACTOR`.
+MAX_ROTATIONS = 64
 MAX_FACTOR = 1 << 20
+# A map that needs at most this many rotation keys is not rearranged to save keys.
 _FEW_KEYS = 12
+# A map with more products than this, and no repeated weights, is not searched for short periods.
 _MANY_WEIGHTS = 1 << 20
 
 
 @dataclass(frozen=True)
 class BlockPlan:
-    """What ciphertext `source` adds to `target`. `numbers` are the diagonals, if they are such.
+    """What the operand's ciphertext `source` contributes to the result's ciphertext `target`.
 
-    The source is first rotated by `before`, and the result by `after`. `steps` leave those out.
+    - `steps` has the rotation of each diagonal.
+    - `period` is the number of slots after which the diagonals repeat.
+    - `scalars` has each diagonal's value if every diagonal is constant, and is otherwise None.
+    - `before` is an extra rotation of the source, and `after` one of the block's result. `steps` do
+      not include them.
     """
 
     target: int
     source: int
     steps: tuple[int, ...]
     period: int
-    numbers: tuple[float, ...] | None
+    scalars: tuple[float, ...] | None
     before: int = 0
     after: int = 0
 
     def stretched_period(self, lanes: int) -> int:
-        """Return the period in a block of rows. A diagonal that is one number stays so."""
+        """Return the period when `lanes` rows of a table share the slots. A constant's stays 1."""
         return self.period * lanes if self.period > 1 else 1
 
     def split(self, key_size: str) -> Steps:
+        """Return a (giant, baby) pair for each step, favouring time ("fast") or keys ("small")."""
         return _split(self.steps, key_size)
 
 
 class MatrixPlan:
-    """It keeps none of the map's entries. The attributes are as in `DiagonalForm`."""
+    """The plan of a general linear map: its blocks and their rotations, but not its weights.
+
+    - `targets` is the number of ciphertexts in the result, and `height` the period of each.
+    - `copies` is the number of partial sums, `height` slots apart, that are added up at the end. It
+      exceeds 1 if the result is shorter than the operand within a ciphertext.
+    - `span` is the modulus of the steps: two that differ by `span` select the same diagonal.
+    """
 
     def __init__(self, linear_map: LinearMap, slots: int) -> None:
         form = DiagonalForm(linear_map, slots)
         self.height, self.span, self.copies = form.height, form.span, form.copies
         self.targets, self._is_by_row = form.targets, form.is_by_row
         self.blocks: list[BlockPlan] = []
-        diagonals: dict[int, Floats] = {}  # by their first row, which several blocks may share
+        # Consecutive blocks may share their diagonals, so the latest are cached by their first row.
+        diagonals: dict[int, Floats] = {}
         is_aperiodic = linear_map.products > _MANY_WEIGHTS and not linear_map.repeats_weights
         for block in form.blocks:
-            if is_aperiodic:  # so its table is not worth making
+            # The diagonals cannot repeat, so building their large table would show nothing.
+            if is_aperiodic:
                 self.blocks.append(
                     BlockPlan(block.target, block.source, block.steps, form.length, None)
                 )
@@ -61,50 +85,52 @@ class MatrixPlan:
             if block.rows.start not in diagonals:
                 diagonals = {block.rows.start: form.diagonals(block)}
             rows = diagonals[block.rows.start]
-            numbers = tuple(rows[:, 0].tolist()) if rows.shape[1] == 1 else None
+            scalars = tuple(rows[:, 0].tolist()) if rows.shape[1] == 1 else None
             self.blocks.append(
-                BlockPlan(block.target, block.source, block.steps, rows.shape[1], numbers)
+                BlockPlan(block.target, block.source, block.steps, rows.shape[1], scalars)
             )
         self._share_keys()
 
     def _share_keys(self) -> None:
-        """Blocks may differ by a shift. Rotating from one shift to the next then saves keys."""
+        """Take a common rotation out of each block, if that at least halves the number of keys.
+
+        Blocks often have the same steps except for an offset. Without their offsets they share
+        keys, and each offset is reached by a rotation from the previous one.
+        """
         plain, count = self.blocks, len(self.rotations("fast"))
         if count <= _FEW_KEYS or len(plain) == 1 or self._is_by_row:
             return
         options = [(count / 2, plain)]
         for is_before in (True, False):
-            self.blocks = [_shifted(block, self.span, is_before) for block in plain]
+            self.blocks = [_with_common_shift(block, self.span, is_before) for block in plain]
             options.append((len(self.rotations("fast")), self.blocks))
         _, self.blocks = min(options, key=lambda option: option[0])
 
-    def shifts(self, is_before: bool) -> dict[int, list[int]]:
-        """Return in order the shifts of each source, or else of each target. Each starts at 0."""
-        found: dict[int, set[int]] = defaultdict(lambda: {0})
-        for block in self.blocks:
-            if is_before:
-                found[block.source].add(block.before)
-            else:
-                found[block.target].add(block.after)
-        return {part: sorted(shifts) for part, shifts in found.items()}
+    def source_shifts(self) -> dict[int, list[int]]:
+        """Return the `before` rotations of each source ciphertext, in ascending order from 0."""
+        return _sorted_shifts((block.source, block.before) for block in self.blocks)
+
+    def target_shifts(self) -> dict[int, list[int]]:
+        """Return the `after` rotations of each target ciphertext, in ascending order from 0."""
+        return _sorted_shifts((block.target, block.after) for block in self.blocks)
 
     @functools.cached_property
     def depth(self) -> int:
-        """A sum of rotations times small integers needs none."""
+        """The depths used: 0 for a sum of rotations times small integers, and otherwise 1."""
         return int(
-            not all(b.numbers and are_small_integers(np.array(b.numbers)) for b in self.blocks)
+            not all(b.scalars and are_small_integers(np.array(b.scalars)) for b in self.blocks)
         )
 
     def origin(self, block: BlockPlan) -> tuple[int, int]:
-        """Return the target and the source of the first block that has this one's diagonals."""
+        """Return the (target, source) of the first block with the same diagonals as `block`."""
         return (0, 0) if self._is_by_row else (block.target, block.source)
 
     def shortest(self, step: int) -> int:
-        """Return the least rotation that does the same to the map's operand."""
+        """Return the step nearest to 0 that is congruent to `step` modulo `span`."""
         return self.span // 2 - (self.span // 2 - step) % self.span
 
     def rotations(self, key_size: str) -> set[int]:
-        """Estimate the steps that need keys. Evenly spaced giant steps share one."""
+        """Estimate the set of steps that need keys. Evenly spaced giant steps share one key."""
         steps = {-self.height << k for k in range(self.copies.bit_length() - 1)}
         for own in {block.steps for block in self.blocks}:
             if self.depth:
@@ -112,21 +138,25 @@ class MatrixPlan:
                 steps |= {*babies, *np.diff(sorted({0, *giants})).tolist()}
             else:
                 steps |= set(map(self.shortest, own))
-        for shifts in (*self.shifts(True).values(), *self.shifts(False).values()):
+        for shifts in (*self.source_shifts().values(), *self.target_shifts().values()):
             steps |= set(np.diff(shifts).tolist())
         return steps - {0}
 
     @property
     def work(self) -> float:
-        """Estimate the time, in key switches."""
+        """The estimated time, in key switches."""
         steps = [block.steps for block in self.blocks]
-        shifts = (*self.shifts(True).values(), *self.shifts(False).values())
+        shifts = (*self.source_shifts().values(), *self.target_shifts().values())
         own = work_in_key_switches(steps, bool(self.depth), self.copies, self.targets)
         return own + sum(len(chain) - 1 for chain in shifts)
 
 
 class RotateAndAddPlan:
-    """A step of whole ciphertexts only adds them. `steps` are the others, which need keys."""
+    """The plan of a map that repeatedly adds a rotation of a vector to it, which uses no depth.
+
+    `steps` are the rotations within a ciphertext, which need keys. `part_steps` are those by whole
+    ciphertexts, counted in ciphertexts, which are plain additions.
+    """
 
     depth = 0
 
@@ -149,12 +179,26 @@ def plan_for(linear_map: LinearMap, slots: int) -> Plan:
     return MatrixPlan(linear_map, slots)
 
 
-def _shifted(block: BlockPlan, span: int, is_before: bool) -> BlockPlan:
-    """Take out the step that follows the widest gap, as the steps lie on a circle of `span`."""
+def _sorted_shifts(pairs: Iterable[tuple[int, int]]) -> dict[int, list[int]]:
+    """Group (ciphertext, shift) pairs by ciphertext, and add the shift 0 to each group."""
+    found: dict[int, set[int]] = defaultdict(lambda: {0})
+    for ciphertext, shift in pairs:
+        found[ciphertext].add(shift)
+    return {ciphertext: sorted(shifts) for ciphertext, shifts in found.items()}
+
+
+def _with_common_shift(block: BlockPlan, span: int, is_before: bool) -> BlockPlan:
+    """Move a common rotation from a block's steps to its `before` or its `after`.
+
+    The steps lie on a circle of length `span`. The shift is the step that follows the widest gap,
+    which leaves the remaining steps as small as possible.
+    """
     ordered = np.sort(block.steps)
     shift = int(ordered[np.diff(ordered, prepend=ordered[-1] - span).argmax()]) % span
     steps = tuple((step - shift) % span for step in block.steps)
-    return replace(block, steps=steps, before=shift * is_before, after=shift * (not is_before))
+    if is_before:
+        return replace(block, steps=steps, before=shift, after=0)
+    return replace(block, steps=steps, before=0, after=shift)
 
 
 @functools.lru_cache(maxsize=256)
@@ -163,7 +207,7 @@ def _split(steps: tuple[int, ...], key_size: str) -> Steps:
 
 
 def are_small_integers(weights: Floats) -> bool:
-    """Tell whether rotations with these weights, one for each, can do without a product."""
+    """Tell whether a sum of rotations with these weights can be computed without using a depth."""
     whole = (weights == weights.round()) & (np.abs(weights) <= MAX_FACTOR)
     return len(weights) <= MAX_ROTATIONS and bool(whole.all())
 
@@ -171,7 +215,11 @@ def are_small_integers(weights: Floats) -> bool:
 def work_in_key_switches(
     steps: list[tuple[int, ...]], has_products: bool, copies: int, targets: int
 ) -> float:
-    """`steps` has the rotations of each block. With products, they go by baby and giant steps."""
+    """Estimate the time of a map, given the `steps` of each of its blocks.
+
+    With `has_products`, a block uses hoisted baby steps and giant steps. Without, each nonzero step
+    is one key switch. `copies` and `targets` are as in `MatrixPlan`.
+    """
     if has_products:
         work = sum(1 + len(own) / 8 + math.sqrt(len(own)) if any(own) else 0.25 for own in steps)
     else:

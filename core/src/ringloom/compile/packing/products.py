@@ -1,9 +1,12 @@
-"""Products of two matrices that are both unknown until a run.
+"""Lays out the product of two matrices that both depend on the Program's inputs.
 
-The terms left[i, k] * right[k, j] form a cube. Both operands are spread into it, multiplied element
-by element, and summed over k. A scheme says where each term lies in the slots, and that alone
-decides the work. The good schemes skew one axis by another, so that each plane of the cube is a
-mere rotation of an operand, and no matrix is needed but masks.
+The terms left[i, k] * right[k, j] form a cube, with the axes (batch, row i, inner k, column j).
+Both operands are spread into the cube, multiplied element by element, and summed over k. A scheme
+says which slot holds each term, and that alone decides the work.
+
+The cube is stored as a sequence of 2D planes. The good schemes skew it: a term's plane is a
+difference of its indices, such as j - i. Each plane then needs only a rotation of an operand, and
+the only plaintexts are masks. A `Places` gives the slot of each element of a tensor.
 """
 
 import math
@@ -12,7 +15,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ringloom.compile.packing.layouts import Packed, aligned, packed_map, power_of_two
+from ringloom.compile.packing.layouts import PackedForm, aligned, packed_map, power_of_two
 from ringloom.errors import TransformError
 from ringloom.ir.slot_layout import Layout
 from ringloom.ir.type_text import MAX_ENCRYPTED_BITS
@@ -23,17 +26,24 @@ from ringloom.ops.linear_maps.views import Scale, Spread, Sum
 from ringloom.values.sparse import Indices
 from ringloom.values.types import Axes
 
-_BATCH, _ROW, _INNER, _COLUMN = range(4)  # the axes of the cube
-_CONVERSION_DEPTH_COST = 8  # in key switches
-_MOST_PADDING = 8  # by which a cube may exceed its terms, unless it fits one ciphertext
-_LONG_VECTOR = 1 << 16  # from which a scheme's cost takes long to find
+# The axes of the cube.
+_BATCH, _ROW, _INNER, _COLUMN = range(4)
+# The charge for each depth that a scheme or a change of layout uses, in key switches.
+_CONVERSION_DEPTH_COST = 8
+# A cube may take this many times as many slots as it has terms. A cube of a few ciphertexts may
+# take more.
+_MOST_PADDING = 8
+# A matrix-vector product with at least this many terms takes a fixed scheme if the matrix's layout
+# is free, because pricing the others would be slow.
+_LONG_VECTOR = 1 << 16
 
 
 @dataclass(frozen=True)
 class Scheme:
-    """The places of the operands, the terms and the result. Each has the cube's four axes.
+    """The slot positions of a product's two operands, its cube of terms and its result.
 
-    An axis may be longer than the product's own, and is then padded with zeros.
+    Each has the cube's four axes, with length 1 on an axis that it lacks. An axis may be longer
+    than the product's own, and is then padded with zeros.
     """
 
     left: Places
@@ -54,9 +64,11 @@ class Scheme:
         ]
 
     def spreading(self, operand: Places) -> Placed:
+        """Return the map that copies each element of an operand to every term that uses it."""
         return Placed(Spread(operand.shape, self.cube.shape), operand, self.cube)
 
     def summing(self, factor: float = 1.0) -> Placed:
+        """Return the map that sums the cube over its inner axis, and multiplies by `factor`."""
         total: LinearMap = Sum(self.cube.shape, self.result.shape)
         total = composites.compose(Scale.by(total.height, factor), total)
         return Placed(total, self.cube, self.result)
@@ -71,7 +83,11 @@ def operand_shapes(shape: Axes) -> list[Axes]:
 def cheapest_scheme(
     shape: Axes, left: Layout | None, right: Layout | None, result: Layout | None, slots: int
 ) -> Scheme:
-    """`shape` is that of the cube. A layout of None can still be chosen, and so costs nothing."""
+    """Return the scheme with the least work for a product of (batch, rows, inner, columns).
+
+    `left`, `right` and `result` are the layouts that are already fixed. A scheme is charged for
+    converting to or from them. None means that the layout is still free, and costs nothing.
+    """
     left_shape, right_shape, _ = operand_shapes(shape)
     if min(shape[_ROW], shape[_COLUMN]) == 1 and math.prod(shape) >= _LONG_VECTOR:
         if shape[_COLUMN] == 1 and left is None:
@@ -98,7 +114,8 @@ def cheapest_scheme(
         first, second, total = (packed_map(item, slots) for item in maps)
         depths = max(first.depth, second.depth) + total.depth
         work = first.work + second.work + total.work + _CONVERSION_DEPTH_COST * depths
-        work += len(np.unique(scheme.cube.positions // slots)) / 2  # the products themselves
+        # The elementwise product counts as half a key switch for each ciphertext of the cube.
+        work += len(np.unique(scheme.cube.positions // slots)) / 2
         for given, own in zip((left, right, result), scheme.layouts(shape), strict=True):
             if given not in (None, own):
                 work += _conversion(given, own, slots).work + _CONVERSION_DEPTH_COST
@@ -107,22 +124,23 @@ def cheapest_scheme(
     return min(fitting, key=cost) if fitting else _in_order(shape)
 
 
-def _conversion(source: Layout, target: Layout, slots: int) -> Packed:
+def _conversion(source: Layout, target: Layout, slots: int) -> PackedForm:
     places = (Places.of(layout, (layout.size,)) for layout in (source, target))
     return packed_map(Placed(Scale.by(source.size), *places), slots)
 
 
 def _candidates(shape: Axes, left: Places, right: Places, slots: int) -> Iterator[Scheme | None]:
-    """Yield the schemes that also have a mirror image."""
+    """Yield the asymmetric schemes, which are also tried on the transposed product."""
     yield _by_inner_products(shape, left, right)
     yield _by_skewed_rows(shape, left, right)
     yield _by_diagonals(shape, slots)
 
 
 def _by_inner_products(shape: Axes, left: Places, right: Places) -> Scheme:
-    """Plane t is the left operand times the right one's columns, rotated by t. It suits q @ k.T.
+    """Return the scheme whose plane t is the left operand times the right one's columns, rotated.
 
-    The sums of plane t move to where the left operand has its column t, so the result is skewed.
+    The rotation is by t columns, and the scheme suits `q @ k.T`. The sums of plane t move to where
+    the left operand has its column t, so the result is skewed.
     """
     _, rows, inner, columns = shape
     grid, skew = _grid(left), (0, -1, 0, 1)
@@ -134,7 +152,11 @@ def _by_inner_products(shape: Axes, left: Places, right: Places) -> Scheme:
 
 
 def _by_skewed_rows(shape: Axes, left: Places, right: Places) -> Scheme | None:
-    """Plane t is the right operand with its rows rotated by t. It suits a skewed left operand."""
+    """Return the scheme whose plane t uses the right operand with its rows rotated by t.
+
+    It suits a skewed left operand, such as attention weights from `_by_inner_products`. There is
+    none if the left operand has more rows than columns.
+    """
     _, rows, inner, _ = shape
     if rows > inner:
         return None
@@ -144,7 +166,7 @@ def _by_skewed_rows(shape: Axes, left: Places, right: Places) -> Scheme | None:
 
 
 def _by_outer_products(shape: Axes, left: Places, right: Places) -> Scheme:
-    """Plane k is column k of the left operand times row k of the right one."""
+    """Return the scheme whose plane k is the left operand's column k times the right's row k."""
     layout = aligned(operand_shapes(shape)[2])
     result = _listed(layout, _without(shape, _INNER))
     cube = _skewed(shape, _grid(result), (0, 0, 1, 0), shape[_INNER], layout.period)
@@ -152,7 +174,10 @@ def _by_outer_products(shape: Axes, left: Places, right: Places) -> Scheme:
 
 
 def _by_two_skews(shape: Axes) -> Scheme | None:
-    """Both operands are skewed, and a plane is a product of their shifts (Jiang et al., 2018)."""
+    """Return the scheme that skews both operands and multiplies their shifts (Jiang et al., 2018).
+
+    It pads all sides to one length, so there is none for matrices that are far from square.
+    """
     side = power_of_two(max(shape[_ROW:]))
     padded = shape[_BATCH], side, side, side
     if math.prod(padded) > _MOST_PADDING * math.prod(shape):
@@ -169,7 +194,10 @@ def _by_two_skews(shape: Axes) -> Scheme | None:
 
 
 def _by_diagonals(shape: Axes, slots: int) -> Scheme | None:
-    """The matrix lies as diagonals, and each meets a rotation of the vector (Halevi and Shoup)."""
+    """Return the scheme of Halevi and Shoup for a matrix times a vector, or None if it is unfit.
+
+    The matrix is stored by diagonals, and each diagonal multiplies one rotation of the vector.
+    """
     batch, rows, inner, columns = shape
     if batch > 1 or columns > 1:
         return None
@@ -187,7 +215,7 @@ def _by_diagonals(shape: Axes, slots: int) -> Scheme | None:
 
 
 def _in_order(shape: Axes) -> Scheme:
-    """The scheme with the least padding, for a product that no other one fits."""
+    """Return the row-major scheme, which has the least padding, for when no other scheme fits."""
     if math.prod(shape) > 1 << MAX_ENCRYPTED_BITS:
         raise TransformError(
             f"a matrix product has {math.prod(shape)} terms, and the limit is "
@@ -198,12 +226,13 @@ def _in_order(shape: Axes) -> Scheme:
 
 
 def _skewed(shape: Axes, grid: Indices, signs: Axes, modulus: int, stride: int) -> Places:
+    """Return places that put each `index` at `grid + stride * (dot(signs, index) % modulus)`."""
     period = 1 << int(grid.max() + (modulus - 1) * stride).bit_length()
     return SkewedPlaces(period, shape, (), compacted(grid.astype(float)), signs, modulus, stride)
 
 
 def _listed(layout: Layout, shape: Axes) -> Places:
-    """Return the places of a layout, with the given axes."""
+    """Return a layout as Places with exactly the axes `shape`."""
     found = Places.of(layout, shape)
     if found.shape == shape:
         return found
@@ -212,10 +241,12 @@ def _listed(layout: Layout, shape: Axes) -> Places:
 
 
 def _grid(places: Places) -> Indices:
+    """Return the slot of each element, as an array with the tensor's shape."""
     return places.positions.reshape(places.shape)
 
 
 def _transposed(places: Places) -> Places:
+    """Return the same places with the row and column axes swapped."""
     shape = _swapped(places.shape)
     if isinstance(places, SkewedPlaces):
         assert places.listed is not None
@@ -229,4 +260,5 @@ def _swapped(sizes: Axes) -> Axes:
 
 
 def _without(shape: Axes, axis: int) -> Axes:
+    """Return `shape` with length 1 on `axis`."""
     return (*shape[:axis], 1, *shape[axis + 1 :])

@@ -1,4 +1,4 @@
-"""The ring for which tensors are laid out."""
+"""Guesses the ring size for packing, which runs before the parameters are chosen."""
 
 from ringloom.compile.goal import Goal
 from ringloom.compile.queries import Constants, depth_of
@@ -7,11 +7,12 @@ from ringloom.ir import Compilation
 from ringloom.ir.graph import is_encrypted_tensor
 
 _TYPICAL_SCALE_BITS = 36
-_RINGS = range(13, 17)  # beyond the last, a Program bootstraps and stays on it
+# The values of log2 N to guess from. A Program too deep for the last one will bootstrap on it.
+_RINGS = range(13, 17)
 
 
 def likely_slots(compilation: Compilation, constants: Constants) -> int:
-    """Return the slots of the given parameters, or else of the ring that the depth calls for."""
+    """Return the slot count of the given parameters, or of the least ring that holds the depth."""
     if config := Goal.of(compilation).config or compilation.program.config:
         return config.num_slots
     depths: dict[int, int] = {}

@@ -1,4 +1,4 @@
-"""Replaces each activation by the cheapest polynomial that keeps the results precise enough."""
+"""The pass that replaces activations by polynomials. `fitting.py` computes each polynomial."""
 
 import functools
 import math
@@ -20,19 +20,29 @@ from ringloom.ir.structure import leaves
 from ringloom.ops import tensor
 from ringloom.ops.activations import Approximation
 
+# The tolerances that the search tries are the powers of 2^(1/3).
 _STEPS_PER_BIT = 3
-_MOST_SHOWN = 4  # polynomials in an error
+# An error message describes at most this many polynomials.
+_MOST_SHOWN = 4
 
-Chosen = tuple[Approximation, ...]
+Polynomials = tuple[Approximation, ...]
 
 
 @dataclass(frozen=True)
 class ApproximateActivations:
-    """The polynomials get half of the allowed error, and noise the other half.
+    """Replaces each activation by the shortest polynomial that keeps the results precise enough.
 
-    Each activation's tolerance is one number over its gain, so that all have about the same effect
-    on the results. That number comes from a bisection over a grid that does not depend on the
-    goal. A looser goal therefore never gets a longer polynomial.
+    It needs the ranges that `InferRanges` marks. Together the polynomials may use half of the
+    allowed error, which leaves the other half for encryption noise. Each is a Chebyshev series, or
+    for a very precise ReLU a composition of several.
+
+    An activation's own tolerance is a common tolerance divided by its gain, which is how strongly
+    its error shows in the results. All activations then contribute about equally. The common
+    tolerance is found by bisection on a grid that does not depend on the goal, so a looser goal
+    never gets a longer polynomial.
+
+    The report has that `tolerance`, and a decision for each activation with its interval, degree,
+    depth and error.
     """
 
     @needs_unpacked_tensors
@@ -42,40 +52,48 @@ class ApproximateActivations:
             return compilation, Report()
         search = _Search(compilation, nodes)
         tolerance = search.run()
-        chosen = search.chosen(tolerance)
+        chosen = search.polynomials_for(tolerance)
         decisions = tuple(map(_describe, nodes, chosen))
-        return search.replaced(chosen), Report(stats={"tolerance": tolerance}, decisions=decisions)
+        return search.substituted(chosen), Report(
+            stats={"tolerance": tolerance}, decisions=decisions
+        )
 
 
 class _Search:
+    """The search for the loosest common tolerance at which the activations meet the goal."""
+
     def __init__(self, compilation: Compilation, nodes: list[Node]) -> None:
         self._compilation, self._nodes, self._goal = compilation, nodes, Goal.of(compilation)
         self._producers = producers(compilation.program)
-        self._fits = [(node.attributes["function"], *self._range(node)) for node in nodes]
+        # Each target is a function's name, and the low and high ends of its argument's range.
+        self._targets = [(node.attributes["function"], *self._range(node)) for node in nodes]
         outputs = leaves(compilation.program.outputs)
         self._result_ranges = [marked_range(self._producers.get(ref.index)) for ref in outputs]
-        # Gains shorten some polynomials at the price of others, which may then need another depth.
+        # Gains shorten some polynomials but lengthen others, which may then need another depth. So
+        # they are not used when depth must be saved.
         gains = gains_of(compilation) if nodes[1:] and not self._goal.saves_depth else {}
         self._gains = [gains.get(node.results[0].index, 1.0) for node in nodes]
 
     def run(self) -> float:
-        if not has_ranges(self._compilation):  # so there is no forecast to search by
+        """Return the loosest tolerance that meets the goal, or raise if the tightest does not."""
+        # Without the inputs' ranges there is no forecast, so the goal's tolerance is used directly.
+        if not has_ranges(self._compilation):
             return min(self._goal.tolerance(None), 1.0) / 2
-        reach = [fitting.error_range(*fit) for fit in self._fits]
+        error_ranges = [fitting.error_range(*target) for target in self._targets]
         weighted = [
-            gain * end for gain, ends in zip(self._gains, reach, strict=True) for end in ends
+            gain * end for gain, ends in zip(self._gains, error_ranges, strict=True) for end in ends
         ]
         tight = math.floor(_STEPS_PER_BIT * math.log2(min(weighted)))
         loose = math.ceil(_STEPS_PER_BIT * math.log2(max(weighted))) + 1
-        shortfall, tightest = functools.cache(self._shortfall), tight
+        unmet_goal, tightest = functools.cache(self._unmet_goal), tight
         while loose - tight > 1:
             middle = (tight + loose) // 2
-            if shortfall(self.chosen(_tolerance(middle))):
+            if unmet_goal(self.polynomials_for(_tolerance(middle))):
                 loose = middle
             else:
                 tight = middle
-        chosen = self.chosen(_tolerance(tight))
-        if tight == tightest and (cause := shortfall(chosen)):
+        chosen = self.polynomials_for(_tolerance(tight))
+        if tight == tightest and (cause := unmet_goal(chosen)):
             shown = "; ".join(map(_describe, self._nodes[:_MOST_SHOWN], chosen))
             remedy = "Ask for less, or give the inputs samples or a smaller bound"
             if any(polynomial.function == "relu" for polynomial in chosen):
@@ -85,19 +103,22 @@ class _Search:
             )
         return _tolerance(tight)
 
-    def chosen(self, tolerance: float) -> Chosen:
-        pairs = zip(self._fits, self._gains, strict=True)
-        return tuple(fitting.fit(*fit, tolerance / gain) for fit, gain in pairs)
+    def polynomials_for(self, tolerance: float) -> Polynomials:
+        """Return a polynomial for each activation, at this common tolerance."""
+        pairs = zip(self._targets, self._gains, strict=True)
+        return tuple(fitting.fit(*target, tolerance / gain) for target, gain in pairs)
 
-    def replaced(self, chosen: Chosen) -> Compilation:
+    def substituted(self, chosen: Polynomials) -> Compilation:
+        """Return the Compilation with each activation as a map to [-1, 1] and its polynomial."""
         new = Rewriter(self._compilation)
         polynomials = {n.results[0].index: p for n, p in zip(self._nodes, chosen, strict=True)}
 
         def substitute(node: Node) -> Replacement:
             if (polynomial := polynomials.get(node.results[0].index)) is None:
                 return None
-            b, x = new.builder, new[self._unmarked(node.operands[0])]
+            b, x = new.builder, new[self._without_range_marks(node.operands[0])]
             slope = 2 / (polynomial.high - polynomial.low)
+            # A slope that is exactly an integer uses no depth, so undo any rounding error in it.
             slope = round(slope) if math.isclose(slope, round(slope), rel_tol=2**-48) else slope
             x = tensor.add(b, x, new.constant(-(polynomial.low + polynomial.high) / 2))
             x = tensor.multiply(b, x, new.constant(slope))
@@ -105,10 +126,11 @@ class _Search:
 
         return RemoveDeadCode()(new.rewrite(substitute))[0]
 
-    def _unmarked(self, ref: Ref) -> Ref:
-        """Pass over ranges, so that the mapping to [-1, 1] can join the layer before.
+    def _without_range_marks(self, ref: Ref) -> Ref:
+        """Return an activation's argument from before the `tensor.within` nodes that mark it.
 
-        That of an input stays, as it is the input's bound.
+        Skipping the marks lets the map to [-1, 1] fold into the preceding layer. A second mark that
+        is directly on an input stays, because it states that input's bound.
         """
         ref = self._producers[ref.index].operands[0]
         producer = self._producers.get(ref.index)
@@ -116,9 +138,12 @@ class _Search:
             return producer.operands[0]
         return ref
 
-    def _shortfall(self, chosen: Chosen) -> str | None:
-        """Say what the goal needs that these polynomials do not give, or return None."""
-        result, goal = self.replaced(chosen), self._goal
+    def _unmet_goal(self, chosen: Polynomials) -> str | None:
+        """Return None if the polynomials meet the goal, and otherwise a phrase that says why not.
+
+        The phrase completes the sentence "The goal needs the polynomials to ...".
+        """
+        result, goal = self.substituted(chosen), self._goal
         found = forecast(result)
         for bias, ends in zip(found.biases, self._result_ranges, strict=True):
             if bias > (allowed := goal.tolerance(ends) / 2):
@@ -140,6 +165,7 @@ class _Search:
         return None
 
     def _range(self, node: Node) -> Range:
+        """Return the range of an activation's argument, as `InferRanges` marked it."""
         if (ends := marked_range(self._producers.get(node.operands[0].index))) is None:
             raise TransformError(
                 f"{node.attributes['function']} at {printable(str(node.source))} needs the range "
@@ -150,6 +176,7 @@ class _Search:
 
 
 def _tolerance(step: int) -> float:
+    """Return the tolerance at a position on the search's grid."""
     return float(2.0 ** (step / _STEPS_PER_BIT))
 
 

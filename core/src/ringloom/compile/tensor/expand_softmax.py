@@ -1,8 +1,12 @@
-"""Writes a softmax with exponentials, sums and reciprocals, and with no maximum.
+"""The pass that writes a softmax with exponentials, sums and reciprocals.
 
-The denominators of exp(x) may span too many powers of two for a reciprocal. Those of exp(x / 2^k)
-span 2^k times fewer, and squaring a softmax and normalising it again doubles its argument. So k
-such rounds give the softmax of x (Cho et al., arXiv 2410.11184).
+The usual softmax first subtracts each row's maximum, which CKKS cannot compute cheaply. Without
+that step, the denominators of exp(x) may span too many powers of two for a polynomial reciprocal.
+Those of exp(x / 2^k) span 2^k times fewer. Squaring softmax(y) and normalising it again gives
+softmax(2 y), so k such rounds turn softmax(x / 2^k) into softmax(x) (Cho et al., arXiv 2410.11184).
+
+A softmax node has two operands: the scores, and a public offset that is added to them. A very
+negative offset masks a score out, as in attention.
 """
 
 import itertools
@@ -26,13 +30,18 @@ from ringloom.ops import tensor
 from ringloom.ops.linear_maps.views import Spread, Sum
 from ringloom.values.sparse import Floats
 
-_MOST_RATIO_BITS = 8  # of the largest first denominator to the smallest
+# The first round's largest denominator may be at most 2^8 times its smallest.
+_MAX_DENOMINATOR_RATIO_BITS = 8
 _MOST_SQUARINGS = 8
 
 
 @dataclass(frozen=True)
 class _Method:
-    """The first exponent is x / 2^squarings - shift, where a centred x has lost its rows' means."""
+    """How one softmax is computed. Its first exponent is x / 2^squarings - shift.
+
+    If `is_centred`, each row's mean is first subtracted from x. `shift` brings the first
+    denominators near 1.
+    """
 
     squarings: int = 0
     is_centred: bool = False
@@ -49,7 +58,15 @@ _CHEAPEST_FIRST = list(
 
 @dataclass(frozen=True)
 class ExpandSoftmax:
-    """It also expands `tensor.logsumexp`. It needs a linearized Program."""
+    """Replaces each softmax and logsumexp by exponentials, sums, reciprocals and logarithms.
+
+    It takes no maximum. It computes the softmax of x / 2^k, and then squares and normalises that k
+    times. It chooses the least k for which the first denominators span at most a factor of 2^8, and
+    subtracts each row's mean if that allows a smaller k.
+
+    It needs a Program from `Linearize`, and must run before `InferRanges`. The report has a
+    decision for each softmax, with its k.
+    """
 
     @needs_unpacked_tensors
     def __call__(self, compilation: Compilation) -> Outcome:
@@ -63,7 +80,11 @@ class ExpandSoftmax:
 
 
 class _Expander(Rewriter):
-    """`operands` has, by the old result, the new scores and offset of each softmax."""
+    """Rewrites each softmax by its method in `methods`, or with no squaring if it has none there.
+
+    Afterwards `operands` has each softmax's scores and offset in the new Program, by the index of
+    its result in the old one.
+    """
 
     def __init__(self, compilation: Compilation, methods: Mapping[int, _Method]) -> None:
         super().__init__(compilation)
@@ -79,6 +100,7 @@ class _Expander(Rewriter):
         b, method, axis = self.builder, self.method(node), _axis(node)
         x, (offset, removed) = self[node.operands[0]], self._offset(node)
         self.operands[node.results[0].index] = x, offset
+        # `logarithm` collects what is subtracted from the scores, which a logsumexp adds back.
         length, logarithm = x.type.axes[axis], self.constant(removed)
         if method.is_centred:
             mean = self._times(self._sum(x, axis), 1 / length)
@@ -94,7 +116,8 @@ class _Expander(Rewriter):
         for _ in range(method.squarings):
             shares = self._normalised(terms, totals[-1])
             terms = tensor.multiply(b, shares, shares)
-            # The sum lies in [1 / length, 1], but for the error of the reciprocal before.
+            # The squares of shares sum to between 1 / length and 1. The marked range is wider by a
+            # factor of 2 at each end, to allow for the error of the previous reciprocal.
             totals.append(tensor.within(b, self._sum(terms, axis), low=0.5 / length, high=2.0))
         if node.operation is tensor.softmax:
             return self.reshape(self._normalised(terms, totals[-1]), node.results[0].type.axes)
@@ -105,7 +128,11 @@ class _Expander(Rewriter):
         return logarithm
 
     def _offset(self, node: Node) -> tuple[Ref, Floats]:
-        """Return the offset less the largest of each row, if it is a constant, and those."""
+        """Return the softmax's offset in the new Program, and what was subtracted from it.
+
+        A constant offset loses each row's maximum, so that its exponential is at most 1. An offset
+        that is an input loses nothing, and is checked at run time to leave a score in each row.
+        """
         x, offset = node.operands
         if offset not in self.constants:
             mask = self.reshape(self[offset], x.type.axes)
@@ -115,6 +142,7 @@ class _Expander(Rewriter):
         return self.constant(np.maximum(values - largest, tensor.MASKED)), largest
 
     def _normalised(self, terms: Ref, total: Ref) -> Ref:
+        """Return `terms` divided by their row's `total`."""
         reciprocal = tensor.apply(self.builder, total, function="reciprocal")
         shares = tensor.multiply(self.builder, terms, self._spread(reciprocal, terms))
         return tensor.within(self.builder, shares, low=0.0, high=1.0)
@@ -127,11 +155,15 @@ class _Expander(Rewriter):
         return self.linear(x, Sum(x.type.axes, shape), shape)
 
     def _spread(self, x: Ref, like: Ref) -> Ref:
+        """Return `x` broadcast to the shape of `like`."""
         return self.linear(x, Spread(x.type.axes, like.type.axes), like.type.axes)
 
 
 def _choose_methods(compilation: Compilation, nodes: list[Node]) -> dict[int, _Method]:
-    """Return for each node the cheapest method whose first denominators are close enough."""
+    """Return the cheapest method for each softmax whose first denominators span a small range.
+
+    A softmax that no method suits is left out.
+    """
     axes = {node.results[0].index: _axis(node) for node in nodes}
     lows = {index: np.full(len(_CHEAPEST_FIRST), math.inf) for index in axes}
     highs = {index: -ends for index, ends in lows.items()}
@@ -144,17 +176,21 @@ def _choose_methods(compilation: Compilation, nodes: list[Node]) -> dict[int, _M
     methods = {}
     for index in axes:
         for method, low, high in zip(_CHEAPEST_FIRST, lows[index], highs[index], strict=True):
-            if high - low <= _MOST_RATIO_BITS * math.log(2):
+            if high - low <= _MAX_DENOMINATOR_RATIO_BITS * math.log(2):
                 methods[index] = _Method(method.squarings, method.is_centred, (low + high) / 2)
                 break
     return methods
 
 
-_Ends = tuple[Floats, Floats]
+_Interval = tuple[Floats, Floats]
 
 
-def _operand_bounds(compilation: Compilation) -> Iterator[tuple[int, _Ends, _Ends]]:
-    """Yield a softmax's result, and the ends of its scores and its offset, as `[sample, ...]`."""
+def _operand_bounds(compilation: Compilation) -> Iterator[tuple[int, _Interval, _Interval]]:
+    """Yield each softmax's result index, with the (low, high) bounds of its scores and its offset.
+
+    The arrays are `[sample, *shape]`. With samples, both ends are the sample values, and a softmax
+    is yielded once for each chunk of samples. Otherwise the ends are worst-case bounds.
+    """
     expander = _Expander(compilation, {})
     plain = expander.rewrite(expander.rule)
     constants, samples = Constants(plain), samples_of(plain)
@@ -178,7 +214,7 @@ def _operand_bounds(compilation: Compilation) -> Iterator[tuple[int, _Ends, _End
 
 
 def _log_denominators(scores: Floats, means: Floats, axis: int) -> Floats:
-    """Return `[method, row]`: the logarithm of each first denominator."""
+    """Return the logarithm of each row's first denominator by each method: `[method, row]`."""
     rows = []
     for method in _CHEAPEST_FIRST:
         exponents = (scores - means if method.is_centred else scores) / 2**method.squarings

@@ -1,4 +1,9 @@
-"""The shortest polynomial that is within a tolerance of an activation on a range."""
+"""Finds the shortest polynomial that approximates an activation on a range to a tolerance.
+
+The polynomial's interval is slightly wider than the range. That extra room, the slack, allows for
+errors in the argument. A "pole" is any point where the function is not smooth or not defined, such
+as 0 for a square root, and the interval never reaches one.
+"""
 
 import functools
 import math
@@ -13,28 +18,36 @@ from ringloom.ops.activations import POLE_SLACK, SLACK, Approximation, activatio
 from ringloom.values.messages import MAX_MAGNITUDE
 from ringloom.values.sparse import Floats
 
+# A function's Chebyshev coefficients are computed from its values at this many points.
 _NODES = 1 << 14
 _MOST_DEGREE, _MOST_RELU_DEGREE = 2047, 511
-_FINEST_RELU = 2.0**-18  # of its bound
+# The least error of a composed ReLU, as a share of the bound on its argument.
+_FINEST_RELU = 2.0**-18
+# The largest factor by which an interval is stretched to [-1, 1].
 _STEEPEST_SLOPE = 1024
+# Errors are reported as at least this, so that their logarithms are finite.
 _NEGLIGIBLE = 2.0**-200
 
 
 def fit(function: str, low: float, high: float, tolerance: float) -> Approximation:
-    """Return the shortest series within `tolerance`, or else the most precise polynomial.
+    """Return the shortest polynomial within `tolerance`, or the most precise one if none is.
 
-    A function with a pole is interpolated. Its error then falls with the distance from the pole,
-    so that a reciprocal has the same relative precision all over its range.
+    It is usually a truncated Chebyshev series. A ReLU that no series approximates well enough
+    becomes x times a composed step function. A function with a pole is interpolated instead of
+    truncated. Its error then falls with the distance from the pole, so that a reciprocal has the
+    same relative precision over its whole range.
     """
     centre, half = _interval(function, low, high)
     series, errors = _series(function, centre, half)
     degree = int(np.argmax(errors <= max(tolerance, errors[-1])))
     if function == "relu" and errors[degree] > tolerance:
         bound = _widened(max(-low, high))
-        gate = _gate(max(2.0 ** math.floor(math.log2(tolerance / bound)), _FINEST_RELU))
-        if bound * gate.error < errors[degree]:
+        composed = _composed_relu(
+            max(2.0 ** math.floor(math.log2(tolerance / bound)), _FINEST_RELU)
+        )
+        if bound * composed.error < errors[degree]:
             return Approximation(
-                function, -bound, bound, bound * gate.error, gate.step_stages(bound)
+                function, -bound, bound, bound * composed.error, composed.step_stages(bound)
             )
     if activation(function).poles:
         interval = (centre - half, centre + half)
@@ -44,14 +57,14 @@ def fit(function: str, low: float, high: float, tolerance: float) -> Approximati
 
 
 def error_range(function: str, low: float, high: float) -> tuple[float, float]:
-    """Return the errors of the most precise polynomial and of a constant."""
+    """Return the least error that `fit` can reach, and the error of a constant polynomial."""
     _, errors = _series(function, *_interval(function, low, high))
     finest = _FINEST_RELU * _widened(max(-low, high)) if function == "relu" else math.inf
     return max(min(float(errors[-1]), finest), _NEGLIGIBLE), max(float(errors[0]), _NEGLIGIBLE)
 
 
 def _interval(function: str, low: float, high: float) -> tuple[float, float]:
-    """Return the centre and half the width of a range with its slack, which avoids the poles."""
+    """Return the centre and half-width of the polynomial's interval: the range plus its slack."""
     centre, half = (low + high) / 2, _widened((high - low) / 2)
     below, above = activation(function).room_around(low, high)
     least, most = low - POLE_SLACK * below, high + POLE_SLACK * above
@@ -63,14 +76,18 @@ def _interval(function: str, low: float, high: float) -> tuple[float, float]:
 
 
 def _widened(half: float) -> float:
-    """Add the slack. A narrow interval grows until an integer, which uses no depth, maps it."""
+    """Return a half-width with the slack added.
+
+    A half-width below 1 is then rounded up to 1 / k for an integer k, because multiplying by an
+    integer maps the interval to [-1, 1] without using a depth.
+    """
     half = max(half / (1 - SLACK), 1 / _STEEPEST_SLOPE)
     return half if half > 1 else 1 / math.floor(1 / half)
 
 
 @functools.lru_cache(maxsize=1024)
 def _series(function: str, centre: float, half: float) -> tuple[Floats, Floats]:
-    """Return the Chebyshev coefficients up to the highest degree, and the error after each."""
+    """Return the Chebyshev coefficients up to the degree limit, and each degree's error bound."""
     values = activation(function)(centre + half * chebyshev.extrema(_NODES))
     if not (peak := np.abs(values).max()) <= MAX_MAGNITUDE:
         raise TransformError(
@@ -87,5 +104,5 @@ def _series(function: str, centre: float, half: float) -> tuple[Floats, Floats]:
 
 
 @functools.cache
-def _gate(error: float) -> ReLU:
+def _composed_relu(error: float) -> ReLU:
     return ReLU(error=error)

@@ -1,4 +1,4 @@
-"""Computes the tensor operations that depend on no input."""
+"""Constant folding for tensor operations."""
 
 from dataclasses import dataclass
 
@@ -12,6 +12,11 @@ from ringloom.ops import tensor
 
 @dataclass(frozen=True)
 class FoldConstants:
+    """Computes the tensor operations that depend on no input, and stores the results as constants.
+
+    It needs a captured Program whose weights are bound. The report counts the operations `folded`.
+    """
+
     @needs_unpacked_tensors
     def __call__(self, compilation: Compilation) -> Outcome:
         new = Rewriter(compilation)

@@ -1,6 +1,8 @@
-"""Merges runs of linear maps, constant factors and constant terms.
+"""The pass that merges chains of linear maps, constant factors and constant terms.
 
-So a scale, a batch norm, a slice or a pooling becomes part of a neighbouring layer's weights.
+Each value is tracked as an affine form: a sum of linear maps of earlier values, plus a bias. A
+linear operation on that value only updates its form. Operations are emitted when something that
+cannot be folded needs the value.
 """
 
 from dataclasses import dataclass, replace
@@ -21,14 +23,26 @@ from ringloom.ops.linear_maps.views import Scale
 from ringloom.values.sparse import Floats
 from ringloom.values.types import Axes
 
+# A form with more terms than this is emitted at once.
 _MOST_TERMS = 16
-_GROWTH = 1.5  # in entries, that saving a depth is worth
-_FEW_ROWS = 128  # a matrix has no more diagonals than rows, however many entries it has
+# To save a depth, a merged map may have this many times the entries of the separate maps together.
+_MAX_GROWTH = 1.5
+# A matrix with at most this many rows may become dense, since it has no more diagonals than rows.
+_FEW_ROWS = 128
+# Maps with more products than this are not merged, because merging lists all their entries.
 _MOST_PRODUCTS = 1 << 24
 
 
 @dataclass(frozen=True)
 class FoldLinearMaps:
+    """Merges consecutive linear maps, constant factors and biases, which saves depth.
+
+    A scale, a batch norm, a slice or a pooling thereby becomes part of a neighbouring layer's
+    weights. Two maps stay separate if their product would be much denser than they are.
+
+    It needs a Program from `Linearize`. The report's `folded` counts the merges.
+    """
+
     @needs_unpacked_tensors
     def __call__(self, compilation: Compilation) -> Outcome:
         folder = _Folder(compilation)
@@ -37,7 +51,11 @@ class FoldLinearMaps:
 
 @dataclass(frozen=True)
 class _Term:
-    """A map of the new value `x`. `layer` is the source of the last layer whose weights it has."""
+    """One term of an affine form: `map` applied to `x`, which is a value of the new Program.
+
+    `layer` is the source location of the last layer whose weights are in `map`. Reports attribute
+    the emitted operation to that layer.
+    """
 
     x: Ref
     map: LinearMap
@@ -46,31 +64,46 @@ class _Term:
 
 @dataclass(frozen=True)
 class _Affine:
-    """The sum of maps of new values, plus `bias`. `grid` is the shape that its rows have."""
+    """A value written as the sum of `terms` plus `bias`.
+
+    `result_shape` is the tensor shape that the maps' rows form. It survives reshapes, so that
+    packing still sees, for example, a convolution's output as an image.
+    """
 
     terms: list[_Term]
     bias: Floats
-    grid: Axes
+    result_shape: Axes
 
     @classmethod
     def of(cls, x: Ref) -> "_Affine":
+        """Return the form that is `x` itself."""
         return cls([_Term(x, Scale.by(x.type.size))], np.zeros(x.type.size), x.type.axes)
 
     @property
     def is_view(self) -> bool:
+        """Whether the form is one map that takes each result from at most one element.
+
+        A slice and a scale are such views.
+        """
         return len(self.terms) == 1 and self.terms[0].map.is_view
 
-    def through(self, outer: LinearMap, grid: Axes) -> "_Affine":
+    def followed_by(self, outer: LinearMap, result_shape: Axes) -> "_Affine":
+        """Return the form with `outer` applied to it."""
         terms = [replace(term, map=composites.compose(outer, term.map)) for term in self.terms]
         bias = outer.times(self.bias) if self.bias.any() else np.zeros(outer.height)
-        return _Affine(terms, bias, grid)
+        return _Affine(terms, bias, result_shape)
 
-    def of_layer(self, source: str | None) -> "_Affine":
+    def attributed_to(self, source: str | None) -> "_Affine":
+        """Return the form with all its terms attributed to the layer at `source`."""
         return replace(self, terms=[replace(term, layer=source) for term in self.terms])
 
 
 class _Folder(Rewriter):
-    """Convolutions that packing will take row by row absorb only factors for their channels."""
+    """Builds the affine form of each value, and emits a form only when its value is needed.
+
+    Packing computes large convolutions row by row (see `packing/convolution.py`), which needs them
+    to remain convolutions. Those absorb only a factor for each channel.
+    """
 
     def __init__(self, compilation: Compilation) -> None:
         super().__init__(compilation)
@@ -82,38 +115,43 @@ class _Folder(Rewriter):
 
     def rule(self, node: Node) -> Replacement:
         result = node.results[0]
-        if not is_encrypted_tensor(result) or (form := self._folding(node)) is None:
+        if not is_encrypted_tensor(result) or (form := self._form_of_node(node)) is None:
             return None
         if len(form.terms) > _MOST_TERMS:
             return self._emit(form, result.type.axes)
+        # Folding a value into several users would repeat its work, unless it is only a view.
         if self._uses[result.index] == 1 or form.is_view:
             self._forms[result.index] = form
         return lambda: self._emit(form, result.type.axes)
 
-    def _folding(self, node: Node) -> _Affine | None:
+    def _form_of_node(self, node: Node) -> _Affine | None:
+        """Return the form of a node's result, or None if it is not affine in encrypted values."""
         x, (result,), size = node.operands[0], node.results, node.results[0].type.size
         if node.operation is tensor.reshape:
-            return self._form(x)
+            return self._take_form(x)
         if is_linear(node):
             linear_map = self.constants.new_linear_map(node)
             form = self._composed(linear_map, x, result.type.axes)
-            return form if linear_map.is_view else form.of_layer(node.source)
+            return form if linear_map.is_view else form.attributed_to(node.source)
         if node.operation not in (tensor.add, tensor.subtract, tensor.multiply):
             return None
-        varying = [ref for ref in node.operands if ref not in self.constants]
-        if any(not ref.type.encrypted or ref.type.size != size for ref in varying):
+        variables = [ref for ref in node.operands if ref not in self.constants]
+        if any(not ref.type.encrypted or ref.type.size != size for ref in variables):
             return None
         if node.operation is tensor.multiply:
-            if len(varying) == 2:
+            if len(variables) == 2:
                 return None
             (factor,) = (ref for ref in node.operands if ref in self.constants)
-            return self._composed(Scale(result.type.axes, self.constants[factor]), varying[0], None)
-        first, second = (self._operand(ref, result.type.axes) for ref in node.operands)
+            return self._composed(
+                Scale(result.type.axes, self.constants[factor]), variables[0], None
+            )
+        first, second = (self._operand_form(ref, result.type.axes) for ref in node.operands)
         if node.operation is tensor.subtract:
-            second = second.through(Scale.by(size, -1), second.grid)
+            second = second.followed_by(Scale.by(size, -1), second.result_shape)
         return self._sum(first, second) if first.terms else self._sum(second, first)
 
     def _sum(self, first: _Affine, second: _Affine) -> _Affine:
+        """Return the sum of two forms, merging the terms that read the same value."""
         terms = list(first.terms)
         for added in second.terms:
             for at, own in enumerate(terms):
@@ -123,70 +161,84 @@ class _Folder(Rewriter):
                     break
             else:
                 terms.append(added)
-        return _Affine(terms, first.bias + second.bias, first.grid)
+        return _Affine(terms, first.bias + second.bias, first.result_shape)
 
     def _may_merge(self, *maps: LinearMap) -> bool:
-        """Tell whether these maps may become one, which takes listing their entries."""
+        """Tell whether these maps may be merged into one explicit matrix."""
         is_kept_whole = self._is_by_rows and any(map(is_image_layer, maps))
         return not is_kept_whole and all(item.products <= _MOST_PRODUCTS for item in maps)
 
-    def _operand(self, old: Ref, shape: Axes) -> _Affine:
+    def _operand_form(self, old: Ref, shape: Axes) -> _Affine:
         if old in self.constants:
             return _Affine([], np.broadcast_to(self.constants[old], shape).ravel(), shape)
-        return self._form(old)
+        return self._take_form(old)
 
-    def _form(self, old: Ref) -> _Affine:
+    def _take_form(self, old: Ref) -> _Affine:
+        """Return the form of the old value, and count one of its uses as folded."""
         if old.index not in self._forms:
             return _Affine.of(self[old])
         self.folded += 1
         self._uses[old.index] -= 1
         return self._forms[old.index] if self._uses[old.index] else self._forms.pop(old.index)
 
-    def _composed(self, outer: LinearMap, old: Ref, grid: Axes | None) -> _Affine:
-        """Without `grid`, the result keeps that of the operand."""
-        inner = self._form(old)
-        if merged := self._merged(outer, inner, inner.grid if grid is None else grid):
-            return merged
-        return _Affine.of(self[old]).through(outer, old.type.axes if grid is None else grid)
+    def _composed(self, outer: LinearMap, old: Ref, result_shape: Axes | None) -> _Affine:
+        """Return the form of `outer` applied to the old value, merged with its form if possible.
 
-    def _merged(self, outer: LinearMap, inner: _Affine, grid: Axes) -> _Affine | None:
-        """Return `outer` after `inner`, unless that is denser than saving a depth is worth."""
+        If `result_shape` is None, the result keeps the operand's.
+        """
+        inner = self._take_form(old)
+        if merged := self._merged(
+            outer, inner, inner.result_shape if result_shape is None else result_shape
+        ):
+            return merged
+        return _Affine.of(self[old]).followed_by(
+            outer, old.type.axes if result_shape is None else result_shape
+        )
+
+    def _merged(self, outer: LinearMap, inner: _Affine, result_shape: Axes) -> _Affine | None:
+        """Return `outer` merged into `inner`, or None if the merged maps would cost too much."""
         maps = [term.map for term in inner.terms]
         if isinstance(outer, Scale) or (len(maps) == 1 and isinstance(maps[0], Scale)):
-            merged = inner.through(outer, grid)
+            merged = inner.followed_by(outer, result_shape)
             layers_before = sum(map(is_image_layer, (outer, *maps)))
             layers_after = sum(is_image_layer(term.map) for term in merged.terms)
             return None if self._is_by_rows and layers_after < layers_before else merged
         if not self._may_merge(outer, *maps):
             return None
         matrix, matrices = outer.matrix, [item.matrix for item in maps]
-        apart = len(matrix) + sum(map(len, matrices))
+        separate_entries = len(matrix) + sum(map(len, matrices))
         is_narrow = len(maps) == 1 and outer.height <= min(_FEW_ROWS, outer.width)
-        if sum(map(matrix.products_with, matrices)) > max(_MOST_PRODUCTS, 4 * apart):
+        if sum(map(matrix.products_with, matrices)) > max(_MOST_PRODUCTS, 4 * separate_entries):
             return None
-        if not is_narrow and sum(map(matrix.least_entries_after, matrices)) > _GROWTH * apart:
+        if (
+            not is_narrow
+            and sum(map(matrix.least_entries_after, matrices)) > _MAX_GROWTH * separate_entries
+        ):
             return None
-        merged = inner.through(outer, grid)
-        if is_narrow or sum(len(term.map.matrix) for term in merged.terms) <= _GROWTH * apart:
+        merged = inner.followed_by(outer, result_shape)
+        if (
+            is_narrow
+            or sum(len(term.map.matrix) for term in merged.terms) <= _MAX_GROWTH * separate_entries
+        ):
             return merged
         return None
 
     def _emit(self, form: _Affine, shape: Axes) -> Ref:
+        """Append the operations that compute a form. A diagonal map becomes a plain product."""
         b, total = self.builder, None
         for term in [term for term in form.terms if not _is_zero(term.map)] or form.terms[:1]:
             weights = _as_diagonal(term.map)
             subtracts = total is not None and weights is not None and (weights == -1).all()
             if weights is None:
                 own_source, b.source = b.source, term.layer or b.source
-                y = self.reshape(self.linear(term.x, term.map, form.grid), shape)
+                y = self.reshape(self.linear(term.x, term.map, form.result_shape), shape)
                 b.source = own_source
             else:
                 y = self.reshape(term.x, shape)
                 if not subtracts and (weights != 1).any():
                     y = tensor.multiply(b, y, self.elementwise(weights, shape))
-            total = (
-                y if total is None else (tensor.subtract if subtracts else tensor.add)(b, total, y)
-            )
+            combine = tensor.subtract if subtracts else tensor.add
+            total = y if total is None else combine(b, total, y)
         assert total is not None
         return (
             tensor.add(b, total, self.elementwise(form.bias, shape)) if form.bias.any() else total
@@ -198,6 +250,7 @@ def _is_zero(linear_map: LinearMap) -> bool:
 
 
 def _as_diagonal(linear_map: LinearMap) -> Floats | None:
+    """Return the map's diagonal if it is square and has no other entry, and otherwise None."""
     if isinstance(linear_map, Scale):
         return linear_map.diagonal
     if linear_map.height != linear_map.width:

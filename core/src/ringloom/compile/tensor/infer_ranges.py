@@ -1,4 +1,4 @@
-"""Marks the range of each activation's argument and of each result, with `tensor.within`."""
+"""The pass that finds the range of each activation's argument and of each result."""
 
 import math
 from collections.abc import Callable
@@ -35,15 +35,22 @@ from ringloom.ops.activations import activation
 from ringloom.values.messages import MAX_MAGNITUDE
 from ringloom.values.sparse import Floats
 
+# The margin changes an end's distance from a pole by at most this factor.
 _MOST_POLE_MARGIN = 2
 
 
 @dataclass(frozen=True)
 class InferRanges:
-    """With samples, a range is theirs plus a margin, where that is narrower than the worst case.
+    """Finds and marks the range of each activation's argument and of each result.
 
-    It also notes the outliers among the samples, which the forecast could otherwise pass over,
-    and for `agreement` their labels.
+    The marks are `tensor.within` operations, which `ApproximateActivations` and `Pack` read.
+    Without samples, a range is the worst case for the inputs' bounds. If every input has samples,
+    it is the range that they reach plus a margin, but no wider than the worst case. The pass then
+    also records the unusually large samples for the error forecast and, for the goal `agreement`,
+    the samples' labels.
+
+    It needs a Program from `Linearize` and `ExpandSoftmax`, and does nothing if an input has no
+    bound. The report's `from` is `"samples"` or `"bounds"`, and its decisions list the ranges.
     """
 
     @needs_unpacked_tensors
@@ -54,24 +61,25 @@ class InferRanges:
             )
         if not has_ranges(compilation):
             return compilation, Report(diagnostics=("an input has no bound, so no range is known",))
-        program, (ranges, findings) = compilation.program, _ranges(compilation)
+        program = compilation.program
+        ranges, findings = _find_ranges(compilation)
         results = match_leaves(program.outputs, program.outputs, "result")
-        labels = {_Place(ref.index): path for path, ref in results}
+        labels = {_Site(ref.index): path for path, ref in results}
         for node in filter(is_activation, program.operations):
             labels[_argument_of(node)] = f"the argument of {_label(node)}"
             _check_domain(node, ranges[_argument_of(node)])
-        for place, (low, high) in ranges.items():
+        for site, (low, high) in ranges.items():
             if not max(-low, high) <= MAX_MAGNITUDE:
                 raise TransformError(
-                    f"{labels[place]} may reach {show_range((low, high))}, and a value is at most "
+                    f"{labels[site]} may reach {show_range((low, high))}, and a value is at most "
                     "2^53. Give the inputs samples or tighter bounds, and a divisor a bound of "
                     "(low, high) that leaves out 0"
                 )
         noted = {FINDINGS_KEY: findings} if findings else {}
         new = Rewriter(replace(compilation, workspace=compilation.workspace | noted))
 
-        def marked(old: Ref, place: _Place | None = None) -> Ref:
-            low, high = ranges[place or _Place(old.index)]
+        def marked(old: Ref, site: _Site | None = None) -> Ref:
+            low, high = ranges[site or _Site(old.index)]
             return tensor.within(new.builder, new[old], low=low, high=high)
 
         def mark(node: Node) -> tuple[Ref, ...] | None:
@@ -79,28 +87,33 @@ class InferRanges:
                 return None
             return new.builder.copy(node, [marked(node.operands[0], _argument_of(node))])
 
-        ignored = compilation.workspace.get(SAMPLES_KEY) and not samples_of(compilation)
+        diagnostics = []
+        if compilation.workspace.get(SAMPLES_KEY) and not samples_of(compilation):
+            diagnostics.append("some inputs lack samples, so all ranges come from bounds")
         return new.rewrite(mark, marked), Report(
             stats={"from": "samples" if samples_of(compilation) else "bounds"},
-            diagnostics=("some inputs lack samples, so all ranges come from bounds",)
-            * bool(ignored),
+            diagnostics=tuple(diagnostics),
             decisions=tuple(f"{labels[i]}: {show_range(ends)}" for i, ends in ranges.items()),
         )
 
 
 @dataclass(frozen=True)
-class _Place:
-    """A value whose range is wanted: a result, or the argument of `function`."""
+class _Site:
+    """A use of the value `index`: as the argument of `function`, or as a result if that is None.
+
+    The function matters because the margin must avoid its poles.
+    """
 
     index: int
     function: str | None = None
 
 
-def _argument_of(node: Node) -> _Place:
-    return _Place(node.operands[0].index, node.attributes["function"])
+def _argument_of(node: Node) -> _Site:
+    return _Site(node.operands[0].index, node.attributes["function"])
 
 
 def _check_domain(node: Node, ends: Range) -> None:
+    """Refuse a range that reaches a pole of the activation, or lies where it is undefined."""
     function = activation(node.attributes["function"])
     if not function.poles or not np.isfinite(ends).all():
         return
@@ -113,8 +126,12 @@ def _check_domain(node: Node, ends: Range) -> None:
         )
 
 
-def _with_margin(low: float, high: float, function: str | None) -> Range:
-    """Beside a pole, the ends' distances from it shrink and grow by a factor of at most 2."""
+def _with_pole_aware_margin(low: float, high: float, function: str | None) -> Range:
+    """Widen a sampled range, without letting it approach a pole of `function` too closely.
+
+    Towards a pole, the margin at most halves the distance to it. Away from the pole, the distance
+    grows by the same factor, or by the usual margin if that is more.
+    """
     below, above = activation(function).room_around(low, high) if function else (math.inf,) * 2
     nearest, width = min(below, above), extent((low, high))
     if nearest == math.inf:
@@ -127,9 +144,10 @@ def _with_margin(low: float, high: float, function: str | None) -> Range:
     return low - down, high + up
 
 
-def _ranges(compilation: Compilation) -> tuple[dict[_Place, Range], Findings | None]:
+def _find_ranges(compilation: Compilation) -> tuple[dict[_Site, Range], Findings | None]:
+    """Return the range at each site and, if there are samples, what else they showed."""
     constants, outputs = Constants(compilation), leaves(compilation.program.outputs)
-    worst = _observed(Walk(compilation, WorstCase(), constants), WorstCase())
+    worst = _observe_ranges(Walk(compilation, WorstCase(), constants), WorstCase())
     if not (samples := samples_of(compilation)):
         return worst, None
     wants_labels = Goal.of(compilation).agreement is not None
@@ -142,26 +160,28 @@ def _ranges(compilation: Compilation) -> tuple[dict[_Place, Range], Findings | N
     for chunk in in_chunks(constants, samples):
         model = Sampled(chunk, has_margin=False)
         walk = Walk(compilation, model, constants)
-        chunks.append(_observed(walk, model, measure))
+        chunks.append(_observe_ranges(walk, model, measure))
         if wants_labels:
             results.append([as_rows(walk[ref], ref.type.axes) for ref in outputs])
     ranges = {}
-    for place, (least, most) in worst.items():
-        seen = np.array([chunk[place] for chunk in chunks])
-        low, high = _with_margin(float(seen.min()), float(seen.max()), place.function)
-        # A worst case that overflowed is NaN, which these comparisons pass over.
-        ranges[place] = (least if least > low else low), (most if most < high else high)
+    for site, (least, most) in worst.items():
+        seen = np.array([chunk[site] for chunk in chunks])
+        low, high = _with_pole_aware_margin(float(seen.min()), float(seen.max()), site.function)
+        # A worst case that overflowed is NaN. It compares false, so the sampled end is used.
+        ranges[site] = (least if least > low else low), (most if most < high else high)
     spaced = spaced_rows(constants, samples)
     outliers = _outliers(list(map(np.concatenate, sizes.values())), spaced)
     labels = Labels.of(list(map(np.concatenate, zip(*results, strict=True)))) if results else None
     findings = Findings(tuple(outliers), labels)
-    return {place: (min(ends), max(ends)) for place, ends in ranges.items()}, findings
+    return {site: (min(ends), max(ends)) for site, ends in ranges.items()}, findings
 
 
 def _outliers(sizes: list[Floats], spaced: list[int]) -> list[int]:
-    """Return the samples at which a value peaks beyond the spaced samples' margin, worst first.
+    """Return the positions of the samples that the evenly spaced ones fail to represent.
 
-    `sizes` has, for each encrypted value, its magnitude in each sample.
+    `sizes` has, for each encrypted value, its magnitude in each sample. A sample is an outlier if
+    some value peaks there, more than `MARGIN` above its peak on the `spaced` samples. The worst
+    comes first.
     """
     with np.errstate(all="ignore"):
         peaks = [(size.max() / size[spaced].max(), int(size.argmax())) for size in sizes]
@@ -169,12 +189,12 @@ def _outliers(sizes: list[Floats], spaced: list[int]) -> list[int]:
     return list(dict.fromkeys(row for _, row in beyond))
 
 
-def _observed(
+def _observe_ranges(
     walk: Walk[Any],
     model: ErrorModel[Any],
     measure: Callable[[Ref, Any], None] = lambda ref, value: None,
-) -> dict[_Place, Range]:
-    """`measure` is shown each encrypted value."""
+) -> dict[_Site, Range]:
+    """Run the walk, calling `measure` on each encrypted value, and return each site's range."""
     program, ranges = walk.program, {}
     for ref in filter(is_encrypted_tensor, program.input_refs):
         measure(ref, walk[ref])
@@ -183,8 +203,9 @@ def _observed(
             measure(result, walk[result])
         if is_activation(node):
             ranges[_argument_of(node)] = model.range(walk[node.operands[0]])
-    return ranges | {_Place(ref.index): model.range(walk[ref]) for ref in leaves(program.outputs)}
+    return ranges | {_Site(ref.index): model.range(walk[ref]) for ref in leaves(program.outputs)}
 
 
 def _label(node: Node) -> str:
+    """Return the node's label with the function's name in place of `tensor.apply`."""
     return node.label.replace(node.name, node.attributes["function"], 1)

@@ -1,7 +1,7 @@
-"""Rewrites every tensor operation with linear maps and elementwise sums and products.
+"""The pass that reduces tensor operations to linear maps, and elementwise sums and products.
 
-Afterwards two operands have one shape, unless one is a constant, which broadcasts. A softmax stays
-whole, and so does a product of two inputs' matrices, whose operands get one batch axis each.
+Rearrangements are worked out on arrays of indices: `numbers(shape)` holds each element's flat
+position, and moving that array about shows where each element of the result comes from.
 """
 
 import functools
@@ -23,12 +23,24 @@ from ringloom.ops.linear_maps.views import Gather, Spread, Sum
 from ringloom.values.sparse import Indices, SparseMatrix
 from ringloom.values.types import Axes
 
+# A product or convolution of two inputs may have at most 2^26 scalar products.
 _MAX_TERM_BITS = 26
-_MOST_TERMS_AT_ONCE = 1 << 22  # of a product of two matrices, beyond which they are formed in turn
+# A matrix product with more scalar products than this is computed one shift at a time, so that they
+# are not all in memory together.
+_MOST_TERMS_AT_ONCE = 1 << 22
 
 
 @dataclass(frozen=True)
 class Linearize:
+    """Rewrites layers, sums and rearrangements as linear maps, and powers as repeated products.
+
+    Afterwards the operands of an elementwise operation have the same shape, except that a constant
+    may broadcast. Activations and softmax stay whole. So does a product of two matrices that both
+    depend on inputs, whose method `Pack` chooses. Its operands get one batch axis each.
+
+    It needs a captured Program, best after `FoldConstants`. The report counts the `linear_maps`.
+    """
+
     @needs_unpacked_tensors
     def __call__(self, compilation: Compilation) -> Outcome:
         result = _Linearizer(compilation).run()
@@ -37,6 +49,8 @@ class Linearize:
 
 
 class _Linearizer(Rewriter):
+    """Rewrites each tensor operation by its kind. `run` returns the new Compilation."""
+
     def __init__(self, compilation: Compilation) -> None:
         super().__init__(compilation)
         self._saves_depth = Goal.of(compilation).saves_depth
@@ -76,6 +90,7 @@ class _Linearizer(Rewriter):
         return None
 
     def _spread(self, old: Ref, shape: Axes) -> Ref:
+        """Return the old value broadcast to `shape`. A constant is stored without its repeats."""
         if old in self.constants:
             return self.elementwise(np.broadcast_to(self.constants[old], shape), shape)
         if old.type.size == math.prod(shape):
@@ -83,9 +98,11 @@ class _Linearizer(Rewriter):
         return self.linear(self[old], Spread(old.type.axes, shape), shape)
 
     def _gather(self, x: Ref, indices: np.ndarray) -> Ref:
+        """Return the elements of the flattened `x` at `indices`, where -1 gives 0."""
         return self.linear(x, Gather(x.type.size, indices.astype(float)), indices.shape)
 
     def _power(self, x: Ref, exponent: int) -> Ref:
+        """Return `x` to a positive integer power, by repeated squaring."""
         multiply, squares = functools.partial(tensor.multiply, self.builder), [x]
         while exponent >> len(squares):
             squares.append(multiply(squares[-1], squares[-1]))
@@ -94,6 +111,7 @@ class _Linearizer(Rewriter):
         )
 
     def _cat(self, node: Node) -> Ref:
+        """Write a concatenation as a sum of maps, each of which puts one operand in its place."""
         shape, axis = node.results[0].type.axes, node.attributes["axis"]
         items = [ref for ref in node.operands if ref.type.size]
         cuts = np.cumsum([ref.type.axes[axis] for ref in items])[:-1]
@@ -108,6 +126,7 @@ class _Linearizer(Rewriter):
         return functools.reduce(functools.partial(tensor.add, self.builder), parts)
 
     def _matmul(self, node: Node) -> Ref:
+        """Write a matrix product as a linear map if one side is constant, or else as a product."""
         (x, y), shape = node.operands, node.results[0].type.axes
         if y in self.constants:
             return self.linear(self[x], MatrixProduct(x.type.axes, self.constants[y], False), shape)
@@ -119,7 +138,8 @@ class _Linearizer(Rewriter):
         _check_terms(node, terms)
         if terms > _MOST_TERMS_AT_ONCE and min(left[-2], right[-1]) > 1:
             return self._by_shifts(node, numbers(left), numbers(right))
-        if self._saves_depth:  # These gathers and this sum can fold into the layers around them.
+        # Explicit gathers and a sum save depth, as they can fold into the layers around them.
+        if self._saves_depth:
             rows, columns = numbers(left), numbers(right).swapaxes(-1, -2)
             return self._bilinear(node, rows[..., None, :], columns[..., None, :, :])
         if math.prod(right[:-2]) == 1:
@@ -129,7 +149,7 @@ class _Linearizer(Rewriter):
         return self.reshape(tensor.matmul(self.builder, *stacks), shape)
 
     def _stack(self, x: Ref, shape: Axes, batch: Axes) -> Ref:
-        """Return matrices of `shape`, broadcast to `batch`, which then becomes one axis."""
+        """Return matrices of `shape` broadcast to `batch`, with the batch axes merged into one."""
         full, stacked = (*batch, *shape[-2:]), (math.prod(batch), *shape[-2:])
         if math.prod(full) == x.type.size:
             return self.reshape(x, stacked)
@@ -147,7 +167,11 @@ class _Linearizer(Rewriter):
         return self._bilinear(node, windows, numbers(weights.type.axes).reshape(by_group))
 
     def _bilinear(self, node: Node, left: Indices, right: Indices) -> Ref:
-        """Each result is the sum over the last axis of the products of these elements (-1 is 0)."""
+        """Write each element of the node's result as a sum of products of its operands' elements.
+
+        `left` and `right` are flat indices into the first and the second operand, where -1 gives 0.
+        They broadcast to the result's elements, plus a last axis that is summed over.
+        """
         (x, y), shape = node.operands, node.results[0].type.axes
         size, (left, right) = math.prod(shape), np.broadcast_arrays(left, right)
         if x in self.constants:
@@ -164,7 +188,12 @@ class _Linearizer(Rewriter):
         return self.linear(terms, SparseMatrix.of(size, len(every), every % size, every, 1), shape)
 
     def _by_shifts(self, node: Node, left: Indices, right: Indices) -> Ref:
-        """Skew both matrices, and sum the products of their shifts (Jiang et al., 2018)."""
+        """Multiply two large matrices as a sum of elementwise products (Jiang et al., 2018).
+
+        Row i of the left matrix is first rotated by i, and column j of the right one by j. Term t
+        is then the product of both skewed matrices, each shifted by t along its inner axis. `left`
+        and `right` hold the flat index of each operand's elements.
+        """
         b, (m, k), n = self.builder, left.shape[-2:], right.shape[-1]
         batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
         i, j = np.indices((max(m, k), max(n, k)))

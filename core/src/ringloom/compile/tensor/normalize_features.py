@@ -1,7 +1,4 @@
-"""Lets a table's Program take each feature mapped to [-1, 1], which the Client does for it.
-
-An income and a ratio then need the same scale. The map back folds into a first linear layer.
-"""
+"""The pass that makes a model of tables take each feature mapped to [-1, 1]."""
 
 from dataclasses import dataclass, replace
 
@@ -17,6 +14,16 @@ from ringloom.ops import tensor
 
 @dataclass(frozen=True)
 class NormalizeFeatures:
+    """Makes the Program expect each feature of a table mapped from its own range to [-1, 1].
+
+    A table is an input with any number of rows. The Client applies that map before it encrypts, so
+    features of very different sizes, such as an income and a ratio, get the same precision. This
+    pass inserts the inverse map, which `FoldLinearMaps` later merges into a first linear layer.
+
+    It runs first, on a captured Program, and does nothing without a table. The report counts the
+    `tables` that it normalized.
+    """
+
     @needs_unpacked_tensors
     def __call__(self, compilation: Compilation) -> Outcome:
         declared = Declared.of(compilation)
@@ -35,6 +42,8 @@ class NormalizeFeatures:
 
 
 class _Normalizer(Rewriter):
+    """Follows each table input by the map from [-1, 1] back to its features' `ranges`."""
+
     def __init__(self, compilation: Compilation, ranges: dict[str, ElementRanges]) -> None:
         super().__init__(compilation)
         self._ranges = ranges
@@ -56,6 +65,6 @@ class _Normalizer(Rewriter):
         self[old] = x
 
     def rule(self, node: Node) -> Replacement:
-        """Drop the mark of a table's overall range, which would keep the map from folding."""
+        """Drop the `tensor.within` of a table's overall range, which would block later folding."""
         is_bound = node.operation is tensor.within and node.operands[0].index in self._tables
         return self[node.operands[0]] if is_bound else None

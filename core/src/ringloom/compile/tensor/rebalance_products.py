@@ -1,4 +1,4 @@
-"""Regroups a product of several factors so that it takes the least depth."""
+"""The pass that regroups a product of several factors so that it takes the least depth."""
 
 import heapq
 import math
@@ -14,12 +14,21 @@ from ringloom.ir import Compilation, Node, Ref, Report
 from ringloom.ir.graph import is_encrypted_tensor
 from ringloom.ops import tensor
 
-_PUBLIC = -1  # the depth of a factor in the clear
+# The depth given to an unencrypted factor. It sorts first, and a product of two such is free.
+_PUBLIC = -1
 
 
 @dataclass(frozen=True)
 class RebalanceProducts:
-    """A product that gains no depth stays as it was written."""
+    """Regroups each chain of elementwise products so that it uses the least depth.
+
+    For example, `((a * b) * c) * d` becomes `(a * b) * (c * d)`, with depth 2 in place of 3.
+    Constant factors are combined into one. A product that would save no depth stays as it was
+    written.
+
+    It runs after `ApproximateActivations`, when the depth of each factor is known. The report has a
+    decision for each regrouped product, with its new and its old depth.
+    """
 
     @needs_unpacked_tensors
     def __call__(self, compilation: Compilation) -> Outcome:
@@ -29,13 +38,16 @@ class RebalanceProducts:
 
 
 class _Balancer(Rewriter):
+    """Tracks the depth of each value, and rebuilds a chain of products at its last node."""
+
     def __init__(self, compilation: Compilation) -> None:
         super().__init__(compilation)
         self.decisions: list[str] = []
         self._producers, uses = producers(self.program), use_counts(self.program)
         self._depths: dict[int, int] = {}
         products = [node for node in self.program.operations if self._is_product(node)]
-        self._inner = {node.results[0].index for node in products} & {
+        # These products are used only by another product, so they are part of its chain.
+        self._intermediates = {node.results[0].index for node in products} & {
             ref.index for node in products for ref in node.operands if uses[ref.index] == 1
         }
 
@@ -43,25 +55,30 @@ class _Balancer(Rewriter):
         if not is_encrypted_tensor(result := node.results[0]):
             return None
         entry = max(map(self._depth, node.operands))
-        written = self._depths[result.index] = entry + depth_of(node, self.constants)
-        if not self._is_product(node) or result.index in self._inner:
+        written_depth = self._depths[result.index] = entry + depth_of(node, self.constants)
+        if not self._is_product(node) or result.index in self._intermediates:
             return None
         factors = self._factors(node)
         weights = np.asarray(math.prod(self.constants[r] for r in factors if r in self.constants))
         weights = np.broadcast_to(weights, result.type.axes)
         varying = [ref for ref in factors if ref not in self.constants]
-        whole = (weights == round(weights.flat[0])).all()
-        depths = [*map(self._depth, varying), *[_PUBLIC] * (not whole)]
+        is_integer = (weights == round(weights.flat[0])).all()
+        # One integer multiplies the finished product for free. Any other constant is a factor.
+        depths = [self._depth(ref) for ref in varying]
+        if not is_integer:
+            depths.append(_PUBLIC)
         pairs, least = _pairing(depths)
-        if least >= written:
+        if least >= written_depth:
             return None
         self._depths[result.index] = least
-        self.decisions.append(f"{node.label}: depth {least}, not {written}")
+        self.decisions.append(f"{node.label}: depth {least}, not {written_depth}")
         constant = self.elementwise(weights, result.type.axes)
-        values = [*map(self.__getitem__, varying), *[constant] * (not whole)]
+        values = [self[ref] for ref in varying]
+        if not is_integer:
+            values.append(constant)
         for first, second in pairs:
             values.append(tensor.multiply(self.builder, values[first], values[second]))
-        return tensor.multiply(self.builder, values[-1], constant) if whole else values[-1]
+        return tensor.multiply(self.builder, values[-1], constant) if is_integer else values[-1]
 
     def _is_product(self, node: Node) -> bool:
         return node.operation is tensor.multiply and is_encrypted_tensor(node.results[0])
@@ -70,9 +87,10 @@ class _Balancer(Rewriter):
         return self._depths.get(ref.index, 0 if is_encrypted_tensor(ref) else _PUBLIC)
 
     def _factors(self, node: Node) -> list[Ref]:
+        """Return all the factors of the chain of products that ends at `node`."""
         pending, factors = list(node.operands), []
         for ref in pending:
-            if ref.index in self._inner:
+            if ref.index in self._intermediates:
                 pending += self._producers[ref.index].operands
             else:
                 factors.append(ref)
@@ -80,7 +98,11 @@ class _Balancer(Rewriter):
 
 
 def _pairing(depths: list[int]) -> tuple[list[tuple[int, int]], int]:
-    """Multiply the two shallowest again and again. Each product takes the next number."""
+    """Return the pairs to multiply for the least depth, and that depth.
+
+    As in Huffman coding, the two shallowest factors are multiplied until one is left. A pair has
+    two positions in a list that starts with the factors, and to which each product is appended.
+    """
     heap = sorted((depth, number) for number, depth in enumerate(depths))
     pairs: list[tuple[int, int]] = []
     while len(heap) > 1:

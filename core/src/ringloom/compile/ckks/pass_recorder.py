@@ -1,4 +1,4 @@
-"""An Evaluator whose calls become nodes of a Program that a pass is writing."""
+"""Lets a pass write CKKS operations by calling an `Evaluator` on placeholders with no data."""
 
 from typing import Any
 
@@ -12,8 +12,12 @@ from ringloom.values.keys import EvaluationKeys
 from ringloom.values.types import RelinearizationKeyType, RotationKeyType, SwitchingKeyType
 
 
-class Replay(Recorder):
-    """Keys are declared from `key_depth` on, and the pass NarrowKeys then shortens them."""
+class PassRecorder(Recorder):
+    """Records the calls of its `evaluator` as nodes of the Program that a Rewriter is building.
+
+    Each key that the calls need is declared as a material that serves from `key_depth` on. The pass
+    `NarrowKeys` later shrinks it to the depths that use it.
+    """
 
     def __init__(self, rewriter: Rewriter, key_depth: int) -> None:
         super().__init__(rewriter.builder, torch.device("cpu"))
@@ -23,6 +27,7 @@ class Replay(Recorder):
         self.evaluator = Evaluator(Engine(self.builder.config), _DeclaredKeys(self))
 
     def key(self, wanted: SwitchingKeyType) -> Any:
+        """Return a placeholder for the key, and declare its material on first use."""
         if wanted.name not in self._keys:
             self._keys[wanted.name] = self.placeholder(
                 self._rewriter.material(wanted.name, wanted, None)
@@ -31,15 +36,15 @@ class Replay(Recorder):
 
 
 class _DeclaredKeys(EvaluationKeys):
-    """Has no key, and declares each one that is asked for as a material."""
+    """A key set that holds no real key, and declares a material for each key that is asked for."""
 
-    def __init__(self, replay: Replay) -> None:
-        super().__init__([], config=replay.builder.config)
-        self._replay = replay
+    def __init__(self, recorder: PassRecorder) -> None:
+        super().__init__([], config=recorder.builder.config)
+        self._recorder = recorder
 
     @property
     def relinearization(self) -> Any:
-        return self._replay.key(RelinearizationKeyType.of(self.config, self._replay.key_depth))
+        return self._recorder.key(RelinearizationKeyType.of(self.config, self._recorder.key_depth))
 
     def rotation(self, step: int) -> Any:
-        return self._replay.key(RotationKeyType.of(self.config, self._replay.key_depth, step))
+        return self._recorder.key(RotationKeyType.of(self.config, self._recorder.key_depth, step))
