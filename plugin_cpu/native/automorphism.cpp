@@ -12,6 +12,7 @@ Automorphism::Automorphism(std::size_t degree, std::uint64_t element) {
   const auto reversed = bit_reversal(degree);
   moves_.resize(degree / 8);
   for (std::uint32_t i = 0; i < degree; ++i) {
+    // Entry i is the value at psi^(2 bitreverse(i) + 1), and that exponent is multiplied.
     const std::uint32_t source = reversed[((2 * reversed[i] + 1) * element / 2) & (degree - 1)];
     if (i % 8 == 0) starts_.push_back(source), moves_[source / 8] = i + source % 8;
     orders_[starts_.back() % 8][i % 8] = {source % 8 * 2, source % 8 * 2 + 1};
@@ -24,7 +25,7 @@ void Automorphism::gather(const void* row, const Chunk& chunk, void* out) const 
   auto* to = static_cast<Word*>(out);
   for (const std::uint32_t start : std::span(starts_).subspan(chunk.begin / 8, chunk.size / 8)) {
     const Word* const run = static_cast<const Word*>(row) + start / 8 * 8;
-    for (const Lane& lane : orders_[start % 8]) *to++ = run[lane.low / 2];
+    for (const LaneIndex& lane : orders_[start % 8]) *to++ = run[lane.low / 2];
   }
 }
 

@@ -1,3 +1,4 @@
+// Galois automorphisms, which rotate or conjugate the slots.
 #pragma once
 
 #include <memory>
@@ -7,34 +8,42 @@
 
 namespace ringloom {
 
-// X -> X^element in the NTT domain. It maps each aligned run of a row to another, so its reads stay
+// The automorphism X -> X^element, for an odd `element`. In the NTT domain it permutes the entries
+// of each row. It maps each aligned run of 2^k entries to another such run, so its reads stay
 // within cache lines that were just used.
 class Automorphism {
  public:
   Automorphism(std::size_t degree, std::uint64_t element);
 
   std::size_t degree() const { return 8 * moves_.size(); }
-  // The chunk that this one comes from, and the one that it goes to.
+  // Returns the chunk of the operand that moves to chunk `c` of the result.
   Chunk source(const Chunk& c) const {
     const std::size_t start = starts_[c.begin / 8];
     return {c.row, (start / 8 * 8 + orders_[start % 8][c.begin % 8].low / 2) & -c.size, c.size};
   }
+  // Returns the chunk of the result that chunk `c` of the operand moves to.
   Chunk destination(const Chunk& c) const {
     const std::size_t move = moves_[c.begin / 8];
     return {c.row, (move / 8 * 8 + places_[move % 8][c.begin % 8]) & -c.size, c.size};
   }
-  Turn turn(const Chunk& source) const { return {moves_.data(), places_, orders_, source.begin}; }
+  // Returns the tables with which a row kernel moves the chunk `source`.
+  Permutation permutation(const Chunk& source) const {
+    return {moves_.data(), places_, orders_, source.begin};
+  }
 
+  // out = x(X^element). Both are `[*batch, limb, N]` in the NTT domain, and must not overlap.
   void apply(const Basis&, const Tensor& x, const Tensor& out) const;
 
  private:
+  // Writes one chunk of the result to `out`, given the operand's whole `row`.
   template <class Word>
   void gather(const void* row, const Chunk&, void* out) const;
 
-  // As in Turn. `starts_` has the entry that the first of each run of the result comes from.
+  // `Permutation` describes `moves_`, `places_` and `orders_`. `starts_[g]` is the operand's entry
+  // that becomes the first of run g of the result.
   std::vector<std::uint32_t> moves_, starts_;
   std::uint32_t places_[8][8] = {};
-  Lane orders_[8][8] = {};
+  LaneIndex orders_[8][8] = {};
 };
 
 using Automorphisms = std::vector<std::shared_ptr<Automorphism>>;

@@ -1,4 +1,5 @@
-// Lets a bound function take a torch tensor, through DLPack, or a NumPy array as a Tensor.
+// Lets pybind11 pass a torch tensor (through DLPack) or a NumPy array as a `Tensor`, with no copy.
+// Only aligned, signed integers on the CPU are accepted.
 #pragma once
 
 #include <pybind11/numpy.h>
@@ -8,9 +9,10 @@
 
 namespace ringloom {
 
-inline pybind11::handle torch_tensor, to_dlpack;  // set when the module loads
+// `torch.Tensor` and `torch.utils.dlpack.to_dlpack`. The module sets them when it loads.
+inline pybind11::handle torch_tensor, to_dlpack;
 
-// The start of what a "dltensor" capsule points to. Strides count elements.
+// The leading fields of the struct that a DLPack capsule points to. Its strides count elements.
 struct DlTensor {
   char* data;
   std::int32_t device_type, device, rank;
@@ -42,7 +44,7 @@ struct pybind11::detail::type_caster<ringloom::Tensor> {
         static_cast<ringloom::DlTensor*>(PyCapsule_GetPointer(exported.ptr(), "dltensor"));
     if (!view) throw error_already_set();
     const bool integers_on_the_cpu = view->device_type == 1 && view->kind == 0 && view->lanes == 1;
-    if (!integers_on_the_cpu || view->rank > ringloom::Tensor::kMostAxes || !view->strides)
+    if (!integers_on_the_cpu || view->rank > ringloom::Tensor::kMaxAxes || !view->strides)
       return false;
     loader_life_support::add_patient(exported);
     value.data = view->data + view->byte_offset;
@@ -61,11 +63,11 @@ struct pybind11::detail::type_caster<ringloom::Tensor> {
   bool from_numpy(const array& view) {
     const dtype type = view.dtype();
     if (type.kind() != 'i' || type.byteorder() != '=' ||
-        !(view.flags() & npy_api::NPY_ARRAY_ALIGNED_) ||
-        view.ndim() > ringloom::Tensor::kMostAxes) {
+        !(view.flags() & npy_api::NPY_ARRAY_ALIGNED_) || view.ndim() > ringloom::Tensor::kMaxAxes) {
       return false;
     }
-    loader_life_support::add_patient(view);  // another thread could empty the list that holds it
+    // Keep the array alive for the call, as another thread could empty the list that holds it.
+    loader_life_support::add_patient(view);
     value.data = static_cast<char*>(const_cast<void*>(view.data()));
     value.rank = static_cast<int>(view.ndim());
     value.word_bytes = static_cast<std::size_t>(view.itemsize());

@@ -1,7 +1,12 @@
-// Exact base conversion.
+// Exact RNS base conversion, through mixed-radix digits.
 //
-// The source rows become the balanced digits of x = d_0 + q_0 (d_1 + q_1 (...)), and each target
-// row is a weighted sum of those digits.
+// The residues modulo the source primes q_0, q_1, ... stand for one centred integer x. They are
+// first turned into the balanced digits of x = d_0 + q_0 (d_1 + q_1 (...)), where |d_i| < q_i / 2.
+// With W_i for the product of the primes before q_i,
+//
+//   d_i = (x - the sum over j < i of d_j W_j) / W_i  modulo q_i.
+//
+// Each target row is then the sum of d_i W_i, modulo its own prime.
 #pragma once
 
 #include <vector>
@@ -10,58 +15,69 @@
 
 namespace ringloom {
 
-class Conversion {
+// The precomputed weights of a conversion from the basis `from` to the basis `to`.
+class ConversionPlan {
  public:
-  // The source rows hold x times `source_scale` and all of `divisors`. Target t receives
-  // `factors[t]` x, or x if there are no factors.
-  Conversion(Basis from, Basis to, std::uint64_t source_scale,
-             const std::vector<std::uint64_t>& factors = {}, const Primes& divisors = {});
+  // The source rows hold x times `source_scale` and times each of `divisors`, and the conversion
+  // divides those out first. For example, `source_scale` is N after an unscaled inverse NTT. Target
+  // row t receives `factors[t]` x, or x if `factors` is empty.
+  ConversionPlan(Basis from, Basis to, std::uint64_t source_scale,
+                 const std::vector<std::uint64_t>& factors = {}, const Primes& divisors = {});
 
-  // Target i receives digit i.
-  static Conversion to_digits(const Basis&);
+  // Returns a plan in which target row i receives the mixed-radix digit d_i.
+  static ConversionPlan to_digits(const Basis&);
 
   const Basis& from() const { return from_; }
   const Basis& to() const { return to_; }
 
-  // One polynomial's digits take this many rows, and source row i goes in `place(i)`.
-  std::size_t digit_rows() const { return places_.back(); }
-  std::size_t place(std::size_t row) const { return places_[row]; }
+  // Returns the number of scratch rows that one polynomial's digits take. The digit of a prime
+  // above 2^50 takes two rows, and any other takes one.
+  std::size_t digit_rows() const { return first_digit_rows_.back(); }
+  // Returns the scratch row in which a source row is to be loaded, and where its digit starts.
+  std::size_t digit_row(std::size_t row) const { return first_digit_rows_[row]; }
 
-  // Turns the source rows, which are `stride` apart, into digits, in place.
-  void digitize(Work* digits, std::size_t stride, Span, Prefetch*) const;
-  void evaluate(const Work* digits, std::size_t stride, std::size_t target, Work* out, Span,
+  // Turns the source rows into digits, in place. They are values of at most q, `stride` apart.
+  void digitize(Value* digits, std::size_t stride, Span, Prefetch*) const;
+  // Computes the row `target` from the digits, as values of at most q.
+  void evaluate(const Value* digits, std::size_t stride, std::size_t target, Value* out, Span,
                 Prefetch*) const;
 
-  // `x` and `out` are `[*batch, limb, N]` in the coefficient domain.
+  // Converts `x` into `out`. Both are `[*batch, limb, N]` in the coefficient domain.
   void apply(const Tensor& x, const Tensor& out) const;
 
  private:
+  // The weights of one sum of digits, and the number of terms between its reductions.
   struct Weights {
-    std::vector<Work> constants;
+    std::vector<Value> constants;
     std::size_t run;
-    Digits on(const Work* digits, std::size_t stride) const {
+    Digits on(const Value* digits, std::size_t stride) const {
       return {digits, stride, constants.data(), constants.size(), run};
     }
   };
 
+  // Returns weights modulo q for the digits of the first `rows` source primes. Digit i gets
+  // `factor` W_i / W_first, or zero if i is below `first`.
   Weights weights(const Modulus& q, std::size_t rows, std::uint64_t factor,
                   std::size_t first = 0) const;
 
   Basis from_, to_;
-  std::vector<std::size_t> places_;
-  std::vector<Work> digit_factors_;
+  std::vector<std::size_t> first_digit_rows_;
+  // For source row i, the constant 1 / W_i, which also divides out the scale and the divisors.
+  std::vector<Value> digit_factors_;
+  // The weights -W_j / W_i for each source row i, and the weights of each target row.
   std::vector<Weights> digit_weights_, target_weights_;
 };
 
-// One polynomial on its way from the NTT domain of some primes to that of others. The rows `from`
-// lack only the top of their inverse NTTs, and the rows `to` receive the top of their forward ones.
-// A target whose row is null is left out.
-struct Crossing {
-  const Conversion* conversion;
+// One polynomial to convert from the NTT domain of some primes to that of others. The rows `from`
+// lack only the top three stages of their inverse NTTs. The rows `to` receive the result after the
+// top three stages of their forward NTTs. A target whose row is null is left out.
+struct BaseConversion {
+  const ConversionPlan* plan;
   std::vector<Columns> from, to;
 };
 
-// Works on a few columns of all rows at a time, so that nothing between the two leaves the cache.
-void cross(const std::vector<Crossing>&);
+// Runs the conversions in one parallel loop. Each task does the inverse NTTs' top, the conversion
+// and the forward NTTs' top on a few columns of all rows, so that those stay in cache throughout.
+void convert_between_ntts(const std::vector<BaseConversion>&);
 
 }  // namespace ringloom

@@ -7,9 +7,10 @@ namespace {
 
 using std::size_t;
 
-// Items are done together while they have at most this many residues, and so stay in L3.
+// Batch items are divided together while they have at most this many residues, and so stay in L3.
 constexpr size_t kResiduesAtOnce = 1 << 19;
 
+// Returns 1 / D or -1 / D modulo each kept prime, where D is the product of `divisor`.
 std::vector<std::uint64_t> inverses_of(const Basis& divisor, const Basis& kept, bool negated) {
   std::vector<std::uint64_t> inverses;
   for (size_t row = 0; row < kept.size(); ++row) {
@@ -39,48 +40,52 @@ void Division::apply(const Tensor& x, const Tensor& out) const {
 void Division::divide(const Rows& x, const Rows& out, Span items) const {
   const size_t count = items.end - items.begin, degree = kept().degree(), size = kept()[0].chunk();
   const size_t drops = dropped().size(), keeps = kept().size(), block = degree / kBlocks;
-  // A row of 8-byte words has room for its own second term.
-  const bool in_place = kept().word_bytes() == sizeof(Work);
-  const Blocks remainders(count * drops, degree, Contents::kWiped);
-  const Blocks spare(in_place ? 0 : count * keeps, degree, Contents::kWiped);
+  // A result row of 8-byte words is large enough to hold its own correction meanwhile.
+  const bool in_place = kept().word_bytes() == sizeof(Value);
+  const BlockedRows remainders(count * drops, degree, Contents::kWiped);
+  const BlockedRows spare(in_place ? 0 : count * keeps, degree, Contents::kWiped);
+  // The index i counts the dropped or the kept rows of all the items together.
   const auto source = [&](size_t i) {
     return x(items.begin + i / drops, row_of_dropped(i % drops));
   };
   const auto words = [&](size_t i) { return x(items.begin + i / keeps, row_of_kept(i % keeps)); };
   const auto result = [&](size_t i) { return out(items.begin + i / keeps, i % keeps); };
-  const auto term = [&](size_t i) {
-    return in_place ? Columns{static_cast<Work*>(result(i)), block, block} : spare[i];
+  const auto correction = [&](size_t i) {
+    return in_place ? Columns{static_cast<Value*>(result(i)), block, block} : spare[i];
   };
 
+  // Do the dropped rows' inverse NTTs within blocks.
   sweep(
       count * drops, degree, size, 0,
       [&](const Chunk& chunk, Lookahead& next) {
-        want_inverse(dropped()[chunk.row % drops], source(chunk.row), remainders[chunk.row], chunk,
-                     next);
+        prefetch_inverse(dropped()[chunk.row % drops], source(chunk.row), remainders[chunk.row],
+                         chunk, next);
       },
-      [&](const Chunk& chunk, Bench& bench) {
+      [&](const Chunk& chunk, ChunkScratch& scratch) {
         load_inverse(dropped()[chunk.row % drops], source(chunk.row), remainders[chunk.row], chunk,
-                     bench);
+                     scratch);
       });
 
-  std::vector<Crossing> crossings(count, {&remainder_, {}, {}});
-  for (size_t i = 0; i < count * drops; ++i) crossings[i / drops].from.push_back(remainders[i]);
-  for (size_t i = 0; i < count * keeps; ++i) crossings[i / keeps].to.push_back(term(i));
-  cross(crossings);
+  // Convert the remainders to the kept primes, which gives the corrections.
+  std::vector<BaseConversion> conversions(count, {&remainder_, {}, {}});
+  for (size_t i = 0; i < count * drops; ++i) conversions[i / drops].from.push_back(remainders[i]);
+  for (size_t i = 0; i < count * keeps; ++i) conversions[i / keeps].to.push_back(correction(i));
+  convert_between_ntts(conversions);
 
+  // Finish the corrections' forward NTTs, and add x / D.
   sweep(
       count * keeps, degree, size, 0,
       [&](const Chunk& chunk, Lookahead& next) {
         const Modulus& q = kept()[chunk.row % keeps];
-        want_forward_roots(q, chunk, next);
-        want_words(q, words(chunk.row), chunk, next);
-        want_next_block(term(chunk.row), chunk, next);
+        prefetch_forward_roots(q, chunk, next);
+        prefetch_words(q, words(chunk.row), chunk, next);
+        prefetch_next_block(correction(chunk.row), chunk, next);
       },
-      [&](const Chunk& chunk, Bench& bench) {
+      [&](const Chunk& chunk, ChunkScratch& scratch) {
         const Modulus& q = kept()[chunk.row % keeps];
-        Work* const work = entry(term(chunk.row), chunk.begin);
-        q.forward_chunk(work, chunk.begin, bench.prefetch);
-        const Sum quotient{.plain = work,
+        Value* const values = entry(correction(chunk.row), chunk.begin);
+        q.forward_chunk(values, chunk.begin, scratch.prefetch);
+        const Sum quotient{.plain = values,
                            .words = q.advance(words(chunk.row), chunk.begin),
                            .words_factor = q.constant(inverse(chunk.row % keeps))};
         q.combine(quotient, q.advance(result(chunk.row), chunk.begin), size);

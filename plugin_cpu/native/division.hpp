@@ -1,26 +1,35 @@
-// round(x / D) on the rows `kept` of a basis, where D is the product of its other primes:
-// x / D + NTT(-[x mod D] / D).
+// Division by some primes of a basis, rounded to nearest. It serves both mod-down and rescale.
+//
+// Let D be the product of the dropped primes, and [x]_D the centred remainder of x modulo D. On
+// each kept row, in the NTT domain,
+//
+//   round(x / D) = x / D + NTT(-[x]_D / D).
+//
+// The second summand, called the correction, comes from a base conversion of the dropped rows.
 #pragma once
 
 #include "conversion.hpp"
 
 namespace ringloom {
 
+// The plan of a division that keeps the rows `kept` of `basis`, and divides by its other primes.
 class Division {
  public:
   Division(const Basis& basis, Span kept);
 
-  // From N times the dropped rows' coefficients to the second term, before its NTT.
-  const Conversion& remainder() const { return remainder_; }
+  // Returns the conversion from N times the dropped rows' coefficients to those of the correction.
+  const ConversionPlan& remainder() const { return remainder_; }
   const Basis& kept() const { return remainder_.to(); }
   const Basis& dropped() const { return remainder_.from(); }
+  // These return the row of the whole basis that is the i-th kept one, and the i-th dropped one.
   std::size_t row_of_kept(std::size_t i) const { return kept_.begin + i; }
   std::size_t row_of_dropped(std::size_t i) const {
     return i < kept_.begin ? i : i + kept().size();
   }
+  // Returns 1 / D modulo a kept prime.
   std::uint64_t inverse(std::size_t kept_row) const { return inverses_[kept_row]; }
 
-  // `x` and `out` are `[*batch, limb, N]` in the NTT domain.
+  // out = round(x / D). Both are `[*batch, limb, N]` in the NTT domain.
   void apply(const Tensor& x, const Tensor& out) const;
 
  private:
@@ -28,7 +37,7 @@ class Division {
 
   Span kept_;
   std::vector<std::uint64_t> inverses_;
-  Conversion remainder_;
+  ConversionPlan remainder_;
 };
 
 }  // namespace ringloom

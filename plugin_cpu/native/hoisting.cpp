@@ -9,32 +9,36 @@ namespace {
 
 using std::size_t;
 
-// Positions whose baby steps stay in L1 while every sum reads them.
+// The baby steps of this many entries stay in L1 while every sum reads them.
 constexpr size_t kTile = 64;
-// Rows that are read side by side. With more, those of a large tensor compete for the same sets of
-// the cache, and for the hardware prefetcher.
+// The number of full-length diagonals that are read side by side. With more, the rows of a large
+// tensor compete for the same cache sets, and for the hardware prefetcher.
 constexpr size_t kStreams = 4;
-// Shorter chunks than this are slow to read from memory.
-constexpr size_t kLeastChunk = 512;
+// Chunks shorter than this are slow to read from memory.
+constexpr size_t kMinChunk = 512;
 
-// One chunk of all the keys is fetched ahead, and so must fit in most of L2.
+// Returns the most bytes that one chunk of all the keys should have. That much is prefetched at a
+// time, so it must fit in L2 with some space to spare.
 size_t bytes_of_keys_ahead() {
   constexpr size_t kUsualCache = 1 << 20;
 #ifdef _SC_LEVEL2_CACHE_SIZE
-  static const long cache = sysconf(_SC_LEVEL2_CACHE_SIZE);  // not positive if it is unknown
+  static const long cache = sysconf(_SC_LEVEL2_CACHE_SIZE);  // It is not positive if unknown.
   if (cache > 0) return std::min<size_t>(cache, kUsualCache) / 5 * 4;
 #endif
   return kUsualCache / 5 * 4;
 }
 
+// One inner sum. Its term t is `diagonals[t]` times the baby step `baby_steps[t]`.
 struct Result {
   Rows components[2];
-  std::vector<size_t> babies;  // of each term: the index of its key, or their number for x itself
+  std::vector<size_t> baby_steps;  // The index of a key, or the number of keys for P x itself.
   std::vector<Rows> diagonals;
 };
 
-// An automorphism maps each aligned chunk of a row to another, so all the baby steps of a chunk are
-// made, weighted and summed while they are in cache.
+// The scratch memory and the loops of one call of `Hoisting::sums`.
+//
+// An automorphism maps each aligned chunk of a row to another. All the baby steps of a chunk can
+// therefore be computed, weighted and summed while they are in cache, and none is stored whole.
 class BabySteps {
  public:
   BabySteps(const ModUp& mod_up, const Rows (&x)[2], const std::vector<Key>& keys,
@@ -53,28 +57,30 @@ class BabySteps {
     item_ = item;
     if (!keys_.empty()) prepare_operands();
     const size_t size = chunk_size();
-    const std::vector<size_t> order = cycles(size);
+    const std::vector<size_t> order = chunk_order(size);
     const auto ordered = [&](const Chunk& c) { return Chunk{c.row, order[c.begin / size], size}; };
     sweep(
         basis_.size(), basis_.degree(), size, 2 * keys_.size() + 2,
-        [&](const Chunk& chunk, Lookahead& next) { want(ordered(chunk), next); },
-        [&](const Chunk& chunk, Bench& bench) {
-          make_babies(ordered(chunk), bench);
-          weigh(ordered(chunk), bench);
+        [&](const Chunk& chunk, Lookahead& next) { add_prefetches(ordered(chunk), next); },
+        [&](const Chunk& chunk, ChunkScratch& scratch) {
+          compute_baby_steps(ordered(chunk), scratch);
+          weighted_sums(ordered(chunk), scratch);
         });
   }
 
  private:
+  // Returns the largest size of chunk, down to kMinChunk, at which the prefetched keys fit in L2.
   size_t chunk_size() const {
     const size_t bytes = 2 * keys_.size() * mod_up_.digits() * basis_.word_bytes();
     size_t size = basis_[0].chunk();
-    while (size > kLeastChunk && size * bytes > bytes_of_keys_ahead()) size /= 2;
+    while (size > kMinChunk && size * bytes > bytes_of_keys_ahead()) size /= 2;
     return size;
   }
 
-  // The chunks of a row along the cycles of the first key. If the steps are evenly spaced, each
-  // chunk then needs the digits that the one before it did, but for those of the first or last key.
-  std::vector<size_t> cycles(size_t size) const {
+  // Returns the starts of a row's chunks, ordered along the cycles of the first key's automorphism.
+  // If the rotation steps are evenly spaced, each chunk then reads the same chunks of the digits as
+  // the one before it did, except for those of the first or last key.
+  std::vector<size_t> chunk_order(size_t size) const {
     std::vector<size_t> order;
     std::vector<bool> seen(basis_.degree() / size);
     for (size_t first = 0; first < basis_.degree(); first += size) {
@@ -87,103 +93,108 @@ class BabySteps {
     return order;
   }
 
-  // Component c of x on a row of the basis, or null where P x is zero.
+  // Returns a chunk of component c of x, or null on a row of P, where P x is zero.
   const void* x(int c, const Chunk& chunk) const {
     return chunk.row < mod_up_.special() ? nullptr : x_[c](item_, mod_up_.in_q(chunk));
   }
 
-  // A chunk of P times component 0 of x, which each baby step adds, or null where that is zero.
-  Work* addend(const Chunk& chunk) const {
+  // Returns a chunk of P x0, which each baby step adds, or null on a row of P.
+  Value* addend(const Chunk& chunk) const {
     if (chunk.row < mod_up_.special()) return nullptr;
     return entry(addends_[chunk.row - mod_up_.special()], chunk.begin);
   }
 
-  // Makes the raised digits and the addends, centred, so that no baby step has to reduce them.
+  // Computes the raised digits and P x0. Both are centred here, so that no baby step has to.
   void prepare_operands() {
     raised_.start(item_);
     sweep(
         basis_.size(), basis_.degree(), basis_[0].chunk(), 1,
         [&](const Chunk& chunk, Lookahead& next) {
-          raised_.want_unfinished(chunk, next);
+          raised_.prefetch_unfinished(chunk, next);
           next.add(x(0, chunk), chunk.size * basis_.word_bytes());
-          next.add(addend(chunk), chunk.size * sizeof(Work));
+          next.add(addend(chunk), chunk.size * sizeof(Value));
         },
-        [&](const Chunk& chunk, Bench& bench) {
+        [&](const Chunk& chunk, ChunkScratch& scratch) {
           const Modulus& q = basis_[chunk.row];
-          raised_.finish(chunk, bench);
+          raised_.finish(chunk, scratch);
           for (size_t j = 0; j < mod_up_.digits(); ++j) {
             q(&RowKernels::centre, entry(raised_.row(j, chunk.row), chunk.begin), chunk.size);
           }
-          if (Work* const to = addend(chunk)) {
-            q.load_factor(x(0, chunk), to, chunk.size, mod_up_.lift(chunk.row));
+          if (Value* const to = addend(chunk)) {
+            q.load_factor(x(0, chunk), to, chunk.size, mod_up_.addend_factor(chunk.row));
           }
         });
   }
 
-  void want(const Chunk& chunk, Lookahead& next) const {
+  void add_prefetches(const Chunk& chunk, Lookahead& next) const {
     const Modulus& q = basis_[chunk.row];
-    for (const Key& key : keys_) key.want(q, key.automorphism->source(chunk), next);
+    for (const Key& key : keys_) key.add_prefetches(q, key.automorphism->source(chunk), next);
+    // In the order of `chunk_order`, only the first and the last key can need uncached digits.
     for (size_t k = 0; k < keys_.size(); k += std::max<size_t>(keys_.size() - 1, 1)) {
       const Chunk source = keys_[k].automorphism->source(chunk);
-      raised_.want_finished(source, next);
-      next.add(addend(source), chunk.size * sizeof(Work));
+      raised_.prefetch_finished(source, next);
+      next.add(addend(source), chunk.size * sizeof(Value));
     }
     for (int c : {0, 1}) next.add(x(c, chunk), chunk.size * q.word_bytes());
     for (const Result& result : results_) {
       for (const Rows& diagonal : result.diagonals) {
         next.add(diagonal(0, chunk, shift_), (chunk.size >> shift_) * q.word_bytes());
       }
-      for (const Rows& out : result.components) want_words(q, out(item_, chunk.row), chunk, next);
+      for (const Rows& out : result.components)
+        prefetch_words(q, out(item_, chunk.row), chunk, next);
     }
   }
 
-  // Row 2 k + c of the bench is component c under key k. Those of P x follow.
-  void make_babies(const Chunk& chunk, Bench& bench) const {
+  // Puts component c of baby step k in scratch row 2k + c. The two components of P x come last.
+  void compute_baby_steps(const Chunk& chunk, ChunkScratch& scratch) const {
     const Modulus& q = basis_[chunk.row];
     const size_t itself = 2 * keys_.size(), gap = Scratch::stride_for(chunk.size);
     for (size_t k = 0; k < keys_.size(); ++k) {
       const Chunk source = keys_[k].automorphism->source(chunk);
-      KeyRows rows = raised_.operands(keys_[k], source, bench);
+      KeyRows rows = raised_.operands(keys_[k], source, scratch);
       rows.plain[0] = addend(source);
-      rows.turn = keys_[k].automorphism->turn(source);
-      q(&RowKernels::baby_step, rows, chunk.size, bench.rows[2 * k], gap, bench.prefetch);
+      rows.permutation = keys_[k].automorphism->permutation(source);
+      q(&RowKernels::baby_step, rows, chunk.size, scratch.rows[2 * k], gap, scratch.prefetch);
     }
     for (int c : {0, 1}) {
-      Work* const baby = bench.rows[itself + c];
+      Value* const step = scratch.rows[itself + c];
       if (x(c, chunk)) {
-        q.load_factor(x(c, chunk), baby, chunk.size, mod_up_.lift(chunk.row));
+        q.load_factor(x(c, chunk), step, chunk.size, mod_up_.addend_factor(chunk.row));
       } else {
-        std::fill_n(baby, chunk.size, 0);
+        std::fill_n(step, chunk.size, 0);
       }
     }
   }
 
-  // With compact diagonals the baby steps are most of what is read, so all results take their turn
-  // on one tile of them. Full-length diagonals come from memory, so a few are read right through.
-  void weigh(const Chunk& chunk, Bench& bench) const {
-    std::vector<const void*>& diagonals = bench.words[0];
-    bench.work.clear(), diagonals.clear(), bench.outputs.clear();
+  // Multiplies a chunk of the baby steps by the diagonals, and writes every result's sum.
+  //
+  // With compact diagonals the baby steps are most of what is read, so all the results use one tile
+  // of them before the next. Full-length diagonals come from main memory, so kStreams of them at a
+  // time are read through the whole chunk.
+  void weighted_sums(const Chunk& chunk, ChunkScratch& scratch) const {
+    std::vector<const void*>& diagonals = scratch.word_rows[0];
+    scratch.value_rows.clear(), diagonals.clear(), scratch.outputs.clear();
     for (const Result& result : results_) {
-      for (size_t baby : result.babies) bench.work.push_back(bench.rows[2 * baby]);
+      for (size_t step : result.baby_steps) scratch.value_rows.push_back(scratch.rows[2 * step]);
       for (const Rows& diagonal : result.diagonals) diagonals.push_back(diagonal(0, chunk, shift_));
-      for (const Rows& out : result.components) bench.outputs.push_back(out(item_, chunk));
+      for (const Rows& out : result.components) scratch.outputs.push_back(out(item_, chunk));
     }
-    bench.constants.resize(diagonals.size());
+    scratch.constants.resize(diagonals.size());
     const size_t tile = shift_ ? std::min(chunk.size, kTile) : chunk.size;
     const size_t at_once = shift_ ? diagonals.size() : kStreams;
     for (size_t at = 0; at < chunk.size; at += tile) {
       for (size_t r = 0, first = 0; r < results_.size(); ++r) {
-        const size_t end = first + results_[r].babies.size();
+        const size_t end = first + results_[r].baby_steps.size();
         for (size_t t = first; t < end; t += at_once) {
-          const Weighted terms{.x = &bench.work[t],
-                               .gap = Scratch::stride_for(chunk.size),
-                               .y = &diagonals[t],
-                               .count = std::min(at_once, end - t),
-                               .shift = shift_,
-                               .spare = bench.constants.data(),
-                               .adds = t > first};
-          basis_[chunk.row](&RowKernels::weigh, terms, Span{at, at + tile}, &bench.outputs[2 * r],
-                            bench.prefetch);
+          const WeightedTerms terms{.x = &scratch.value_rows[t],
+                                    .gap = Scratch::stride_for(chunk.size),
+                                    .y = &diagonals[t],
+                                    .count = std::min(at_once, end - t),
+                                    .shift = shift_,
+                                    .spare = scratch.constants.data(),
+                                    .adds = t > first};
+          basis_[chunk.row](&RowKernels::weighted_sum, terms, Span{at, at + tile},
+                            &scratch.outputs[2 * r], scratch.prefetch);
         }
         first = end;
       }
@@ -193,12 +204,12 @@ class BabySteps {
   const ModUp& mod_up_;
   const Basis& basis_;
   const Rows (&x_)[2];
-  const Polynomial switched_;
+  const DeferredPolynomial switched_;
   const std::vector<Key>& keys_;
   const std::vector<Result>& results_;
   const int shift_;
-  Raised raised_;
-  const Blocks addends_;
+  RaisedDigits raised_;
+  const BlockedRows addends_;
   size_t item_ = 0;
 };
 
@@ -219,54 +230,55 @@ void Hoisting::sums(const Tensor& x, const Tensor& diagonals, const std::vector<
     require(sum.rank == out[0].rank && sum.shape == out[0].shape, "results need one shape");
     results.push_back({{{sum[0], basis}, {sum[1], basis}}, {}, {}});
   }
-  const Rows& like = results[0].components[0];
+  const Rows& first_result = results[0].components[0];
   const int shift = repeat_bits(diagonals, basis);
   for (size_t d = 0; d < terms.size(); ++d) {
     const auto [sum, key] = terms[d];
     require(sum < out.size() && key < static_cast<int>(keys.size()), "a term is out of range");
-    results[sum].babies.push_back(key < 0 ? keys.size() : key);
-    results[sum].diagonals.emplace_back(diagonals[d], like, basis.size(), basis.word_bytes(),
-                                        shift);
+    results[sum].baby_steps.push_back(key < 0 ? keys.size() : key);
+    results[sum].diagonals.emplace_back(diagonals[d], first_result, basis.size(),
+                                        basis.word_bytes(), shift);
   }
   std::vector<Key> checked;
   for (size_t k = 0; k < keys.size(); ++k) {
     require(automorphisms[k] != nullptr, "each key needs its automorphism");
-    checked.push_back(mod_up_.key(keys[k], automorphisms[k].get(), like));
+    checked.push_back(mod_up_.key(keys[k], automorphisms[k].get(), first_result));
   }
-  for (const Result& result : results) require(!result.babies.empty(), "each sum needs a term");
+  for (const Result& result : results) require(!result.baby_steps.empty(), "each sum needs a term");
 
-  const Rows components[] = {{x[0], like, mod_up_.q_rows()}, {x[1], like, mod_up_.q_rows()}};
+  const Rows components[] = {{x[0], first_result, mod_up_.q_rows()},
+                             {x[1], first_result, mod_up_.q_rows()}};
   BabySteps steps(mod_up_, components, checked, results, shift);
-  for (size_t item = 0; item < like.items(); ++item) steps.run(item);
+  for (size_t item = 0; item < first_result.items(); ++item) steps.run(item);
 }
 
-void Hoisting::rotate(const std::shared_ptr<Automorphism>& turn, const Tensor& x0, const Tensor& x1,
-                      const Tensor& switching_key, const Tensor& out) const {
-  require(turn != nullptr, "the key needs its automorphism");
+void Hoisting::rotate(const std::shared_ptr<Automorphism>& automorphism, const Tensor& x0,
+                      const Tensor& x1, const Tensor& switching_key, const Tensor& out) const {
+  require(automorphism != nullptr, "the key needs its automorphism");
   const Basis& basis = mod_up_.basis();
   const Rows result[] = {{out[0], basis}, {out[1], basis}}, first(x0, result[0], basis.size());
-  const Polynomial second{Rows(x1, result[0], mod_up_.q_rows())};
-  const Key key = mod_up_.key(switching_key, turn.get(), result[0]);
-  Raised raised(mod_up_, second);
+  const DeferredPolynomial second{Rows(x1, result[0], mod_up_.q_rows())};
+  const Key key = mod_up_.key(switching_key, automorphism.get(), result[0]);
+  RaisedDigits raised(mod_up_, second);
   for (size_t item = 0; item < result[0].items(); ++item) {
-    const auto want = [&](const Chunk& chunk, Lookahead& next) {
+    const auto add_prefetches = [&](const Chunk& chunk, Lookahead& next) {
       const Modulus& q = basis[chunk.row];
-      raised.want_unfinished(chunk, next);
-      key.want(q, chunk, next);
-      want_words(q, first(item, chunk.row), chunk, next);
+      raised.prefetch_unfinished(chunk, next);
+      key.add_prefetches(q, chunk, next);
+      prefetch_words(q, first(item, chunk.row), chunk, next);
       for (const Rows& to : result)
-        want_words(q, to(item, chunk.row), turn->destination(chunk), next);
+        prefetch_words(q, to(item, chunk.row), automorphism->destination(chunk), next);
     };
-    const auto finish = [&](const Chunk& chunk, Bench& bench) {
-      const Chunk to = turn->destination(chunk);
+    const auto finish = [&](const Chunk& chunk, ChunkScratch& scratch) {
+      const Chunk to = automorphism->destination(chunk);
       void* const sums[] = {result[0](item, to), result[1](item, to)};
       KeyRows rows{};
       rows.addends[0] = first(item, chunk), rows.factor = 1;
-      raised.finish(chunk, bench);
-      raised.multiply(key, chunk, rows, Form::kWords, sums, bench);
+      raised.finish(chunk, scratch);
+      raised.multiply(key, chunk, rows, Form::kWords, sums, scratch);
     };
     raised.start(item);
-    sweep(basis.size(), basis.degree(), basis[0].chunk(), 1, want, finish);
+    sweep(basis.size(), basis.degree(), basis[0].chunk(), 1, add_prefetches, finish);
   }
 }
 

@@ -7,6 +7,7 @@ namespace {
 
 using std::size_t;
 
+// Returns the factors for `ModUp`: 1 / D on each kept row, and 1 on each dropped row.
 std::vector<std::uint64_t> factors_of(const Division& division) {
   std::vector<std::uint64_t> factors(division.kept().size() + division.dropped().size(), 1);
   for (size_t i = 0; i < division.kept().size(); ++i) {
@@ -17,6 +18,7 @@ std::vector<std::uint64_t> factors_of(const Division& division) {
 
 }  // namespace
 
+// The scratch memory and the five loops of one call. It handles one batch item at a time.
 class KeySwitch::Pass {
  public:
   Pass(const KeySwitch& plan, const Source& source, std::vector<Rows> digits)
@@ -27,12 +29,13 @@ class KeySwitch::Pass {
         raised_(mod_up_, source[2], std::move(digits)),
         sums_(2 * basis_.size(), basis_.degree()) {
     for (int c : {0, 1}) {
-      Crossing& crossing = crossings_.emplace_back(Crossing{&division_.remainder(), {}, {}});
+      BaseConversion& conversion =
+          conversions_.emplace_back(BaseConversion{&division_.remainder(), {}, {}});
       for (size_t i = 0; i < division_.dropped().size(); ++i) {
-        crossing.from.push_back(sum(c, division_.row_of_dropped(i)));
+        conversion.from.push_back(sum(c, division_.row_of_dropped(i)));
       }
       for (size_t i = 0; i < division_.kept().size(); ++i) {
-        crossing.to.push_back(sum(c, division_.row_of_kept(i)));
+        conversion.to.push_back(sum(c, division_.row_of_kept(i)));
       }
     }
   }
@@ -42,100 +45,111 @@ class KeySwitch::Pass {
     for (const Target& target : targets) {
       finishes_digits_ = &target == targets.data() && !raised_.stored_digits();
       drop_rows(target.key);
-      cross(crossings_);
+      convert_between_ntts(conversions_);
       keep_rows(target);
     }
   }
 
  private:
-  // On a dropped row, the dividend. On a kept row, the second term of the division.
+  // Returns the scratch for a row of component c. On a dropped row it holds the key product, and on
+  // a kept row the correction that division.hpp defines.
   Columns sum(int c, size_t row) const { return sums_[c * basis_.size() + row]; }
 
-  size_t bench_rows() const { return Raised::kOtherBenchRows + raised_.stored_digits(); }
+  size_t scratch_rows() const {
+    return RaisedDigits::kReservedScratchRows + raised_.stored_digits();
+  }
 
+  // Loop 3: computes the key product on the dropped rows, and starts its inverse NTTs.
   void drop_rows(const Key& key) const {
     const auto in_basis = [&](Chunk chunk) {
       return Chunk{division_.row_of_dropped(chunk.row), chunk.begin, chunk.size};
     };
     sweep(
-        division_.dropped().size(), basis_.degree(), basis_[0].chunk(), bench_rows(),
+        division_.dropped().size(), basis_.degree(), basis_[0].chunk(), scratch_rows(),
         [&](const Chunk& dropped, Lookahead& next) {
           const Chunk chunk = in_basis(dropped);
-          want_product(key, chunk, next);
-          want_inverse(basis_[chunk.row], nullptr, sum(0, chunk.row), chunk, next);
-          want_work(sum(1, chunk.row), chunk, next);
+          prefetch_product(key, chunk, next);
+          prefetch_inverse(basis_[chunk.row], nullptr, sum(0, chunk.row), chunk, next);
+          prefetch_values(sum(1, chunk.row), chunk, next);
         },
-        [&](const Chunk& dropped, Bench& bench) {
+        [&](const Chunk& dropped, ChunkScratch& scratch) {
           const Chunk chunk = in_basis(dropped);
-          Work* const sums[] = {entry(sum(0, chunk.row), chunk.begin),
-                                entry(sum(1, chunk.row), chunk.begin)};
-          multiply(key, chunk, {}, Form::kWork, {sums[0], sums[1]}, bench);
-          for (Work* work : sums)
-            basis_[chunk.row].inverse_chunk(work, chunk.begin, bench.prefetch);
+          Value* const sums[] = {entry(sum(0, chunk.row), chunk.begin),
+                                 entry(sum(1, chunk.row), chunk.begin)};
+          multiply(key, chunk, {}, Form::kValues, {sums[0], sums[1]}, scratch);
+          for (Value* values : sums)
+            basis_[chunk.row].inverse_chunk(values, chunk.begin, scratch.prefetch);
         });
   }
 
+  // Loop 5: finishes the correction's NTTs, adds the key product over D, and stores the result.
   void keep_rows(const Target& target) const {
-    const Automorphism* const turn = target.key.automorphism;
+    const Automorphism* const automorphism = target.key.automorphism;
     const auto in_basis = [&](Chunk chunk) {
       return Chunk{division_.row_of_kept(chunk.row), chunk.begin, chunk.size};
     };
-    const auto moved = [&](Chunk chunk) { return turn ? turn->destination(chunk) : chunk; };
+    const auto moved = [&](Chunk chunk) {
+      return automorphism ? automorphism->destination(chunk) : chunk;
+    };
     sweep(
-        division_.kept().size(), basis_.degree(), basis_[0].chunk(), bench_rows(),
+        division_.kept().size(), basis_.degree(), basis_[0].chunk(), scratch_rows(),
         [&](const Chunk& kept, Lookahead& next) {
           const Chunk chunk = in_basis(kept);
           const Modulus& q = basis_[chunk.row];
-          if (!finishes_digits_) want_forward_roots(q, chunk, next);
-          want_product(target.key, chunk, next);
+          if (!finishes_digits_) prefetch_forward_roots(q, chunk, next);
+          prefetch_product(target.key, chunk, next);
           for (int c : {0, 1}) {
-            want_next_block(sum(c, chunk.row), chunk, next);
-            want_words(q, target.out[c](item_, kept.row), moved(kept), next);
+            prefetch_next_block(sum(c, chunk.row), chunk, next);
+            prefetch_words(q, target.out[c](item_, kept.row), moved(kept), next);
           }
         },
-        [&](const Chunk& kept, Bench& bench) {
+        [&](const Chunk& kept, ChunkScratch& scratch) {
           const Chunk chunk = in_basis(kept);
           const Modulus& q = basis_[chunk.row];
           KeyRows rows{};
           std::array<void*, 2> out;
           for (int c : {0, 1}) {
-            Work* const term = entry(sum(c, chunk.row), chunk.begin);
-            q.forward_chunk(term, chunk.begin, bench.prefetch);
+            Value* const term = entry(sum(c, chunk.row), chunk.begin);
+            q.forward_chunk(term, chunk.begin, scratch.prefetch);
             rows.plain[c] = term;
             out[c] = target.out[c](item_, moved(kept));
           }
-          multiply(target.key, chunk, rows, Form::kWords, out, bench);
+          multiply(target.key, chunk, rows, Form::kWords, out, scratch);
         });
   }
 
+  // Computes one chunk of the key product, with P times the addends on the rows of Q.
   void multiply(const Key& key, const Chunk& chunk, KeyRows rows, Form form,
-                std::array<void*, 2> out, Bench& bench) const {
-    if (finishes_digits_) raised_.finish(chunk, bench);
-    rows.factor = mod_up_.lift(chunk.row);
+                std::array<void*, 2> out, ChunkScratch& scratch) const {
+    if (finishes_digits_) raised_.finish(chunk, scratch);
+    rows.factor = mod_up_.addend_factor(chunk.row);
     for (int c = 0; c < 2 && chunk.row >= mod_up_.special(); ++c) {
       rows.addends[c] =
-          source_[c].words(basis_[chunk.row], item_, mod_up_.in_q(chunk), bench.rows[c], bench);
+          source_[c].words(basis_[chunk.row], item_, mod_up_.in_q(chunk), scratch.rows[c], scratch);
     }
-    raised_.multiply(key, chunk, rows, form, out.data(), bench);
+    raised_.multiply(key, chunk, rows, form, out.data(), scratch);
   }
 
-  void want_product(const Key& key, const Chunk& chunk, Lookahead& next) const {
+  void prefetch_product(const Key& key, const Chunk& chunk, Lookahead& next) const {
     const Modulus& q = basis_[chunk.row];
-    finishes_digits_ ? raised_.want_unfinished(chunk, next) : raised_.want_finished(chunk, next);
-    key.want(q, chunk, next);
+    finishes_digits_ ? raised_.prefetch_unfinished(chunk, next)
+                     : raised_.prefetch_finished(chunk, next);
+    key.add_prefetches(q, chunk, next);
     if (chunk.row < mod_up_.special()) return;
-    for (int c : {0, 1}) source_[c].want(q, item_, mod_up_.in_q(chunk), next);
+    for (int c : {0, 1}) source_[c].add_prefetches(q, item_, mod_up_.in_q(chunk), next);
   }
 
   const Division& division_;
   const ModUp& mod_up_;
   const Basis& basis_;
   const Source& source_;
-  Raised raised_;
-  const Blocks sums_;
-  std::vector<Crossing> crossings_;
+  RaisedDigits raised_;
+  const BlockedRows sums_;
+  std::vector<BaseConversion> conversions_;
   size_t item_ = 0;
-  bool finishes_digits_ = true;  // as the first key's sweeps do, unless the digits are stored
+  // Whether the sweeps must finish the digits' NTTs. Only those of the first key do, and none if
+  // the digits are stored.
+  bool finishes_digits_ = true;
 };
 
 KeySwitch::KeySwitch(const Basis& basis, size_t special, const std::vector<size_t>& digits,
@@ -158,7 +172,7 @@ void KeySwitch::run(const Source& source, const std::vector<Target>& targets,
 void KeySwitch::relinearize(const Tensor& x, const Tensor& key, const Tensor& out) const {
   const std::vector targets{target(key, nullptr, out)};
   const auto part = [&](int c) {
-    return Polynomial{Rows(x[c], targets[0].out[0], mod_up_.q_rows())};
+    return DeferredPolynomial{Rows(x[c], targets[0].out[0], mod_up_.q_rows())};
   };
   run({part(0), part(1), part(2)}, targets);
 }
@@ -178,7 +192,7 @@ void KeySwitch::multiply(const std::vector<Tensor>& x, const std::vector<Tensor>
       }
     }
   }
-  for (Polynomial& part : product) part.merge_terms();
+  for (DeferredPolynomial& part : product) part.merge_terms();
   for (int c = 0; addend && c < 2; ++c) product[c].addend = rows((*addend)[c]);
   run(product, targets);
 }
@@ -193,9 +207,9 @@ void KeySwitch::rotate(const Tensor& x, const std::vector<Tensor>& keys,
     targets.push_back(target(keys[t], automorphisms[t].get(), out[t]));
   }
   const auto part = [&](int c) {
-    return Polynomial{Rows(x[c], targets[0].out[0], mod_up_.q_rows())};
+    return DeferredPolynomial{Rows(x[c], targets[0].out[0], mod_up_.q_rows())};
   };
-  run({part(0), Polynomial{}, part(1)}, targets);
+  run({part(0), DeferredPolynomial{}, part(1)}, targets);
 }
 
 void KeySwitch::rotate_with_digits(const Automorphism& automorphism, const Tensor& x,
@@ -207,7 +221,8 @@ void KeySwitch::rotate_with_digits(const Automorphism& automorphism, const Tenso
   for (size_t j = 0; j < mod_up_.digits(); ++j) {
     stored.emplace_back(digits[j], result, mod_up_.basis().size());
   }
-  run({Polynomial{Rows(x[0], result, mod_up_.q_rows())}, {}, {}}, targets, std::move(stored));
+  run({DeferredPolynomial{Rows(x[0], result, mod_up_.q_rows())}, {}, {}}, targets,
+      std::move(stored));
 }
 
 }  // namespace ringloom

@@ -1,9 +1,19 @@
-// Hybrid key switching, in five sweeps: inverse NTTs, a crossing to QP, the rows that are divided
-// by, a crossing back, and the rows that are kept. The key is read once, beside the NTTs.
+// Hybrid key switching, fused with the product before it and the rescale or automorphism after it.
 //
-// For each key, result c is round((sum_j raise(d_j) key[c][j] + P addend_c) / D), where the d_j are
-// the digits of the switched component and D is P, times the primes of a rescale if there is one.
-// Ciphertexts are `[component, *batch, limb, N]` and keys `[2, digit, limb, N]`, in the NTT domain.
+// For each key, component c of the result is
+//
+//   round((the sum over j of raise(d_j) key[c][j] + P addend_c) / D),
+//
+// where the d_j are the digits of the switched polynomial. D is P, times the primes of a rescale if
+// there is one. Ciphertexts are `[component, *batch, limb, N]` and keys are `[2, digit, limb, N]`,
+// in the NTT domain and with residues in [0, q).
+//
+// The work is five parallel loops. The last three run once for each key, and read the key once.
+//   1. The inverse NTTs of the switched polynomial, within blocks.
+//   2. The base conversion of each digit to QP.
+//   3. On the rows of D: the rest of the NTTs, the key product, and inverse NTTs within blocks.
+//   4. The base conversion of those rows to the kept primes.
+//   5. On the kept rows: the rest of the NTTs, the key product, the division and the automorphism.
 #pragma once
 
 #include <array>
@@ -13,27 +23,32 @@
 
 namespace ringloom {
 
+// The plan of a key switch at one depth.
 class KeySwitch {
  public:
   // The results keep the first `kept` primes of Q. The other arguments are those of ModUp.
   KeySwitch(const Basis& basis, std::size_t special, const std::vector<std::size_t>& digits,
             std::size_t kept, const Primes& skipped = {});
 
+  // out = (x0, x1) + the key switch of x2.
   void relinearize(const Tensor& x, const Tensor& key, const Tensor& out) const;
-  // addend + the sum of x_t y_t, relinearized.
+  // out = addend + the sum over t of the ciphertext products x[t] y[t], relinearized.
   void multiply(const std::vector<Tensor>& x, const std::vector<Tensor>& y,
                 const std::optional<Tensor>& addend, const Tensor& key, const Tensor& out) const;
-  // One result for each key, permuted by its automorphism.
+  // out[k] = automorphism k of (x0, 0) + the key switch of x1 with keys[k]. The rotations are
+  // hoisted: they share the raised digits of x1.
   void rotate(const Tensor& x, const std::vector<Tensor>& keys, const Automorphisms&,
               const std::vector<Tensor>& out) const;
-  // The raised digits of x's second component, with the rows of Q divided by P.
+  // Writes the raised digits of x1 as `[digit, *batch, limb, N]`, with the rows of Q divided by P.
   void rotation_digits(const Tensor& x, const Tensor& out) const { mod_up_.apply(x[1], out); }
-  // One result of `rotate`, given those digits.
+  // Computes one result of `rotate`, given the `digits` that `rotation_digits` wrote.
   void rotate_with_digits(const Automorphism&, const Tensor& x, const Tensor& digits,
                           const Tensor& key, const Tensor& out) const;
 
  private:
-  using Source = std::array<Polynomial, 3>;  // two addends, and what is switched
+  // The addends of components 0 and 1, and then the polynomial that is switched.
+  using Source = std::array<DeferredPolynomial, 3>;
+  // A key, and the two components of the result that it gives.
   struct Target {
     std::vector<Rows> out;
     Key key;
@@ -44,7 +59,7 @@ class KeySwitch {
   void run(const Source&, const std::vector<Target>&, std::vector<Rows> digits = {}) const;
 
   Division division_;
-  ModUp mod_up_;  // which divides the kept rows by D already
+  ModUp mod_up_;  // Its factors include the division of the kept rows by D.
 };
 
 }  // namespace ringloom

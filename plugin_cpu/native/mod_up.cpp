@@ -6,7 +6,7 @@ namespace ringloom {
 
 using std::size_t;
 
-void Polynomial::merge_terms() {
+void DeferredPolynomial::merge_terms() {
   for (size_t half = x.size() / 2; half && x.size() == 2 * half; half /= 2, ++doublings) {
     for (size_t t = 0, u = half; t < half; ++t, ++u) {
       if (!(x[t] == x[u] && y[t] == y[u]) && !(x[t] == y[u] && y[t] == x[u])) return;
@@ -15,21 +15,22 @@ void Polynomial::merge_terms() {
   }
 }
 
-const void* Polynomial::words(const Modulus& q, size_t item, const Chunk& chunk, void* spare,
-                              Bench& bench) const {
+const void* DeferredPolynomial::words(const Modulus& q, size_t item, const Chunk& chunk,
+                                      void* spare, ChunkScratch& scratch) const {
   const auto at = [&](const Rows& rows) { return rows(item, chunk); };
   if (x.empty()) return addend ? at(*addend) : nullptr;
-  auto& [left, right] = bench.words;
+  auto& [left, right] = scratch.word_rows;
   left.clear(), right.clear();
   for (size_t t = 0; t < x.size(); ++t) left.push_back(at(x[t])), right.push_back(at(y[t]));
   q(&RowKernels::sum_products, Products{left.data(), right.data(), x.size(), chunk.size}, spare,
-    bench.prefetch);
+    scratch.prefetch);
   for (int i = 0; i < doublings; ++i) q(&RowKernels::add, spare, spare, spare, chunk.size);
   if (addend) q(&RowKernels::add, spare, at(*addend), spare, chunk.size);
   return spare;
 }
 
-void Polynomial::want(const Modulus& q, size_t item, const Chunk& chunk, Lookahead& next) const {
+void DeferredPolynomial::add_prefetches(const Modulus& q, size_t item, const Chunk& chunk,
+                                        Lookahead& next) const {
   const auto add = [&](const Rows& rows) {
     next.add_once(rows(item, chunk), chunk.size * q.word_bytes());
   };
@@ -37,9 +38,9 @@ void Polynomial::want(const Modulus& q, size_t item, const Chunk& chunk, Lookahe
   if (addend) add(*addend);
 }
 
-void Key::want(const Modulus& q, const Chunk& chunk, Lookahead& next) const {
+void Key::add_prefetches(const Modulus& q, const Chunk& chunk, Lookahead& next) const {
   for (const auto& half : halves) {
-    for (const Rows& digit : half) want_words(q, digit(0, chunk.row), chunk, next);
+    for (const Rows& digit : half) prefetch_words(q, digit(0, chunk.row), chunk, next);
   }
 }
 
@@ -57,7 +58,7 @@ ModUp::ModUp(Basis basis, size_t special, const std::vector<size_t>& digits, con
           "the digits must cover the primes of Q");
   for (size_t row = 0; row < basis_.size(); ++row) {
     const Modulus& q = basis_[row];
-    lifts_.push_back(q.multiply(special_primes.product_modulo(q), factors[row]));
+    addend_factors_.push_back(q.multiply(special_primes.product_modulo(q), factors[row]));
     own_factors_.push_back(q.multiply(q.invert(q.product(skipped)), factors[row]));
   }
 }
@@ -79,20 +80,20 @@ void ModUp::apply(const Tensor& x, const Tensor& out) const {
   require(out.rank >= 3 && out.shape[0] == std::ssize(digits_), "each digit needs a result");
   std::vector<Rows> results;
   for (size_t j = 0; j < digits(); ++j) results.emplace_back(out[j], basis_);
-  const Polynomial source{Rows(x, results[0], q_rows())};
-  Raised raised(*this, source);
+  const DeferredPolynomial source{Rows(x, results[0], q_rows())};
+  RaisedDigits raised(*this, source);
   for (size_t item = 0; item < results[0].items(); ++item) {
     raised.start(item);
     sweep(
         basis_.size(), basis_.degree(), basis_[0].chunk(), 1,
         [&](const Chunk& chunk, Lookahead& next) {
-          raised.want_unfinished(chunk, next);
+          raised.prefetch_unfinished(chunk, next);
           for (const Rows& result : results) {
-            want_words(basis_[chunk.row], result(item, chunk.row), chunk, next);
+            prefetch_words(basis_[chunk.row], result(item, chunk.row), chunk, next);
           }
         },
-        [&](const Chunk& chunk, Bench& bench) {
-          raised.finish(chunk, bench);
+        [&](const Chunk& chunk, ChunkScratch& scratch) {
+          raised.finish(chunk, scratch);
           for (size_t j = 0; j < digits(); ++j) {
             const Sum digit{.plain = entry(raised.row(j, chunk.row), chunk.begin)};
             basis_[chunk.row].combine(digit, results[j](item, chunk), chunk.size);
@@ -101,22 +102,24 @@ void ModUp::apply(const Tensor& x, const Tensor& out) const {
   }
 }
 
-// A digit needs no conversion to its own rows, so those hold its coefficients meanwhile.
-Raised::Raised(const ModUp& plan, const Polynomial& x, std::vector<Rows> stored)
+// A digit needs no conversion to its own rows. Those rows of its scratch therefore hold the input
+// of the conversion, until `finish` overwrites them.
+RaisedDigits::RaisedDigits(const ModUp& plan, const DeferredPolynomial& x, std::vector<Rows> stored)
     : plan_(plan),
       x_(x),
       stored_(std::move(stored)),
       blocks_(plan.digits_.size() * plan.basis_.size(), plan.basis_.degree()) {
   for (size_t j = 0; j < plan.digits_.size(); ++j) {
-    Crossing& crossing = crossings_.emplace_back(Crossing{&plan.digits_[j], {}, {}});
+    BaseConversion& conversion =
+        conversions_.emplace_back(BaseConversion{&plan.digits_[j], {}, {}});
     for (size_t i = 0; i < plan.basis_.size(); ++i) {
-      if (plan.owners_[i] == j) crossing.from.push_back(row(j, i));
-      crossing.to.push_back(plan.owners_[i] == j ? Columns{} : row(j, i));
+      if (plan.owners_[i] == j) conversion.from.push_back(row(j, i));
+      conversion.to.push_back(plan.owners_[i] == j ? Columns{} : row(j, i));
     }
   }
 }
 
-void Raised::start(size_t item) {
+void RaisedDigits::start(size_t item) {
   item_ = item;
   if (!stored_.empty()) return;
   const Basis& basis = plan_.basis_;
@@ -125,76 +128,82 @@ void Raised::start(size_t item) {
       plan_.q_rows(), basis.degree(), basis[0].chunk(), 1,
       [&](const Chunk& chunk, Lookahead& next) {
         const size_t i = plan_.special_ + chunk.row;
-        x_.want(basis[i], item, chunk, next);
-        want_inverse(basis[i], nullptr, own(i), chunk, next);
+        x_.add_prefetches(basis[i], item, chunk, next);
+        prefetch_inverse(basis[i], nullptr, own(i), chunk, next);
       },
-      [&](const Chunk& chunk, Bench& bench) {
+      [&](const Chunk& chunk, ChunkScratch& scratch) {
         const size_t i = plan_.special_ + chunk.row;
-        Work* const work = entry(own(i), chunk.begin);
-        basis[i].load(x_.words(basis[i], item, chunk, bench.rows[0], bench), work, chunk.size);
-        basis[i].inverse_chunk(work, chunk.begin, bench.prefetch);
+        Value* const values = entry(own(i), chunk.begin);
+        basis[i].load(x_.words(basis[i], item, chunk, scratch.rows[0], scratch), values,
+                      chunk.size);
+        basis[i].inverse_chunk(values, chunk.begin, scratch.prefetch);
       });
-  cross(crossings_);
+  convert_between_ntts(conversions_);
 }
 
-void Raised::finish(const Chunk& chunk, Bench& bench) const {
+void RaisedDigits::finish(const Chunk& chunk, ChunkScratch& scratch) const {
   const Modulus& q = plan_.basis_[chunk.row];
   for (size_t j = 0; j < plan_.digits_.size(); ++j) {
-    Work* const work = entry(row(j, chunk.row), chunk.begin);
+    Value* const values = entry(row(j, chunk.row), chunk.begin);
     if (j != plan_.owners_[chunk.row]) {
-      q.forward_chunk(work, chunk.begin, bench.prefetch);
+      q.forward_chunk(values, chunk.begin, scratch.prefetch);
       continue;
     }
-    const void* const words = x_.words(q, item_, plan_.in_q(chunk), bench.rows[0], bench);
+    const void* const words = x_.words(q, item_, plan_.in_q(chunk), scratch.rows[0], scratch);
     const std::uint64_t factor = plan_.own_factors_[chunk.row];
-    factor == 1 ? q.load(words, work, chunk.size) : q.load_factor(words, work, chunk.size, factor);
+    factor == 1 ? q.load(words, values, chunk.size)
+                : q.load_factor(words, values, chunk.size, factor);
   }
 }
 
-void Raised::want_unfinished(const Chunk& chunk, Lookahead& next) const {
+void RaisedDigits::prefetch_unfinished(const Chunk& chunk, Lookahead& next) const {
   const Modulus& q = plan_.basis_[chunk.row];
-  want_forward_roots(q, chunk, next);
-  if (chunk.row >= plan_.special_) x_.want(q, item_, plan_.in_q(chunk), next);
-  for (size_t j = 0; j < plan_.digits_.size(); ++j) want_next_block(row(j, chunk.row), chunk, next);
+  prefetch_forward_roots(q, chunk, next);
+  if (chunk.row >= plan_.special_) x_.add_prefetches(q, item_, plan_.in_q(chunk), next);
+  for (size_t j = 0; j < plan_.digits_.size(); ++j)
+    prefetch_next_block(row(j, chunk.row), chunk, next);
 }
 
-void Raised::want_finished(const Chunk& chunk, Lookahead& next) const {
+void RaisedDigits::prefetch_finished(const Chunk& chunk, Lookahead& next) const {
   const Modulus& q = plan_.basis_[chunk.row];
   for (size_t j = 0; j < plan_.digits_.size(); ++j) {
-    stored_.empty() ? want_work(row(j, chunk.row), chunk, next)
-                    : want_words(q, stored_[j](item_, chunk.row), chunk, next);
+    stored_.empty() ? prefetch_values(row(j, chunk.row), chunk, next)
+                    : prefetch_words(q, stored_[j](item_, chunk.row), chunk, next);
   }
 }
 
-const Work* Raised::load_stored(size_t digit, const Chunk& chunk, Bench& bench) const {
-  Work* const work = bench.rows[kOtherBenchRows + digit];
-  plan_.basis_[chunk.row].load(stored_[digit](item_, chunk), work, chunk.size);
-  return work;
+const Value* RaisedDigits::load_stored(size_t digit, const Chunk& chunk,
+                                       ChunkScratch& scratch) const {
+  Value* const values = scratch.rows[kReservedScratchRows + digit];
+  plan_.basis_[chunk.row].load(stored_[digit](item_, chunk), values, chunk.size);
+  return values;
 }
 
-KeyRows Raised::operands(const Key& key, const Chunk& chunk, Bench& bench, KeyRows rows) const {
+KeyRows RaisedDigits::operands(const Key& key, const Chunk& chunk, ChunkScratch& scratch,
+                               KeyRows rows) const {
   rows.count = plan_.digits_.size();
-  bench.work.resize(rows.count);
+  scratch.value_rows.resize(rows.count);
   for (size_t j = 0; j < rows.count; ++j) {
-    bench.work[j] =
-        stored_.empty() ? entry(row(j, chunk.row), chunk.begin) : load_stored(j, chunk, bench);
+    scratch.value_rows[j] =
+        stored_.empty() ? entry(row(j, chunk.row), chunk.begin) : load_stored(j, chunk, scratch);
   }
-  rows.raised = bench.work.data();
+  rows.raised = scratch.value_rows.data();
   for (int c : {0, 1}) {
-    bench.words[c].clear();
+    scratch.word_rows[c].clear();
     for (const Rows& digit : key.halves[c]) {
-      bench.words[c].push_back(digit(0, chunk));
+      scratch.word_rows[c].push_back(digit(0, chunk));
     }
-    rows.key[c] = bench.words[c].data();
+    rows.key[c] = scratch.word_rows[c].data();
   }
   return rows;
 }
 
-void Raised::multiply(const Key& key, const Chunk& chunk, KeyRows rows, Form form, void* const* out,
-                      Bench& bench) const {
-  if (key.automorphism && form != Form::kWork) rows.turn = key.automorphism->turn(chunk);
-  plan_.basis_[chunk.row](&RowKernels::key_product, operands(key, chunk, bench, rows), chunk.size,
-                          form, out, bench.prefetch);
+void RaisedDigits::multiply(const Key& key, const Chunk& chunk, KeyRows rows, Form form,
+                            void* const* out, ChunkScratch& scratch) const {
+  if (key.automorphism && form != Form::kValues)
+    rows.permutation = key.automorphism->permutation(chunk);
+  plan_.basis_[chunk.row](&RowKernels::key_product, operands(key, chunk, scratch, rows), chunk.size,
+                          form, out, scratch.prefetch);
 }
 
 }  // namespace ringloom

@@ -1,4 +1,8 @@
-// The first half of a key switch: the digits of a polynomial over Q, raised to QP, times a key.
+// The first half of a hybrid key switch: mod-up and the key product.
+//
+// A polynomial over Q is cut into digits, each of which is its residue modulo a run of the primes.
+// Mod-up, or raising, extends each digit to all the primes of QP by base conversion. The key
+// product is the sum over j of raised digit j times digit j of the key.
 #pragma once
 
 #include <optional>
@@ -10,99 +14,120 @@
 
 namespace ringloom {
 
-// addend + 2^doublings times the sum of x_t y_t, which is computed chunk by chunk. With no rows it
-// is zero.
-struct Polynomial {
+// The polynomial addend + 2^doublings * (the sum over t of x[t] y[t]), in the NTT domain. It is
+// computed one chunk at a time where it is needed, so that a ciphertext product is never stored.
+// With no addend and no terms it is zero.
+struct DeferredPolynomial {
   std::optional<Rows> addend;
   std::vector<Rows> x{}, y{};
   int doublings = 0;
 
-  // Halves the terms for as long as the second half repeats the first, as in a square or in 2 x y.
+  // Replaces the terms by their first half and one more doubling, for as long as the second half
+  // repeats the first. That saves products in a square or in 2 x y.
   void merge_terms();
 
-  // Returns the chunk's words, which are in `spare` unless they exist already, or null for zero.
-  const void* words(const Modulus&, std::size_t item, const Chunk&, void* spare, Bench&) const;
-  void want(const Modulus&, std::size_t item, const Chunk&, Lookahead&) const;
+  // Returns the words of one chunk, or null if the polynomial is zero. With only an addend they are
+  // the addend's own memory, and otherwise they are computed into `spare`.
+  const void* words(const Modulus&, std::size_t item, const Chunk&, void* spare,
+                    ChunkScratch&) const;
+  void add_prefetches(const Modulus&, std::size_t item, const Chunk&, Lookahead&) const;
 };
 
-// The rows of `[2, digit, limb, N]`, and the automorphism that follows it, if any.
+// An evaluation key `[2, digit, limb, N]`, in which `halves[c][j]` is component c of digit j.
+// `automorphism` is applied to the result of the key switch, and may be null.
 struct Key {
   std::vector<Rows> halves[2];
   const Automorphism* automorphism;
 
-  void want(const Modulus&, const Chunk&, Lookahead&) const;
+  void add_prefetches(const Modulus&, const Chunk&, Lookahead&) const;
 };
 
+// The plan of a mod-up, with one base conversion for each digit.
 class ModUp {
  public:
-  // `basis` is `special` primes of P and then Q, which `digits` cuts into runs. Each raised row is
-  // multiplied by its one of `factors`.
+  // `basis` has the `special` primes of P first, and then those of Q. `digits` gives the number of
+  // primes of Q in each digit. Row i of every raised digit is multiplied by `factors[i]`.
   //
-  // The keys may have further special primes, `skipped`, in rows before those of the basis. They
-  // then hold the secret times those primes, so the polynomial is first divided by them modulo Q.
+  // In a short key switch the keys have further special primes, `skipped`, in rows before those of
+  // the basis. A key then holds the secret times those primes too, so the polynomial is first
+  // divided by them modulo Q.
   ModUp(Basis basis, std::size_t special, const std::vector<std::size_t>& digits,
         const Primes& skipped, const std::vector<std::uint64_t>& factors);
 
   const Basis& basis() const { return basis_; }
   std::size_t special() const { return special_; }
   std::size_t q_rows() const { return basis_.size() - special_; }
-  // A chunk of the basis, with its row counted within Q.
+  // Returns a chunk of the basis with its row renumbered from the first row of Q.
   Chunk in_q(const Chunk& chunk) const { return {chunk.row - special_, chunk.begin, chunk.size}; }
-  // P times the row's factor.
-  std::uint64_t lift(std::size_t row) const { return lifts_[row]; }
+  // Returns P `factors[row]`, by which a polynomial is multiplied to add it to a key product.
+  std::uint64_t addend_factor(std::size_t row) const { return addend_factors_[row]; }
   std::size_t digits() const { return digits_.size(); }
+  // Checks a key's tensor against this plan, and returns its rows without the skipped ones.
   Key key(const Tensor&, const Automorphism*, const Rows& result) const;
 
   // Writes the raised digits of x, `[*batch, limb, N]`, to `out`, `[digit, *batch, limb, N]`.
   void apply(const Tensor& x, const Tensor& out) const;
 
  private:
-  friend class Raised;
+  friend class RaisedDigits;
 
   Basis basis_;
   std::size_t special_, skipped_rows_;
-  std::vector<Conversion> digits_;
-  std::vector<std::size_t> owners_;         // the digit that each row is in, or none for a row of P
-  std::vector<std::uint64_t> own_factors_;  // of each row, in the digit that it belongs to
-  std::vector<std::uint64_t> lifts_;
+  // The conversion of each digit.
+  std::vector<ConversionPlan> digits_;
+  // The digit that each row belongs to. For a row of P it is the number of digits.
+  std::vector<std::size_t> owners_;
+  // A digit needs no conversion on its own rows. There it is the polynomial times this factor.
+  std::vector<std::uint64_t> own_factors_;
+  std::vector<std::uint64_t> addend_factors_;
 };
 
-// The raised digits of one batch item. A chunk's row counts within the whole basis.
-class Raised {
+// The raised digits of one batch item at a time, in scratch memory.
+//
+// Call `start` for an item, and then, within a sweep, `finish` and `multiply` on each chunk. The
+// NTTs are left unfinished at first, so that each chunk meets the key while it is in cache. The
+// chunks passed here number their rows within the whole basis.
+class RaisedDigits {
  public:
-  // `stored` has the digits that ModUp::apply wrote. They need no `finish`, and `multiply` loads
-  // them into the last rows of the bench.
-  Raised(const ModUp&, const Polynomial& x, std::vector<Rows> stored = {});
+  // Raises the digits of `x`, unless `stored` has digits that `ModUp::apply` wrote earlier. Stored
+  // digits need no `finish`. They are loaded into the scratch rows after the reserved ones.
+  RaisedDigits(const ModUp&, const DeferredPolynomial& x, std::vector<Rows> stored = {});
 
   std::size_t stored_digits() const { return stored_.size(); }
 
-  // Does all but the stages of the NTTs that stay within blocks.
+  // Does the inverse NTTs, the base conversions and the top three stages of the forward NTTs.
   void start(std::size_t item);
-  // Does the rest for one chunk, as a sweep reaches it. It needs row 0 of the bench.
-  void finish(const Chunk&, Bench&) const;
-  void want_unfinished(const Chunk&, Lookahead&) const;
-  void want_finished(const Chunk&, Lookahead&) const;
+  // Finishes the forward NTTs on one chunk of every digit. It overwrites row 0 of the scratch.
+  void finish(const Chunk&, ChunkScratch&) const;
+  // Queues the memory that `finish` needs for a chunk.
+  void prefetch_unfinished(const Chunk&, Lookahead&) const;
+  // Queues a chunk of digits that are finished or stored already.
+  void prefetch_finished(const Chunk&, Lookahead&) const;
 
-  // Returns the digits and the key's rows of a finished chunk. The bench holds their lists.
-  KeyRows operands(const Key&, const Chunk&, Bench&, KeyRows rows = {}) const;
-  // Completes `rows` with a finished chunk and the key's, and puts their product in `out`. Except
-  // for plain work, that is the chunk that the key's automorphism moves it to.
-  void multiply(const Key&, const Chunk&, KeyRows rows, Form, void* const* out, Bench&) const;
+  // Returns `rows` with the digits and the key's rows of a finished chunk filled in. The lists of
+  // pointers live in the scratch, and are valid until its next use.
+  KeyRows operands(const Key&, const Chunk&, ChunkScratch&, KeyRows rows = {}) const;
+  // Writes the key product of a finished chunk, plus the addends in `rows`, to `out`. In the form
+  // `kWords` the key's automorphism is applied too, so `out` must be the chunk's destination.
+  void multiply(const Key&, const Chunk&, KeyRows rows, Form, void* const* out,
+                ChunkScratch&) const;
 
+  // Returns one row of a raised digit.
   Columns row(std::size_t digit, std::size_t row) const {
     return blocks_[digit * plan_.basis_.size() + row];
   }
 
-  static constexpr std::size_t kOtherBenchRows = 2;
+  // The first rows of a ChunkScratch are reserved for computing deferred polynomials.
+  static constexpr std::size_t kReservedScratchRows = 2;
 
  private:
-  const Work* load_stored(std::size_t digit, const Chunk&, Bench&) const;
+  const Value* load_stored(std::size_t digit, const Chunk&, ChunkScratch&) const;
 
   const ModUp& plan_;
-  const Polynomial& x_;
+  const DeferredPolynomial& x_;
   const std::vector<Rows> stored_;
-  const Blocks blocks_;
-  std::vector<Crossing> crossings_;
+  const BlockedRows blocks_;
+  std::vector<BaseConversion> conversions_;
   std::size_t item_ = 0;
 };
 

@@ -1,4 +1,8 @@
-// The Python face of the engine. Kernels run without the GIL.
+// The Python bindings of the CPU engine, `ringloom_cpu._native`.
+//
+// A plan is an object that holds the tables of an operation, such as a `Basis` or a `KeySwitch`.
+// Python builds one at link time with a function such as `key_switch`. Its methods are the kernels,
+// which fill their `out` argument and run without the GIL.
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
@@ -19,9 +23,10 @@ namespace py = pybind11;
 namespace ringloom {
 namespace {
 
-// Returns the object made from these arguments that is still in use, or a new one. Holds the GIL.
+// Returns the object that was made from these arguments, if it is still in use, or else a new one.
+// The caller must hold the GIL, which guards the cache.
 template <class T, class... Arguments>
-std::shared_ptr<T> shared(Arguments... arguments) {
+std::shared_ptr<T> cached(Arguments... arguments) {
   static std::map<std::tuple<Arguments...>, std::weak_ptr<T>> made;
   if (const auto found = made.find({arguments...}); found != made.end()) {
     if (auto object = found->second.lock()) return object;
@@ -36,40 +41,43 @@ Basis make_basis(const std::vector<std::pair<std::uint64_t, std::uint64_t>>& pri
                  std::size_t degree, std::size_t word_bytes, const std::string& instruction_set) {
   std::vector<std::shared_ptr<Modulus>> moduli;
   for (const auto& [prime, root] : primes_and_roots) {
-    moduli.push_back(shared<Modulus>(prime, root, degree, word_bytes, instruction_set));
+    moduli.push_back(cached<Modulus>(prime, root, degree, word_bytes, instruction_set));
   }
   return Basis(std::move(moduli));
 }
 
+// Returns an uninitialised integer array whose memory is a `Buffer`.
 py::array empty(const std::vector<std::size_t>& shape, std::size_t word_bytes, bool secret) {
   require(word_bytes == 4 || word_bytes == 8, "a word has 4 or 8 bytes");
   std::size_t bytes = word_bytes;
   for (std::size_t size : shape) {
     if (__builtin_mul_overflow(bytes, size, &bytes)) throw std::bad_alloc();
   }
-  auto block = std::make_unique<Block>(bytes, secret ? Contents::kSecret : Contents::kPublic);
-  const py::capsule owner(block.get(), [](void* held) { delete static_cast<Block*>(held); });
+  auto buffer = std::make_unique<Buffer>(bytes, secret ? Contents::kSecret : Contents::kPublic);
+  const py::capsule owner(buffer.get(), [](void* held) { delete static_cast<Buffer*>(held); });
   const auto type = word_bytes == 8 ? py::dtype::of<std::int64_t>() : py::dtype::of<std::int32_t>();
-  return py::array(type, shape, block.release()->data(), owner);
+  return py::array(type, shape, buffer.release()->data(), owner);
 }
 
-// Plans are made only by functions and held in shared pointers. pybind11 refuses to load the holder
-// of an object that `__new__` alone has made, where a plain reference would see raw memory.
+// Plans are held in shared pointers, and have no Python constructor. `__new__` can still make an
+// uninitialised one. pybind11 refuses to load its holder, whereas a plain reference to it would see
+// raw memory.
 template <class T>
 using Plan = py::class_<T, std::shared_ptr<T>>;
 
 template <class T>
-const T& built(const std::shared_ptr<T>& plan) {
+const T& dereference(const std::shared_ptr<T>& plan) {
   require(plan != nullptr, "expected a plan, found None");
   return *plan;
 }
 
+// These wrap a function or method of a plan so that it releases the GIL and rounds to nearest.
 template <class T, class... Arguments>
 auto kernel(void (*function)(const T&, Arguments...)) {
   return [function](const std::shared_ptr<T>& plan, Arguments... arguments) {
     const py::gil_scoped_release release;
     const DefaultRounding rounding;
-    function(built(plan), arguments...);
+    function(dereference(plan), arguments...);
   };
 }
 
@@ -78,10 +86,11 @@ auto kernel(void (T::*method)(Arguments...) const) {
   return [method](const std::shared_ptr<T>& plan, Arguments... arguments) {
     const py::gil_scoped_release release;
     const DefaultRounding rounding;
-    (built(plan).*method)(arguments...);
+    (dereference(plan).*method)(arguments...);
   };
 }
 
+// Returns the facts about this build that `ringloom backends` prints.
 std::map<std::string, std::string> build_manifest() {
 #if defined(__clang__)
   const std::string compiler = "Clang " __clang_version__;
@@ -129,19 +138,22 @@ void define(py::module_& m) {
                           const Tensor& x, const Tensor& out) {
     const py::gil_scoped_release release;
     const DefaultRounding rounding;
-    built(plan).apply(built(basis), x, out);
+    dereference(plan).apply(dereference(basis), x, out);
   };
   Plan<Automorphism>(m, "Automorphism").def("apply", permute, "basis"_a, "x"_a, "out"_a);
-  m.def("automorphism", shared<Automorphism, size_t, std::uint64_t>, "degree"_a, "element"_a);
+  m.def("automorphism", cached<Automorphism, size_t, std::uint64_t>, "degree"_a, "element"_a);
 
-  Plan<Conversion>(m, "Conversion").def("apply", kernel(&Conversion::apply), "x"_a, "out"_a);
+  Plan<ConversionPlan>(m, "Conversion")
+      .def("apply", kernel(&ConversionPlan::apply), "x"_a, "out"_a);
   m.def(
       "conversion",
-      [](BasisPlan from, BasisPlan to) { return Conversion(built(from), built(to), 1); },
+      [](BasisPlan from, BasisPlan to) {
+        return ConversionPlan(dereference(from), dereference(to), 1);
+      },
       "source"_a, "target"_a, builds_tables);
   m.def(
-      "mixed_radix", [](BasisPlan basis) { return Conversion::to_digits(built(basis)); }, "basis"_a,
-      builds_tables);
+      "mixed_radix", [](BasisPlan basis) { return ConversionPlan::to_digits(dereference(basis)); },
+      "basis"_a, builds_tables);
 
   Plan<Division>(m, "Division")
       .def("apply", kernel(&Division::apply), "x"_a, "out"_a)
@@ -149,7 +161,7 @@ void define(py::module_& m) {
   m.def(
       "division",
       [](BasisPlan basis, size_t begin, size_t end) {
-        return Division(built(basis), {begin, end});
+        return Division(dereference(basis), {begin, end});
       },
       "basis"_a, "begin"_a, "end"_a, builds_tables);
 
@@ -163,7 +175,9 @@ void define(py::module_& m) {
   m.def(
       "key_switch",
       [](BasisPlan basis, size_t special, const std::vector<size_t>& digits, size_t kept,
-         const Primes& skipped) { return KeySwitch(built(basis), special, digits, kept, skipped); },
+         const Primes& skipped) {
+        return KeySwitch(dereference(basis), special, digits, kept, skipped);
+      },
       "basis"_a, "special"_a, "digits"_a, "kept"_a, "skipped"_a = Primes{}, builds_tables);
 
   Plan<Hoisting>(m, "Hoisting")
@@ -173,7 +187,7 @@ void define(py::module_& m) {
   m.def(
       "hoisting",
       [](BasisPlan basis, size_t special, const std::vector<size_t>& digits,
-         const Primes& skipped) { return Hoisting(built(basis), special, digits, skipped); },
+         const Primes& skipped) { return Hoisting(dereference(basis), special, digits, skipped); },
       "basis"_a, "special"_a, "digits"_a, "skipped"_a = Primes{}, builds_tables);
 }
 

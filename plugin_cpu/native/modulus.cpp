@@ -43,12 +43,12 @@ std::vector<std::string> names_of(const std::vector<InstructionSet>& sets) {
   return names;
 }
 
-// Stores 1 + root/prime as the nearest double, and then what that double lacks.
-void store_fraction(std::uint64_t root, std::uint64_t prime, Work* out) {
+// Stores 1 + root/prime as the sum of two doubles: the nearest double, and then its error.
+void store_fraction(std::uint64_t root, std::uint64_t prime, Value* out) {
   const __int128 scaled = static_cast<__int128>(root) << 52, nearest = (scaled + prime / 2) / prime;
   const double remainder = static_cast<double>(scaled - nearest * prime);
-  out[0] = std::bit_cast<Work>(1 + static_cast<double>(nearest) * 0x1p-52);
-  out[1] = std::bit_cast<Work>(remainder / static_cast<double>(prime) * 0x1p-52);
+  out[0] = std::bit_cast<Value>(1 + static_cast<double>(nearest) * 0x1p-52);
+  out[1] = std::bit_cast<Value>(remainder / static_cast<double>(prime) * 0x1p-52);
 }
 
 }  // namespace
@@ -74,11 +74,12 @@ Modulus::Modulus(std::uint64_t prime, std::uint64_t root, std::size_t degree,
   require(prime > 1 && prime >> (word_bytes == 4 ? 31 : 61) == 0 && prime % (2 * degree) == 1,
           "a prime must fit its word and be 1 modulo 2N");
   require(power(root, degree) == prime - 1, "the root must have order 2N");
-  for (int i = 0; i < 5; ++i) prime_.inverse *= 2 - prime * prime_.inverse;  // Newton, from 3 bits
+  // An odd number is its own inverse modulo 8, and each Newton step doubles the correct bits.
+  for (int i = 0; i < 5; ++i) prime_.inverse *= 2 - prime * prime_.inverse;
   prime_.r_squared = power(2, 128);
   prime_.reciprocal = 1.0 / static_cast<double>(prime);
   prime_.bias = 0x1.8p52 * static_cast<double>(std::bit_ceil(prime));
-  prime_.room = ((std::uint64_t{1} << 52) - 64) / (prime + 4);
+  prime_.max_terms = ((std::uint64_t{1} << 52) - 64) / (prime + 4);
 
   const auto sets = supported();
   const auto set = std::ranges::find(sets, instruction_set, &InstructionSet::name);
@@ -86,11 +87,11 @@ Modulus::Modulus(std::uint64_t prime, std::uint64_t root, std::size_t degree,
   kernels_ = &set->kernels(prime_, word_bytes);
   one_over_degree_ = constant(invert(degree));
 
-  const std::size_t fraction_count = kernels_->takes_fractions ? degree / 4 : 0;
+  const std::size_t fraction_count = kernels_->uses_fractions ? degree / 4 : 0;
   tables_ =
-      std::make_unique<Block>(2 * (degree + fraction_count) * sizeof(Work), Contents::kPublic);
-  Work *roots = static_cast<Work*>(tables_->data()), *inverse_roots = roots + degree;
-  Work* const fractions = inverse_roots + degree;
+      std::make_unique<Buffer>(2 * (degree + fraction_count) * sizeof(Value), Contents::kPublic);
+  Value *roots = static_cast<Value*>(tables_->data()), *inverse_roots = roots + degree;
+  Value* const fractions = inverse_roots + degree;
   std::uint64_t value = 1;
   for (std::size_t i = 0; i < degree; ++i, value = multiply(value, root)) {
     roots[reversed[i]] = kernels_->constant(prime_, value);
@@ -125,14 +126,14 @@ void Modulus::multiply_rows(const void* x, const void* y, void* out) const {
   kernels_->sum_products(prime_, {&x, &y, 1, degree()}, out, &none);
 }
 
-void Modulus::forward(Work* row) const {
+void Modulus::forward(Value* row) const {
   Prefetch none;
   const Columns all{row, degree() / kBlocks, degree() / kBlocks};
   kernels_->forward_top(prime_, all, all, &none);
   for (std::size_t at = 0; at < degree(); at += chunk()) forward_chunk(row + at, at, &none);
 }
 
-void Modulus::load_inverse(const void* words, Work* out) const {
+void Modulus::load_inverse(const void* words, Value* out) const {
   Prefetch none;
   for (std::size_t at = 0; at < degree(); at += chunk()) {
     load(advance(words, at), out + at, chunk());
@@ -142,27 +143,30 @@ void Modulus::load_inverse(const void* words, Work* out) const {
   kernels_->inverse_top(prime_, all, all, &none);
 }
 
-void Modulus::forward_chunk(Work* work, std::size_t begin, Prefetch* prefetch) const {
+void Modulus::forward_chunk(Value* values, std::size_t begin, Prefetch* prefetch) const {
+  // `at / size` is the node, as `Stages` numbers them, of the chunk's enclosing part of that size.
   const std::size_t block = degree() / kBlocks, at = degree() + begin;
   if (at % block == 0)
-    kernels_->forward(prime_, work, {at / block, block, block, piece()}, prefetch);
-  kernels_->forward(prime_, work, {at / chunk(), chunk(), piece(), 1}, prefetch);
+    kernels_->forward(prime_, values, {at / block, block, block, piece()}, prefetch);
+  kernels_->forward(prime_, values, {at / chunk(), chunk(), piece(), 1}, prefetch);
 }
 
-void Modulus::inverse_chunk(Work* work, std::size_t begin, Prefetch* prefetch) const {
+void Modulus::inverse_chunk(Value* values, std::size_t begin, Prefetch* prefetch) const {
   const std::size_t block = degree() / kBlocks, at = degree() + begin;
-  kernels_->inverse(prime_, work, {at / chunk(), chunk(), piece(), 1}, prefetch);
+  kernels_->inverse(prime_, values, {at / chunk(), chunk(), piece(), 1}, prefetch);
   if ((at + chunk()) % block) return;
-  kernels_->inverse(prime_, work + chunk() - block, {at / block, block, block, piece()}, prefetch);
+  kernels_->inverse(prime_, values + chunk() - block, {at / block, block, block, piece()},
+                    prefetch);
 }
 
-void Modulus::lift(const void* x, std::uint64_t factor, const Work* addend, Work* out) const {
-  const Work factors[] = {constant(factor), constant(multiply(factor, std::uint64_t{1} << 32))};
-  kernels_->lift(prime_, static_cast<const std::int64_t*>(x), factors, addend, out);
+void Modulus::load_integers(const void* x, std::uint64_t factor, const Value* addend,
+                            Value* out) const {
+  const Value factors[] = {constant(factor), constant(multiply(factor, std::uint64_t{1} << 32))};
+  kernels_->load_integers(prime_, static_cast<const std::int64_t*>(x), factors, addend, out);
 }
 
 Basis::Basis(std::vector<std::shared_ptr<Modulus>> moduli) : moduli_(std::move(moduli)) {
-  require(!moduli_.empty() && size() <= kMostPrimes, "a basis has 1 to 1024 primes");
+  require(!moduli_.empty() && size() <= kMaxPrimes, "a basis has 1 to 1024 primes");
   std::set<std::uint64_t> seen;
   for (const auto& modulus : moduli_) {
     require(modulus && modulus->degree() == degree() && modulus->word_bytes() == word_bytes() &&

@@ -1,4 +1,5 @@
-// One prime with its tables and kernels, and a basis of such primes.
+// `Modulus`, which is one prime with its NTT tables and row kernels, and `Basis`, an RNS basis.
+// row_kernels.hpp defines words, values, constants and their ranges.
 #pragma once
 
 #include <algorithm>
@@ -11,80 +12,92 @@
 
 namespace ringloom {
 
-inline constexpr std::size_t kMostPrimes = 1024;
+inline constexpr std::size_t kMaxPrimes = 1024;
 inline constexpr std::size_t kLargestChunk = 2048;
 
 using Primes = std::vector<std::uint64_t>;
 
-// An aligned run of positions in a row.
+// The entries [begin, begin + size) of one row. `size` is a power of two that divides `begin`.
 struct Chunk {
   std::size_t row, begin, size;
 };
 
-// Those in this build, and those of them that this machine can run. The fastest is first.
+// These return the names of the instruction sets that this build has, and of those among them that
+// this machine can run. The fastest is first.
 std::vector<std::string> built_instruction_sets();
 std::vector<std::string> instruction_sets();
 
-// The reversal of each index below `degree`.
+// Returns bitreverse(i), over log2(degree) bits, for each i below `degree`.
 std::vector<std::uint32_t> bit_reversal(std::size_t degree);
 
+// A prime q of a ring of degree N, with its tables and the row kernels that suit it.
 class Modulus {
  public:
+  // `root` must have order 2N modulo `prime`, and `word_bytes` is 4 or 8.
   Modulus(std::uint64_t prime, std::uint64_t root, std::size_t degree, std::size_t word_bytes,
           const std::string& instruction_set);
 
   std::uint64_t value() const { return prime_.value; }
   std::size_t degree() const { return prime_.degree; }
   std::size_t word_bytes() const { return word_bytes_; }
+  // The number of entries that a loop handles at a time, so that they stay in cache.
   std::size_t chunk() const { return std::min(degree() / kBlocks, kLargestChunk); }
-  const Work* roots() const { return prime_.roots; }
-  const Work* fractions() const { return prime_.fractions; }
-  const Work* inverse_roots() const { return prime_.inverse_roots; }
+  const Value* roots() const { return prime_.roots; }
+  const Value* fractions() const { return prime_.fractions; }
+  const Value* inverse_roots() const { return prime_.inverse_roots; }
 
-  // A row of words from `count` on. A null row stays null.
+  // Returns the address `count` words after `words`, or null if `words` is null.
   void* advance(const void* words, std::size_t count) const {
     return words ? static_cast<char*>(const_cast<void*>(words)) + count * word_bytes_ : nullptr;
   }
 
+  // Scalar arithmetic modulo q, for building tables.
   std::uint64_t multiply(std::uint64_t x, std::uint64_t y) const {
     return static_cast<std::uint64_t>(static_cast<unsigned __int128>(x) * y % value());
   }
   std::uint64_t product(const std::vector<std::uint64_t>& factors) const;
   std::uint64_t power(std::uint64_t x, std::uint64_t exponent) const;
   std::uint64_t invert(std::uint64_t x) const { return power(x, value() - 2); }
-  Work constant(std::uint64_t x) const { return kernels_->constant(prime_, x % value()); }
-  Work one_over_degree() const { return one_over_degree_; }
+  Value constant(std::uint64_t x) const { return kernels_->constant(prime_, x % value()); }
+  Value one_over_degree() const { return one_over_degree_; }
 
-  // Runs one of this prime's kernels: modulus(&RowKernels::forward, row).
+  // Runs one of this prime's kernels, as in `q(&RowKernels::centre, row, length)`.
   template <class Kernel, class... Arguments>
   void operator()(Kernel RowKernels::* kernel, const Arguments&... arguments) const {
     (kernels_->*kernel)(prime_, arguments...);
   }
 
-  void load(const void* words, Work* out, std::size_t length) const {
+  // Turns words into values of at most q.
+  void load(const void* words, Value* out, std::size_t length) const {
     kernels_->load(prime_, words, nullptr, out, length);
   }
-  void load_factor(const void* words, Work* out, std::size_t length, std::uint64_t factor) const {
-    const Work scale = constant(factor);
+  // Turns words, times `factor`, into centred values.
+  void load_factor(const void* words, Value* out, std::size_t length, std::uint64_t factor) const {
+    const Value scale = constant(factor);
     kernels_->load(prime_, words, &scale, out, length);
   }
+  // Writes a `Sum` as words: the first `length` entries, or else the whole row.
   void combine(const Sum& sum, void* out, std::size_t length) const {
     kernels_->combine(prime_, sum, out, {0, length});
   }
   void combine(const Sum& sum, void* out) const { combine(sum, out, degree()); }
+  // out = x y, entry by entry, on whole rows of words.
   void multiply_rows(const void* x, const void* y, void* out) const;
 
-  // The NTT of a whole row, and N times the coefficients of a row of words.
-  void forward(Work* row) const;
-  void load_inverse(const void* words, Work* out) const;
-  // The stages below the top, for the chunk at `work`, which starts at position `begin`. The chunks
-  // of a block come in order: going forward the first one starts on all of it, and going back the
-  // last one finishes it.
-  void forward_chunk(Work* work, std::size_t begin, Prefetch*) const;
-  void inverse_chunk(Work* work, std::size_t begin, Prefetch*) const;
+  // Does the forward NTT of a whole row of values, in place.
+  void forward(Value* row) const;
+  // Does the inverse NTT of a whole row of words. `out` receives N times the coefficients.
+  void load_inverse(const void* words, Value* out) const;
+  // These do one chunk's share of the NTT stages within blocks, which are all but the top three.
+  // `values` points to the chunk, which starts at position `begin` of its row.
+  //
+  // The chunks of a block must come in ascending order, because some stages span the block. The
+  // first chunk runs those in a forward NTT, and the last chunk does in an inverse one.
+  void forward_chunk(Value* values, std::size_t begin, Prefetch*) const;
+  void inverse_chunk(Value* values, std::size_t begin, Prefetch*) const;
 
-  // out = addend + factor x, for a row of int64 values. `addend` may be null.
-  void lift(const void* x, std::uint64_t factor, const Work* addend, Work* out) const;
+  // out = addend + factor x, for a row x of any int64. `addend` may be null.
+  void load_integers(const void* x, std::uint64_t factor, const Value* addend, Value* out) const;
 
  private:
   std::size_t piece() const { return std::min(chunk(), kernels_->piece); }
@@ -92,11 +105,12 @@ class Modulus {
   Prime prime_;
   std::size_t word_bytes_;
   const RowKernels* kernels_;
-  Work one_over_degree_;
-  std::unique_ptr<Block> tables_;
+  Value one_over_degree_;
+  std::unique_ptr<Buffer> tables_;
 };
 
-// One or more distinct primes of one ring and word size.
+// An RNS basis: one or more distinct primes with the same degree and word size. Prime i belongs to
+// row i of a polynomial.
 class Basis {
  public:
   explicit Basis(std::vector<std::shared_ptr<Modulus>> moduli);
@@ -106,9 +120,11 @@ class Basis {
   std::size_t degree() const { return moduli_[0]->degree(); }
   std::size_t word_bytes() const { return moduli_[0]->word_bytes(); }
 
+  // These return the basis of the rows in `span`, and that of all the other rows.
   Basis rows(Span span) const;
   Basis without(Span span) const;
   bool same_ring(const Basis& other) const;
+  // Returns the product of this basis's primes, modulo `modulus`.
   std::uint64_t product_modulo(const Modulus& modulus) const;
 
  private:

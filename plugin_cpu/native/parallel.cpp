@@ -14,7 +14,8 @@
 namespace ringloom {
 namespace {
 
-constexpr std::size_t kLeastElements = 1 << 14;  // less work does not pay for waking a thread
+// Fewer residues than this do not pay for waking a thread.
+constexpr std::size_t kMinElements = 1 << 14;
 
 using Callback = void (*)(std::int64_t begin, std::int64_t end, void* context);
 using ParallelFor = std::int32_t (*)(std::int64_t, std::int64_t, std::int64_t, Callback, void*);
@@ -23,16 +24,19 @@ std::atomic<ParallelFor> torch_parallel_for = nullptr;
 
 }  // namespace
 
+// The state that the threads of one parallel loop share. `mutex` guards `shares` and `error`.
 struct Tasks::Loop {
   const std::function<void(Tasks&)>& body;
-  std::size_t batch;  // tasks that are taken at once
+  std::size_t batch;  // How many tasks a thread takes at once.
   std::mutex mutex{};
   std::deque<Span> shares{};
   std::exception_ptr error = nullptr;
 
+  // torch calls this on each thread, with that thread's initial share of the tasks.
   static void run_part(std::int64_t begin, std::int64_t end, void* context) {
     Loop& loop = *static_cast<Loop*>(context);
-    const DefaultRounding rounding;  // a worker keeps the mode of the thread that started it
+    // A worker inherits the rounding mode of the thread that started it, which may be any.
+    const DefaultRounding rounding;
     try {
       Tasks tasks(&loop,
                   loop.join({static_cast<std::size_t>(begin), static_cast<std::size_t>(end)}), {});
@@ -43,6 +47,7 @@ struct Tasks::Loop {
     }
   }
 
+  // Registers a thread's share, so that other threads can steal from it.
   Span* join(Span share) {
     const std::lock_guard lock(mutex);
     return &shares.emplace_back(share);
@@ -72,7 +77,7 @@ void use_torch_threads(const std::string& library) {
 
 void parallel_for(std::size_t count, std::size_t elements,
                   const std::function<void(Tasks&)>& body) {
-  const std::size_t grain = (kLeastElements + elements - 1) / elements;
+  const std::size_t grain = (kMinElements + elements - 1) / elements;
   const ParallelFor split = torch_parallel_for;
   if (count <= grain || !split) {
     Tasks all(nullptr, nullptr, {0, count});

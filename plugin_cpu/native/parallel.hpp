@@ -1,4 +1,5 @@
-// Loops on torch's own threads, found at run time, so that the module links no libtorch.
+// Parallel loops with work stealing, on torch's thread pool. The pool is looked up at run time, so
+// that the module does not link against libtorch.
 #pragma once
 
 #include <cstddef>
@@ -9,16 +10,18 @@
 
 namespace ringloom {
 
-// `library` is the path of torch._C, which is already loaded. Until then, loops are serial.
+// Finds torch's thread pool through `library`, the path of the already loaded `torch._C`. Loops are
+// serial until this is called.
 void use_torch_threads(const std::string& library);
 
-// One thread's source of tasks. It gives them in ascending runs, and when the thread's own share is
-// done, takes half of what the slowest thread has left.
+// One thread's source of task numbers in a parallel loop. It hands out the thread's own share in
+// ascending order. When that is done, it steals half of the largest share that is left.
 class Tasks {
  public:
   struct Loop;
   Tasks(Loop* loop, Span* share, Span taken) : loop_(loop), share_(share), taken_(taken) {}
 
+  // Sets `task` to the next task, or returns false if none is left.
   bool take(std::size_t& task) {
     if (taken_.begin == taken_.end && !(loop_ && refill())) return false;
     task = taken_.begin++;
@@ -26,13 +29,16 @@ class Tasks {
   }
 
  private:
+  // Moves the next batch of tasks into `taken_`, and returns false if there is none.
   bool refill();
 
+  // `loop_` is null in a serial loop. Other threads may steal from `share_`, but not from `taken_`.
   Loop* loop_;
   Span *share_, taken_;
 };
 
-// Calls `body` on each thread, to do the tasks [0, count) of about `elements` residues each.
+// Runs the tasks [0, count). Each thread calls `body` once, and `body` takes tasks until none is
+// left. `elements` is roughly the number of residues in a task, and decides if threads pay off.
 void parallel_for(std::size_t count, std::size_t elements, const std::function<void(Tasks&)>& body);
 
 }  // namespace ringloom

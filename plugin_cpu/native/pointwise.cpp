@@ -7,6 +7,7 @@ namespace {
 
 using std::size_t;
 
+// Runs a row kernel that takes two rows of words on all of x and y.
 template <class Kernel>
 void binary(Kernel kernel, const Basis& basis, const Tensor& x, const Tensor& y,
             const Tensor& out) {
@@ -16,15 +17,18 @@ void binary(Kernel kernel, const Basis& basis, const Tensor& x, const Tensor& y,
   });
 }
 
-// Calls body(modulus, x's row, out's row, scratch).
+// Calls body(modulus, row of x, row of out, one scratch row) on each whole row.
 template <class Body>
 void transform(const Basis& basis, const Tensor& x, const Tensor& out, Body body) {
   const Rows result(out, basis), xs(x, result, basis.size());
-  for_each_row(basis, result.items(), 1, [&](const Modulus& q, size_t i, size_t row, auto& work) {
-    body(q, xs(i, row), result(i, row), work[0]);
-  });
+  for_each_row(basis, result.items(), 1,
+               [&](const Modulus& q, size_t i, size_t row, auto& scratch) {
+                 body(q, xs(i, row), result(i, row), scratch[0]);
+               });
 }
 
+// Calls body(modulus, row of x, scalar, row of out, span) on spans that lie within one half of a
+// row, with the scalar of that half.
 template <class Body>
 void by_halves(const Basis& basis, const Scalars& scalars, const Tensor& x, const Tensor& out,
                Body body) {
@@ -98,36 +102,37 @@ void tensor_product(const Basis& basis, const Tensor& x, const Tensor& y, const 
 }
 
 void ntt(const Basis& basis, const Tensor& x, const Tensor& out) {
-  transform(basis, x, out, [](const Modulus& q, const void* from, void* to, Work* work) {
-    q.load(from, work, q.degree());
-    q.forward(work);
-    q.combine({.plain = work}, to);
+  transform(basis, x, out, [](const Modulus& q, const void* from, void* to, Value* scratch) {
+    q.load(from, scratch, q.degree());
+    q.forward(scratch);
+    q.combine({.plain = scratch}, to);
   });
 }
 
 void inverse_ntt(const Basis& basis, const Tensor& x, const Tensor& out) {
-  transform(basis, x, out, [](const Modulus& q, const void* from, void* to, Work* work) {
-    q.load_inverse(from, work);
-    q.combine({.scaled = work, .scaled_factor = q.one_over_degree()}, to);
+  transform(basis, x, out, [](const Modulus& q, const void* from, void* to, Value* scratch) {
+    q.load_inverse(from, scratch);
+    q.combine({.scaled = scratch, .scaled_factor = q.one_over_degree()}, to);
   });
 }
 
 void reduce(const Basis& basis, const Tensor& integers, const Tensor& out) {
   const Rows result(out, basis);
   const Integers x(integers, result);
-  for_each_row(basis, result.items(), 1, [&](const Modulus& q, size_t i, size_t row, auto& work) {
-    x.lift(q, i, 1, nullptr, work[0]);
-    q.combine({.plain = work[0]}, result(i, row));
-  });
+  for_each_row(basis, result.items(), 1,
+               [&](const Modulus& q, size_t i, size_t row, auto& scratch) {
+                 x.load_integers(q, i, 1, nullptr, scratch[0]);
+                 q.combine({.plain = scratch[0]}, result(i, row));
+               });
 }
 
 Integers::Integers(const Tensor& words, const Rows& result)
     : words_(words.limbs()), rows_(words, result, std::max<size_t>(words_, 1), 8) {}
 
-void Integers::lift(const Modulus& q, size_t item, std::uint64_t factor, const Work* addend,
-                    Work* out) const {
+void Integers::load_integers(const Modulus& q, size_t item, std::uint64_t factor,
+                             const Value* addend, Value* out) const {
   for (size_t word = 0; word < words_; ++word, addend = out) {
-    q.lift(rows_(item, word), factor, addend, out);
+    q.load_integers(rows_(item, word), factor, addend, out);
     factor = q.multiply(factor, std::uint64_t{1} << 62);
   }
 }

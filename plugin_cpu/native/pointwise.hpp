@@ -1,5 +1,6 @@
-// Operations in which each row of the result depends only on the same row of the operands.
-// Tensors are `[*batch, limb, N]` with residues in [0, q), and `out` may be an operand.
+// Operations in which each row of the result depends only on the same row of the operands. Tensors
+// are `[*batch, limb, N]` with residues in [0, q), and `out` may be an operand.
+// docs/plugin-contract.md gives the equations of the primitives.
 #pragma once
 
 #include <array>
@@ -10,14 +11,14 @@
 
 namespace ringloom {
 
-// For each row, the scalars of its first and second half.
+// Two scalars for each row: one for its first N/2 entries, and one for the rest.
 using Scalars = std::vector<std::array<std::uint64_t, 2>>;
 
 void add(const Basis&, const Tensor& x, const Tensor& y, const Tensor& out);
 void subtract(const Basis&, const Tensor& x, const Tensor& y, const Tensor& out);
 void add_scalars(const Basis&, const Scalars&, const Tensor& x, const Tensor& out);
 void multiply_scalars(const Basis&, const Scalars&, const Tensor& x, const Tensor& out);
-// Each y may be compact: see `repeat_bits`.
+// out = the sum over t of x[t] y[t]. The y may all be compact, with one shift: see `repeat_bits`.
 void sum_products(const Basis&, const std::vector<Tensor>& x, const std::vector<Tensor>& y,
                   const Tensor& out);
 // out = (x0 y0, x0 y1 + x1 y0, x1 y1).
@@ -25,23 +26,25 @@ void tensor_product(const Basis&, const Tensor& x, const Tensor& y, const Tensor
 void ntt(const Basis&, const Tensor& x, const Tensor& out);
 void inverse_ntt(const Basis&, const Tensor& x, const Tensor& out);
 
-// `integers` is int64 `[*batch, word, N]`, where word k has weight 2^(62 k).
+// Reduces multi-word integers modulo each prime. `integers` is int64 `[*batch, word, N]`, where
+// word k has weight 2^(62 k).
 void reduce(const Basis&, const Tensor& integers, const Tensor& out);
 
+// A checked view of multi-word integers, in the layout that `reduce` takes.
 class Integers {
  public:
   Integers(const Tensor& words, const Rows& result);
-  // out = addend + factor times the item's integers, at most q. `addend` may be null.
-  void lift(const Modulus&, std::size_t item, std::uint64_t factor, const Work* addend,
-            Work* out) const;
+  // out = addend + factor times the item's integers, as values of at most q. `addend` may be null.
+  void load_integers(const Modulus&, std::size_t item, std::uint64_t factor, const Value* addend,
+                     Value* out) const;
 
  private:
   std::size_t words_;
   Rows rows_;
 };
 
-// Calls body(modulus, item, row, scratch) for each row of each item. Items come innermost, so a
-// row's tables and broadcast operands stay in cache.
+// Calls body(modulus, item, row, scratch) for each row of each batch item, in parallel. Items are
+// the inner loop, so that a row's tables and broadcast operands stay in cache.
 template <class Body>
 void for_each_row(const Basis& basis, std::size_t items, std::size_t scratch_rows, Body body) {
   parallel_for(basis.size() * items, basis.degree(), [&](Tasks& tasks) {
@@ -52,7 +55,8 @@ void for_each_row(const Basis& basis, std::size_t items, std::size_t scratch_row
   });
 }
 
-// Calls body(modulus, item, chunk), in the same order, so that a few rows occupy many threads too.
+// Calls body(modulus, item, chunk) in the order of `for_each_row`, but on chunks of at most 8192
+// entries, so that even a few rows keep many threads busy.
 template <class Body>
 void for_each_part(const Basis& basis, std::size_t items, Body body) {
   const std::size_t size = std::min<std::size_t>(basis.degree(), 8192);

@@ -19,23 +19,25 @@ namespace ringloom {
 namespace {
 
 constexpr std::size_t kHugePage = std::size_t{2} << 20;
-constexpr std::size_t kSmall = std::size_t{32} << 10;  // malloc reuses these well enough
+// Buffers below this size bypass the pool, because malloc reuses them well enough.
+constexpr std::size_t kSmall = std::size_t{32} << 10;
 constexpr std::size_t kLargest = std::size_t{1} << 46;
-constexpr std::size_t kMostBlocks = 1024;
+constexpr std::size_t kMaxIdleBuffers = 1024;
 
 std::size_t round_up(std::size_t x, std::size_t unit) { return (x + unit - 1) / unit * unit; }
 
 #ifdef __SANITIZE_ADDRESS__
-// AddressSanitizer guards the ends of what malloc returns, but not those of a mapping. `expose`
-// has it guard a block's unused tail too, and the whole of an idle block.
+// AddressSanitizer guards the ends of what malloc returns, but not those of a mapping, so this
+// build uses malloc. `set_accessible_bytes` also has it guard the unused tail of a buffer, and the
+// whole of an idle one.
 void* map(std::size_t bytes) { return std::aligned_alloc(64, bytes); }
 void unmap(void* data, std::size_t) { std::free(data); }
-void expose(void* data, std::size_t bytes, std::size_t capacity) {
+void set_accessible_bytes(void* data, std::size_t bytes, std::size_t capacity) {
   __asan_poison_memory_region(data, capacity);
   __asan_unpoison_memory_region(data, bytes);
 }
 #else
-// Large blocks start on a huge page.
+// Maps fresh memory, or returns null. A buffer of 2 MiB or more starts on a huge page.
 void* map(std::size_t bytes) {
   const std::size_t slack = bytes >= kHugePage ? kHugePage : 0;
   void* mapped =
@@ -53,34 +55,36 @@ void* map(std::size_t bytes) {
   return start;
 }
 void unmap(void* data, std::size_t bytes) { munmap(data, bytes); }
-void expose(void*, std::size_t, std::size_t) {}
+void set_accessible_bytes(void*, std::size_t, std::size_t) {}
 #endif
 
+// The freed buffers that are kept for reuse. Beyond the limit, the oldest are unmapped first.
 class Pool {
  public:
-  // Never destroyed, as tensors may outlive static objects at exit.
+  // The pool is never destroyed, because tensors may outlive static objects at exit.
   static Pool& instance() {
     static Pool* pool = new Pool;
     return *pool;
   }
 
-  // The latest block that is large enough, and at most a quarter larger, is the warmest.
-  void* take(std::size_t& bytes) {
+  // Returns an idle buffer of `bytes` to 1.25 `bytes` and sets `bytes` to its size, or returns
+  // null. The most recently freed one is preferred, as it is the likeliest to be in cache.
+  void* reuse(std::size_t& bytes) {
     std::lock_guard lock(mutex_);
-    for (auto block = idle_.rbegin(); block != idle_.rend(); ++block) {
-      if (block->bytes < bytes || block->bytes > bytes + bytes / 4) continue;
-      void* data = block->data;
-      idle_bytes_ -= bytes = block->bytes;
-      idle_.erase(std::next(block).base());
+    for (auto buffer = idle_.rbegin(); buffer != idle_.rend(); ++buffer) {
+      if (buffer->bytes < bytes || buffer->bytes > bytes + bytes / 4) continue;
+      void* data = buffer->data;
+      idle_bytes_ -= bytes = buffer->bytes;
+      idle_.erase(std::next(buffer).base());
       return data;
     }
     return nullptr;
   }
 
-  void give(void* data, std::size_t bytes) {
+  void release(void* data, std::size_t bytes) {
     std::lock_guard lock(mutex_);
-    if (bytes > std::max(limit_, largest_)) return unmap(data, bytes);
-    expose(data, 0, bytes);
+    if (bytes > std::max(limit_, single_buffer_limit_)) return unmap(data, bytes);
+    set_accessible_bytes(data, 0, bytes);
     idle_.push_back({data, bytes});
     idle_bytes_ += bytes;
     shrink(std::max(limit_, bytes));
@@ -93,7 +97,7 @@ class Pool {
 
   void set_limit(std::size_t bytes) {
     std::lock_guard lock(mutex_);
-    shrink(limit_ = largest_ = bytes);
+    shrink(limit_ = single_buffer_limit_ = bytes);
   }
 
   std::size_t idle_bytes() {
@@ -108,13 +112,16 @@ class Pool {
   };
 
   Pool() {
-    idle_.reserve(kMostBlocks + 1);  // so that `give`, which destructors call, cannot throw
+    // With this capacity `release`, which destructors call, never allocates and so cannot throw.
+    idle_.reserve(kMaxIdleBuffers + 1);
+    // Hold the lock across a fork, so that the child never inherits a half-changed pool.
     const auto unlock = [] { instance().mutex_.unlock(); };
     pthread_atfork([] { instance().mutex_.lock(); }, unlock, unlock);
   }
 
+  // Unmaps the oldest buffers until at most `bytes` are idle.
   void shrink(std::size_t bytes) {
-    while (idle_bytes_ > bytes || idle_.size() > kMostBlocks) {
+    while (idle_bytes_ > bytes || idle_.size() > kMaxIdleBuffers) {
       unmap(idle_.front().data, idle_.front().bytes);
       idle_bytes_ -= idle_.front().bytes;
       idle_.erase(idle_.begin());
@@ -124,37 +131,39 @@ class Pool {
   std::mutex mutex_;
   std::vector<Idle> idle_;
   std::size_t idle_bytes_ = 0, limit_ = std::size_t{1} << 30;
-  // A block past the limit is kept alone until the next one is freed, for a loop over large
-  // batches.
-  std::size_t largest_ = static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) / 8 * getpagesize();
+  // A buffer above `limit_` but within this size is kept by itself, until the next one is freed.
+  // That lets a loop over large batches reuse its memory. By default it is an eighth of the RAM.
+  std::size_t single_buffer_limit_ =
+      static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) / 8 * getpagesize();
 };
 
 }  // namespace
 
-Block::Block(std::size_t bytes, Contents contents) : bytes_(bytes), contents_(contents) {
+Buffer::Buffer(std::size_t bytes, Contents contents) : bytes_(bytes), contents_(contents) {
   if (bytes > kLargest) throw std::bad_alloc();
   if (bytes < kSmall) {
     data_ = std::aligned_alloc(64, capacity_ = round_up(bytes + 1, 64));
   } else {
     capacity_ = round_up(bytes, static_cast<std::size_t>(getpagesize()));
-    if (contents != Contents::kSecret) data_ = Pool::instance().take(capacity_);
+    if (contents != Contents::kSecret) data_ = Pool::instance().reuse(capacity_);
     if (!data_) data_ = map(capacity_);
     if (!data_) trim_pool(), data_ = map(capacity_);
   }
   if (!data_) throw std::bad_alloc();
-  expose(data_, bytes, capacity_);
+  set_accessible_bytes(data_, bytes, capacity_);
 }
 
-Block::~Block() {
+Buffer::~Buffer() {
   if (bytes_ >= kSmall && contents_ == Contents::kSecret) {
     unmap(data_, capacity_);
     return;
   }
   if (contents_ != Contents::kPublic) {
     std::memset(data_, 0, bytes_);
-    asm volatile("" : : "r"(data_) : "memory");  // or the compiler drops a store before a free
+    // Without this barrier the compiler would drop the memset, as a store just before a free.
+    asm volatile("" : : "r"(data_) : "memory");
   }
-  bytes_ < kSmall ? std::free(data_) : Pool::instance().give(data_, capacity_);
+  bytes_ < kSmall ? std::free(data_) : Pool::instance().release(data_, capacity_);
 }
 
 std::size_t idle_pool_bytes() { return Pool::instance().idle_bytes(); }

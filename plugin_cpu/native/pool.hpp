@@ -1,5 +1,5 @@
 // Memory for tensors and scratch. A page fault costs more than most kernels spend on a page, so
-// freed blocks are kept for reuse, up to a limit.
+// freed buffers are kept in a pool for reuse, up to a limit.
 #pragma once
 
 #include <cstddef>
@@ -8,17 +8,19 @@
 
 namespace ringloom {
 
+// What a buffer may hold, which decides what happens to it when it is freed.
 enum class Contents {
-  kPublic,
-  kWiped,   // scratch that may see a secret: zeroed before the pool has it back
-  kSecret,  // a tensor that holds one: never from the pool and never into it
+  kPublic,  // No secret. It returns to the pool as it is.
+  kWiped,   // Scratch that may see a secret. It is zeroed before it returns to the pool.
+  kSecret,  // A tensor that holds a secret. It never comes from the pool or goes into it.
 };
 
-class Block {
+// Owns `bytes` bytes of uninitialised memory, aligned to a cache line.
+class Buffer {
  public:
-  Block(std::size_t bytes, Contents contents);
-  Block(const Block&) = delete;
-  ~Block();
+  Buffer(std::size_t bytes, Contents contents);
+  Buffer(const Buffer&) = delete;
+  ~Buffer();
   void* data() const { return data_; }
 
  private:
@@ -27,21 +29,24 @@ class Block {
   Contents contents_;
 };
 
-// Rows of work. The padding keeps equal positions of different rows in different cache sets.
+// Temporary rows of `degree` values each. The rows are padded, so that equal positions of different
+// rows fall into different cache sets.
 class Scratch {
  public:
   Scratch(std::size_t rows, std::size_t degree, Contents contents = Contents::kWiped)
-      : stride_(stride_for(degree)), block_(rows * stride_ * sizeof(Work), contents) {}
-  Work* operator[](std::size_t row) const {
-    return static_cast<Work*>(block_.data()) + row * stride_;
+      : stride_(stride_for(degree)), buffer_(rows * stride_ * sizeof(Value), contents) {}
+  Value* operator[](std::size_t row) const {
+    return static_cast<Value*>(buffer_.data()) + row * stride_;
   }
+  // Returns the distance between the starts of two rows, in values.
   static std::size_t stride_for(std::size_t degree) { return degree + 72; }
 
  private:
   std::size_t stride_;
-  Block block_;
+  Buffer buffer_;
 };
 
+// These serve the functions of the same names in `ringloom_cpu`, which documents them.
 std::size_t idle_pool_bytes();
 void trim_pool();
 void set_pool_limit(std::size_t bytes);

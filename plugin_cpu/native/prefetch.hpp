@@ -1,23 +1,27 @@
-// Brings the next step's operands from main memory to L2 while this step computes.
+// Software prefetching, which brings the next step's operands from main memory into L2 while the
+// current step computes.
 //
-// Without it a key switch alternates between arithmetic with an idle bus and waiting for the bus.
+// Without it, a key switch alternates between computing with an idle memory bus and waiting for the
+// bus. The prefetches are spread evenly over the step, with a count of the kernels' vector
+// instructions as the clock. `Lookahead` in sweep.hpp lists the regions and sets the pace.
 #pragma once
 
 #include <cstddef>
 
 namespace ringloom {
 
-// The side that kernels see. They report their arithmetic, and each report fetches its share.
+// A queue of memory regions to prefetch, and its clock. A default one prefetches nothing.
 struct Prefetch {
   struct Region {
     const char *begin, *end;
   };
-  static constexpr std::size_t kUnit = 256;  // bytes fetched at once
-  // Time counts kTicks for each vector instruction.
+  static constexpr std::size_t kUnit = 256;  // The bytes that are prefetched at once.
+  // The clock advances by kTicks for each vector instruction.
   static constexpr std::ptrdiff_t kTicks = 16, kNever = std::ptrdiff_t{1} << 56;
 
-  // Inlined, so that no instruction set's copy is shared.
-  [[gnu::always_inline]] void spend(std::size_t instructions) {
+  // Advances the clock by this many vector instructions, and issues the prefetches that are due. It
+  // is always inlined, so that the linker cannot give one instruction set's copy to another.
+  [[gnu::always_inline]] void report_work(std::size_t instructions) {
     wait -= kTicks * static_cast<std::ptrdiff_t>(instructions);
     while (__builtin_expect(wait < 0, 0)) {
       if (current.begin >= current.end) {
@@ -33,13 +37,14 @@ struct Prefetch {
       wait += interval, due += interval;
     }
   }
+  // Returns the ticks that have passed since this object was made.
   std::ptrdiff_t elapsed() const { return due - wait; }
 
-  std::ptrdiff_t wait = 0;  // until the next fetch
-  Region current{};
-  std::ptrdiff_t due = 0;  // when that is
-  const Region *next = nullptr, *last = nullptr;
-  std::ptrdiff_t interval = 0;
+  std::ptrdiff_t wait = 0;  // The ticks until the next prefetch.
+  Region current{};         // What is left of the region that is being prefetched.
+  std::ptrdiff_t due = 0;   // The time of the next prefetch.
+  const Region *next = nullptr, *last = nullptr;  // The regions [next, last) follow.
+  std::ptrdiff_t interval = 0;                    // The ticks between two prefetches.
 };
 
 }  // namespace ringloom

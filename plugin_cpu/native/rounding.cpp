@@ -12,7 +12,7 @@ namespace {
 // The registers are read directly, because on x86 `fegetround` shows only the x87 unit's mode.
 #if defined(__x86_64__)
 constexpr std::uint64_t kDefault = 0x1f80;
-constexpr std::uint64_t kStatusFlags = 0x3f;  // record past exceptions, and control nothing
+constexpr std::uint64_t kStatusFlags = 0x3f;  // These record past exceptions, and control nothing.
 
 std::uint64_t read_controls() { return _mm_getcsr() & ~kStatusFlags; }
 void write_controls(std::uint64_t controls) {

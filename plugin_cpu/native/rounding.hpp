@@ -1,4 +1,5 @@
-// Modular products in doubles are exact only when each operation rounds to nearest.
+// A guard for the floating-point rounding mode. Modular products in doubles are exact only when
+// each operation rounds to nearest.
 #pragma once
 
 #include <cstdint>

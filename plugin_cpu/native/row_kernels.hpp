@@ -1,8 +1,22 @@
-// The kernels that work on a row or a part of one, as a table that each instruction set fills.
+// The interface between the engine's operations and its instruction sets. Start reading here.
 //
-// A row is either words (int64 or int32 residues in [0, q), as in tensors) or work: 8-byte lanes in
-// the private form of the row's arithmetic. "Lazy" work is any representative below 3q in
-// magnitude, or what `forward` leaves. A length is a power of two, and at least N/8 or 32.
+// A row (or limb) holds the N residues of one polynomial modulo one prime q. A row kernel computes
+// on a row or on a part of one. Each instruction set in isa/ fills a `RowKernels` table, and all
+// the code outside that folder calls kernels through such a table.
+//
+// A residue has one of three forms:
+// - A word is an int64 or int32 in [0, q), as in tensors. A row of words is passed as `void*`.
+// - A value is the 8-byte working form of the prime's arithmetic: the bits of a double that holds a
+//   signed integer, or a plain integer in [0, q) under Montgomery arithmetic.
+// - A constant is a factor, weight or root that `RowKernels::constant` has prepared for multiplying
+//   values by.
+//
+// Reduction is put off where possible, so each kernel states the magnitude of its values:
+// - "Centred" means at most q/2 + 1.
+// - "At most q" means just that, with either sign.
+// - "Lazy" means below 3q, or whatever the forward NTT leaves, which is below 13q.
+//
+// Every length is a power of two, and at least min(N/8, 32).
 #pragma once
 
 #include <cstddef>
@@ -12,159 +26,198 @@
 
 namespace ringloom {
 
-using Work = std::uint64_t;
+// A residue in working form, or a constant.
+using Value = std::uint64_t;
 
-inline constexpr int kDoubleBits = 50;  // primes below 2^50 compute in doubles
-inline constexpr int kNarrowBits = 46;  // and those below 2^46 skip most reductions
-inline constexpr int kSmallBits = 24;   // and below 2^24 a whole product fits one double
-inline constexpr int kSplitBits = 30;   // a digit of a wider prime is low + 2^30 high
+// The size of a prime selects its arithmetic.
+inline constexpr int kDoubleBits = 50;  // Primes below 2^50 compute in doubles.
+inline constexpr int kNarrowBits = 46;  // Below 2^46, an NTT skips most reductions.
+inline constexpr int kSmallBits = 24;   // Below 2^24, a whole product fits one double.
+// A mixed-radix digit of a prime above 2^50 is stored in two parts, as low + 2^30 high.
+inline constexpr int kSplitBits = 30;
 
-// The first three stages of an NTT split a row into this many independent blocks.
+// The first three stages of a forward NTT, called its top, split a row into this many blocks. The
+// remaining stages transform each block independently of the others.
 inline constexpr std::size_t kBlocks = 8;
 
+// A prime q, with the precomputed numbers that the kernels need. psi is a root of order 2N.
 struct Prime {
   std::uint64_t value;
-  std::uint64_t inverse;    // 1/q mod 2^64
-  std::uint64_t r_squared;  // 2^128 mod q
-  std::size_t degree;
-  const Work* roots;          // psi^bitreverse(k), as constants
-  const Work* inverse_roots;  // psi^-bitreverse(k)
-  double reciprocal;          // 1/q
-  double bias;                // 1.5 * 2^52 times the power of two above q
-  std::size_t room;           // for this many products of q/2 + 1 and q, in one sum of doubles
-  // Only for kernels with `takes_fractions`, as isa/offset_field.hpp describes.
-  const Work* fractions = nullptr;  // a high and a low part for each of the first N/4 roots
-  double offset = 0;
+  std::uint64_t inverse;       // 1/q mod 2^64
+  std::uint64_t r_squared;     // 2^128 mod q
+  std::size_t degree;          // N
+  const Value* roots;          // Entry k is psi^bitreverse(k), as a constant.
+  const Value* inverse_roots;  // Entry k is psi^-bitreverse(k), as a constant.
+  double reciprocal;           // 1/q
+  double bias;  // 1.5 * 2^52 times the power of two above q, at which a DoubleField sum starts.
+  std::size_t max_terms;  // How many products of size (q/2 + 1) q fit one DoubleField sum.
+  // The last two fields are set only if `RowKernels::uses_fractions`. See isa/offset_field.hpp.
+  const Value* fractions = nullptr;  // A high and a low double for each of the first N/4 roots.
+  double offset = 0;                 // The multiple of q that is nearest to 1.5 * 2^52.
 };
 
+// The indices [begin, end).
 struct Span {
   std::size_t begin, end;
 };
 
-// The same `width` positions of each of the kBlocks blocks, which are `pitch` apart.
+// Some columns of a row, seen as a matrix with one block in each line: `width` adjacent values of
+// each of the kBlocks blocks. Those of block b start at `first + b * pitch`.
 struct Columns {
-  Work* first;
+  Value* first;
   std::size_t pitch, width;
 };
 
-// The stages that split part `node` of a row (the whole is 1), which has `size` positions, from
-// pieces of `most` to pieces of `least`. That is 1, `most`, or at least 64.
+// A range of NTT stages on one part of a row.
+//
+// The parts form a binary tree: the whole row is node 1, and a stage splits node n into nodes 2n
+// and 2n + 1. The part is `node`, and has `size` entries. The stages split its pieces of
+// `from_size` entries into pieces of `to_size`, which must be 1, `from_size`, or at least 64.
 struct Stages {
-  std::size_t node, size, most, least;
+  std::size_t node, size, from_size, to_size;
 };
 
-// Entry t of a run, as the places 2 t and 2 t + 1 of its 32-bit halves, which shuffles take.
-struct Lane {
+// The index t of a 64-bit lane in the form that shuffle instructions take, which is the indices 2t
+// and 2t + 1 of its 32-bit halves.
+struct LaneIndex {
   std::uint32_t low, high;
 };
 
-// An automorphism, from position `first` of its operand on. It keeps aligned runs together, and has
-// only eight ways of ordering a run of 8. Run g goes to run `moves[g] / 8`, in way w = `moves[g] %
-// 8`: its entry t goes to `places[w][t]`, and entry t of the result comes from `orders[w][t]`.
-struct Turn {
+// An automorphism in the NTT domain, in the form in which a kernel applies it while storing.
+//
+// It moves each aligned run of 8 entries to another such run, and reorders the run by one of only
+// eight patterns. Run g goes to run `moves[g] / 8` with the pattern w = `moves[g] % 8`. Entry t of
+// the run goes to `places[w][t]`, and entry t of the new run comes from `orders[w][t]`.
+struct Permutation {
   const std::uint32_t* moves;
   const std::uint32_t (*places)[8];
-  const Lane (*orders)[8];
-  std::size_t first;
+  const LaneIndex (*orders)[8];
+  std::size_t first;  // The position in the row at which the kernel's operands start.
 };
 
-// plain + scaled * scaled_factor + words * words_factor. A null row is left out.
+// The operands of `combine`, which computes plain + scaled * scaled_factor + words * words_factor.
+// The factors are constants. A term whose row is null is left out.
 struct Sum {
-  const Work* plain = nullptr;   // lazy
-  const Work* scaled = nullptr;  // at most q
-  Work scaled_factor = 0;
+  const Value* plain = nullptr;   // lazy
+  const Value* scaled = nullptr;  // at most q
+  Value scaled_factor = 0;
   const void* words = nullptr;
-  Work words_factor = 0;
+  Value words_factor = 0;
 };
 
-// Rows of mixed-radix digits, as doubles of at most 2^49 in magnitude, each with a constant weight.
-// Each aligned run of `run` products, at most 12, adds up to less than 0.99 * 2^51 q.
+// A weighted sum of mixed-radix digits: the sum over j < count of rows[j * stride + i] weights[j].
+//
+// Digits are doubles of at most 2^49 in magnitude, in every arithmetic, and weights are constants.
+// The sum is reduced after each `run` terms. `run` is at most 12, and the products between two
+// reductions must add up to less than 0.99 * 2^51 q.
 struct Digits {
-  const Work* rows;
+  const Value* rows;
   std::size_t stride;
-  const Work* weights;
+  const Value* weights;
   std::size_t count, run;
 };
 
-// For each component c: plain[c] + addends[c] factor + the sum over j of raised[j] key[c][j].
-// Work is lazy, and a null row is left out.
+// The operands of a key product, whose component c is
+//
+//   plain[c] + addends[c] * factor + the sum over j < count of raised[j] * key[c][j].
+//
+// `raised` (the digits after mod-up) and `plain` are lazy values. `key` and `addends` are words,
+// and `factor` is a residue in [0, q). A null `plain[c]` or `addends[c]` is left out.
 struct KeyRows {
-  const Work* const* raised;
+  const Value* const* raised;
   const void* const* key[2];
   std::size_t count;
-  const Work* plain[2];
+  const Value* plain[2];
   const void* addends[2];
   std::uint64_t factor;
-  Turn turn;  // if it has moves, it moves the result, which then overlaps no operand
+  // The result is stored under this automorphism, unless its `moves` is null. A result that is
+  // permuted must overlap no operand.
+  Permutation permutation;
 };
 
-// Work of at most q, or words.
-enum class Form { kWork, kWords };
+// The form of a key product's result: values of at most q, or words.
+enum class Form { kValues, kWords };
 
-// The sum over t of x[t][i] y[t][i >> shift], for i below `length`. `shift` is 0, or at least 3.
+// The operands of the sum over t < count of x[t][i] * y[t][i >> shift], for each i < length. All
+// rows are words. `shift` is 0, or at least 3 for compact rows of y (see `repeat_bits`).
 struct Products {
   const void *const *x, *const *y;
   std::size_t count, length;
   int shift = 0;
 };
 
-// The same for two components, where component 1 of each x is `gap` further, and x is centred or
-// comes from `baby_step`. `spare` has room for `count` constants.
-struct Weighted {
-  const Work* const* x;
+// The terms of a linear transform's inner sum, whose component c is
+//
+//   the sum over t < count of x[t][c * gap + i] * y[t][i >> shift].
+//
+// Each x is a baby step: centred values, or what `baby_step` wrote. Each y is a diagonal in words.
+struct WeightedTerms {
+  const Value* const* x;
   std::size_t gap;
   const void* const* y;
   std::size_t count;
   int shift;
-  Work* spare;
-  bool adds;  // to what the results hold already
+  Value* spare;  // Scratch for `count` constants.
+  bool adds;     // Whether to add to the results instead of overwriting them.
 };
 
+// The kernels for one arithmetic, word size and instruction set. All equations are modulo q. A
+// kernel with a `Prefetch` argument prefetches the caller's next operands while it computes.
 struct RowKernels {
-  std::size_t piece;  // what a block is best split into before its chunks are transformed
-  bool takes_fractions;
+  // The best size of the pieces that a whole block is split into, before the NTT's last stages run
+  // on one chunk at a time.
+  std::size_t piece;
+  bool uses_fractions;  // Whether the forward NTT needs `Prime::fractions`.
 
-  // Returns a residue in the form that factors, weights and roots take.
-  Work (*constant)(const Prime&, std::uint64_t residue);
+  // Returns a residue in [0, q) as a constant.
+  Value (*constant)(const Prime&, std::uint64_t residue);
 
-  // Words to words. `out` may be an operand.
+  // These four read and write words. `out` may be an operand.
   void (*add)(const Prime&, const void* x, const void* y, void* out, std::size_t length);
   void (*subtract)(const Prime&, const void* x, const void* y, void* out, std::size_t length);
   void (*add_scalar)(const Prime&, const void* x, std::uint64_t scalar, void* out, Span);
   void (*sum_products)(const Prime&, const Products&, void* out, Prefetch*);
 
-  // Words to work of at most q or, times a `factor`, to centred work.
-  void (*load)(const Prime&, const void* words, const Work* factor, Work* out, std::size_t length);
-  // Lazy work to centred work, in place.
-  void (*centre)(const Prime&, Work* row, std::size_t length);
-  // Work to words. `out` may start where a work row of the sum does.
+  // Turns words into values of at most q. With a `factor`, which points to a constant, it
+  // multiplies by that and leaves centred values.
+  void (*load)(const Prime&, const void* words, const Value* factor, Value* out,
+               std::size_t length);
+  // Reduces lazy values to centred ones, in place.
+  void (*centre)(const Prime&, Value* row, std::size_t length);
+  // Writes a `Sum` as words. `out` may have the same address as one of the sum's rows of values.
   void (*combine)(const Prime&, const Sum&, void* out, Span);
 
-  // out = addend + x * factors[0] for any int64 x, where factors[1] is 2^32 factors[0]. `addend` is
-  // lazy or null, and `out` is at most q.
-  void (*lift)(const Prime&, const std::int64_t* x, const Work* factors, const Work* addend,
-               Work* out);
+  // out = addend + x * factors[0], for a whole row of any int64 x. The factors are constants, and
+  // factors[1] must be 2^32 factors[0]. `addend` is lazy or null, and `out` is at most q.
+  void (*load_integers)(const Prime&, const std::int64_t* x, const Value* factors,
+                        const Value* addend, Value* out);
 
-  // The NTT is `forward_top` and then `forward`, which together take at most 3 q and leave lazy
-  // work. Its inverse takes and leaves at most q, and does not divide by N. `to` may be `from`.
+  // The forward NTT is `forward_top` and then `forward`. It takes values of at most 3q, and leaves
+  // lazy ones. The inverse NTT is `inverse` and then `inverse_top`. It takes and leaves values of
+  // at most q, and omits the division by N. `to` may be `from`.
   void (*forward_top)(const Prime&, const Columns& from, const Columns& to, Prefetch*);
-  void (*forward)(const Prime&, Work* part, const Stages&, Prefetch*);
-  void (*inverse)(const Prime&, Work* part, const Stages&, Prefetch*);
+  void (*forward)(const Prime&, Value* part, const Stages&, Prefetch*);
+  void (*inverse)(const Prime&, Value* part, const Stages&, Prefetch*);
   void (*inverse_top)(const Prime&, const Columns& from, const Columns& to, Prefetch*);
 
-  // out = the weighted sum of the digits, at most q.
-  void (*evaluate)(const Prime&, const Digits&, Work* out, Span, Prefetch*);
-  // Makes a row of at most q into a digit: the centred residue of itself times `factor`, plus the
-  // weighted sum of the earlier digits. A wide prime puts its high part one stride further.
-  void (*next_digit)(const Prime&, const Digits& earlier, Work factor, Work* row, Span, Prefetch*);
+  // Writes the weighted sum of the digits to `out`, as values of at most q.
+  void (*evaluate)(const Prime&, const Digits&, Value* out, Span, Prefetch*);
+  // Turns `row`, which holds values of at most q, into the next mixed-radix digit: the centred
+  // residue of row * factor + the weighted sum of the `earlier` digits. For a prime above 2^50, the
+  // digit's high part goes to `row + earlier.stride`.
+  void (*next_digit)(const Prime&, const Digits& earlier, Value factor, Value* row, Span,
+                     Prefetch*);
 
+  // Writes component c of the key product that `KeyRows` defines to out[c].
   void (*key_product)(const Prime&, const KeyRows&, std::size_t length, Form, void* const* out,
                       Prefetch*);
-  // `key_product` for centred digits, a centred `plain[0]` and no other addend, with a turn. It
-  // leaves component c at `out + c gap`, in the form that `weigh` takes.
-  void (*baby_step)(const Prime&, const KeyRows&, std::size_t length, Work* out, std::size_t gap,
+  // A faster `key_product` for a baby step. The digits and `plain[0]` must be centred, there is no
+  // other addend, and the permutation is required. Component c goes to `out + c * gap`, in the
+  // range that `weighted_sum` takes.
+  void (*baby_step)(const Prime&, const KeyRows&, std::size_t length, Value* out, std::size_t gap,
                     Prefetch*);
-  void (*weigh)(const Prime&, const Weighted&, Span, void* const* out, Prefetch*);
+  // Writes component c of the sum that `WeightedTerms` defines to out[c], as words.
+  void (*weighted_sum)(const Prime&, const WeightedTerms&, Span, void* const* out, Prefetch*);
 };
 
 // Each returns the kernels for a prime, a degree and a word size, on one instruction set.

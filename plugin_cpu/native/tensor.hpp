@@ -1,4 +1,5 @@
-// Checked views of tensors. Every row that a kernel touches is found through `Rows`.
+// Views of the tensors that Python passes. Operations find every row through `Rows`, whose
+// constructors check shapes and strides, so that no kernel reads or writes out of bounds.
 #pragma once
 
 #include <array>
@@ -8,38 +9,44 @@
 
 namespace ringloom {
 
+// An unchecked view of an integer tensor, which owns no memory.
 struct Tensor {
-  static constexpr int kMostAxes = 16;
+  static constexpr int kMaxAxes = 16;
 
   char* data = nullptr;
   int rank = 0;
   std::size_t word_bytes = 0;
-  bool writable = false;                                     // and contiguous
-  std::array<std::ptrdiff_t, kMostAxes> shape{}, strides{};  // strides in bytes
+  bool writable = false;  // True only if the tensor is also contiguous.
+  std::array<std::ptrdiff_t, kMaxAxes> shape{}, strides{};  // The strides count bytes.
 
   bool operator==(const Tensor&) const = default;
+  // Returns the slice at `index` of the first axis, such as a component or a digit.
   Tensor operator[](std::ptrdiff_t index) const;
+  // Returns the length of the limb axis, which is the second from the end.
   std::size_t limbs() const;
+  // Returns the view without the first `first` limbs.
   Tensor from_limb(std::size_t first) const;
 };
 
-// `[*batch, limb, N]`, with the batch broadcast to that of a result and flattened into items.
+// A checked view of a tensor `[*batch, limb, N]`. Its batch axes are broadcast to those of the
+// operation's result, and flattened into one index, the item.
 class Rows {
  public:
-  // An operand. It may have more rows than are used. Its rows have N >> `shift` words.
+  // Checks an operand against `result`. It needs at least `rows` rows of N >> `shift` words.
   Rows(const Tensor& operand, const Rows& result, std::size_t rows, std::size_t word_bytes,
        int shift = 0);
   Rows(const Tensor& operand, const Rows& result, std::size_t rows)
       : Rows(operand, result, rows, result.view_.word_bytes) {}
-  // A result, with exactly the rows of `basis`.
+  // Checks a result, which must be contiguous and have exactly the rows of `basis`.
   Rows(const Tensor& result, const Basis& basis);
 
   bool operator==(const Rows&) const = default;
   std::size_t items() const { return items_; }
+  // Returns the address of a row of one item.
   void* operator()(std::size_t item, std::size_t row) const {
     return view_.data + static_cast<std::ptrdiff_t>(row) * row_stride_ + (item ? offset(item) : 0);
   }
-  // Where a chunk starts, if each word stands for 2^shift.
+  // Returns the address of a chunk of one item. `shift` is that of a compact row.
   void* operator()(std::size_t item, const Chunk& chunk, int shift = 0) const {
     return static_cast<char*>((*this)(item, chunk.row)) + (chunk.begin >> shift) * view_.word_bytes;
   }
@@ -52,7 +59,8 @@ class Rows {
   std::size_t items_ = 1;
 };
 
-// For rows in which each word stands for a run of 2^shift equal ones, returns that shift.
+// Returns the shift of a tensor of compact rows. Such a row has N >> shift words, and each word
+// stands for 2^shift equal entries. The shift is 0 for full rows, and otherwise at least 3.
 int repeat_bits(const Tensor& compact, const Basis&);
 
 }  // namespace ringloom

@@ -1,3 +1,4 @@
+// The row kernels for AVX2 with FMA, on vectors of 4 doubles.
 #include <immintrin.h>
 
 #include "isa/rows.hpp"
@@ -5,7 +6,8 @@
 namespace ringloom {
 namespace {
 
-// AVX2 cannot convert int64. An integer in [0, 2^52) is the mantissa of itself plus 2^52.
+// avx512.cpp describes the members. AVX2 cannot convert between int64 and double, so this type uses
+// the fact that an integer x in [0, 2^52) is the mantissa of the double x + 2^52.
 struct Avx2 {
   using Vec = __m256d;
   static constexpr int kLanes = 4, kRegisters = 16;
@@ -13,7 +15,7 @@ struct Avx2 {
   static Vec fill(double x) { return _mm256_set1_pd(x); }
   static Vec load(const void* at) { return _mm256_loadu_pd(static_cast<const double*>(at)); }
   static void store(void* at, Vec x) { _mm256_storeu_pd(static_cast<double*>(at), x); }
-  static Vec lane_roots(const Work* at, int count) {
+  static Vec lane_roots(const Value* at, int count) {
     if (count == 4) return load(at);
     return _mm256_permute_pd(_mm256_broadcast_pd(reinterpret_cast<const __m128d*>(at)), 0b1100);
   }
@@ -40,11 +42,12 @@ struct Avx2 {
     high = from_mantissa(_mm256_castsi256_pd(_mm256_srli_epi64(x, 32) ^ 0x80000000)) - fill(0x1p31);
   }
 
-  static Vec reorder(Vec x, const Lane* lanes) {
+  static Vec reorder(Vec x, const LaneIndex* lanes) {
     const __m256i halves = _mm256_castpd_si256(load(lanes));
     return _mm256_castps_pd(_mm256_permutevar8x32_ps(_mm256_castpd_ps(x), halves));
   }
-  // An interleaving zip would cross the halves of a register at every step, which is slow.
+  // This zip does not interleave, as that would cross the halves of a register at every step, which
+  // is slow.
   static void zip(Vec& x, Vec& y, int step) {
     if (step != 0) exchange_lanes(x, y);
     if (step != 1) exchange_halves(x, y);
@@ -71,9 +74,9 @@ struct Avx2 {
 }  // namespace
 
 const RowKernels& avx2_kernels(const Prime& p, std::size_t word_bytes) {
-  // This copy of the integer kernels has BMI2's multiplication.
-  return suits<Avx2>(p) ? vector_kernels<Avx2>(p, word_bytes)
-                        : kernels_of<IntegerField>(word_bytes);
+  // The integer kernels are compiled here again, so that they use BMI2's multiplication.
+  return fits_vector_kernels<Avx2>(p) ? vector_kernels<Avx2>(p, word_bytes)
+                                      : kernels_of<IntegerField>(word_bytes);
 }
 
 }  // namespace ringloom

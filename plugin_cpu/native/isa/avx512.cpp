@@ -1,3 +1,4 @@
+// The row kernels for AVX-512, on vectors of 8 doubles.
 #include <immintrin.h>
 
 #include "isa/rows.hpp"
@@ -5,18 +6,24 @@
 namespace ringloom {
 namespace {
 
-// Every vector type has these members. `store_words` adds q to a negative value, `load_halves`
-// splits int64 values at bit 32, and `reorder` picks lanes, modulo their number. Zip number `step`
-// pairs the lanes of two vectors for that stage of an NTT, `unzip` undoes it, and `lane_roots`
-// deals `count` roots to those lanes.
+// The vector operations that DoubleField is written over. The types for AVX2 and NEON have the same
+// members:
+// - `fma`, `fms` and `fnma` are x y + z, x y - z and z - x y, each with a single rounding.
+// - `from_words` converts residues to doubles. `store_words` converts back, and adds q to a
+//   negative value.
+// - `load_halves` splits int64 values at bit 32, into an unsigned low and a signed high half.
+// - `reorder` picks lanes by their indices, modulo the number of lanes.
+// - `zip(x, y, step)` rearranges two vectors so that equal lanes are the butterfly pairs of NTT
+//   stage `step` within a vector. `unzip` undoes it.
+// - `lane_roots` loads the `count` roots of such a stage, each into the lanes that use it.
 struct Avx512 {
   using Vec = __m512d;
   static constexpr int kLanes = 8, kRegisters = 32;
 
   static Vec fill(double x) { return _mm512_set1_pd(x); }
-  static Vec load(const Work* at) { return _mm512_loadu_pd(at); }
-  static void store(Work* at, Vec x) { _mm512_storeu_pd(at, x); }
-  static Vec lane_roots(const Work* at, int count) {
+  static Vec load(const Value* at) { return _mm512_loadu_pd(at); }
+  static void store(Value* at, Vec x) { _mm512_storeu_pd(at, x); }
+  static Vec lane_roots(const Value* at, int count) {
     const auto* doubles = reinterpret_cast<const double*>(at);
     if (count == 2) return _mm512_broadcast_f64x2(_mm_loadu_pd(doubles));
     return count == 4 ? _mm512_broadcast_f64x4(_mm256_loadu_pd(doubles)) : load(at);
@@ -44,7 +51,7 @@ struct Avx512 {
     high = _mm512_cvtepi64_pd(x >> 32);
   }
 
-  static Vec reorder(Vec x, const Lane* lanes) {
+  static Vec reorder(Vec x, const LaneIndex* lanes) {
     return _mm512_castps_pd(_mm512_permutexvar_ps(_mm512_loadu_si512(lanes), _mm512_castpd_ps(x)));
   }
   static void zip(Vec& x, Vec& y, int) {
@@ -68,7 +75,8 @@ struct Avx512 {
 }  // namespace
 
 const RowKernels& avx512_kernels(const Prime& p, std::size_t word_bytes) {
-  return suits<Avx512>(p) ? vector_kernels<Avx512>(p, word_bytes) : avx2_kernels(p, word_bytes);
+  return fits_vector_kernels<Avx512>(p) ? vector_kernels<Avx512>(p, word_bytes)
+                                        : avx2_kernels(p, word_bytes);
 }
 
 }  // namespace ringloom

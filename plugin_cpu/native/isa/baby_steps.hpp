@@ -1,4 +1,5 @@
 // The row kernels of a linear transform: its baby steps, and their sums weighted by diagonals.
+// row_kernels.hpp gives their equations and ranges.
 #pragma once
 
 #include "isa/sums.hpp"
@@ -9,29 +10,29 @@ namespace {
 template <class F, class Word>
 class TransformRows {
   using Vec = typename F::Vec;
-  using Total = typename F::Total;
+  using Accumulator = typename F::Accumulator;
   using size_t = std::size_t;
   static constexpr size_t kLanes = F::kLanes;
-  static constexpr int kWays = F::kInFlight / 4;  // vectors of each component in flight
+  static constexpr int kUnroll = F::kInFlight / 4;  // Vectors of each component in one iteration.
 
  public:
-  static void baby_step(const Prime& p, const KeyRows& rows, size_t length, Work* out, size_t gap,
+  static void baby_step(const Prime& p, const KeyRows& rows, size_t length, Value* out, size_t gap,
                         Prefetch* prefetch) {
-    const auto run = length < kWays * kLanes ? step<1, kAnyDigits>
-                     : rows.count == 1       ? step<kWays, 1>
-                     : rows.count == 2       ? step<kWays, 2>
-                                             : step<kWays, kAnyDigits>;
+    const auto run = length < kUnroll * kLanes ? step<1, kAnyDigits>
+                     : rows.count == 1         ? step<kUnroll, 1>
+                     : rows.count == 2         ? step<kUnroll, 2>
+                                               : step<kUnroll, kAnyDigits>;
     run(p, rows, length, out, gap, prefetch);
   }
 
-  static void weigh(const Prime& p, const Weighted& terms, Span tile, void* const* out,
-                    Prefetch* prefetch) {
+  static void weighted_sum(const Prime& p, const WeightedTerms& terms, Span tile, void* const* out,
+                           Prefetch* prefetch) {
     const size_t run = size_t{1} << terms.shift;
-    const auto sums = tile.end - tile.begin < kWays * kLanes
+    const auto sums = tile.end - tile.begin < kUnroll * kLanes
                           ? (terms.shift ? weighted<1, kRuns> : weighted<1, kWords>)
-                      : run >= kWays * kLanes ? weighted<kWays, kConstants>
-                      : terms.shift           ? weighted<kWays, kRuns>
-                                              : weighted<kWays, kWords>;
+                      : run >= kUnroll * kLanes ? weighted<kUnroll, kConstants>
+                      : terms.shift             ? weighted<kUnroll, kRuns>
+                                                : weighted<kUnroll, kWords>;
     sums(p, terms, tile, static_cast<Word*>(out[0]), static_cast<Word*>(out[1]), prefetch);
   }
 
@@ -42,106 +43,111 @@ class TransformRows {
     return F::from_words(static_cast<const Word*>(row) + i);
   }
 
-  template <int Ways, size_t Digits>
-  static void step(const Prime& p, const KeyRows& rows, size_t length, Work* out, size_t gap,
+  // The loop of `baby_step`. `Digits` is 1 or 2 for a loop that is unrolled over that many digits,
+  // or else kAnyDigits.
+  template <int Unroll, size_t Digits>
+  static void step(const Prime& p, const KeyRows& rows, size_t length, Value* out, size_t gap,
                    Prefetch* prefetch) {
     const F f(p);
-    const size_t digits = Digits == kAnyDigits ? rows.count : Digits, room = F::room(p);
-    const bool centres = F::centres_factors(p);
-    const Turn turn = rows.turn;
-    const Work* const addend = rows.plain[0];
-    // Copies of the first pointers, which the stores below cannot be suspected of changing.
-    const Work* raised[2];
+    const size_t digits = Digits == kAnyDigits ? rows.count : Digits, max_terms = F::max_terms(p);
+    const bool centres = F::centres_baby_steps(p);
+    const Permutation permutation = rows.permutation;
+    const Value* const addend = rows.plain[0];
+    // With local copies of the pointers, the compiler need not reload them after each store below.
+    const Value* raised[2];
     const void* key[2][2];
     for (size_t j = 0; j < Digits; ++j) {
       raised[j] = rows.raised[j], key[0][j] = rows.key[0][j], key[1][j] = rows.key[1][j];
     }
-    for (size_t i = 0; i < length; i += Ways * kLanes) {
-      Total totals[2 * Ways];
+    for (size_t i = 0; i < length; i += Unroll * kLanes) {
+      Accumulator totals[2 * Unroll];
 #pragma GCC unroll 4
-      for (int u = 0; u < Ways; ++u) {
+      for (int u = 0; u < Unroll; ++u) {
         totals[2 * u] = f.start(addend ? F::load(addend + i + u * kLanes) : F::zero());
         totals[2 * u + 1] = f.start(F::zero());
       }
 #pragma GCC unroll 2
       for (size_t j = 0, used = 0; j < digits; ++j, ++used) {
-        if (Digits == kAnyDigits && used == room) {
+        if (Digits == kAnyDigits && used == max_terms) {
 #pragma GCC unroll 8
-          for (Total& total : totals) total = f.start(f.of_words(total));
+          for (Accumulator& total : totals) total = f.start(f.finish_word_sum(total));
           used = 0;
         }
 #pragma GCC unroll 4
-        for (int u = 0; u < Ways; ++u) {
+        for (int u = 0; u < Unroll; ++u) {
           const size_t at = i + u * kLanes;
           const Vec digit = F::load((Digits ? raised[j] : rows.raised[j]) + at);
           F::accumulate(totals[2 * u], digit, word(Digits ? key[0][j] : rows.key[0][j], at));
           F::accumulate(totals[2 * u + 1], digit, word(Digits ? key[1][j] : rows.key[1][j], at));
         }
       }
-      Vec sums[2 * Ways];
+      Vec sums[2 * Unroll];
 #pragma GCC unroll 8
-      for (int k = 0; k < 2 * Ways; ++k) {
-        sums[k] = f.of_words(totals[k]);
+      for (int k = 0; k < 2 * Unroll; ++k) {
+        sums[k] = f.finish_word_sum(totals[k]);
         if (centres) sums[k] = f.reduce(sums[k]);
       }
-      size_t to[Ways];
+      size_t to[Unroll];
 #pragma GCC unroll 4
-      for (int u = 0; u < Ways; ++u) to[u] = i + u * kLanes;
-      SumRows<F, Word>::move(turn, length, to, sums);
+      for (int u = 0; u < Unroll; ++u) to[u] = i + u * kLanes;
+      SumRows<F, Word>::permute(permutation, length, to, sums);
 #pragma GCC unroll 8
-      for (int k = 0; k < 2 * Ways; ++k) F::store(out + k % 2 * gap + to[k / 2], sums[k]);
-      prefetch->spend(Ways * (12 * digits + 16));
+      for (int k = 0; k < 2 * Unroll; ++k) F::store(out + k % 2 * gap + to[k / 2], sums[k]);
+      prefetch->report_work(Unroll * (12 * digits + 16));
     }
   }
 
-  // A weight is a word for each entry or for each vector, or a constant for a longer run.
+  // How a diagonal is read. kWords has a word for each entry. kRuns has one word for a whole
+  // vector. kConstants has one for an iteration or longer, which makes it worth turning into a
+  // constant.
   enum Weights { kWords, kRuns, kConstants };
 
-  template <int Ways, Weights Kind>
-  static void weighted(const Prime& p, const Weighted& given, Span tile, Word* out0, Word* out1,
-                       Prefetch* prefetch) {
+  // The loop of `weighted_sum`.
+  template <int Unroll, Weights Kind>
+  static void weighted(const Prime& p, const WeightedTerms& given, Span tile, Word* out0,
+                       Word* out1, Prefetch* prefetch) {
     const F f(p);
-    const Weighted terms = given;
-    const size_t room = F::room_for_factors(p, Kind == kConstants);
-    const auto finish = [&](const Total& total) {
-      return Kind == kConstants ? f.of_constants(total) : f.of_words(total);
+    const WeightedTerms terms = given;
+    const size_t max_terms = F::max_weighted_terms(p, Kind == kConstants);
+    const auto finish = [&](const Accumulator& total) {
+      return Kind == kConstants ? f.finish_constant_sum(total) : f.finish_word_sum(total);
     };
     const auto entry = [&](size_t t, size_t at) {
       return static_cast<const Word*>(terms.y[t]) + (at >> terms.shift);
     };
-    for (size_t i = 0; i < tile.end - tile.begin; i += Ways * kLanes) {
+    for (size_t i = 0; i < tile.end - tile.begin; i += Unroll * kLanes) {
       const size_t at = tile.begin + i;
       if (Kind == kConstants && (i == 0 || at >> terms.shift << terms.shift == at)) {
         for (size_t t = 0; t < terms.count; ++t) terms.spare[t] = f.constant(*entry(t, at));
       }
-      Vec results[2 * Ways] = {};
+      Vec results[2 * Unroll] = {};
       if (terms.adds) {
 #pragma GCC unroll 8
-        for (int k = 0; k < 2 * Ways; ++k)
+        for (int k = 0; k < 2 * Unroll; ++k)
           results[k] = word(k % 2 ? out1 : out0, at + k / 2 * kLanes);
       }
       for (size_t t = 0; t < terms.count;) {
-        Total totals[2 * Ways];
+        Accumulator totals[2 * Unroll];
 #pragma GCC unroll 8
-        for (int k = 0; k < 2 * Ways; ++k) totals[k] = f.start(results[k]);
-        const size_t end = t + room < terms.count ? t + room : terms.count;
+        for (int k = 0; k < 2 * Unroll; ++k) totals[k] = f.start(results[k]);
+        const size_t end = t + max_terms < terms.count ? t + max_terms : terms.count;
         for (; t < end; ++t) {
 #pragma GCC unroll 4
-          for (int u = 0; u < Ways; ++u) {
+          for (int u = 0; u < Unroll; ++u) {
             const Vec weight = Kind == kConstants ? F::splat(terms.spare[t])
                                : Kind == kRuns    ? F::fill_word(*entry(t, at + u * kLanes))
                                                   : word(terms.y[t], at + u * kLanes);
-            const Work* const x = terms.x[t] + at + u * kLanes;
+            const Value* const x = terms.x[t] + at + u * kLanes;
             F::accumulate(totals[2 * u], F::load(x), weight);
             F::accumulate(totals[2 * u + 1], F::load(x + terms.gap), weight);
           }
         }
 #pragma GCC unroll 8
-        for (int k = 0; k < 2 * Ways; ++k) results[k] = finish(totals[k]);
+        for (int k = 0; k < 2 * Unroll; ++k) results[k] = finish(totals[k]);
       }
-      prefetch->spend(Ways * (8 * terms.count + 24));
+      prefetch->report_work(Unroll * (8 * terms.count + 24));
 #pragma GCC unroll 8
-      for (int k = 0; k < 2 * Ways; ++k) {
+      for (int k = 0; k < 2 * Unroll; ++k) {
         f.to_words((k % 2 ? out1 : out0) + at + k / 2 * kLanes, results[k]);
       }
     }

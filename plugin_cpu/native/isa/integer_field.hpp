@@ -1,11 +1,13 @@
-// Scalar Montgomery arithmetic for primes of up to 61 bits. Every value is in [0, q), and a
-// constant c is held as c 2^64 mod q.
+// Scalar Montgomery arithmetic for primes of up to 61 bits, with the interface that
+// double_field.hpp documents. Every value is in [0, q), and a constant c is held as c 2^64 mod q.
 #pragma once
 
 #include "row_kernels.hpp"
 
 namespace ringloom {
-namespace {  // each instruction set compiles its own copy, which the linker must not merge
+// Each instruction set compiles its own copy of the code in isa/. The unnamed namespace keeps the
+// linker from merging the copies.
+namespace {
 
 class IntegerField {
   using Wide = __int128;
@@ -18,13 +20,13 @@ class IntegerField {
 
   explicit IntegerField(const Prime& p) : q_(p.value), inverse_(p.inverse), r2_(p.r_squared) {}
 
-  Work constant(std::uint64_t residue) const { return scale(residue, r2_); }
-  static Vec splat(Work constant) { return constant; }
+  Value constant(std::uint64_t residue) const { return scale(residue, r2_); }
+  static Vec splat(Value constant) { return constant; }
   static Vec fill_word(std::int64_t x) { return static_cast<Vec>(x); }
-  static Vec reorder(Vec x, const Lane*) { return x; }
+  static Vec reorder(Vec x, const LaneIndex*) { return x; }
   static Vec zero() { return 0; }
-  static Vec load(const Work* at) { return *at; }
-  static void store(Work* at, Vec x) { *at = x; }
+  static Vec load(const Value* at) { return *at; }
+  static void store(Value* at, Vec x) { *at = x; }
 
   template <class Word>
   static Vec from_words(const Word* at) {
@@ -35,8 +37,8 @@ class IntegerField {
     *at = static_cast<Word>(x);
   }
 
-  Vec add(Vec x, Vec y) const { return lifted(x + y - q_); }
-  Vec subtract(Vec x, Vec y) const { return lifted(x - y); }
+  Vec add(Vec x, Vec y) const { return add_q_if_negative(x + y - q_); }
+  Vec subtract(Vec x, Vec y) const { return add_q_if_negative(x - y); }
   static Vec reduce(Vec x) { return x; }
   Vec scale(Vec x, Vec constant) const { return montgomery(product(x, constant)); }
   using Root = Vec;
@@ -47,32 +49,34 @@ class IntegerField {
   }
   Vec multiply(Vec x, Vec y) const { return scale(scale(x, y), r2_); }
 
-  Vec lift(const std::int64_t* at, Vec factor, Vec) const {
+  Vec load_integers(const std::int64_t* at, Vec factor, Vec) const {
     return montgomery(product(static_cast<Vec>(*at), factor));
   }
 
-  // A sum of products. Four of two residues, or any 12 with a digit, stay within Montgomery's
-  // range.
-  struct Total {
+  // An unreduced sum of products, and the value that it started from. Montgomery reduction accepts
+  // up to 4 products of two residues, or up to 12 products of a mixed-radix digit and a constant.
+  struct Accumulator {
     Wide products;
     Vec first;
   };
-  static Total start(Vec x) { return {0, x}; }
-  static void accumulate(Total& total, Vec x, Vec y) { total.products += product(x, y); }
-  Vec of_constants(const Total& total) const {
+  static Accumulator start(Vec x) { return {0, x}; }
+  static void accumulate(Accumulator& total, Vec x, Vec y) { total.products += product(x, y); }
+  Vec finish_constant_sum(const Accumulator& total) const {
     return add(montgomery(total.products), total.first);
   }
-  Vec of_words(const Total& total) const {
+  Vec finish_word_sum(const Accumulator& total) const {
     return add(scale(montgomery(total.products), r2_), total.first);
   }
-  static std::size_t room(const Prime&) { return 4; }
-  static bool centres_factors(const Prime&) { return false; }
-  static std::size_t room_for_factors(const Prime&, bool) { return 4; }
+  static std::size_t max_terms(const Prime&) { return 4; }
+  static bool centres_baby_steps(const Prime&) { return false; }
+  static std::size_t max_weighted_terms(const Prime&, bool) { return 4; }
 
-  static Vec load_digit(const Work* at) {
+  static Vec load_digit(const Value* at) {
     return static_cast<Vec>(static_cast<std::int64_t>(__builtin_bit_cast(double, *at)));
   }
-  void store_digit(Work* at, std::size_t stride, Vec x) const {
+  // Centres x and stores it as a double. For a prime above 2^50 it stores the low kSplitBits bits
+  // at `at`, and the rest at `at + stride`.
+  void store_digit(Value* at, std::size_t stride, Vec x) const {
     auto digit = static_cast<std::int64_t>(x - (q_ & sign(q_ / 2 - x)));
     if (q_ >> kDoubleBits) {
       *reinterpret_cast<double*>(at + stride) = static_cast<double>(digit >> kSplitBits);
@@ -82,15 +86,17 @@ class IntegerField {
   }
 
  private:
+  // Returns all ones if x is negative as an int64, and otherwise zero.
   static Vec sign(Vec x) { return static_cast<Vec>(static_cast<std::int64_t>(x) >> 63); }
   static Wide product(Vec x, Vec y) {
     return Wide{static_cast<std::int64_t>(x)} * static_cast<std::int64_t>(y);
   }
-  Vec lifted(Vec x) const { return x + (q_ & sign(x)); }
+  Vec add_q_if_negative(Vec x) const { return x + (q_ & sign(x)); }
 
-  // x / 2^64 mod q, for |x| <= 2^63 q.
+  // Returns x / 2^64 mod q, for |x| <= 2^63 q.
   Vec montgomery(Wide x) const {
-    return lifted(static_cast<Vec>((x - product(static_cast<Vec>(x) * inverse_, q_)) >> 64));
+    return add_q_if_negative(
+        static_cast<Vec>((x - product(static_cast<Vec>(x) * inverse_, q_)) >> 64));
   }
 
   std::uint64_t q_, inverse_, r2_;

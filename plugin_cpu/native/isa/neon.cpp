@@ -1,3 +1,4 @@
+// The row kernels for Arm's NEON, on vectors of 2 doubles.
 #include <arm_neon.h>
 
 #include "isa/rows.hpp"
@@ -5,14 +6,15 @@
 namespace ringloom {
 namespace {
 
+// avx512.cpp describes the members.
 struct Neon {
   using Vec = float64x2_t;
   static constexpr int kLanes = 2, kRegisters = 32;
 
   static Vec fill(double x) { return vdupq_n_f64(x); }
-  static Vec load(const Work* at) { return vreinterpretq_f64_u64(vld1q_u64(at)); }
-  static void store(Work* at, Vec x) { vst1q_u64(at, vreinterpretq_u64_f64(x)); }
-  static Vec lane_roots(const Work* at, int) { return load(at); }
+  static Vec load(const Value* at) { return vreinterpretq_f64_u64(vld1q_u64(at)); }
+  static void store(Value* at, Vec x) { vst1q_u64(at, vreinterpretq_u64_f64(x)); }
+  static Vec lane_roots(const Value* at, int) { return load(at); }
 
   static Vec fma(Vec x, Vec y, Vec z) { return vfmaq_f64(z, x, y); }
   static Vec fms(Vec x, Vec y, Vec z) { return vfmaq_f64(vnegq_f64(z), x, y); }
@@ -30,7 +32,7 @@ struct Neon {
     high = vcvtq_f64_s64(vshrq_n_s64(x, 32));
   }
 
-  static Vec reorder(Vec x, const Lane* lanes) {
+  static Vec reorder(Vec x, const LaneIndex* lanes) {
     return vbslq_f64(vdupq_n_u64(-std::uint64_t{lanes->low / 2 % 2}), vextq_f64(x, x, 1), x);
   }
   static void zip(Vec& x, Vec& y, int) {
@@ -49,7 +51,8 @@ struct Neon {
 }  // namespace
 
 const RowKernels& neon_kernels(const Prime& p, std::size_t word_bytes) {
-  return suits<Neon>(p) ? vector_kernels<Neon>(p, word_bytes) : portable_kernels(p, word_bytes);
+  return fits_vector_kernels<Neon>(p) ? vector_kernels<Neon>(p, word_bytes)
+                                      : portable_kernels(p, word_bytes);
 }
 
 }  // namespace ringloom

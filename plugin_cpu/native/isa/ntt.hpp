@@ -1,13 +1,17 @@
-// The negacyclic NTT over any field, in passes of up to three stages.
+// The negacyclic NTT over any field F, in passes that each do up to three stages in registers.
 //
-// Part `node` (the whole row is 1) splits into parts 2 node and 2 node + 1 by roots[node].
+// The forward NTT splits a row recursively. The whole row is node 1, and a stage splits node n into
+// nodes 2n and 2n + 1 with the butterfly (x + w y, x - w y), where w is roots[n]. The inverse runs
+// the stages backwards, with the butterfly (x + y, (x - y) / w).
 //
-// Bounds in doubles, in units of q. A product by a root is at most 1/2 + B/8 for an input of at
-// most B < 4, and at most 1/2 + B/128 for a prime below 2^46.
-// Forward, tight: each pass reduces the added half of its first stage, so B <= 3 gives 1.38, 2.05
-//   and 2.81 after its stages. Otherwise nothing is reduced, and 17 stages end below 13.
-// Inverse, tight: B <= 1 gives sums of 2, then differences of 4 and so products of 1. Sums are
-//   reduced in the second and last stage of a pass. Otherwise they reach 8, and the last will do.
+// Bounds in doubles, in units of q. For an input of at most B < 4, a product by a root is at most
+// 1/2 + B/8. For a prime below 2^46 it is at most 1/2 + B/128. "Tight" means q >= 2^46.
+// - Forward, tight: each pass reduces x in its first stage. From B <= 3, the bounds after its
+//   stages are 1.38, 2.05 and 2.81.
+// - Forward, otherwise: nothing is reduced, and 17 stages end below 13.
+// - Inverse, tight: B <= 1 gives sums of 2, then differences of 4, and so products of 1. Sums are
+//   reduced in the second and the last stage of a pass.
+// - Inverse, otherwise: sums may reach 8, so they are reduced only in the last stage of a pass.
 #pragma once
 
 #include "row_kernels.hpp"
@@ -22,52 +26,55 @@ class Ntt {
   static constexpr int kLanes = F::kLanes;
   static constexpr int kLaneStages = __builtin_ctz(kLanes);
   using Root = typename F::Root;
-  // A butterfly's latency is ten times its cost. With 32 registers a pass hides that behind many
-  // vectors, whose products advance side by side. With 16 that would spill, so a pass takes 8
-  // vectors, one product after another, and leaves it to the processor to overlap them.
-  static constexpr bool kRoomy = F::kInFlight == 16;
-  static constexpr int kVectors = kRoomy ? 16 : 8, kLeafStages = kRoomy ? 3 : 2;
-  static constexpr int kWaysOfEight = kVectors / 8, kMostAbreast = kRoomy ? 4 : 1;
+  // A butterfly's latency is ten times its cost. With 32 registers, a pass hides that by holding 16
+  // vectors and interleaving their products. With 16 registers that would spill, so a pass holds 8
+  // vectors, issues one product after another, and leaves it to the processor to overlap them.
+  static constexpr bool kManyRegisters = F::kInFlight == 16;
+  static constexpr int kVectors = kManyRegisters ? 16 : 8, kLeafStages = kManyRegisters ? 3 : 2;
+  static constexpr int kRadix8Unroll = kVectors / 8, kMaxInterleaved = kManyRegisters ? 4 : 1;
   // Whether the stages between whole vectors use the butterfly of offset_field.hpp.
   static constexpr bool kOffsets = Forward && F::kOffsets;
+  // A leaf is a node with this many entries, which is few enough to hold several in registers.
   static constexpr int kLeaf = kLanes << kLeafStages;
 
  public:
-  // Below this size, the stages that are left make whole passes.
-  static constexpr size_t kPiece = kRoomy ? 512 : 1024;
+  // From nodes of this size down, the remaining stages divide evenly into passes.
+  static constexpr size_t kPiece = kManyRegisters ? 512 : 1024;
 
+  // Does the three stages that span the whole row, on some columns of its blocks.
   static void top(const Prime& p, const Columns& from, const Columns& to, Prefetch* prefetch) {
-    columns<3, kWaysOfEight, true>(F(p), vector_roots(p), 1, from, to, prefetch);
+    columns<3, kRadix8Unroll, true>(F(p), vector_roots(p), 1, from, to, prefetch);
   }
 
-  // Down to a leaf a part is split by columns, and then by whole vectors and within them.
-  static void stages(const Prime& p, Work* x, const Stages& span, Prefetch* prefetch) {
-    const bool small = span.size < kVectors * kLanes, whole = span.least == 1;
-    const size_t least = !whole ? span.least : small ? kLanes : kLeaf;
-    const int count = __builtin_ctzll(span.most / least),
-              above = __builtin_ctzll(span.size / span.most);
-    const auto lanes = small ? within<2> : within<kVectors>;
-    if (!Forward && whole) lanes(p, x, span, prefetch);
-    if (!Forward && whole && !small) leaves(p, x, span, prefetch);
+  // Does the stages in `range`. Going forward, passes over columns split the part down to leaves.
+  // Then come the stages between the vectors of a leaf, and last those within a vector.
+  static void stages(const Prime& p, Value* x, const Stages& range, Prefetch* prefetch) {
+    const bool small = range.size < kVectors * kLanes, whole = range.to_size == 1;
+    const size_t to_size = !whole ? range.to_size : small ? kLanes : kLeaf;
+    const int count = __builtin_ctzll(range.from_size / to_size),
+              above = __builtin_ctzll(range.size / range.from_size);
+    const auto lanes = small ? stages_within_vectors<2> : stages_within_vectors<kVectors>;
+    if (!Forward && whole) lanes(p, x, range, prefetch);
+    if (!Forward && whole && !small) leaf_stages(p, x, range, prefetch);
     for (int done = 0, now = 0; done < count; done += now) {
       const int left = count - done;
-      const bool pairs = kRoomy ? left == 2 || left == 4 : left % 2 == 0;
+      const bool pairs = kManyRegisters ? left == 2 || left == 4 : left % 2 == 0;
       now = small || left == 1 ? 1 : pairs ? 2 : 3;
       const auto run = small      ? pass<1, 1>
-                       : now == 3 ? pass<3, kWaysOfEight>
+                       : now == 3 ? pass<3, kRadix8Unroll>
                        : now == 2 ? pass<2, kVectors / 4>
                                   : pass<1, kVectors / 2>;
-      run(p, x, span, above + (Forward ? done : left - now), prefetch);
+      run(p, x, range, above + (Forward ? done : left - now), prefetch);
     }
-    if (Forward && whole && !small) leaves(p, x, span, prefetch);
-    if (Forward && whole) lanes(p, x, span, prefetch);
+    if (Forward && whole && !small) leaf_stages(p, x, range, prefetch);
+    if (Forward && whole) lanes(p, x, range, prefetch);
   }
 
  private:
-  static const Work* roots(const Prime& p) { return Forward ? p.roots : p.inverse_roots; }
-  // The table for the stages between whole vectors, and its entry for a node.
-  static const Work* vector_roots(const Prime& p) { return kOffsets ? p.fractions : roots(p); }
-  [[gnu::always_inline]] static auto vector_root(const F& f, const Work* table, size_t node) {
+  static const Value* roots(const Prime& p) { return Forward ? p.roots : p.inverse_roots; }
+  // Returns the table of roots for the stages between whole vectors.
+  static const Value* vector_roots(const Prime& p) { return kOffsets ? p.fractions : roots(p); }
+  [[gnu::always_inline]] static auto vector_root(const F& f, const Value* table, size_t node) {
     if constexpr (kOffsets) {
       return F::fraction(table, node);
     } else {
@@ -75,55 +82,56 @@ class Ntt {
     }
   }
 
-  // `Count` stages of each of the parts that lie `level` stages below the span's own.
-  template <int Count, int Ways>
-  static void pass(const Prime& p, Work* x, const Stages& span, int level, Prefetch* prefetch) {
+  // Does `Count` stages on each of the nodes that lie `level` stages below `range.node`.
+  template <int Count, int Unroll>
+  static void pass(const Prime& p, Value* x, const Stages& range, int level, Prefetch* prefetch) {
     const F f(p);
-    const size_t size = span.size >> level, step = size >> Count;
-    for (size_t part = 0, first = span.node << level; part < size_t{1} << level; ++part) {
+    const size_t size = range.size >> level, step = size >> Count;
+    for (size_t part = 0, first = range.node << level; part < size_t{1} << level; ++part) {
       const Columns pieces{x + part * size, step, step};
-      columns<Count, Ways>(f, vector_roots(p), first + part, pieces, pieces, prefetch);
+      columns<Count, Unroll>(f, vector_roots(p), first + part, pieces, pieces, prefetch);
     }
   }
 
-  // Takes `Ways` neighbouring vectors from each of the pieces that part `node` splits into.
-  template <int Count, int Ways, bool IsTop = false>
-  [[gnu::always_inline]] static void columns(const F f, const Work* table, size_t node,
+  // Does `Count` stages on `node`, which they split into 2^Count pieces. Each iteration takes
+  // `Unroll` adjacent vectors from each piece.
+  template <int Count, int Unroll, bool IsTop = false>
+  [[gnu::always_inline]] static void columns(const F f, const Value* table, size_t node,
                                              const Columns from, const Columns to,
                                              Prefetch* prefetch) {
     constexpr int kRadix = 1 << Count;
-    decltype(vector_root(f, table, node)) own[kRadix];
+    decltype(vector_root(f, table, node)) pass_roots[kRadix];
 #pragma GCC unroll 8
     for (int i = 1; i < kRadix; ++i) {
-      own[i] = vector_root(f, table, ((node - 1) << (31 - __builtin_clz(i))) + i);
+      pass_roots[i] = vector_root(f, table, ((node - 1) << (31 - __builtin_clz(i))) + i);
     }
-    for (size_t at = 0; at < from.width; at += Ways * kLanes) {
-      Vec v[Ways * kRadix];
+    for (size_t at = 0; at < from.width; at += Unroll * kLanes) {
+      Vec v[Unroll * kRadix];
 #pragma GCC unroll 16
-      for (int i = 0; i < Ways * kRadix; ++i) {
-        v[i] = F::load(from.first + at + i / Ways * from.pitch + i % Ways * kLanes);
+      for (int i = 0; i < Unroll * kRadix; ++i) {
+        v[i] = F::load(from.first + at + i / Unroll * from.pitch + i % Unroll * kLanes);
         if constexpr (kOffsets && IsTop) v[i] = f.with_offset(v[i]);
       }
 #pragma GCC unroll 3
       for (int s = 0; s < Count; ++s) {
-        const int stage = Forward ? s : Count - 1 - s, size = Ways * kRadix >> stage;
-        const auto root = [&](int i) { return own[(1 << stage) + i / size]; };
-        vector_stage<Ways * kRadix / 2>(f, v, size / 2, root, s, Count);
+        const int stage = Forward ? s : Count - 1 - s, size = Unroll * kRadix >> stage;
+        const auto root = [&](int i) { return pass_roots[(1 << stage) + i / size]; };
+        vector_stage<Unroll * kRadix / 2>(f, v, size / 2, root, s, Count);
       }
 #pragma GCC unroll 16
-      for (int i = 0; i < Ways * kRadix; ++i) {
-        F::store(to.first + at + i / Ways * to.pitch + i % Ways * kLanes, v[i]);
+      for (int i = 0; i < Unroll * kRadix; ++i) {
+        F::store(to.first + at + i / Unroll * to.pitch + i % Unroll * kLanes, v[i]);
       }
-      prefetch->spend(4 * Count * Ways * kRadix);
+      prefetch->report_work(4 * Count * Unroll * kRadix);
     }
   }
 
-  // The stages between leaves and single vectors.
-  static void leaves(const Prime& p, Work* x, const Stages& span, Prefetch* prefetch) {
+  // Does the stages that split each leaf into single vectors.
+  static void leaf_stages(const Prime& p, Value* x, const Stages& range, Prefetch* prefetch) {
     const F f(p);
-    const Work* const table = vector_roots(p);
-    const size_t parts = span.size / kLeaf;
-    for (size_t node = span.node * parts, end = node + parts; node < end;
+    const Value* const table = vector_roots(p);
+    const size_t parts = range.size / kLeaf;
+    for (size_t node = range.node * parts, end = node + parts; node < end;
          node += kVectors >> kLeafStages) {
       Vec v[kVectors];
 #pragma GCC unroll 16
@@ -136,19 +144,20 @@ class Ntt {
       }
 #pragma GCC unroll 16
       for (int i = 0; i < kVectors; ++i, x += kLanes) F::store(x, v[i]);
-      prefetch->spend(4 * kLeafStages * kVectors);
+      prefetch->report_work(4 * kLeafStages * kVectors);
     }
   }
 
-  // The stages inside vectors. Zipping two vectors lines up the next stage's pairs, and one zip
-  // more than there are stages restores the order.
+  // Does the stages whose pairs lie within one vector, on `Count` vectors at a time. Zipping two
+  // vectors lines up the next stage's pairs, and one more zip after the last restores the order.
   template <int Count>
-  static void within(const Prime& p, Work* x, const Stages& span, Prefetch* prefetch) {
+  static void stages_within_vectors(const Prime& p, Value* x, const Stages& range,
+                                    Prefetch* prefetch) {
     if constexpr (kLanes > 1) {
       const F f(p);
-      const Work* const table = roots(p);
-      const size_t vectors = span.size / kLanes;
-      for (size_t node = span.node * vectors, end = node + vectors; node < end; node += Count) {
+      const Value* const table = roots(p);
+      const size_t vectors = range.size / kLanes;
+      for (size_t node = range.node * vectors, end = node + vectors; node < end; node += Count) {
         Vec v[Count];
 #pragma GCC unroll 16
         for (int i = 0; i < Count; ++i) v[i] = F::load(x + i * kLanes);
@@ -159,7 +168,7 @@ class Ntt {
           for (int i = 0; i < Count; i += 2)
             Forward ? F::zip(v[i], v[i + 1], s) : F::unzip(v[i], v[i + 1], kLaneStages - s);
           if constexpr (kOffsets) {
-            // The added half is reduced, which also removes its offset.
+// Remove the offsets first. The x of each butterfly loses its own by being reduced.
 #pragma GCC unroll 8
             for (int i = 0; i < Count; i += 2) {
               if (s == 0) v[i] = f.reduce(v[i]), v[i + 1] = f.without_offset(v[i + 1]);
@@ -172,12 +181,13 @@ class Ntt {
         }
 #pragma GCC unroll 16
         for (int i = 0; i < Count; ++i, x += kLanes) F::store(x, v[i]);
-        prefetch->spend(6 * kLaneStages * Count);
+        prefetch->report_work(6 * kLaneStages * Count);
       }
     }
   }
 
-  // `butterflies`, for a stage between whole vectors.
+  // Does one stage between whole vectors, with the butterfly of offset_field.hpp if F has it. The
+  // arguments are those of `butterflies`.
   template <int Pairs, class RootOf>
   [[gnu::always_inline]] static void vector_stage(const F& f, Vec* v, int half, RootOf root, int s,
                                                   int count) {
@@ -192,18 +202,19 @@ class Ntt {
     }
   }
 
-  // Step `s` of a pass of `count`, on each v[i] and v[i + half].
+  // Does `Pairs` butterflies, each on v[i] and v[i + half] with root(i). The stage is number `s` of
+  // a pass of `count` stages, which decides whether it reduces.
   template <int Pairs, class RootOf>
   [[gnu::always_inline]] static void butterflies(const F& f, Vec* v, int half, RootOf root, int s,
                                                  int count) {
-    constexpr int kAbreast = Pairs < kMostAbreast ? Pairs : kMostAbreast;
+    constexpr int kInterleaved = Pairs < kMaxInterleaved ? Pairs : kMaxInterleaved;
 #pragma GCC unroll 8
-    for (int first = 0; first < Pairs; first += kAbreast) {
-      Vec products[kAbreast];
-      Root roots[kAbreast];
+    for (int first = 0; first < Pairs; first += kInterleaved) {
+      Vec products[kInterleaved];
+      Root roots[kInterleaved];
       const auto at = [=](int k) { return 2 * half * ((first + k) / half) + (first + k) % half; };
 #pragma GCC unroll 8
-      for (int k = 0; k < kAbreast; ++k) {
+      for (int k = 0; k < kInterleaved; ++k) {
         Vec &x = v[at(k)], &y = v[at(k) + half];
         roots[k] = root(at(k));
         products[k] = Forward ? y : f.subtract(x, y);
@@ -211,9 +222,9 @@ class Ntt {
         if (Forward ? F::kTight && s == 0 : s == count - 1 || (F::kTight && s == 1))
           x = f.reduce(x);
       }
-      f.template scale_each<!kRoomy>(products, roots);
+      f.template scale_each<!kManyRegisters>(products, roots);
 #pragma GCC unroll 8
-      for (int k = 0; k < kAbreast; ++k) {
+      for (int k = 0; k < kInterleaved; ++k) {
         Vec &x = v[at(k)], &y = v[at(k) + half];
         y = Forward ? f.subtract(x, products[k]) : products[k];
         if (Forward) x = f.add(x, products[k]);

@@ -1,4 +1,5 @@
-// Without a hardware FMA, integers are faster than doubles for every prime.
+// The row kernels for any processor. They use integers for every prime, as those are faster than
+// doubles without a hardware FMA.
 #include "isa/rows.hpp"
 
 namespace ringloom {

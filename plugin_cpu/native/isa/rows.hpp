@@ -1,4 +1,6 @@
-// The row kernels, written once over a field and a word type. row_kernels.hpp gives their ranges.
+// The entrywise row kernels, and the tables that gather all row kernels. Each kernel is written
+// once, over a field (see double_field.hpp) and a word type. row_kernels.hpp gives the equations
+// and the ranges.
 #pragma once
 
 #include <type_traits>
@@ -14,10 +16,12 @@
 namespace ringloom {
 namespace {
 
+// Addition and subtraction, which work directly on words and need no field.
 template <class Word>
 struct WordRows {
   using Unsigned = std::make_unsigned_t<Word>;
 
+  // Sets out[i] to `in_minus_q_to_q(i, q)`, plus q if that is negative.
   template <class Function>
   static void fill(const Prime& p, void* out, Span span, Function in_minus_q_to_q) {
     const auto q = static_cast<Unsigned>(p.value);
@@ -46,6 +50,7 @@ struct WordRows {
   }
 };
 
+// The entrywise kernels that multiply, in the field F.
 template <class F, class Word>
 struct FieldRows {
   using Vec = typename F::Vec;
@@ -55,10 +60,10 @@ struct FieldRows {
     return F::from_words(static_cast<const Word*>(row) + i);
   }
 
-  static Work constant(const Prime& p, std::uint64_t residue) { return F(p).constant(residue); }
+  static Value constant(const Prime& p, std::uint64_t residue) { return F(p).constant(residue); }
 
-  // Four terms at a time over a block that stays in L1, as a prefetcher follows only so many
-  // streams.
+  // Adds four terms at a time, because the hardware prefetcher follows only a few streams. It works
+  // on a block of entries whose partial sums stay in L1.
   static void sum_products(const Prime& p, const Products& s, void* out, Prefetch* prefetch) {
     constexpr std::size_t kBlock = 1024;
     alignas(64) Word partial[kBlock];
@@ -75,12 +80,14 @@ struct FieldRows {
     }
   }
 
-  // A product of two residues takes twice its share of room, of which every prime has 4.
+  // out = earlier + `Count` products, on `span`. `earlier` may be null. With `Repeats`, each y is
+  // one word throughout the span. A product of two words counts as two of `max_terms`, which is at
+  // least 4 for every prime, so one reduction halfway is always enough.
   template <bool Repeats, int Count>
   static void products(const Prime& p, const Products& s, Span span, const Word* earlier, Word* out,
                        Prefetch* prefetch) {
     const F f(p);
-    const bool cramped = F::room(p) < 2 * Count;
+    const bool reduces_midway = F::max_terms(p) < 2 * Count;
     const Word *x[Count], *y[Count];
     Vec weights[Count];
     for (int t = 0; t < Count; ++t) {
@@ -96,19 +103,19 @@ struct FieldRows {
         auto total = f.start(earlier ? word(earlier, i) : F::zero());
 #pragma GCC unroll 4
         for (int t = 0; t < Count; ++t) {
-          if (t == 2 && cramped) total = f.start(f.of_words(total));
+          if (t == 2 && reduces_midway) total = f.start(f.finish_word_sum(total));
           F::accumulate(total, word(x[t], i), weight(t));
         }
-        f.to_words(out + i, f.of_words(total));
+        f.to_words(out + i, f.finish_word_sum(total));
       }
-      prefetch->spend(8 * Count + 8);
+      prefetch->report_work(8 * Count + 8);
     }
   }
   template <bool Repeats>
   static constexpr decltype(&products<true, 1>) kProducts[] = {
       products<Repeats, 1>, products<Repeats, 2>, products<Repeats, 3>, products<Repeats, 4>};
 
-  static void load(const Prime& p, const void* words, const Work* factor, Work* out,
+  static void load(const Prime& p, const void* words, const Value* factor, Value* out,
                    std::size_t length) {
     const F f(p);
     const Vec scale = F::splat(factor ? *factor : 0);
@@ -117,7 +124,7 @@ struct FieldRows {
     }
   }
 
-  static void centre(const Prime& p, Work* row, std::size_t length) {
+  static void centre(const Prime& p, Value* row, std::size_t length) {
     const F f(p);
     for (std::size_t i = 0; i < length; i += kLanes) F::store(row + i, f.reduce(F::load(row + i)));
   }
@@ -134,22 +141,23 @@ struct FieldRows {
     }
   }
 
-  static void lift(const Prime& p, const std::int64_t* x, const Work* factors, const Work* addend,
-                   Work* out) {
+  static void load_integers(const Prime& p, const std::int64_t* x, const Value* factors,
+                            const Value* addend, Value* out) {
     const F f(p);
     const Vec low = F::splat(factors[0]), high = F::splat(factors[1]);
     for (std::size_t i = 0, n = p.degree; i < n; i += kLanes) {
-      const Vec residue = f.lift(x + i, low, high);
+      const Vec residue = f.load_integers(x + i, low, high);
       F::store(out + i, f.reduce(addend ? f.add(residue, F::load(addend + i)) : residue));
     }
   }
 };
 
-// `Transform` and `Sums` are F, or fields with its values that suit only smaller primes.
+// The table of kernels. `Transform` is the field of the NTT, and `Sums` that of key products and
+// linear transforms. Each is F, or a faster field for smaller primes whose values have F's form.
 template <class F, class Transform, class Sums, class Word>
 constexpr RowKernels kKernels = {
     .piece = Ntt<Transform, true>::kPiece,
-    .takes_fractions = Transform::kOffsets,
+    .uses_fractions = Transform::kOffsets,
     .constant = FieldRows<F, Word>::constant,
     .add = WordRows<Word>::add,
     .subtract = WordRows<Word>::subtract,
@@ -158,7 +166,7 @@ constexpr RowKernels kKernels = {
     .load = FieldRows<F, Word>::load,
     .centre = FieldRows<F, Word>::centre,
     .combine = FieldRows<F, Word>::combine,
-    .lift = FieldRows<F, Word>::lift,
+    .load_integers = FieldRows<F, Word>::load_integers,
     .forward_top = Ntt<Transform, true>::top,
     .forward = Ntt<Transform, true>::stages,
     .inverse = Ntt<Transform, false>::stages,
@@ -167,7 +175,7 @@ constexpr RowKernels kKernels = {
     .next_digit = DigitRows<F>::next_digit,
     .key_product = SumRows<Sums, Word>::key_product,
     .baby_step = TransformRows<Sums, Word>::baby_step,
-    .weigh = TransformRows<Sums, Word>::weigh,
+    .weighted_sum = TransformRows<Sums, Word>::weighted_sum,
 };
 
 template <class F, class Transform = F>
@@ -176,19 +184,20 @@ const RowKernels& kernels_of(std::size_t word_bytes) {
                          : kKernels<F, Transform, F, std::int32_t>;
 }
 
-// A block must hold two vectors.
+// Returns whether the prime fits doubles, and a block of its ring holds at least two vectors.
 template <class V>
-bool suits(const Prime& p) {
+bool fits_vector_kernels(const Prime& p) {
   return p.value >> kDoubleBits == 0 && p.degree >= 2 * kBlocks * V::kLanes;
 }
 
+// Returns the fastest kernels on the vector type V for a prime of this size.
 template <class V>
 const RowKernels& vector_kernels(const Prime& p, std::size_t word_bytes) {
   using Tight = DoubleField<V, true>;
   using Small = SmallField<V>;
-  // Offsets gain only on AVX2, which is the instruction set with 16 registers.
+  // OffsetField is faster only on AVX2, which is the instruction set with 16 registers.
   using Narrow = std::conditional_t<V::kRegisters == 16, OffsetField<V>, DoubleField<V, false>>;
-  // Parameters with 4-byte words seldom have so small a prime, and are not worth a copy.
+  // Parameters with 4-byte words seldom have so small a prime, so SmallField is not built for them.
   if (p.value >> kSmallBits == 0 && word_bytes == 8)
     return kKernels<Tight, Small, Small, std::int64_t>;
   return p.value >> kNarrowBits ? kernels_of<Tight>(word_bytes)

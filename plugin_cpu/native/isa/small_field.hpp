@@ -1,7 +1,7 @@
-// Arithmetic in doubles for primes q < 2^24, which models with a coarse goal of precision get.
+// Arithmetic in doubles for primes q < 2^24, which low-precision models use.
 //
-// A product of lazy work (below 13 q) and a constant (at most q/2) is then below 2^51, so a double
-// holds it exactly and it needs no low part. Values have the same form as in DoubleField.
+// The product of a lazy value (below 13q) and a constant (at most q/2) is then below 2^51. One
+// double holds it exactly, so it needs no low part. Values have the same form as in DoubleField.
 #pragma once
 
 #include "isa/double_field.hpp"
@@ -24,20 +24,20 @@ class SmallField : public DoubleField<V, false> {
     for (int i = 0; i < Count; ++i) x[i] = Base::reduce(x[i] * roots[i].value);
   }
 
-  // A sum of products, at one operation a term. It must stay below 2^52.
-  struct Total {
+  // An unreduced sum of products, at one operation for each term. It must stay below 2^52.
+  struct Accumulator {
     Vec sum;
   };
-  static Total start(Vec lazy) { return {lazy}; }
-  static void accumulate(Total& total, Vec x, Vec y) { total.sum = V::fma(x, y, total.sum); }
-  Vec of_constants(const Total& total) const { return Base::reduce(total.sum); }
-  Vec of_words(const Total& total) const { return Base::reduce(total.sum); }
+  static Accumulator start(Vec lazy) { return {lazy}; }
+  static void accumulate(Accumulator& total, Vec x, Vec y) { total.sum = V::fma(x, y, total.sum); }
+  Vec finish_constant_sum(const Accumulator& total) const { return Base::reduce(total.sum); }
+  Vec finish_word_sum(const Accumulator& total) const { return Base::reduce(total.sum); }
 
-  // Room for this many products of q/2 + 1 and q, which is at least 30, beside the lazy start.
-  static std::size_t room(const Prime& p) { return p.room * 2 / (p.value + 4) - 1; }
-  // Every sum is centred already.
-  static bool centres_factors(const Prime&) { return false; }
-  static std::size_t room_for_factors(const Prime& p, bool) { return room(p); }
+  // Returns how many products of size (q/2 + 1) q fit beside a lazy start. That is at least 30.
+  static std::size_t max_terms(const Prime& p) { return p.max_terms * 2 / (p.value + 4) - 1; }
+  // A baby step needs no further centring, as every finished sum here is centred.
+  static bool centres_baby_steps(const Prime&) { return false; }
+  static std::size_t max_weighted_terms(const Prime& p, bool) { return max_terms(p); }
 };
 
 }  // namespace

@@ -1,4 +1,9 @@
-"""Ringloom's CPU engine: FMA vector kernels in C++, on torch's threads."""
+"""Ringloom's CPU engine: the backend "cpu", whose vectorised C++ kernels run on torch's threads.
+
+This module has the functions for users, which choose an instruction set and control the pool of
+freed buffers. `kernels.py` maps each operation to a native kernel. The C++ sources are in
+`plugin_cpu/native/`, where `row_kernels.hpp` is the place to start.
+"""
 
 import functools
 import os
@@ -11,23 +16,31 @@ __all__ = ["backend", "idle_pool_bytes", "instruction_sets", "set_pool_limit", "
 
 CONTRACT_VERSION = 1
 
-# The native module is imported inside functions, so that core checks the version above first.
+# The native module is imported inside functions, so that core can check the version above first.
 
 
 @hookimpl
 def ringloom_backends() -> list[Backend]:
+    """Return this plugin's backend, on the instruction set that `RINGLOOM_CPU_ISA` names."""
     return [backend(os.environ.get("RINGLOOM_CPU_ISA") or None)]
 
 
 def instruction_sets() -> list[str]:
-    """Return those of avx512, avx2, neon and portable that run here, the fastest first."""
+    """Return the instruction sets that the engine can use on this machine, the fastest first.
+
+    The possible names are "avx512", "avx2", "neon" and "portable".
+    """
     from ringloom_cpu import _native
 
     return _native.instruction_sets()
 
 
 def backend(instruction_set: str | None = None) -> Backend:
-    """Return the engine on one instruction set, for `OperationBackend([...])`."""
+    """Return the CPU engine as a backend, to pass to `OperationBackend([...])`.
+
+    `instruction_set` is one of `instruction_sets()`, by default the fastest. All give the same
+    bits.
+    """
     from ringloom_cpu import _native, kernels
 
     built, available = native_details(_native), instruction_sets()
@@ -50,23 +63,24 @@ def backend(instruction_set: str | None = None) -> Backend:
 
 
 def idle_pool_bytes() -> int:
-    """Return the size of the freed buffers that are kept for reuse."""
+    """Return the total size in bytes of the freed buffers that the engine keeps for reuse."""
     from ringloom_cpu import _native
 
     return _native.idle_pool_bytes()
 
 
 def trim_pool() -> None:
-    """Give the idle buffers back to the operating system."""
+    """Give all the freed buffers that the engine keeps back to the operating system."""
     from ringloom_cpu import _native
 
     _native.trim_pool()
 
 
 def set_pool_limit(nbytes: int) -> None:
-    """Keep at most `nbytes` of idle buffers.
+    """Keep at most `nbytes` of freed buffers for reuse, and release any excess at once.
 
-    Until this is called the limit is 1 GiB, or one larger buffer of up to an eighth of the RAM.
+    Until this is called the limit is 1 GiB, except that a single larger buffer is kept if it has at
+    most an eighth of the RAM.
     """
     from ringloom_cpu import _native
 

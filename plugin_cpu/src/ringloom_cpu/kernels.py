@@ -1,4 +1,10 @@
-"""For each operation that the engine takes, the native plan and the call that runs it."""
+"""The kernel of each operation that the CPU engine takes.
+
+`KERNELS`, at the end, maps an operation's name to a function that is called once, at link time.
+That function builds a plan, which is a native object that holds the operation's tables, and returns
+the call that runs it. The call receives the operands and then the results, in the order of the
+operation's definition in `ringloom.ops`. The headers in `plugin_cpu/native/` document the plans.
+"""
 
 import functools
 import math
@@ -16,12 +22,17 @@ Primes = tuple[int, ...]
 
 
 @dataclass(frozen=True)
-class Job:
+class LinkContext:
+    """One operation that is being linked: its request, and methods that build its plans."""
+
     request: Request
     instruction_set: str
 
     def basis(self, primes: Primes | None = None) -> _native.Basis:
-        """Return the tables of `primes`, by default the result's. Equal primes share tables."""
+        """Return the native basis of `primes`, by default those of the result.
+
+        Equal primes share their NTT tables.
+        """
         config = self.request.config
         roots = [(q, ntt_root(q, config.N)) for q in primes or self.request.results[0].primes]
         return _native.basis(roots, config.N, config.dtype.itemsize, self.instruction_set)
@@ -29,16 +40,19 @@ class Job:
     def automorphism(self, element: int) -> _native.Automorphism:
         return _native.automorphism(self.request.config.N, element)
 
-    def turns(self, keys: Sequence[Any]) -> list[_native.Automorphism]:
+    def automorphisms(self, keys: Sequence[Any]) -> list[_native.Automorphism]:
+        """Return the automorphism that follows the key switch for each of these key types."""
         return [self.automorphism(key.galois_element(self.request.config)) for key in keys]
 
     def key_switch(self, x: int = 0, key: int = -1) -> _native.KeySwitch:
-        """Return the plan for the operands at these positions."""
+        """Return the key switch's plan. `x` and `key` are the indices of those two operands."""
         operands, kept = self.request.operands, len(self.request.results[0].primes)
-        return _native.key_switch(**self.mod_up(operands[x].primes, operands[key]), kept=kept)
+        return _native.key_switch(
+            **self.mod_up_arguments(operands[x].primes, operands[key]), kept=kept
+        )
 
-    def mod_up(self, primes: Primes, key: SwitchingKeyType) -> dict[str, Any]:
-        """Return the arguments of a native plan that switches a value on `primes` with this key."""
+    def mod_up_arguments(self, primes: Primes, key: SwitchingKeyType) -> dict[str, Any]:
+        """Return the arguments of a plan that switches a polynomial over `primes` with `key`."""
         special = key.special_primes_for(self.request.config, primes)
         return {
             "basis": self.basis(special + primes),
@@ -49,131 +63,151 @@ class Job:
 
 
 def answer(instruction_set: str, request: Request) -> Kernel | Decline:
-    return KERNELS[request.operation.name](Job(request, instruction_set))
+    """Answer the linker's request for one operation with its kernel, or decline it."""
+    return KERNELS[request.operation.name](LinkContext(request, instruction_set))
 
 
 def allocate(
     shape: tuple[int, ...], dtype: torch.dtype, device: torch.device, secret: bool
 ) -> torch.Tensor:
+    """Return an uninitialised tensor. It uses the engine's pool, unless it holds a `secret`."""
     return torch.from_numpy(_native.empty(shape, dtype.itemsize, secret))
 
 
-def _multiply(job: Job) -> Kernel:
-    basis = job.basis()
+def _multiply(link: LinkContext) -> Kernel:
+    basis = link.basis()
     return lambda x, y, out: basis.sum_products((x,), (y,), out)
 
 
-def _sum_products(job: Job) -> Kernel:
-    basis, count = job.basis(), len(job.request.operands) // 2
+def _sum_products(link: LinkContext) -> Kernel:
+    basis, count = link.basis(), len(link.request.operands) // 2
     return lambda *tensors: basis.sum_products(tensors[:count], tensors[count:-1], tensors[-1])
 
 
-def _sum_plaintext_products(job: Job) -> Kernel:
-    kernel, count = _sum_products(job), len(job.request.operands) // 2
+def _sum_plaintext_products(link: LinkContext) -> Kernel:
+    kernel, count = _sum_products(link), len(link.request.operands) // 2
+    rank = len(link.request.results[0].axes)
+    missing = [rank - len(x.axes) for x in link.request.operands[:count]]
 
-    missing = [len(job.request.results[0].axes) - len(x.axes) for x in job.request.operands[:count]]
-
-    def spread(*tensors: Any) -> None:
-        # A ciphertext with fewer batch axes takes the missing ones after its component axis.
+    def with_batch_axes(*tensors: Any) -> None:
+        # A ciphertext with fewer batch axes gets the missing ones after its component axis.
         xs = [x[:, *[None] * n] if n else x for x, n in zip(tensors, missing, strict=False)]
         kernel(*xs, *tensors[count:])
 
-    return spread
+    return with_batch_axes
 
 
-def _with_scalars(method: Callable[..., None]) -> Callable[[Job], Kernel]:
-    return lambda job: functools.partial(method, job.basis(), job.request.attributes["scalars"])
+def _with_scalars(method: Callable[..., None]) -> Callable[[LinkContext], Kernel]:
+    """Return the entry of `KERNELS` for a method of `Basis` that takes the attribute `scalars`."""
+    return lambda link: functools.partial(method, link.basis(), link.request.attributes["scalars"])
 
 
-def _automorphism(job: Job) -> Kernel:
-    return functools.partial(job.automorphism(job.request.attributes["element"]).apply, job.basis())
+def _automorphism(link: LinkContext) -> Kernel:
+    return functools.partial(
+        link.automorphism(link.request.attributes["element"]).apply, link.basis()
+    )
 
 
-def _convert(job: Job) -> Kernel:
-    return _native.conversion(job.basis(job.request.operands[0].primes), job.basis()).apply
+def _convert(link: LinkContext) -> Kernel:
+    return _native.conversion(link.basis(link.request.operands[0].primes), link.basis()).apply
 
 
-def _divide(job: Job) -> Kernel | Decline:
-    x, kept = job.request.operands[0], job.request.results[0].primes
+def _mod_down(link: LinkContext) -> Kernel | Decline:
+    x, kept = link.request.operands[0], link.request.results[0].primes
     if x.domain != Domain.NTT:
         return Decline("in the coefficient domain there is no NTT to fuse")
     start = x.primes.index(kept[0])
-    return _native.division(job.basis(x.primes), start, start + len(kept)).apply
+    return _native.division(link.basis(x.primes), start, start + len(kept)).apply
 
 
-def _rotate(job: Job) -> Kernel:
-    plan, (_, *keys) = job.key_switch(), job.request.operands
-    automorphisms = job.turns(keys)
+def _rotate(link: LinkContext) -> Kernel:
+    """Return one key switch and automorphism for each key, all from the same raised digits."""
+    plan = link.key_switch()
+    _, *keys = link.request.operands
+    automorphisms = link.automorphisms(keys)
     return lambda x, *rest: plan.rotate(x, rest[: len(keys)], automorphisms, rest[len(keys) :])
 
 
-def _rotation_digits(job: Job) -> Kernel:
-    x = job.request.operands[0]
-    any_key = SwitchingKeyType.of(job.request.config, x.depth)
-    return _native.key_switch(**job.mod_up(x.primes, any_key), kept=len(x.primes)).rotation_digits
+def _rotation_digits(link: LinkContext) -> Kernel:
+    """Return the mod-up of component 1, with its rows of Q divided by P."""
+    x = link.request.operands[0]
+    any_key = SwitchingKeyType.of(link.request.config, x.depth)
+    return _native.key_switch(
+        **link.mod_up_arguments(x.primes, any_key), kept=len(x.primes)
+    ).rotation_digits
 
 
-def _rotate_with_digits(job: Job) -> Kernel:
-    (automorphism,) = job.turns(job.request.operands[-1:])
-    return functools.partial(job.key_switch().rotate_with_digits, automorphism)
+def _rotate_with_digits(link: LinkContext) -> Kernel:
+    (automorphism,) = link.automorphisms(link.request.operands[-1:])
+    return functools.partial(link.key_switch().rotate_with_digits, automorphism)
 
 
-def _multiply_relinearize_rescale(job: Job) -> Kernel:
-    plan = job.key_switch()
+def _multiply_relinearize_rescale(link: LinkContext) -> Kernel:
+    plan = link.key_switch()
     return lambda x, y, key, out: plan.multiply([x], [y], None, key, out)
 
 
-def _multiply_add(job: Job) -> Kernel:
-    plan, count = job.key_switch(x=1, key=0), len(job.request.operands) // 2 - 1
+def _multiply_add(link: LinkContext) -> Kernel:
+    """Return an addend plus a sum of ciphertext products, relinearized and rescaled once."""
+    plan, count = link.key_switch(x=1, key=0), len(link.request.operands) // 2 - 1
     return lambda key, addend, *xs: plan.multiply(xs[:count], xs[count:-1], addend, key, xs[-1])
 
 
-def _combine(job: Job) -> Kernel:
-    basis, attributes = job.basis(), job.request.attributes
+def _combine(link: LinkContext) -> Kernel:
+    """Return a sum of operands times per-row scalars, plus a constant on component 0."""
+    basis, attributes = link.basis(), link.request.attributes
     constant = attributes["constant"]
     weights = list(
-        np.array(attributes["weights"], job.request.config.word).reshape(-1, len(constant), 2)
+        np.array(attributes["weights"], link.request.config.word).reshape(-1, len(constant), 2)
     )
-    shifts, is_zero = any(map(any, constant)), not np.any(weights)
+    has_constant = any(map(any, constant))
+    weights_are_zero = not np.any(weights)
 
     def kernel(*tensors: Any) -> None:
         out = tensors[-1]
-        if is_zero:  # as in the addend of 2 x^2 - 1, whose operand then need not be read
+        # With all weights zero, as in the addend of 2 x^2 - 1, no operand needs to be read.
+        if weights_are_zero:
             out.zero_()
         else:
             basis.sum_products(tensors[:-1], weights, out)
-        if shifts:
-            basis.add_scalars(constant, first := out[0], first)
+        if has_constant:
+            first = out[0]
+            basis.add_scalars(constant, first, first)
 
     return kernel
 
 
-def _hoisted_sums(job: Job) -> Kernel:
-    (x_type, _, *keys), terms = job.request.operands, job.request.attributes["terms"]
-    any_key = SwitchingKeyType.of(job.request.config, x_type.depth)
-    plan = _native.hoisting(**job.mod_up(x_type.primes, keys[-1] if keys else any_key))
-    turns, count = job.turns(keys), len(keys)
+def _hoisted_sums(link: LinkContext) -> Kernel:
+    """Return the inner sums of a linear transform: diagonals times baby steps, over QP."""
+    x_type, _, *keys = link.request.operands
+    terms = link.request.attributes["terms"]
+    any_key = SwitchingKeyType.of(link.request.config, x_type.depth)
+    plan = _native.hoisting(**link.mod_up_arguments(x_type.primes, keys[-1] if keys else any_key))
+    automorphisms, count = link.automorphisms(keys), len(keys)
     return lambda x, diagonals, *rest: plan.sums(
-        x, diagonals, rest[:count], turns, terms, rest[count:]
+        x, diagonals, rest[:count], automorphisms, terms, rest[count:]
     )
 
 
-def _raised_rotate(job: Job) -> Kernel:
-    _, x_type, key = job.request.operands
-    plan = _native.hoisting(**job.mod_up(x_type.primes, key))
-    return functools.partial(plan.rotate, job.turns([key])[0])
+def _raised_rotate(link: LinkContext) -> Kernel:
+    """Return the automorphism of (x0, 0) plus the key product of x1, over QP with no mod-down."""
+    _, x_type, key = link.request.operands
+    plan = _native.hoisting(**link.mod_up_arguments(x_type.primes, key))
+    return functools.partial(plan.rotate, link.automorphisms([key])[0])
 
 
-def _sample(job: Job) -> Kernel:
-    basis = job.basis()
-    start = job.request.operands[0].primes.index(job.request.results[0].primes[0])
+def _sample(link: LinkContext) -> Kernel:
+    """Return the RLWE sample (NTT(noise) - uniform secret, uniform)."""
+    basis = link.basis()
+    start = link.request.operands[0].primes.index(link.request.results[0].primes[0])
     return lambda secret, uniform, noise, out: basis.sample(
         secret[start:], uniform, noise, None, [], out
     )
 
 
-def _hide_digits(job: Job) -> Kernel:
-    basis, key = job.basis(), job.request.results[0]
+def _hide_digits(link: LinkContext) -> Kernel:
+    """Return an evaluation key: an RLWE sample for each digit, plus P source on its own rows."""
+    basis, key = link.basis(), link.request.results[0]
     factor = math.prod(key.special_primes)
     runs = key.runs(key.primes[len(key.special_primes) :])
     gadget = [[factor % q * (q in run) for q in key.primes] for run in runs]
@@ -182,29 +216,30 @@ def _hide_digits(job: Job) -> Kernel:
     )
 
 
-def _encrypt(job: Job) -> Kernel:
-    primes = job.request.operands[0].primes[:1] + job.request.results[0].primes
-    return _native.division(job.basis(primes), 1, len(primes)).encrypt
+def _encrypt(link: LinkContext) -> Kernel:
+    """Return round((mask key + noise) / p) + (message, 0), where p is the key's first prime."""
+    primes = link.request.operands[0].primes[:1] + link.request.results[0].primes
+    return _native.division(link.basis(primes), 1, len(primes)).encrypt
 
 
-KERNELS: dict[str, Callable[[Job], Kernel | Decline]] = {
-    "rns.add": lambda job: job.basis().add,
-    "rns.subtract": lambda job: job.basis().subtract,
+KERNELS: dict[str, Callable[[LinkContext], Kernel | Decline]] = {
+    "rns.add": lambda link: link.basis().add,
+    "rns.subtract": lambda link: link.basis().subtract,
     "rns.multiply": _multiply,
     "rns.add_scalars": _with_scalars(_native.Basis.add_scalars),
     "rns.multiply_scalars": _with_scalars(_native.Basis.multiply_scalars),
-    "rns.ntt": lambda job: job.basis().ntt,
-    "rns.inverse_ntt": lambda job: job.basis().inverse_ntt,
+    "rns.ntt": lambda link: link.basis().ntt,
+    "rns.inverse_ntt": lambda link: link.basis().inverse_ntt,
     "rns.automorphism": _automorphism,
     "rns.convert": _convert,
-    "rns.reduce": lambda job: job.basis().reduce,
+    "rns.reduce": lambda link: link.basis().reduce,
     "rns.sum_products": _sum_products,
-    "rns.mixed_radix": lambda job: _native.mixed_radix(job.basis()).apply,
-    "rns.mod_down": _divide,
-    "ckks.multiply": lambda job: job.basis().tensor_product,
+    "rns.mixed_radix": lambda link: _native.mixed_radix(link.basis()).apply,
+    "rns.mod_down": _mod_down,
+    "ckks.multiply": lambda link: link.basis().tensor_product,
     "ckks.sum_plaintext_products": _sum_plaintext_products,
-    "ckks.rescale": _divide,
-    "ckks.relinearize": lambda job: job.key_switch().relinearize,
+    "ckks.rescale": _mod_down,
+    "ckks.relinearize": lambda link: link.key_switch().relinearize,
     "ckks.multiply_relinearize_rescale": _multiply_relinearize_rescale,
     "rns.multiply_add": _multiply_add,
     "rns.combine": _combine,

@@ -1,5 +1,5 @@
-// A call of each function and plan that the Python module exposes. A basis has five primes.
-// Operands are drawn in one order on both sides, since both sides run the same compiled call.
+// One call of each function and plan that the Python module exposes, on a basis of five primes. The
+// NEON and the portable side run the same compiled call, so they draw operands in one order.
 #pragma once
 
 #include "hoisting.hpp"
@@ -48,23 +48,25 @@ inline void sampling(Trial& t) {
          t.result(t.basis, {2}));
 }
 
-// Two rotations and the conjugation.
-inline Automorphisms turns(const Trial& t) {
+// Returns the automorphisms of two rotations and of the conjugation.
+inline Automorphisms automorphisms(const Trial& t) {
   const std::size_t degree = t.basis.degree();
-  const auto turn = [&](std::size_t by) { return std::make_shared<Automorphism>(degree, by); };
-  return {turn(5), turn(degree + 1), turn(2 * degree - 1)};
+  const auto automorphism = [&](std::size_t by) {
+    return std::make_shared<Automorphism>(degree, by);
+  };
+  return {automorphism(5), automorphism(degree + 1), automorphism(2 * degree - 1)};
 }
 
 inline void permutation(Trial& t) {
-  for (const auto& turn : turns(t)) {
-    turn->apply(t.basis, t.residues(t.basis, {}), t.result(t.basis, {}));
+  for (const auto& automorphism : automorphisms(t)) {
+    automorphism->apply(t.basis, t.residues(t.basis, {}), t.result(t.basis, {}));
   }
 }
 
 template <std::size_t sources>
 void conversion(Trial& t) {
   const Basis from = t.basis.rows({0, sources}), to = t.basis.without({0, sources});
-  Conversion(from, to, 1).apply(t.residues(from, {2}), t.result(to, {2}));
+  ConversionPlan(from, to, 1).apply(t.residues(from, {2}), t.result(to, {2}));
 }
 
 inline void division(Trial& t) {
@@ -76,7 +78,7 @@ inline void encryption(Trial& t) {
           t.integers({2}, 1), t.integers({}, 2), t.result(t.basis.rows({1, 5}), {2}));
 }
 
-// Two special primes, and three of Q in two digits.
+// The key switches have two special primes, and three primes of Q in two digits.
 inline KeySwitch plan(const Trial& t, std::size_t kept = 3) { return {t.basis, 2, {2, 1}, kept}; }
 inline Basis q(const Trial& t, std::size_t kept = 3) { return t.basis.rows({2, 2 + kept}); }
 inline Tensor key(Trial& t) { return t.residues(t.basis, {2, 2}); }
@@ -97,19 +99,20 @@ inline void rescaled_product(Trial& t) {
 
 inline void rotations(Trial& t) {
   const auto out = [&] { return t.result(q(t), {2}); };
-  plan(t).rotate(ciphertext(t), std::vector(3, key(t)), turns(t), {out(), out(), out()});
+  plan(t).rotate(ciphertext(t), std::vector(3, key(t)), automorphisms(t), {out(), out(), out()});
 }
 
 template <int shift>
 void hoisted_sums(Trial& t) {
   Hoisting(t.basis, 2, {2, 1})
-      .sums(ciphertext(t), t.residues(t.basis, {4}, shift), std::vector(3, key(t)), turns(t),
-            {{0, -1}, {0, 0}, {0, 1}, {1, 2}}, {t.result(t.basis, {2}), t.result(t.basis, {2})});
+      .sums(ciphertext(t), t.residues(t.basis, {4}, shift), std::vector(3, key(t)),
+            automorphisms(t), {{0, -1}, {0, 0}, {0, 1}, {1, 2}},
+            {t.result(t.basis, {2}), t.result(t.basis, {2})});
 }
 
 inline void raised_rotation(Trial& t) {
   Hoisting(t.basis, 2, {2, 1})
-      .rotate(turns(t)[0], t.residues(t.basis, {}), t.residues(q(t), {}), key(t),
+      .rotate(automorphisms(t)[0], t.residues(t.basis, {}), t.residues(q(t), {}), key(t),
               t.result(t.basis, {2}));
 }
 

@@ -44,7 +44,7 @@ std::uint64_t root_modulo(std::uint64_t q, std::size_t degree) {
   return root;
 }
 
-// The largest primes of these sizes, as they leave the lazy reductions the least room.
+// Returns a basis of the largest primes of these sizes, which leave lazy reduction the least slack.
 Basis make_basis(const Primes& primes, std::size_t degree, const std::string& instruction_set) {
   std::vector<std::shared_ptr<Modulus>> moduli;
   for (int bits : primes.bits) {

@@ -1,4 +1,5 @@
-// The operands and results of one call. Two trials of one ring and pattern draw equal operands.
+// `Trial` makes the operands and holds the results of one call. Two trials with the same ring and
+// pattern draw equal operands.
 #pragma once
 
 #include <algorithm>
@@ -27,14 +28,14 @@ class Trial {
     return pattern_ == Pattern::kEdges ? edges[random_() % 5] : random_() % q;
   }
 
-  // `[*batch, limb, N >> shift]`.
+  // Returns an operand `[*batch, limb, N >> shift]` of residues.
   Tensor residues(const Basis& rows, const Shape& batch, int shift = 0) {
     const std::size_t length = rows.degree() >> shift;
     return fill(operands_, batch, rows.size(), length, rows.word_bytes(),
                 [&](std::size_t row) { return residue(rows[row]); });
   }
 
-  // `[*batch, word, N]`, with each word in [-2^62, 2^62).
+  // Returns an operand `[*batch, word, N]` of integers, with each word in [-2^62, 2^62).
   Tensor integers(const Shape& batch, std::size_t words) {
     return fill(operands_, batch, words, basis.degree(), 8, [&](std::size_t) {
       constexpr std::int64_t kMost = (std::int64_t{1} << 62) - 1;
