@@ -1,7 +1,15 @@
-// The three arithmetics, with one interface. A constant is a word that `raw` turns into a value.
+// Modular arithmetic in three forms with one interface: doubles, and Montgomery arithmetic in 64 or
+// 32 bits. Each kernel is a template over the arithmetic A, and `A f(row)` computes modulo the
+// prime q of a row. `Doubles` documents the members.
 //
-// A weighted sum takes `digit` values, centred modulo any prime of the arithmetic, in Sums of at
-// most kTerms terms. `product` may carry a factor, which `finish_products` removes from a sum.
+// - A word is a residue in [0, q), as in tensors.
+// - A value is the arithmetic's working form of a residue.
+// - A constant is a factor that tables.py has prepared. It is stored in a word, which `from_bits`
+//   turns into a value.
+//
+// There are two kinds of sum. `accumulate` adds up products of two residues. `add_weighted` adds up
+// products of mixed-radix digits and constants, and reduces once for each kTerms of them. Such a
+// digit may be centred modulo any prime that the arithmetic supports.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -12,23 +20,25 @@
 
 namespace ringloom {
 
-// For q < 2^50. Values are signed integers below 2^53 > 8q. A constant is the double of a centred
-// residue.
+// Exact arithmetic in doubles, for q < 2^50. A value is a signed integer below 2^53, which is more
+// than 8q. A constant is the double of a centred residue. All bounds are on magnitudes.
 class Doubles {
  public:
   using Word = std::int64_t;
   using Value = double;
+  // The most terms that a `Sum` may hold.
   static constexpr int kTerms = 8;
 
   Doubles() = default;
   __device__ explicit Doubles(const Row& row)
-      : q_(from_word(__ldg(&row.prime))), inverse_(raw(__ldg(&row.inverse))) {}
+      : q_(from_word(__ldg(&row.prime))), inverse_(from_bits(__ldg(&row.inverse))) {}
 
-  __device__ static Value raw(Word bits) { return __longlong_as_double(bits); }
+  __device__ static Value from_bits(Word bits) { return __longlong_as_double(bits); }
   __device__ static Word bits(Value x) { return __double_as_longlong(x); }
 
-  // An integer in [0, 2^52) is the mantissa of itself plus 2^52, which is faster than converting.
-  __device__ static Value from_word(Word x) { return raw(x | bits(0x1p52)) - 0x1p52; }
+  // These convert a word to a value, and back. An integer x in [0, 2^52) is the mantissa of the
+  // double x + 2^52, and using that is faster than a conversion instruction.
+  __device__ static Value from_word(Word x) { return from_bits(x | bits(0x1p52)) - 0x1p52; }
   __device__ Word to_word(Value x) const {
     x = reduce(x);
     return bits(x + (x < 0 ? q_ + 0x1p52 : 0x1p52)) ^ bits(0x1p52);
@@ -36,21 +46,25 @@ class Doubles {
 
   __device__ static Value add(Value x, Value y) { return x + y; }
   __device__ static Value subtract(Value x, Value y) { return x - y; }
-  // At most q/2 + 1, and exactly centred for |x| < 2^52.
+  // Returns x mod q, at most q/2 + 1. It is exactly centred for |x| < 2^52.
   __device__ Value reduce(Value x) const { return fma(-quotient(x), q_, x); }
-  __device__ Value digit(Value x) const { return reduce(x); }
+  // Returns the representative of x in (-q/2, q/2), as a mixed-radix digit must be.
+  __device__ Value centre(Value x) const { return reduce(x); }
 
-  // Exact for |x y| < 2^51 q, and at most q/2 + |x y| / 2^52: that is q/2 + |x|/8 for a constant y,
-  // and 3q/4 for two residues.
+  // Returns x y mod q, where y is a constant. It is exact for |x y| < 2^51 q, and at most q/2 + |x
+  // y| / 2^52. That is q/2 + |x|/8 for a constant y, and 3q/4 for two residues.
   __device__ Value scale(Value x, Value y) const {
     const Value high = x * y;
     return fma(-quotient(high), q_, high) + fma(x, y, -high);
   }
+  // Returns the product of two residues. In Montgomery arithmetic that carries a factor 1/R, which
+  // `finish_products` removes from a sum of such products.
   __device__ Value product(Value x, Value y) const { return scale(x, y); }
   __device__ static Value finish_products(Value x) { return x; }
 
-  // Terms are below 2^98. `high` takes them in multiples of 2^50 and stays in its binade; `low`
-  // takes what that rounds off, at most 2^49 each.
+  // An unreduced sum of digits times constants, whose terms are below 2^98. `high` keeps its
+  // exponent, and so takes them in multiples of 2^50. `low` collects the parts that are rounded
+  // off, each at most 2^49.
   struct Sum {
     Value high = 0x1.8p102, low = 0;
     __device__ void add(Value digit, Value weight) {
@@ -59,26 +73,27 @@ class Doubles {
       high = sum;
     }
   };
-  // `carry` is at most q.
-  __device__ Value fold(const Sum& sum, Value carry) const {
+  // Returns sum + carry, reduced. `carry` is at most q.
+  __device__ Value finish_sum(const Sum& sum, Value carry) const {
     const Value high = sum.high - 0x1.8p102;
     return reduce(fma(-rint(high * inverse_), q_, high) + sum.low + carry);
   }
 
  private:
+  // Returns the integer nearest to x/q. Adding 1.5 * 2^52 rounds to an integer.
   __device__ Value quotient(Value x) const { return fma(x, inverse_, 0x1.8p52) - 0x1.8p52; }
 
   Value q_, inverse_;
 };
 
-// Signed Montgomery arithmetic with radix R, for q < 2^31 or 2^61. Values are in [0, q). A constant
-// c is the centred residue of c R.
+// Signed Montgomery arithmetic, with R = 2^32 for q < 2^31, or R = 2^64 for q < 2^61. Values are in
+// [0, q). A constant c is held as the centred residue of c R.
 template <class Signed, class Unsigned, class Wide>
 class Montgomery {
  public:
   using Word = Signed;
   using Value = Signed;
-  static constexpr int kTerms = 4;  // each is below R q / 8
+  static constexpr int kTerms = 4;  // Each term is below R q / 8.
 
   Montgomery() = default;
   __device__ explicit Montgomery(const Row& row)
@@ -86,16 +101,20 @@ class Montgomery {
         inverse_(static_cast<Unsigned>(__ldg(&row.inverse))),
         r_squared_(static_cast<Signed>(__ldg(&row.r_squared))) {}
 
-  __device__ static Value raw(Word bits) { return bits; }
+  __device__ static Value from_bits(Word bits) { return bits; }
   __device__ static Value from_word(Word x) { return x; }
   __device__ static Word to_word(Value x) { return x; }
 
-  __device__ Value add(Value x, Value y) const { return lifted(Unsigned(x) + Unsigned(y) - q_); }
-  __device__ Value subtract(Value x, Value y) const { return lifted(Unsigned(x) - Unsigned(y)); }
+  __device__ Value add(Value x, Value y) const {
+    return add_q_if_negative(Unsigned(x) + Unsigned(y) - q_);
+  }
+  __device__ Value subtract(Value x, Value y) const {
+    return add_q_if_negative(Unsigned(x) - Unsigned(y));
+  }
   __device__ static Value reduce(Value x) { return x; }
-  __device__ Value digit(Value x) const { return Unsigned(x) > q_ / 2 ? Value(x - q_) : x; }
+  __device__ Value centre(Value x) const { return Unsigned(x) > q_ / 2 ? Value(x - q_) : x; }
 
-  __device__ Value scale(Value x, Value y) const { return divided(Wide{x} * y); }
+  __device__ Value scale(Value x, Value y) const { return montgomery_reduce(Wide{x} * y); }
   __device__ Value product(Value x, Value y) const { return scale(x, y); }
   __device__ Value finish_products(Value x) const { return scale(x, r_squared_); }
 
@@ -103,19 +122,20 @@ class Montgomery {
     Wide total = 0;
     __device__ void add(Value digit, Value weight) { total += Wide{digit} * weight; }
   };
-  __device__ Value fold(const Sum& sum, Value carry) const {
-    return add(divided(sum.total), carry);
+  __device__ Value finish_sum(const Sum& sum, Value carry) const {
+    return add(montgomery_reduce(sum.total), carry);
   }
 
  private:
-  // From (-q, q), held modulo R.
-  __device__ Value lifted(Unsigned x) const { return Value(x + q_ < x ? x + q_ : x); }
+  // Takes a number in (-q, q), held modulo R, to [0, q).
+  __device__ Value add_q_if_negative(Unsigned x) const { return Value(x + q_ < x ? x + q_ : x); }
 
-  // x / R mod q, for |x| <= R q / 2. The low halves cancel, so only the high ones are subtracted.
-  __device__ Value divided(Wide x) const {
+  // Returns x / R mod q, for |x| <= R q / 2. The low halves of x and of the multiple of q are
+  // equal, so only the high halves are subtracted.
+  __device__ Value montgomery_reduce(Wide x) const {
     constexpr int kBits = 8 * sizeof(Signed);
     const Wide multiple = Wide{Signed(Unsigned(x) * inverse_)} * Signed(q_);
-    return lifted(Unsigned(x >> kBits) - Unsigned(multiple >> kBits));
+    return add_q_if_negative(Unsigned(x >> kBits) - Unsigned(multiple >> kBits));
   }
 
   Unsigned q_, inverse_;
@@ -133,13 +153,14 @@ void with_arithmetic(const Context& context, Body body) {
   body(Montgomery32{});
 }
 
-// One of the constants in a Row.
+// Loads `Row::factor` or `Row::last_factor` as a value.
 template <class A>
 __device__ typename A::Value constant_at(const std::int64_t& field) {
-  return A::raw(static_cast<typename A::Word>(__ldg(&field)));
+  return A::from_bits(static_cast<typename A::Word>(__ldg(&field)));
 }
 
-// sum += x y, as term number `term`. `finish_products` completes the sum.
+// sum += x y, where `term` counts the terms of this sum from 0. The caller must apply
+// `finish_products` to the whole sum.
 //
 // In doubles a term is at most 3q/4, and the sum is reduced before every eighth one. It then stays
 // below 8q, even after one more residue is added.
@@ -149,7 +170,7 @@ __device__ void accumulate(const A& f, int term, typename A::Value& sum, typenam
   sum = f.add(term % 8 == 7 ? f.reduce(sum) : sum, f.product(x, y));
 }
 
-// sums[t] += the sum over j < count of digit(j, t) weights[j stride].
+// For each t, sums[t] += the sum over j < count of digit(j, t) * weights[j * stride].
 template <class A, int Width, class Digit>
 __device__ void add_weighted(const A& f, int count, Digit digit, const typename A::Word* weights,
                              int stride, typename A::Value (&sums)[Width]) {
@@ -158,12 +179,12 @@ __device__ void add_weighted(const A& f, int count, Digit digit, const typename 
 #pragma unroll
     for (int j = 0; j < A::kTerms; ++j) {
       if (first + j >= count) break;
-      const auto weight = A::raw(__ldg(weights + (first + j) * stride));
+      const auto weight = A::from_bits(__ldg(weights + (first + j) * stride));
 #pragma unroll
       for (int t = 0; t < Width; ++t) partial[t].add(digit(first + j, t), weight);
     }
 #pragma unroll
-    for (int t = 0; t < Width; ++t) sums[t] = f.fold(partial[t], sums[t]);
+    for (int t = 0; t < Width; ++t) sums[t] = f.finish_sum(partial[t], sums[t]);
   }
 }
 

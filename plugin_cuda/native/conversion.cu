@@ -1,12 +1,14 @@
-// Exact base conversion, between the two passes over columns that surround it.
+// Exact base conversion, fused with the NTT passes over columns before and after it. launches.hpp
+// gives the arguments.
 //
-// A block takes one tile of columns in all the source rows of a run, and keeps it in shared memory.
-// There it finds each coefficient's balanced mixed-radix digits, and then weighs those for each
-// target. So each source is read once and each target is written once. The block has four groups
-// of threads, which work on four rows at a time.
+// A block takes one tile of columns in all the source rows of one run of primes, and keeps it in
+// shared memory. There it finds the balanced mixed-radix digits d_i of each coefficient x = d_0 +
+// q_0 (d_1 + q_1 (...)), and then their weighted sum for each target. Each source is thus read
+// once, and each target written once. The block has four groups of threads, which work on four rows
+// at a time.
 //
-// Bounds in doubles: a scaled source is at most 5q/8, and a digit or a weighted sum at most q/2
-// + 1.
+// Bounds in doubles: a scaled source is at most 5q/8. A digit, or a weighted sum of digits, is at
+// most q/2 + 1.
 #include "launches.hpp"
 #include "tile.cuh"
 
@@ -16,44 +18,46 @@ namespace {
 constexpr int kGroups = 4;
 constexpr int kSharedBytes = 48 << 10;
 
-struct Run {
+// One line of the table `runs`: a range of source rows, and a range of targets to leave out.
+struct SourceRun {
   std::int64_t first, count, first_left_out, left_out;
 };
 
-struct Conversion {
-  Extent extent;  // with one row, as a block writes all the targets
+struct ConversionArguments {
+  Extent extent;  // It has `rows` = 1, because one block writes all the targets.
   Columns pass;
   Roots roots;
   View x, out;
   const Row* sources;
-  const Run* runs;
+  const SourceRun* runs;
   const void* weights;
   int run_count, longest, targets;
   bool from_ntt, to_ntt;
 };
 
 template <class A>
-__global__ void __launch_bounds__(kMostThreads)
-    convert_kernel(const __grid_constant__ Conversion p) {
+__global__ void __launch_bounds__(kMaxThreads)
+    convert_kernel(const __grid_constant__ ConversionArguments p) {
   using Word = typename A::Word;
   using Value = typename A::Value;
   const int log_tile = p.pass.tile, lanes = 1 << (log_tile - 3), stride = p.longest + p.targets;
   const int group = threadIdx.x >> (log_tile - 3), lane = threadIdx.x & (lanes - 1);
-  const Place place(p.extent, log_tile);
-  const int number = place.first_coordinate(p.run_count);
-  const Run& run = p.runs[number];
+  const BlockPosition block(p.extent, log_tile);
+  const int run_number = block.first_coordinate(p.run_count);
+  const SourceRun& run = p.runs[run_number];
   const auto first = static_cast<int>(run.first), count = static_cast<int>(run.count);
-  const Word* weights = static_cast<const Word*>(p.weights) + number * p.longest * stride;
+  const Word* weights = static_cast<const Word*>(p.weights) + run_number * p.longest * stride;
 
   Value* const shared = shared_memory<Value>();
-  Tile<A, Columns> tile(p.pass, p.extent.log_n, place.tile, lane, shared + (group << log_tile));
+  Tile<A, Columns> tile(p.pass, p.extent.log_n, block.tile, lane, shared + (group << log_tile));
   Value* const digits = shared + (kGroups << log_tile);
   const auto own_entry = [&](int j, int i) -> Value& {
     return digits[(j << log_tile) + i * lanes + lane];
   };
 
-  // A group with no row left repeats the last one, since it must take part in the barriers.
-  const Word* x = place.at<Word>(p.x, first);
+  // Load and scale the sources. A group that has no row left repeats the last one, because it must
+  // take part in the barriers.
+  const Word* x = block.row_of<Word>(p.x, first);
   for (int j = group; j - group < count; j += kGroups) {
     const int source = min(j, count - 1);
     const Row& row = p.sources[first + source];
@@ -67,7 +71,7 @@ __global__ void __launch_bounds__(kMostThreads)
   }
   __syncthreads();
 
-  // The block has half as many threads as the tile has coefficients.
+  // Find the digits, in place. The block has half as many threads as the tile has coefficients.
   const auto digit = [&](int j, int half) -> Value& {
     return digits[(j << log_tile) + half * blockDim.x + threadIdx.x];
   };
@@ -76,11 +80,12 @@ __global__ void __launch_bounds__(kMostThreads)
     Value sums[] = {digit(j, 0), digit(j, 1)};
     add_weighted(f, j, digit, weights + j, stride, sums);
 #pragma unroll
-    for (int half = 0; half < 2; ++half) digit(j, half) = f.digit(sums[half]);
+    for (int half = 0; half < 2; ++half) digit(j, half) = f.centre(sums[half]);
   }
   __syncthreads();
 
-  Word* out = place.at<Word>(p.out, 0);
+  // Add up the digits for each target, and store it.
+  Word* out = block.row_of<Word>(p.out, 0);
   const auto gap = static_cast<int>(run.first_left_out), left_out = static_cast<int>(run.left_out);
   const int wanted = p.targets - left_out;
   for (int t = group; t - group < wanted; t += kGroups) {
@@ -96,17 +101,18 @@ __global__ void __launch_bounds__(kMostThreads)
   }
 }
 
-// A tile needs two neighbouring columns, and eight entries.
+// Returns the log2 of the smallest tile, which has two adjacent columns and at least 8 entries.
 int smallest_tile(int bits_of_columns) { return std::max(bits_of_columns + 1, 3); }
 
-int room_for_sources(int log_tile, int word_bytes) {
+// Returns how many source tiles fit in shared memory, beside the tile of each group.
+int max_sources(int log_tile, int word_bytes) {
   return (kSharedBytes / word_bytes >> log_tile) - kGroups;
 }
 
 }  // namespace
 
 int longest_run(int log_n, int word_bytes) {
-  return room_for_sources(smallest_tile(column_bits(log_n)), word_bytes);
+  return max_sources(smallest_tile(column_bits(log_n)), word_bytes);
 }
 
 void convert(const Context& context, const Tensor& rows, const Tensor& sources, const Tensor& runs,
@@ -117,32 +123,34 @@ void convert(const Context& context, const Tensor& rows, const Tensor& sources, 
   const std::int64_t source_rows = sources.from_end(2), targets = out.from_end(2);
   require(out.shape.size() > 2 && out.shape[0] == run_count, "the result's first axis counts runs");
 
-  // A tile is a warp's 256 entries, or else eight columns, unless the run leaves no room for that.
+  // A tile has a warp's 256 entries or eight columns, whichever is more. It shrinks if the longest
+  // run would not fit in shared memory otherwise.
   const int log_n = layout.extent().log_n, word_bytes = context.word_bytes();
   const int bits = from_ntt || to_ntt ? column_bits(log_n) : 0;
   int log_tile = std::min(std::max(8, bits + 3), log_n);
-  while (log_tile > smallest_tile(bits) && longest > room_for_sources(log_tile, word_bytes)) {
+  while (log_tile > smallest_tile(bits) && longest > max_sources(log_tile, word_bytes)) {
     --log_tile;
   }
-  require(longest >= 1 && longest <= room_for_sources(log_tile, word_bytes),
+  require(longest >= 1 && longest <= max_sources(log_tile, word_bytes),
           "a run needs a prime, and must fit in shared memory");
 
-  Conversion p{layout.extent(),
-               Columns{log_tile, log_tile - bits},
-               Roots(context, layout, roots),
-               layout.operand(x, source_rows),
-               layout.result(out),
-               static_cast<const Row*>(layout.table(sources, {source_rows, sizeof(Row) / 8}, 8)),
-               static_cast<const Run*>(layout.table(runs, {run_count, sizeof(Run) / 8}, 8)),
-               layout.table(weights, {run_count, longest, longest + targets}, word_bytes),
-               static_cast<int>(run_count),
-               static_cast<int>(longest),
-               static_cast<int>(targets),
-               from_ntt && bits > 0,
-               to_ntt && bits > 0};
+  ConversionArguments p{
+      layout.extent(),
+      Columns{log_tile, log_tile - bits},
+      Roots(context, layout, roots),
+      layout.operand(x, source_rows),
+      layout.result(out),
+      static_cast<const Row*>(layout.table(sources, {source_rows, sizeof(Row) / 8}, 8)),
+      static_cast<const SourceRun*>(layout.table(runs, {run_count, sizeof(SourceRun) / 8}, 8)),
+      layout.table(weights, {run_count, longest, longest + targets}, word_bytes),
+      static_cast<int>(run_count),
+      static_cast<int>(longest),
+      static_cast<int>(targets),
+      from_ntt && bits > 0,
+      to_ntt && bits > 0};
   p.extent.rows = 1;
-  const Shape shape{tiles(p.extent, log_tile), kGroups << (log_tile - 3),
-                    static_cast<std::size_t>((kGroups + longest) * word_bytes) << log_tile};
+  const LaunchShape shape{tiles(p.extent, log_tile), kGroups << (log_tile - 3),
+                          static_cast<std::size_t>((kGroups + longest) * word_bytes) << log_tile};
   with_arithmetic(context, [&](auto a) {
     launch(context, "base conversion", convert_kernel<decltype(a)>, shape, p);
   });

@@ -1,4 +1,5 @@
-// How blocks map to rows, and the checked launch.
+// The mapping from thread blocks to the rows of a result, and the function that launches a kernel.
+// Each block works on one tile, a set of 2^log_tile entries of a row.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -13,33 +14,36 @@ extern __shared__ std::int64_t ringloom_shared[];
 
 namespace ringloom {
 
-inline constexpr int kMostThreads = 256;
+inline constexpr int kMaxThreads = 256;
 
 template <class T>
 __device__ T* shared_memory() {
   return reinterpret_cast<T*>(ringloom_shared);
 }
 
-// A block's tile of one row. Items come before rows, so a row's roots and keys stay in L2.
-struct Place {
+// The tile, batch item and row that the current block works on. Over consecutive blocks the item
+// changes faster than the row, so that a row's roots and keys stay in L2.
+struct BlockPosition {
   const Extent& extent;
   std::uint32_t tile, item, row;
 
-  __device__ Place(const Extent& of, int log_tile) : extent(of) {
-    const int log_tiles = of.log_n - log_tile;
+  __device__ BlockPosition(const Extent& launch_extent, int log_tile) : extent(launch_extent) {
+    const int log_tiles = launch_extent.log_n - log_tile;
     const std::uint32_t polynomial = blockIdx.x >> log_tiles;
     tile = blockIdx.x & ((1u << log_tiles) - 1);
-    row = polynomial / of.items;
-    item = polynomial - row * of.items;
+    row = polynomial / launch_extent.items;
+    item = polynomial - row * launch_extent.items;
   }
 
-  __device__ const Row& prime() const { return extent.table[row]; }
+  __device__ const Row& table_row() const { return extent.table[row]; }
+  // Returns the item's index along the first axis, given that axis's length.
   __device__ std::uint32_t first_coordinate(std::uint32_t size) const {
     return item / (extent.items / size);
   }
 
+  // Returns the address of row `limb` of this block's item in `view`.
   template <class Word>
-  __device__ Word* at(const View& view, std::int64_t limb) const {
+  __device__ Word* row_of(const View& view, std::int64_t limb) const {
     std::int64_t offset = limb * view.row_stride;
     std::uint32_t rest = item;
 #pragma unroll 1
@@ -49,50 +53,58 @@ struct Place {
     }
     return static_cast<Word*>(view.data) + offset + rest * view.strides[0];
   }
+  // Returns the address of this block's own row.
   template <class Word>
-  __device__ Word* at(const View& view) const {
-    return at<Word>(view, row);
+  __device__ Word* row_of(const View& view) const {
+    return row_of<Word>(view, row);
   }
 };
 
-// In a pointwise kernel a thread has two pairs of entries, and a warp's pairs are adjacent. It
-// loads all of them before it stores any, so that the loads are in flight together.
+// In a pointwise kernel each thread has two pairs of entries, and the pairs of a warp are adjacent.
+// A thread loads all its entries before it stores any, so that the loads overlap.
 inline constexpr int kEntries = 4;
 
+// Returns the log2 of a pointwise kernel's tile.
 __host__ __device__ inline int pointwise_tile(const Extent& extent) {
   return extent.log_n < 10 ? extent.log_n : 10;
 }
 
-struct Entries : Place {
-  __device__ explicit Entries(const Extent& of) : Place(of, pointwise_tile(of)) {}
+// A thread's entries in a pointwise kernel. `index(k)` is the position of entry k in the row.
+struct Entries : BlockPosition {
+  __device__ explicit Entries(const Extent& launch_extent)
+      : BlockPosition(launch_extent, pointwise_tile(launch_extent)) {}
   __device__ std::uint32_t index(int k) const {
     return 2 * ((2 * tile + k / 2) * blockDim.x + threadIdx.x) + k % 2;
   }
 };
 
+// Throws if a CUDA call failed. Python sees a MemoryError, or a RuntimeError that names `action`.
 inline void check(cudaError_t status, const char* action) {
   if (status == cudaSuccess) return;
-  cudaGetLastError();  // so that a later call does not report it again
+  // Clear the error, so that a later call does not report it again.
+  cudaGetLastError();
   if (status == cudaErrorMemoryAllocation) throw std::bad_alloc();
   throw std::runtime_error(std::string(action) + ": " + cudaGetErrorString(status));
 }
 
-struct Shape {
+struct LaunchShape {
   std::uint64_t blocks;
   int threads;
   std::size_t shared_bytes = 0;
 };
 
+// Returns the number of tiles in the whole result, which is the number of blocks.
 inline std::uint64_t tiles(const Extent& extent, int log_tile) {
   return std::uint64_t{extent.items} * extent.rows << (extent.log_n - log_tile);
 }
 
-inline Shape pointwise_shape(const Extent& extent) {
+inline LaunchShape pointwise_shape(const Extent& extent) {
   return {tiles(extent, pointwise_tile(extent)), (1 << pointwise_tile(extent)) / kEntries};
 }
 
+// Queues `kernel(arguments)` on the context's device and stream. `name` is for error messages.
 template <class Arguments>
-void launch(const Context& context, const char* name, void (*kernel)(Arguments), Shape shape,
+void launch(const Context& context, const char* name, void (*kernel)(Arguments), LaunchShape shape,
             const Arguments& arguments) {
   static_assert(sizeof(Arguments) <= 4096, "a kernel's parameters are limited to 4 KiB");
   require(shape.blocks < std::uint64_t{1} << 31, "a launch has fewer than 2^31 blocks");

@@ -1,5 +1,8 @@
-// Key product, automorphism and weighted sums of all baby steps in one kernel. A thread owns a pair
-// of entries of the results, and gathers each baby step's pair from where its automorphism has it.
+// The inner sums of a linear transform: the key products, automorphisms and weighted sums of many
+// baby steps in one kernel. launches.hpp gives the equation.
+//
+// A thread owns one pair of entries in every result. For each baby step it reads the pair that the
+// automorphism moves there, so no baby step is ever stored. `accumulate` has the bounds.
 #include "grid.cuh"
 #include "launches.hpp"
 #include "pairs.cuh"
@@ -7,22 +10,24 @@
 namespace ringloom {
 namespace {
 
-constexpr int kBabies = 16, kSums = 4;
+constexpr int kBabyStepsInLaunch = 16, kSumsInLaunch = 4;
 
-struct Baby {
-  const void* key;  // null for P x itself
+// One baby step's key, with its strides in words, and its Galois element.
+struct BabyStep {
+  const void* key;  // It is null for the unrotated step, P x.
   std::int64_t half_stride, digit_stride, row_stride;
   std::uint32_t element;
-  int diagonals[kSums];  // this step's diagonal in each sum, or -1
+  int diagonals[kSumsInLaunch];  // This step's diagonal in each sum, or -1 for none.
 };
 
-struct Hoisted {
+struct HoistedArguments {
   Extent extent;
-  View raised, x[2], diagonals, out[kSums][2];
-  std::int64_t raised_stride, diagonal_stride;
-  Baby babies[kBabies];
+  View raised, x[2], diagonals, out[kSumsInLaunch][2];
+  std::int64_t raised_stride, diagonal_stride;  // From one digit or diagonal to the next.
+  BabyStep baby_steps[kBabyStepsInLaunch];
+  // `first_of_x` is the first row of the result that x has, and `shift` that of compact diagonals.
   int baby_count, sum_count, digits, first_of_x, shift, log_tile;
-  bool continues;
+  bool adds_to_out;  // Whether an earlier launch left partial sums in `out`.
 };
 
 struct OnePair {
@@ -31,28 +36,29 @@ struct OnePair {
 };
 
 template <class A>
-__global__ void __launch_bounds__(kMostThreads, 2)
-    hoisted_kernel(const __grid_constant__ Hoisted p) {
+__global__ void __launch_bounds__(kMaxThreads, 2)
+    hoisted_kernel(const __grid_constant__ HoistedArguments p) {
   using Word = typename A::Word;
   using Value = typename A::Value;
-  const Place place(p.extent, p.log_tile);
-  const Row& row = place.prime();
+  const BlockPosition block(p.extent, p.log_tile);
+  const Row& row = block.table_row();
   const A f(row);
-  const OnePair own{2 * (place.tile * blockDim.x + threadIdx.x)};
-  const int row_of_x = static_cast<int>(place.row) - p.first_of_x;
-  const Word* x0 = row_of_x >= 0 ? place.at<Word>(p.x[0], row_of_x) : nullptr;
-  const Word* x1 = row_of_x >= 0 ? place.at<Word>(p.x[1], row_of_x) : nullptr;
-  const Word* raised = p.digits ? place.at<Word>(p.raised) : nullptr;
-  const Word* diagonals = place.at<Word>(p.diagonals);
+  const OnePair own{2 * (block.tile * blockDim.x + threadIdx.x)};
+  const int row_of_x = static_cast<int>(block.row) - p.first_of_x;
+  const Word* x0 = row_of_x >= 0 ? block.row_of<Word>(p.x[0], row_of_x) : nullptr;
+  const Word* x1 = row_of_x >= 0 ? block.row_of<Word>(p.x[1], row_of_x) : nullptr;
+  const Word* raised = p.digits ? block.row_of<Word>(p.raised) : nullptr;
+  const Word* diagonals = block.row_of<Word>(p.diagonals);
   const Value factor = constant_at<A>(row.factor);
 
-  Value sums[kSums][2][2] = {};
+  // The indices are the sum, the component and the entry of the pair.
+  Value sums[kSumsInLaunch][2][2] = {};
   for (int b = 0; b < p.baby_count; ++b) {
-    const Baby& baby = p.babies[b];
-    const std::uint32_t from = permuted(own.first, baby.element, p.extent.log_n);
-    Value step[2][2] = {};  // by component, and then by entry
+    const BabyStep& baby = p.baby_steps[b];
+    const std::uint32_t from = automorphism_source(own.first, baby.element, p.extent.log_n);
+    Value step[2][2] = {};  // The indices are the component and the entry.
     if (baby.key) {
-      const Word* key = static_cast<const Word*>(baby.key) + place.row * baby.row_stride;
+      const Word* key = static_cast<const Word*>(baby.key) + block.row * baby.row_stride;
       for (int j = 0; j < p.digits; ++j, key += baby.digit_stride) {
         Value digit[2], half[2][2];
         load_pair<A>(j == row.digit ? x1 : raised + j * p.raised_stride, from, digit[0], digit[1]);
@@ -76,8 +82,8 @@ __global__ void __launch_bounds__(kMostThreads, 2)
       }
     }
 #pragma unroll
-    for (int s = 0; s < kSums; ++s) {
-      // A sum may lack this step, so its reduction cannot be left to `accumulate`.
+    for (int s = 0; s < kSumsInLaunch; ++s) {
+      // A sum may skip this baby step, so `accumulate` cannot be left to do the periodic reduction.
       if (b % 8 == 7) {
 #pragma unroll
         for (int i = 0; i < 4; ++i) sums[s][i / 2][i % 2] = f.reduce(sums[s][i / 2][i % 2]);
@@ -92,13 +98,13 @@ __global__ void __launch_bounds__(kMostThreads, 2)
     }
   }
 #pragma unroll
-  for (int s = 0; s < kSums; ++s) {
+  for (int s = 0; s < kSumsInLaunch; ++s) {
     if (s >= p.sum_count) break;
 #pragma unroll
     for (int c = 0; c < 2; ++c) {
-      Word* out = place.at<Word>(p.out[s][c]);
+      Word* out = block.row_of<Word>(p.out[s][c]);
       Value earlier[2] = {};
-      if (p.continues) load<A>(out, own, earlier);
+      if (p.adds_to_out) load<A>(out, own, earlier);
 #pragma unroll
       for (int k = 0; k < 2; ++k) {
         sums[s][c][k] = f.add(f.finish_products(sums[s][c][k]), earlier[k]);
@@ -108,7 +114,7 @@ __global__ void __launch_bounds__(kMostThreads, 2)
   }
 }
 
-Baby baby_of(const Layout& layout, const Tensor& key, std::uint32_t element, int digits) {
+BabyStep baby_step_of(const Layout& layout, const Tensor& key, std::uint32_t element, int digits) {
   require(key.shape.size() == 4 && key.shape[0] == 2 && key.shape[1] >= digits && key.is_aligned(),
           "a key needs two aligned halves of enough digits");
   const View rows = layout.operand(key[0][0]);
@@ -126,7 +132,7 @@ void hoisted_sums(const Context& context, const Tensor& rows, const Optional& ra
               !choices.empty(),
           "expected results, and an automorphism, digits and diagonals for each key");
   const Layout layout(context, rows, out[0][0]);
-  Hoisted p{layout.extent()};
+  HoistedArguments p{layout.extent()};
   p.first_of_x = static_cast<int>(p.extent.rows - (x ? x->from_end(2) : 0));
   require(p.first_of_x >= 0, "x has the last rows of the result");
   for (int c = 0; x && c < 2; ++c) p.x[c] = layout.operand((*x)[c], x->from_end(2));
@@ -148,22 +154,23 @@ void hoisted_sums(const Context& context, const Tensor& rows, const Optional& ra
             "each baby step names its diagonal in each sum");
   }
 
-  for (std::size_t sum = 0; sum < out.size(); sum += kSums) {
-    p.sum_count = static_cast<int>(std::min<std::size_t>(kSums, out.size() - sum));
+  for (std::size_t sum = 0; sum < out.size(); sum += kSumsInLaunch) {
+    p.sum_count = static_cast<int>(std::min<std::size_t>(kSumsInLaunch, out.size() - sum));
     for (int s = 0; s < p.sum_count; ++s) {
       for (int c : {0, 1}) p.out[s][c] = layout.result(out[sum + s][c]);
     }
-    for (std::size_t first = 0; first < choices.size(); first += kBabies) {
-      p.baby_count = static_cast<int>(std::min<std::size_t>(kBabies, choices.size() - first));
-      p.continues = first > 0;
+    for (std::size_t first = 0; first < choices.size(); first += kBabyStepsInLaunch) {
+      p.baby_count =
+          static_cast<int>(std::min<std::size_t>(kBabyStepsInLaunch, choices.size() - first));
+      p.adds_to_out = first > 0;
       for (std::size_t b = first; b < first + p.baby_count; ++b) {
-        Baby& baby = p.babies[b - first];
-        baby =
-            b < keys.size() ? baby_of(layout, keys[b], elements[b], p.digits) : Baby{.element = 1};
-        for (int s = 0; s < kSums; ++s)
+        BabyStep& baby = p.baby_steps[b - first];
+        baby = b < keys.size() ? baby_step_of(layout, keys[b], elements[b], p.digits)
+                               : BabyStep{.element = 1};
+        for (int s = 0; s < kSumsInLaunch; ++s)
           baby.diagonals[s] = s < p.sum_count ? choices[b][sum + s] : -1;
       }
-      const Shape shape{tiles(p.extent, p.log_tile), 1 << (p.log_tile - 1)};
+      const LaunchShape shape{tiles(p.extent, p.log_tile), 1 << (p.log_tile - 1)};
       with_arithmetic(context, [&](auto a) {
         launch(context, "hoisted sums", hoisted_kernel<decltype(a)>, shape, p);
       });

@@ -1,9 +1,10 @@
-// The key product, fused with the passes over runs that come before and after it. A block takes one
-// run of one row, through every digit, so the digits and the sums never leave its registers.
+// The key product, fused with the NTT passes over runs before and after it. launches.hpp gives the
+// equation. A block takes one run of one row through every digit, so the transformed digits and the
+// sums never leave its registers.
 //
-// Bounds in doubles: a digit is reduced before it meets the key, and a sum before it is scaled.
-// That leaves at most 9q/16, which the inverse pass accepts. With a remainder the result is
-// below 3.4q.
+// Bounds in doubles: a digit is reduced before it is multiplied by the key, and a sum before it is
+// scaled. That leaves at most 9q/16, which the inverse pass accepts. With a remainder, the result
+// is below 3.4q.
 #include "launches.hpp"
 #include "tile.cuh"
 
@@ -11,44 +12,45 @@ namespace ringloom {
 namespace {
 
 // An operand that has only the rows of the basis from `first` on.
-struct Tail {
+struct LastRows {
   View view;
   int first = 0;
 };
 
 template <class Pass>
-struct KeyProduct {
+struct KeyProductArguments {
   Extent extent;
   Pass pass;
   Roots roots;
   View raised, key[2], remainder[2], out[2];
-  Tail x, addends[2];
-  std::int64_t raised_stride, key_stride;  // between digits
+  LastRows x, addends[2];
+  std::int64_t raised_stride, key_stride;  // From one digit to the next, in words.
   int digits;
-  std::uint32_t undo;
+  std::uint32_t inverse_element;
   bool is_finished, to_coefficients;
 };
 
-// Two blocks on a multiprocessor leave a thread 128 registers, too few for 64-bit integers.
+// The blocks that must fit on one multiprocessor. Two leave a thread 128 registers, which is too
+// few for 64-bit Montgomery arithmetic.
 template <class A>
-constexpr int kLeastBlocks = std::is_same_v<A, Montgomery64> ? 1 : 2;
+constexpr int kMinBlocks = std::is_same_v<A, Montgomery64> ? 1 : 2;
 
 template <class A, class Pass>
-__global__ void __launch_bounds__(kMostThreads, kLeastBlocks<A>)
-    key_product_kernel(const __grid_constant__ KeyProduct<Pass> p) {
+__global__ void __launch_bounds__(kMaxThreads, kMinBlocks<A>)
+    key_product_kernel(const __grid_constant__ KeyProductArguments<Pass> p) {
   using Word = typename A::Word;
   using Value = typename A::Value;
-  const Place place(p.extent, p.pass.tile);
-  const Row& row = place.prime();
+  const BlockPosition block(p.extent, p.pass.tile);
+  const Row& row = block.table_row();
   const auto source = static_cast<int>(row.source);
   const A f(row);
-  Tile<A, Pass> tile(p.pass, p.extent.log_n, place.tile, threadIdx.x, shared_memory<Value>());
+  Tile<A, Pass> tile(p.pass, p.extent.log_n, block.tile, threadIdx.x, shared_memory<Value>());
 
   Value sums[2][8] = {};
   for (int j = 0; j < p.digits; ++j) {
     const bool is_own = j == row.digit;
-    load<A>(is_own ? place.at<Word>(p.x.view, source - p.x.first)
-                   : place.at<Word>(p.raised, source) + j * p.raised_stride,
+    load<A>(is_own ? block.row_of<Word>(p.x.view, source - p.x.first)
+                   : block.row_of<Word>(p.raised, source) + j * p.raised_stride,
             tile, tile.values);
     if (!is_own && !p.is_finished) tile.forward(f, row, p.roots);
 #pragma unroll
@@ -56,18 +58,20 @@ __global__ void __launch_bounds__(kMostThreads, kLeastBlocks<A>)
 #pragma unroll
     for (int c = 0; c < 2; ++c) {
       Value key[8];
-      load<A, Reuse::kNone>(place.at<Word>(p.key[c], source) + j * p.key_stride, tile, key);
+      load<A, Reuse::kNone>(block.row_of<Word>(p.key[c], source) + j * p.key_stride, tile, key);
 #pragma unroll
       for (int i = 0; i < 8; ++i) accumulate(f, j, sums[c][i], tile.values[i], key[i]);
     }
   }
 
-  // The loop stays a loop, to halve the code. So the component in hand is always moved to sums[0].
+// This loop is not unrolled, which halves its code. Registers cannot be indexed by c, so the second
+// component is moved into sums[0] at the end of the first iteration.
 #pragma unroll 1
   for (int c = 0; c < 2; ++c) {
-    const Tail& addend = p.addends[c];
+    const LastRows& addend = p.addends[c];
     const bool has_addend = addend.view.data && source >= addend.first;
-    if (has_addend) load<A>(place.at<Word>(addend.view, source - addend.first), tile, tile.values);
+    if (has_addend)
+      load<A>(block.row_of<Word>(addend.view, source - addend.first), tile, tile.values);
     const Value factor = constant_at<A>(row.factor), last = constant_at<A>(row.last_factor);
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
@@ -76,20 +80,20 @@ __global__ void __launch_bounds__(kMostThreads, kLeastBlocks<A>)
       tile.values[i] = sums[0][i] = f.scale(f.reduce(sum), last);
     }
     if (p.remainder[c].data) {
-      load<A>(place.at<Word>(p.remainder[c]), tile, tile.values);
+      load<A>(block.row_of<Word>(p.remainder[c]), tile, tile.values);
       tile.forward(f, row, p.roots);
 #pragma unroll
       for (int i = 0; i < 8; ++i) tile.values[i] = f.add(tile.values[i], sums[0][i]);
     } else if (p.to_coefficients) {
       tile.inverse(f, row, p.roots);
     }
-    store(f, place.at<Word>(p.out[c]), tile, tile.values, p.undo, p.extent.log_n);
+    store(f, block.row_of<Word>(p.out[c]), tile, tile.values, p.inverse_element, p.extent.log_n);
 #pragma unroll
     for (int i = 0; i < 8; ++i) sums[0][i] = sums[1][i];
   }
 }
 
-Tail tail_of(const Layout& layout, const Tensor& tensor, std::int64_t basis_rows) {
+LastRows last_rows_of(const Layout& layout, const Tensor& tensor, std::int64_t basis_rows) {
   const std::int64_t rows = tensor.from_end(2);
   require(rows <= basis_rows, "an operand has the last rows of the basis");
   return {layout.operand(tensor, rows), static_cast<int>(basis_rows - rows)};
@@ -100,7 +104,7 @@ Tail tail_of(const Layout& layout, const Tensor& tensor, std::int64_t basis_rows
 void key_product(const Context& context, const Tensor& rows, const Tensor& roots,
                  const Tensor& raised, bool is_finished, const Optional& x, const Tensor& key,
                  const std::vector<Tensor>& addends, const Optional& remainder,
-                 bool to_coefficients, std::uint32_t undo, const Tensor& out) {
+                 bool to_coefficients, std::uint32_t inverse_element, const Tensor& out) {
   const Layout layout(context, rows, out[0]);
   const std::int64_t basis_rows = raised.from_end(2);
   require(key.shape.size() == 4 && key.shape[1] >= raised.shape[0], "the key has too few digits");
@@ -108,19 +112,19 @@ void key_product(const Context& context, const Tensor& rows, const Tensor& roots
   require(addends.size() <= 2 && !(remainder && to_coefficients),
           "expected two addends at most, and either a remainder or the inverse pass");
   with_runs(context, layout.extent().log_n, [&](auto a, auto pass) {
-    KeyProduct<decltype(pass)> p{layout.extent(), pass, Roots(context, layout, roots),
-                                 layout.operand(raised[0], basis_rows)};
-    if (x) p.x = tail_of(layout, *x, basis_rows);
+    KeyProductArguments<decltype(pass)> p{layout.extent(), pass, Roots(context, layout, roots),
+                                          layout.operand(raised[0], basis_rows)};
+    if (x) p.x = last_rows_of(layout, *x, basis_rows);
     for (std::size_t c = 0; c < 2; ++c) {
       p.key[c] = layout.operand(key[c][0], basis_rows);
       p.out[c] = layout.result(out[c]);
       if (remainder) p.remainder[c] = layout.operand((*remainder)[c]);
-      if (c < addends.size()) p.addends[c] = tail_of(layout, addends[c], basis_rows);
+      if (c < addends.size()) p.addends[c] = last_rows_of(layout, addends[c], basis_rows);
     }
     p.raised_stride = raised.strides[0];
     p.key_stride = key.strides[1];
     p.digits = static_cast<int>(raised.shape[0]);
-    p.undo = undo;
+    p.inverse_element = inverse_element;
     p.is_finished = is_finished;
     p.to_coefficients = to_coefficients;
     launch(context, "key product", key_product_kernel<decltype(a), decltype(pass)>,

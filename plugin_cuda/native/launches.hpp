@@ -1,8 +1,15 @@
-// Everything that the engine can launch. One call covers all rows, digits and batch items.
+// The launches of the CUDA engine, which Python calls through module.cpp. Start reading here.
 //
-// Polynomials are `[*axes, limb, N]` with residues in [0, q), and operands broadcast to the result.
-// `rows` is the table of Row, one for each row of the result. Constants are words in the form that
-// arithmetic.cuh gives for the context's arithmetic.
+// Each function checks its tensors and queues kernels on the context's stream. One call covers all
+// rows (limbs), digits and batch items. These conventions hold throughout:
+// - Polynomials are `[*axes, limb, N]` with residues in [0, q), and operands broadcast to `out`.
+// - `rows` is a table with one `Row` (see tensor.hpp) for each row of the result. It gives the
+//   prime and the row's other numbers, such as the `Row::factor` in the equations below.
+// - A constant is a factor in the form that the context's arithmetic multiplies by. See
+//   arithmetic.cuh.
+// - A compact row has N / 2^shift words, each of which stands for 2^shift equal entries.
+// - A result is stored under the automorphism X -> X^g by passing the inverse of g modulo 2N as
+//   `inverse_element`. Python calls this argument `undo`, and 1 means no automorphism.
 #pragma once
 
 #include <map>
@@ -15,85 +22,107 @@ namespace ringloom {
 
 using Optional = std::optional<Tensor>;
 
-// One launch each. Except for `automorphism` and `reduce`, `out` may be an operand.
+// out = x + y, or x - y. One launch. `out` may be an operand.
 void add(const Context&, const Tensor& rows, const Tensor& x, const Tensor& y, bool subtract,
          const Tensor& out);
-// `scalars` is `[*axes, limb, 2]`, for the halves of each row: residues to add, or constants.
+// Adds scalars to x, or multiplies x by them, in one launch. `scalars` is `[*axes, limb, 2]`, with
+// one for each half of a row: residues to add, or constants to multiply by. `out` may be x.
 void apply_scalars(const Context&, const Tensor& rows, const Tensor& x, const Tensor& scalars,
                    bool multiply, const Tensor& out);
+// out = x(X^element), in the NTT domain. One launch. `out` must not overlap x.
 void automorphism(const Context&, const Tensor& rows, const Tensor& x, std::uint32_t element,
                   const Tensor& out);
-// `integers` is int64 `[*axes, word, N]`. `weights` is `[limb, 3 word]`: the constants of each
-// word's bits from 0, 21 and 42 on.
+// Reduces multi-word integers modulo each prime, in one launch. `integers` is int64
+// `[*axes, word, N]`, and must not overlap `out`. Each word is cut at bits 21 and 42, and
+// `weights`, which is `[limb, 3 word]`, has the weight of each piece as a constant.
 void reduce(const Context&, const Tensor& rows, const Tensor& integers, const Tensor& weights,
             const Tensor& out);
 
-// out = the sum of x[t] y[t], in one launch for each 14 terms. With one term, `out` may be a
-// factor. Each y may be compact. `constant` is `[limb, 2]`: residues for the halves of each row,
-// which are added at position 0 of the first axis.
+// out = the sum over t of x[t] y[t], in one launch for each 14 terms. The y may be compact. With
+// one term, `out` may be a factor. `constant` is `[limb, 2]`, with a residue for each half of a
+// row. It is added only at index 0 of the first axis, which is component 0 of a ciphertext.
 void sum_products(const Context&, const Tensor& rows, const std::vector<Tensor>& x,
                   const std::vector<Tensor>& y, const Optional& constant, const Tensor& out);
-// out = (addend, 0) + the sum over pairs of (x0 y0, x0 y1 + x1 y0, x1 y1), in one launch for
-// each 6.
+// out = (addend0, addend1, 0) + the sum, over the pairs of ciphertexts x[t] and y[t], of (x0 y0, x0
+// y1 + x1 y0, x1 y1). It takes one launch for each 6 pairs.
 void tensor_product(const Context&, const Tensor& rows, const std::vector<Tensor>& x,
                     const std::vector<Tensor>& y, const Optional& addend, const Tensor& out);
 
-// An NTT is a pass over columns and then one over runs, and its inverse has them in the other
-// order. Up to N = 2^11 there are no columns. tile.cuh gives the passes and the layout of `roots`.
-// Each is one launch, in which `out` may be `x` or the addend if nothing is permuted.
+// The next three are the passes of an NTT, one launch each. View a row as a matrix whose lines,
+// called runs, have 2^11 entries. The forward NTT is a pass over columns and then one over runs,
+// and the inverse has them in the other order. Up to N = 2^11 there is no pass over columns. The
+// inverse passes omit the division by N. tile.cuh has the details, and the layout of `roots`.
+// Unless the result is permuted, `out` may be `x` or the addend.
+//
+// out = the forward or the inverse pass over the columns of x.
 void ntt_columns(const Context&, const Tensor& rows, const Tensor& roots, const Tensor& x,
                  bool inverse, const Tensor& out);
-// out = the pass over x, plus Row::factor addend, under the automorphism whose inverse is `undo`.
-// With `digits`, the first axis counts digits, and each leaves out its own rows.
+// out = the forward pass over the runs of x, plus Row::factor addend, under the automorphism. With
+// `digits`, the first axis counts raised digits, and digit j skips the rows whose Row::digit is j.
 void ntt_runs(const Context&, const Tensor& rows, const Tensor& roots, const Tensor& x,
-              const Optional& addend, std::uint32_t undo, bool digits, const Tensor& out);
-// out = Row::factor times the pass over the rows Row::source of x. The passes omit the 1 / N.
+              const Optional& addend, std::uint32_t inverse_element, bool digits,
+              const Tensor& out);
+// out = Row::factor times the inverse pass over the runs of row Row::source of x.
 void inverse_ntt_runs(const Context&, const Tensor& rows, const Tensor& roots, const Tensor& x,
                       const Tensor& out);
 
-// Exact base conversion of each run of `sources`, in one launch. With `from_ntt` it first does the
-// inverse pass over columns, and with `to_ntt` it ends with the forward one.
+// Exact base conversion, in one launch. `sources` is the table of Row for x. Its primes are cut
+// into runs, such as the digits of a key switch, and each run of primes is converted separately to
+// the targets in `rows`. `out` is `[run, *axes, limb, N]`. With `from_ntt` the kernel first does
+// the inverse pass over columns, and with `to_ntt` it ends with the forward one.
 //
 // `runs` is int64 `[run, 4]`: the first source and the number of sources, and then the first target
-// to leave out and the number of those. `out` is `[run, *axes, limb, N]`.
+// to leave out and the number of those.
 //
-// Source i of a run has Row::factor 1 / W_i, where W_i is the product of the run's earlier primes.
-// `weights[run][j]` is -W_j / W_i for each source i, and then digit j's weight in each target.
+// Let W_i be the product of a run's primes before source i. That source's Row::factor is 1 / W_i.
+// `weights` is `[run, L, L + targets]`, where L is the length of the longest run. `weights[run][j]`
+// has the constants of mixed-radix digit j: -W_j / W_i for each later source i, and then its weight
+// in each target.
 void convert(const Context&, const Tensor& rows, const Tensor& sources, const Tensor& runs,
              const Tensor& weights, const Tensor& roots, const Tensor& x, bool from_ntt,
              bool to_ntt, const Tensor& out);
-// The most sources in a run for which `convert` has room, if it also does a pass over columns.
+// Returns the most primes in a run that `convert` can hold in shared memory, if it also does a pass
+// over columns.
 int longest_run(int log_n, int word_bytes);
 
-// The key product of some rows of a basis, with the steps on both sides of it, in one launch.
+// The key product on some rows of a basis, fused with the steps around it, in one launch.
 //
-// Row r of the result is row Row::source of the basis that `raised` and `key` have. `x` and each
-// addend have the last rows of that basis. Digit j is raised[j] after the forward pass over runs,
-// unless `is_finished`; on its own rows it is x. Component c of the result is
+// `raised` is `[digit, *axes, limb, N]` and `key` is `[2, digit, limb, N]`, both over the basis.
+// Row r of the result belongs to row Row::source of the basis. `x`, the polynomial that is being
+// switched, and each addend have the last rows of the basis.
+//
+// Digit j is raised[j], after a forward pass over runs unless `is_finished`. On the rows whose
+// Row::digit is j, it is x instead. Component c of the result is
 //
 //   Row::last_factor (the sum over j of digit j times key[c][j], plus Row::factor addends[c]).
 //
-// The forward pass over remainder[c] is added to that, which completes a division. With
-// `to_coefficients`, the inverse pass over runs follows instead, which starts one. The result is
-// stored under the automorphism whose inverse is `undo`.
+// With `to_coefficients`, the inverse pass over runs follows, which starts a mod-down. With a
+// `remainder`, the forward pass over the runs of remainder[c] is added, which completes one. The
+// result is stored under the automorphism.
 void key_product(const Context&, const Tensor& rows, const Tensor& roots, const Tensor& raised,
                  bool is_finished, const Optional& x, const Tensor& key,
                  const std::vector<Tensor>& addends, const Optional& remainder,
-                 bool to_coefficients, std::uint32_t undo, const Tensor& out);
+                 bool to_coefficients, std::uint32_t inverse_element, const Tensor& out);
 
-// out[s] = the sum over baby steps b of diagonals[choices[b][s]] times b, where a negative choice
-// is left out. Baby step b is (Row::factor x[0], 0) plus the key product with keys[b], under the
-// automorphism elements[b]. One more choice than keys stands for Row::factor x itself. `x` has the
-// last rows of the result, and x[1] is each digit on that digit's own rows. One launch for each 16
-// baby steps and 4 sums.
+// The inner sums of a baby-step giant-step linear transform, over QP. It takes one launch for each
+// 16 baby steps and 4 sums.
+//
+// out[s] = the sum over b of diagonals[choices[b][s]] times baby step b, where a negative choice
+// leaves the term out. Baby step b is the automorphism elements[b] of (Row::factor x[0], 0) plus
+// the key product of `raised` with keys[b]. If `choices` has one more entry than `keys`, the last
+// baby step is Row::factor x, unrotated.
+//
+// `x` has the last rows of the result. On the rows whose Row::digit is j, digit j is x[1].
 void hoisted_sums(const Context&, const Tensor& rows, const Optional& raised, const Optional& x,
                   const std::vector<Tensor>& keys, const std::vector<std::uint32_t>& elements,
                   const Tensor& diagonals, const std::vector<std::vector<int>>& choices,
                   const std::vector<Tensor>& out);
 
-// Empty if kernels can run on `device`.
+// Returns why this build's kernels cannot run on `device`, or an empty string if they can.
 std::string device_problem(int device);
+// Returns whether the device computes in doubles at a quarter of its rate for floats, or faster.
 bool has_fast_doubles(int device);
+// Returns the facts about this build that `ringloom backends` prints.
 std::map<std::string, std::string> build_manifest();
 
 }  // namespace ringloom

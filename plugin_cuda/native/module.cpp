@@ -1,5 +1,5 @@
-// The Python face of the engine. Tensors arrive through DLPack, so that the module links no
-// libtorch.
+// The Python bindings of the CUDA engine, `ringloom_cuda._native`. Tensors arrive through DLPack,
+// so that the module does not link against libtorch.
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
@@ -9,7 +9,7 @@ namespace py = pybind11;
 
 namespace {
 
-// The start of what a "dltensor" capsule points to.
+// The leading fields of the struct that a DLPack capsule points to.
 struct DlTensor {
   char* data;
   std::int32_t device_type, device, rank;
@@ -48,7 +48,7 @@ struct py::detail::type_caster<ringloom::Tensor> {
 namespace ringloom {
 namespace {
 
-// The powers of `root` in bit-reversed order, each times `first`, as native int64 bytes.
+// Returns first * root^bitreverse(k) modulo `prime` for each k below N, as the bytes of int64s.
 py::bytearray root_powers(std::uint64_t prime, std::uint64_t root, std::uint64_t first, int log_n) {
   require(prime > 0 && log_n >= 4 && log_n <= 17, "expected a prime, and log_n from 4 to 17");
   const auto multiply = [prime](std::uint64_t x, std::uint64_t y) {
@@ -66,8 +66,10 @@ py::bytearray root_powers(std::uint64_t prime, std::uint64_t root, std::uint64_t
   return {reinterpret_cast<const char*>(powers.data()), powers.size() * sizeof(powers[0])};
 }
 
+// A `Context` as Python passes it: the arithmetic, the device's index and the stream's handle.
 using PlainContext = std::tuple<int, int, std::uintptr_t>;
 
+// Wraps a function of launches.hpp so that it takes a PlainContext, and releases the GIL.
 template <class... Arguments>
 auto launcher(void (*function)(const Context&, Arguments...)) {
   return [function](const PlainContext& context, Arguments... arguments) {

@@ -1,7 +1,7 @@
-// Loads and stores of residues. Each moves two neighbouring words as one vector.
+// Loads and stores of residues. Each moves a pair of adjacent words as one vector.
 //
-// A thread's entries are described by an object whose `index(k)` is the position of entry k in its
-// row. Entries 2i and 2i + 1 must be an aligned pair.
+// The argument `positions` says which entries a thread has: `positions.index(k)` is the position of
+// its entry k in the row. Entries 2i and 2i + 1 must be an aligned pair.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -14,17 +14,19 @@ namespace ringloom {
 template <class Word>
 using Pair = std::conditional_t<sizeof(Word) == 8, longlong2, int2>;
 
-// Data that is read once, such as a key, should not displace anything from L2.
+// A cache hint. Data that is read only once, such as a key, should not evict anything from L2.
 enum class Reuse { kLikely, kNone };
 
-// The entry that the automorphism X -> X^element reads for entry `index`. It maps aligned blocks
-// to aligned blocks, so pairs stay pairs and a warp's accesses stay coalesced.
-__device__ inline std::uint32_t permuted(std::uint32_t index, std::uint32_t element, int log_n) {
+// Returns the position that entry `index` comes from under X -> X^element, in the NTT domain. An
+// automorphism maps each aligned run of 2^k entries to another, so pairs stay pairs and a warp's
+// accesses stay coalesced.
+__device__ inline std::uint32_t automorphism_source(std::uint32_t index, std::uint32_t element,
+                                                    int log_n) {
   const std::uint32_t exponent = (2 * (__brev(index) >> (32 - log_n)) + 1) * element;
   return __brev(exponent >> 1) >> (32 - log_n);
 }
 
-// Loads the entry at `index`, and the other one of its pair.
+// Loads the entry at `index`, which may be odd, and the other entry of its pair.
 template <class A, Reuse kReuse = Reuse::kLikely>
 __device__ void load_pair(const typename A::Word* row, std::uint32_t index,
                           typename A::Value& entry, typename A::Value& other) {
@@ -54,16 +56,18 @@ __device__ void load_compact(const typename A::Word* row, int shift, const Posit
   }
 }
 
-// Stores residues in [0, q), under the automorphism whose inverse is `undo`.
+// Stores values as words in [0, q), under the automorphism whose inverse is `inverse_element`.
+// `log_n` is needed only with an automorphism.
 template <class A, class Positions, int Count>
 __device__ void store(const A& f, typename A::Word* row, const Positions& positions,
-                      const typename A::Value (&values)[Count], std::uint32_t undo = 1,
+                      const typename A::Value (&values)[Count], std::uint32_t inverse_element = 1,
                       int log_n = 0) {
   using Words = Pair<typename A::Word>;
 #pragma unroll
   for (int k = 0; k < Count; k += 2) {
     const std::uint32_t even = positions.index(k) & ~1u;
-    const std::uint32_t to = undo == 1 ? even : permuted(even, undo, log_n);
+    const std::uint32_t to =
+        inverse_element == 1 ? even : automorphism_source(even, inverse_element, log_n);
     const auto first = f.to_word(values[k]), second = f.to_word(values[k + 1]);
     __stcg(reinterpret_cast<Words*>(row) + to / 2,
            Words{to % 2 ? second : first, to % 2 ? first : second});

@@ -1,4 +1,5 @@
-// Sums of products of residues, entry by entry. `accumulate` has the bounds.
+// Sums of products of residues, entry by entry. launches.hpp gives their equations, and
+// `accumulate` in arithmetic.cuh their bounds.
 #include "grid.cuh"
 #include "launches.hpp"
 #include "pairs.cuh"
@@ -6,59 +7,62 @@
 namespace ringloom {
 namespace {
 
+// The views of this many operands fit in the 4 KiB that a kernel's arguments may have.
 constexpr std::size_t kTermsInLaunch = 14, kPairsInLaunch = 6;
 
-struct Terms {
+struct SumArguments {
   Extent extent;
   View out, constant, x[kTermsInLaunch], y[kTermsInLaunch];
+  // `shift` is that of compact rows of y.
   int count, shift;
-  std::uint32_t components;  // the length of the first axis, if there is a constant
-  bool continues;            // a sum that an earlier launch left in `out`
+  std::uint32_t components;  // The length of the first axis, if there is a constant.
+  bool adds_to_out;          // Whether an earlier launch left a partial sum in `out`.
 };
 
 template <class A>
-__global__ void __launch_bounds__(kMostThreads) sum_kernel(const __grid_constant__ Terms p) {
+__global__ void __launch_bounds__(kMaxThreads) sum_kernel(const __grid_constant__ SumArguments p) {
   using Word = typename A::Word;
   using Value = typename A::Value;
-  const Entries at(p.extent);
-  const A f(at.prime());
+  const Entries entries(p.extent);
+  const A f(entries.table_row());
   Value sums[kEntries] = {}, addend[kEntries] = {};
   for (int t = 0; t < p.count; ++t) {
     Value x[kEntries], y[kEntries];
-    load<A>(at.at<Word>(p.x[t]), at, x);
-    load_compact<A>(at.at<Word>(p.y[t]), p.shift, at, y);
+    load<A>(entries.row_of<Word>(p.x[t]), entries, x);
+    load_compact<A>(entries.row_of<Word>(p.y[t]), p.shift, entries, y);
 #pragma unroll
     for (int k = 0; k < kEntries; ++k) accumulate(f, t, sums[k], x[k], y[k]);
   }
-  if (p.continues) {
-    load<A>(at.at<Word>(p.out), at, addend);
-  } else if (p.constant.data && at.first_coordinate(p.components) == 0) {
-    load_compact<A>(at.at<Word>(p.constant), p.extent.log_n - 1, at, addend);
+  if (p.adds_to_out) {
+    load<A>(entries.row_of<Word>(p.out), entries, addend);
+  } else if (p.constant.data && entries.first_coordinate(p.components) == 0) {
+    load_compact<A>(entries.row_of<Word>(p.constant), p.extent.log_n - 1, entries, addend);
   }
 #pragma unroll
   for (int k = 0; k < kEntries; ++k) sums[k] = f.add(f.finish_products(sums[k]), addend[k]);
-  store(f, at.at<Word>(p.out), at, sums);
+  store(f, entries.row_of<Word>(p.out), entries, sums);
 }
 
-struct Pairs {
+struct TensorProductArguments {
   Extent extent;
   View x[kPairsInLaunch][2], y[kPairsInLaunch][2], addend[3], out[3];
   int count;
 };
 
 template <class A>
-__global__ void __launch_bounds__(kMostThreads) tensor_kernel(const __grid_constant__ Pairs p) {
+__global__ void __launch_bounds__(kMaxThreads)
+    tensor_kernel(const __grid_constant__ TensorProductArguments p) {
   using Word = typename A::Word;
   using Value = typename A::Value;
-  const Entries at(p.extent);
-  const A f(at.prime());
+  const Entries entries(p.extent);
+  const A f(entries.table_row());
   Value sums[3][kEntries] = {};
   for (int t = 0; t < p.count; ++t) {
     Value x[2][kEntries], y[2][kEntries];
 #pragma unroll
     for (int c = 0; c < 2; ++c) {
-      load<A>(at.at<Word>(p.x[t][c]), at, x[c]);
-      load<A>(at.at<Word>(p.y[t][c]), at, y[c]);
+      load<A>(entries.row_of<Word>(p.x[t][c]), entries, x[c]);
+      load<A>(entries.row_of<Word>(p.y[t][c]), entries, y[c]);
     }
 #pragma unroll
     for (int k = 0; k < kEntries; ++k) {
@@ -71,10 +75,10 @@ __global__ void __launch_bounds__(kMostThreads) tensor_kernel(const __grid_const
 #pragma unroll
   for (int c = 0; c < 3; ++c) {
     Value addend[kEntries] = {};
-    if (p.addend[c].data) load<A>(at.at<Word>(p.addend[c]), at, addend);
+    if (p.addend[c].data) load<A>(entries.row_of<Word>(p.addend[c]), entries, addend);
 #pragma unroll
     for (int k = 0; k < kEntries; ++k) sums[c][k] = f.add(f.finish_products(sums[c][k]), addend[k]);
-    store(f, at.at<Word>(p.out[c]), at, sums[c]);
+    store(f, entries.row_of<Word>(p.out[c]), entries, sums[c]);
   }
 }
 
@@ -84,7 +88,7 @@ void sum_products(const Context& context, const Tensor& rows, const std::vector<
                   const std::vector<Tensor>& y, const Optional& constant, const Tensor& out) {
   require((constant || !x.empty()) && x.size() == y.size(), "a sum needs pairs of factors");
   const Layout layout(context, rows, out);
-  Terms p{layout.extent(), layout.result(out)};
+  SumArguments p{layout.extent(), layout.result(out)};
   p.shift = y.empty() ? 0 : layout.repeat_bits(y[0]);
   if (constant) {
     require(out.shape.size() > 2, "a constant needs an axis of components");
@@ -93,7 +97,7 @@ void sum_products(const Context& context, const Tensor& rows, const std::vector<
   }
   for (std::size_t first = 0; first == 0 || first < x.size(); first += kTermsInLaunch) {
     p.count = static_cast<int>(std::min(kTermsInLaunch, x.size() - first));
-    p.continues = first > 0;
+    p.adds_to_out = first > 0;
     for (int t = 0; t < p.count; ++t) {
       p.x[t] = layout.operand(x[first + t]);
       p.y[t] = layout.compact(y[first + t], p.shift);
@@ -108,7 +112,7 @@ void tensor_product(const Context& context, const Tensor& rows, const std::vecto
                     const std::vector<Tensor>& y, const Optional& addend, const Tensor& out) {
   require(!x.empty() && x.size() == y.size(), "a sum needs pairs of factors");
   const Layout layout(context, rows, out[0]);
-  Pairs p{layout.extent()};
+  TensorProductArguments p{layout.extent()};
   for (int c = 0; c < 3; ++c) {
     p.out[c] = layout.result(out[c]);
     if (addend && c < 2) p.addend[c] = layout.operand((*addend)[c]);

@@ -1,9 +1,11 @@
+// What Python asks about the devices and about this build.
 #include "grid.cuh"
 #include "launches.hpp"
 
 namespace ringloom {
 namespace {
 
+// The architectures that were compiled for, in ascending order, such as 800 for sm_80.
 constexpr int kArchitectures[] = {__CUDA_ARCH_LIST__};
 
 int attribute(cudaDeviceAttr which, int device) {
@@ -22,7 +24,7 @@ std::string architectures() {
 
 }  // namespace
 
-// Attributes need no context, so asking costs no memory on a device that is never used.
+// Reading attributes creates no CUDA context, so it costs no memory on a device that is never used.
 std::string device_problem(int device) {
   try {
     const int capability = 10 * attribute(cudaDevAttrComputeCapabilityMajor, device) +

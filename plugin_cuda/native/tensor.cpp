@@ -37,7 +37,7 @@ Layout::Layout(const Context& context, const Tensor& rows, const Tensor& result)
   extent_.log_n = std::countr_zero(degree);
   for (std::size_t axis = 0; axis + 2 < shape_.size(); ++axis) {
     if (shape_[axis] == 1) continue;
-    require(extent_.rank < kMostAxes && shape_[axis] > 1 &&
+    require(extent_.rank < kMaxAxes && shape_[axis] > 1 &&
                 shape_[axis] <= (std::int64_t{1} << 31) / extent_.items,
             "a result has at most 13 leading axes, none empty, and 2^31 polynomials");
     extent_.items *= extent_.sizes[extent_.rank++] = static_cast<std::uint32_t>(shape_[axis]);

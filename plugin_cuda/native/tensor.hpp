@@ -1,4 +1,5 @@
-// Tensors as the launch code receives them, and as kernels see them once they are checked.
+// Tensors as the host code receives them (`Tensor`), the class that checks them (`Layout`), and the
+// plain structs that kernels receive afterwards (`Extent`, `View` and `Row`).
 #pragma once
 
 #include <cstdint>
@@ -7,9 +8,10 @@
 
 namespace ringloom {
 
+// arithmetic.cuh implements these. runtime.py has the same list, in the same order.
 enum class Arithmetic { kDoubles, kMontgomery64, kMontgomery32 };
 
-// Where and how one operation runs.
+// The arithmetic, the device and the CUDA stream of one operation.
 struct Context {
   Arithmetic arithmetic;
   int device;
@@ -18,60 +20,71 @@ struct Context {
   int word_bytes() const { return arithmetic == Arithmetic::kMontgomery32 ? 4 : 8; }
 };
 
+// An unchecked view of an integer tensor on a GPU, which owns no memory.
 struct Tensor {
   void* data;
   int device, word_bytes;
-  std::vector<std::int64_t> shape, strides;  // strides in words
+  std::vector<std::int64_t> shape, strides;  // The strides count words.
 
+  // Returns the slice at `index` of the first axis, such as a component or a digit.
   Tensor operator[](std::int64_t index) const;
+  // Returns the length of an axis, counted from the end: 1 is the coefficients, and 2 the limbs.
   std::int64_t from_end(std::size_t axis) const;
+  // Returns whether every row starts at a multiple of two words.
   bool is_aligned() const;
 };
 
-// One row of a launch's int64 table. tables.py fills it, and its indices are trusted.
+// The numbers that belong to one row of a launch's result. tables.py makes an int64 table of these,
+// and kernels use its indices without checking them.
 struct alignas(16) Row {
   std::int64_t prime;
-  std::int64_t inverse;      // the bits of the double 1/q, or 1/q modulo the word
-  std::int64_t r_squared;    // the word's range squared, modulo q
-  std::int64_t factor;       // a constant whose meaning each kernel states
-  std::int64_t roots;        // which prime of the root table this is
-  std::int64_t source;       // the operands' row that this row of the result reads
-  std::int64_t digit;        // the digit that has this prime, or -1
-  std::int64_t last_factor;  // a second constant, by which the key product scales its result
+  std::int64_t inverse;      // The bits of the double 1/q, or the inverse of q modulo R.
+  std::int64_t r_squared;    // R^2 mod q, where R is 2^32 or 2^64, the range of a word.
+  std::int64_t factor;       // A constant, whose meaning launches.hpp gives for each launch.
+  std::int64_t roots;        // The index of this prime in the table of roots.
+  std::int64_t source;       // The row of the operands that this row of the result reads.
+  std::int64_t digit;        // The key-switching digit that this prime belongs to, or -1.
+  std::int64_t last_factor;  // A second constant, by which the key product scales its result.
 };
 
-inline constexpr int kMostAxes = 13;
+inline constexpr int kMaxAxes = 13;
 
-// The rows of a result: `items` polynomials over the leading axes, times `rows` primes.
+// The shape of a launch's result: `items` polynomials of `rows` rows each. `sizes` has the lengths
+// of the `rank` leading axes that are longer than 1, and `items` is their product.
 struct Extent {
   const Row* table;
   std::uint32_t items, rows;
   int log_n, rank;
-  std::uint32_t sizes[kMostAxes];
+  std::uint32_t sizes[kMaxAxes];
 };
 
-// A tensor `[*axes, limb, N]`, broadcast to an Extent. A null one is an operand left out.
+// A tensor `[*axes, limb, N]`, broadcast to an Extent. Its strides count words, and are 0 on a
+// broadcast axis. Null `data` stands for an absent operand.
 struct View {
   void* data = nullptr;
-  std::int64_t row_stride = 0, strides[kMostAxes] = {};
+  std::int64_t row_stride = 0, strides[kMaxAxes] = {};
 };
 
-// Checks tensors against a launch's result and table.
+// The shape of one launch. Its methods check a tensor against that shape and return the kernel's
+// view of it, or throw.
 class Layout {
  public:
+  // `table` has one Row for each row of `result`.
   Layout(const Context&, const Tensor& table, const Tensor& result);
 
   const Extent& extent() const { return extent_; }
+  // Checks a result, which must be contiguous and have exactly this shape.
   View result(const Tensor&) const;
-  // At least `rows` rows of N words; by default, as many as the result has. Each row must start at
-  // a multiple of two words, as kernels load pairs.
+  // Checks an operand with at least `rows` rows of N words; by default, as many as the result has.
+  // Each row must start at a multiple of two words, because kernels load pairs.
   View operand(const Tensor&, std::int64_t rows = -1) const;
+  // Checks an operand with any length of row and size of word, which need not be aligned.
   View view(const Tensor&, std::int64_t rows, std::int64_t columns, int word_bytes) const;
-  // For rows in which each word stands for a run of 2^shift equal ones, returns that shift.
+  // Returns the shift of compact rows, in which each word stands for 2^shift equal entries.
   int repeat_bits(const Tensor& compact) const;
-  // An operand whose rows have N / 2^shift words.
+  // Checks an operand whose rows have N / 2^shift words.
   View compact(const Tensor&, int shift) const;
-  // A contiguous table of exactly this shape.
+  // Checks a table, which must be contiguous and have exactly `shape`, and returns its address.
   const void* table(const Tensor&, const std::vector<std::int64_t>& shape, int word_bytes) const;
 
  private:
@@ -80,7 +93,7 @@ class Layout {
   Extent extent_;
 };
 
-// Becomes a ValueError in Python.
+// Throws unless `condition` holds. Python sees a ValueError whose message is `expectation`.
 inline void require(bool condition, const char* expectation) {
   if (!condition) throw std::invalid_argument(expectation);
 }

@@ -1,23 +1,30 @@
-// The stages of the negacyclic NTT on a tile of one row, for the kernels that fuse other work in.
+// The stages of the negacyclic NTT on one tile of a row, as a building block for fused kernels.
 //
-// Above N = 2^11 an NTT has two passes: one over columns for the high bits of the index, and one
-// over runs of 2^11 for the low bits. The stage of bit b uses root number (N + index) >> (b + 1),
-// where root k is psi^bitreverse(k).
+// The forward NTT has one stage for each bit b of an entry's index, from the highest down. It pairs
+// the entries whose indices differ in that bit, with the butterfly (x + w y, x - w y). The root w
+// has the number (N + index) >> (b + 1), where root k is psi^bitreverse(k).
 //
-// A group of threads holds a tile, and each thread eight of its entries. A round does up to three
-// stages in registers. Between rounds, the entries change threads through shared memory. A pass
-// starts and ends with four pairs of neighbours in each thread, which suits vector loads, and which
-// serves the two highest stages of the tile. In the other rounds, a thread's entries differ in
-// three adjacent bits of their position.
+// Above N = 2^11 the stages are split into two passes. View a row as a matrix whose lines, called
+// runs, have 2^11 entries. The pass over columns does the high bits of the index, and the pass over
+// runs does the low 11 bits. A tile is what a group of threads transforms together: some adjacent
+// columns, or one run.
 //
-// `roots` is `[prime, 2, width]`, for psi and for its inverse. Up to N = 2^11 the width is N.
-// Above, it is N / 4: entry k is root k for k < N / 8, and root 4k after that. The seven roots of a
-// thread's lowest round are computed from one of those.
+// Each thread holds eight entries of the tile, and a round does up to three stages in registers.
+// Between rounds, the threads exchange entries through shared memory. A round's layout says which
+// entries a thread holds. A pass starts and ends with four pairs of adjacent entries in each
+// thread, which suits vector loads and serves the two highest stages of the tile. In the other
+// rounds, a thread's entries differ in three adjacent bits of their position.
 //
-// Bounds in doubles, in units of q. A product by a root is at most 1/2 + B/8 for an input B < 4.
-// Forward: a round reduces the added half of its first stage, so B <= 3 gives 1.38, 2.05 and 2.81.
-// Inverse: B <= 1 gives sums of 2, then differences of 4 and so products of 1. Sums are reduced in
-//   the second and last stage of a round.
+// `roots` is `[prime, 2, width]`, with the powers of psi and then those of its inverse. Up to N =
+// 2^11 the width is N. Above, it is N / 4: entry k is root k for k < N / 8, and root 4k after that.
+// A thread computes the seven roots of its lowest round from one of the latter.
+//
+// Bounds in doubles, in units of q. For an input of at most B < 4, a product by a root is at most
+// 1/2 + B/8.
+// - Forward: a round reduces x in its first stage. From B <= 3, the bounds after its stages are
+//   1.38, 2.05 and 2.81.
+// - Inverse: B <= 1 gives sums of 2, then differences of 4, and so products of 1. Sums are reduced
+//   in the second and the last stage of a round.
 #pragma once
 
 #include "grid.cuh"
@@ -27,26 +34,31 @@ namespace ringloom {
 
 inline constexpr int kRunBits = 11;
 
-// A pass does the stages of bits [low, tile) of a position in a tile of 2^tile entries.
+// `Columns`, `Runs` and `WholeRow` each describe a pass. A tile has 2^tile entries, and the pass
+// does the stages of bits [low, tile) of a position within the tile. `index` turns such a position
+// into an index in the row, and `index_bit` does the same for the number of a bit.
+//
+// The pass over columns, whose tile is 2^low adjacent columns.
 struct Columns {
   static constexpr bool kComputesRoots = false;
   int tile, low;
   __device__ int index_bit(int bit) const { return bit - low + kRunBits; }
-  __device__ std::uint32_t index(std::uint32_t number, std::uint32_t position) const {
-    return (position >> low << kRunBits) + (number << low) + (position & ((1u << low) - 1));
+  __device__ std::uint32_t index(std::uint32_t tile_number, std::uint32_t position) const {
+    return (position >> low << kRunBits) + (tile_number << low) + (position & ((1u << low) - 1));
   }
 };
 
+// The pass over runs.
 struct Runs {
   static constexpr bool kComputesRoots = true;
   static constexpr int tile = kRunBits, low = 0;
   __device__ static int index_bit(int bit) { return bit; }
-  __device__ static std::uint32_t index(std::uint32_t number, std::uint32_t position) {
-    return (number << tile) + position;
+  __device__ static std::uint32_t index(std::uint32_t tile_number, std::uint32_t position) {
+    return (tile_number << tile) + position;
   }
 };
 
-// The pass over runs where a whole row is one run.
+// The only pass of a ring with N <= 2^11, where the whole row is one run.
 struct WholeRow {
   static constexpr bool kComputesRoots = false;
   static constexpr int low = 0;
@@ -55,6 +67,7 @@ struct WholeRow {
   __device__ static std::uint32_t index(std::uint32_t, std::uint32_t position) { return position; }
 };
 
+// Returns the number of stages in the pass over columns.
 inline int column_bits(int log_n) { return std::max(log_n - kRunBits, 0); }
 
 // Calls body(A{}, pass) with the context's arithmetic and this ring's pass over runs.
@@ -66,12 +79,13 @@ void with_runs(const Context& context, int log_n, Body body) {
   });
 }
 
-// The launch in which each block is one group of threads, with one tile.
-inline Shape tile_shape(const Context& context, const Extent& extent, int tile) {
+// Returns the shape of a launch in which each block transforms one tile of 2^tile entries.
+inline LaunchShape tile_shape(const Context& context, const Extent& extent, int tile) {
   return {tiles(extent, tile), 1 << (tile - 3),
           static_cast<std::size_t>(context.word_bytes()) << tile};
 }
 
+// The checked table of roots. `of` returns those of one prime and direction.
 struct Roots {
   const void* table;
   std::int64_t width;
@@ -88,30 +102,38 @@ struct Roots {
   }
 };
 
-// All threads of the block must call `forward` or `inverse` together, as those have barriers.
+// One thread's part in the transform of a tile. Load `values` from the positions `index(i)`, call
+// `forward` or `inverse`, and store them to the same positions. All threads of the block must make
+// that call together, because it has barriers.
 template <class A, class Pass>
 class Tile {
   using Word = typename A::Word;
   using Value = typename A::Value;
-  static constexpr int kPairs = -1;      // in place of the lowest of a round's three adjacent bits
-  static constexpr int kMostRounds = 3;  // beside that of the pairs
+  // A layout is named by the lowest of the three adjacent bits in which a thread's entries differ.
+  // kPairs names the layout of four pairs.
+  static constexpr int kPairs = -1;
+  // The most rounds in a pass, besides the one in the layout of pairs.
+  static constexpr int kMaxRounds = 3;
 
  public:
   Value values[8];
 
-  // `thread` counts within the group, and `shared` is the group's own room for one tile.
-  __device__ Tile(const Pass& pass, int log_n, std::uint32_t number, std::uint32_t thread,
+  // `thread` is this thread's number within its group, and `shared` is the group's own shared
+  // memory, with space for one tile.
+  __device__ Tile(const Pass& pass, int log_n, std::uint32_t tile_number, std::uint32_t thread,
                   Value* shared)
-      : pass_(pass), log_n_(log_n), number_(number), thread_(thread), shared_(shared) {}
+      : pass_(pass), log_n_(log_n), tile_number_(tile_number), thread_(thread), shared_(shared) {}
 
-  __device__ std::uint32_t index(int i) const { return pass_.index(number_, position(kPairs, i)); }
+  __device__ std::uint32_t index(int i) const {
+    return pass_.index(tile_number_, position(kPairs, i));
+  }
 
   __device__ void forward(const A& f, const Row& row, const Roots& table) {
     const Word* roots = table.of<Word>(row, false);
     stages<true>(f, roots, kPairs, first_stage_of_pairs(), 3);
     int layout = kPairs;
 #pragma unroll
-    for (int round = 0; round < kMostRounds; ++round) do_round<true>(f, roots, round, layout);
+    for (int round = 0; round < kMaxRounds; ++round) do_round<true>(f, roots, round, layout);
     if (layout != kPairs) exchange(layout, kPairs);
   }
 
@@ -119,15 +141,18 @@ class Tile {
     const Word* roots = table.of<Word>(row, true);
     int layout = kPairs;
 #pragma unroll
-    for (int round = kMostRounds - 1; round >= 0; --round) do_round<false>(f, roots, round, layout);
+    for (int round = kMaxRounds - 1; round >= 0; --round) do_round<false>(f, roots, round, layout);
     if (layout != kPairs) exchange(layout, kPairs);
     stages<false>(f, roots, kPairs, first_stage_of_pairs(), 3);
   }
 
  private:
+  // Bit 0 of an entry's number selects within a pair, so the round of pairs does bits 1 and 2. It
+  // does fewer if the pass has fewer than two stages.
   __device__ int first_stage_of_pairs() const { return max(1, pass_.low - (pass_.tile - 3)); }
 
-  // A pass may have fewer rounds, and its lowest one fewer stages.
+  // Moves the entries into the layout of `round`, and does its stages. It does nothing if the pass
+  // has no such round, and the lowest round may have fewer than three stages.
   template <bool Forward>
   __device__ void do_round(const A& f, const Word* roots, int round, int& layout) {
     const int top = pass_.tile - 2 - 3 * round;
@@ -138,14 +163,17 @@ class Tile {
     stages<Forward>(f, roots, base, 0, top - base);
   }
 
+  // Returns the position within the tile of this thread's entry i, in `layout`.
   __device__ std::uint32_t position(int layout, int i) const {
     if (layout == kPairs) return (i / 2 << (pass_.tile - 2)) + 2 * thread_ + i % 2;
     return (thread_ >> layout << (layout + 3)) + (i << layout) + (thread_ & ((1u << layout) - 1));
   }
 
+  // Changes the layout, through shared memory.
+  //
   // A thread writes only the slots that it last read, so one barrier is enough. That also holds
-  // from one pass to the next, since each ends in the layout in which it starts. The XORs spread
-  // each layout of a full tile over all banks.
+  // from one pass to the next, since each ends in the layout in which it starts. The XORs avoid
+  // bank conflicts in every layout of a full tile.
   __device__ void exchange(int from, int to) {
     constexpr int kBankBits = sizeof(Value) == 8 ? 4 : 5;
     const auto slot = [&](std::uint32_t at) -> Value& {
@@ -158,11 +186,11 @@ class Tile {
     for (int i = 0; i < 8; ++i) values[i] = slot(position(to, i));
   }
 
-  // Does the stages of bits [first, end) of the number of a thread's entry.
+  // Does the stages that pair a thread's entries i and i + 2^bit, for each bit in [first, end).
   template <bool Forward>
   __device__ void stages(const A& f, const Word* roots, int layout, int first, int end) {
     const int base = layout == kPairs ? pass_.tile - 3 : layout;
-    const std::uint32_t start = pass_.index(number_, position(layout, 0));
+    const std::uint32_t start = pass_.index(tile_number_, position(layout, 0));
     const std::uint32_t node = ((1u << log_n_) + start) >> (pass_.index_bit(base) + 3);
     const bool computes_roots = Pass::kComputesRoots && layout == 0;
     Value computed[8];
@@ -174,24 +202,27 @@ class Tile {
 #pragma unroll
       for (int pair = 0; pair < 4; ++pair) {
         const int block = pair >> bit, i = (block << (bit + 1)) + (pair & ((1 << bit) - 1));
-        const Value root = computes_roots ? computed[(4 >> bit) + block]
-                                          : A::raw(__ldg(roots + (node << (2 - bit)) + block));
+        const Value root = computes_roots
+                               ? computed[(4 >> bit) + block]
+                               : A::from_bits(__ldg(roots + (node << (2 - bit)) + block));
         const bool reduces = bit == end - 1 || (!Forward && bit == first + 1);
         butterfly<Forward>(f, values[i], values[i + (1 << bit)], root, reduces);
       }
     }
   }
 
-  // Entry 2^s + j becomes root 2^s node + j. Root 2k squared is root k, and roots whose numbers
-  // share no bit multiply as those numbers add.
+  // Computes the seven roots of the lowest round: computed[2^s + j] is root 2^s node + j. It uses
+  // that root 2k squared is root k, and that root a times root b is root a + b if a and b share no
+  // bit.
   __device__ static void compute_roots(const A& f, const Word* roots, std::uint32_t node,
                                        Value (&computed)[8]) {
-    const auto times = [&](Value x, Value y) { return f.digit(f.scale(x, y)); };
-    computed[4] = A::raw(__ldg(roots + node));
+    const auto times = [&](Value x, Value y) { return f.centre(f.scale(x, y)); };
+    computed[4] = A::from_bits(__ldg(roots + node));
 #pragma unroll
-    for (int j = 1; j < 4; ++j) computed[4 + j] = times(computed[4], A::raw(__ldg(roots + j)));
+    for (int j = 1; j < 4; ++j)
+      computed[4 + j] = times(computed[4], A::from_bits(__ldg(roots + j)));
     computed[2] = times(computed[4], computed[4]);
-    computed[3] = times(computed[2], A::raw(__ldg(roots + 1)));
+    computed[3] = times(computed[2], A::from_bits(__ldg(roots + 1)));
     computed[1] = times(computed[2], computed[2]);
   }
 
@@ -210,7 +241,7 @@ class Tile {
 
   const Pass pass_;
   const int log_n_;
-  const std::uint32_t number_, thread_;
+  const std::uint32_t tile_number_, thread_;
   Value* const shared_;
 };
 

@@ -167,7 +167,8 @@ def test_torchs_out_of_memory_error_reaches_the_caller(target, monkeypatch):
 
     engine = target.engine()
     a, key = engine.encrypt_message(1.0), engine.rotation_key(1)
-    for owner, name in ((steps.Job, "roots"), (steps, "scratch")):  # in linking, then in running
+    # The first of these fails while linking, and the second while running.
+    for owner, name in ((steps.LinkContext, "roots"), (steps, "scratch")):
         with monkeypatch.context() as patch:
             patch.setattr(owner, name, exhausted)
             with pytest.raises(torch.OutOfMemoryError):

@@ -1,4 +1,10 @@
-"""For each operation that the engine takes, its launches. Tables are made before the closure."""
+"""The launches of each operation that the CUDA engine takes.
+
+`LAUNCHES`, at the end, maps an operation's name to a function that is called once, at link time.
+That function builds the tables, and returns a closure that only launches. The closure receives the
+operands and then the results, in the order of the operation's definition in `ringloom.ops`.
+`native/launches.hpp` documents the arguments of each `link.native` call.
+"""
 
 import functools
 import itertools
@@ -10,326 +16,389 @@ from torch import Tensor
 
 from ringloom.plugin import Decline, Domain, SwitchingKeyType
 from ringloom_cuda.steps import (
-    Context,
+    IDENTITY,
     Conversion,
     Division,
     Embedding,
     InverseRuns,
-    Job,
     KeySwitch,
+    LaunchContext,
+    LinkContext,
+    ModUp,
     Quotient,
-    Raising,
     inverses,
     scratch,
 )
 from ringloom_cuda.tables import Primes
 
-Launches = Callable[..., object]  # launches(context, *operands, *results)
+# The closure that launches one operation, as `launches(context, *operands, *results)`.
+Launches = Callable[..., object]
 
 
-def _add(subtract: bool, job: Job) -> Launches:
-    rows = job.rows(job.primes)
-    return lambda at, x, y, out: job.native.add(at, rows, x, y, subtract, out)
+def _add(subtract: bool, link: LinkContext) -> Launches:
+    rows = link.rows(link.result_primes)
+    return lambda context, x, y, out: link.native.add(context, rows, x, y, subtract, out)
 
 
-def _scalars(multiply: bool, job: Job) -> Launches:
-    rows, values = job.rows(job.primes), job.request.attributes["scalars"]
-    scalars = job.constants(job.primes, values) if multiply else job.residues(values)
-    return lambda at, x, out: job.native.apply_scalars(at, rows, x, scalars, multiply, out)
+def _scalars(multiply: bool, link: LinkContext) -> Launches:
+    rows, values = link.rows(link.result_primes), link.request.attributes["scalars"]
+    scalars = link.constants(link.result_primes, values) if multiply else link.residues(values)
+    return lambda context, x, out: link.native.apply_scalars(
+        context, rows, x, scalars, multiply, out
+    )
 
 
-def _ntt(job: Job) -> Launches:
-    rows, roots = job.rows(job.primes), job.roots()
+def _ntt(link: LinkContext) -> Launches:
+    rows, roots = link.rows(link.result_primes), link.roots()
 
-    def launches(at: Context, x: Tensor, out: Tensor) -> None:
-        if job.has_columns:
-            job.native.ntt_columns(at, rows, roots, x, False, out)
-        job.native.ntt_runs(at, rows, roots, out if job.has_columns else x, None, 1, False, out)
-
-    return launches
-
-
-def _inverse_ntt(job: Job) -> Launches:
-    start, rows, roots = InverseRuns(job, job.primes, job.primes), job.rows(job.primes), job.roots()
-
-    def launches(at: Context, x: Tensor, out: Tensor) -> None:
-        start(at, x, out)
-        if job.has_columns:
-            job.native.ntt_columns(at, rows, roots, out, True, out)
+    def launches(context: LaunchContext, x: Tensor, out: Tensor) -> None:
+        if link.has_columns:
+            link.native.ntt_columns(context, rows, roots, x, False, out)
+            x = out
+        link.native.ntt_runs(context, rows, roots, x, None, IDENTITY, False, out)
 
     return launches
 
 
-def _automorphism(job: Job) -> Launches:
-    rows, element = job.rows(job.primes), job.request.attributes["element"]
-    return lambda at, x, out: job.native.automorphism(at, rows, x, element, out)
+def _inverse_ntt(link: LinkContext) -> Launches:
+    start = InverseRuns(link, link.result_primes, link.result_primes)
+    rows = link.rows(link.result_primes)
+    roots = link.roots()
 
-
-def _convert(job: Job, to_digits: bool = False) -> Launches:
-    runs, divisor = (job.request.operands[0].primes,), None if to_digits else 1
-    conversion = Conversion(job, runs, job.primes, divisor, from_ntt=False, to_ntt=False)
-    return lambda at, x, out: conversion(at, x, out[None])
-
-
-def _reduce(job: Job) -> Launches:
-    rows = job.rows(job.primes)
-    weights = job.word_weights(job.primes, job.request.operands[0].words)
-    return lambda at, x, out: job.native.reduce(at, rows, x, weights, out)
-
-
-def _sum_products(job: Job) -> Launches:
-    rows, count = job.rows(job.primes), len(job.request.operands) // 2
-    return lambda at, *xs: job.native.sum_products(at, rows, xs[:count], xs[count:-1], None, xs[-1])
-
-
-def _sum_plaintext_products(job: Job) -> Launches:
-    launches, count = _sum_products(job), len(job.request.operands) // 2
-    return lambda at, *xs: launches(at, *(_spread(x, xs[-1]) for x in xs[:count]), *xs[count:])
-
-
-def _multiply(job: Job) -> Launches:
-    rows = job.rows(job.request.operands[0].primes)
-    return lambda at, x, y, out: job.native.tensor_product(at, rows, [x], [y], None, out)
-
-
-def _sum_tensor_products(job: Job) -> Launches:
-    rows, addends = job.rows(job.primes), job.request.attributes["addends"]
-
-    def launches(at: Context, *tensors: Tensor) -> None:
-        addend, factors = tensors[0] if addends else None, tensors[addends:-1]
-        job.native.tensor_product(at, rows, *_halves(factors), addend, tensors[-1])
+    def launches(context: LaunchContext, x: Tensor, out: Tensor) -> None:
+        start(context, x, out)
+        if link.has_columns:
+            link.native.ntt_columns(context, rows, roots, out, True, out)
 
     return launches
 
 
-def _divide(job: Job) -> Launches | Decline:
-    x = job.request.operands[0]
+def _automorphism(link: LinkContext) -> Launches:
+    rows, element = link.rows(link.result_primes), link.request.attributes["element"]
+    return lambda context, x, out: link.native.automorphism(context, rows, x, element, out)
+
+
+def _convert(link: LinkContext, to_digits: bool = False) -> Launches:
+    """Launch a base conversion or, with `to_digits`, find the mixed-radix digits."""
+    runs = (link.request.operands[0].primes,)
+    divisor = None if to_digits else 1
+    conversion = Conversion(link, runs, link.result_primes, divisor, from_ntt=False, to_ntt=False)
+    return lambda context, x, out: conversion(context, x, out[None])
+
+
+def _reduce(link: LinkContext) -> Launches:
+    rows = link.rows(link.result_primes)
+    weights = link.word_weights(link.result_primes, link.request.operands[0].words)
+    return lambda context, x, out: link.native.reduce(context, rows, x, weights, out)
+
+
+def _sum_products(link: LinkContext) -> Launches:
+    rows, count = link.rows(link.result_primes), len(link.request.operands) // 2
+    return lambda context, *xs: link.native.sum_products(
+        context, rows, xs[:count], xs[count:-1], None, xs[-1]
+    )
+
+
+def _sum_plaintext_products(link: LinkContext) -> Launches:
+    launches, count = _sum_products(link), len(link.request.operands) // 2
+    return lambda context, *xs: launches(
+        context, *(_with_batch_axes(x, xs[-1]) for x in xs[:count]), *xs[count:]
+    )
+
+
+def _multiply(link: LinkContext) -> Launches:
+    rows = link.rows(link.request.operands[0].primes)
+    return lambda context, x, y, out: link.native.tensor_product(context, rows, [x], [y], None, out)
+
+
+def _sum_tensor_products(link: LinkContext) -> Launches:
+    rows, addends = link.rows(link.result_primes), link.request.attributes["addends"]
+
+    def launches(context: LaunchContext, *tensors: Tensor) -> None:
+        addend = tensors[0] if addends else None
+        factors = tensors[addends:-1]
+        link.native.tensor_product(context, rows, *_halves(factors), addend, tensors[-1])
+
+    return launches
+
+
+def _mod_down(link: LinkContext) -> Launches | Decline:
+    """Launch a mod-down or a rescale."""
+    x = link.request.operands[0]
     if x.domain != Domain.NTT:
         return Decline("in the coefficient domain there is no NTT to fuse")
-    return Division(job, x.primes, job.primes)
+    return Division(link, x.primes, link.result_primes)
 
 
-def _relinearize(job: Job) -> Launches:
-    x_type, *_, key_type = job.request.operands
-    return KeySwitch(job, x_type.primes, key_type).relinearize
+def _relinearize(link: LinkContext) -> Launches:
+    x_type, *_, key_type = link.request.operands
+    return KeySwitch(link, x_type.primes, key_type).relinearize
 
 
-def _multiply_relinearize_rescale(job: Job) -> Launches:
-    multiply, relinearize = _multiply(job), _relinearize(job)
+def _multiply_relinearize_rescale(link: LinkContext) -> Launches:
+    multiply, relinearize = _multiply(link), _relinearize(link)
 
-    def launches(at: Context, x: Tensor, y: Tensor, key: Tensor, out: Tensor) -> None:
+    def launches(context: LaunchContext, x: Tensor, y: Tensor, key: Tensor, out: Tensor) -> None:
         product = scratch(out, (3, *out.shape[1:-2]), x.shape[-2])
-        multiply(at, x, y, product)
-        relinearize(at, product, key, out)
+        multiply(context, x, y, product)
+        relinearize(context, product, key, out)
 
     return launches
 
 
-def _rotate(job: Job) -> Launches:
-    x_type, *keys = job.request.operands
-    key_switch = KeySwitch(job, x_type.primes, keys[-1])
-    undos = [job.undo(key.galois_element(job.request.config)) for key in keys]
+def _rotate(link: LinkContext) -> Launches:
+    """Launch one key switch and automorphism for each key, all from the same raised digits."""
+    x_type, *keys = link.request.operands
+    key_switch = KeySwitch(link, x_type.primes, keys[-1])
+    inverse_elements = [
+        link.inverse_element(key.galois_element(link.request.config)) for key in keys
+    ]
 
-    def launches(at: Context, x: Tensor, *rest: Tensor) -> None:
-        (x0, x1), (keys, outs) = x.unbind(), _halves(rest)
-        key_switch(at, x1, [x0], keys, undos, outs)
+    def launches(context: LaunchContext, x: Tensor, *rest: Tensor) -> None:
+        x0, x1 = x.unbind()
+        keys, outs = _halves(rest)
+        key_switch(context, x1, [x0], keys, inverse_elements, outs)
 
     return launches
 
 
-def _rotation_digits(job: Job) -> Launches:
-    primes, config = job.request.operands[0].primes, job.request.config
-    any_key = SwitchingKeyType.of(config, job.request.operands[0].depth)
+def _rotation_digits(link: LinkContext) -> Launches:
+    """Launch the mod-up of component 1, with its rows of Q divided by P."""
+    primes, config = link.request.operands[0].primes, link.request.config
+    any_key = SwitchingKeyType.of(config, link.request.operands[0].depth)
     special, modulus = math.prod(any_key.special_primes_for(config, primes)), math.prod(primes)
-    # This is 1 modulo the special primes and P modulo Q, so it divides only the rows of Q.
+    # This divisor is 1 modulo the special primes and P modulo Q, so it divides only the rows of Q.
     divisor = 1 + special * ((special - 1) * pow(special, -1, modulus) % modulus)
     runs, skipped = any_key.runs(primes), math.prod(any_key.skipped_primes(config, primes))
-    conversion = Conversion(job, runs, job.primes, divisor, from_ntt=True, to_ntt=True)
-    start = InverseRuns(job, primes, primes, skipped)
-    rows, roots = job.rows(job.primes), job.roots()
-    return lambda at, x, out: job.native.ntt_runs(
-        at, rows, roots, conversion(at, start(at, x[1]), out), None, 1, False, out
+    conversion = Conversion(link, runs, link.result_primes, divisor, from_ntt=True, to_ntt=True)
+    start = InverseRuns(link, primes, primes, skipped)
+    rows, roots = link.rows(link.result_primes), link.roots()
+
+    def launches(context: LaunchContext, x: Tensor, out: Tensor) -> None:
+        conversion(context, start(context, x[1]), out)
+        link.native.ntt_runs(context, rows, roots, out, None, IDENTITY, False, out)
+
+    return launches
+
+
+def _rotate_with_digits(link: LinkContext) -> Launches:
+    """Launch a rotation from the digits that `_rotation_digits` made.
+
+    Their rows of Q are divided by P already, so the key product on those rows needs no factor.
+    """
+    key_type, roots, config = link.request.operands[-1], link.roots(), link.request.config
+    special = key_type.special_primes_for(config, link.result_primes)
+    skipped = len(key_type.skipped_primes(config, link.result_primes))
+    inverse_element = link.inverse_element(key_type.galois_element(config))
+    dropped_rows = link.rows(special, last_factors=inverses(link.degree, special))
+    kept_rows = link.rows(
+        link.result_primes, sources=range(len(special), len(special) + len(link.result_primes))
     )
-
-
-def _rotate_with_digits(job: Job) -> Launches:
-    """The digits' rows of Q are divided by P already, so the key product there needs no factor."""
-    key_type, roots, config = job.request.operands[-1], job.roots(), job.request.config
-    special = key_type.special_primes_for(config, job.primes)
-    skipped = len(key_type.skipped_primes(config, job.primes))
-    undo = job.undo(key_type.galois_element(config))
-    dropped_rows = job.rows(special, last_factors=inverses(job.degree, special))
-    kept_rows = job.rows(job.primes, sources=range(len(special), len(special) + len(job.primes)))
     remainder = Conversion(
-        job, (special,), job.primes, -math.prod(special), from_ntt=True, to_ntt=True
+        link, (special,), link.result_primes, -math.prod(special), from_ntt=True, to_ntt=True
     )
 
-    def launches(at: Context, x: Tensor, digits: Tensor, key: Tensor, out: Tensor) -> None:
+    def launches(
+        context: LaunchContext, x: Tensor, digits: Tensor, key: Tensor, out: Tensor
+    ) -> None:
         operands = roots, digits, True, None, key[:, :, skipped:], [x[0]]
         dropped = scratch(out, out.shape[:-2], len(special))
-        job.native.key_product(at, dropped_rows, *operands, None, True, 1, dropped)
-        job.native.key_product(
-            at, kept_rows, *operands, remainder(at, dropped)[0], False, undo, out
+        link.native.key_product(context, dropped_rows, *operands, None, True, IDENTITY, dropped)
+        correction = remainder(context, dropped)[0]
+        link.native.key_product(
+            context, kept_rows, *operands, correction, False, inverse_element, out
         )
 
     return launches
 
 
-def _multiply_add(job: Job) -> Launches:
-    key_type, addend_type, *_ = job.request.operands
-    key_switch, rows = KeySwitch(job, addend_type.primes, key_type), job.rows(addend_type.primes)
+def _multiply_add(link: LinkContext) -> Launches:
+    """Launch an addend plus a sum of ciphertext products, relinearized and rescaled once."""
+    key_type, addend_type, *_ = link.request.operands
+    key_switch, rows = KeySwitch(link, addend_type.primes, key_type), link.rows(addend_type.primes)
 
-    def launches(at: Context, key: Tensor, addend: Tensor, *rest: Tensor) -> None:
+    def launches(context: LaunchContext, key: Tensor, addend: Tensor, *rest: Tensor) -> None:
         product = scratch(addend, (3, *addend.shape[1:-2]), addend.shape[-2])
-        job.native.tensor_product(at, rows, *_halves(rest[:-1]), addend, product)
-        key_switch.relinearize(at, product, key, rest[-1])
+        link.native.tensor_product(context, rows, *_halves(rest[:-1]), addend, product)
+        key_switch.relinearize(context, product, key, rest[-1])
 
     return launches
 
 
-def _combine(job: Job) -> Launches:
-    """An operand whose weight is zero is not read."""
-    rows, constant = job.rows(job.primes), job.residues(job.request.attributes["constant"])
-    scalars, size = job.request.attributes["weights"], len(job.primes)
-    is_used = [any(map(any, scalars[at : at + size])) for at in range(0, len(scalars), size)]
-    weights = list(itertools.compress(job.residues(scalars).view(-1, size, 2), is_used))
-    return lambda at, *xs: job.native.sum_products(
-        at, rows, list(itertools.compress(xs, is_used)), weights, constant, xs[-1]
+def _combine(link: LinkContext) -> Launches:
+    """Launch a sum of operands times per-row scalars. An operand of weight zero is not read."""
+    rows = link.rows(link.result_primes)
+    constant = link.residues(link.request.attributes["constant"])
+    scalars, size = link.request.attributes["weights"], len(link.result_primes)
+    is_used = [
+        any(map(any, scalars[start : start + size])) for start in range(0, len(scalars), size)
+    ]
+    weights = list(itertools.compress(link.residues(scalars).view(-1, size, 2), is_used))
+    return lambda context, *xs: link.native.sum_products(
+        context, rows, list(itertools.compress(xs, is_used)), weights, constant, xs[-1]
     )
 
 
-def _hoisted_sums(job: Job) -> Launches:
-    (x_type, _, *keys), config = job.request.operands, job.request.config
-    raising, count = Raising(job, x_type.primes, keys[0]) if keys else None, len(keys)
-    factors = [math.prod(config.special_primes_for(x_type.primes))] * len(job.primes)
-    rows = job.rows(job.primes, factors, digits=raising.digits if raising else ())
-    elements, choices = [key.galois_element(config) for key in keys], _choices(job, count)
+def _hoisted_sums(link: LinkContext) -> Launches:
+    """Launch the inner sums of a linear transform, after the mod-up if there are keys."""
+    x_type, _, *keys = link.request.operands
+    config, count = link.request.config, len(keys)
+    mod_up = ModUp(link, x_type.primes, keys[0]) if keys else None
+    factors = [math.prod(config.special_primes_for(x_type.primes))] * len(link.result_primes)
+    rows = link.rows(link.result_primes, factors, digits=mod_up.digits if mod_up else ())
+    elements = [key.galois_element(config) for key in keys]
+    choices = _diagonal_choices(link, count)
 
-    def launches(at: Context, x: Tensor, diagonals: Tensor, *rest: Tensor) -> None:
-        raised = raising(at, x[1], finish=True) if raising else None
-        key_rows = list(map(raising.rows_of, rest[:count])) if raising else []
-        babies = key_rows, elements, diagonals, choices
-        job.native.hoisted_sums(at, rows, raised, x, *babies, rest[count:])
+    def launches(context: LaunchContext, x: Tensor, diagonals: Tensor, *rest: Tensor) -> None:
+        raised = mod_up(context, x[1], finish=True) if mod_up else None
+        key_rows = list(map(mod_up.rows_of, rest[:count])) if mod_up else []
+        baby_steps = key_rows, elements, diagonals, choices
+        link.native.hoisted_sums(context, rows, raised, x, *baby_steps, rest[count:])
 
     return launches
 
 
-def _hoisted_rows(job: Job) -> Launches:
-    rows, elements = job.rows(job.primes, _factors(job)), job.request.attributes["elements"]
-    count, results = len(elements), len(job.request.results)
-    choices = _choices(job, count)
+def _hoisted_rows(link: LinkContext) -> Launches:
+    """Launch the inner sums of a linear transform on a subset of the rows, given the digits."""
+    rows = link.rows(link.result_primes, _factors(link))
+    elements = link.request.attributes["elements"]
+    count, results = len(elements), len(link.request.results)
+    choices = _diagonal_choices(link, count)
 
-    def launches(at: Context, diagonals: Tensor, raised: Tensor, *rest: Tensor) -> None:
+    def launches(context: LaunchContext, diagonals: Tensor, raised: Tensor, *rest: Tensor) -> None:
+        # `rest` has the keys, then x unless the subset has no row of Q, and then the results.
         x = rest[count] if len(rest) > count + results else None
-        babies = rest[:count], elements, diagonals, choices
-        job.native.hoisted_sums(at, rows, raised, x, *babies, rest[-results:])
+        baby_steps = rest[:count], elements, diagonals, choices
+        link.native.hoisted_sums(context, rows, raised, x, *baby_steps, rest[-results:])
 
     return launches
 
 
-def _choices(job: Job, keys: int) -> list[list[int]]:
-    """Return each baby step's diagonal in each sum. The last baby step is x itself."""
-    choices = [[-1] * len(job.request.results) for _ in range(keys + 1)]
-    for diagonal, (number, key) in enumerate(job.request.attributes["terms"]):
+def _diagonal_choices(link: LinkContext, keys: int) -> list[list[int]]:
+    """Return the diagonal that multiplies each baby step in each sum, or -1 where none does.
+
+    The last baby step is the unrotated x, which a term names as key -1.
+    """
+    choices = [[-1] * len(link.request.results) for _ in range(keys + 1)]
+    for diagonal, (number, key) in enumerate(link.request.attributes["terms"]):
         choices[key][number] = diagonal
     return choices
 
 
-def _raised_rotate(job: Job) -> Launches:
-    _, x_type, key_type = job.request.operands
-    raising, roots = Raising(job, x_type.primes, key_type), job.roots()
-    rows = job.rows(job.primes, digits=raising.digits)
-    undo = job.undo(key_type.galois_element(job.request.config))
+def _raised_rotate(link: LinkContext) -> Launches:
+    """Launch the automorphism of (x0, 0) plus the key product of x1, over QP with no mod-down."""
+    _, x_type, key_type = link.request.operands
+    mod_up, roots = ModUp(link, x_type.primes, key_type), link.roots()
+    rows = link.rows(link.result_primes, digits=mod_up.digits)
+    inverse_element = link.inverse_element(key_type.galois_element(link.request.config))
 
-    def launches(at: Context, x0: Tensor, x1: Tensor, key: Tensor, out: Tensor) -> None:
-        raised, key = raising(at, x1, finish=False), raising.rows_of(key)
-        job.native.key_product(
-            at, rows, roots, raised, False, x1, key, [x0], None, False, undo, out
+    def launches(context: LaunchContext, x0: Tensor, x1: Tensor, key: Tensor, out: Tensor) -> None:
+        raised, key = mod_up(context, x1, finish=False), mod_up.rows_of(key)
+        link.native.key_product(
+            context, rows, roots, raised, False, x1, key, [x0], None, False, inverse_element, out
         )
 
     return launches
 
 
-def _extend(job: Job) -> Launches:
-    conversion, rows, roots = _digits_of_coefficients(job), job.rows(job.primes), job.roots()
-    return lambda at, x, out: job.native.ntt_runs(
-        at, rows, roots, conversion(at, x, out), None, 1, False, out
-    )
+def _extend(link: LinkContext) -> Launches:
+    """Launch the mod-up of coefficients onto any primes, with the result in the NTT domain."""
+    conversion = _digits_of_coefficients(link)
+    rows = link.rows(link.result_primes)
+    roots = link.roots()
 
-
-def _switch_rows(job: Job) -> Launches:
-    conversion, rows = _digits_of_coefficients(job), job.rows(job.primes, _factors(job))
-    roots, undo = job.roots(), job.undo(job.request.attributes["element"])
-
-    def launches(at: Context, x: Tensor, key: Tensor, *rest: Tensor) -> None:
-        operands = conversion(at, x), False, None, key, rest[:-1]
-        job.native.key_product(at, rows, roots, *operands, None, False, undo, rest[-1])
+    def launches(context: LaunchContext, x: Tensor, out: Tensor) -> None:
+        conversion(context, x, out)
+        link.native.ntt_runs(context, rows, roots, out, None, IDENTITY, False, out)
 
     return launches
 
 
-def _divide_out(job: Job) -> Launches:
-    quotient = Quotient(job, job.request.operands[0].primes, job.primes, from_ntt=False)
-    return functools.partial(quotient, undo=job.undo(job.request.attributes["element"]))
+def _switch_rows(link: LinkContext) -> Launches:
+    """Launch the mod-up and the key product on a subset of the rows, given coefficients."""
+    conversion, rows = _digits_of_coefficients(link), link.rows(link.result_primes, _factors(link))
+    roots, inverse_element = link.roots(), link.inverse_element(link.request.attributes["element"])
+
+    def launches(context: LaunchContext, x: Tensor, key: Tensor, *rest: Tensor) -> None:
+        operands = conversion(context, x), False, None, key, rest[:-1]
+        link.native.key_product(
+            context, rows, roots, *operands, None, False, inverse_element, rest[-1]
+        )
+
+    return launches
 
 
-def _digits_of_coefficients(job: Job) -> Conversion:
-    primes: Primes = job.request.operands[0].primes
-    ends = itertools.accumulate(job.request.attributes["digits"], initial=0)
+def _divide_out(link: LinkContext) -> Launches:
+    """Launch a rounded division on a subset of the kept rows, and then an automorphism."""
+    quotient = Quotient(link, link.request.operands[0].primes, link.result_primes, from_ntt=False)
+    return functools.partial(
+        quotient, inverse_element=link.inverse_element(link.request.attributes["element"])
+    )
+
+
+def _digits_of_coefficients(link: LinkContext) -> Conversion:
+    """Return the conversion of each digit of the first operand, which holds coefficients."""
+    primes: Primes = link.request.operands[0].primes
+    ends = itertools.accumulate(link.request.attributes["digits"], initial=0)
     runs = tuple(primes[start:stop] for start, stop in itertools.pairwise(ends))
-    return Conversion(job, runs, job.primes, 1, from_ntt=False, to_ntt=True)
+    return Conversion(link, runs, link.result_primes, 1, from_ntt=False, to_ntt=True)
 
 
-def _factors(job: Job) -> list[int]:
-    return [job.request.attributes["factor"]] * len(job.primes)
+def _factors(link: LinkContext) -> list[int]:
+    """Return the operation's attribute `factor` once for each row of the result."""
+    return [link.request.attributes["factor"]] * len(link.result_primes)
 
 
-def _sample(job: Job) -> Launches:
-    secret_type, _, noise_type, *_ = job.request.operands
-    rows, start = job.rows(job.primes), secret_type.primes.index(job.primes[0])
-    embed = Embedding(job, job.primes, noise_type.words, -1)
+def _sample(link: LinkContext) -> Launches:
+    """Launch the RLWE sample (NTT(noise) - uniform secret, uniform)."""
+    secret_type, _, noise_type, *_ = link.request.operands
+    rows, start = link.rows(link.result_primes), secret_type.primes.index(link.result_primes[0])
+    embed = Embedding(link, link.result_primes, noise_type.words, -1)
 
-    def launches(at: Context, secret: Tensor, uniform: Tensor, noise: Tensor, out: Tensor) -> None:
-        job.native.sum_products(at, rows, [uniform], [secret[start:]], None, out[1])
-        embed(at, noise, out[1], out[0])
+    def launches(
+        context: LaunchContext, secret: Tensor, uniform: Tensor, noise: Tensor, out: Tensor
+    ) -> None:
+        link.native.sum_products(context, rows, [uniform], [secret[start:]], None, out[1])
+        embed(context, noise, out[1], out[0])
         out[1].copy_(uniform)
 
     return launches
 
 
-def _hide_digits(job: Job) -> Launches:
-    key, rows, sample = job.request.results[0], job.rows(job.primes), _sample(job)
+def _hide_digits(link: LinkContext) -> Launches:
+    """Launch an evaluation key: an RLWE sample for each digit, plus P source on its own rows."""
+    key, rows, sample = link.request.results[0], link.rows(link.result_primes), _sample(link)
     factor, runs = math.prod(key.special_primes), key.runs(key.primes[len(key.special_primes) :])
-    values = tuple((factor * (q in run),) * 2 for run in runs for q in job.primes)
-    gadget = job.constants(job.primes, values).view(len(runs), -1, 2)
+    values = tuple((factor * (q in run),) * 2 for run in runs for q in link.result_primes)
+    gadget = link.constants(link.result_primes, values).view(len(runs), -1, 2)
 
-    def launches(at: Context, *tensors: Tensor) -> None:
+    def launches(context: LaunchContext, *tensors: Tensor) -> None:
         *operands, source, out = tensors
-        sample(at, *operands, out)
+        sample(context, *operands, out)
         hidden = torch.empty_like(out[0])
-        job.native.apply_scalars(at, rows, source, gadget, True, hidden)
-        job.native.add(at, rows, out[0], hidden, False, out[0])
+        link.native.apply_scalars(context, rows, source, gadget, True, hidden)
+        link.native.add(context, rows, out[0], hidden, False, out[0])
 
     return launches
 
 
-def _encrypt(job: Job) -> Launches:
-    primes = job.request.operands[0].primes[:1] + job.primes
-    rows, divide, embed = (
-        job.rows(primes),
-        Division(job, primes, job.primes),
-        Embedding(job, primes, 1),
-    )
-    add_message = Embedding(job, job.primes, job.request.operands[-1].words)
+def _encrypt(link: LinkContext) -> Launches:
+    """Launch round((mask key + noise) / p) + (message, 0), where p is the key's first prime."""
+    primes = link.request.operands[0].primes[:1] + link.result_primes
+    rows = link.rows(primes)
+    divide = Division(link, primes, link.result_primes)
+    embed = Embedding(link, primes, 1)
+    add_message = Embedding(link, link.result_primes, link.request.operands[-1].words)
 
-    def launches(at: Context, *tensors: Tensor) -> None:
+    def launches(context: LaunchContext, *tensors: Tensor) -> None:
         key, mask, noise, message, out = tensors
+        # `zero` becomes an encryption of zero, which still has the row of p.
         masks, zero = (scratch(out, x.shape[:-2], len(primes)) for x in (mask, noise))
-        embed(at, mask, None, masks)
-        job.native.sum_products(at, rows, [_spread(key, zero)], [masks], None, zero)
-        embed(at, noise, zero, zero)
-        divide(at, zero, out)
-        add_message(at, message, out[0], out[0])
+        embed(context, mask, None, masks)
+        link.native.sum_products(context, rows, [_with_batch_axes(key, zero)], [masks], None, zero)
+        embed(context, noise, zero, zero)
+        divide(context, zero, out)
+        add_message(context, message, out[0], out[0])
 
     return launches
 
@@ -338,12 +407,12 @@ def _halves(tensors: Sequence[Tensor]) -> tuple[Sequence[Tensor], Sequence[Tenso
     return tensors[: len(tensors) // 2], tensors[len(tensors) // 2 :]
 
 
-def _spread(x: Tensor, like: Tensor) -> Tensor:
-    """Give a pair of components the batch axes that it lacks."""
+def _with_batch_axes(x: Tensor, like: Tensor) -> Tensor:
+    """Insert axes of length 1 after x's component axis, until it has as many axes as `like`."""
     return x if x.ndim == like.ndim else x[:, *[None] * (like.ndim - x.ndim)]
 
 
-LAUNCHES: dict[str, Callable[[Job], Launches | Decline]] = {
+LAUNCHES: dict[str, Callable[[LinkContext], Launches | Decline]] = {
     "rns.add": functools.partial(_add, False),
     "rns.subtract": functools.partial(_add, True),
     "rns.multiply": _sum_products,
@@ -356,10 +425,10 @@ LAUNCHES: dict[str, Callable[[Job], Launches | Decline]] = {
     "rns.reduce": _reduce,
     "rns.sum_products": _sum_products,
     "rns.mixed_radix": functools.partial(_convert, to_digits=True),
-    "rns.mod_down": _divide,
+    "rns.mod_down": _mod_down,
     "ckks.multiply": _multiply,
     "ckks.sum_plaintext_products": _sum_plaintext_products,
-    "ckks.rescale": _divide,
+    "ckks.rescale": _mod_down,
     "ckks.relinearize": _relinearize,
     "ckks.multiply_relinearize_rescale": _multiply_relinearize_rescale,
     "rns.multiply_add": _multiply_add,

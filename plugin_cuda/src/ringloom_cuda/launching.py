@@ -1,4 +1,8 @@
-"""Turns each operation's launches into a kernel, on the operands' device and the current stream."""
+"""Makes a backend of the launches in `kernels.py`.
+
+Each operation's launches are wrapped in a kernel that selects the operands' device, finds torch's
+current stream, and copies any tensor that is not aligned.
+"""
 
 import functools
 from collections.abc import Sequence
@@ -8,11 +12,12 @@ from torch import Tensor
 
 from ringloom.plugin import Backend, Decline, Kernel, Request, native_details
 from ringloom_cuda.kernels import LAUNCHES, Launches
-from ringloom_cuda.runtime import Runtime, cuda, selected
-from ringloom_cuda.steps import Context, Job, RunTooLong
+from ringloom_cuda.runtime import Runtime, cuda, on_device
+from ringloom_cuda.steps import LaunchContext, LinkContext, RunTooLong
 
 
 def make_backend(runtime: Runtime) -> Backend:
+    """Return the backend "cuda", which takes every operation in `LAUNCHES`."""
     kernels = dict.fromkeys(LAUNCHES, functools.partial(_answer, runtime))
     details = native_details(runtime.native)
     return Backend(
@@ -21,49 +26,54 @@ def make_backend(runtime: Runtime) -> Backend:
 
 
 def _answer(runtime: Runtime, request: Request) -> Kernel | Decline:
+    """Answer the linker's request for one operation: build its tables and return its kernel."""
     device, index = request.device, request.device.index or 0
     if problem := runtime.device_problem(index):
         return Decline(problem)
-    job = Job(runtime, request)
+    link = LinkContext(runtime, request)
     try:
-        launches = LAUNCHES[request.operation.name](job)
+        launches = LAUNCHES[request.operation.name](link)
     except RunTooLong as error:
         return Decline(str(error))
     if isinstance(launches, Decline):
         return launches
-    arithmetic, prepared_streams = int(job.arithmetic), set()
+
+    arithmetic = int(link.arithmetic)
+    prepared_streams: set[int] = set()
 
     def kernel(*tensors: Tensor) -> None:
-        with selected(device):
+        with on_device(device):
             stream = cuda.current_stream(device)
-            # A capture may not wait for outside work, and begins only once the device is idle.
+            # Each stream waits once for the tables' uploads. A stream that is capturing a graph may
+            # not wait for outside work, and need not, as a capture begins with an idle device.
             is_new = stream.cuda_stream not in prepared_streams
             if is_new and not cuda.is_current_stream_capturing():
-                for table in job.used:
+                for table in link.used:
                     table.prepare_for(stream)
                 prepared_streams.add(stream.cuda_stream)
-            at = arithmetic, index, stream.cuda_stream
+            context = arithmetic, index, stream.cuda_stream
             if all(map(_is_aligned, tensors)):
-                launches(at, *tensors)
+                launches(context, *tensors)
             else:
-                _launch_on_copies(launches, at, tensors, len(request.operands))
+                _launch_on_copies(launches, context, tensors, len(request.operands))
 
     return kernel
 
 
 def _is_aligned(tensor: Tensor) -> bool:
-    """Kernels move pairs of words, so each row must start at a multiple of two words."""
+    """Return whether each row starts at a multiple of two words, as kernels move pairs."""
     if tensor.data_ptr() % (2 * tensor.element_size()):
         return False
     return tensor.is_contiguous() or not any(stride % 2 for stride in tensor.stride()[:-1])
 
 
 def _launch_on_copies(
-    launches: Launches, at: Context, tensors: Sequence[Tensor], operand_count: int
+    launches: Launches, context: LaunchContext, tensors: Sequence[Tensor], operand_count: int
 ) -> None:
+    """Launch on aligned copies of the unaligned tensors, and copy the results among them back."""
     contiguous = torch.contiguous_format
     aligned = [x if _is_aligned(x) else x.clone(memory_format=contiguous) for x in tensors]
-    launches(at, *aligned)
+    launches(context, *aligned)
     for result, filled in list(zip(tensors, aligned, strict=True))[operand_count:]:
         if filled is not result:
             result.copy_(filled)

@@ -1,4 +1,4 @@
-"""The native module, and torch's side of a launch: the device, the stream and uploads."""
+"""The engine's access to the GPU: the native module, the choice of arithmetic, and uploads."""
 
 import contextlib
 import functools
@@ -10,17 +10,24 @@ import torch
 
 from ringloom.plugin import CkksConfig
 
-cuda: Any = torch.cuda  # much of which has no annotations
+# This alias turns off type checks, because much of `torch.cuda` has no annotations.
+cuda: Any = torch.cuda
 
 
 class Arithmetic(IntEnum):
+    """A form of modular arithmetic. The numbers match the enum in `native/tensor.hpp`."""
+
     DOUBLES = 0
     MONTGOMERY_64 = 1
     MONTGOMERY_32 = 2
 
 
 class Runtime:
-    """`preference` is "doubles", "integers" or None. The driver is asked once for each device."""
+    """The native module, with its answers about each device cached.
+
+    `preference` is the user's choice of arithmetic: "doubles", "integers", or None to choose by the
+    device. `device_problem(index)` returns why a device cannot run the engine, or an empty string.
+    """
 
     def __init__(self, native: Any, preference: str | None = None) -> None:
         self.native, self._preference = native, preference
@@ -28,6 +35,7 @@ class Runtime:
         self._has_fast_doubles = functools.cache(native.has_fast_doubles)
 
     def arithmetic(self, config: CkksConfig, device: torch.device) -> Arithmetic:
+        """Return the arithmetic for these parameters. Doubles need all primes to be below 2^50."""
         if config.word == "int32":
             return Arithmetic.MONTGOMERY_32
         if max(config.moduli) >> 50 or self._preference == "integers":
@@ -37,7 +45,7 @@ class Runtime:
 
 
 class Table:
-    """Constants on a device. The current stream uploads them, and the host does not wait."""
+    """A read-only tensor on a GPU. The current stream uploads it, and the host does not wait."""
 
     def __init__(self, on_host: torch.Tensor, device: torch.device) -> None:
         self.data = on_host.pin_memory().to(device, non_blocking=True)
@@ -45,12 +53,14 @@ class Table:
         self._uploaded.record(cuda.current_stream(device))
 
     def prepare_for(self, stream: Any) -> None:
-        """Make `stream` wait for the upload, and keep torch from reusing the memory under it."""
+        """Make `stream` wait for the upload, and keep the memory from reuse while it is read."""
         stream.wait_event(self._uploaded)
-        with torch._C._DisableTorchDispatch():  # a graph's warm-up watches torch's operations
+        # A CUDA graph's warm-up observes torch's operations, and this one must stay hidden from it.
+        with torch._C._DisableTorchDispatch():
             self.data.record_stream(stream)
 
 
-def selected(device: torch.device) -> AbstractContextManager[Any]:
+def on_device(device: torch.device) -> AbstractContextManager[Any]:
+    """Return a context manager that makes `device` the current one, if it is not already."""
     is_current = cuda.current_device() == device.index
     return contextlib.nullcontext() if is_current else torch.cuda.device(device)

@@ -1,4 +1,12 @@
-"""Sequences of launches that several operations share. Each holds its tables."""
+"""Sequences of launches that several operations share, such as mod-up and the key switch.
+
+Each class builds its tables when it is constructed, at link time, and launches when it is called.
+`native/launches.hpp` documents the launches and their arguments.
+
+An NTT has two passes: first over columns, and then over runs of 2^11 entries. The inverse NTT has
+them in the other order. A base conversion includes the passes over columns on both its sides, so
+the data between launches is often a half-finished NTT.
+"""
 
 import math
 from collections.abc import Sequence
@@ -11,15 +19,23 @@ from ringloom.plugin import Request
 from ringloom_cuda.runtime import Runtime
 from ringloom_cuda.tables import RUN_BITS, Primes, Tables, digit_factors
 
-Context = tuple[int, int, int]  # the arithmetic, the device's index and the stream
+# Where a launch runs: the arithmetic, the device's index and the stream's handle.
+LaunchContext = tuple[int, int, int]
+
+# The Galois element of the automorphism that changes nothing.
+IDENTITY = 1
 
 
 class RunTooLong(Exception):
-    """A base conversion has too many sources to be fused with the passes of an NTT."""
+    """A base conversion has too many source primes to be fused with the passes of an NTT."""
 
 
-class Job(Tables):
-    """One request, with the means to make its tables."""
+class LinkContext(Tables):
+    """One operation that is being linked: its request, and a builder of its tables.
+
+    `native` is the native module, and `has_columns` says whether this ring's NTT has a pass over
+    columns.
+    """
 
     def __init__(self, runtime: Runtime, request: Request) -> None:
         super().__init__(runtime, request.config, request.device)
@@ -27,64 +43,76 @@ class Job(Tables):
         self.request = request
         self.degree = request.config.N
         self.has_columns = request.config.log_n > RUN_BITS
-        self.primes: Primes = request.results[0].primes
+        self.result_primes: Primes = request.results[0].primes
 
-    def undo(self, element: int) -> int:
-        """Return the inverse of an automorphism, which kernels need in order to store under it."""
+    def inverse_element(self, element: int) -> int:
+        """Return the inverse of a Galois element, which a launch needs to permute its result."""
         return pow(element, -1, 2 * self.degree)
 
 
 def scratch(like: Tensor, axes: Sequence[int], rows: int) -> Tensor:
+    """Return an uninitialised `[*axes, rows, N]` with the N, dtype and device of `like`."""
     return torch.empty((*axes, rows, like.shape[-1]), dtype=like.dtype, device=like.device)
 
 
 def inverses(value: int, primes: Primes) -> list[int]:
+    """Return the inverse of `value` modulo each prime."""
     return [pow(value, -1, q) for q in primes]
 
 
 class Embedding:
-    """out = NTT(integers) + factor * addend."""
+    """Computes out = NTT(integers) + `factor` addend, for integers of `words` int64 words each."""
 
-    def __init__(self, job: Job, primes: Primes, words: int, factor: int = 1) -> None:
-        self._native, self._roots, self._has_columns = job.native, job.roots(), job.has_columns
-        self._rows = job.rows(primes, [factor] * len(primes))
-        self._weights = job.word_weights(primes, words)
+    def __init__(self, link: LinkContext, primes: Primes, words: int, factor: int = 1) -> None:
+        self._native, self._roots, self._has_columns = link.native, link.roots(), link.has_columns
+        self._rows = link.rows(primes, [factor] * len(primes))
+        self._weights = link.word_weights(primes, words)
 
-    def __call__(self, at: Context, integers: Tensor, addend: Tensor | None, out: Tensor) -> None:
+    def __call__(
+        self, context: LaunchContext, integers: Tensor, addend: Tensor | None, out: Tensor
+    ) -> None:
         residues = out if addend is None else torch.empty_like(out)
-        self._native.reduce(at, self._rows, integers, self._weights, residues)
+        self._native.reduce(context, self._rows, integers, self._weights, residues)
         if self._has_columns:
-            self._native.ntt_columns(at, self._rows, self._roots, residues, False, residues)
-        self._native.ntt_runs(at, self._rows, self._roots, residues, addend, 1, False, out)
+            self._native.ntt_columns(context, self._rows, self._roots, residues, False, residues)
+        self._native.ntt_runs(
+            context, self._rows, self._roots, residues, addend, IDENTITY, False, out
+        )
 
 
 class InverseRuns:
-    """The first pass of the inverse NTT, and its 1/N, for some of a polynomial's `primes`.
+    """The first pass of the inverse NTT, on the rows `wanted` of a polynomial over `primes`.
 
-    It also divides by `divisor`, modulo each prime.
+    It also divides by N and by `divisor`, modulo each prime. One launch.
     """
 
-    def __init__(self, job: Job, primes: Primes, wanted: Primes, divisor: int = 1) -> None:
-        self._native, self._roots = job.native, job.roots()
-        factors = inverses(job.degree * divisor, wanted)
-        self._rows = job.rows(wanted, factors, list(map(primes.index, wanted)))
+    def __init__(self, link: LinkContext, primes: Primes, wanted: Primes, divisor: int = 1) -> None:
+        self._native, self._roots = link.native, link.roots()
+        factors = inverses(link.degree * divisor, wanted)
+        self._rows = link.rows(wanted, factors, list(map(primes.index, wanted)))
 
-    def __call__(self, at: Context, x: Tensor, out: Tensor | None = None) -> Tensor:
+    def __call__(self, context: LaunchContext, x: Tensor, out: Tensor | None = None) -> Tensor:
         out = scratch(x, x.shape[:-2], self._rows.shape[0]) if out is None else out
-        self._native.inverse_ntt_runs(at, self._rows, self._roots, x, out)
+        self._native.inverse_ntt_runs(context, self._rows, self._roots, x, out)
         return out
 
 
 class Conversion:
-    """Each run of sources on the `targets` and over `divisor`, along a new first axis.
+    """Exact base conversions from each of several runs of primes to `targets`, in one launch.
 
-    With no divisor, each target gets the mixed-radix digit of its own prime. With `from_ntt`, the
-    sources come from `InverseRuns`. With `to_ntt`, the results lack only the pass over runs.
+    The operand has the rows of all the `runs` in order, and the result has a new first axis with
+    one entry for each run. Each result is divided by `divisor` modulo each target. If `divisor` is
+    None, each target instead receives the mixed-radix digit of its own prime.
+
+    - With `from_ntt`, the operand is what `InverseRuns` returned. Otherwise it is coefficients.
+    - With `to_ntt`, the result lacks only the NTT's pass over runs. Otherwise it is coefficients.
+    - With `own_rows_from`, the sources are also the targets from that row on, and each run leaves
+      the rows of its own primes unwritten.
     """
 
     def __init__(
         self,
-        job: Job,
+        link: LinkContext,
         runs: tuple[Primes, ...],
         targets: Primes,
         divisor: int | None,
@@ -93,134 +121,163 @@ class Conversion:
         to_ntt: bool,
         own_rows_from: int | None = None,
     ) -> None:
-        config, longest = job.request.config, max(map(len, runs))
-        if to_ntt and longest > job.native.longest_run(config.log_n, config.dtype.itemsize):
+        config, longest = link.request.config, max(map(len, runs))
+        if to_ntt and longest > link.native.longest_run(config.log_n, config.dtype.itemsize):
             raise RunTooLong(f"the {longest} primes of a digit do not fit in shared memory")
         sources = tuple(q for run in runs for q in run)
         factors = [x for run in runs for x in digit_factors(run)]
-        self._native, self._passes = job.native, (from_ntt, to_ntt)
+        self._native, self._passes = link.native, (from_ntt, to_ntt)
         self._size = len(runs), len(targets)
         self._tables = (
-            job.rows(targets),
-            job.rows(sources, factors),
-            job.runs(runs, own_rows_from),
-            job.weights(runs, targets, divisor),
-            job.roots(),
+            link.rows(targets),
+            link.rows(sources, factors),
+            link.runs(runs, own_rows_from),
+            link.weights(runs, targets, divisor),
+            link.roots(),
         )
 
-    def __call__(self, at: Context, x: Tensor, out: Tensor | None = None) -> Tensor:
+    def __call__(self, context: LaunchContext, x: Tensor, out: Tensor | None = None) -> Tensor:
         runs, targets = self._size
         out = scratch(x, (runs, *x.shape[:-2]), targets) if out is None else out
-        self._native.convert(at, *self._tables, x, *self._passes, out)
+        self._native.convert(context, *self._tables, x, *self._passes, out)
         return out
 
 
 class Quotient:
-    """round(x / D) = x / D + NTT(-[x mod D] / D), where D is the product of the `dropped` primes.
+    """Division by D, the product of the `dropped` primes, rounded to nearest. Two launches.
 
-    It takes the dropped rows as coefficients or, with `from_ntt`, from `InverseRuns`. Two launches.
+    It computes x / D + NTT(-[x mod D] / D) on the `kept` rows, and then an automorphism. The kept
+    rows of x are in the NTT domain. The dropped rows are coefficients or, with `from_ntt`, what
+    `InverseRuns` returned.
     """
 
-    def __init__(self, job: Job, dropped: Primes, kept: Primes, *, from_ntt: bool) -> None:
+    def __init__(self, link: LinkContext, dropped: Primes, kept: Primes, *, from_ntt: bool) -> None:
         divisor = math.prod(dropped)
-        self._native, self._roots = job.native, job.roots()
+        self._native, self._roots = link.native, link.roots()
         self._remainder = Conversion(
-            job, (dropped,), kept, -divisor, from_ntt=from_ntt, to_ntt=True
+            link, (dropped,), kept, -divisor, from_ntt=from_ntt, to_ntt=True
         )
-        self._rows = job.rows(kept, inverses(divisor, kept))
+        self._rows = link.rows(kept, inverses(divisor, kept))
 
-    def __call__(self, at: Context, dropped: Tensor, kept: Tensor, out: Tensor, undo: int) -> None:
-        remainder = self._remainder(at, dropped)[0]
-        self._native.ntt_runs(at, self._rows, self._roots, remainder, kept, undo, False, out)
+    def __call__(
+        self,
+        context: LaunchContext,
+        dropped: Tensor,
+        kept: Tensor,
+        out: Tensor,
+        inverse_element: int,
+    ) -> None:
+        remainder = self._remainder(context, dropped)[0]
+        self._native.ntt_runs(
+            context, self._rows, self._roots, remainder, kept, inverse_element, False, out
+        )
 
 
 class Division:
-    """A polynomial in the NTT domain, divided by its primes outside `kept`. Three launches."""
+    """A mod-down or rescale in the NTT domain, from `primes` to `kept`. Three launches."""
 
-    def __init__(self, job: Job, primes: Primes, kept: Primes) -> None:
+    def __init__(self, link: LinkContext, primes: Primes, kept: Primes) -> None:
         dropped = tuple(q for q in primes if q not in kept)
-        self._start = InverseRuns(job, primes, dropped)
-        self._quotient = Quotient(job, dropped, kept, from_ntt=True)
+        self._start = InverseRuns(link, primes, dropped)
+        self._quotient = Quotient(link, dropped, kept, from_ntt=True)
         self._kept = primes.index(kept[0]), len(kept)
 
-    def __call__(self, at: Context, x: Tensor, out: Tensor) -> None:
-        self._quotient(at, self._start(at, x), x.narrow(-2, *self._kept), out, 1)
+    def __call__(self, context: LaunchContext, x: Tensor, out: Tensor) -> None:
+        self._quotient(context, self._start(context, x), x.narrow(-2, *self._kept), out, IDENTITY)
 
 
-class Raising:
-    """The digits of a polynomial over Q, on Q and the `special` primes that its key switch uses.
+class ModUp:
+    """Raises the key-switching digits of a polynomial over `primes` to the basis of a key.
 
-    A digit's own rows are left out, as the key product reads them from the polynomial. `digits`
-    says which digit each row of the `basis` belongs to, or -1 for a row that no digit leaves out.
-    If the key switch skips special primes, the digits differ from the polynomial by that factor,
-    and so they have all rows.
+    `basis` is the `special` primes that the key switch uses, followed by `primes`. On the rows of
+    its own primes a digit equals the polynomial, so those rows are left unwritten and the key
+    product reads the polynomial instead. `digits[i]` is the digit that leaves out row i of the
+    basis, or -1 if none does.
+
+    A short key switch skips some special primes, and divides the polynomial by them. Its digits
+    then differ from the polynomial on every row, so none is left out.
     """
 
-    def __init__(self, job: Job, primes: Primes, key: Any) -> None:
-        runs, self._skipped = key.runs(primes), key.skipped_primes(job.request.config, primes)
-        self.special: Primes = key.special_primes_for(job.request.config, primes)
+    def __init__(self, link: LinkContext, primes: Primes, key: Any) -> None:
+        runs, self._skipped = key.runs(primes), key.skipped_primes(link.request.config, primes)
+        self.special: Primes = key.special_primes_for(link.request.config, primes)
         self.basis: Primes = self.special + primes
         owners = [-1 if self._skipped else j for j, run in enumerate(runs) for _ in run]
         self.digits = [-1] * len(self.special) + owners
         own_rows_from = None if self._skipped else len(self.special)
-        self._native, self._roots = job.native, job.roots()
-        self._start = InverseRuns(job, primes, primes, math.prod(self._skipped))
+        self._native, self._roots = link.native, link.roots()
+        self._start = InverseRuns(link, primes, primes, math.prod(self._skipped))
         self._conversion = Conversion(
-            job, runs, self.basis, 1, from_ntt=True, to_ntt=True, own_rows_from=own_rows_from
+            link, runs, self.basis, 1, from_ntt=True, to_ntt=True, own_rows_from=own_rows_from
         )
-        self._rows = job.rows(self.basis, digits=self.digits)
+        self._rows = link.rows(self.basis, digits=self.digits)
 
     def rows_of(self, key: Tensor) -> Tensor:
         """Return the view of a key whose first rows are those of the `basis`."""
         return key[:, :, len(self._skipped) :] if self._skipped else key
 
-    def __call__(self, at: Context, x: Tensor, *, finish: bool) -> Tensor:
-        """Digits for a single key are left unfinished, as the key product does their last pass."""
-        raised = self._conversion(at, self._start(at, x))
+    def __call__(self, context: LaunchContext, x: Tensor, *, finish: bool) -> Tensor:
+        """Return the raised digits of x, as `[digit, *axes, limb, N]`.
+
+        Without `finish` they lack the NTT's pass over runs, which the key product then does. That
+        saves a launch if there is only one key.
+        """
+        raised = self._conversion(context, self._start(context, x))
         if finish:
-            self._native.ntt_runs(at, self._rows, self._roots, raised, None, 1, True, raised)
+            self._native.ntt_runs(
+                context, self._rows, self._roots, raised, None, IDENTITY, True, raised
+            )
         return raised
 
 
 class KeySwitch:
-    """Switches x from one secret to another, and divides by the primes that the result lacks.
+    """A hybrid key switch of a polynomial over `primes`, with the rescale if there is one.
 
-    It takes two launches to raise the digits, and three for each key: the key product on the rows
-    that are divided by, their conversion, and the key product on the rows that are kept.
+    It divides by all the primes that the request's result lacks. Raising the digits takes two
+    launches, or three if several keys share them. Each key then takes three: the key product on the
+    dropped rows, their base conversion, and the key product on the kept rows.
     """
 
-    def __init__(self, job: Job, primes: Primes, key: Any) -> None:
-        self._native, self._roots, kept = job.native, job.roots(), job.primes
-        self._raising = raising = Raising(job, primes, key)
-        dropped = tuple(q for q in raising.basis if q not in kept)
-        divisor, special = math.prod(dropped), math.prod(raising.special)
+    def __init__(self, link: LinkContext, primes: Primes, key: Any) -> None:
+        self._native, self._roots, kept = link.native, link.roots(), link.result_primes
+        self._mod_up = mod_up = ModUp(link, primes, key)
+        dropped = tuple(q for q in mod_up.basis if q not in kept)
+        divisor, special = math.prod(dropped), math.prod(mod_up.special)
 
         def rows(wanted: Primes, last_divisor: int) -> Tensor:
-            sources = list(map(raising.basis.index, wanted))
-            digits = [raising.digits[source] for source in sources]
+            sources = list(map(mod_up.basis.index, wanted))
+            digits = [mod_up.digits[source] for source in sources]
             factors, last_factors = [special] * len(wanted), inverses(last_divisor, wanted)
-            return job.rows(wanted, factors, sources, digits, last_factors)
+            return link.rows(wanted, factors, sources, digits, last_factors)
 
-        self._dropped, self._kept = rows(dropped, job.degree), rows(kept, divisor)
-        self._remainder = Conversion(job, (dropped,), kept, -divisor, from_ntt=True, to_ntt=True)
+        self._dropped, self._kept = rows(dropped, link.degree), rows(kept, divisor)
+        self._remainder = Conversion(link, (dropped,), kept, -divisor, from_ntt=True, to_ntt=True)
 
     def __call__(
         self,
-        at: Context,
+        context: LaunchContext,
         x: Tensor,
         addends: Sequence[Tensor],
         keys: Sequence[Tensor],
-        undos: Sequence[int],
+        inverse_elements: Sequence[int],
         outs: Sequence[Tensor],
     ) -> None:
-        is_shared = len(keys) > 1
-        raised, product = self._raising(at, x, finish=is_shared), self._native.key_product
-        for key, undo, out in zip(keys, undos, outs, strict=True):
-            operands = self._roots, raised, is_shared, x, self._raising.rows_of(key), addends
-            dropped = scratch(out, out.shape[:-2], self._dropped.shape[0])
-            product(at, self._dropped, *operands, None, True, 1, dropped)
-            product(at, self._kept, *operands, self._remainder(at, dropped)[0], False, undo, out)
+        """Set `outs[k]` to the `addends` plus the switch of x with `keys[k]`, permuted.
 
-    def relinearize(self, at: Context, x: Tensor, key: Tensor, out: Tensor) -> None:
+        `addends[c]` is added to component c, before any rescale. `inverse_elements[k]` is the
+        inverse of the Galois element that permutes result k.
+        """
+        is_shared = len(keys) > 1
+        raised = self._mod_up(context, x, finish=is_shared)
+        key_product = self._native.key_product
+        for key, inverse_element, out in zip(keys, inverse_elements, outs, strict=True):
+            operands = self._roots, raised, is_shared, x, self._mod_up.rows_of(key), addends
+            dropped = scratch(out, out.shape[:-2], self._dropped.shape[0])
+            key_product(context, self._dropped, *operands, None, True, IDENTITY, dropped)
+            remainder = self._remainder(context, dropped)[0]
+            key_product(context, self._kept, *operands, remainder, False, inverse_element, out)
+
+    def relinearize(self, context: LaunchContext, x: Tensor, key: Tensor, out: Tensor) -> None:
+        """Set `out` to (x0, x1) plus the switch of x2."""
         *addends, last = x.unbind()
-        self(at, last, addends, [key], [1], [out])
+        self(context, last, addends, [key], [IDENTITY], [out])

@@ -1,4 +1,9 @@
-"""The tensors that kernels take as arguments, made at link time and shared on each device."""
+"""The tables that the launches take as arguments: roots, per-row numbers and weights.
+
+They are built at link time, and equal tables on one device are shared. `native/launches.hpp` gives
+their layouts. A "constant" is a factor in the form that the arithmetic multiplies by: the centred
+residue as a double, or the centred residue of the factor times the Montgomery radix.
+"""
 
 import itertools
 import math
@@ -12,13 +17,19 @@ from ringloom_cuda.runtime import Arithmetic, Runtime, Table
 
 Primes = tuple[int, ...]
 
-RUN_BITS = 11  # as in tile.cuh: a larger ring has a pass over columns, and fewer stored roots
+# This must equal kRunBits in native/tile.cuh. The NTT of a ring above 2^RUN_BITS has a pass over
+# columns, and stores only a quarter of its roots.
+RUN_BITS = 11
 
+# Every table that a kernel still uses, by its contents' description, parameters and device.
 _made: weakref.WeakValueDictionary[object, Table] = weakref.WeakValueDictionary()
 
 
 class Tables:
-    """`launches.hpp` gives each table's layout. `used` lists all that were asked for."""
+    """A builder of tables for one parameter set on one device.
+
+    `used` lists every table that it has returned, and keeps them alive.
+    """
 
     def __init__(self, runtime: Runtime, config: CkksConfig, device: torch.device) -> None:
         self.arithmetic = runtime.arithmetic(config, device)
@@ -28,6 +39,8 @@ class Tables:
         self._unit = 1 if self.arithmetic == Arithmetic.DOUBLES else self._radix
 
     def roots(self) -> torch.Tensor:
+        """Return every prime's NTT roots and their inverses, as `native/tile.cuh` stores them."""
+
         def powers(q: int, sign: int) -> torch.Tensor:
             root = pow(ntt_root(q, self._config.N), sign, q)
             data = self._runtime.native.root_powers(q, root, self._unit % q, self._config.log_n)
@@ -51,9 +64,15 @@ class Tables:
         digits: Sequence[int] = (),
         last_factors: Sequence[int] = (),
     ) -> torch.Tensor:
-        """Return one `Row` of `tensor.hpp` for each prime."""
+        """Return a table with one `Row` of `native/tensor.hpp` for each prime.
+
+        The other arguments fill the fields of the same names, with one entry for each prime. By
+        default the factors are 1, each row is its own source, and no row belongs to a digit.
+        """
 
         def make() -> torch.Tensor:
+            # The columns are the fields of `Row`: prime, inverse, r_squared, factor, roots, source,
+            # digit and last_factor.
             table = _integers([[q, 0, self._radix**2 % q, 0, 0, 0, 0, 0] for q in primes])
             if self.arithmetic == Arithmetic.DOUBLES:
                 table[:, 1] = table[:, 0].double().reciprocal().view(torch.int64)
@@ -71,10 +90,11 @@ class Tables:
         return self._table(("rows", primes, *map(tuple, fields)), make)
 
     def residues(self, scalars: tuple[tuple[int, ...], ...]) -> torch.Tensor:
+        """Return `scalars` unchanged, as a table of words."""
         return self._table(("residues", scalars), lambda: _integers(scalars).to(self._config.dtype))
 
     def constants(self, primes: Primes, values: tuple[tuple[int, ...], ...]) -> torch.Tensor:
-        """Return `values[i]` as constants modulo `primes[i]`, where the primes repeat."""
+        """Return row i of `values` as constants modulo prime i, cycling through the `primes`."""
 
         def make() -> torch.Tensor:
             rows = zip(itertools.cycle(primes), values)
@@ -83,11 +103,16 @@ class Tables:
         return self._table(("constants", primes, values), make)
 
     def word_weights(self, primes: Primes, words: int) -> torch.Tensor:
+        """Return the weights for `reduce`: those of the three pieces of each word of an integer."""
         weights = tuple(1 << WORD_BITS * k + bit for k in range(words) for bit in (0, 21, 42))
         return self.constants(primes, (weights,) * len(primes))
 
     def runs(self, runs: tuple[Primes, ...], own_rows_from: int | None) -> torch.Tensor:
-        """If the sources are also the targets from `own_rows_from` on, each run omits its own."""
+        """Return the table `runs` of a base conversion: each run's sources and skipped targets.
+
+        If `own_rows_from` is given, the source primes are also the targets from that row on, and
+        each run skips its own primes.
+        """
         sizes = tuple(map(len, runs))
         entries = [
             (first, size, 0, 0)
@@ -100,20 +125,20 @@ class Tables:
     def weights(
         self, runs: tuple[Primes, ...], targets: Primes, factor: int | None
     ) -> torch.Tensor:
-        """Return the weights that convert each run, and divide the result by `factor`.
+        """Return the weights of a base conversion of each run to `targets`, divided by `factor`.
 
-        With no factor, each target receives the digit of its own prime.
+        If `factor` is None, each target instead receives the mixed-radix digit of its own prime.
         """
         longest = max(map(len, runs))
 
         def of_target(run: Primes, q: int) -> list[int]:
             if factor is None:
                 return [self._constant(prime == q, q) for prime in run]
-            return self._column(run, q, pow(factor, -1, q))
+            return self._digit_weights(run, q, pow(factor, -1, q))
 
         def of_run(run: Primes) -> list[list[int]]:
             to_digits = zip(run, digit_factors(run), strict=True)
-            columns = [self._column(run[:i], q, -x) for i, (q, x) in enumerate(to_digits)]
+            columns = [self._digit_weights(run[:i], q, -x) for i, (q, x) in enumerate(to_digits)]
             columns += [[]] * (longest - len(run))
             columns += [of_target(run, q) for q in targets]
             return [column + [0] * (longest - len(column)) for column in columns]
@@ -123,19 +148,23 @@ class Tables:
             lambda: self._words(_integers(list(map(of_run, runs))).mT.contiguous()),
         )
 
-    def _column(self, run: Primes, q: int, first: int) -> list[int]:
+    def _digit_weights(self, run: Primes, q: int, first: int) -> list[int]:
+        """Return the constants `first` W_i mod q, where W_i is the product of `run[:i]`."""
         weights = itertools.accumulate(run, lambda weight, prime: weight * prime % q, initial=first)
         return [self._constant(weight, q) for weight in itertools.islice(weights, len(run))]
 
     def _constant(self, value: int, q: int) -> int:
+        """Return the centred integer that stands for `value` as a constant modulo q."""
         return _centred(value * self._unit, q)
 
     def _words(self, centred: torch.Tensor) -> torch.Tensor:
+        """Return constants as they are stored: the bits of doubles, or words."""
         if self.arithmetic == Arithmetic.DOUBLES:
             return centred.double().view(torch.int64)
         return centred.to(self._config.dtype)
 
     def _table(self, name: tuple[object, ...], make: Callable[[], torch.Tensor]) -> torch.Tensor:
+        """Return the table that `name` describes, calling `make` only if it is not in use."""
         key = (*name, self._config, self._device, self.arithmetic)
         if (table := _made.get(key)) is None:
             table = _made[key] = Table(make(), self._device)

@@ -1,4 +1,10 @@
-"""Serves `ringloom.execution.CudaGraphProgram`, and the runner "cudagraph"."""
+"""CUDA graphs for Ringloom: `ringloom.execution.CudaGraphProgram` and the runner "cudagraph".
+
+A CUDA graph records a calculation's kernel launches once, with fixed addresses, and replays them as
+a single launch. Start with `program.py`, which captures and replays. `signature.py` holds the fixed
+inputs, `footprint.py` finds the memory that must stay alive, and `graph.py` wraps torch's graph and
+streams. `runner.py` applies all this to a linked executable.
+"""
 
 import torch
 
@@ -12,6 +18,7 @@ CONTRACT_VERSION = 1
 
 @hookimpl
 def ringloom_runners() -> list[Runner]:
+    """Return the runner "cudagraph", or raise `Unavailable` if torch sees no GPU."""
     if not torch.cuda.is_available():
         raise Unavailable(f"torch {torch.__version__} sees no GPU")
     return [make_runner()]

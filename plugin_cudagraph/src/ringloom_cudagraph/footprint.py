@@ -1,4 +1,7 @@
-"""What a run of the calculation touches. A graph holds bare pointers, so all of it must be kept."""
+"""Observes a run of the calculation, to find what a CUDA graph must keep alive or cannot replay.
+
+A graph holds raw pointers, so every key, plaintext and table that its kernels read must outlive it.
+"""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -14,10 +17,15 @@ _COPIES = (_aten._to_copy, _aten.copy_)
 
 
 class Footprint(TorchDispatchMode):
-    """Sees torch's operations as a dispatch mode, and Ringloom's as a Watcher.
+    """A record of the outside objects that one run of the calculation uses.
 
-    Memory that the run allocates is not kept: it belongs to the graph's own pool, which reuses it.
-    A warm-up may still draw randomness and use the host, as when a key is made on first use.
+    It sees torch's operations as a dispatch mode, and Ringloom's through the `on_` methods of the
+    `Watcher` protocol. `kept` collects, by their ids, the linked calls and the tensors that existed
+    before the run. Tensors that the run allocates are left out, as they belong to the graph's own
+    memory pool, which reuses them.
+
+    `inputs` are the graph's fixed input tensors. With `capturing`, drawing randomness or working on
+    the host raises a `CaptureError`. A warm-up may do both, as when a key is made on first use.
     """
 
     def __init__(self, inputs: Iterable[torch.Tensor], *, capturing: bool) -> None:
@@ -28,6 +36,7 @@ class Footprint(TorchDispatchMode):
         self._made: set[int] = set()
 
     def made(self, tensor: torch.Tensor) -> bool:
+        """Return whether the run itself allocated this tensor's storage."""
         return _address(tensor) in self._made
 
     def __torch_dispatch__(
@@ -45,14 +54,16 @@ class Footprint(TorchDispatchMode):
         return result
 
     def on_call(self, call: object, inputs: Sequence[torch.Tensor]) -> None:
+        """Keep a linked call, which owns its constants and tables, and its inputs."""
         self.kept[id(call)] = call
         self._keep(inputs)
 
     def on_overwrite(self, data: torch.Tensor) -> None:
+        """Refuse an in-place change of a tensor that is neither an input nor made by the run."""
         if not self.made(data) and _address(data) not in self._inputs:
             raise CaptureError(
-                "the calculation changes a ciphertext from outside it, which warming up would do "
-                "several times. Pass that ciphertext as an input, and return the result"
+                "the calculation changes a ciphertext from outside it in place, and the warm-up "
+                "would repeat that change. Pass that ciphertext as an input, and return the result"
             )
 
     def on_randomness(self) -> None:
@@ -74,7 +85,10 @@ class Footprint(TorchDispatchMode):
 
 
 def _involves_the_host(function: Any, operands: list[torch.Tensor], device: Any) -> bool:
-    """Outside a copy, a number on the host is just an argument of the kernel."""
+    """Return whether an operator moves data between a GPU and the host, or waits to read it.
+
+    A 0-dimensional CPU tensor counts only in a copy. Elsewhere it is just a kernel's argument.
+    """
     is_copy = function.overloadpacket in _COPIES
     kinds = {x.device.type for x in operands if x.is_cuda or x.ndim or is_copy}
     if is_copy and device is not None:

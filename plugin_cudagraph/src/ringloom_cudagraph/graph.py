@@ -1,4 +1,4 @@
-"""One graph of torch's, with the streams and the event that order its uses."""
+"""A wrapper of torch's CUDA graph that orders its uses across streams, and destroys it safely."""
 
 import contextlib
 import threading
@@ -9,12 +9,13 @@ from typing import Any
 
 import torch
 
-cuda: Any = torch.cuda  # much of which has no annotations
+# This alias turns off type checks, because much of `torch.cuda` has no annotations.
+cuda: Any = torch.cuda
 
 
 @dataclass(frozen=True)
 class _Resources:
-    """A graph, the event of its last replay, and whatever its pointers lead to."""
+    """A torch graph, the event that ends its last use, and the objects that it reads."""
 
     graph: Any
     done: Any
@@ -22,40 +23,48 @@ class _Resources:
 
 
 class _Captures:
-    """torch allows one capture at a time, and CUDA forbids destroying a graph during one.
+    """A process-wide lock on captures, with a queue of graphs that wait to be destroyed.
 
-    The collector may drop a graph at any moment, so its resources wait here for a safe one.
+    torch allows one capture at a time, and CUDA forbids destroying a graph during a capture. The
+    garbage collector may drop a graph at any moment, so its resources wait here for a safe one.
     """
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._under_way = 0
+        self._active = 0
         self._retired: list[_Resources] = []
 
     @contextlib.contextmanager
     def one_at_a_time(self) -> Iterator[None]:
+        """Hold the lock for one capture, and afterwards destroy the graphs that were queued."""
         try:
             with self._lock:
-                self._under_way += 1
+                self._active += 1
                 try:
                     yield
                 finally:
-                    self._under_way -= 1
+                    self._active -= 1
         finally:
             self._destroy_retired()
 
     def retire(self, resources: list[_Resources]) -> None:
+        """Take a graph's resources out of their one-item list, and destroy them once it is safe.
+
+        Emptying the list leaves the graph's owner with no reference that would keep them alive.
+        """
         self._retired.append(resources.pop())
         self._destroy_retired()
 
     def _destroy_retired(self) -> None:
+        """Destroy the queued graphs, unless a capture is in progress or the lock is taken."""
         if not (self._retired and self._lock.acquire(blocking=False)):
             return
         try:
-            # The caller may also be in a capture of its own, with `torch.cuda.graph`.
-            if not (self._under_way or cuda.is_current_stream_capturing()):
+            # This thread may also be in a capture that its own code began with `torch.cuda.graph`.
+            if not (self._active or cuda.is_current_stream_capturing()):
                 while self._retired:
-                    resources = self._retired.pop()  # which must outlive the wait
+                    # The local name keeps the resources alive until their last replay has ended.
+                    resources = self._retired.pop()
                     resources.done.synchronize()
                     del resources
         finally:
@@ -66,7 +75,11 @@ captures = _Captures()
 
 
 class Graph:
-    """Closing it, or dropping it, waits for its last replay and releases all that it keeps."""
+    """One CUDA graph on one device, with the side stream on which it is warmed up and captured.
+
+    `close()`, or garbage collection, waits for the last replay and releases everything that was
+    passed to `keep`.
+    """
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
@@ -77,11 +90,12 @@ class Graph:
         self.close.atexit = False
 
     def keep(self, *holders: object) -> None:
+        """Keep these objects alive until the graph is closed."""
         self._resources[0].kept.extend(holders)
 
     @contextlib.contextmanager
     def warming_up(self) -> Iterator[None]:
-        """Run on the side stream, after what is queued on the current one, and wait for it."""
+        """Run the block on the side stream, after the current stream's work, and wait for it."""
         with cuda.device(self._device):
             self._side.wait_stream(cuda.current_stream())
             try:
@@ -92,14 +106,17 @@ class Graph:
 
     @contextlib.contextmanager
     def capturing(self) -> Iterator[None]:
-        """Other threads may go on using the GPU meanwhile."""
+        """Record the block's launches into the graph. Other threads may use the GPU meanwhile."""
         options = {"stream": self._side, "capture_error_mode": "thread_local"}
         with cuda.device(self._device), cuda.graph(self._resources[0].graph, **options):
             yield
 
     @contextlib.contextmanager
-    def turn(self) -> Iterator[None]:
-        """Use the graph's buffers on the current stream, after their last use on any stream."""
+    def using_buffers(self) -> Iterator[None]:
+        """Queue the block's work on the current stream, after the last use of the graph's buffers.
+
+        That use may have been on any stream.
+        """
         with cuda.device(self._device):
             stream, done = cuda.current_stream(), self._resources[0].done
             stream.wait_event(done)
@@ -109,7 +126,9 @@ class Graph:
                 done.record(stream)
 
     def replay(self) -> None:
+        """Queue a replay on the current stream. Call this inside `using_buffers`."""
         self._resources[0].graph.replay()
 
     def wait(self) -> None:
+        """Wait on the host until the last use of the graph's buffers has ended."""
         self._resources[0].done.synchronize()

@@ -1,5 +1,6 @@
-"""Capture and replay."""
+"""The implementation of `CudaGraphProgram`: warm-up, capture and replay."""
 
+import itertools
 import operator
 import threading
 import time
@@ -26,12 +27,21 @@ from ringloom_cudagraph.signature import Inputs, borrowed, cloned, tensor_of
 
 @dataclass(frozen=True)
 class _Captured:
+    """A captured graph, with the fixed inputs that it reads and the outputs that it writes."""
+
     graph: Graph
     inputs: Inputs
     outputs: Any
 
 
 class GraphProgram(CudaGraphProgram):
+    """A calculation that is captured as one CUDA graph.
+
+    The constructor first runs `source` on copies of the `examples`, as often as `warmup` says and
+    at least once. It then captures one more run, and replays it. `stats` has the times of those
+    three phases. `CudaGraphProgram` documents the methods.
+    """
+
     def __init__(
         self,
         source: Callable[..., Any] | Executable,
@@ -39,19 +49,20 @@ class GraphProgram(CudaGraphProgram):
         warmup: int,
     ) -> None:
         if not hasattr(warmup, "__index__") or operator.index(warmup) < 0:
-            raise ParameterError(f"warmup must be a count, found {warmup!r}")
+            raise ParameterError(f"warmup must be a whole number, 0 or more, found {warmup!r}")
         function = _as_function(source)
         # Buffers that were made in inference mode could not be written outside it.
         with captures.one_at_a_time(), torch.inference_mode(False), torch.no_grad():
             inputs = Inputs(examples)
             graph, tensors = Graph(inputs.device), inputs.checked(examples)
             times = [time.perf_counter()]
-            # What the warm-up linked stays alive, so that the capture has no table to upload.
-            rehearsal = Footprint(inputs.tensors, capturing=False)
+            # This footprint keeps alive what the warm-up links, so that the capture finds every
+            # table on the device already.
+            warmup_footprint = Footprint(inputs.tensors, capturing=False)
             with graph.warming_up():
                 for _ in range(max(warmup, 1)):
-                    inputs.stage(tensors)
-                    _run(function, inputs, rehearsal)
+                    inputs.copy_in(tensors)
+                    _run(function, inputs, warmup_footprint)
             times.append(time.perf_counter())
             footprint = Footprint(inputs.tensors, capturing=True)
             with graph.capturing():
@@ -62,15 +73,15 @@ class GraphProgram(CudaGraphProgram):
         self._captured: _Captured | None = _Captured(graph, inputs, outputs)
         self.replay(*examples, synchronize=True)
         times.append(time.perf_counter())
-        self.stats = GraphStats(*map(operator.sub, times[1:], times))
+        self.stats = GraphStats(*(end - start for start, end in itertools.pairwise(times)))
 
     def replay(self, *inputs: Any, synchronize: bool = False, copy_output: bool = False) -> Any:
         with self._lock, torch.no_grad():
             if (captured := self._captured) is None:
                 raise StateError("replay: this CudaGraphProgram is closed. Capture it again")
             tensors = captured.inputs.checked(inputs)
-            with captured.graph.turn():
-                captured.inputs.stage(tensors)
+            with captured.graph.using_buffers():
+                captured.inputs.copy_in(tensors)
                 captured.graph.replay()
                 outputs = map_leaves(cloned if copy_output else borrowed, captured.outputs)
             if synchronize:
@@ -97,8 +108,10 @@ def _as_function(source: Callable[..., Any] | Executable) -> Callable[..., Any]:
 
 
 def _run(function: Callable[..., Any], inputs: Inputs, footprint: Footprint) -> Any:
-    def own(leaf: Any) -> Any:
-        """An output that is an input or a constant is copied, so that it has storage of its own."""
+    """Return the calculation's outputs for the fixed inputs, while `footprint` observes it."""
+
+    def with_own_storage(leaf: Any) -> Any:
+        """Check one output, and copy it if it is an input or a constant of the calculation."""
         if (data := tensor_of(leaf)) is None or data.device != inputs.device:
             found = type(leaf).__name__ if data is None else f"one on {data.device}"
             raise CaptureError(
@@ -108,4 +121,4 @@ def _run(function: Callable[..., Any], inputs: Inputs, footprint: Footprint) -> 
         return leaf if footprint.made(data) else cloned(leaf)
 
     with watching(footprint), footprint:
-        return map_leaves(own, function(*inputs.arguments()))
+        return map_leaves(with_own_storage, function(*inputs.arguments()))

@@ -1,4 +1,4 @@
-"""Executables whose `run` replays a graph."""
+"""The runner "cudagraph", which makes a linked executable replay a CUDA graph when it runs."""
 
 import functools
 from dataclasses import replace
@@ -14,6 +14,10 @@ def make_runner() -> Runner:
 
 
 def _wrap(executable: Executable) -> Executable:
+    """Capture an executable on inputs of zeros, and return one whose calls replay that graph.
+
+    Its results are copies, so a later call does not overwrite them.
+    """
     config, device = executable.program.config, executable.manifest.device
     if device.type != "cuda":
         raise LinkError(

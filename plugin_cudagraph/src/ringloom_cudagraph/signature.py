@@ -1,7 +1,13 @@
-"""The fixed input storage of a graph, and the exact signature that guards it."""
+"""The fixed input tensors of a CUDA graph, and the check that new inputs fit them.
+
+A graph reads from fixed addresses, so each replay first copies its inputs into those tensors.
+Everything about an input but its data, such as its shape, depth and scale, is frozen into the
+graph, and is called its signature. A "leaf" is one item within the nested lists, tuples and dicts
+of the inputs or outputs.
+"""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -11,15 +17,22 @@ _CONSTANTS = (bool, int, float, complex, str, bytes, type(None))
 
 
 def tensor_of(leaf: Any) -> torch.Tensor | None:
-    return leaf.data if isinstance(leaf, Value) else leaf if torch.is_tensor(leaf) else None
+    """Return the data of a value, a tensor itself, or None for any other leaf."""
+    if isinstance(leaf, Value):
+        return leaf.data
+    return leaf if torch.is_tensor(leaf) else None
 
 
 def borrowed(leaf: Any) -> Any:
-    """Return a new value over the same storage, as an in-place call may change a value's state."""
+    """Return a leaf that shares this one's storage.
+
+    A value gets a new wrapper, because an in-place call may change a value's depth or scale.
+    """
     return leaf.with_data(leaf.data) if isinstance(leaf, Value) else leaf
 
 
 def cloned(leaf: Any) -> Any:
+    """Return a value or a tensor with a contiguous copy of its data, or any other leaf as it is."""
     if (data := tensor_of(leaf)) is None:
         return leaf
     data = data.clone(memory_format=torch.contiguous_format)
@@ -27,7 +40,11 @@ def cloned(leaf: Any) -> Any:
 
 
 class Inputs:
-    """A leaf is a value or a tensor, whose data may change, or a constant, which may not."""
+    """The fixed inputs of a graph, which start as copies of the `examples`.
+
+    The data of a value or a tensor may change from replay to replay. Any other leaf, such as a
+    number or a string, must stay equal. `tensors` lists the fixed tensors in the leaves' order.
+    """
 
     def __init__(self, examples: Sequence[Any]) -> None:
         if not isinstance(examples, list | tuple):
@@ -39,8 +56,13 @@ class Inputs:
                     f"{type(leaf).__name__}. Bind other objects with functools.partial"
                 )
         devices = {x.device for x in map(tensor_of, leaves(examples)) if x is not None}
-        if len(devices) != 1 or next(iter(devices)).type != "cuda":
-            found = " and ".join(sorted(map(str, devices))) or "no ciphertext or tensor"
+        if not devices:
+            raise CaptureError(
+                "the inputs must include a value or a tensor on one GPU, found none. Pass the "
+                "calculation's ciphertexts in example_inputs"
+            )
+        if len(devices) > 1 or next(iter(devices)).type != "cuda":
+            found = " and ".join(sorted(map(str, devices)))
             raise CaptureError(
                 f"the inputs must be on one GPU, found {found}. Move them with .to()"
             )
@@ -49,35 +71,53 @@ class Inputs:
         self.tensors = [x for x in map(tensor_of, leaves(self._fixed)) if x is not None]
 
     def arguments(self) -> Any:
+        """Return the arguments for one run of the calculation, which share the fixed tensors."""
         return map_leaves(borrowed, self._fixed)
 
     def checked(self, inputs: Sequence[Any]) -> list[torch.Tensor]:
-        """Return the tensors of `inputs`, if every one of them matches the signature."""
+        """Return the tensors of `inputs`, or raise a `StateError` if a leaf's signature differs."""
         found = list(match_leaves(self._fixed, inputs, "replay: inputs"))
         for (path, leaf), fixed in zip(found, leaves(self._fixed), strict=True):
             if (actual := _signature(leaf)) != (expected := _signature(fixed)):
                 raise StateError(
-                    f"{path} must be {_describe(expected)}, found {_describe(actual)}. A graph "
-                    "serves exactly the state that it was captured with"
+                    f"{path} must be {expected.describe()}, found {actual.describe()}. A graph "
+                    "accepts only inputs like the examples that it was captured with"
                 )
         return [x for x in (tensor_of(leaf) for _, leaf in found) if x is not None]
 
-    def stage(self, tensors: Sequence[torch.Tensor]) -> None:
+    def copy_in(self, tensors: Sequence[torch.Tensor]) -> None:
+        """Copy tensors that `checked` returned into the fixed ones, on the current stream."""
         for fixed, data in zip(self.tensors, tensors, strict=True):
             fixed.copy_(data)
             data.record_stream(torch.cuda.current_stream(data.device))
 
 
-def _signature(leaf: Any) -> tuple[Any, ...]:
+class _Signature(NamedTuple):
+    """What must stay equal in one leaf from replay to replay.
+
+    `summary` is a tensor's dtype, shape and device, or the text of any other leaf. `constant` is
+    set for a leaf without data, and the remaining fields for a value.
+    """
+
+    summary: str
+    constant: Any = None
+    value_type: Any = None
+    config: Any = None
+    key_id: Any = None
+
+    def describe(self) -> str:
+        if self.value_type is None:
+            return self.summary
+        owner = f", of secret key {self.key_id}" if self.key_id else ""
+        details = f"{self.summary}, with parameters {self.config}{owner}"
+        return f"{self.value_type.describe()} ({details})"
+
+
+def _signature(leaf: Any) -> _Signature:
     if (data := tensor_of(leaf)) is None:
-        return (repr(leaf)[:200] if isinstance(leaf, _CONSTANTS) else type(leaf).__name__, leaf)
+        text = repr(leaf)[:200] if isinstance(leaf, _CONSTANTS) else type(leaf).__name__
+        return _Signature(text, leaf)
     layout = f"{data.dtype} {list(data.shape)} on {data.device}"
-    return (layout, leaf.type, leaf.config, leaf.key_id) if isinstance(leaf, Value) else (layout,)
-
-
-def _describe(signature: tuple[Any, ...]) -> str:
-    if len(signature) < 4:
-        return str(signature[0])
-    layout, value_type, config, key_id = signature
-    owner = f", of secret key {key_id}" if key_id else ""
-    return f"{value_type.describe()} ({layout}, with parameters {config}{owner})"
+    if isinstance(leaf, Value):
+        return _Signature(layout, None, leaf.type, leaf.config, leaf.key_id)
+    return _Signature(layout)
