@@ -29,9 +29,9 @@ def failing():
 @pytest.mark.parametrize(
     ("name", "fault"),
     [
-        ("rounds_down", r"rns.convert .*: result 1 has \d+ for \d+ at"),
+        ("rounds_down", r"rns.convert .*: result 1 has \d+ instead of \d+ at"),
         ("changes_an_operand", r"rns.subtract .*: it changed an operand"),
-        ("wrong_last_row", r"rns.multiply .*: result 1 has \d+ for \d+ at \[7, 0\]"),
+        ("wrong_last_row", r"rns.multiply .*: result 1 has \d+ instead of \d+ at \[7, 0\]"),
         ("ignores_strides", r"rns.automorphism .*: result 1 has"),
         ("clears_its_result_first", r"rns.add .*: in place, result 1 has"),
         ("writes_past_its_result", r"rns.reduce .*: it wrote outside its result"),

@@ -1,4 +1,8 @@
-"""Every operation that computes, on operands of several types."""
+"""The suite's cases: at least one for every operation that a backend can be asked to run.
+
+A case names an operation and gives its operands' types and its attributes. Each function here
+yields those of one family of operations. `batch` is the shape of the operands' batch axes.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -13,10 +17,12 @@ from ringloom_conformance.samples import Case
 
 
 def depths(config: CkksConfig) -> list[int]:
+    """Return the first, the middle and the last depth, without repeats."""
     return sorted({0, config.max_depth // 2, config.max_depth})
 
 
 def rns_cases(config: CkksConfig, primes: Primes, batch: Axes) -> Iterator[Case]:
+    """Yield the operations on plain polynomials over `primes`, which include the primitives."""
     x = PolyType(batch, primes, Domain.NTT)
     coefficients, single = replace(x, domain=Domain.COEFFICIENT), replace(x, axes=())
     for name in ("add", "subtract", "multiply"):
@@ -37,6 +43,7 @@ def rns_cases(config: CkksConfig, primes: Primes, batch: Axes) -> Iterator[Case]
 
 
 def ckks_cases(config: CkksConfig, depth: int, batch: Axes) -> Iterator[Case]:
+    """Yield the operations on ciphertexts at `depth`, and those that encrypt or make keys."""
     primes, scale = config.primes_at(depth), 2.0**20
     x = types.CiphertextType.at(config, (2, *batch), depth, scale)
     single, product = replace(x, axes=(2,)), replace(x, axes=(3, *batch))
@@ -94,17 +101,20 @@ def ckks_cases(config: CkksConfig, depth: int, batch: Axes) -> Iterator[Case]:
 
 
 def circuit_cases(config: CkksConfig, depth: int, batch: Axes) -> Iterator[Case]:
+    """Yield the fused `rns` operations from which polynomials and linear transforms are built."""
     primes, key = config.primes_at(depth), types.RelinearizationKeyType.of(config)
     x = types.CiphertextType.at(config, (2, *batch), depth, 2.0**20)
     yield Case("rns.embedding", (IntegerType(batch),), {"primes": primes})
     weights = sum((rns.constant(config, primes, 5**k, -(7**k)) for k in range(30, 35)), ())
     yield Case("rns.combine", (x,) * 5, {"weights": weights, "constant": weights[: len(primes)]})
-    turns = [types.RotationKeyType.of(config, depth * (step % 2), step) for step in (1, -3, 4)]
+    rotation_keys = [
+        types.RotationKeyType.of(config, depth * (step % 2), step) for step in (1, -3, 4)
+    ]
     raised = PolyType(batch, config.special_primes_for(primes) + primes, Domain.NTT)
-    yield Case("rns.raised_rotate", (raised, replace(raised, primes=primes), turns[0]))
+    yield Case("rns.raised_rotate", (raised, replace(raised, primes=primes), rotation_keys[0]))
     for period, keys, terms in [
-        (config.num_slots, turns, [(0, -1), (0, 2), (1, 0), (0, 0), (1, 1)]),
-        (config.N // 16, turns[:1], [(0, 0), (1, -1)]),
+        (config.num_slots, rotation_keys, [(0, -1), (0, 2), (1, 0), (0, 0), (1, 1)]),
+        (config.N // 16, rotation_keys[:1], [(0, 0), (1, -1)]),
         (1, [], [(0, -1)]),
     ]:
         diagonals = types.DiagonalsType.of(config, len(terms), depth, period)
@@ -116,7 +126,10 @@ def circuit_cases(config: CkksConfig, depth: int, batch: Axes) -> Iterator[Case]
 
 
 def row_subset_cases(config: CkksConfig, depth: int, batch: Axes) -> Iterator[Case]:
-    """A key switch's steps on a shard that has every other row, or only a special prime."""
+    """Yield the steps of a key switch on a subset of the rows, as sharding by limb uses them.
+
+    One subset has a special prime and every other prime of Q, and one only a special prime.
+    """
     primes, special = config.primes_at(depth), config.p_moduli
     digits = types.RelinearizationKeyType.of(config, depth).digits
     coefficients, element = PolyType(batch, primes, Domain.COEFFICIENT), 2 * config.N - 3
@@ -138,14 +151,17 @@ def row_subset_cases(config: CkksConfig, depth: int, batch: Axes) -> Iterator[Ca
 
 
 def composed_cases(config: CkksConfig, batch: Axes = ()) -> Iterator[Case]:
-    """The operations of circuits, on parameters with a bootstrap."""
+    """Yield polynomials, linear transforms and the steps of a bootstrap.
+
+    `config` must be parameters with a bootstrap.
+    """
     x = types.CiphertextType.at(config, (2, *batch), 0, config.default_scale)
     key, steps = types.RelinearizationKeyType.of(config), [(0, 0), (0, 1), (4, 1), (8, 0), (-4, 0)]
     yield Case("ckks.move", (x,), {"depth": 2, "scale": 1.1 * x.scale})
     yield Case("ckks.double_angle", (x, key))
     yield Case("ckks.polynomial", (x, key), {"coefficients": [1, 2j, 0, 3, 4, 5], "chebyshev": 1})
-    turns = [types.RotationKeyType.of(config, 0, step) for step in (1, 4, -4)]
-    operands = (x, types.DiagonalsType.of(config, 5, 0, 2), *turns)
+    rotation_keys = [types.RotationKeyType.of(config, 0, step) for step in (1, 4, -4)]
+    operands = (x, types.DiagonalsType.of(config, 5, 0, 2), *rotation_keys)
     yield Case("ckks.linear_transform", operands, {"steps": steps, "scale": x.scale})
     operands = (
         x,
@@ -154,7 +170,7 @@ def composed_cases(config: CkksConfig, batch: Axes = ()) -> Iterator[Case]:
         types.DiagonalsType.of(config, 3, 0, 32),
     )
     attributes = {"counts": (2, 3), "steps": [(4, 0), (0, 1), *steps[2:]], "scale": x.scale}
-    yield Case("ckks.sum_transforms", (*operands, *turns), attributes)
+    yield Case("ckks.sum_transforms", (*operands, *rotation_keys), attributes)
     last = x.at(config, x.axes, config.max_depth, x.scale)
     into, back = types.EncapsulationKeyType.of(config), types.DecapsulationKeyType.of(config)
     yield Case("ckks.switch_key", (last, into))
@@ -162,15 +178,15 @@ def composed_cases(config: CkksConfig, batch: Axes = ()) -> Iterator[Case]:
     for to in (into, back):
         draws = replace(to.poly, axes=to.axes[1:]), NoiseType(to.axes[1:]), NoiseType(())
         yield Case("rlwe.sparse_key", (types.SecretKeyType.of(config), *draws), {"to": to})
-    # More baby steps and more sums than one launch of a kernel takes.
-    turns = [types.RotationKeyType.of(config, 0, step) for step in range(1, 19)]
+    # This case has more baby steps and more sums than one launch of the CUDA kernel takes.
+    rotation_keys = [types.RotationKeyType.of(config, 0, step) for step in range(1, 19)]
     terms = [(number, k) for number in range(5) for k in range(-1, 18) if (number, k) != (1, 6)]
     diagonals = types.DiagonalsType.of(config, len(terms), 0, 2)
-    yield Case("rns.hoisted_sums", (x, diagonals, *turns), {"terms": terms})
+    yield Case("rns.hoisted_sums", (x, diagonals, *rotation_keys), {"terms": terms})
 
 
 def short_key_switch_cases(config: CkksConfig, batch: Axes = ()) -> Iterator[Case]:
-    """The operations that switch a key, at the first and the last depth that can rescale."""
+    """Yield the operations that switch a key, at the first and the last depth that can rescale."""
     for depth in (0, config.max_depth - 1):
         for case in (*ckks_cases(config, depth, batch), *circuit_cases(config, depth, batch)):
             has_key = any(isinstance(x, types.SwitchingKeyType) for x in case.operands)
@@ -179,7 +195,7 @@ def short_key_switch_cases(config: CkksConfig, batch: Axes = ()) -> Iterator[Cas
 
 
 def bootstrap_case(config: CkksConfig, batch: Axes = ()) -> Case:
-    """A whole bootstrap of all slots, in the order that the parameters are for."""
+    """Return a bootstrap of all slots, in the variant that `config` was made for."""
     x = types.CiphertextType.at(config, (2, *batch), config.max_depth, config.default_scale)
     recipe = Recipe(
         config,
@@ -194,7 +210,10 @@ def bootstrap_case(config: CkksConfig, batch: Axes = ()) -> Case:
 
 
 def cases(config: CkksConfig, batch: Axes = (), at: Sequence[int] | None = None) -> Iterator[Case]:
-    """Yield the cases over Q and over QP, by default at the first, middle and last depth."""
+    """Yield the general cases over Q at each depth in `at`, and then the `rns` cases over QP.
+
+    By default `at` is the first, the middle and the last depth.
+    """
     for depth in at or depths(config):
         yield from rns_cases(config, config.primes_at(depth), batch)
         yield from ckks_cases(config, depth, batch)

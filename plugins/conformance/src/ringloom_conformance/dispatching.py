@@ -1,4 +1,4 @@
-"""A sample as a call of `torch.ops.ringloom`."""
+"""Turns a sample into the arguments of a `torch.ops.ringloom` operator."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +11,7 @@ from ringloom_conformance.samples import Case, Sample
 
 
 def operators_for(case: Case) -> list[Operator]:
+    """Return the operators that run this case's operation in its first operand's domain."""
     return [
         operator
         for operator in OPERATORS.values()
@@ -20,8 +21,10 @@ def operators_for(case: Case) -> list[Operator]:
 
 
 def arguments(operator: Operator, given: Sample, operands: Sequence[Tensor]) -> list[Any]:
+    """Return the positional arguments with which `operator` computes the sample on `operands`."""
     config, first, rest = given.config, given.case.operands[0], list(operands)
     steps = [t.step for t in given.case.operands if hasattr(t, "step")]
+    # These are the values of all the non-tensor arguments that an operator may have.
     settings = {
         "basis": getattr(first, "primes", ())[len(config.p_moduli) * operator.raised :],
         "special": config.p_moduli,

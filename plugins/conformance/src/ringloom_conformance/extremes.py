@@ -1,4 +1,8 @@
-"""Inputs built to reach the bounds of lazy reduction, which random ones never come near."""
+"""Samples that drive unreduced sums to their bounds, which random operands never come near.
+
+Fast kernels put off modular reductions for as long as a bound allows. Each sample here makes one
+such sum as large as it can be, so that a kernel with a wrong bound gives a wrong result.
+"""
 
 import functools
 import itertools
@@ -14,7 +18,11 @@ from ringloom_conformance.samples import Case, Sample
 
 
 def growing_ntt(bits: int, sign: int) -> Sample:
-    """Entry 0 gains a root times x[N / 2^k] in stage k, and each of those is made nearly q/2."""
+    """Return an NTT of size 2^17 whose entry 0 grows by nearly q/2 in every stage.
+
+    Stage k adds a root times x[N / 2^k] to entry 0, and x is chosen so that each such product is
+    nearly `sign` q/2. The prime has `bits` bits.
+    """
     config = with_prime_sizes(17, [bits], [50], scale_bits=20)
     (q,), x = config.q_moduli, torch.zeros(1, config.N, dtype=torch.int64)
     x[0, 0] = q - 1 if sign > 0 else 1
@@ -25,7 +33,11 @@ def growing_ntt(bits: int, sign: int) -> Sample:
 
 
 def extreme_digits(bits: int, word: str) -> Sample:
-    """Every choice of sign for twelve digits in a row, so some sum has all its terms positive."""
+    """Return a base conversion whose mixed-radix digits all have the largest magnitude.
+
+    The coefficients cover every choice of sign for twelve consecutive digits. Whatever the weights
+    are, some weighted sum then has only positive terms.
+    """
     config = with_prime_sizes(12, [bits] * 19, [bits] * 19, (19,), word, 20)
     primes, values = config.q_moduli, []
     for signs in range(config.N):
@@ -44,7 +56,10 @@ def extreme_digits(bits: int, word: str) -> Sample:
 
 
 def growing_sum() -> Sample:
-    """Forty products that each leave nearly q/2, and an odd one, which a rounded sum would lose."""
+    """Return a sum of 41 products that are each nearly q/2.
+
+    Unreduced, the sum exceeds 2^53, where a double would lose its lowest bits.
+    """
     config = with_prime_sizes(6, [50], [50])
     (q,), poly = config.q_moduli, PolyType((), config.q_moduli, Domain.NTT)
     x = q // 2 - 1 - torch.arange(config.N)[None]
@@ -53,7 +68,7 @@ def growing_sum() -> Sample:
 
 
 def largest_products(count: int) -> Sample:
-    """Products of two residues that are both nearly q, with low halves that vary."""
+    """Return a sum of `count` products of residues that are nearly q, with varied low bits."""
     config = with_prime_sizes(8, [50], [50])
     (q,), poly = config.q_moduli, PolyType((), config.q_moduli, Domain.NTT)
     gaps = 1 + torch.arange(2 * count * config.N).view(2 * count, 1, config.N) ** 2
@@ -62,7 +77,7 @@ def largest_products(count: int) -> Sample:
 
 
 def growing_key_product(bits: int) -> Sample:
-    """Twenty digits that are all nearly q/2 on every row, and a key that is nearly q."""
+    """Return a key product of twenty digits that are nearly q/2, and a key that is nearly q."""
     config = with_prime_sizes(8, [bits] * 20, [bits], (1,) * 20, scale_bits=20)
     key, q = RotationKeyType.of(config, 0, 1), _column(config.moduli)
     raised, x = (PolyType((), primes, Domain.NTT) for primes in (config.moduli, config.q_moduli))
@@ -72,7 +87,11 @@ def growing_key_product(bits: int) -> Sample:
 
 
 def growing_weighted_sum(bits: int, period: int, divisor: int) -> Sample:
-    """With x = (0, 1), forty baby steps are their keys, nearly q/2. Weights are near q/divisor."""
+    """Return the sum of forty baby steps that are nearly q/2, weighted by nearly q / `divisor`.
+
+    The ciphertext is (0, 1), which makes each baby step a permutation of its key. `period` is that
+    of the diagonals, in slots.
+    """
     config = with_prime_sizes(9, [bits], [bits], (1,), scale_bits=20)
     x, q = CiphertextType.at(config, (2,), 0, 2.0**20), _column(config.moduli)
     keys = [RotationKeyType.of(config, 0, step) for step in range(1, 41)]

@@ -1,4 +1,7 @@
-"""Polynomials in Python's own integers: the oracle that shares no code with any backend."""
+"""Polynomial arithmetic in Python's own integers, as an oracle that shares no code with a backend.
+
+A polynomial is a list of its N coefficients, and its residues are nested lists `[limb][N]`.
+"""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -8,6 +11,7 @@ Rows = list[list[int]]
 
 
 def centred(value: int, modulus: int) -> int:
+    """Return the representative of `value` modulo `modulus` that is nearest to zero."""
     return (value + modulus // 2) % modulus - modulus // 2
 
 
@@ -43,14 +47,14 @@ def substituted(x: Integers, element: int) -> list[int]:
 
 
 def _evaluation_points(prime: int, degree: int) -> list[int]:
-    """Return the points of the boundary format's NTT, from its definition in the docs."""
+    """Return the point at which each NTT entry is evaluated, as the plugin contract defines it."""
     generator = next(g for g in range(2, prime) if pow(g, (prime - 1) // 2, prime) == prime - 1)
     psi, width = pow(generator, (prime - 1) // (2 * degree), prime), degree.bit_length() - 1
     return [pow(psi, 2 * int(f"{k:0{width}b}"[::-1], 2) + 1, prime) for k in range(degree)]
 
 
 def evaluated(integers: Integers, primes: Integers) -> Rows:
-    """Return the NTT rows of a polynomial."""
+    """Return the NTT of a polynomial modulo each prime, by evaluating it at every point."""
     return [
         [
             sum(value * pow(point, i, q) for i, value in enumerate(integers)) % q
@@ -61,4 +65,5 @@ def evaluated(integers: Integers, primes: Integers) -> Rows:
 
 
 def rounded_quotient(integers: Integers, divisor: int) -> list[int]:
+    """Return each integer divided by `divisor`, rounded to nearest."""
     return [(value + divisor // 2) // divisor for value in integers]

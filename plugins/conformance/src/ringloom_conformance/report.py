@@ -1,4 +1,4 @@
-"""What a subject takes, declines and gets wrong, as text."""
+"""The summary of a run: which operations each backend or runner takes, declines and gets wrong."""
 
 import textwrap
 
@@ -8,7 +8,7 @@ from ringloom_conformance.subject import Subject
 
 
 def untested(subject: Subject) -> list[str]:
-    """Return the operations that the backend has kernels for, and that took no case."""
+    """Return the operations for which the backend lists a kernel, but accepted no case."""
     kernels = subject.tested.kernels if isinstance(subject.tested, Backend) else ()
     return sorted(
         name for name in kernels if not (subject.record(name).checked or subject.record(name).wrong)
@@ -16,7 +16,7 @@ def untested(subject: Subject) -> list[str]:
 
 
 def verdict(subject: Subject, whole_suite: bool) -> str | None:
-    """Return why the subject fails, if it does."""
+    """Return why the subject fails, or None. Untested kernels count only in the `whole_suite`."""
     if subject.is_wrong:
         return "it gets results wrong"
     if not any(record.checked for record in subject.records.values()):
@@ -27,15 +27,18 @@ def verdict(subject: Subject, whole_suite: bool) -> str | None:
 
 
 def lines(subject: Subject, whole_suite: bool) -> list[str]:
+    """Return the lines of one subject's report, with the verdict last."""
     records = dict(sorted(subject.records.items()))
     details = subject.tested.details if isinstance(subject.tested, Backend) else {}
     text = [f"{subject.name} on {subject.device}"]
     text += [f"  {name}: {value}" for name, value in details.items()]
     right = {name: r.checked for name, r in records.items() if r.checked and not r.wrong}
     text += _listed("takes", [f"{name} ({count})" for name, count in right.items()])
-    left = [name for name, r in records.items() if not (r.checked or r.wrong)]
-    primitives = [p.name for p in PRIMITIVES if p.name in left]
-    text += _listed("leaves to their expansions", [name for name in left if name not in primitives])
+    not_taken = [name for name, r in records.items() if not (r.checked or r.wrong)]
+    primitives = [p.name for p in PRIMITIVES if p.name in not_taken]
+    text += _listed(
+        "leaves to their expansions", [name for name in not_taken if name not in primitives]
+    )
     text += _listed("leaves to another backend", primitives)
     text += _listed("untested", untested(subject) if whole_suite else [])
     for name, record in records.items():
@@ -49,5 +52,6 @@ def lines(subject: Subject, whole_suite: bool) -> list[str]:
 
 
 def _listed(title: str, names: list[str]) -> list[str]:
+    """Return "title: names" as wrapped lines, or no lines if there are no names."""
     text = f"{title}: {', '.join(names)}" if names else ""
     return textwrap.wrap(text, 100, initial_indent="  ", subsequent_indent="    ")

@@ -16,7 +16,11 @@ def with_prime_sizes(
     word: str = "int64",
     scale_bits: int = 40,
 ) -> CkksConfig:
-    """Return a toy config with the largest primes of these sizes. A tuple of sizes is a group."""
+    """Return insecure parameters whose primes are the largest unused ones of the given sizes.
+
+    `q_bits` and `p_bits` are the bit lengths of the primes of Q and of P. A tuple in `q_bits` is a
+    group of primes that one rescale drops together. The other arguments are those of `CkksConfig`.
+    """
     supply = PrimeSupply(1 << log_n)
 
     def take(sizes: Sizes) -> Iterator[int]:
@@ -35,8 +39,9 @@ def with_prime_sizes(
     )
 
 
-# Between them: each arithmetic at its largest primes, mixes of them, one-prime digits, a single
-# digit, more digits and more primes in a digit than any kernel sums at once, and the least ring.
+# Together these cover each arithmetic at its largest primes, mixes of arithmetics, digits of one
+# prime, a single digit, the smallest ring, and more digits, or primes in a digit, than any kernel
+# adds up without reducing.
 CONFIGS = {
     "fifty": with_prime_sizes(7, [50, 50, 50, 50, 50], [50, 50], (2, 2, 1)),
     "narrow": with_prime_sizes(8, [46, 40, 40, 40], [46, 46, 47], (3, 1), scale_bits=30),
@@ -47,5 +52,5 @@ CONFIGS = {
     "least": with_prime_sizes(4, [50, 40, 40], [61], (1, 1, 1)),
 }
 BOOTSTRAPPED = CkksConfig.for_bootstrap(3, scale_bits=50, slots=32, security_bits=None)
-# Its key switches skip some of the special primes at every depth from 0 on.
+# Under these parameters, a key switch at any depth from 0 on skips some of the special primes.
 SHORT_KEY_SWITCH = CkksConfig.for_bootstrap(3, slots=32, security_bits=None, messages="real")

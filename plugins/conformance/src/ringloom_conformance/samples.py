@@ -1,4 +1,7 @@
-"""An operation on given types, made-up operands for it, and the results that it must give."""
+"""Cases and samples: an operation on given types, operands for it, and the results it must give.
+
+The functions at the end copy operands into awkward memory layouts.
+"""
 
 import functools
 import zlib
@@ -16,12 +19,18 @@ from ringloom.backend.operation_cache import one_operation
 from ringloom.ir.operation import find_operation
 from ringloom.values.types import IntegerType
 
+# The ways of filling an operand. `tensor` describes them.
 PATTERNS = ("random", "largest", "middle", "edges")
 
 
 @dataclass(frozen=True)
 class Case:
-    """An operation's name, its operands' types and its attributes."""
+    """One operation for the suite to test, without the data of its operands.
+
+    `operation` is its name, such as "rns.add". `operands` has the type of each operand, such as a
+    `CiphertextType`, and `attributes` has its keyword attributes. The suite makes up operands of
+    those types, and compares a backend's results with those of the reference backend.
+    """
 
     operation: str
     operands: tuple[Any, ...]
@@ -29,6 +38,7 @@ class Case:
 
     @property
     def in_place(self) -> bool:
+        """Whether a kernel of this operation must accept an operand as its result."""
         return find_operation(self.operation).in_place
 
     def __str__(self) -> str:
@@ -38,7 +48,10 @@ class Case:
 
 @dataclass(frozen=True)
 class Sample:
-    """A case with its operands. Unless its results are `known`, they are the reference's."""
+    """A case with parameters and actual operands.
+
+    `expected` gives the right results: `known` if that is given, and otherwise the reference's.
+    """
 
     config: CkksConfig
     case: Case
@@ -52,22 +65,32 @@ class Sample:
 
 @functools.cache
 def reference() -> OperationBackend:
+    """Return the reference backend, on its own."""
     return OperationBackend(["reference"])
 
 
 def link(
     backend: OperationBackend, config: CkksConfig, case: Case, device: torch.device | str = "cpu"
 ) -> Executable:
+    """Link a Program that consists of the case's single operation."""
     operation, place = find_operation(case.operation), torch.device(device)
     return backend.link(one_operation(config, operation, case.operands, case.attributes, place))
 
 
 def sample(config: CkksConfig, case: Case, pattern: str = "random") -> Sample:
+    """Return a sample of the case with operands in `pattern`. Equal calls give equal operands."""
     rng = np.random.default_rng(zlib.crc32(f"{case} {pattern}".encode()))
     return Sample(config, case, [tensor(config, t, pattern, rng) for t in case.operands])
 
 
 def tensor(config: CkksConfig, value_type: Any, pattern: str, rng: np.random.Generator) -> Tensor:
+    """Return data of the given type, filled according to `pattern`.
+
+    - "random" is uniform over the whole range, which is [0, q), or all of int64 for integers.
+    - "largest" has only the top of the range.
+    - "middle" has the two values in the middle, which are the largest residues once centred.
+    - "edges" has the two values at the bottom, in the middle and at the top.
+    """
     shape = value_type.shape(config)
     if isinstance(value_type, IntegerType):
         low, high = np.full((1, 1), -(2**63)), np.full((1, 1), 2**63 - 1)
@@ -85,23 +108,23 @@ def tensor(config: CkksConfig, value_type: Any, pattern: str, rng: np.random.Gen
 
 
 Layout = Callable[[Tensor], Tensor]
-"""Returns an equal tensor in memory of its own."""
+"""A function that copies a tensor into new memory, with some choice of strides."""
 
 
 def scattered(data: Tensor) -> Tensor:
-    """The rows are unaligned and have gaps, and the axes are reordered."""
+    """Return a copy with unaligned rows, gaps, and its leading axes reversed in memory."""
     order = [*reversed(range(data.ndim - 1)), data.ndim - 1]
-    room = data.new_full([size + 3 for size in data.permute(order).shape], -1)
-    view = room.permute(order)[tuple(slice(1, size + 1) for size in data.shape)]
+    padded = data.new_full([size + 3 for size in data.permute(order).shape], -1)
+    view = padded.permute(order)[tuple(slice(1, size + 1) for size in data.shape)]
     return view.copy_(data)
 
 
 def with_equal_items(given: Sample) -> Sample:
-    """Return a sample that `expanded` can hold: one polynomial fills each operand's axes."""
+    """Return the sample with each operand's first polynomial repeated along its leading axes."""
     operands = [x[(0,) * (x.ndim - 2)].expand(x.shape).contiguous() for x in given.operands]
     return Sample(given.config, given.case, operands)
 
 
 def expanded(data: Tensor) -> Tensor:
-    """Every leading axis has stride 0."""
+    """Return a copy with stride 0 on every leading axis, for data from `with_equal_items`."""
     return data[(0,) * (data.ndim - 2)].clone().expand(data.shape)

@@ -1,4 +1,4 @@
-"""One backend or runner under test, and the record of what it took, declined and got wrong."""
+"""A subject, which is one backend or runner under test, and the record of how it did."""
 
 import functools
 import math
@@ -15,19 +15,25 @@ from ringloom.errors import LinkError
 from ringloom.plugin import Backend, Decline, Kernel, Request, Runner
 from ringloom_conformance.samples import Case, link
 
-_MARGIN = 64  # words on each side of a result, which keep its alignment
-_POISON = -0x5A5A5A5B  # no residue
+# Each result has a margin of this many guard words on each side, which preserves its alignment.
+_MARGIN = 64
+# Results and guard words start out with this value, which no residue can have.
+_POISON = -0x5A5A5A5B
 
 
-class Wrong(Exception):
-    """The subject broke the contract."""
+class ContractViolation(Exception):
+    """The backend or runner under test broke the plugin contract."""
 
 
 @dataclass
-class Record:
-    """`checked` counts the right results of the operation's kernel, and `wrong` explains others.
+class OperationRecord:
+    """How a subject did on one operation.
 
-    `indirect` has the faults of cases that ran no such kernel, with the kernels they may have run.
+    - `checked` counts the cases that its kernel for the operation got right.
+    - `refusals` has its reasons for declining the operation.
+    - `wrong` describes each fault of that kernel.
+    - `indirect` has the faults of cases that did not run that kernel, as when the operation was
+      expanded. Each comes with the operations whose kernels may be to blame.
     """
 
     checked: int = 0
@@ -37,34 +43,47 @@ class Record:
 
 
 class Subject:
-    """What a backend on the CPU declines, the reference runs. A runner wraps `beneath`."""
+    """A backend or runner under test, with a record for each operation.
+
+    `backend` is what the tests link with. For a backend, that is a wrapper which records its
+    answers and guards its results' memory. On the CPU, the reference runs whatever it declines. For
+    a runner, it is the runner on top of the `wrapped` backends.
+
+    `asked` has the names of all the operations that the backend has been offered.
+    """
 
     def __init__(
-        self, tested: Backend | Runner, device: torch.device, beneath: Sequence[Backend]
+        self, tested: Backend | Runner, device: torch.device, wrapped: Sequence[Backend]
     ) -> None:
         self.tested, self.name, self.device = tested, tested.name, device
-        self.records: dict[str, Record] = {}
+        self.records: dict[str, OperationRecord] = {}
         self.asked: set[str] = set()
         self._margins: list[Tensor] = []
         if isinstance(tested, Runner):
-            self.backend = OperationBackend([tested, *beneath])
+            self.backend = OperationBackend([tested, *wrapped])
             return
-        kernels = {name: functools.partial(self._ask, ask) for name, ask in tested.kernels.items()}
+        kernels = {
+            name: functools.partial(self._request_kernel, make_kernel)
+            for name, make_kernel in tested.kernels.items()
+        }
         watched = replace(
-            tested, kernels=kernels, allocate=functools.partial(self._guarded, tested)
+            tested, kernels=kernels, allocate=functools.partial(self._allocate_with_margins, tested)
         )
-        self.backend = OperationBackend([watched, *[find("reference")] * (device.type == "cpu")])
+        fallbacks = [find("reference")] if device.type == "cpu" else []
+        self.backend = OperationBackend([watched, *fallbacks])
 
     @property
     def is_wrong(self) -> bool:
         return any(record.wrong or record.indirect for record in self.records.values())
 
-    def record(self, operation: str) -> Record:
-        return self.records.setdefault(operation, Record())
+    def record(self, operation: str) -> OperationRecord:
+        """Return the record of an operation, creating it if needed."""
+        return self.records.setdefault(operation, OperationRecord())
 
     def note(self, operation: str, ran: Executable | None, faults: list[str]) -> None:
+        """Record the outcome of one case. `ran` is the executable that it ran, if any."""
         record = self.record(operation)
-        if ran and self.took_whole(ran):
+        if ran and self.ran_own_kernel(ran):
             record.checked += not faults
             record.wrong += faults
         elif faults:
@@ -72,12 +91,16 @@ class Subject:
             record.indirect += [(fault, parts) for fault in faults]
 
     def faults(self, operation: str) -> list[str]:
-        """Return an operation's faults, but for those that a wrong part of it explains."""
-        record, blamed = self.records[operation], {n for n, r in self.records.items() if r.wrong}
+        """Return the faults to report for an operation.
+
+        A fault of its expansion is left out if one of the kernels in that is known to be wrong.
+        """
+        record = self.records[operation]
+        blamed = {name for name, other in self.records.items() if other.wrong}
         return record.wrong or [fault for fault, parts in record.indirect if not parts & blamed]
 
     def link(self, config: CkksConfig, case: Case) -> Executable | None:
-        """Return the case's executable, if the subject has a part in it."""
+        """Link a case, and return its executable, or None if the subject runs no part of it."""
         self.record(case.operation)
         try:
             executable = link(self.backend, config, case, self.device)
@@ -93,23 +116,26 @@ class Subject:
         """Tell whether the backend failed to answer, and did not just decline."""
         return str(error).startswith(f"backend {self.name} ")
 
-    def took_whole(self, executable: Executable) -> bool:
+    def ran_own_kernel(self, executable: Executable) -> bool:
+        """Return whether the subject took a case's operation whole. A runner always does."""
         wanted = executable.program.operations[-1].name, self.name
         whole = any((c.operation, c.backend) == wanted for c in executable.manifest.choices)
         return whole or isinstance(self.tested, Runner)
 
     def check_margins(self) -> None:
+        """Raise if a kernel changed the guard words of a result allocated since the last check."""
         margins, self._margins = self._margins, []
         if any((margin != _POISON).any() for margin in margins):
-            raise Wrong("it wrote outside its result")
+            raise ContractViolation("it wrote outside its result")
 
-    def _ask(
-        self, ask: Callable[[Request], Kernel | Decline], request: Request
+    def _request_kernel(
+        self, make_kernel: Callable[[Request], Kernel | Decline], request: Request
     ) -> Kernel | Decline:
+        """Pass the linker's request on to the backend, and record a refusal or an exception."""
         self.asked.add(request.operation.name)
         record = self.record(request.operation.name)
         try:
-            answer = ask(request)
+            answer = make_kernel(request)
         except Exception as error:
             record.wrong.append(f"it raised {error!r} when it was asked for a kernel")
             raise
@@ -117,7 +143,7 @@ class Subject:
             record.refusals.add(answer.reason)
         return answer
 
-    def _guarded(
+    def _allocate_with_margins(
         self,
         tested: Backend,
         shape: tuple[int, ...],
@@ -125,21 +151,27 @@ class Subject:
         device: torch.device,
         secret: bool,
     ) -> Tensor:
-        """Fill the result and its margins, so that a pooled right answer cannot pass for new."""
-        room = tested.allocate((math.prod(shape) + 2 * _MARGIN,), dtype, device, secret)
-        room.fill_(_POISON)
-        self._margins += [room[:_MARGIN], room[-_MARGIN:]]
-        return room[_MARGIN:-_MARGIN].view(shape)
+        """Allocate a result between guard words, and fill it all with `_POISON`.
+
+        Without the filling, a pooled buffer could still hold the right answer of an earlier run.
+        """
+        padded = tested.allocate((math.prod(shape) + 2 * _MARGIN,), dtype, device, secret)
+        padded.fill_(_POISON)
+        self._margins += [padded[:_MARGIN], padded[-_MARGIN:]]
+        return padded[_MARGIN:-_MARGIN].view(shape)
 
 
 def require_equal(found: Iterable[Tensor], expected: Iterable[Tensor], what: str) -> None:
+    """Raise at the first tensor that differs from the expected one. `what` starts the message."""
     for number, (given, wanted) in enumerate(zip(found, expected, strict=True), 1):
         if (given.shape, given.dtype) != (wanted.shape, wanted.dtype):
-            raise Wrong(f"{what} {number} is {given.dtype} of shape {list(given.shape)}")
+            raise ContractViolation(
+                f"{what} {number} is {given.dtype} of shape {list(given.shape)}"
+            )
         if not torch.equal(given := given.cpu(), wanted):
             differs = given != wanted
             at = differs.nonzero()[0].tolist()
-            raise Wrong(
-                f"{what} {number} has {given[*at]} for {wanted[*at]} at {at}, and differs in "
-                f"{differs.sum()} of {differs.numel()} entries"
+            raise ContractViolation(
+                f"{what} {number} has {given[*at]} instead of {wanted[*at]} at {at}, and differs "
+                f"in {differs.sum()} of {differs.numel()} entries"
             )

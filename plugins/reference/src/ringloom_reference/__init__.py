@@ -1,4 +1,9 @@
-"""The reference backend: the ten primitives in NumPy, written to be read."""
+"""The backend "reference": the ten primitive operations in plain NumPy, written to be read.
+
+Every other operation expands into these, so this backend runs any Program, slowly. The conformance
+suite compares other backends with it bit for bit. Start with `primitives.py`. `modular.py` has the
+modular product that it is built on.
+"""
 
 from collections.abc import Callable
 
@@ -13,11 +18,14 @@ CONTRACT_VERSION = 1
 
 @hookimpl
 def ringloom_backends() -> list[Backend]:
+    """Return the reference backend, as a fallback for the CPU with the lowest priority."""
     kernels = {name: _on_tensors(primitive) for name, primitive in PRIMITIVES.items()}
     return [Backend("reference", "cpu", kernels, priority=0, fallback=True)]
 
 
 def _on_tensors(primitive: Callable[..., Words]) -> Callable[[Request], Kernel]:
+    """Adapt a function of int64 arrays to the plugin contract, whose kernels fill a tensor."""
+
     def prepare(request: Request) -> Kernel:
         def kernel(*tensors: torch.Tensor) -> None:
             *operands, result = (tensor.numpy() for tensor in tensors)

@@ -13,10 +13,11 @@ def multiply(x: Words, y: Words, q: Words) -> Words:
 
 
 def _multiply_add(x: Words, small: Words, addend: Words | int, q: Words) -> Words:
-    """Return x small + addend mod q, for small <= 2^31.
+    """Return (x * small + addend) mod q, for x and addend in [0, q) and `small` up to 2^31.
 
     The quotient is below 2^31, so doubles find it to within one. The remainder plus the addend is
-    then in (-q, 3q), which int64 holds, so the wrap-around of the two products cancels.
+    then in (-q, 3q), which int64 holds. The two products may overflow, but their difference is
+    right all the same, as int64 arithmetic is exact modulo 2^64.
     """
     quotient = (x / q * small).astype(np.int64)
     remainder: Words = x * small - quotient * q

@@ -1,4 +1,8 @@
-"""Each primitive as a function of arrays `[*axes, limb, N]` with residues in [0, q)."""
+"""The ten primitives of `docs/plugin-contract.md`, as functions of NumPy arrays.
+
+Each takes the linker's request and int64 arrays `[*axes, limb, N]` with residues in [0, q), and
+returns the result. psi is the root of order 2N that `ntt_root` gives for a row's prime.
+"""
 
 import functools
 import math
@@ -34,7 +38,11 @@ def multiply_scalars(request: Request, x: Words) -> Words:
 
 
 def ntt(request: Request, x: Words) -> Words:
-    """Split each block X^2n - w^2 into X^n - w and X^n + w, until the blocks are single values."""
+    """Return the negacyclic NTT, whose entry k is x at psi^(2 bitreverse(k) + 1).
+
+    Each stage splits every block, which is x modulo some X^2n - w^2, into x modulo X^n - w and x
+    modulo X^n + w. After the last stage the blocks are single values.
+    """
     q, roots = _moduli(request)[..., None], _roots(request, 1)
     for blocks in (1 << stage for stage in range(request.config.log_n)):
         low, high = np.split(x.reshape(*x.shape[:-1], blocks, -1), 2, axis=-1)
@@ -44,6 +52,7 @@ def ntt(request: Request, x: Words) -> Words:
 
 
 def inverse_ntt(request: Request, x: Words) -> Words:
+    """Return the coefficients of x, by undoing the stages of `ntt` and dividing by N."""
     q, roots = _moduli(request)[..., None], _roots(request, -1)
     for blocks in (1 << stage for stage in reversed(range(request.config.log_n))):
         low, high = np.split(x.reshape(*x.shape[:-1], blocks, -1), 2, axis=-1)
@@ -54,7 +63,11 @@ def inverse_ntt(request: Request, x: Words) -> Words:
 
 
 def automorphism(request: Request, x: Words) -> Words:
-    """Entry k holds x at psi^e, with e = 2 bitreverse(k) + 1, and takes x at psi^(e element)."""
+    """Return x(X^element), in the NTT domain.
+
+    Entry k is the value at psi^e, with e = 2 bitreverse(k) + 1. The result's entry k is therefore
+    the entry of x that holds the value at psi^(e element).
+    """
     reverse = _bit_reversal(request.config.N)
     exponents = (2 * reverse + 1) * request.attributes["element"] % (2 * request.config.N)
     taken: Words = x[..., reverse[exponents // 2]]
@@ -62,10 +75,15 @@ def automorphism(request: Request, x: Words) -> Words:
 
 
 def convert(request: Request, x: Words) -> Words:
-    """Peel off the balanced digits of x = d_0 + q_0 (d_1 + ...), and add them up anew."""
+    """Return the centred integers that x's residues stand for, modulo the result's primes.
+
+    It finds the balanced mixed-radix digits of x = d_0 + q_0 (d_1 + q_1 (...)) one after another,
+    and then adds them up, with their weights, modulo each new prime.
+    """
     primes, digits = request.operands[0].primes, []
     for row, prime in enumerate(primes):
-        digit, later = x[..., :1, :] - prime * (x[..., :1, :] > prime // 2), primes[row + 1 :]
+        residue, later = x[..., :1, :], primes[row + 1 :]
+        digit = residue - prime * (residue > prime // 2)
         inverses = _column(pow(prime, -1, q) for q in later)
         x = modular.multiply((x[..., 1:, :] - digit) % _column(later), inverses, _column(later))
         digits.append((digit, math.prod(primes[:row])))
@@ -73,6 +91,7 @@ def convert(request: Request, x: Words) -> Words:
 
 
 def reduce(request: Request, x: Words) -> Words:
+    """Return the residues of integers `[*axes, word, N]`, whose word k has weight 2^(62 k)."""
     words = np.split(x, x.shape[-2], axis=-2)
     return _weighted_sum(request, [(word, 1 << WORD_BITS * k) for k, word in enumerate(words)])
 
@@ -92,6 +111,7 @@ PRIMITIVES: dict[str, Callable[..., Words]] = {
 
 
 def _weighted_sum(request: Request, terms: list[tuple[Words, int]]) -> Words:
+    """Return the sum of integers times weight over the `terms`, modulo the result's primes."""
     primes = request.results[0].primes
     products = (
         multiply(request, integers % _moduli(request), _column(weight % q for q in primes))
@@ -101,6 +121,7 @@ def _weighted_sum(request: Request, terms: list[tuple[Words, int]]) -> Words:
 
 
 def _column(values: Iterable[int]) -> Words:
+    """Return one value for each limb as an array `[limb, 1]`, which broadcasts along the rows."""
     return np.array(list(values), np.int64)[:, None]
 
 
@@ -109,10 +130,12 @@ def _moduli(request: Request) -> Words:
 
 
 def _scalars(request: Request) -> Words:
+    """Return the attribute `scalars` as `[limb, N]`, each repeated over its half of a row."""
     return np.array(request.attributes["scalars"], np.int64).repeat(request.config.N // 2, axis=1)
 
 
 def _roots(request: Request, sign: int) -> Words:
+    """Return `_root_powers` for each prime of the result. `sign` is -1 for the inverse NTT."""
     return np.stack([_root_powers(q, request.config.N, sign) for q in request.results[0].primes])
 
 

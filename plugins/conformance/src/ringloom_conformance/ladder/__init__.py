@@ -1,1 +1,4 @@
-"""The tests, from the ground up. The first rung that fails is where to look."""
+"""The suite's tests, in numbered files that each rely on what the earlier ones check.
+
+When several files fail, look first at the one with the lowest number.
+"""

@@ -1,4 +1,8 @@
-"""The primitives, and the composites that round, against Python's own integers."""
+"""Checks the primitives, and the composites that round, against Python's own integers.
+
+Each claim below yields samples whose expected results come from `integers.py`, so this file checks
+the reference backend too.
+"""
 
 import math
 import random
@@ -14,7 +18,7 @@ from ringloom.ops import rns
 from ringloom.values import types
 from ringloom.values.types import Domain, IntegerType, PolyType, Primes
 from ringloom_conformance import integers
-from ringloom_conformance.panel import Panel
+from ringloom_conformance.harness import Harness
 from ringloom_conformance.rings import with_prime_sizes
 from ringloom_conformance.samples import Case, Sample
 
@@ -24,31 +28,37 @@ CONFIGS = {
     "fifty": with_prime_sizes(6, [50, 50, 46, 40], [50, 50], (2, 2), scale_bits=20),
 }
 
-Operand = tuple[Any, list[Any]]  # a type, and nested lists
+# An operand's type, and its data as nested lists.
+Operand = tuple[Any, list[Any]]
 
 
 class Ring:
+    """A parameter set with a seeded random generator, from which the claims make their samples."""
+
     def __init__(self, config: CkksConfig) -> None:
         self.config, self.random = config, random.Random(0)
 
     def draw(self, primes: Primes) -> list[int]:
-        """Return a centred polynomial that includes the extremes of its range."""
+        """Return random coefficients, centred modulo the primes' product, with the extremes too."""
         half = math.prod(primes) // 2
         values = [0, 1, -1, half, -half, half - 1]
         values += [self.random.randint(-half, half) for _ in range(self.config.N - len(values))]
         return self.random.sample(values, len(values))
 
     def sample(self, name: str, operands: list[Operand], result: Any, **attributes: Any) -> Sample:
+        """Return a sample of the operation `name`, whose expected result is `result`."""
         case = Case(name, tuple(value_type for value_type, _ in operands), attributes)
         tensors = [torch.tensor(rows, dtype=t.dtype(self.config)) for t, rows in operands]
         return Sample(self.config, case, tensors, [torch.tensor(result, dtype=self.config.dtype)])
 
 
 def coefficients(x: list[int], primes: Primes) -> Operand:
+    """Return the polynomial x as an operand in the coefficient domain."""
     return PolyType((), primes, Domain.COEFFICIENT), integers.to_residues(x, primes)
 
 
 def values(x: list[int], primes: Primes) -> Operand:
+    """Return the polynomial x as an operand in the NTT domain."""
     return PolyType((), primes, Domain.NTT), integers.evaluated(x, primes)
 
 
@@ -169,5 +179,5 @@ def a_product_is_the_tensor_product(ring: Ring) -> Iterator[Sample]:
         a_product_is_the_tensor_product,
     ],
 )
-def test_by_definition(panel: Panel, claim: Callable[[Ring], Iterator[Sample]]) -> None:
-    panel.compare(given for config in CONFIGS.values() for given in claim(Ring(config)))
+def test_by_definition(harness: Harness, claim: Callable[[Ring], Iterator[Sample]]) -> None:
+    harness.compare(given for config in CONFIGS.values() for given in claim(Ring(config)))

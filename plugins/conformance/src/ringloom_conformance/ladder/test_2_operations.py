@@ -1,34 +1,34 @@
-"""Every operation against the reference: at three depths, over Q and QP, and on single rows."""
+"""Checks every operation against the reference: at three depths, over Q and QP, on single rows."""
 
 import pytest
 
 from ringloom import CkksConfig
 from ringloom_conformance import cases
-from ringloom_conformance.panel import Panel
+from ringloom_conformance.harness import Harness
 from ringloom_conformance.rings import BOOTSTRAPPED, CONFIGS, SHORT_KEY_SWITCH
 from ringloom_conformance.samples import PATTERNS, sample
 
 
 @pytest.mark.parametrize("pattern", PATTERNS)
 @pytest.mark.parametrize("name", CONFIGS)
-def test_every_operation(panel: Panel, name: str, pattern: str) -> None:
+def test_every_operation(harness: Harness, name: str, pattern: str) -> None:
     config = CONFIGS[name]
-    panel.compare(sample(config, case, pattern) for case in panel.cases(config))
+    harness.compare(sample(config, case, pattern) for case in harness.cases(config))
 
 
 @pytest.mark.parametrize("pattern", PATTERNS)
-def test_the_operations_of_circuits(panel: Panel, pattern: str) -> None:
+def test_the_operations_of_circuits(harness: Harness, pattern: str) -> None:
     composed = cases.composed_cases(BOOTSTRAPPED, (2,))
-    panel.compare(sample(BOOTSTRAPPED, case, pattern) for case in composed)
+    harness.compare(sample(BOOTSTRAPPED, case, pattern) for case in composed)
 
 
-def test_key_switches_that_skip_special_primes(panel: Panel) -> None:
+def test_key_switches_that_skip_special_primes(harness: Harness) -> None:
     short = cases.short_key_switch_cases(SHORT_KEY_SWITCH, (2,))
-    panel.compare(sample(SHORT_KEY_SWITCH, case) for case in short)
+    harness.compare(sample(SHORT_KEY_SWITCH, case) for case in short)
 
 
 @pytest.mark.parametrize("messages", [None, "real", "complex"])
-def test_a_whole_bootstrap(panel: Panel, messages: str | None) -> None:
-    """Of three real ciphertexts, two share a pass and one has its own."""
+def test_a_whole_bootstrap(harness: Harness, messages: str | None) -> None:
+    """The batch has three ciphertexts, so that two real ones are paired and one is left over."""
     config = CkksConfig.for_bootstrap(1, slots=32, security_bits=None, messages=messages)
-    panel.compare([sample(config, cases.bootstrap_case(config, (3,)))])
+    harness.compare([sample(config, cases.bootstrap_case(config, (3,)))])

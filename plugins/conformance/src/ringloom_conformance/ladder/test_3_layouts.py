@@ -1,4 +1,4 @@
-"""Batches, strides, and results that overwrite an operand."""
+"""Checks batched and strided operands, and results that overwrite an operand."""
 
 import itertools
 
@@ -7,7 +7,7 @@ import pytest
 from ringloom.backend import Executable
 from ringloom.plugin import Backend, Decline, Request
 from ringloom.values.types import Axes
-from ringloom_conformance.panel import Panel
+from ringloom_conformance.harness import Harness
 from ringloom_conformance.rings import CONFIGS
 from ringloom_conformance.samples import Sample, expanded, sample, scattered, with_equal_items
 from ringloom_conformance.subject import Subject, require_equal
@@ -17,31 +17,34 @@ each_word = pytest.mark.parametrize("name", ["fifty", "mixed", "int32"])
 
 @pytest.mark.parametrize("batch", [(1,), (2, 5)], ids=["one", "two_axes"])
 @each_word
-def test_batched_and_strided_operands(panel: Panel, name: str, batch: Axes) -> None:
+def test_batched_and_strided_operands(harness: Harness, name: str, batch: Axes) -> None:
     config = CONFIGS[name]
-    panel.kernels_only.compare(
-        (sample(config, case) for case in panel.cases(config, batch)), scattered
+    harness.kernels_only.compare(
+        (sample(config, case) for case in harness.cases(config, batch)), scattered
     )
 
 
 @pytest.mark.parametrize("name", ["fifty", "int32"])
-def test_strides_of_zero(panel: Panel, name: str) -> None:
+def test_strides_of_zero(harness: Harness, name: str) -> None:
     config = CONFIGS[name]
-    samples = (with_equal_items(sample(config, case)) for case in panel.cases(config, (3,)))
-    panel.kernels_only.compare(samples, expanded)
+    samples = (with_equal_items(sample(config, case)) for case in harness.cases(config, (3,)))
+    harness.kernels_only.compare(samples, expanded)
 
 
 @each_word
-def test_a_result_in_place_of_an_operand(panel: Panel, name: str) -> None:
+def test_a_result_in_place_of_an_operand(harness: Harness, name: str) -> None:
     config = CONFIGS[name]
-    every = itertools.chain(panel.cases(config), panel.cases(config, (2,)))
-    panel.backends.kernels_only.attempt(
+    every = itertools.chain(harness.cases(config), harness.cases(config, (2,)))
+    harness.backends.kernels_only.attempt(
         (sample(config, case) for case in every if case.in_place), _overwrite
     )
 
 
 def _overwrite(subject: Subject, executable: Executable, given: Sample) -> None:
-    """The result takes the place of each operand that has its shape, and then of all at once."""
+    """Run the kernel with its result in place of each operand of that shape, and then of all.
+
+    In the last run, those operands and the result are all one tensor.
+    """
     node, config = executable.program.operations[-1], given.config
     assert isinstance(subject.tested, Backend)
     types = node.operand_types, (node.results[0].type,)

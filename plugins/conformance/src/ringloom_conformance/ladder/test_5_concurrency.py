@@ -1,4 +1,4 @@
-"""torch's thread count, calls from several threads, and CUDA's current stream."""
+"""Checks kernels under several thread counts, under concurrent calls, and on a CUDA side stream."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -6,29 +6,29 @@ import pytest
 import torch
 
 from ringloom.backend import Executable
-from ringloom_conformance.panel import Panel, plain_call, require_results
+from ringloom_conformance.harness import Harness, call_and_compare, require_results
 from ringloom_conformance.rings import CONFIGS, with_prime_sizes
 from ringloom_conformance.samples import Sample, sample
 from ringloom_conformance.subject import Subject
 
 
-def test_the_thread_count_changes_no_bit(panel: Panel) -> None:
-    """On this ring every loop is worth splitting. Three threads split it unevenly."""
+def test_the_thread_count_changes_no_bit(harness: Harness) -> None:
+    """The ring is large enough for every loop to use threads, and three split it unevenly."""
     config, before = with_prime_sizes(14, [50, 40, 55], [50, 50], (2, 1)), torch.get_num_threads()
-    every = panel.cases(config, depths=[0])
+    every = harness.cases(config, depths=[0])
 
     def on_each_count(subject: Subject, executable: Executable, given: Sample) -> None:
         try:
             for count in (1, 2, 3):
                 torch.set_num_threads(count)
-                plain_call(subject, executable, given, torch.clone)
+                call_and_compare(subject, executable, given, torch.clone)
         finally:
             torch.set_num_threads(before)
 
-    panel.kernels_only.on("cpu").attempt((sample(config, case) for case in every), on_each_count)
+    harness.kernels_only.on("cpu").attempt((sample(config, case) for case in every), on_each_count)
 
 
-def test_threads_may_share_a_kernel(panel: Panel) -> None:
+def test_threads_may_share_a_kernel(harness: Harness) -> None:
     config = CONFIGS["narrow"]
 
     def together(subject: Subject, executable: Executable, given: Sample) -> None:
@@ -38,14 +38,14 @@ def test_threads_may_share_a_kernel(panel: Panel) -> None:
             require_results(subject, results, each)
 
     with ThreadPoolExecutor(3) as pool:
-        panel.kernels_only.attempt(
-            (sample(config, case) for case in panel.cases(config, depths=[0])), together
+        harness.kernels_only.attempt(
+            (sample(config, case) for case in harness.cases(config, depths=[0])), together
         )
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_kernels_run_on_the_current_stream(panel: Panel) -> None:
-    """The operands arrive late on a side stream, so a kernel on another would read zeros."""
+def test_kernels_run_on_the_current_stream(harness: Harness) -> None:
+    """The operands are filled late on a side stream, so a kernel on any other would read zeros."""
     config = CONFIGS["fifty"]
 
     def on_a_side_stream(subject: Subject, executable: Executable, given: Sample) -> None:
@@ -58,5 +58,5 @@ def test_kernels_run_on_the_current_stream(panel: Panel) -> None:
                 operand.copy_(source)
             require_results(subject, executable.call(operands), given)
 
-    samples = (sample(config, case) for case in panel.cases(config, depths=[0]))
-    panel.kernels_only.on("cuda").attempt(samples, on_a_side_stream)
+    samples = (sample(config, case) for case in harness.cases(config, depths=[0]))
+    harness.kernels_only.on("cuda").attempt(samples, on_a_side_stream)

@@ -1,4 +1,4 @@
-"""`torch.ops.ringloom` on the backend: the results, the mutating forms and the fake kernels."""
+"""Checks `torch.ops.ringloom` on the backend: the results, the in-place forms, the fake kernels."""
 
 import pytest
 import torch
@@ -9,20 +9,21 @@ from torch.utils._pytree import tree_map_only
 from ringloom import operators
 from ringloom.backend import Executable
 from ringloom_conformance.dispatching import arguments, operators_for
-from ringloom_conformance.panel import Panel, require_results
+from ringloom_conformance.harness import Harness, require_results
 from ringloom_conformance.rings import CONFIGS
 from ringloom_conformance.samples import Sample, sample
-from ringloom_conformance.subject import Subject, Wrong
+from ringloom_conformance.subject import ContractViolation, Subject
 
 
 @pytest.mark.parametrize("name", ["fifty", "mixed", "int32"])
-def test_every_operator(panel: Panel, name: str) -> None:
+def test_every_operator(harness: Harness, name: str) -> None:
     config = CONFIGS[name]
-    served = (case for case in panel.cases(config, (2,)) if operators_for(case))
-    panel.backends.attempt((sample(config, case) for case in served), _dispatch)
+    served = (case for case in harness.cases(config, (2,)) if operators_for(case))
+    harness.backends.attempt((sample(config, case) for case in served), _dispatch)
 
 
 def _dispatch(subject: Subject, executable: Executable, given: Sample) -> None:
+    """Run the sample through each operator that serves it, and compare with the fake kernel."""
     for operator in operators_for(given.case):
         function = getattr(torch.ops.ringloom, operator.name)
         operands = [x.to(subject.device, copy=True) for x in given.operands]
@@ -33,7 +34,9 @@ def _dispatch(subject: Subject, executable: Executable, given: Sample) -> None:
             results = _listed(function(*values))
         require_results(subject, operands[:1] if operator.mutates else results, given)
         if list(map(_layout, fakes)) != list(map(_layout, results)):
-            raise Wrong(f"{operator.name} gives results unlike those of its fake kernel")
+            raise ContractViolation(
+                f"{operator.name} gives results unlike those of its fake kernel"
+            )
 
 
 def _listed(results: Tensor | list[Tensor] | None) -> list[Tensor]:

@@ -1,4 +1,4 @@
-"""Whole calculations with real keys, checked against cleartext after every step."""
+"""Checks whole calculations with real keys, against cleartext and the reference at every step."""
 
 from collections.abc import Iterator
 
@@ -11,19 +11,21 @@ import ringloom as fh
 from ringloom.backend import OperationBackend
 from ringloom.circuits import Bootstrap, LinearTransform
 from ringloom.errors import LinkError
-from ringloom_conformance.panel import Panel, conclude, judged
+from ringloom_conformance.harness import Harness, collecting_faults, fail_or_skip
 from ringloom_conformance.samples import reference
-from ringloom_conformance.subject import Subject, Wrong, require_equal
+from ringloom_conformance.subject import ContractViolation, Subject, require_equal
 
 CONFIGS = {
     "int64": fh.CkksConfig.for_depth(6, slots=64, security_bits=None, digits=3),
     "int32": fh.CkksConfig.for_depth(6, scale_bits=50, slots=32, security_bits=None, word="int32"),
     "bootstrap": fh.CkksConfig.for_bootstrap(6, slots=32, security_bits=None, messages="real"),
 }
-Step = tuple[str, fh.Ciphertext, Tensor, Tensor]  # a name, a result, its decryption and the truth
+# A step's name, its encrypted result, the decryption of that, and the cleartext result.
+Step = tuple[str, fh.Ciphertext, Tensor, Tensor]
 
 
 def chain(config: fh.CkksConfig, backend: OperationBackend, device: torch.device) -> Iterator[Step]:
+    """Run a fixed, seeded calculation from encryption on, and yield each step as it is done."""
     engine = fh.eager.Engine(config, backend=backend, insecure_seed=1)
     rng, slots = np.random.default_rng(0), config.num_slots
     x, matrix = (torch.tensor(rng.uniform(-1, 1, shape)) for shape in ([slots], [slots, slots]))
@@ -36,42 +38,51 @@ def chain(config: fh.CkksConfig, backend: OperationBackend, device: torch.device
     def step(name: str, ct: fh.Ciphertext, truth: Tensor) -> Step:
         return name, ct, engine.decrypt_message(ct, secret, is_real=True), truth
 
-    yield step("encryption", ct := engine.encrypt_message(x, engine.create_public_key(secret)), x)
-    yield step("rotation", turned := evaluator.rotate(ct, 3), x.roll(3))
-    yield step("product", ct := evaluator.multiply(ct, turned), y := x * x.roll(3))
-    yield step("plaintext product", ct := evaluator.multiply(ct, x), y := y * x)
-    yield step("sum across depths", ct := evaluator.add(ct, turned), y := y + x.roll(3))
-    yield step("matrix product", ct := transform(evaluator, ct), y := matrix / slots @ y)
-    yield step(
-        "polynomial", ct := evaluator.polynomial(ct, [0, 0.5, 0, 0, 0, 1]), y := y / 2 + y**5
-    )
+    ct = engine.encrypt_message(x, engine.create_public_key(secret))
+    yield step("encryption", ct, x)
+    rotated = evaluator.rotate(ct, 3)
+    yield step("rotation", rotated, x.roll(3))
+    ct, y = evaluator.multiply(ct, rotated), x * x.roll(3)
+    yield step("product", ct, y)
+    ct, y = evaluator.multiply(ct, x), y * x
+    yield step("plaintext product", ct, y)
+    ct, y = evaluator.add(ct, rotated), y + x.roll(3)
+    yield step("sum across depths", ct, y)
+    ct, y = transform(evaluator, ct), matrix / slots @ y
+    yield step("matrix product", ct, y)
+    ct, y = evaluator.polynomial(ct, [0, 0.5, 0, 0, 0, 1]), y / 2 + y**5
+    yield step("polynomial", ct, y)
     for bootstrap in refresh:
         yield step("bootstrap", bootstrap(evaluator, ct), y)
 
 
 @pytest.mark.parametrize("name", CONFIGS)
-def test_a_chain_of_operations(panel: Panel, name: str) -> None:
+def test_a_chain_of_operations(harness: Harness, name: str) -> None:
     expected = list(chain(CONFIGS[name], reference(), torch.device("cpu")))
     faults: list[str] = []
     ran = 0
-    for subject in panel.backends.subjects:
+    for subject in harness.backends.subjects:
         found: list[str] = []
-        with judged(subject, f"the {name} chain", found):
+        with collecting_faults(subject, f"the {name} chain", found):
             ran += _follows(subject, CONFIGS[name], expected)
         faults += [f"{subject.name}: {fault}" for fault in found]
         if found:
             subject.note("a chain of operations", None, found)
-    conclude(faults, ran)
+    fail_or_skip(faults, ran)
 
 
 def _follows(subject: Subject, config: fh.CkksConfig, expected: list[Step]) -> bool:
+    """Run the chain on a subject, and raise if a step is wrong.
+
+    Return False if the chain cannot be linked, because the subject declines some operation of it.
+    """
     steps = zip(chain(config, subject.backend, subject.device), expected, strict=True)
     try:
         for (name, ct, decrypted, truth), (_, wanted, *_) in steps:
             subject.check_margins()
             where = f"the {name}, at depth {ct.depth},"
             if (error := (decrypted - truth).abs().max()) > 2**-12:
-                raise Wrong(f"{where} is off by {error:.2g}")
+                raise ContractViolation(f"{where} is off by {error:.2g}")
             require_equal([ct.data], [wanted.data], f"{where} differs from the reference: result")
     except LinkError as error:
         if subject.caused(error):
