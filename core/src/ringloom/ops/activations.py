@@ -1,4 +1,9 @@
-"""The functions that `tensor.apply` knows, and the polynomials that stand for them."""
+"""The elementwise functions that `tensor.apply` accepts, and their polynomial approximations.
+
+An `Activation` records where a function turns and where it has poles, which is enough to find its
+range on any interval. An `Approximation` is the polynomial that replaces it on encrypted data. The
+compiler fits those in `compile/tensor/fitting.py`.
+"""
 
 import functools
 import math
@@ -14,18 +19,25 @@ from torch.nn import functional
 from ringloom.errors import ParameterError
 from ringloom.values.sparse import Floats
 
+# The coefficients of one or more Chebyshev series, which are applied one after another.
 Stages = tuple[tuple[float, ...], ...]
 
-SLACK = 1 / 64  # of a polynomial's interval, which is kept for the error of its argument
-POLE_SLACK = 1 / 4  # of the way from a range to a pole, which is kept instead if that is less
+# A polynomial is fitted on an interval a little wider than its argument's range, so that noise
+# cannot push the argument outside. The margin at each end is this fraction of the half-width.
+SLACK = 1 / 64
+# Near a pole, the margin is at most this fraction of the distance from the range to the pole.
+POLE_SLACK = 1 / 4
 
 
 @dataclass(frozen=True)
 class Activation:
-    """A function of one variable, which is monotonic between its turning points and its poles.
+    """A real function of one variable, with the facts that are needed to bound its values.
 
-    A pole is any point where it stops being smooth or defined, such as 0 for a square root. With
-    `period`, the turning points repeat. A function with jumps applies to public tensors only.
+    - `on_tensor` computes it elementwise.
+    - `turning_points` are its local extrema. It is monotonic between these and its poles.
+    - `poles` are all points where it stops being smooth or defined, such as 0 for a square root.
+    - `period`, unless it is 0, is the distance at which the turning points repeat.
+    - `has_jumps` marks a discontinuous function, which may be applied to public tensors only.
     """
 
     on_tensor: Callable[[torch.Tensor], torch.Tensor]
@@ -38,7 +50,11 @@ class Activation:
         return self.on_tensor(torch.tensor(x, dtype=torch.float64)).numpy()
 
     def image(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:
-        """Return the least and the greatest value on each range. A pole makes them infinite."""
+        """Return the function's minimum and maximum on each interval [`low[i]`, `high[i]`].
+
+        They are minus and plus infinity if a pole is inside the interval, or if the function is
+        undefined there.
+        """
         points = [low, high]
         for point in self.turning_points:
             periods = np.ceil((low - point) / self.period) if self.period else 0.0
@@ -51,7 +67,10 @@ class Activation:
         return np.where(is_unbounded, -np.inf, least), np.where(is_unbounded, np.inf, greatest)
 
     def room_around(self, low: float, high: float) -> tuple[float, float]:
-        """Return the distances from a range to the next pole below it and above it."""
+        """Return the distances from [`low`, `high`] to the nearest pole below it and above it.
+
+        A distance is infinite if there is no such pole, and 0 if a pole lies in the interval.
+        """
         below = min((low - pole for pole in self.poles if pole <= high), default=math.inf)
         above = min((pole - high for pole in self.poles if pole >= low), default=math.inf)
         return max(below, 0.0), max(above, 0.0)
@@ -84,7 +103,10 @@ _POWER = re.compile(r"pow\((-?\d+(?:\.\d+)?(?:e[-+]\d\d?)?)\)")
 
 
 def activation(name: str) -> Activation:
-    """Return the function with this name. A real power of a positive number is `pow(1.5)`."""
+    """Return the Activation that has this name, such as "gelu".
+
+    A name such as "pow(1.5)" gives that real power, which is defined for positive numbers.
+    """
     if power := _POWER.fullmatch(name):
         return Activation(functools.partial(torch.pow, exponent=float(power[1])), poles=(0,))
     if name not in _ACTIVATIONS:
@@ -96,15 +118,18 @@ def activation(name: str) -> Activation:
 
 
 def is_activation(name: str) -> bool:
+    """Tell whether `name` is one of the named functions. Powers such as "pow(1.5)" are not."""
     return name in _ACTIVATIONS
 
 
 @dataclass(frozen=True)
 class Approximation:
-    """`function` on [low, high], to within `error`, of an argument that is mapped to [-1, 1].
+    """A polynomial that is within `error` of the activation `function` on [`low`, `high`].
 
-    One stage is a Chebyshev series. Several are composed and then multiplied by the argument,
-    which is how a sign becomes a ReLU.
+    The polynomial's variable x is the function's argument, mapped from that interval to [-1, 1].
+    `stages` holds the coefficients of Chebyshev series. A single stage is the whole polynomial.
+    Several stages are composed, and their result is multiplied by x. That gated form computes a
+    ReLU as x times an approximate step function.
     """
 
     function: str
@@ -115,26 +140,35 @@ class Approximation:
 
     @property
     def depth(self) -> int:
+        """The number of rescales that evaluating the polynomial takes."""
         return sum((len(stage) - 1).bit_length() for stage in self.stages) + self.is_gated
 
     @property
     def is_gated(self) -> bool:
+        """Whether the result of the stages is multiplied by x."""
         return len(self.stages) > 1
 
     @property
     def slack(self) -> float:
-        """The error that an argument at the end of its range may have, as mapped to [-1, 1]."""
+        """The margin between the argument's expected range and the ends of the interval.
+
+        It is measured on [-1, 1]. An x at the end of its range may be off by this much and still
+        lie in the interval.
+        """
         room = min(activation(self.function).room_around(self.low, self.high))
         beside_pole = room * POLE_SLACK / (1 - POLE_SLACK)
         return min(SLACK, beside_pole / ((self.high - self.low) / 2))
 
     def argument(self, x: Floats) -> Floats:
+        """Map x from [-1, 1] back to the function's argument in [`low`, `high`]."""
         return (self.low + self.high) / 2 + (self.high - self.low) / 2 * x
 
     def exact(self, x: Floats) -> Floats:
+        """Return the value of the true function for x in [-1, 1]."""
         return activation(self.function)(self.argument(x))
 
     def __call__(self, x: Floats) -> Floats:
+        """Return the value of the polynomial for x in [-1, 1]."""
         y = x
         for stage in self.stages:
             y = np.asarray(chebyshev.chebval(y, stage))

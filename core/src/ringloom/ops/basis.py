@@ -1,4 +1,15 @@
-"""Composites over rows of primes: the parts of a key switch, which rotations can share."""
+"""RNS operations that change a polynomial's basis of primes, and sums of products.
+
+A hybrid key switch of a polynomial x modulo Q has three steps. Each is an operation of its own, so
+that several rotations can share some of them:
+
+1. `mod_up` cuts the limbs of x into groups, called digits, and extends each digit to the modulus
+   QP, where P is the product of the special primes. The results are the raised digits.
+2. `key_product` multiplies each raised digit by its part of the key, and sums the products.
+3. `mod_down` divides the sum by P, which also shrinks the key's noise.
+
+A row is one limb, and a run is a sequence of consecutive limbs.
+"""
 
 import functools
 import math
@@ -15,10 +26,14 @@ from ringloom.values.types import Domain, PolyType, Primes, SwitchingKeyType
 
 @operation("rns.sum_products")
 def sum_products(config: CkksConfig, *factors: PolyType) -> PolyType:
-    """x_0 y_0 + x_1 y_1 + ..., given all the x and then all the y."""
+    """Return x_0 y_0 + x_1 y_1 + ..., where `factors` lists all the x_i and then all the y_i.
+
+    All are polynomials on the same primes in the NTT domain, as is the result. Their leading axes
+    broadcast.
+    """
     if len(factors) % 2:
         raise StateError(f"expected pairs of factors, found {len(factors)} operands")
-    return rns.require_domain(rns.pointwise(*factors), Domain.NTT)
+    return rns.require_domain(rns.pointwise_type(*factors), Domain.NTT)
 
 
 @sum_products.expands
@@ -29,16 +44,23 @@ def _(b: Builder, *factors: Ref) -> Ref:
 
 @operation("rns.sum_tensor_products")
 def sum_tensor_products(config: CkksConfig, *pairs: PolyType, addends: int) -> PolyType:
-    """The sum of (x0 y0, x0 y1 + x1 y0, x1 y1), given all the x and then all the y.
+    """Return the sum of the products (x0 y0, x0 y1 + x1 y0, x1 y1) of several pairs x and y.
 
-    With `addends` of 1, the first operand is added to the first two components.
+    `pairs` lists all the x and then all the y. If `addends` is 1 rather than 0, one more operand
+    comes before them, and is added to the first two components of the sum. Every operand is
+    `[2, *batch, limb, N]` in the NTT domain, and the result is `[3, *batch, limb, N]`.
     """
-    like = rns.require_domain(pairs[0].poly, Domain.NTT)
+    first = rns.require_domain(pairs[0].poly, Domain.NTT)
+    if any(x.poly != first for x in pairs):
+        raise StateError("expected operands that all have the same axes, primes and domain")
+    if first.axes[:1] != (2,):
+        raise StateError(f"expected operands with 2 components, found axes {list(first.axes)}")
+    if addends not in (0, 1):
+        raise StateError(f"addends must be 0 or 1, found {addends}")
     factors = len(pairs) - addends
-    is_alike = all(x.poly == like for x in pairs) and like.axes[:1] == (2,)
-    if not is_alike or addends not in (0, 1) or not factors or factors % 2:
-        raise StateError("expected pairs of factors and at most one addend, with 2 components each")
-    return replace(like, axes=row_views.bounded((3, *like.axes[1:])))
+    if not factors or factors % 2:
+        raise StateError(f"expected one or more pairs of factors, found {factors} factors")
+    return replace(first, axes=row_views.checked_axes((3, *first.axes[1:])))
 
 
 @sum_tensor_products.expands
@@ -56,15 +78,17 @@ def _(b: Builder, *pairs: Ref, addends: int) -> Ref:
 def mod_up(
     config: CkksConfig, x: PolyType, *, special: tuple[int, ...], digits: tuple[int, ...]
 ) -> PolyType:
-    """Each digit of x, a run of `digits[j]` rows, converted to `special` and all of x's primes.
+    """Return the digits of x, each extended to the primes `special` followed by all of x's primes.
 
-    The digits form a new first axis.
+    This is the first step of a key switch. Digit j is x modulo the next `digits[j]` of its primes,
+    as a centred integer, and `digits` may cover more primes than x has. x is `[*axes, limb, N]` and
+    the result is `[digit, *axes, limb, N]`, both in the NTT domain.
     """
     rns.require_domain(x, Domain.NTT)
     if sum(digits) < len(x.primes) or min(digits) < 1:
         raise StateError(f"digits {digits} do not cover {len(x.primes)} rows")
-    axes = row_views.bounded((len(split_digits(x.primes, digits)), *x.axes))
-    return PolyType(axes, rns.known(config, special + x.primes), Domain.NTT)
+    axes = row_views.checked_axes((len(split_digits(x.primes, digits)), *x.axes))
+    return PolyType(axes, rns.require_known_primes(config, special + x.primes), Domain.NTT)
 
 
 @mod_up.expands
@@ -77,12 +101,18 @@ def _(b: Builder, x: Ref, *, special: Primes, digits: tuple[int, ...]) -> Ref:
 def extend(
     config: CkksConfig, x: PolyType, *, digits: tuple[int, ...], primes: tuple[int, ...]
 ) -> PolyType:
-    """As `rns.mod_up`, from coefficients and onto any `primes`. The digits cover x exactly."""
+    """Return the digits of x, each converted to `primes`, in the NTT domain.
+
+    This is `rns.mod_up` for an x in the coefficient domain, and for any target primes. `digits`
+    holds the number of limbs in each digit, and must add up to exactly the limbs of x.
+    """
     rns.require_domain(x, Domain.COEFFICIENT)
     if sum(digits) != len(x.primes) or min(digits) < 1:
         raise StateError(f"digits {digits} do not add up to {len(x.primes)} rows")
     return PolyType(
-        row_views.bounded((len(digits), *x.axes)), rns.known(config, primes), Domain.NTT
+        row_views.checked_axes((len(digits), *x.axes)),
+        rns.require_known_primes(config, primes),
+        Domain.NTT,
     )
 
 
@@ -95,7 +125,12 @@ def _(b: Builder, x: Ref, *, digits: tuple[int, ...], primes: Primes) -> Ref:
 
 @operation("rns.key_product")
 def key_product(config: CkksConfig, raised: PolyType, key: SwitchingKeyType) -> PolyType:
-    """The sum over j of raised digit j times the key's digit j, as `[2, *axes, limb, N]`."""
+    """Return the inner product of the digits `raised`, which come from a mod-up, with a key.
+
+    This is the second step of a key switch: the sum over j of digit j times the key's pair of
+    polynomials for digit j. `raised` is `[digit, *axes, limb, N]` and the result is
+    `[2, *axes, limb, N]`, both modulo QP and in the NTT domain.
+    """
     rns.require_domain(raised, Domain.NTT)
     digits = len(key.runs(raised.primes[len(key.special_primes) :]))
     if key.primes[: len(raised.primes)] != raised.primes or raised.axes[:1] != (digits,):
@@ -104,6 +139,10 @@ def key_product(config: CkksConfig, raised: PolyType, key: SwitchingKeyType) -> 
 
 
 def digits_times_key(b: Builder, raised: Ref, key: Ref) -> Ref:
+    """Emit the key product from simpler operations, using the key's limbs that `raised` has too.
+
+    Unlike `key_product`, this takes any run of the key's limbs, and a key of a plain `PolyType`.
+    """
     digits, key = row_views.parts(b, raised), row_views.on_rows(b, key, raised.type.primes)
     pairs = [row_views.select(b, key, axis=1, index=index) for index in range(len(digits))]
     return sum_products(
@@ -116,9 +155,11 @@ key_product.expands(digits_times_key)
 
 @operation("rns.mod_down")
 def mod_down(config: CkksConfig, x: PolyType, *, keep: tuple[int, ...]) -> PolyType:
-    """x divided by the product of its primes outside the run `keep`, rounded to nearest.
+    """Return x divided by the product of its primes outside `keep`, rounded to nearest.
 
-    The rounding is exact, so one division by P and a rescale's primes equals the two in turn.
+    `keep` lists consecutive primes of x. The result is on those primes, in the domain of x. This is
+    the last step of a key switch, and also a rescale. The rounding is exact, so one division by
+    both the special primes and a rescale's primes gives the same bits as the two divisions in turn.
     """
     row_views.row_span(x.primes, keep)
     if keep == x.primes:
@@ -137,13 +178,20 @@ def _(b: Builder, x: Ref, *, keep: Primes) -> Ref:
 
 @operation("rns.divide_out")
 def divide_out(config: CkksConfig, dropped: PolyType, kept: PolyType, *, element: int) -> PolyType:
-    """As `rns.mod_down`, given the dropped rows as coefficients and any of the kept rows.
+    """Return some limbs of a mod-down, followed by the automorphism X -> X^element.
 
-    The automorphism `element` follows.
+    The operands are limbs of one polynomial. `dropped` has all those whose primes it is divided by,
+    in the coefficient domain. `kept` has any of the others, in the NTT domain. The result has the
+    primes and the domain of `kept`, so devices that hold different limbs can each compute theirs.
     """
     rns.require_domain(dropped, Domain.COEFFICIENT)
-    if dropped.axes != kept.axes or set(dropped.primes) & set(kept.primes):
-        raise StateError("expected distinct rows of one polynomial")
+    if dropped.axes != kept.axes:
+        raise StateError(
+            f"expected rows of one polynomial, found axes {list(dropped.axes)} and "
+            f"{list(kept.axes)}"
+        )
+    if shared := set(dropped.primes) & set(kept.primes):
+        raise StateError(f"the primes {sorted(shared)} cannot be both dropped and kept")
     rns.automorphism.infer(config, [kept], {"element": element})
     return kept.poly
 
@@ -151,37 +199,50 @@ def divide_out(config: CkksConfig, dropped: PolyType, kept: PolyType, *, element
 @divide_out.expands
 def _(b: Builder, dropped: Ref, kept: Ref, *, element: int) -> Ref:
     remainder = rns.ntt(b, rns.convert(b, dropped, primes=kept.type.primes))
-    return rns.permuted(b, _quotient(b, kept, remainder, dropped.type.primes), element)
+    return rns.apply_automorphism(b, _quotient(b, kept, remainder, dropped.type.primes), element)
 
 
 def divided_under(b: Builder, x: Ref, keep: Primes, element: int) -> Ref:
-    """Emit the mod-down of x, which is in the NTT domain, and then an automorphism."""
+    """Emit the mod-down of x to the primes `keep`, and then the automorphism X -> X^element.
+
+    x and the result are in the NTT domain.
+    """
     dropped = rns.inverse_ntt(b, _rows_outside(b, x, keep))
     return divide_out(b, dropped, row_views.rows(b, x, primes=keep), element=element)
 
 
 def _rows_outside(b: Builder, x: Ref, keep: Primes) -> Ref:
+    """Emit the limbs of x before and after the run `keep`, as one polynomial."""
     span = row_views.row_span(x.type.primes, keep)
     ends = [run for run in (x.type.primes[: span.start], x.type.primes[span.stop :]) if run]
     views = [row_views.rows(b, x, primes=run) for run in ends]
-    return row_views.join(b, *views) if views[1:] else views[0]
+    return row_views.join(b, *views) if len(views) > 1 else views[0]
 
 
 def _quotient(b: Builder, kept: Ref, remainder: Ref, dropped: Primes) -> Ref:
+    """Emit (`kept` - `remainder`) / D, where D is the product of the primes `dropped`.
+
+    `remainder` is the polynomial's centred remainder modulo D, so this division is exact.
+    """
     inverses = tuple((pow(math.prod(dropped), -1, q),) * 2 for q in kept.type.primes)
     return rns.multiply_scalars(b, rns.subtract(b, kept, remainder), scalars=inverses)
 
 
 @operation("rns.mixed_radix")
 def mixed_radix(config: CkksConfig, x: PolyType) -> PolyType:
-    """Row i holds, modulo q_i, the balanced digit d_i of x = d_0 + q_0 (d_1 + q_1 (...))."""
+    """Return the balanced mixed-radix digits d_i of x = d_0 + q_0 (d_1 + q_1 (d_2 + ...)).
+
+    Limb i of the result holds d_i, which lies in (-q_i/2, q_i/2), as a residue modulo q_i. Both x
+    and the result are in the coefficient domain. Decoding sums these digits to recover each
+    coefficient.
+    """
     return rns.require_domain(x, Domain.COEFFICIENT).poly
 
 
 @mixed_radix.expands
 def _(b: Builder, x: Ref) -> Ref:
     digits = []
-    while x.type.primes[1:]:
+    while len(x.type.primes) > 1:
         digits.append(row_views.rows(b, x, primes=x.type.primes[:1]))
         x = mod_down(b, x, keep=x.type.primes[1:])
     return row_views.join(b, *digits, x)

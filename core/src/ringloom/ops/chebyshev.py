@@ -1,4 +1,8 @@
-"""Fits Chebyshev series to functions. Each series is in x mapped from its interval to [-1, 1]."""
+"""Chebyshev interpolation of functions, in the clear.
+
+A series is an array of coefficients c_k, and stands for the sum of c_k T_k(x). Its variable x is
+the function's argument, mapped from the interval of the fit to [-1, 1].
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -30,11 +34,12 @@ def extrema(degree: int) -> Floats:
 
 
 def through_extrema(values: Floats) -> Floats:
-    """Return the series that takes these values at `extrema(len(values) - 1)`.
+    """Return the series that takes `values` at the points `extrema(len(values) - 1)`.
 
-    This is one FFT, so it suits degrees of many thousands. The first terms of such a series are
-    a near-minimax approximation of any lower degree. The last coefficient comes out doubled,
-    which overstates the error of cutting the series short, and never understates it.
+    This takes one FFT, so it suits degrees of many thousands. Truncating such a series gives a
+    near-minimax approximation of any lower degree. The last coefficient is returned at twice its
+    true value, so an estimate of the truncation error from the dropped coefficients can come out
+    too large but never too small.
     """
     series = np.fft.rfft(np.concatenate([values, values[-2:0:-1]])).real / (len(values) - 1)
     series[0] /= 2

@@ -1,4 +1,10 @@
-"""Arithmetic on slots that needs no key. Results are in the NTT domain."""
+"""The CKKS operations that need no key: encoding, sums, products, rescaling and batching.
+
+The components of a ciphertext x are written x0, x1 and, before relinearization, x2. Operations that
+are defined with `ntt_operation` accept operands in either domain and return the NTT domain. The
+batch axes of two operands broadcast. Unless a docstring says otherwise, the result has the depth
+and the scale of x.
+"""
 
 import functools
 import math
@@ -27,17 +33,25 @@ from ringloom.values.types import (
 
 
 def in_ntt_domain(b: Builder, x: Ref) -> Ref:
-    """The coercion by which every operation accepts either domain."""
+    """Emit the NTT of x if it is a ciphertext or plaintext in the coefficient domain.
+
+    Any other operand is returned as it is.
+    """
     return to_ntt(b, x) if isinstance(x.type, SlotsType) and x.type.domain != Domain.NTT else x
 
 
-SCALE_SLACK = 2.0**12  # a scale within this factor of its depth's can be moved precisely
+# Changing a scale multiplies by a rounded integer. That counts as precise if the integer exceeds
+# `config.default_scale / SCALE_SLACK`, so a scale within this factor of its depth's standard scale
+# can be changed precisely.
+SCALE_SLACK = 2.0**12
 
-on_slots = functools.partial(operation, coerce=in_ntt_domain)
+# Like `@operation`, but ciphertext and plaintext operands are first brought into the NTT domain.
+ntt_operation = functools.partial(operation, coerce=in_ntt_domain)
 
 
 @operation("ckks.to_ntt")
 def to_ntt(config: CkksConfig, x: SlotsType) -> SlotsType:
+    """Return x in the NTT domain. If x is there already, nothing is computed."""
     return replace(x, domain=Domain.NTT)
 
 
@@ -48,6 +62,7 @@ def _(b: Builder, x: Ref) -> Ref:
 
 @operation("ckks.to_coefficients")
 def to_coefficients(config: CkksConfig, x: SlotsType) -> SlotsType:
+    """Return x in the coefficient domain. If x is there already, nothing is computed."""
     return replace(x, domain=Domain.COEFFICIENT)
 
 
@@ -58,13 +73,20 @@ def _(b: Builder, x: Ref) -> Ref:
 
 @operation("ckks.encode")
 def encode(config: CkksConfig, message: MessageType, *, depth: int, scale: float) -> PlaintextType:
-    """The plaintext of a message, made on the host: once, when linking, if it is a material."""
+    """Return the plaintext that encodes `message` at `depth` and `scale`, in the NTT domain.
+
+    Encoding runs on the host. A message that is a material, a constant bound to the Program, is
+    encoded only once, when the Program is linked.
+    """
     return PlaintextType.at(config, message.axes[:-1], depth, usable_scale(config, scale))
 
 
 @operation("ckks.embed")
 def embed(config: CkksConfig, x: IntegerType, *, depth: int, scale: float) -> PlaintextType:
-    """The plaintext whose coefficients are x."""
+    """Return the plaintext at `depth`, in the NTT domain, whose coefficients are the integers x.
+
+    The integers already include the factor `scale`, which is only recorded in the result's type.
+    """
     return PlaintextType.at(config, x.axes, depth, usable_scale(config, scale))
 
 
@@ -73,9 +95,12 @@ def _(b: Builder, x: Ref, *, depth: int, scale: float) -> Ref:
     return rns.embedding(b, x, primes=b.config.primes_at(depth))
 
 
-@on_slots("ckks.add")
+@ntt_operation("ckks.add")
 def add(config: CkksConfig, x: CiphertextType, y: CiphertextType) -> CiphertextType:
-    """x + y. A product that is not yet relinearized may be either operand."""
+    """Return x + y, for ciphertexts at the same depth and scale.
+
+    Either may be a product with three components, and the result then has three too.
+    """
     return _sum_type(x, y, max(x.components, y.components))
 
 
@@ -84,9 +109,12 @@ def _(b: Builder, x: Ref, y: Ref) -> Ref:
     return _componentwise(b, rns.add, x, y)
 
 
-@on_slots("ckks.subtract")
+@ntt_operation("ckks.subtract")
 def subtract(config: CkksConfig, x: CiphertextType, y: CiphertextType) -> CiphertextType:
-    """x - y."""
+    """Return x - y, for ciphertexts at the same depth and scale.
+
+    Either may be a product with three components, and the result then has three too.
+    """
     return _sum_type(x, y, max(x.components, y.components))
 
 
@@ -95,8 +123,9 @@ def _(b: Builder, x: Ref, y: Ref) -> Ref:
     return _componentwise(b, rns.subtract, x, y)
 
 
-@on_slots("ckks.negate")
+@ntt_operation("ckks.negate")
 def negate(config: CkksConfig, x: CiphertextType) -> CiphertextType:
+    """Return -x."""
     return x
 
 
@@ -105,21 +134,21 @@ def _(b: Builder, x: Ref) -> Ref:
     return rns.times(b, x, -1)
 
 
-@on_slots("ckks.add_plaintext")
+@ntt_operation("ckks.add_plaintext")
 def add_plaintext(config: CkksConfig, x: CiphertextType, y: PlaintextType) -> CiphertextType:
-    """Adds y to component 0."""
+    """Return (x0 + y, x1, ...), for a plaintext y at the depth and scale of x."""
     return _sum_type(x, y, x.components)
 
 
 @add_plaintext.expands
 def _(b: Builder, x: Ref, y: Ref) -> Ref:
-    first, *rest = row_views.parts(b, row_views.on_batch(b, x, _batch(x, y)))
+    first, *rest = row_views.parts(b, row_views.on_batch(b, x, _common_batch(x, y)))
     return row_views.stack(b, rns.add(b, first, y), *rest, axis=0)
 
 
-@on_slots("ckks.add_scalar")
+@ntt_operation("ckks.add_scalar")
 def add_scalar(config: CkksConfig, x: CiphertextType, *, value: complex) -> CiphertextType:
-    """Adds `value`, rounded at x's scale, to every slot."""
+    """Return x with `value` added to every slot, as round(`value` times x's scale)."""
     check_capacity(config, math.hypot(value.real, value.imag), x.depth, x.scale)
     return x
 
@@ -131,18 +160,21 @@ def _(b: Builder, x: Ref, *, value: complex) -> Ref:
     return row_views.stack(b, rns.add_scalars(b, first, scalars=scalars), *rest, axis=0)
 
 
-@on_slots("ckks.multiply_scalar")
+@ntt_operation("ckks.multiply_scalar")
 def multiply_scalar(
     config: CkksConfig, x: CiphertextType, *, value: complex, scale: float
 ) -> CiphertextType:
-    """Multiplies every slot by `value`, rounded at `scale`. The scales multiply."""
+    """Return x with every slot multiplied by `value`, as round(`value` times `scale`).
+
+    The result's scale is x's scale times `scale`. It is not rescaled.
+    """
     if scale < 1:
         raise ParameterError(f"the constant's scale must be at least 1, found {scale}")
     check_capacity(config, math.hypot(value.real, value.imag), x.depth, scale)
     result = CiphertextType.at(config, x.axes, x.depth, x.scale * scale)
     real, imaginary = (part / Fraction(scale) for part in _rounded(value, scale))
-    rough = abs(complex(real, imaginary) - value) > 2.0**-20 * abs(value)
-    if rough and scale < 2 * config.N:
+    is_imprecise = abs(complex(real, imaginary) - value) > 2.0**-20 * abs(value)
+    if is_imprecise and scale < 2 * config.N:
         raise ParameterError(
             f"at scale {show_scale(scale)} the constant {value} would round to "
             f"{complex(real, imaginary)}. Give it a larger scale, or leave the scale out"
@@ -156,20 +188,27 @@ def _(b: Builder, x: Ref, *, value: complex, scale: float) -> Ref:
     return rns.multiply_scalars(b, x, scalars=scalars)
 
 
-@on_slots("ckks.multiply_plaintext")
+@ntt_operation("ckks.multiply_plaintext")
 def multiply_plaintext(config: CkksConfig, x: CiphertextType, y: PlaintextType) -> CiphertextType:
-    """Multiplies each component by y. The scales multiply."""
+    """Return (x0 y, x1 y, ...), for a plaintext y at the depth of x.
+
+    The result's scale is the product of the operands' scales. It is not rescaled.
+    """
     return _product_type(config, x, y, x.components)
 
 
 @multiply_plaintext.expands
 def _(b: Builder, x: Ref, y: Ref) -> Ref:
-    return rns.multiply(b, row_views.on_batch(b, x, _batch(x, y)), y)
+    return rns.multiply(b, row_views.on_batch(b, x, _common_batch(x, y)), y)
 
 
-@on_slots("ckks.sum_plaintext_products")
+@ntt_operation("ckks.sum_plaintext_products")
 def sum_plaintext_products(config: CkksConfig, *factors: SlotsType) -> CiphertextType:
-    """x_0 y_0 + x_1 y_1 + ..., given all the ciphertexts and then all the plaintexts."""
+    """Return x_0 y_0 + x_1 y_1 + ..., where `factors` lists the ciphertexts x_i and then the y_i.
+
+    The y_i are plaintexts. All operands are at one depth, and all products must have the same
+    scale, which is the result's. It is not rescaled.
+    """
     half = len(factors) // 2
     xs = [x for x in factors[:half] if isinstance(x, CiphertextType)]
     ys = [y for y in factors[half:] if isinstance(y, PlaintextType)]
@@ -183,15 +222,19 @@ def sum_plaintext_products(config: CkksConfig, *factors: SlotsType) -> Ciphertex
 
 @sum_plaintext_products.expands
 def _(b: Builder, *factors: Ref) -> Ref:
-    half, batch = len(factors) // 2, _batch(*factors)
+    half, batch = len(factors) // 2, _common_batch(*factors)
     spread = [row_views.on_batch(b, x, batch) for x in factors[:half]]
     return basis.sum_products(b, *spread, *factors[half:])
 
 
-@on_slots("ckks.multiply")
+@ntt_operation("ckks.multiply")
 def multiply(config: CkksConfig, x: CiphertextType, y: CiphertextType) -> CiphertextType:
-    """(x0 y0, x0 y1 + x1 y0, x1 y1). The scales multiply."""
-    return _product_type(config, relinearized(x), relinearized(y), 3)
+    """Return the three-component product (x0 y0, x0 y1 + x1 y0, x1 y1) of two ciphertexts.
+
+    The operands (x0, x1) and (y0, y1) are at the same depth, which the result keeps. Its scale is
+    the product of their scales. It is neither relinearized nor rescaled.
+    """
+    return _product_type(config, require_relinearized(x), require_relinearized(y), 3)
 
 
 @multiply.expands
@@ -201,10 +244,14 @@ def _(b: Builder, x: Ref, y: Ref) -> Ref:
     return row_views.stack(b, rns.multiply(b, x0, y0), cross, rns.multiply(b, x1, y1), axis=0)
 
 
-@on_slots("ckks.rescale")
+@ntt_operation("ckks.rescale")
 def rescale(config: CkksConfig, x: CiphertextType) -> CiphertextType:
-    """Divides x and its scale by the last group of primes, rounding to nearest."""
-    return rescaled(config, x)
+    """Return the ciphertext x divided by its last group of primes, rounded to nearest.
+
+    The result is one depth later, so it lacks those primes, and its scale is divided by their
+    product.
+    """
+    return rescaled_type(config, x)
 
 
 @rescale.expands
@@ -212,9 +259,9 @@ def _(b: Builder, x: Ref) -> Ref:
     return basis.mod_down(b, x, keep=b.config.primes_at(x.type.depth + 1))
 
 
-@on_slots("ckks.drop")
+@ntt_operation("ckks.drop")
 def drop(config: CkksConfig, x: SlotsType, *, depth: int) -> SlotsType:
-    """Leaves out the rows that `depth` no longer has. The scale stays."""
+    """Return x at the same or a later `depth`, by leaving out limbs. The scale does not change."""
     if not x.depth <= depth <= config.max_depth:
         raise StateError(
             f"a value at depth {x.depth} can drop to depths {x.depth} to {config.max_depth}, "
@@ -228,35 +275,42 @@ def _(b: Builder, x: Ref, *, depth: int) -> Ref:
     return row_views.on_rows(b, x, b.config.primes_at(depth))
 
 
-@on_slots("ckks.move")
+@ntt_operation("ckks.move")
 def move(config: CkksConfig, x: SlotsType, *, depth: int, scale: float) -> SlotsType:
-    """The same slots at `depth` and `scale`: a product by an integer, then a rescale if need be."""
+    """Return a value with the same slots as x, at the same or a later `depth` and at `scale`.
+
+    It multiplies x by an integer. If no integer reaches `scale` precisely enough, it multiplies by
+    a larger one and divides by some of the primes that `depth` lacks, as a rescale does.
+    """
     if not x.depth <= depth <= config.max_depth:
         raise StateError(
             f"matching the scales needs depth {depth}, but a value at depth {x.depth} can reach "
             f"only up to max_depth {config.max_depth}. Use a deeper chain, or encode at one scale"
         )
-    _route(config, x, depth, usable_scale(config, scale))
+    _plan_move(config, x, depth, usable_scale(config, scale))
     return x.at(config, x.axes, depth, scale)
 
 
 @move.expands
 def _(b: Builder, x: Ref, *, depth: int, scale: float) -> Ref:
-    start, factor = _route(b.config, x.type, depth, scale)
+    start, factor = _plan_move(b.config, x.type, depth, scale)
     x = row_views.on_rows(b, x, b.config.primes_at(start))
     x = x if factor == 1 else rns.times(b, x, factor)
     return x if start == depth else basis.mod_down(b, x, keep=b.config.primes_at(depth))
 
 
-def _route(config: CkksConfig, x: SlotsType, depth: int, scale: float) -> tuple[int, int]:
-    """Return the latest depth to start from, and the factor, that reach `scale` precisely."""
+def _plan_move(config: CkksConfig, x: SlotsType, depth: int, scale: float) -> tuple[int, int]:
+    """Return `(start, factor)` for a `ckks.move` of x to `depth` and `scale`.
+
+    The move drops x to the depth `start`, multiplies it by the integer `factor`, and divides it by
+    the primes between `start` and `depth`. An earlier start makes the factor larger, and so its
+    rounding less harmful, but costs more. The latest start that is precise enough is chosen.
+    """
     for start in range(depth, x.depth - 1, -1):
         divisor = math.prod(config.primes_at(start)[len(config.primes_at(depth)) :])
         factor = Fraction(scale) * divisor / Fraction(x.scale)
-        if (
-            abs(round(factor) / factor - 1) < 2.0**-48
-            or factor > config.default_scale / SCALE_SLACK
-        ):
+        is_whole = abs(round(factor) / factor - 1) < 2.0**-48
+        if is_whole or factor > config.default_scale / SCALE_SLACK:
             return start, round(factor)
     raise StateError(
         f"{x.describe()} cannot reach scale {show_scale(scale)} at depth {depth} without losing "
@@ -266,9 +320,13 @@ def _route(config: CkksConfig, x: SlotsType, depth: int, scale: float) -> tuple[
 
 @operation("ckks.stack")
 def stack(config: CkksConfig, *items: SlotsType) -> SlotsType:
-    """The operands along a new first batch axis."""
+    """Return a copy of the operands, stacked along a new first batch axis.
+
+    They must agree in kind, shape, depth and scale. If their domains differ, the result is in the
+    NTT domain.
+    """
     result = stacked(items)
-    row_views.bounded(result.axes)
+    row_views.checked_axes(result.axes)
     return result
 
 
@@ -281,7 +339,7 @@ def _(b: Builder, *items: Ref) -> Ref:
 
 @operation("ckks.take")
 def take(config: CkksConfig, x: CiphertextType, *, index: int) -> CiphertextType:
-    """One position on the first batch axis."""
+    """Return the ciphertext at position `index` of x's first batch axis, in the domain of x."""
     if not x.batch or not 0 <= index < x.batch[0]:
         raise StateError(f"the batch shape {list(x.batch)} has no position {index}")
     return replace(x, axes=(x.components, *x.batch[1:]))
@@ -292,15 +350,15 @@ def _(b: Builder, x: Ref, *, index: int) -> Ref:
     return row_views.select(b, x, axis=1, index=index)
 
 
-@on_slots("ckks.sum_batch")
+@ntt_operation("ckks.sum_batch")
 def sum_batch(config: CkksConfig, x: CiphertextType, *, axis: int) -> CiphertextType:
-    """The sum over one batch axis."""
+    """Return the sum of x over the batch axis `axis`, which the result lacks."""
     if not -len(x.batch) <= axis < len(x.batch):
         raise StateError(
             f"the batch shape {list(x.batch)} has no axis {axis}. Ciphertext.stack_batch makes one"
         )
-    at = 1 + axis % len(x.batch)
-    return replace(x, axes=x.axes[:at] + x.axes[at + 1 :])
+    position = 1 + axis % len(x.batch)  # Axis 0 counts the components.
+    return replace(x, axes=x.axes[:position] + x.axes[position + 1 :])
 
 
 @sum_batch.expands
@@ -310,7 +368,11 @@ def _(b: Builder, x: Ref, *, axis: int) -> Ref:
 
 
 def usable_scale(config: CkksConfig, scale: float) -> float:
-    """One rounding moves a slot by up to about N / scale, so a smaller scale holds nothing."""
+    """Return `scale`, after checking that it is at least 2N.
+
+    Rounding the coefficients once can move a slot by about N / `scale`, so a smaller scale would
+    leave no precision.
+    """
     if scale < 2 * config.N:
         raise StateError(
             f"a scale of {show_scale(scale)} would be lost in rounding; expected at least "
@@ -319,7 +381,8 @@ def usable_scale(config: CkksConfig, scale: float) -> float:
     return scale
 
 
-def relinearized(x: CiphertextType) -> CiphertextType:
+def require_relinearized(x: CiphertextType) -> CiphertextType:
+    """Return x, after checking that it has two components."""
     if x.components != 2:
         raise StateError(
             f"expected 2 components, found a product with {x.components}. Relinearize it first"
@@ -328,6 +391,7 @@ def relinearized(x: CiphertextType) -> CiphertextType:
 
 
 def require_depth_left(config: CkksConfig, x: SlotsType) -> None:
+    """Raise a StateError if x is at the last depth, where it cannot be rescaled."""
     if x.depth >= config.max_depth:
         raise StateError(
             f"no rescale is left: the ciphertext is at depth {x.depth}, and max_depth is "
@@ -335,12 +399,13 @@ def require_depth_left(config: CkksConfig, x: SlotsType) -> None:
         )
 
 
-def rescaled(config: CkksConfig, x: CiphertextType) -> CiphertextType:
+def rescaled_type(config: CkksConfig, x: CiphertextType) -> CiphertextType:
+    """Return the type of x after one rescale, or raise a StateError if x cannot be rescaled."""
     require_depth_left(config, x)
     scale = x.scale / math.prod(config.group_at(x.depth))
-    if same_scale(
-        scale, config.scale_at(x.depth + 1)
-    ):  # or each square would double a last-place error
+    # A scale that differs from the next depth's standard scale only by floating-point rounding is
+    # set to it. Otherwise every later squaring would double that difference.
+    if same_scale(scale, config.scale_at(x.depth + 1)):
         scale = config.scale_at(x.depth + 1)
     try:
         usable_scale(config, scale)
@@ -362,36 +427,51 @@ def _require_one_depth(x: SlotsType, y: SlotsType) -> None:
 
 
 def _sum_type(x: CiphertextType, y: SlotsType, components: int) -> CiphertextType:
+    """Return the type of x + y, after checking that their depths and scales agree."""
     _require_one_depth(x, y)
     if not same_scale(x.scale, y.scale):
         raise StateError(
             f"expected operands at one scale, found {show_scale(x.scale)} and "
             f"{show_scale(y.scale)}. Encode at the ciphertext's scale, or rescale the product"
         )
-    return replace(x, axes=row_views.bounded((components, *row_views.broadcast(x.batch, y.batch))))
+    return replace(
+        x, axes=row_views.checked_axes((components, *row_views.broadcast(x.batch, y.batch)))
+    )
 
 
 def _product_type(
     config: CkksConfig, x: CiphertextType, y: SlotsType, components: int
 ) -> CiphertextType:
+    """Return the type of x times y, after checking that their depths agree."""
     _require_one_depth(x, y)
-    axes = row_views.bounded((components, *row_views.broadcast(x.batch, y.batch)))
+    axes = row_views.checked_axes((components, *row_views.broadcast(x.batch, y.batch)))
     return CiphertextType.at(config, axes, x.depth, x.scale * y.scale)
 
 
-def _batch(*operands: Ref) -> Axes:
+def _common_batch(*operands: Ref) -> Axes:
+    """Return the batch shape to which the operands broadcast."""
     return row_views.broadcast(*(operand.type.batch for operand in operands))
 
 
 def _componentwise(b: Builder, combine: Operation, x: Ref, y: Ref) -> Ref:
-    batch = _batch(x, y)
+    """Emit x + y or x - y, where `combine` is `rns.add` or `rns.subtract`.
+
+    If only one operand has a third component, the other's counts as zero.
+    """
+    batch = _common_batch(x, y)
     x, y = row_views.on_batch(b, x, batch), row_views.on_batch(b, y, batch)
     if x.type.axes == y.type.axes:
         return combine(b, x, y)
     xs, ys = row_views.parts(b, x), row_views.parts(b, y)
-    last = xs[2] if xs[2:] else ys[2] if combine is rns.add else rns.times(b, ys[2], -1)
+    if len(xs) > 2:
+        last = xs[2]
+    elif combine is rns.add:
+        last = ys[2]
+    else:
+        last = rns.times(b, ys[2], -1)
     return row_views.stack(b, combine(b, xs[0], ys[0]), combine(b, xs[1], ys[1]), last, axis=0)
 
 
 def _rounded(value: complex, scale: float) -> Sequence[int]:
+    """Return the real and imaginary parts of `value` times `scale`, each rounded exactly."""
     return [round(Fraction(part) * Fraction(scale)) for part in (value.real, value.imag)]

@@ -1,4 +1,8 @@
-"""What the Programs of several shards do together. Each has the node, if not an operand."""
+"""The one operation by which shards communicate.
+
+A shard is one of the devices or processes over which a Program is split. Each runs a Program of its
+own, and every one of those has a node for each exchange.
+"""
 
 from ringloom.config import CkksConfig
 from ringloom.errors import StateError
@@ -12,7 +16,11 @@ Positions = tuple[tuple[int, ...], ...]
 def all_gather(
     config: CkksConfig, *part: ValueType, whole: ValueType, axis: int, positions: Positions
 ) -> ValueType:
-    """The value of which shard i has `positions[i]` along `axis` of the tensor."""
+    """Return, on every shard, the value of type `whole` that the shards' parts make up.
+
+    Shard i contributes the positions `positions[i]` along the tensor's axis `axis`. `part` is this
+    shard's contribution. A shard that holds none still runs the operation, with no operand.
+    """
     shape = whole.shape(config)
     found = sorted(position for held in positions for position in held)
     if len(part) > 1 or not 0 <= axis < len(shape) or found != list(range(shape[axis])):

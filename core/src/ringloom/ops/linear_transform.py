@@ -1,4 +1,20 @@
-"""Linear transforms by baby steps and giant steps, doubly hoisted: sums stay over QP."""
+"""The product of a public matrix and a ciphertext, by baby steps and giant steps.
+
+A matrix acts as a sum of its diagonals times rotations of x. Each diagonal's offset is split into a
+giant step plus a baby step (see `diagonals.py`), which gives
+
+```text
+y = sum over g of roll(sum over b of d[g, b] * roll(x, b), g)
+```
+
+The transform is doubly hoisted. The baby steps share one mod-up, and the inner sums stay over QP,
+which means that they are not divided by the special modulus P (see `hoisting.py`). A giant step
+needs a mod-down of the second component only. One last division removes both P and the primes of
+the rescale.
+
+The giant steps are applied by Horner's rule: each inner sum is rotated only as far as the next
+giant step toward 0, and added to the sum there. Evenly spaced giant steps thus share one key.
+"""
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,8 +25,8 @@ from ringloom.config.bootstrap_plan import base_depth
 from ringloom.errors import StateError
 from ringloom.ir import Builder, Ref
 from ringloom.ops import basis, ckks, rns, row_views
-from ringloom.ops.hoisting import Terms, hoisted_sums, numbered, raised_rotate
-from ringloom.ops.key_switching import served
+from ringloom.ops.hoisting import Terms, hoisted_sums, number_distinct, raised_rotate
+from ringloom.ops.key_switching import require_key_serves
 from ringloom.values.types import (
     CiphertextType,
     DiagonalsType,
@@ -20,7 +36,7 @@ from ringloom.values.types import (
 )
 
 
-@ckks.on_slots("ckks.linear_transform")
+@ckks.ntt_operation("ckks.linear_transform")
 def linear_transform(
     config: CkksConfig,
     x: CiphertextType,
@@ -29,13 +45,15 @@ def linear_transform(
     steps: Terms,
     scale: float,
 ) -> CiphertextType:
-    """The sum of roll(diagonal * roll(x, baby), giant), rescaled and declared to be at `scale`.
+    """Return the rescaled sum over i of `roll(diagonals[i] * roll(x, baby), giant)`.
 
-    `steps[i]` is (giant, baby) for diagonal i. The keys are those that `transform_steps` lists.
+    `steps[i]` is the pair (giant, baby) of diagonal i. `keys` must include a key for each step that
+    `transform_steps` returns. The result is one depth later. Encoded diagonals do not record their
+    scale, so the caller states the result's in `scale`.
     """
     if len(steps) != diagonals.axes[0]:
         raise StateError("expected a giant step and a baby step for each diagonal")
-    return _transformed(config, x, keys, steps, scale)
+    return _transform_type(config, x, keys, steps, scale)
 
 
 @linear_transform.expands
@@ -44,18 +62,23 @@ def _(b: Builder, x: Ref, diagonals: Ref, *keys: Ref, steps: Terms, scale: float
     return _giant_steps(b, _baby_steps(b, x, diagonals, by_step, steps), by_step, x.type.depth)
 
 
-@ckks.on_slots("ckks.sum_transforms")
+@ckks.ntt_operation("ckks.sum_transforms")
 def sum_transforms(
     config: CkksConfig, *operands: ValueType, counts: tuple[int, ...], steps: Terms, scale: float
 ) -> CiphertextType:
-    """A sum of `ckks.linear_transform`s, which share their giant steps and their rescale.
+    """Return a sum of `ckks.linear_transform`s, which share their giant steps and their rescale.
 
-    The operands are the ciphertexts, then the diagonals of each, and then the keys. Transform i has
-    the next `counts[i]` of the `steps`. All the products must be at one scale.
+    `operands` lists each transform's ciphertext, then each transform's diagonals, and then the
+    rotation keys. `steps` lists the (giant, baby) pairs of all transforms in turn, of which
+    transform i has `counts[i]`. The ciphertexts are at one depth, and all products must be at one
+    scale. The result is one depth later, at the stated `scale`.
     """
     xs, diagonals, keys = split_operands(operands, len(counts))
     if not counts or len(diagonals) != len(counts) or min(counts) < 1 or sum(counts) != len(steps):
-        raise StateError("expected a ciphertext, diagonals and a run of steps for each transform")
+        raise StateError(
+            "expected a ciphertext, diagonals and one or more steps for each transform, found "
+            f"{len(operands)} operands and {len(steps)} steps for counts {list(counts)}"
+        )
     if not all(
         isinstance(x, CiphertextType) and (x.axes, x.primes) == (xs[0].axes, xs[0].primes)
         for x in xs
@@ -67,7 +90,7 @@ def sum_transforms(
         raise StateError("expected rotation keys after the diagonals")
     if tuple(item.axes[0] for item in diagonals) != counts:
         raise StateError("expected a giant step and a baby step for each diagonal")
-    return _transformed(config, xs[0], keys, steps, scale)
+    return _transform_type(config, xs[0], keys, steps, scale)
 
 
 @sum_transforms.expands
@@ -75,8 +98,8 @@ def _(b: Builder, *operands: Ref, counts: tuple[int, ...], steps: Terms, scale: 
     xs, diagonals, keys = split_operands(operands, len(counts))
     by_step = {key.type.step: key for key in keys}
     sums: dict[int, Ref] = {}
-    for x, weights, own in zip(xs, diagonals, split_steps(steps, counts), strict=True):
-        for giant, part in _baby_steps(b, x, weights, by_step, own).items():
+    for x, weights, own_steps in zip(xs, diagonals, split_steps(steps, counts), strict=True):
+        for giant, part in _baby_steps(b, x, weights, by_step, own_steps).items():
             sums[giant] = rns.add(b, sums[giant], part) if giant in sums else part
     return _giant_steps(b, sums, by_step, xs[0].type.depth)
 
@@ -87,54 +110,68 @@ def split_operands(operands: Sequence[Any], count: int) -> tuple[Sequence[Any], 
 
 
 def split_steps(steps: Terms, counts: Sequence[int]) -> list[Terms]:
+    """Cut the `steps` of a `ckks.sum_transforms` into those of each transform."""
     ends = itertools.accumulate(counts, initial=0)
     return [steps[start:end] for start, end in itertools.pairwise(ends)]
 
 
-def _transformed(
+def _transform_type(
     config: CkksConfig, x: Any, keys: Sequence[RotationKeyType], steps: Terms, scale: float
 ) -> CiphertextType:
     """Check the depth, the steps and the keys of a transform of x, and return its result's type."""
-    if x.depth == base_depth(config):  # a bootstrap's transform may go on below max_depth
+    # A bootstrap runs transforms beyond max_depth, so only the very end of the chain is refused.
+    if x.depth == base_depth(config):
         ckks.require_depth_left(config, x)
     if any(len(pair) != 2 for pair in steps):
         raise StateError("expected a giant step and a baby step for each diagonal")
     if missing := transform_steps(config, steps) - {key.step for key in keys}:
         raise StateError(f"the rotation keys for steps {sorted(missing)} are missing")
     for key in keys:
-        served(ckks.relinearized(x), key)
+        require_key_serves(ckks.require_relinearized(x), key)
     return CiphertextType.at(config, x.axes, x.depth + 1, ckks.usable_scale(config, scale))
 
 
 def _baby_steps(
     b: Builder, x: Ref, diagonals: Ref, keys: Mapping[int, Ref], steps: Terms
 ) -> dict[int, Ref]:
-    """Emit the weighted sum of x's baby steps for each giant step, over QP."""
-    giants, babies = (numbered(column) for column in zip(*steps, strict=True))
-    turns = numbered(baby for baby in babies if baby)
-    terms = tuple((giants[giant], turns.get(baby, -1)) for giant, baby in steps)
-    operands = [x, diagonals, *(keys[reduced_step(b.config, baby)] for baby in turns)]
+    """Emit the inner sums over QP, and return them by their giant step.
+
+    `keys` maps each reduced step to its rotation key.
+    """
+    giants, babies = (number_distinct(column) for column in zip(*steps, strict=True))
+    key_indices = number_distinct(baby for baby in babies if baby)
+    terms = tuple((giants[giant], key_indices.get(baby, -1)) for giant, baby in steps)
+    operands = [x, diagonals, *(keys[reduced_step(b.config, baby)] for baby in key_indices)]
     return dict(zip(giants, b.emit(hoisted_sums, operands, {"terms": terms}), strict=True))
 
 
 def _giant_steps(b: Builder, sums: dict[int, Ref], keys: Mapping[int, Ref], depth: int) -> Ref:
-    """Rotate each sum by its giant step, add them up, and divide by P and the depth's primes."""
+    """Emit the rotation of each inner sum by its giant step, their total, and the rescale.
+
+    `sums` maps giant steps to sums over QP at `depth`, and is consumed.
+    """
     for giant, nearer in _horner(sums):
         x0, x1 = row_views.parts(b, sums.pop(giant))
         key = keys[reduced_step(b.config, giant - nearer)]
-        turned = raised_rotate(b, x0, basis.mod_down(b, x1, keep=b.config.primes_at(depth)), key)
-        sums[nearer] = rns.add(b, turned, sums[nearer]) if nearer in sums else turned
+        rotated = raised_rotate(b, x0, basis.mod_down(b, x1, keep=b.config.primes_at(depth)), key)
+        sums[nearer] = rns.add(b, rotated, sums[nearer]) if nearer in sums else rotated
     return basis.mod_down(b, sums[0], keep=b.config.primes_at(depth + 1))
 
 
 def transform_steps(config: CkksConfig, steps: Terms) -> set[int]:
-    """Return the rotations that a transform with these (giant, baby) steps needs keys for."""
+    """Return the rotation steps that a transform with these (giant, baby) pairs needs keys for.
+
+    They are the nonzero baby steps and the gaps between neighbouring giant steps.
+    """
     gaps = (giant - nearer for giant, nearer in _horner(giant for giant, _ in steps))
     return {reduced_step(config, step) for step in (*gaps, *(baby for _, baby in steps if baby))}
 
 
 def _horner(giants: Iterable[int]) -> list[tuple[int, int]]:
-    """Pair each giant step with the next one toward 0, so that evenly spaced ones share a key."""
+    """Pair each giant step with its neighbour toward 0, from the outermost on each side inward.
+
+    For example, the giant steps -4, 4 and 8 give (-4, 0), (8, 4) and (4, 0).
+    """
     ordered = sorted({0, *giants})
     below, above = ordered[: ordered.index(0) + 1], ordered[ordered.index(0) :]
     return [*itertools.pairwise(below), *itertools.pairwise(reversed(above))]

@@ -1,7 +1,15 @@
-"""Polynomials by Paterson-Stockmeyer, in the least depth, with exact scales and late relinearizing.
+"""The evaluation of a polynomial on a ciphertext, by the Paterson-Stockmeyer method.
 
-A part is computed at the depth and scale that its consumer names, so nothing is ever aligned: the
-integer weights of a linear combination absorb each power's own scale.
+A series in the powers x^k, or in the Chebyshev polynomials T_k(x), is divided by x^g or T_g(x). The
+giant step g is the largest power of two that does not exceed the degree. The quotient and the
+remainder are then evaluated recursively, until a series is short enough to be a linear combination
+of the low powers, the baby steps. Degree d uses ceil(log2(d + 1)) depths, which is the least
+possible.
+
+Scales are managed exactly. The recursion tells each part the depth and the scale that it must come
+out at, and the part meets them by adjusting the integer weights of its linear combination. So no
+operand ever needs a separate step to match its scale to another's. Products that are added up share
+one relinearization and one rescale.
 """
 
 import functools
@@ -14,31 +22,43 @@ from ringloom.errors import StateError
 from ringloom.ir import Builder, Ref
 from ringloom.ir.operation import operation
 from ringloom.ops import basis, ckks, rns, row_views
-from ringloom.ops.key_switching import multiply_relinearize_rescale, relinearize, served
+from ringloom.ops.key_switching import multiply_relinearize_rescale, relinearize, require_key_serves
 from ringloom.values.messages import MAX_MAGNITUDE
-from ringloom.values.types import CiphertextType, Domain, PolyType, RelinearizationKeyType
+from ringloom.values.types import (
+    CiphertextType,
+    Domain,
+    PolyType,
+    RelinearizationKeyType,
+    show_scale,
+)
 
 MAX_DEGREE = 4095
 
 Coefficients = tuple[complex, ...]
-Pairs = list[tuple[Ref, Ref]]
-Weights = list[tuple[Ref, complex]]
+Pairs = list[tuple[Ref, Ref]]  # Each item holds two ciphertexts to multiply.
+Weights = list[tuple[Ref, complex]]  # Each item holds a ciphertext and its coefficient.
 
 
 @operation("rns.combine")
 def combine(
     config: CkksConfig, *xs: PolyType, weights: rns.Scalars, constant: rns.Scalars
 ) -> PolyType:
-    """The sum of each x times its row scalars, plus `constant` on component 0.
+    """Return the linear combination w_0 x_0 + w_1 x_1 + ..., plus `constant` on component 0.
 
-    `weights` lists the scalars of the first operand's rows, then those of the second, and so on.
+    Each weight is given as `rns.Scalars`, a pair of residues for each limb, and `weights`
+    concatenates those of all the operands. The operands and the result have the same axes and
+    primes, and are in the NTT domain.
     """
-    result = rns.require_domain(rns.pointwise(*xs), Domain.NTT)
+    result = rns.require_domain(rns.pointwise_type(*xs), Domain.NTT)
     rows = len(result.primes)
-    if any(x.axes != result.axes for x in xs) or not result.axes or len(weights) != rows * len(xs):
-        raise StateError("expected operands of one shape, with components, and weights for each")
+    if any(x.axes != result.axes for x in xs) or not result.axes:
+        raise StateError("expected operands of one shape, whose first axis counts components")
+    if len(weights) != rows * len(xs):
+        raise StateError(
+            f"expected weights for {rows} rows of each of {len(xs)} operands, found {len(weights)}"
+        )
     for scalars in (constant, *(weights[at : at + rows] for at in range(0, len(weights), rows))):
-        rns.with_scalars(result, scalars)
+        rns.require_row_scalars(result, scalars)
     return result
 
 
@@ -60,13 +80,22 @@ def multiply_add(
     *factors: PolyType,
     depth: int,
 ) -> PolyType:
-    """addend + x_0 y_0 + x_1 y_1 + ... at `depth`, with one relinearization and one rescale."""
-    like = served(CiphertextType.at(config, addend.axes, depth, 1.0), key)
-    ckks.require_depth_left(config, like)
-    alike = all(x.poly == like.poly for x in (addend, *factors)) and like.axes[:1] == (2,)
-    if not alike or not factors or len(factors) % 2:
-        raise StateError(f"expected an addend and pairs of factors, all like {like.describe()}")
-    return PolyType(like.axes, config.primes_at(depth + 1), Domain.NTT)
+    """Return addend + x_0 y_0 + x_1 y_1 + ..., with one relinearization and one rescale.
+
+    `factors` lists all the x_i and then all the y_i. They and `addend` are two-component
+    ciphertexts at `depth`, and the result is one depth later. All are typed as plain polynomials,
+    so the caller must see to it that the scales of the terms agree.
+    """
+    expected = require_key_serves(CiphertextType.at(config, addend.axes, depth, 1.0), key)
+    ckks.require_depth_left(config, expected)
+    if any(x.poly != expected.poly for x in (addend, *factors)) or expected.axes[:1] != (2,):
+        raise StateError(
+            "expected operands of one shape with 2 components, in the NTT domain and on the "
+            f"primes of depth {depth}"
+        )
+    if not factors or len(factors) % 2:
+        raise StateError(f"expected one or more pairs of factors, found {len(factors)} factors")
+    return PolyType(expected.axes, config.primes_at(depth + 1), Domain.NTT)
 
 
 @multiply_add.expands
@@ -78,7 +107,7 @@ def _(b: Builder, key: Ref, addend: Ref, *factors: Ref, depth: int) -> Ref:
     return basis.mod_down(b, relinearize(b, product, key), keep=b.config.primes_at(depth + 1))
 
 
-@ckks.on_slots("ckks.polynomial")
+@ckks.ntt_operation("ckks.polynomial")
 def polynomial(
     config: CkksConfig,
     x: CiphertextType,
@@ -86,26 +115,34 @@ def polynomial(
     coefficients: Coefficients,
     chebyshev: int,
 ) -> CiphertextType:
-    """A series in the powers of x or, with `chebyshev`, in T_k(x), lowest coefficient first.
+    """Return the sum over k of `coefficients[k]` times x^k, slot by slot.
 
-    It uses ceil(log2(degree + 1)) depths, and ends at that depth's own scale. Degrees from 2 on
-    need the key.
+    If `chebyshev` is nonzero, the Chebyshev polynomial T_k(x) takes the place of x^k. The result is
+    ceil(log2(degree + 1)) depths later, at that depth's standard scale, `config.scale_at(depth)`. A
+    degree of 2 or more needs the relinearization key, and an x for which `near_own_scale` holds.
     """
     degree = len(_trimmed(coefficients)) - 1
-    if degree > MAX_DEGREE or any(
-        max(abs(c.real), abs(c.imag)) > MAX_MAGNITUDE for c in coefficients
-    ):
-        raise StateError(f"the degree is at most {MAX_DEGREE}, and a coefficient at most 2^53")
-    depth = ckks.relinearized(x).depth + degree.bit_length()
+    if degree > MAX_DEGREE:
+        raise StateError(f"the degree must be at most {MAX_DEGREE}, found {degree}")
+    for c in coefficients:
+        if max(abs(c.real), abs(c.imag)) > MAX_MAGNITUDE:
+            raise StateError(f"a coefficient must be at most 2^53 in magnitude, found {c:.3g}")
+    depth = ckks.require_relinearized(x).depth + degree.bit_length()
     if depth > config.max_depth:
         raise StateError(
             f"degree {degree} needs {degree.bit_length()} depths, but the ciphertext is at depth "
             f"{x.depth} of {config.max_depth}. Use a chain of depth {depth}"
         )
     if degree > 1:
-        if len(key) != 1 or not near_own_scale(config, x, degree):
-            raise StateError("expected one key, and a ciphertext near the scale of its depth")
-        served(x, key[0])
+        if len(key) != 1:
+            raise StateError(f"degree {degree} needs one relinearization key, found {len(key)}")
+        if not near_own_scale(config, x, degree):
+            raise StateError(
+                f"degree {degree} needs a ciphertext near the scale of its depth, which is "
+                f"{show_scale(config.scale_at(x.depth))}; found {show_scale(x.scale)}. Bring it to "
+                "that scale first, as an Evaluator does"
+            )
+        require_key_serves(x, key[0])
     return CiphertextType.at(config, x.axes, depth, config.scale_at(depth))
 
 
@@ -119,11 +156,14 @@ def _(b: Builder, x: Ref, *key: Ref, coefficients: Coefficients, chebyshev: int)
     return evaluation.series(series, depth, b.config.scale_at(depth))
 
 
-@ckks.on_slots("ckks.double_angle")
+@ckks.ntt_operation("ckks.double_angle")
 def double_angle(
     config: CkksConfig, x: CiphertextType, key: RelinearizationKeyType
 ) -> CiphertextType:
-    """2 x^2 - 1, in one depth."""
+    """Return 2 x^2 - 1, which takes cos(a) to cos(2a), slot by slot.
+
+    The result has the depth and the scale of x squared and rescaled.
+    """
     (square,) = multiply_relinearize_rescale.infer(config, (x, x, key), {})
     assert isinstance(square, CiphertextType)
     return square
@@ -135,11 +175,20 @@ def _(b: Builder, x: Ref, key: Ref) -> Ref:
 
 
 def near_own_scale(config: CkksConfig, x: CiphertextType, degree: int) -> bool:
-    """A power of degree k is off its depth's scale by k times as many bits as x is."""
+    """Tell whether x's scale is close enough to its depth's standard scale for this `degree`.
+
+    If x's scale is off by b bits, that of its power k is off by k b bits. Less than 4 is accepted.
+    """
     return degree * abs(math.log2(x.scale / config.scale_at(x.depth))) < 4
 
 
 class _Evaluation:
+    """Emits the steps that evaluate series in one ciphertext x, and caches the powers of x.
+
+    A power means x^k or, with `chebyshev`, T_k(x). `key` holds the relinearization key, and may be
+    empty for a `degree` below 2.
+    """
+
     def __init__(
         self, b: Builder, x: Ref, key: Sequence[Ref], chebyshev: bool, degree: int
     ) -> None:
@@ -148,23 +197,40 @@ class _Evaluation:
         self._powers = {1: x}
 
     def series(self, coefficients: list[complex], depth: int, scale: float) -> Ref:
-        """Return a series of degree 1 or more, at exactly this depth and scale."""
-        wide = scale * self._divisor(depth - 1)
+        """Emit a series of degree 1 or more, with its result at exactly `depth` and `scale`."""
+        sum_scale = scale * self._divisor(depth - 1)  # The terms are added before the last rescale.
         pairs: Pairs = []
         weights: Weights = []
-        while (degree := len(coefficients) - 1) and (
-            degree >= self._baby_steps or self._x.type.depth + (degree - 1).bit_length() >= depth
-        ):
-            giant = 1 << degree.bit_length() - 1
-            power, (quotient, coefficients) = self.power(giant), self._divide(coefficients, giant)
-            if quotient[1:]:
-                pairs.append((self.series(quotient, depth - 1, wide / power.type.scale), power))
+        while self._needs_division(len(coefficients) - 1, depth):
+            degree = len(coefficients) - 1
+            giant = 1 << (degree.bit_length() - 1)
+            power = self.power(giant)
+            quotient, coefficients = self._divide(coefficients, giant)
+            if len(quotient) > 1:
+                factor = self.series(quotient, depth - 1, sum_scale / power.type.scale)
+                pairs.append((factor, power))
             else:
                 weights.append((power, quotient[0]))
         weights += [(self.power(k), c) for k, c in enumerate(coefficients) if k and c]
-        return self._finish(pairs, weights, coefficients[0], depth - 1, wide)
+        return self._sum_and_rescale(pairs, weights, coefficients[0], depth - 1, sum_scale)
+
+    def _needs_division(self, degree: int, depth: int) -> bool:
+        """Tell whether a series that is due at `depth` cannot be a plain linear combination.
+
+        That is so if its highest power is beyond the baby steps, or is computed too late to leave
+        a depth for the product with its coefficient.
+        """
+        if degree == 0:
+            return False
+        power_depth: int = self._x.type.depth + (degree - 1).bit_length()
+        return degree >= self._baby_steps or power_depth >= depth
 
     def combination(self, weights: Weights, constant: complex, depth: int, scale: float) -> Ref:
+        """Emit `constant` plus the weighted ciphertexts, at `depth` and `scale`, with no rescale.
+
+        Each coefficient is multiplied by `scale` over its ciphertext's scale and then rounded, so
+        that all terms arrive at `scale`.
+        """
         b, primes = self._b, self._b.config.primes_at(depth)
 
         def scalars(value: complex, factor: Fraction) -> rns.Scalars:
@@ -180,12 +246,16 @@ class _Evaluation:
             constant=scalars(constant, Fraction(scale)),
         )
 
-    def _finish(
+    def _sum_and_rescale(
         self, pairs: Pairs, weights: Weights, constant: complex, depth: int, scale: float
     ) -> Ref:
-        """Add up products, weighted powers and a constant at `depth` and `scale`, and rescale."""
+        """Emit the rescaled sum of the products `pairs`, the terms `weights` and `constant`.
+
+        `depth` and `scale` are those of the sum before its rescale.
+        """
         b, config = self._b, self._b.config
-        CiphertextType.at(config, self._x.type.axes, depth, scale)  # which must fit the modulus
+        # Making this type raises an error if the scale does not fit the modulus at this depth.
+        CiphertextType.at(config, self._x.type.axes, depth, scale)
         total = self.combination(weights, constant, depth, scale)
         if pairs:
             sides = [x for side in zip(*pairs, strict=True) for x in side]
@@ -199,19 +269,33 @@ class _Evaluation:
         )
 
     def power(self, k: int) -> Ref:
-        """x^(i + j) = x^i x^j, and T_(i + j) = 2 T_i T_j - T_(i - j)."""
+        """Return the power k of x, and emit it first if it is not cached.
+
+        With k = i + j, where i is the largest power of two below k, it uses x^k = x^i x^j or
+        T_k = 2 T_i T_j - T_(i - j).
+        """
         if k not in self._powers:
-            i = 1 << (k - 1).bit_length() - 1
-            pair, gap = (self.power(i), self.power(k - i)), 2 * i - k
-            state = pair[0].type.depth, pair[0].type.scale * pair[1].type.scale
+            i = 1 << ((k - 1).bit_length() - 1)
+            j = k - i
+            left, right = self.power(i), self.power(j)
+            pairs: Pairs = [(left, right)]
+            weights: Weights = []
+            constant = 0
             if self._chebyshev:
-                weights: Weights = [(self.power(gap), -1)] if gap else []
-                self._powers[k] = self._finish([pair] * 2, weights, 0 if gap else -1, *state)
-            else:
-                self._powers[k] = self._finish([pair], [], 0, *state)
+                pairs *= 2  # Adding the product twice gives the factor 2.
+                if i == j:
+                    constant = -1  # T_0 is 1.
+                else:
+                    weights = [(self.power(i - j), -1)]
+            depth, scale = left.type.depth, left.type.scale * right.type.scale
+            self._powers[k] = self._sum_and_rescale(pairs, weights, constant, depth, scale)
         return self._powers[k]
 
     def _divide(self, series: list[complex], giant: int) -> tuple[list[complex], list[complex]]:
+        """Return the quotient and the remainder of `series` divided by the power `giant` of x.
+
+        In the Chebyshev basis this uses T_(giant + j) = 2 T_giant T_j - T_(giant - j).
+        """
         quotient, remainder = series[giant:], series[:giant]
         if self._chebyshev:
             for j in range(1, len(quotient)):
@@ -220,9 +304,11 @@ class _Evaluation:
         return quotient, _trimmed(remainder)
 
     def _divisor(self, depth: int) -> int:
+        """Return the product of the primes that a rescale at `depth` divides by."""
         return math.prod(self._b.config.group_at(depth))
 
 
 def _trimmed(coefficients: Sequence[complex]) -> list[complex]:
+    """Return the coefficients without their trailing zeros, but always at least one."""
     last = max((k for k, value in enumerate(coefficients) if value), default=0)
     return list(coefficients[: last + 1]) or [0j]

@@ -1,4 +1,10 @@
-"""Key generation, encryption and decryption. Randomness is an operand, so they are repeatable."""
+"""The operations that make keys, encrypt and decrypt.
+
+They draw no randomness. The caller samples it and passes it in as operands, so the same operands
+always give the same bits. Below, s is the secret key, `uniform` is a uniformly random polynomial,
+and `noise` is an integer polynomial with small random coefficients. An attribute named `to` is the
+type of the result.
+"""
 
 import math
 from dataclasses import replace
@@ -27,6 +33,7 @@ from ringloom.values.types import (
 
 @operation("rlwe.secret_key")
 def secret_key(config: CkksConfig, ternary: NoiseType) -> SecretKeyType:
+    """Return the secret key whose coefficients are `ternary`, over all primes in the NTT domain."""
     _require(ternary, NoiseType(()))
     return SecretKeyType.of(config)
 
@@ -40,7 +47,11 @@ def _(b: Builder, ternary: Ref) -> Ref:
 def sample(
     config: CkksConfig, secret: SecretKeyType, uniform: PolyType, noise: NoiseType, *, to: ValueType
 ) -> ValueType:
-    """(noise - uniform s, uniform): a public key or, with a message in the noise, a ciphertext."""
+    """Return the RLWE sample (noise - uniform s, uniform), as a value of type `to`.
+
+    That is a public key or, if an encoded message was added to `noise`, a ciphertext under the
+    secret key.
+    """
     row_views.row_span(secret.primes, uniform.primes)
     _require(noise, NoiseType(uniform.axes, noise.words))
     (result,) = row_views.cast.infer(
@@ -65,9 +76,11 @@ def hide_digits(
     *,
     to: ValueType,
 ) -> ValueType:
-    """A key of type `to` from `source` to `secret`: digit j is a sample plus P source on its rows.
+    """Return a key of type `to` that switches ciphertexts from the secret `source` to `secret`.
 
-    Both secrets are over the key's primes.
+    Digit j of the key is the RLWE sample (noise_j - uniform_j secret, uniform_j), with P times
+    `source` added to its first polynomial on the limbs of digit j. P is the product of the key's
+    special primes. Both secrets are given on the key's primes, in the NTT domain.
     """
     if not isinstance(to, SwitchingKeyType):
         raise StateError(f"expected to make an evaluation key, found {to.describe()}")
@@ -82,7 +95,7 @@ def hide_digits(
 def _(b: Builder, secret: Ref, uniform: Ref, noise: Ref, source: Ref, to: SwitchingKeyType) -> Ref:
     factor, terms = math.prod(to.special_primes), []
     for digit in to.runs(to.primes[len(to.special_primes) :]):
-        gadget = tuple((factor % q * (q in digit),) * 2 for q in to.primes)
+        gadget = tuple((factor % q if q in digit else 0,) * 2 for q in to.primes)
         terms.append(rns.multiply_scalars(b, source, scalars=gadget))
     hidden = rns.add(b, masked(b, secret, uniform, noise), row_views.stack(b, *terms, axis=0))
     return row_views.stack(b, hidden, uniform, axis=0)
@@ -92,7 +105,11 @@ def _(b: Builder, secret: Ref, uniform: Ref, noise: Ref, source: Ref, to: Switch
 def switching_key(
     config: CkksConfig, secret: SecretKeyType, uniform: PolyType, noise: NoiseType, *, to: ValueType
 ) -> ValueType:
-    """The relinearization, rotation or conjugation key of type `to`."""
+    """Return the relinearization, rotation or conjugation key that the type `to` describes.
+
+    A relinearization key switches from s^2 to s. The others switch from s to the image of s under
+    the inverse of their automorphism, so the automorphism that follows the key switch restores s.
+    """
     rows = replace(secret.poly, primes=uniform.primes)
     return hide_digits.infer(config, (rows, uniform, noise, rows), {"to": to})[0]
 
@@ -102,8 +119,8 @@ def _(b: Builder, secret: Ref, uniform: Ref, noise: Ref, *, to: SwitchingKeyType
     s = row_views.on_rows(b, secret, to.primes)
     if isinstance(to, RelinearizationKeyType):
         return hide_digits(b, s, uniform, noise, rns.multiply(b, s, s), to=to)
-    undo = pow(to.galois_element(b.config), -1, 2 * b.config.N)
-    return hide_digits(b, rns.automorphism(b, s, element=undo), uniform, noise, s, to=to)
+    inverse = pow(to.galois_element(b.config), -1, 2 * b.config.N)
+    return hide_digits(b, rns.automorphism(b, s, element=inverse), uniform, noise, s, to=to)
 
 
 @operation("rlwe.encrypt")
@@ -117,7 +134,12 @@ def encrypt(
     depth: int,
     scale: float,
 ) -> CiphertextType:
-    """round((mask key + noise) / p) + (message, 0). The division leaves only a rounding error."""
+    """Return the public-key encryption round((mask key + noise) / p) + (message, 0).
+
+    `message` holds the encoded coefficients, `mask` is the encryption's ephemeral secret, and p is
+    the last special prime. Dividing by p leaves only a rounding error as noise. The result is a
+    ciphertext at `depth` and `scale`, in the NTT domain.
+    """
     _require(mask, NoiseType(message.axes))
     _require(noise, NoiseType((2, *message.axes)))
     return CiphertextType.at(config, noise.axes, depth, ckks.usable_scale(config, scale))
@@ -136,9 +158,13 @@ def _(b: Builder, key: Ref, mask: Ref, noise: Ref, message: Ref, depth: int, sca
     )
 
 
-@ckks.on_slots("rlwe.decrypt")
+@ckks.ntt_operation("rlwe.decrypt")
 def decrypt(config: CkksConfig, x: CiphertextType, secret: SecretKeyType, *, rows: int) -> PolyType:
-    """The mixed-radix digits of x0 + x1 s + ..., modulo the first `rows` primes."""
+    """Return the decryption x0 + x1 s + ... of the ciphertext x, modulo its first `rows` primes.
+
+    The coefficients come as the digits that `rns.mixed_radix` gives, `[*batch, rows, N]`, ready for
+    decoding on the host.
+    """
     return _digits_type(x, rows)
 
 
@@ -154,7 +180,10 @@ def _(b: Builder, x: Ref, secret: Ref, *, rows: int) -> Ref:
 
 @operation("rlwe.read")
 def read(config: CkksConfig, x: PlaintextType, *, rows: int) -> PolyType:
-    """The mixed-radix digits of a plaintext, modulo the first `rows` primes."""
+    """Return the coefficients of the plaintext x modulo its first `rows` primes.
+
+    They come in the same form as the result of `rlwe.decrypt`.
+    """
     return _digits_type(x, rows)
 
 
@@ -165,13 +194,14 @@ def _(b: Builder, x: Ref, *, rows: int) -> Ref:
 
 
 def masked(b: Builder, secret: Ref, uniform: Ref, noise: Ref) -> Ref:
-    """Return noise - uniform secret, on the primes of `uniform`."""
+    """Emit noise - uniform secret, the first half of an RLWE sample, on the primes of `uniform`."""
     primes: Primes = uniform.type.primes
     mask = rns.multiply(b, uniform, row_views.on_rows(b, secret, primes))
     return rns.subtract(b, rns.embedding(b, noise, primes=primes), mask)
 
 
 def _digits_type(x: SlotsType, rows: int) -> PolyType:
+    """Return the type of the mixed-radix digits of x's first `rows` limbs."""
     if not 1 <= rows <= len(x.primes):
         raise StateError(f"expected 1 to {len(x.primes)} rows, found {rows}")
     return PolyType(x.batch, x.primes[:rows], Domain.COEFFICIENT)

@@ -1,7 +1,10 @@
-"""Key products on any subset of the primes, such as the rows that one shard holds.
+"""Key products on any subset of the limbs, for Programs that are split by limb over devices.
 
-A key is a plain polynomial here, `[2, digit, limb, N]` on exactly the rows of the result. An
-operand that exists only over Q has the last of those rows, and is left out where there is none.
+Each device, or shard, holds only some limbs (rows) of every key and computes only those limbs of a
+result. A key is therefore a plain polynomial here, `[2, digit, limb, N]` on exactly the limbs of
+the result, with those of special primes first. An operand that exists only modulo Q has just the
+result's limbs of Q, which are the last ones. A shard that holds no limb of Q leaves that operand
+out.
 """
 
 from ringloom.config import CkksConfig
@@ -22,17 +25,22 @@ def switch_rows(
     factor: int,
     element: int,
 ) -> PolyType:
-    """The key product of the coefficients x, plus `factor` times an addend on each component.
+    """Return a key product on the limbs of `key`, plus addends, followed by an automorphism.
 
-    The automorphism `element` follows.
+    x is the polynomial to switch, in the coefficient domain, and `digits` holds the number of its
+    limbs in each digit. `factor` times `addends[c]` is added to component c of the product, for up
+    to two addends. The automorphism is X -> X^element. The result is `[2, *axes, limb, N]` in the
+    NTT domain, with no mod-down.
     """
     basis.extend.infer(config, [x], {"digits": digits, "primes": key.primes})
     _check_key(config, key, len(digits), key.primes, element)
     if len(addends) > 2:
-        raise StateError(f"expected an addend for each of 2 components, found {len(addends)}")
+        raise StateError(
+            f"expected at most 2 addends, one for each component, found {len(addends)}"
+        )
     for addend in addends:
         _check_last_rows(addend, x.axes, key.primes)
-    return PolyType(row_views.bounded((2, *x.axes)), key.primes, Domain.NTT)
+    return PolyType(row_views.checked_axes((2, *x.axes)), key.primes, Domain.NTT)
 
 
 @switch_rows.expands
@@ -41,7 +49,7 @@ def _(
 ) -> Ref:
     raised = basis.extend(b, x, digits=digits, primes=key.type.primes)
     lifted = [_lifted(b, addend, key.type.primes, factor) for addend in addends]
-    return _switched(b, raised, key, lifted, element)
+    return _key_product_and_permute(b, raised, key, lifted, element)
 
 
 @operation("rns.hoisted_rows")
@@ -54,22 +62,25 @@ def hoisted_rows(
     terms: hoisting.Terms,
     factor: int,
 ) -> list[PolyType]:
-    """`rns.hoisted_sums`, given the raised digits, a key for each element and then x itself.
+    """Return the limbs of the results of `rns.hoisted_sums` that `diagonals` has.
 
-    `factor` is P.
+    `raised` is the mod-up of the ciphertext's second component, on those limbs. `keys_and_x` lists
+    a key for each Galois element in `elements` and then, if there are limbs of Q, the ciphertext x
+    itself. `factor` is P, the product of the special primes in use. `terms` is as in
+    `rns.hoisted_sums`.
     """
     keys, rest = keys_and_x[: len(elements)], keys_and_x[len(elements) :]
     rns.require_domain(raised, Domain.NTT)
-    if (
-        len(keys) < len(elements)
-        or rest[1:]
-        or not raised.axes
-        or raised.primes != diagonals.primes
-    ):
-        raise StateError("expected digits on the diagonals' rows, and a key for each automorphism")
+    if len(keys) < len(elements) or len(rest) > 1:
+        raise StateError(
+            f"expected a key for each of {len(elements)} automorphisms and at most one ciphertext, "
+            f"found {len(keys_and_x)} such operands"
+        )
+    if not raised.axes or raised.primes != diagonals.primes:
+        raise StateError("expected raised digits [digit, *batch, limb, N] on the diagonals' primes")
     for key, element in zip(keys, elements, strict=True):
         _check_key(config, key, raised.axes[0], raised.primes, element)
-    axes = row_views.bounded((2, *raised.axes[1:]))
+    axes = row_views.checked_axes((2, *raised.axes[1:]))
     for x in rest:
         _check_last_rows(x, axes, raised.primes)
     return hoisting.sum_types(axes, diagonals, len(keys), terms)
@@ -92,19 +103,24 @@ def _(
         x = row_views.zeros(b, like=PolyType((2, *raised.type.axes[1:]), primes, Domain.NTT))
     addends = row_views.parts(b, x)[:1]
     pairs = zip(keys_and_x, elements, strict=False)
-    babies = [_switched(b, raised, key, addends, element) for key, element in pairs]
-    return hoisting.weighted_sums(b, [*babies, x], diagonals, terms)
+    rotations = [
+        _key_product_and_permute(b, raised, key, addends, element) for key, element in pairs
+    ]
+    return hoisting.weighted_sums(b, [*rotations, x], diagonals, terms)
 
 
-def _switched(b: Builder, raised: Ref, key: Ref, addends: list[Ref], element: int) -> Ref:
+def _key_product_and_permute(
+    b: Builder, raised: Ref, key: Ref, addends: list[Ref], element: int
+) -> Ref:
+    """Emit the key product, add `addends[c]` to its component c, and apply the automorphism."""
     parts = row_views.parts(b, basis.digits_times_key(b, raised, key))
     for component, addend in enumerate(addends):
         parts[component] = rns.add(b, parts[component], addend)
-    return rns.permuted(b, row_views.stack(b, *parts, axis=0), element)
+    return rns.apply_automorphism(b, row_views.stack(b, *parts, axis=0), element)
 
 
 def _lifted(b: Builder, x: Ref, primes: Primes, factor: int) -> Ref:
-    """Return `factor` times x, with zeros on the leading primes that x lacks."""
+    """Emit `factor` times x on `primes`, with zeros on the leading primes that x lacks."""
     scaled = x if factor == 1 else rns.times(b, x, factor)
     if not (lacking := primes[: -len(x.type.primes)]):
         return scaled
@@ -116,11 +132,13 @@ def _lifted(b: Builder, x: Ref, primes: Primes, factor: int) -> Ref:
 def _check_key(
     config: CkksConfig, key: PolyType, digits: int, primes: Primes, element: int
 ) -> None:
+    """Check that `key` has `digits` many digits on `primes`, and that `element` is valid."""
     if key.poly != PolyType((2, digits), primes, Domain.NTT):
         raise StateError(f"expected a key of {digits} digits on the result's rows")
     rns.automorphism.infer(config, [key], {"element": element})
 
 
 def _check_last_rows(x: PolyType, axes: Axes, primes: Primes) -> None:
+    """Check that x has these `axes`, is in the NTT domain, and is on the last of `primes`."""
     if x.poly != PolyType(axes, primes[-len(x.primes) :], Domain.NTT):
         raise StateError(f"expected an operand with axes {list(axes)} on the last rows of the key")

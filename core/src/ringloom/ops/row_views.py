@@ -1,4 +1,10 @@
-"""Operations that only rearrange rows. The executable runs them, so no backend needs to."""
+"""The `layout.*` operations, which slice, stack and broadcast polynomials without arithmetic.
+
+A polynomial is a tensor `[*axes, limb, N]`, and a row is one limb. The executable runs these
+operations itself, with torch, so no backend has to implement them. Each docstring says whether the
+result is a view of its operand or a copy. Except in `cast` and `pick`, the result is a plain
+`PolyType`, with no depth or scale.
+"""
 
 from dataclasses import replace
 
@@ -14,7 +20,10 @@ from ringloom.values.types import Axes, DiagonalsType, Domain, PolyType, Primes,
 
 @operation("layout.cast")
 def cast(config: CkksConfig, x: PolyType, *, to: ValueType) -> ValueType:
-    """The same tensor under another type."""
+    """Return the tensor x itself under the type `to`, which has the same axes, primes and domain.
+
+    This is how a plain polynomial becomes a ciphertext, or a ciphertext gets another scale.
+    """
     if not isinstance(to, PolyType) or to.poly != x.poly:
         raise StateError(f"{x.describe()} does not have the layout of {to.describe()}")
     return to
@@ -22,7 +31,7 @@ def cast(config: CkksConfig, x: PolyType, *, to: ValueType) -> ValueType:
 
 @operation("layout.select")
 def select(config: CkksConfig, x: PolyType, *, axis: int, index: int) -> PolyType:
-    """A view of one position on a leading axis."""
+    """Return a view of x at position `index` of the leading axis `axis`, without that axis."""
     if not (0 <= axis < len(x.axes) and 0 <= index < x.axes[axis]):
         raise StateError(f"axes {list(x.axes)} have no position {index} on axis {axis}")
     return replace(x.poly, axes=x.axes[:axis] + x.axes[axis + 1 :])
@@ -30,41 +39,52 @@ def select(config: CkksConfig, x: PolyType, *, axis: int, index: int) -> PolyTyp
 
 @operation("layout.spread")
 def spread(config: CkksConfig, x: PolyType, *, batch: tuple[int, ...]) -> PolyType:
-    """A view that keeps the first axis and broadcasts the others to `batch`."""
+    """Return a view of x that keeps the first axis and broadcasts the others to the shape `batch`.
+
+    The first axis of a ciphertext counts its components, so this broadcasts its batch.
+    """
     if not x.axes or broadcast(x.axes[1:], batch) != batch:
         raise StateError(f"axes {list(x.axes)} cannot spread over the batch {list(batch)}")
-    return replace(x.poly, axes=bounded((x.axes[0], *batch)))
+    return replace(x.poly, axes=checked_axes((x.axes[0], *batch)))
 
 
 @operation("layout.rows")
 def rows(config: CkksConfig, x: PolyType, *, primes: tuple[int, ...]) -> PolyType:
-    """A view of consecutive rows."""
+    """Return a view of the limbs of x that belong to `primes`, which must be consecutive in x."""
     row_span(x.primes, primes)
     return replace(x.poly, primes=primes)
 
 
 @operation("layout.stack")
 def stack(config: CkksConfig, *items: PolyType, axis: int) -> PolyType:
-    """A copy of the operands along a new leading axis."""
+    """Return a copy of the operands, stacked along a new leading axis at position `axis`."""
     first = items[0].poly
-    if any(item.poly != first for item in items) or not 0 <= axis <= len(first.axes):
-        raise StateError(f"expected operands of one layout, with a place for axis {axis}")
-    return replace(first, axes=bounded((*first.axes[:axis], len(items), *first.axes[axis:])))
+    if any(item.poly != first for item in items):
+        raise StateError("expected operands that all have the same axes, primes and domain")
+    if not 0 <= axis <= len(first.axes):
+        raise StateError(f"the new axis must be at position 0 to {len(first.axes)}, found {axis}")
+    return replace(first, axes=checked_axes((*first.axes[:axis], len(items), *first.axes[axis:])))
 
 
 @operation("layout.join")
 def join(config: CkksConfig, *items: PolyType) -> PolyType:
-    """A copy of the operands' rows, in turn."""
+    """Return a copy of the operands, concatenated along the limb axis in the order given."""
     primes = tuple(prime for item in items for prime in item.primes)
     joined = {replace(item.poly, primes=primes) for item in items}
-    if len(joined) > 1 or len(set(primes)) < len(primes):
-        raise StateError("expected operands with the same axes and domain, and distinct primes")
+    if len(joined) > 1:
+        raise StateError("expected operands with the same axes and domain")
+    if len(set(primes)) < len(primes):
+        raise StateError(f"expected operands on distinct primes, found {primes}")
     return joined.pop()
 
 
 @operation("layout.repeat")
 def repeat(config: CkksConfig, x: DiagonalsType, *, index: int) -> PolyType:
-    """A copy of one diagonal, with each entry repeated to fill its row."""
+    """Return a copy of the encoded diagonal `index`, as a full polynomial in the NTT domain.
+
+    A periodic diagonal stores one entry for each run of equal entries. This repeats each stored
+    entry, so that every limb has N of them.
+    """
     if not 0 <= index < x.axes[0]:
         raise StateError(f"there are {x.axes[0]} diagonals, so none has index {index}")
     return PolyType((), x.primes, Domain.NTT)
@@ -72,7 +92,7 @@ def repeat(config: CkksConfig, x: DiagonalsType, *, index: int) -> PolyType:
 
 @operation("layout.pick")
 def pick(config: CkksConfig, x: DiagonalsType, *, indices: tuple[int, ...]) -> DiagonalsType:
-    """A copy of some diagonals."""
+    """Return a copy of the encoded diagonals at `indices`, in that order."""
     if not indices or not all(0 <= index < x.axes[0] for index in indices):
         raise StateError(f"there are {x.axes[0]} diagonals, so {indices} cannot be picked")
     return replace(x, axes=(len(indices),))
@@ -80,7 +100,7 @@ def pick(config: CkksConfig, x: DiagonalsType, *, indices: tuple[int, ...]) -> D
 
 @operation("layout.narrow")
 def narrow(config: CkksConfig, x: PolyType, *, axis: int, start: int, stop: int) -> PolyType:
-    """A view of consecutive positions on a leading axis."""
+    """Return a view of x at the positions `range(start, stop)` of the leading axis `axis`."""
     if not (0 <= axis < len(x.axes) and 0 <= start < stop <= x.axes[axis]):
         raise StateError(f"axes {list(x.axes)} have no run from {start} to {stop} on axis {axis}")
     return replace(x.poly, axes=(*x.axes[:axis], stop - start, *x.axes[axis + 1 :]))
@@ -88,12 +108,14 @@ def narrow(config: CkksConfig, x: PolyType, *, axis: int, start: int, stop: int)
 
 @operation("layout.zeros")
 def zeros(config: CkksConfig, *, like: ValueType) -> PolyType:
+    """Return the zero polynomial with the axes, primes and domain of the type `like`."""
     if not isinstance(like, PolyType):
         raise StateError(f"expected a polynomial's type, found {like.describe()}")
     return like.poly
 
 
 def row_span(primes: Primes, part: Primes) -> slice:
+    """Return the slice of `primes` that equals `part`, or raise a StateError if there is none."""
     start = primes.index(part[0]) if part and part[0] in primes else 0
     if not part or primes[start : start + len(part)] != part:
         raise StateError(f"expected a run of the operand's {len(primes)} primes, found {part}")
@@ -101,14 +123,16 @@ def row_span(primes: Primes, part: Primes) -> slice:
 
 
 def broadcast(*axes: Axes) -> Axes:
+    """Return the shape to which these leading axes broadcast, by NumPy's rules."""
     try:
-        return bounded(np.broadcast_shapes(*set(axes)))
+        return checked_axes(np.broadcast_shapes(*set(axes)))
     except (ValueError, RuntimeError) as error:
         shown = " and ".join(str(list(item)) for item in dict.fromkeys(axes))
         raise StateError(f"batch shapes {shown} do not broadcast") from error
 
 
-def bounded(axes: Axes) -> Axes:
+def checked_axes(axes: Axes) -> Axes:
+    """Return `axes`, after checking them against the limits on the size of one value."""
     try:
         check_axes(axes)
     except ValueError as error:
@@ -117,12 +141,15 @@ def bounded(axes: Axes) -> Axes:
 
 
 def parts(b: Builder, x: Ref, axis: int = 0) -> list[Ref]:
+    """Emit a view of x at each position of `axis`. For a ciphertext, axis 0 is its components."""
     return [select(b, x, axis=axis, index=index) for index in range(x.type.axes[axis])]
 
 
 def on_rows(b: Builder, x: Ref, primes: Primes) -> Ref:
+    """Emit a view of the limbs of x that belong to `primes`, or return x if it has no others."""
     return x if x.type.primes == primes else rows(b, x, primes=primes)
 
 
 def on_batch(b: Builder, x: Ref, batch: Axes) -> Ref:
+    """Emit x broadcast to the batch shape `batch`, or return x if it has that shape already."""
     return x if x.type.axes[1:] == batch else spread(b, x, batch=batch)

@@ -1,6 +1,10 @@
-"""Real tensors in their logical shapes. A result is encrypted if an operand is.
+"""The `tensor.*` operations, in which a model is expressed before it is lowered to CKKS.
 
-Passes turn encrypted ones into CKKS operations. Core computes public ones on the host.
+They work on real tensors in their logical shapes, with no slots, depths or scales. A tensor is
+either encrypted or public, and a result is encrypted if any operand is. The compiler's passes
+replace the operations on encrypted tensors by CKKS operations. Those on public tensors are computed
+on the host, by the torch functions in `MEANINGS`. Many type rules find their result's shape by
+running the same function on tensors without data.
 """
 
 import functools
@@ -22,27 +26,33 @@ from ringloom.values.types import Axes, MessageType, TensorType
 
 Tensor = torch.Tensor
 
-MASKED = -(2.0**50)  # which stands for minus infinity in the offset of a softmax
-_HIDING = -512  # An offset below this is taken for a mask, such as the usual -1e4.
+# This stands for minus infinity in the offset that a softmax adds to its scores.
+MASKED = -(2.0**50)
+# An offset below this counts as masking its score too. Models often mask with -1e4.
+_MASK_THRESHOLD = -512
 
 
 @operation("tensor.add")
 def add(config: CkksConfig, x: TensorType, y: TensorType) -> TensorType:
-    return _like_torch(add, x, y)
+    """Return x + y elementwise, with broadcasting."""
+    return _infer_with_torch(add, x, y)
 
 
 @operation("tensor.subtract")
 def subtract(config: CkksConfig, x: TensorType, y: TensorType) -> TensorType:
-    return _like_torch(subtract, x, y)
+    """Return x - y elementwise, with broadcasting."""
+    return _infer_with_torch(subtract, x, y)
 
 
 @operation("tensor.multiply")
 def multiply(config: CkksConfig, x: TensorType, y: TensorType) -> TensorType:
-    return _like_torch(multiply, x, y)
+    """Return x times y elementwise, with broadcasting."""
+    return _infer_with_torch(multiply, x, y)
 
 
 @operation("tensor.power")
 def power(config: CkksConfig, x: TensorType, *, exponent: int) -> TensorType:
+    """Return each element of x raised to the positive integer `exponent`."""
     if not 1 <= exponent <= MAX_DEGREE:
         raise StateError(f"the exponent must be 1 to {MAX_DEGREE}, found {exponent}")
     return x
@@ -50,7 +60,8 @@ def power(config: CkksConfig, x: TensorType, *, exponent: int) -> TensorType:
 
 @operation("tensor.matmul")
 def matmul(config: CkksConfig, x: TensorType, y: TensorType) -> TensorType:
-    return _like_torch(matmul, x, y)
+    """Return the matrix product `torch.matmul(x, y)`."""
+    return _infer_with_torch(matmul, x, y)
 
 
 @operation("tensor.conv")
@@ -64,77 +75,95 @@ def conv(
     dilation: tuple[int, ...],
     groups: int,
 ) -> TensorType:
-    """`torch.conv1d`, `conv2d` or `conv3d` of a batch, with no bias."""
+    """Return `torch.conv1d`, `conv2d` or `conv3d` of the batch x and `weight`, with no bias."""
     if not 3 <= len(x.axes) <= 5 or {len(stride), len(padding), len(dilation)} != {len(x.axes) - 2}:
         raise StateError("expected 1 to 3 spatial axes, each with a stride, padding and dilation")
     if len(weight.axes) != len(x.axes) or weight.axes[1] * groups != x.axes[1]:
         raise StateError(f"{weight.describe()} in {groups} groups does not fit {x.describe()}")
-    return _like_torch(conv, x, weight, stride, padding, dilation, groups)
+    return _infer_with_torch(conv, x, weight, stride, padding, dilation, groups)
 
 
 @operation("tensor.sum")
 def sum_over(config: CkksConfig, x: TensorType, *, axes: tuple[int, ...]) -> TensorType:
-    """The sum over one or more axes, which stay with length 1."""
+    """Return the sum of x over one or more `axes`, which the result keeps with length 1."""
     if not axes:
         raise StateError("expected one or more axes")
-    return _like_torch(sum_over, x, axes)
+    return _infer_with_torch(sum_over, x, axes)
 
 
 @operation("tensor.reshape")
 def reshape(config: CkksConfig, x: TensorType, *, shape: tuple[int, ...]) -> TensorType:
-    return _like_torch(reshape, x, shape)
+    """Return the elements of x in the same row-major order, as a tensor of `shape`."""
+    return _infer_with_torch(reshape, x, shape)
 
 
 @operation("tensor.roll")
 def roll(config: CkksConfig, x: TensorType, *, step: int, axis: int) -> TensorType:
-    return _like_torch(roll, x, step, axis)
+    """Return `torch.roll(x, step, axis)`."""
+    return _infer_with_torch(roll, x, step, axis)
 
 
 @operation("tensor.cat")
 def cat(config: CkksConfig, *items: TensorType, axis: int) -> TensorType:
-    return _like_torch(cat, *items, axis)
+    """Return the operands concatenated along `axis`."""
+    return _infer_with_torch(cat, *items, axis)
 
 
 @operation("tensor.gather")
 def gather(config: CkksConfig, x: TensorType, indices: TensorType) -> TensorType:
-    """The elements of x at these flat indices, where -1 gives 0."""
-    return _result(_public(indices).axes, x)
+    """Return the elements of the flattened x at the public `indices`, in the shape of `indices`.
+
+    An index of -1 gives 0.
+    """
+    return _result_type(_require_public(indices).axes, x)
 
 
 @operation("tensor.linear")
 def linear(
     config: CkksConfig, x: TensorType, entries: TensorType, *, shape: tuple[int, ...]
 ) -> TensorType:
-    """A sparse matrix times the flattened x. `entries` holds its rows, columns and weights."""
-    if len(_public(entries).axes) != 2 or entries.axes[0] != 3:
+    """Return a sparse matrix times the flattened x, as a tensor of `shape`.
+
+    `entries` is a public tensor `[3, count]`, with the row, column and weight of each entry.
+    """
+    if len(_require_public(entries).axes) != 2 or entries.axes[0] != 3:
         raise StateError(f"expected entries of shape [3, count], found {entries.describe()}")
-    return _result(shape, x)
+    return _result_type(shape, x)
 
 
 @operation("tensor.linear_map")
 def linear_map(
     config: CkksConfig, x: TensorType, *arrays: TensorType, structure: str, shape: tuple[int, ...]
 ) -> TensorType:
-    """A linear map of the flattened x, as `linear_maps.structure` describes it."""
-    sides = dimensions(structure, tuple(_public(array).axes for array in arrays))
+    """Return a `LinearMap` applied to the flattened x, as a tensor of `shape`.
+
+    The JSON text `structure` and the public `arrays` describe the map, in the form that
+    `linear_maps/structure.py` defines.
+    """
+    sides = dimensions(structure, tuple(_require_public(array).axes for array in arrays))
     if sides != (math.prod(shape), x.size):
         raise StateError(
             f"a {sides[0]} by {sides[1]} map does not take {x.describe()} to {list(shape)}"
         )
-    return _result(shape, x)
+    return _result_type(shape, x)
 
 
 @operation("tensor.bootstrap")
 def bootstrap(config: CkksConfig, x: TensorType, *, bound: float) -> TensorType:
-    """x, at depth 0 again. Its elements are at most `bound` in magnitude."""
-    if not x.encrypted or not bound > 0:
-        raise StateError("expected an encrypted tensor, and a positive bound")
+    """Return the values of x, and mark that its ciphertexts are bootstrapped to depth 0 here.
+
+    `bound` is the largest magnitude of an element of x.
+    """
+    if not x.encrypted:
+        raise StateError(f"expected an encrypted tensor, found {x.describe()}")
+    if not bound > 0:
+        raise StateError(f"expected a positive bound, found {bound}")
     return x
 
 
 @operation("tensor.apply")
 def apply(config: CkksConfig, x: TensorType, *, function: str) -> TensorType:
-    """An activation, element by element."""
+    """Return `function` of each element of x, for a name that `activations.activation` knows."""
     if activation(function).has_jumps and x.encrypted:
         raise StateError(f"{function} has jumps, so it applies to public tensors only")
     return x
@@ -142,32 +171,44 @@ def apply(config: CkksConfig, x: TensorType, *, function: str) -> TensorType:
 
 @operation("tensor.softmax")
 def softmax(config: CkksConfig, x: TensorType, offset: TensorType, *, axis: int) -> TensorType:
-    """The softmax of x plus the public `offset`. An offset of `MASKED` leaves an element out."""
+    """Return the softmax of x + `offset` along `axis`.
+
+    `offset` is public and broadcasts to x. Where it is `MASKED`, the element is left out.
+    """
     _check_offset(x, offset)
-    return _like_torch(softmax, x, offset, axis)
+    return _infer_with_torch(softmax, x, offset, axis)
 
 
 @operation("tensor.logsumexp")
 def logsumexp(config: CkksConfig, x: TensorType, offset: TensorType, *, axis: int) -> TensorType:
-    """The logarithm of the denominator of `tensor.softmax`. The axis stays, with length 1."""
+    """Return log(sum(exp(x + `offset`))) along `axis`, which the result keeps with length 1.
+
+    `offset` is as in `tensor.softmax`.
+    """
     _check_offset(x, offset)
-    return _like_torch(logsumexp, x, offset, axis)
+    return _infer_with_torch(logsumexp, x, offset, axis)
 
 
 @operation("tensor.checked_mask")
 def checked_mask(config: CkksConfig, offset: TensorType, *, axis: int) -> TensorType:
-    """The public offset of a softmax, once it is seen to leave a score in each row."""
-    if not 0 <= axis < len(_public(offset).axes):
+    """Return a softmax's public `offset` unchanged, after checking its values.
+
+    When it is computed, it raises a MaterialError if the offset masks every score along `axis`.
+    """
+    if not 0 <= axis < len(_require_public(offset).axes):
         raise StateError(f"{offset.describe()} has no axis {axis}")
     return offset
 
 
 @operation("tensor.lookup")
 def lookup(config: CkksConfig, table: TensorType, ids: TensorType) -> TensorType:
-    """The rows of a constant matrix at public positions, which may arrive at run time."""
-    if len(_public(table).axes) != 2:
+    """Return `table[ids]`: the rows of a public matrix, as in an embedding layer.
+
+    `ids` is public too, but may be an input that arrives at run time.
+    """
+    if len(_require_public(table).axes) != 2:
         raise StateError(f"expected a matrix to look rows up in, found {table.describe()}")
-    return _result((*_public(ids).axes, table.axes[1]))
+    return _result_type((*_require_public(ids).axes, table.axes[1]))
 
 
 @operation("tensor.approximate")
@@ -181,7 +222,11 @@ def approximate(
     error: float,
     stages: Stages,
 ) -> TensorType:
-    """The polynomial that these fields of an `Approximation` describe."""
+    """Return a polynomial approximation of `function`, applied to each element of x.
+
+    The attributes are the fields of an `Approximation`. x is the function's argument after it has
+    been mapped from [`low`, `high`] to [-1, 1].
+    """
     if not stages or not all(0 < len(stage) <= MAX_DEGREE + 1 for stage in stages):
         raise StateError(f"expected one or more series, of degree at most {MAX_DEGREE}")
     activation(function)
@@ -190,7 +235,10 @@ def approximate(
 
 @operation("tensor.within")
 def within(config: CkksConfig, x: TensorType, *, low: float, high: float) -> TensorType:
-    """x, with the promise that its elements lie in a range. On an input, this is its bound."""
+    """Return x unchanged, and declare that its elements lie in [`low`, `high`].
+
+    On an input of the Program, this records the input's bound.
+    """
     if low > high:
         raise StateError(f"a range needs low <= high, found {low} and {high}")
     return x
@@ -198,20 +246,29 @@ def within(config: CkksConfig, x: TensorType, *, low: float, high: float) -> Ten
 
 @operation("tensor.in_order")
 def in_order(config: CkksConfig, x: TensorType) -> TensorType:
-    """x, which packing must compute as a whole and lay out in row-major order."""
+    """Return x unchanged, and require packing to compute all of it, in a row-major layout."""
     return x
 
 
 @operation("tensor.slots")
 def slots(config: CkksConfig, x: TensorType, *, part: int) -> MessageType:
-    """One ciphertext's worth of a public vector that repeats for ever."""
-    if _public(x).size.bit_count() != 1 or not 0 <= part * config.num_slots < x.size:
-        raise StateError(f"expected a power of two of elements with a part {part}")
+    """Return the slots for ciphertext number `part` of the public vector x, as a message.
+
+    The length of x is a power of two. If x is shorter than a ciphertext it repeats over the slots,
+    and if it is longer it is cut into parts of `config.num_slots` elements.
+    """
+    if _require_public(x).size.bit_count() != 1:
+        raise StateError(f"the number of elements must be a power of two, found {x.size}")
+    if not 0 <= part * config.num_slots < x.size:
+        raise StateError(f"{x.size} elements, in parts of {config.num_slots}, have no part {part}")
     return MessageType((config.num_slots,), False)
 
 
 def in_the_clear(op: Operation, config: CkksConfig, **attributes: Any) -> Callable[..., Tensor]:
-    """Return `op` as a function of float64 tensors."""
+    """Return a function that computes `op`, with these attributes, on float64 tensors.
+
+    The attributes must be given in the order of the operation's type rule.
+    """
     if op is slots:
         start = attributes["part"] * config.num_slots
         return lambda x: x.flatten()[(start + torch.arange(config.num_slots)) % x.numel()]
@@ -222,7 +279,8 @@ def _conv(x: Tensor, weight: Tensor, *options: Any) -> Tensor:
     return (torch.conv1d, torch.conv2d, torch.conv3d)[x.ndim - 3](x, weight, None, *options)
 
 
-def gathering(size: int, indices: Tensor) -> SparseMatrix:
+def _gather_matrix(size: int, indices: Tensor) -> SparseMatrix:
+    """Return the matrix of `tensor.gather` with `indices`, for an input of `size` elements."""
     flat = indices.flatten().double()
     (rows,) = torch.where(flat != -1)
     entries = torch.stack([rows, flat[rows], torch.ones(len(rows))])
@@ -250,7 +308,7 @@ def _apply(x: Tensor, function: str) -> Tensor:
 
 
 def _checked_mask(offset: Tensor, axis: int) -> Tensor:
-    if (offset.amax(axis) < _HIDING).any():
+    if (offset.amax(axis) < _MASK_THRESHOLD).any():
         raise MaterialError(
             "a mask hides every score in a row of a softmax, which then has no result. Leave at "
             "least one position of each row unmasked"
@@ -268,6 +326,8 @@ def _lookup(table: Tensor, ids: Tensor) -> Tensor:
     return table[ids.long()]
 
 
+# The function that computes each operation in the clear. It takes the operands and then the
+# attributes, all by position.
 MEANINGS: dict[Operation, Callable[..., Tensor]] = {
     add: torch.add,
     subtract: torch.sub,
@@ -279,7 +339,7 @@ MEANINGS: dict[Operation, Callable[..., Tensor]] = {
     reshape: torch.reshape,
     roll: torch.roll,
     cat: lambda *items: torch.cat(items[:-1], items[-1]),
-    gather: lambda x, indices: _times(gathering(x.numel(), indices), x, indices.shape),
+    gather: lambda x, indices: _times(_gather_matrix(x.numel(), indices), x, indices.shape),
     linear: _linear,
     linear_map: _linear_map,
     bootstrap: lambda x, bound: x,
@@ -296,7 +356,11 @@ OPERATIONS = frozenset([*MEANINGS, slots])
 
 
 @functools.lru_cache(maxsize=4096)
-def _like_torch(op: Operation, *arguments: Any) -> TensorType:
+def _infer_with_torch(op: Operation, *arguments: Any) -> TensorType:
+    """Return the result type of `op`, found by running it in torch on tensors without data.
+
+    `arguments` are the operands' types, followed by the attributes.
+    """
     operands = [x for x in arguments if isinstance(x, TensorType)]
     shapes = [torch.empty(x.axes, device="meta") for x in operands]
     try:
@@ -304,10 +368,11 @@ def _like_torch(op: Operation, *arguments: Any) -> TensorType:
     except (RuntimeError, IndexError, ValueError) as error:
         found = " and ".join(str(list(x.axes)) for x in operands)
         raise StateError(f"the shapes {found} do not fit: {error}") from None
-    return _result(tuple(result.shape), *operands)
+    return _result_type(tuple(result.shape), *operands)
 
 
-def _result(shape: Axes, *operands: TensorType) -> TensorType:
+def _result_type(shape: Axes, *operands: TensorType) -> TensorType:
+    """Return the type of a result of `shape`, which is encrypted if any of `operands` is."""
     result = TensorType(shape, any(x.encrypted for x in operands))
     try:
         check_tensor_shape(result)
@@ -317,13 +382,14 @@ def _result(shape: Axes, *operands: TensorType) -> TensorType:
 
 
 def _check_offset(x: TensorType, offset: TensorType) -> None:
+    """Check that x has an axis, and that a softmax's `offset` is public and broadcasts to x."""
     if not x.axes:
         raise StateError("expected a tensor with one or more axes")
-    if _like_torch(add, x, _public(offset)).axes != x.axes:
+    if _infer_with_torch(add, x, _require_public(offset)).axes != x.axes:
         raise StateError(f"the offset, {offset.describe()}, does not broadcast to {x.describe()}")
 
 
-def _public(x: TensorType) -> TensorType:
+def _require_public(x: TensorType) -> TensorType:
     if x.encrypted:
         raise StateError(f"expected a public tensor, found {x.describe()}")
     return x

@@ -1,7 +1,8 @@
-"""A count of the work in an operation, known without running it or making a key.
+"""An estimate of the work in an operation, from its types alone, without running it.
 
-The unit is the time of one product and sum of residues in a base conversion. The weights are
-those of the CPU engine, and are meant for comparing operations on one machine.
+One unit of work is the time of one modular multiply-add in a base conversion. The weights below are
+those of the CPU engine, and are meant for comparing operations on one machine. An operation with no
+formula of its own is expanded, and the work of its parts is added up.
 """
 
 import functools
@@ -17,10 +18,11 @@ from ringloom.ir.operation import Operation
 from ringloom.ops import basis, hoisting, rns
 from ringloom.values.types import PolyType, ValueType
 
-_NTT_LEVEL = 1.25  # for each of its log2(N) levels
-_KEY_ROW = 5.0  # a product by a row that comes from memory
-_WEIGHT_ROW = 2.5  # a product by a diagonal, which serves both components
-_PASS = 1.0  # any other visit to a row, as most are fused with a neighbour
+# Each weight is the work for one residue.
+_NTT_LEVEL = 1.25  # One of the log2(N) butterfly levels of an NTT.
+_KEY_PRODUCT = 5.0  # A product with a key, which has to be read from main memory.
+_DIAGONAL_PRODUCT = 2.5  # A product with a diagonal, which is read once for both components.
+_OTHER_PASS = 1.0  # Any other pass over a limb. Most of these are fused with a neighbouring step.
 
 
 def work_of(
@@ -29,6 +31,7 @@ def work_of(
     operands: Sequence[ValueType],
     attributes: Mapping[str, Any],
 ) -> float:
+    """Return the estimated work of `operation` on operands of these types."""
     items = tuple(operation.normalize(config, attributes).items())
     return _cached_work(config, operation, tuple(operands), items)
 
@@ -46,7 +49,7 @@ def _cached_work(
 
 
 class _Counter(Expander):
-    """Expands each operation until the work of its parts is known, and adds that work up."""
+    """A Builder that expands each operation until `direct_work` knows its parts, and sums them."""
 
     work = 0.0
 
@@ -58,16 +61,19 @@ class _Counter(Expander):
 
 
 def direct_work(node: Node) -> float | None:
-    """Return the work of a node, or None for a composite whose work is that of its parts."""
+    """Return the work of `node`, or None if it must be expanded and its parts counted instead.
+
+    Rearrangements, and operations whose result is not a polynomial, count as no work.
+    """
     has_polynomial = node.results and isinstance(node.results[0].type, PolyType)
     if not has_polynomial or node.name.startswith("layout."):
         return 0.0
-    rows = _rows(node)
-    return None if rows is None else rows * node.config.N
+    work = _work_per_coefficient(node)
+    return None if work is None else work * node.config.N
 
 
-def _rows(node: Node) -> float | None:
-    """Return `direct_work` for one coefficient."""
+def _work_per_coefficient(node: Node) -> float | None:
+    """Return `direct_work(node)` divided by the ring's degree N."""
     operation, result = node.operation, node.results[0].type
     ntt = _NTT_LEVEL * node.config.log_n
     x: Any = node.operands[0].type if node.operands else None
@@ -75,27 +81,35 @@ def _rows(node: Node) -> float | None:
     if operation is basis.mod_up:
         return int(math.prod(x.axes)) * _mod_up(ntt, x.primes, rows, node.attributes["digits"])
     if operation is basis.key_product:
-        return polynomials * int(x.axes[0]) * rows * _KEY_ROW
+        return polynomials * int(x.axes[0]) * rows * _KEY_PRODUCT
     if operation is basis.mod_down:
         return polynomials * (ntt * len(x.primes) + _conversion(len(x.primes) - rows, rows))
     if operation is hoisting.hoisted_sums:
         keys = [key.type for key in node.operands[2:]]
-        work = len(node.attributes["terms"]) * 2 * rows * _WEIGHT_ROW
+        work = len(node.attributes["terms"]) * 2 * rows * _DIAGONAL_PRODUCT
         if keys:
             work += _mod_up(ntt, x.primes, rows, keys[0].digits)
-            work += len(keys) * 2 * len(keys[0].runs(x.primes)) * rows * _KEY_ROW
+            work += len(keys) * 2 * len(keys[0].runs(x.primes)) * rows * _KEY_PRODUCT
         return polynomials / 2 * work
     if operation in (rns.ntt, rns.inverse_ntt):
         return polynomials * rows * ntt
     if operation is rns.convert:
         return polynomials * _conversion(len(x.primes), rows)
-    return None if operation.expansion else polynomials * rows * _PASS
+    return None if operation.expansion else polynomials * rows * _OTHER_PASS
 
 
 def _mod_up(ntt: float, primes: tuple[int, ...], rows: int, digits: tuple[int, ...]) -> float:
+    """Return the work per coefficient of a mod-up from `primes` to `rows` many limbs.
+
+    `ntt` is the work per coefficient of one limb's NTT.
+    """
     sizes = [len(digit) for digit in split_digits(primes, digits)]
     return sum(ntt * rows + _conversion(size, rows - size) for size in sizes)
 
 
 def _conversion(sources: int, targets: int) -> float:
+    """Return the work per coefficient of an exact base conversion between these numbers of limbs.
+
+    The square term is for the mixed-radix digits that make the conversion exact.
+    """
     return sources * targets + sources**2 / 2

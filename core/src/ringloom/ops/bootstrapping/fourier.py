@@ -1,8 +1,14 @@
-"""The canonical embedding of n slots as a product of sparse unitary matrices, given by diagonals.
+"""The FFT factors of the CKKS embedding, from which SlotToCoeff and CoeffToSlot are built.
 
-Its log2(n) levels of butterflies take coefficients w_k = m_k + i m_(k + n), in bit-reversed order,
-to slots over sqrt(n). A bootstrap applies the embedding and its inverse with only slot-wise steps
-between them, so the order is never undone.
+A polynomial with n slots has 2n real coefficients m_k. Pack them as the n complex numbers
+w_k = m_k + i m_(k + n), in bit-reversed order. The matrix that takes w to the slots divided by
+sqrt(n) is unitary, and is the product of log2(n) levels of butterflies. Level l pairs entries that
+are 2^l apart, so it has only three diagonals. SlotToCoeff applies these levels to a ciphertext's
+slots, and CoeffToSlot applies their inverses. Between the two, a bootstrap works only slot by slot,
+so the bit reversal never has to be undone.
+
+Matrices are `Diagonals`, dicts from offsets to diagonals. A diagonal holds one period of its
+entries, which repeat over the slots.
 """
 
 import functools
@@ -14,26 +20,34 @@ from ringloom.ops.diagonals import Diagonals
 
 
 def levels(first: int, end: int) -> Diagonals:
-    """Return the product of the levels from `first` up to `end`, or the identity if none."""
+    """Return the product of the butterfly levels in `range(first, end)`, the lowest applied first.
+
+    An empty range gives the identity.
+    """
     return compose(*(_butterflies(2 << level) for level in reversed(range(first, end))))
 
 
 def compose(*transforms: Diagonals) -> Diagonals:
-    """Return the product, in which the last transform applies first."""
+    """Return the product of the matrices, in which the last one applies first."""
     return functools.reduce(_product, transforms, {0: np.ones(1, np.complex128)})
 
 
 def inverse(stage: Diagonals) -> Diagonals:
+    """Return the inverse of a unitary matrix, which is its conjugate transpose."""
     return {-k: np.roll(diagonal.conj(), -k) for k, diagonal in stage.items()}
 
 
 def centred(step: int, period: int) -> int:
-    """Return the equal rotation in [-period / 2, period / 2)."""
+    """Return the step in [-period / 2, period / 2) that is congruent to `step` modulo `period`."""
     return (step + period // 2) % period - period // 2
 
 
 def on_period(transform: Diagonals, period: int) -> Diagonals:
-    """Merge the diagonals that are the same rotation of an input with this period."""
+    """Return a matrix that acts as `transform` does on inputs that repeat with `period`.
+
+    Offsets that are congruent modulo `period` rotate such an input alike, so their diagonals are
+    added up.
+    """
     merged: Diagonals = {}
     for k, diagonal in transform.items():
         step = centred(k, period)
@@ -42,6 +56,11 @@ def on_period(transform: Diagonals, period: int) -> Diagonals:
 
 
 def _butterflies(size: int) -> Diagonals:
+    """Return the level that takes the halves (u, v) of each block of `size` to (u + t v, u - t v).
+
+    The result is also divided by sqrt(2), which makes it unitary. The twiddle factor t at position
+    j is zeta^(5^j), where zeta = exp(2 pi i / (4 `size`)).
+    """
     half = size // 2
     twiddles = np.exp(0.5j * np.pi / size * np.array([pow(5, j, 4 * size) for j in range(half)]))
     ones, zeros = np.ones(half), np.zeros(half)
@@ -50,6 +69,7 @@ def _butterflies(size: int) -> Diagonals:
 
 
 def _product(outer: Diagonals, inner: Diagonals) -> Diagonals:
+    """Return the matrix that applies `inner` and then `outer`. Their diagonals' offsets add up."""
     length = max(len(diagonal) for diagonal in (*outer.values(), *inner.values()))
     result: Diagonals = {}
     for (i, left), (j, right) in itertools.product(outer.items(), inner.items()):

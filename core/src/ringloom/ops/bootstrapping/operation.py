@@ -1,4 +1,7 @@
-"""The type rule of `ckks.bootstrap`."""
+"""The operation `ckks.bootstrap`: its attributes and its type rule.
+
+`expansion.py` explains the method, and a `Recipe` holds what follows from the attributes.
+"""
 
 from typing import Any
 
@@ -11,7 +14,7 @@ from ringloom.ops.bootstrapping.recipe import Recipe
 from ringloom.values.types import CiphertextType, SwitchingKeyType, earliest_keys, show_scale
 
 
-@ckks.on_slots("ckks.bootstrap")
+@ckks.ntt_operation("ckks.bootstrap")
 def bootstrap(
     config: CkksConfig,
     x: CiphertextType,
@@ -23,14 +26,19 @@ def bootstrap(
     second_pass_bits: int,
     scale: float,
 ) -> CiphertextType:
-    """The values of x at depth 0 and `scale`, if they are within `bound`.
+    """Return a ciphertext with the values of x, at depth 0 and at `scale`.
 
-    It reads the first `slots` slots of a zero-padded message or, with `periodic`, a message that
-    repeats them. `key_size` is "fast" or "small". With `second_pass_bits`, a second pass removes
-    the error of the first, which must be that many bits below the bound.
+    `keys` must include all of `Recipe.required_keys`. The attributes are:
+
+    - `slots`: how many slots are refreshed, a power of two.
+    - `periodic`: nonzero if the message repeats those slots, and 0 if it is zero after them.
+    - `bound`: the largest magnitude of a slot. The result loses precision fast beyond it.
+    - `key_size`: "fast", or "small" for fewer rotation keys and more time.
+    - `second_pass_bits`: 0 for one pass. Otherwise a second pass removes the error of the first,
+      which must be at least this many bits below `bound`.
     """
     recipe = Recipe(config, slots, periodic, bound, key_size, second_pass_bits, scale)
-    if not 0 <= ckks.relinearized(x).depth <= config.max_depth:
+    if not 0 <= ckks.require_relinearized(x).depth <= config.max_depth:
         raise StateError(f"expected a ciphertext at depth 0 to {config.max_depth}, found {x.depth}")
     result = CiphertextType.at(config, x.axes, 0, ckks.usable_scale(config, scale))
     bootstrap_plan.check_resolution(config.log_n, scale, bound)
@@ -51,17 +59,23 @@ def _(b: Builder, x: Ref, *keys: Ref, **attributes: Any) -> Ref:
 
 
 def recipe_of(node: Node) -> Recipe:
+    """Return the Recipe of a `ckks.bootstrap` node."""
     return Recipe(node.config, **node.attributes)
 
 
 def entry_scale(recipe: Recipe, x: CiphertextType) -> float:
-    """Return x's scale at the last depth. With a depth to spare, one that is too large changes."""
+    """Return the scale at which x enters the bootstrap, once it is brought to `max_depth`.
+
+    That is x's own scale, unless the recipe does not accept it and x has a depth to spare. x is
+    then moved to the standard scale of `max_depth`.
+    """
     last = recipe.config.max_depth
     keeps_its_own = x.depth == last or recipe.accepts_scale(x.scale)
     return x.scale if keeps_its_own else recipe.config.scale_at(last)
 
 
 def check_scale(recipe: Recipe, scale: float) -> None:
+    """Raise a StateError if the bootstrap cannot take an input at `scale`."""
     if not recipe.accepts_scale(scale):
         raise StateError(
             f"at scale {show_scale(scale)}, values up to {recipe.bound} are too close to the base "

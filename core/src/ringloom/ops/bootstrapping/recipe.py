@@ -1,7 +1,13 @@
-"""What one use of a bootstrap consists of: its stages, their keys, and the size of each signal.
+"""The Recipe of one bootstrap: its transforms' stages, its keys, and its scale factors.
 
-Inside a bootstrap, a value's amplitude is the integer that stands for one unit of it. A stage's
-gain is the factor by which it changes the amplitude.
+`expansion.py` explains the steps and their two orders, coefficients first and coefficients last. In
+names here, `into_slots` is CoeffToSlot, `to_coefficients` is SlotToCoeff, and the base is the
+modulus q0 that is left at the end of the chain.
+
+Inside a bootstrap, the scale in a ciphertext's type is often a placeholder. The true scale is
+called the amplitude: the integer that stands for one unit of the value. A stage's gain is the
+factor by which it multiplies the amplitude. Gains cost no depth, as they are folded into the scale
+at which the stage's diagonals are encoded.
 """
 
 import functools
@@ -23,29 +29,42 @@ from ringloom.ops.diagonals import GIANT_STEP_COST, Steps, cheapest_steps
 from ringloom.ops.linear_transform import transform_steps
 from ringloom.values import types
 
-# For the transform into slots, whose keys are the largest, and for that to coefficients.
+# For each `key_size`, the cost of a giant step in CoeffToSlot and in SlotToCoeff. A lower cost
+# gives fewer baby steps and so fewer keys. That saves most in CoeffToSlot, whose keys are the
+# largest.
 _GIANT_STEP_COSTS = {"fast": (GIANT_STEP_COST, GIANT_STEP_COST), "small": (0.3, 1.0)}
-# One pass errs by at most about 2^-13 of the bound, so its error times 2^10 is well within it.
+# The usual `second_pass_bits`. The error of one pass is at most about 2^-13 of the bound, so it is
+# well within a second bound that is 2^10 times smaller than the first.
 SECOND_PASS_BITS = 10
 _MAX_SECOND_PASS_BITS = 30
-_LEAST_WEIGHT_BITS = 20  # of the first stage toward coefficients, when that comes first
+# With coefficients first, the diagonals of SlotToCoeff's first stage must be encoded at a scale of
+# at least this many bits.
+_LEAST_WEIGHT_BITS = 20
 
 
 @dataclass(frozen=True)
 class Transform:
-    """A stage at its depth of the chain, with its split into baby steps and giant steps."""
+    """One stage of CoeffToSlot or SlotToCoeff, scheduled as a linear transform.
+
+    `depth` is the depth of its input, and `steps` has the (giant, baby) pair of each diagonal.
+    """
 
     stage: Stage
     depth: int
     steps: Steps
 
     def rotations(self, config: CkksConfig) -> list[int]:
+        """Return the rotation steps that this transform needs keys for, in increasing order."""
         return sorted(transform_steps(config, self.steps))
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """The fields after `config` are the attributes of `ckks.bootstrap`, which describes them."""
+    """Everything that follows from the parameters and the attributes of one `ckks.bootstrap`.
+
+    The fields after `config` are those attributes, which `operation.bootstrap` describes. Making a
+    Recipe validates them.
+    """
 
     config: CkksConfig
     slots: int
@@ -70,108 +89,149 @@ class Recipe:
         if self.key_size not in tuple(_GIANT_STEP_COSTS):
             raise ParameterError(f"keys must be 'fast' or 'small', found {self.key_size!r}")
         if not 0 <= self.second_pass_bits <= _MAX_SECOND_PASS_BITS:
-            raise ParameterError(f"second_pass_bits must be 0 to {_MAX_SECOND_PASS_BITS}")
+            raise ParameterError(
+                f"second_pass_bits must be 0 to {_MAX_SECOND_PASS_BITS}, found "
+                f"{self.second_pass_bits}"
+            )
         if self.second_pass_bits and self.plan.messages and self.copies > 1:
-            raise ParameterError("a second pass needs all slots, as each has an error of its own")
+            raise ParameterError(
+                "a second pass needs all slots, because the first pass leaves a different error in "
+                f"each. Use slots={config.num_slots} in place of {self.slots}, or a single pass"
+            )
         bootstrap_plan.check_bound(self.bound)
 
     @property
     def attributes(self) -> dict[str, Any]:
+        """The attributes with which to emit `ckks.bootstrap` for this recipe."""
         return {item.name: getattr(self, item.name) for item in fields(self)[1:]}
 
     @property
     def plan(self) -> BootstrapPlan:
+        """The parameters' plan for a bootstrap: its depths, and the order of its steps."""
         return bootstrap_plan.plan_of(self.config)
 
     @property
     def copies(self) -> int:
-        """How often the slots in use fit into the ring."""
+        """The number of times that the refreshed slots fit into the ring's N/2 slots."""
         return self.config.num_slots // self.slots
 
     @property
     def is_padded(self) -> bool:
+        """Whether the message has zeros after the refreshed slots, rather than copies of them."""
         return not self.periodic and self.copies > 1
 
     @property
     def base(self) -> int:
+        """The base modulus q0, from which ModRaise starts."""
         return math.prod(self.config.q_groups[0])
 
     @property
     def reduction_scale(self) -> float:
+        """The scale of the input of EvalMod."""
         return self.config.scale_at(self.plan.reduction_start)
 
     @property
     def pass_bounds(self) -> list[float]:
-        """The bound of each pass. The second refreshes the error of the first."""
-        return [self.bound, self.bound / 2**self.second_pass_bits][
-            : 1 + bool(self.second_pass_bits)
-        ]
+        """The bound on the input of each pass. The second's input is the error of the first."""
+        if not self.second_pass_bits:
+            return [self.bound]
+        return [self.bound, self.bound / 2**self.second_pass_bits]
 
     @property
     def failure_probability(self) -> float:
+        """A bound on the chance that ModRaise adds an integer that EvalMod cannot remove.
+
+        It covers every coefficient of every pass.
+        """
         ratio_bits = SLOT_RATIO_BITS if self.plan.messages else COEFFICIENT_RATIO_BITS
         coefficients = self.config.N * len(self.pass_bounds)
         return float(coefficients * reduction.overflow_probability(ratio_bits))
 
     @property
     def into_slots(self) -> tuple[Transform, ...]:
+        """The stages of CoeffToSlot, in the order in which they apply."""
         return self._schedule.into_slots
 
     @property
     def to_coefficients(self) -> tuple[Transform, ...]:
+        """The stages of SlotToCoeff, in the order in which they apply."""
         return self._schedule.to_coefficients
 
     @property
     def trace(self) -> tuple[tuple[int, ...], ...]:
-        """The rounds of hoisted rotations whose sums add up all copies of the slots."""
+        """The rotation steps of each round of the trace, which adds up all copies of the slots.
+
+        A round adds to the ciphertext its hoisted rotations by those steps. If all slots are
+        refreshed, there are no rounds.
+        """
         return self._schedule.trace
 
     @property
     def required_keys(self) -> tuple[types.SwitchingKeyType, ...]:
+        """The types of all the keys that are needed, each for the earliest depth that uses it."""
         return self._schedule.keys
 
     def accepts_scale(self, scale: float) -> bool:
-        """Tell whether values up to the bound, at this scale, can be brought to the base."""
+        """Tell whether an input at `scale` can be brought to the amplitude that ModRaise needs.
+
+        If `scale` times the bound is too large, the integer gain would be 0 or, with coefficients
+        first, the first stage's diagonals would be rounded too coarsely.
+        """
         if not self.plan.messages:
             return self.integer_gain(scale) >= 1
-        first_weight = self.gains_to_base(scale * self.bound)[0] * self.divisor(
-            self.config.max_depth
-        )
-        return first_weight >= 1 << _LEAST_WEIGHT_BITS
+        first_gain = self.gains_to_base(scale * self.bound)[0]
+        return first_gain * self.divisor(self.config.max_depth) >= 1 << _LEAST_WEIGHT_BITS
 
     def divisor(self, depth: int) -> int:
+        """Return the product of the primes that a rescale at `depth` divides by."""
         return math.prod(self.config.group_at(depth))
 
     def gains_into_slots(self) -> list[float]:
-        """From the raised coefficients, after the trace, to half of t over the integers' range."""
+        """Return the gain of each stage of CoeffToSlot.
+
+        After ModRaise a coefficient is q0 t. The trace multiplies that by `copies`, and the unitary
+        stages by sqrt(`slots`). The gains turn it into t / 2K at the scale of EvalMod, where K is
+        `reduction.INTEGER_RANGE`. Adding the conjugate then gives t / K.
+        """
         raised = self.base * self.copies * math.sqrt(self.slots)
         gain = self.reduction_scale / (2 * reduction.INTEGER_RANGE) / raised
-        return shared_evenly(gain, len(self.into_slots))
+        return _split_gain(gain, len(self.into_slots))
 
     def gains_to_base(self, amplitude: float) -> list[float]:
-        """For slots to coefficients first: from the amplitude of the bound to 2^-6 of the base.
+        """With coefficients first, return the gain of each stage of SlotToCoeff.
 
-        The first stage makes the whole change, so that the others are the same for every use. The
-        trace will average the copies of the slots, of which a padded message has only one.
+        `amplitude` is the input's scale times the bound. The gains turn a slot at the bound into a
+        coefficient of 2^-6 q0. The first stage makes the whole change, so that all bootstraps can
+        share the encoded diagonals of the other stages. A zero-padded message is also multiplied by
+        `copies`, because the trace will average its one copy with the zeros.
         """
         wanted = self.base / 2**SLOT_RATIO_BITS * math.sqrt(self.slots)
         first = wanted / amplitude * (self.copies if self.is_padded else 1)
         return [first] + [1.0] * (len(self.to_coefficients) - 1)
 
     def integer_gain(self, scale: float) -> int:
-        """For the other order: the integer that takes the bound to about 2^-8 of the base."""
+        """With coefficients last, return the integer that multiplies the input before ModRaise.
+
+        It takes a value at the bound, at `scale`, to about 2^-8 q0.
+        """
         return int(1.05 * self.base / (scale * self.bound) / 2**COEFFICIENT_RATIO_BITS)
 
     def gains_from_sine(self, amplitude: float) -> list[float]:
-        """For that order: from the sine of values with this amplitude, to the result's scale."""
+        """With coefficients last, return the gain of each stage of SlotToCoeff.
+
+        `amplitude` is the input's amplitude at ModRaise. EvalMod leaves about 2 pi m, where m is a
+        coefficient divided by q0, and the gains turn that into the message at the result's scale.
+        """
         sine_scale = self.config.scale_at(-len(self.to_coefficients))
         sine = 2 * math.pi * amplitude / self.base * sine_scale / math.sqrt(self.slots)
-        return shared_evenly(self.scale / sine, len(self.to_coefficients))
+        return _split_gain(self.scale / sine, len(self.to_coefficients))
 
     def exponential_factors(self, bound: float) -> tuple[float, int]:
-        """Return the factor of the series and the final integer that give the result its scale.
+        """With coefficients first, return the two factors that give the result exactly its scale.
 
-        The four squarings raise the first to the 16th power, so it stays near 1.
+        The pair is `(factor, integer)`. `factor` multiplies the coefficients of EvalMod's series,
+        and the four squarings raise it to the 16th power. `integer` multiplies the final result. It
+        takes as much of the correction as an integer can, so that `factor` stays near 1.
         """
         scale = self.config.scale_at(-bootstrap_plan.SQUARINGS)
         for depth in range(-bootstrap_plan.SQUARINGS, 0):
@@ -185,13 +245,18 @@ class Recipe:
         return _schedule(self.config, self.plan, self.slots, self.is_padded, self.key_size)
 
 
-def shared_evenly(gain: float, stages: int) -> list[float]:
-    """Equal gains keep the weights of every stage large."""
+def _split_gain(gain: float, stages: int) -> list[float]:
+    """Split `gain` into equal factors, one for each stage.
+
+    That keeps every stage's encoding scale large, and so the rounding of its diagonals small.
+    """
     return [gain ** (1 / stages)] * stages
 
 
 @dataclass(frozen=True)
 class _Schedule:
+    """The part of a Recipe that does not depend on its bound or scale, and so can be cached."""
+
     into_slots: tuple[Transform, ...]
     to_coefficients: tuple[Transform, ...]
     trace: tuple[tuple[int, ...], ...]
@@ -202,12 +267,16 @@ class _Schedule:
 def _schedule(
     config: CkksConfig, plan: BootstrapPlan, slots: int, is_padded: bool, key_size: str
 ) -> _Schedule:
-    """Keys that users have stored depend on these rotations, so they must never change."""
+    """Return the stages, the trace and the keys of a bootstrap.
+
+    Users have stored keys for exactly these rotations, so the choice of steps must never change.
+    """
     into = transform_stages(slots, plan.level_budget[0], into_slots=True)
     back = transform_stages(slots, plan.level_budget[1], into_slots=False)
     if not plan.messages and slots < config.num_slots:
         into[-1] = replace(into[-1], side_by_side=True)
         back[0] = replace(back[0], side_by_side=True)
+    # The last stage of the bootstrap restores the zeros of a padded message.
     last = into if plan.messages else back
     last[-1] = replace(last[-1], masked=is_padded)
 
@@ -236,6 +305,10 @@ def _schedule(
 
 
 def _trace(period: int, ring_slots: int, radix: int) -> tuple[tuple[int, ...], ...]:
+    """Return the steps of each round of a sum over all rotations by multiples of `period`.
+
+    Each round adds up `radix` terms, or fewer in the last round.
+    """
     rounds = []
     while period < ring_slots:
         terms = min(radix, ring_slots // period)

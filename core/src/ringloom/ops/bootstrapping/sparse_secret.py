@@ -1,4 +1,11 @@
-"""The steps of a bootstrap that involve its sparse secret."""
+"""ModRaise by sparse-secret encapsulation, and the operation that makes its two keys.
+
+Raising the modulus from the base q0 adds q0 I to the plaintext, and the integers I grow with the
+number of nonzero coefficients in the secret. So the ciphertext is first switched to a sparse secret
+with only 32 of them, using the encapsulation key, then raised, and then switched back, using the
+decapsulation key. A sparse secret is secure only at a small modulus, so the one key that is
+encrypted under it, the encapsulation key, has just q0 and a few special primes.
+"""
 
 from dataclasses import replace
 
@@ -7,7 +14,7 @@ from ringloom.errors import StateError
 from ringloom.ir import Builder, Ref
 from ringloom.ir.operation import operation
 from ringloom.ops import ckks, rlwe, rns, row_views
-from ringloom.ops.key_switching import served, switch_key
+from ringloom.ops.key_switching import require_key_serves, switch_key
 from ringloom.values.types import (
     CiphertextType,
     DecapsulationKeyType,
@@ -20,7 +27,7 @@ from ringloom.values.types import (
 )
 
 
-@ckks.on_slots("ckks.mod_raise")
+@ckks.ntt_operation("ckks.mod_raise")
 def mod_raise(
     config: CkksConfig,
     x: CiphertextType,
@@ -29,11 +36,13 @@ def mod_raise(
     *,
     scale: float,
 ) -> CiphertextType:
-    """x's coefficients plus the base times small integers, on all primes and declared at `scale`.
+    """Return x, which has only the base modulus q0 left, as a ciphertext on the whole chain.
 
-    The integers are small because x is under the sparse secret while its modulus grows.
+    The result decrypts to x's plaintext plus q0 I, for a polynomial I of small integers. It is at
+    `config.min_depth`, and `scale` is only recorded in its type. The key `into` switches to the
+    sparse secret, and `back` returns from it.
     """
-    served(ckks.relinearized(x), into)
+    require_key_serves(ckks.require_relinearized(x), into)
     return CiphertextType.at(config, x.axes, config.min_depth, scale)
 
 
@@ -54,9 +63,15 @@ def sparse_key(
     *,
     to: ValueType,
 ) -> ValueType:
-    """The key of type `to`, from the secret into the sparse one or back."""
-    if not isinstance(to, EncapsulationKeyType | DecapsulationKeyType) or sparse != NoiseType(()):
-        raise StateError(f"expected one sparse secret, and its key; found {to.describe()}")
+    """Return the encapsulation or the decapsulation key, whichever the type `to` is.
+
+    The first switches from `secret` to the sparse secret, whose coefficients are `sparse`, and the
+    second switches back. `uniform` and `noise` are the randomness of `rlwe.hide_digits`.
+    """
+    if not isinstance(to, EncapsulationKeyType | DecapsulationKeyType):
+        raise StateError(f"expected a key into the sparse secret or back, found {to.describe()}")
+    if sparse != NoiseType(()):
+        raise StateError(f"expected one sparse secret of one-word coefficients, found {sparse}")
     rows = replace(secret.poly, primes=uniform.primes)
     return rlwe.hide_digits.infer(config, (rows, uniform, noise, rows), {"to": to})[0]
 

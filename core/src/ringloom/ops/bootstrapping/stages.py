@@ -1,4 +1,9 @@
-"""One depth of a bootstrap's transforms, and the operation that computes its diagonals."""
+"""The stages of CoeffToSlot and SlotToCoeff, and the operation that computes their diagonals.
+
+Each transform is a product of log2(slots) butterfly levels (see `fourier.py`). A stage merges
+several consecutive levels into one matrix, which costs one depth. A stage of r levels has about
+2^(r + 1) diagonals, so fewer stages save depth but take more rotations.
+"""
 
 import functools
 import itertools
@@ -19,11 +24,16 @@ from ringloom.values.types import MessageType
 
 @dataclass(frozen=True)
 class Stage:
-    """The butterfly levels from `first_level` up to `end_level`, of the embedding of `slots`.
+    """The matrix of the butterfly levels in `range(first_level, end_level)`, for `slots` slots.
 
-    A stage leads toward coefficients or, with `into_slots`, back. With `side_by_side`, the real and
-    imaginary parts in slots fill one half each of twice the period. With `masked`, the result is
-    zero after the first `slots` slots. Its shape is known without computing any diagonal.
+    Its offsets and its period are known without computing any diagonal. The flags are:
+
+    - `into_slots`: the stage belongs to CoeffToSlot, and applies the inverse of those levels.
+      Otherwise it belongs to SlotToCoeff.
+    - `side_by_side`: EvalMod works on 2 `slots` real values, the real parts followed by the
+      imaginary parts. The last stage of CoeffToSlot prepares that layout, by multiplying every
+      second copy of its result by -i. The first stage of SlotToCoeff recombines the halves.
+    - `masked`: the result is zero after the first `slots` slots.
     """
 
     slots: int
@@ -35,6 +45,7 @@ class Stage:
 
     @functools.cached_property
     def offsets(self) -> tuple[int, ...]:
+        """The offsets of the stage's diagonals, in increasing order."""
         reach = (1 << self.end_level - self.first_level) - 1
         offsets = [k << self.first_level for k in range(-reach, reach + 1)]
         if self._input_period > self.slots:
@@ -42,7 +53,7 @@ class Stage:
         return tuple(sorted({fourier.centred(k, self._input_period) for k in offsets}))
 
     def period(self, config: CkksConfig) -> int:
-        """Return the length after which the diagonals repeat."""
+        """Return the number of slots after which the diagonals repeat."""
         if self.masked:
             return config.num_slots
         if self.side_by_side:
@@ -50,6 +61,7 @@ class Stage:
         return 1 << self.end_level if self.end_level > self.first_level else 1
 
     def diagonals(self, ring_slots: int) -> Diagonals:
+        """Compute the stage's diagonals, for a ring that has `ring_slots` slots."""
         n, matrix = self.slots, fourier.levels(self.first_level, self.end_level)
         if self.into_slots:
             matrix = fourier.inverse(matrix)
@@ -63,14 +75,16 @@ class Stage:
 
     @property
     def _input_period(self) -> int:
+        """The number of slots after which the stage's input repeats."""
         return 2 * self.slots if self.side_by_side and not self.into_slots else self.slots
 
 
 def transform_stages(slots: int, count: int, into_slots: bool) -> list[Stage]:
-    """Return `count` stages, in the order that they apply. Spare ones are the identity.
+    """Return CoeffToSlot, if `into_slots`, or else SlotToCoeff, as `count` stages in their order.
 
-    The diagonals of the highest level wrap around, which halves their number, so the stage that
-    has it gets the most levels.
+    The levels are shared as evenly as possible, and a stage that gets none is the identity. The
+    offsets of the highest level wrap around, which halves the number of diagonals, so no stage gets
+    more levels than the one that has it.
     """
     levels = slots.bit_length() - 1
     ends = [levels * index // count for index in range(count + 1)]
@@ -90,12 +104,20 @@ def fourier_diagonals(
     masked: int,
     steps: Terms,
 ) -> MessageType:
-    """The diagonals of the Stage with these fields, for these steps. Linking computes them."""
+    """Return the diagonals of the `Stage` with these fields, as a message `[diagonal, period]`.
+
+    `steps` has a (giant, baby) pair for each of the stage's offsets, and each diagonal is rotated
+    back by its giant step, as `ckks.linear_transform` expects. The operation has no operands, so it
+    is computed when the Program is linked, and a saved Program does not hold the result.
+    """
     if slots.bit_count() != 1 or not 0 < slots << bool(side_by_side) <= config.num_slots:
         raise StateError(f"expected a power of two of slots that fits the ring, found {slots}")
     highest = min(slots.bit_length() - 1, first_level + MAX_STAGE_BITS)
     if not 0 <= first_level <= end_level <= highest:
-        raise StateError(f"expected at most {MAX_STAGE_BITS} of the levels that {slots} slots have")
+        raise StateError(
+            f"a stage has at most {MAX_STAGE_BITS} of the {slots.bit_length() - 1} FFT levels of "
+            f"{slots} slots, found first_level={first_level} and end_level={end_level}"
+        )
     stage = Stage(slots, first_level, end_level, *map(bool, (into_slots, side_by_side, masked)))
     if any(len(pair) != 2 for pair in steps) or tuple(map(sum, steps)) != stage.offsets:
         raise StateError("expected a giant step and a baby step for each of the stage's diagonals")
@@ -103,10 +125,11 @@ def fourier_diagonals(
 
 
 def compute_diagonals(config: CkksConfig, steps: Terms, **fields: int) -> torch.Tensor:
-    """Return the result of `ckks.fourier_diagonals` for its attributes."""
-    return _computed(Stage(**fields), config.num_slots, steps)  # type: ignore[arg-type]
+    """Compute `ckks.fourier_diagonals` on the host, from its attributes."""
+    return _cached_diagonals(Stage(**fields), config.num_slots, steps)  # type: ignore[arg-type]
 
 
-@functools.lru_cache(maxsize=16)  # as each bootstrap of a Program asks for the same ones
-def _computed(stage: Stage, ring_slots: int, steps: Terms) -> torch.Tensor:
+# The bootstraps of one Program all ask for the same stages, so the latest are cached.
+@functools.lru_cache(maxsize=16)
+def _cached_diagonals(stage: Stage, ring_slots: int, steps: Terms) -> torch.Tensor:
     return torch.from_numpy(stacked_diagonals(stage.diagonals(ring_slots), steps))

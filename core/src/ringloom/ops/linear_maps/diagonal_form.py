@@ -1,7 +1,21 @@
-"""A map between two packed vectors, as rotations and diagonals on ciphertexts of one size.
+"""A linear map between packed vectors, as rotations and diagonals on ciphertexts.
 
-Vectors repeat over the slots, so a matrix has only as many diagonals as its shorter period. Where
-that is the result's, the partial sums are then folded together by rotations.
+The lengths of both vectors are powers of two. A vector that is longer than the slots is cut into
+several ciphertexts, and the matrix into blocks, one for each pair of an input and a result
+ciphertext. A shorter vector repeats over the slots. Each block is applied by the diagonal method:
+
+```text
+y = sum over k of diagonal[k] * roll(x, k)
+```
+
+Because the vectors repeat, a block of h rows and w columns needs at most min(h, w) diagonals, each
+of period max(h, w). The entry in row r and column c belongs to the diagonal
+k = (r - c) mod min(h, w).
+
+- If h >= w, the entry is at slot r of its diagonal, and y is the result.
+- If h < w, the entry is at slot (c + k) mod w, which is congruent to r modulo h. y then holds w / h
+  partial sums of each result, h slots apart. The caller folds them together, by rotating and
+  adding. This is known as the hybrid diagonal method.
 """
 
 import functools
@@ -17,13 +31,17 @@ from ringloom.ops.linear_maps.base import LinearMap
 from ringloom.ops.linear_maps.packed import Placed, RowByRow
 from ringloom.values.sparse import Floats, Indices
 
-MAX_PRODUCT_BITS = 28
-MAX_STORED_BITS = 28  # of the entries in one map's diagonals
+MAX_PRODUCT_BITS = 28  # One map may have up to 2^28 products.
+MAX_STORED_BITS = 28  # The diagonals of one map may have up to 2^28 entries in all.
 
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """What one ciphertext adds to another. `rows` are its diagonals' rows in the map's table."""
+    """The part of a map that takes input ciphertext `source` to result ciphertext `target`.
+
+    `steps` has the rotation of each of its nonzero diagonals, and `rows` selects those diagonals in
+    `DiagonalForm.table`.
+    """
 
     target: int
     source: int
@@ -32,17 +50,31 @@ class Block:
 
 
 class DiagonalForm:
-    """The sides of the map are powers of two. Only `table` holds its entries, once it is used."""
+    """The nonzero diagonals of a packed map, for ciphertexts that have `slots` slots.
+
+    Making one only finds which diagonals exist. Their weights are gathered when `table` is first
+    used. The attributes are:
+
+    - `height`, `width`: the size of one block.
+    - `length`: the number of slots after which every diagonal repeats.
+    - `span`: the modulus of the offsets. Steps that are congruent modulo it are one diagonal.
+    - `copies`: the number of partial sums of each result, which the caller must add up.
+    - `targets`: the number of ciphertexts in the result.
+    - `blocks`: the blocks that have any nonzero entry.
+    - `is_by_row`: whether the map is a `RowByRow` with two or more rows to a ciphertext's slots.
+      The diagonals then have the length of one row, and all ciphertexts share them.
+    """
 
     def __init__(self, linear_map: LinearMap, slots: int) -> None:
         self.height, self.width = min(linear_map.height, slots), min(linear_map.width, slots)
         self.length, self.span = max(self.height, self.width), min(self.height, self.width)
-        self.copies = self.length // self.height  # of each partial sum, which folding adds up
+        self.copies = self.length // self.height
         self.targets = linear_map.height // self.height
         self._sources, self._slots = linear_map.width // self.width, slots
-        # Rows that share a map share its short diagonals, as no entry leaves its row.
         self.is_by_row = isinstance(linear_map, RowByRow) and 2 * linear_map.inner.width <= slots
         if isinstance(linear_map, RowByRow) and self.is_by_row:
+            # No entry leaves its row, so one row's diagonals serve all. A rotation does not wrap
+            # within a row, so the span is doubled to keep the steps k and k - width apart.
             linear_map = linear_map.inner
             self.length, self.span = linear_map.width, 2 * linear_map.width
         self._map = linear_map
@@ -51,15 +83,16 @@ class DiagonalForm:
                 f"a linear map has {linear_map.products} products, and the limit is "
                 f"2^{MAX_PRODUCT_BITS}. Use a smaller layer or a smaller batch"
             )
-        self._keys, self.blocks = self._find_blocks()
+        self._diagonal_ids, self.blocks = self._find_blocks()
 
     @property
     def diagonal_count(self) -> int:
-        return len(self._keys)
+        """The number of nonzero diagonals in `table`."""
+        return len(self._diagonal_ids)
 
     @functools.cached_property
     def table(self) -> Floats:
-        """`[diagonal, slot]`: the weight of each rotation at each slot of a partial sum."""
+        """The weights of all the blocks' diagonals, as an array `[diagonal, length]`."""
         if self.diagonal_count * self.length > 1 << MAX_STORED_BITS:
             raise TransformError(
                 f"a linear map needs {self.diagonal_count} diagonals of {self.length} slots, and "
@@ -67,25 +100,29 @@ class DiagonalForm:
                 "smaller batch"
             )
         table = np.zeros((self.diagonal_count, self.length))
-        for keys, _, slots, weights in self._located():
-            table[np.searchsorted(self._keys, keys), slots] = weights
+        for ids, _, slots, weights in self._located():
+            table[np.searchsorted(self._diagonal_ids, ids), slots] = weights
         return table
 
     def diagonals(self, block: Block, least_period: int = 1) -> Floats:
-        """Return the block's rows of the table, cut to their period or to `least_period`.
+        """Return the block's diagonals, cut to their shortest period but not below `least_period`.
 
-        A weight that takes padding to padding only multiplies a zero, so it may be anything.
+        A weight that takes a padding slot to a padding slot only ever multiplies a zero. Such
+        weights are chosen freely, so as to make the period shorter.
         """
         rows = self.table[block.rows]
         matters = self._matters(block) if rows.shape[1] > least_period else np.True_
         while rows.shape[1] > least_period:
-            (left, right), (in_left, in_right) = np.hsplit(rows, 2), np.hsplit(matters, 2)
-            if ((left != right) & in_left & in_right).any():
+            left, right = np.hsplit(rows, 2)
+            left_matters, right_matters = np.hsplit(matters, 2)
+            if ((left != right) & left_matters & right_matters).any():
                 break
-            rows, matters = np.where(in_left, left, right), in_left | in_right
+            rows = np.where(left_matters, left, right)
+            matters = left_matters | right_matters
         return rows
 
     def _matters(self, block: Block) -> np.ndarray:
+        """Return a mask of the block's weights whose input or result slot is not padding."""
         shape = len(block.steps), self.length
         if self._used is None or self.is_by_row:
             return np.broadcast_to(True, shape)
@@ -96,44 +133,60 @@ class DiagonalForm:
 
     @functools.cached_property
     def _used(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """The masks of the slots that hold elements in the result and in the input, if known."""
         if not isinstance(self._map, Placed):
             return None
         return self._map.target.is_used, self._map.source.is_used
 
     def _located(self) -> Iterator[tuple[Indices, Indices, Indices, Floats]]:
-        """Yield for each entry the key of its diagonal, its step, its slot and its weight."""
+        """Yield the entries in chunks, as arrays of their diagonal ids, steps, slots and weights.
+
+        A diagonal's id is `(target * sources + source) * span + offset`, so sorting the ids groups
+        them by block. An entry's step is its row minus its column within the block, and its offset
+        is that step modulo the span.
+        """
         for rows, columns, weights in self._map.entries():
-            pairs = rows // self._slots * self._sources + columns // self._slots
-            rows, columns = rows & self._slots - 1, columns & self._slots - 1
+            block_numbers = rows // self._slots * self._sources + columns // self._slots
+            # All these moduli are powers of two, so a mask takes the remainder.
+            rows, columns = rows & (self._slots - 1), columns & (self._slots - 1)
             steps = rows - columns
-            offsets = steps & self.span - 1
-            slots = rows if self.copies == 1 else columns + offsets & self.width - 1
-            yield pairs * self.span + offsets, steps, slots, weights
+            offsets = steps & (self.span - 1)
+            slots = rows if self.copies == 1 else (columns + offsets) & (self.width - 1)
+            yield block_numbers * self.span + offsets, steps, slots, weights
 
     def _find_blocks(self) -> tuple[Indices, list[Block]]:
-        found: dict[int, int] = {}
-        for keys, steps, _, _ in self._located():
-            distinct, examples = _one_of_each(keys, steps)
-            found.update(zip(distinct.tolist(), examples.tolist(), strict=True))
-        keys_in_order, blocks, start = sorted(found), [], 0
-        for pair, run in itertools.groupby(keys_in_order, lambda key: key // self.span):
-            own = list(run)
-            steps_used = self._steps([key % self.span for key in own], [found[key] for key in own])
-            target, source = divmod(pair, self._sources)
-            blocks.append(Block(target, source, steps_used, slice(start, start + len(own))))
-            start += len(own)
+        """Return the sorted ids of the nonzero diagonals, and the blocks that they make up."""
+        step_of: dict[int, int] = {}  # The step of one entry of each diagonal, by its id.
+        for ids, steps, _, _ in self._located():
+            distinct, examples = _one_of_each(ids, steps)
+            step_of.update(zip(distinct.tolist(), examples.tolist(), strict=True))
+        sorted_ids = sorted(step_of)
+        blocks, start = [], 0
+        for block_number, group in itertools.groupby(sorted_ids, lambda i: i // self.span):
+            own_ids = list(group)
+            offsets = [i % self.span for i in own_ids]
+            rotations = self._choose_steps(offsets, [step_of[i] for i in own_ids])
+            target, source = divmod(block_number, self._sources)
+            blocks.append(Block(target, source, rotations, slice(start, start + len(own_ids))))
+            start += len(own_ids)
         if self.is_by_row:
             blocks = [Block(at, at, b.steps, b.rows) for b in blocks for at in range(self.targets)]
-        return np.array(keys_in_order, np.int64), blocks
+        return np.array(sorted_ids, np.int64), blocks
 
-    def _steps(self, offsets: list[int], unreduced: list[int]) -> tuple[int, ...]:
-        # Steps that are all multiples of an odd number, as in a transpose, share more keys.
+    def _choose_steps(self, offsets: list[int], unreduced: list[int]) -> tuple[int, ...]:
+        """Return a block's rotations: its `offsets` modulo the span, or its `unreduced` steps.
+
+        A row-by-row map needs the unreduced steps. A square block uses them if they share an odd
+        factor, as those of a transpose do. Reducing them would destroy their even spacing, which
+        lets them share rotation keys.
+        """
         has_odd_factor = self.height == self.width and math.gcd(*unreduced).bit_count() > 1
         return tuple(unreduced if self.is_by_row or has_odd_factor else offsets)
 
 
 def _one_of_each(keys: Indices, values: Indices) -> tuple[Indices, Indices]:
     """Return the distinct keys, and the value of the last entry that has each."""
+    # Sorting suits keys that are far apart. For dense keys, a table indexed by key is faster.
     if not len(keys) or keys.max() > 8 * len(keys):
         distinct, last = np.unique(keys[::-1], return_index=True)
         return distinct, values[::-1][last]

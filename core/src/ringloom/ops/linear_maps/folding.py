@@ -1,4 +1,9 @@
-"""The factors of a map that sums or repeats along an axis, in one rotation for each doubling."""
+"""The two maps into which packing factors a sum or a broadcast along an axis.
+
+A sum over 2^k slots has 2^k diagonals, but k rounds of rotating and adding compute it too, and the
+same holds for a broadcast. `RotateAndAdd` is those rounds, and `Restricted` is what remains of the
+original map beside them. `compile/packing/factoring.py` finds such factorizations.
+"""
 
 import itertools
 from collections.abc import Iterator
@@ -7,15 +12,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from ringloom.ops.linear_maps.base import Entries, LinearMap, Reweigh
+from ringloom.ops.linear_maps.base import Entries, EntryFunction, LinearMap
 
 
 @dataclass(frozen=True, eq=False)
 class RotateAndAdd(LinearMap):
-    """Adds to a vector its roll by each of `steps` in turn, which are distinct powers of two.
+    """The map that does `x = x + roll(x, step)` for each of `steps`, on a vector of `size`.
 
-    On ciphertexts, a roll by less than their slots wraps around within each. So packing uses only
-    the sums that do not wrap, or that wrap into padding.
+    The steps' magnitudes are distinct powers of two.
+
+    If the vector spans several ciphertexts, a roll by less than the slot count wraps around within
+    each ciphertext, unlike the roll here. Packing therefore uses only the sums that do not wrap, or
+    that wrap into padding.
     """
 
     size: int
@@ -25,7 +33,10 @@ class RotateAndAdd(LinearMap):
         distances = set(map(abs, self.steps))
         are_powers = all(n.bit_count() == 1 and n < self.size for n in distances)
         if not are_powers or len(distances) != len(self.steps):
-            raise ValueError("the steps of a sum are distinct powers of two within its vector")
+            raise ValueError(
+                "the steps of a sum are distinct powers of two within its vector of "
+                f"{self.size}, found {list(self.steps)}"
+            )
 
     @property
     def height(self) -> int:
@@ -44,7 +55,7 @@ class RotateAndAdd(LinearMap):
             xs = xs + xs.roll(step, 1)
         return xs
 
-    def _entries(self) -> Iterator[Entries]:
+    def raw_entries(self) -> Iterator[Entries]:
         rows = np.arange(self.size)
         for chosen in itertools.product(*((0, step) for step in self.steps)):
             yield rows, (rows - sum(chosen)) % self.size, np.ones(())
@@ -52,7 +63,11 @@ class RotateAndAdd(LinearMap):
 
 @dataclass(frozen=True, eq=False)
 class Restricted(LinearMap):
-    """The entries of `inner` whose row has none of `row_bits`, and column none of `column_bits`."""
+    """The map `inner` with some of its rows and columns set to zero.
+
+    `row_bits` and `column_bits` are bit masks. An entry is kept if its row index has no bit of
+    `row_bits` set, and its column index has no bit of `column_bits` set.
+    """
 
     inner: LinearMap
     row_bits: int
@@ -68,22 +83,22 @@ class Restricted(LinearMap):
 
     @property
     def products(self) -> int:
-        return max(
-            self.inner.products >> self.row_bits.bit_count() + self.column_bits.bit_count(), 1
-        )
+        halvings = self.row_bits.bit_count() + self.column_bits.bit_count()
+        return max(self.inner.products >> halvings, 1)
 
     def times_each(self, xs: torch.Tensor) -> torch.Tensor:
         ys = self.inner.times_each(_without_bits(xs, self.column_bits))
         return _without_bits(ys, self.row_bits)
 
-    def reweighed(self, function: Reweigh) -> LinearMap:
+    def reweighed(self, function: EntryFunction) -> LinearMap:
         return replace(self, inner=self.inner.reweighed(function))
 
-    def _entries(self) -> Iterator[Entries]:
+    def raw_entries(self) -> Iterator[Entries]:
         for rows, columns, weights in self.inner.entries():
-            kept = (rows & self.row_bits | columns & self.column_bits) == 0
+            kept = ((rows & self.row_bits) | (columns & self.column_bits)) == 0
             yield rows[kept], columns[kept], weights[kept]
 
 
 def _without_bits(xs: torch.Tensor, bits: int) -> torch.Tensor:
+    """Return `xs` with zeros in the columns whose index has any of `bits` set."""
     return torch.where(torch.arange(xs.shape[1]) & bits == 0, xs, 0) if bits else xs

@@ -1,4 +1,7 @@
-"""The maps of layers, in which each weight takes part in many products."""
+"""The linear maps of convolutions and matrix products with public weights.
+
+One weight may stand in many entries of such a map's matrix, so only the weights are stored.
+"""
 
 import functools
 import math
@@ -9,7 +12,14 @@ import numpy as np
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ringloom.ops.linear_maps.base import CHUNK, Entries, LinearMap, Reweigh, like, numbers
+from ringloom.ops.linear_maps.base import (
+    CHUNK,
+    Entries,
+    EntryFunction,
+    LinearMap,
+    as_tensor_like,
+    numbers,
+)
 from ringloom.values.sparse import Floats, Indices
 from ringloom.values.types import Axes
 
@@ -18,7 +28,10 @@ _CONVOLUTIONS = {3: torch.conv1d, 4: torch.conv2d, 5: torch.conv3d}
 
 @dataclass(frozen=True, eq=False)
 class Convolution(LinearMap):
-    """`torch.conv1d`, `conv2d` or `conv3d` of a batch of `shape`, with no bias."""
+    """`torch.conv1d`, `conv2d` or `conv3d`, with no bias, of an input of `shape`.
+
+    `shape` is `[batch, channel, *spatial]`, and the other fields are torch's arguments.
+    """
 
     shape: Axes
     weights: Floats
@@ -35,11 +48,13 @@ class Convolution(LinearMap):
                 "a convolution needs a length, a stride, a padding and a dilation for each axis "
                 "of its kernel"
             )
-        if min(*self.stride, *self.dilation, self.groups) < 1 or min(self.padding) < 0:
+        if min(*self.stride, *self.dilation, self.groups) < 1:
             raise ValueError(
-                "a convolution's stride, dilation and groups are at least 1, and its padding at "
-                "least 0"
+                "a convolution's stride, dilation and groups are at least 1, found "
+                f"{list(self.stride)}, {list(self.dilation)} and {self.groups}"
             )
+        if min(self.padding) < 0:
+            raise ValueError(f"a convolution's padding is at least 0, found {list(self.padding)}")
 
     @functools.cached_property
     def result_shape(self) -> Axes:
@@ -60,40 +75,49 @@ class Convolution(LinearMap):
 
     def times_each(self, xs: torch.Tensor) -> torch.Tensor:
         batch = xs.reshape(-1, *self.shape[1:])
-        return self._convolved(batch, like(self.weights, xs)).reshape(len(xs), -1)
+        return self._convolved(batch, as_tensor_like(self.weights, xs)).reshape(len(xs), -1)
 
-    def reweighed(self, function: Reweigh) -> LinearMap:
+    def reweighed(self, function: EntryFunction) -> LinearMap:
         return replace(self, weights=function(self.weights))
 
     def scaled(self, inputs: Floats, results: Floats) -> "Convolution":
-        """Return the map with a factor for each channel of its input and of its result."""
+        """Return this convolution with a factor for each channel folded into its weights.
+
+        `inputs` multiplies the channels of the input, and `results` those of the result. Either may
+        hold a single factor for all channels.
+        """
         filters, spatial = len(self.weights), [1] * (len(self.shape) - 2)
         by_group = np.broadcast_to(inputs, self.shape[1]).reshape(self.groups, -1)
         factors = np.repeat(by_group, filters // self.groups, axis=0) * results.reshape(-1, 1)
         return replace(self, weights=self.weights * factors.reshape(filters, -1, *spatial))
 
     def input_windows(self) -> Indices:
-        """Return what each result reads, or -1, as `[batch, group, 1, *place, term]`."""
+        """Return the flat index of each input element that each position of the result reads.
+
+        The axes are `[batch, group, 1, *position, term]`. The axis of length 1 broadcasts over the
+        filters of a group, and the terms run over the group's input channels and the kernel. An
+        index of -1 stands for the zero padding.
+        """
         shape, kernel = self.shape, self.weights.shape[2:]
         padding = [(n, n) for n in (0, 0, *self.padding)]
         padded = np.pad(numbers(shape), padding, constant_values=-1)
         spans = [(size - 1) * gap + 1 for size, gap in zip(kernel, self.dilation, strict=True)]
         steps = (slice(None, None, step) for step in (1, 1, *self.stride, *self.dilation))
         windows = sliding_window_view(padded, spans, tuple(range(2, len(shape))))[tuple(steps)]
-        places = windows.shape[2 : len(shape)]
+        positions = windows.shape[2 : len(shape)]
         grouped = windows.reshape(shape[0], self.groups, 1, -1, *windows.shape[2:])
         terms = np.moveaxis(grouped, 3, len(shape) + 1)
-        return terms.reshape(shape[0], self.groups, 1, *places, -1)
+        return terms.reshape(shape[0], self.groups, 1, *positions, -1)
 
     def _convolved(self, x: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
         options = self.stride, self.padding, self.dilation, self.groups
         return _CONVOLUTIONS[len(self.shape)](x, weights, None, *options)
 
-    def _entries(self) -> Iterator[Entries]:
+    def raw_entries(self) -> Iterator[Entries]:
         windows = self.input_windows()
-        filters, places = len(self.weights) // self.groups, windows.shape[3:-1]
-        rows = numbers((self.shape[0], self.groups, filters, *places, 1))
-        weights = self.weights.reshape(self.groups, filters, *[1] * len(places), -1)
+        filters, positions = len(self.weights) // self.groups, windows.shape[3:-1]
+        rows = numbers((self.shape[0], self.groups, filters, *positions, 1))
+        weights = self.weights.reshape(self.groups, filters, *[1] * len(positions), -1)
         step = max(CHUNK // windows.size, 1)
         for start in range(0, filters, step):
             yield rows[:, :, start : start + step], windows, weights[:, start : start + step]
@@ -101,7 +125,10 @@ class Convolution(LinearMap):
 
 @dataclass(frozen=True, eq=False)
 class MatrixProduct(LinearMap):
-    """`x @ weights` for an x of `shape` or, with `weights_first`, `weights @ x`."""
+    """The map `x @ weights` or, with `weights_first`, `weights @ x`, for an x of `shape`.
+
+    Vectors and batch axes are treated as in `torch.matmul`.
+    """
 
     shape: Axes
     weights: Floats
@@ -128,43 +155,43 @@ class MatrixProduct(LinearMap):
 
     @property
     def acts_on_rows(self) -> bool:
-        """Tell whether it applies one matrix along the last axis, as `nn.Linear` does."""
+        """Whether the map applies one matrix along the last axis of x, as `nn.Linear` does."""
         return self.weights.ndim == 2 and not self.weights_first
 
     def times_each(self, xs: torch.Tensor) -> torch.Tensor:
         left, right = self._matrix_shapes
-        own, other = (right, left) if self.weights_first else (left, right)
-        x = xs.reshape(len(xs), *[1] * (len(other) - len(own)), *own)
-        weights = like(self.weights, xs).reshape(other)
+        x_shape, weights_shape = (right, left) if self.weights_first else (left, right)
+        # The axes of length 1 keep the sample axis in front of the weights' batch axes.
+        x = xs.reshape(len(xs), *[1] * (len(weights_shape) - len(x_shape)), *x_shape)
+        weights = as_tensor_like(self.weights, xs).reshape(weights_shape)
         return (weights @ x if self.weights_first else x @ weights).reshape(len(xs), -1)
 
-    def reweighed(self, function: Reweigh) -> LinearMap:
+    def reweighed(self, function: EntryFunction) -> LinearMap:
         return replace(self, weights=function(self.weights))
 
     @property
     def _matrix_shapes(self) -> tuple[Axes, Axes]:
-        """The shapes of the left and the right factor, where a vector is a row or a column."""
+        """The shapes of the left and the right factor, with a vector made a row or a column."""
         shapes = self.shape, self.weights.shape
         left, right = reversed(shapes) if self.weights_first else shapes
         return (1, *left) if len(left) == 1 else left, (*right, 1) if len(right) == 1 else right
 
-    def _entries(self) -> Iterator[Entries]:
+    def raw_entries(self) -> Iterator[Entries]:
         left, right = self._matrix_shapes
         if self.weights_first:
-            weights, columns = (
-                self.weights.reshape(left)[..., None],
-                numbers(right)[..., None, :, :],
-            )
+            weights = self.weights.reshape(left)[..., None]
+            columns = numbers(right)[..., None, :, :]
         else:
-            columns, weights = (
-                numbers(left)[..., None],
-                self.weights.reshape(right)[..., None, :, :],
-            )
-        # All three are now `[*batch, row, term, column]`.
+            columns = numbers(left)[..., None]
+            weights = self.weights.reshape(right)[..., None, :, :]
+        # `rows`, `columns` and `weights` broadcast to `[*batch, i, k, j]`, with one entry for each
+        # product `left[i, k] * right[k, j]`.
         rows = np.arange(self.height).reshape(
             *np.broadcast_shapes(left[:-2], right[:-2]), left[-2], 1, right[-1]
         )
-        if self.weights_first and left[-2] > left[-1]:  # A tall matrix is read row by row.
+        # The chunks are cut along i for a tall matrix of weights on the left, and otherwise along
+        # k.
+        if self.weights_first and left[-2] > left[-1]:
             step = max(CHUNK * left[-2] // self.products, 1)
             for start in range(0, left[-2], step):
                 band = slice(start, start + step)

@@ -1,4 +1,9 @@
-"""The operations that make a map's diagonals from its weights, when a Program is linked."""
+"""The operations that compute a linear map's diagonals from its weights.
+
+A lowered Program holds each map's weights, which are much smaller than its diagonals. These
+operations depend on no input, so they run once, on the host, when the Program is linked.
+`diagonal_form.py` explains the diagonals and their blocks.
+"""
 
 import hashlib
 import threading
@@ -17,7 +22,8 @@ from ringloom.ops.linear_maps.structure import dimensions, restored
 from ringloom.values.sparse import Floats
 from ringloom.values.types import MessageType, TensorType
 
-_latest = threading.local()  # the map whose blocks this thread is working through
+# Each thread caches the DiagonalForm of one map in `_latest.entry`, as a pair (key, form).
+_latest = threading.local()
 
 
 @operation("ckks.map_diagonals", operands_optional=True)
@@ -30,18 +36,22 @@ def map_diagonals(
     steps: Terms,
     period: int,
 ) -> MessageType:
-    """The diagonals by which a packed map takes ciphertext `source` to ciphertext `target`.
+    """Return the diagonals of one block of a packed map, as a message `[diagonal, period]`.
 
-    `steps` has the giant and the baby step of each, and they repeat after `period` slots.
+    `structure` and `arrays` describe the map, as in `structure.py`. The block is the part that
+    takes ciphertext number `source` of the input to ciphertext number `target` of the result.
+    `steps` has a (giant, baby) pair for each diagonal, and each diagonal is rotated back by its
+    giant step, as `ckks.linear_transform` expects. The diagonals repeat after `period` slots.
     """
     if any(array.encrypted for array in arrays):
         raise StateError("the arrays of a linear map must be public")
     sides = dimensions(structure, tuple(array.axes for array in arrays))
-    if (
-        any(size.bit_count() != 1 for size in (*sides, period))
-        or not 0 < period <= config.num_slots
-    ):
-        raise StateError("a packed map's sides and period are powers of two, within the slots")
+    if any(size.bit_count() != 1 for size in sides):
+        raise StateError(f"a packed map's height and width must be powers of two, found {sides}")
+    if period.bit_count() != 1 or not 0 < period <= config.num_slots:
+        raise StateError(
+            f"the period must be a power of two from 1 to {config.num_slots}, found {period}"
+        )
     if not steps or any(len(pair) != 2 for pair in steps):
         raise StateError("expected a giant step and a baby step for each diagonal")
     return MessageType((len(steps), period), False)
@@ -58,12 +68,17 @@ def lane_diagonals(
     period: int,
     lanes: int,
 ) -> MessageType:
-    """As `ckks.map_diagonals` on 1 / `lanes` of the slots, with each entry `lanes` times over.
+    """Return the diagonals that apply a packed map to `lanes` interleaved inputs at once.
 
-    A diagonal of period 1 stays one number.
+    A ciphertext that holds several rows of a table gives each row a lane, so that slot j of row r
+    is slot `j * lanes + r` of the ciphertext. The diagonals are those of `ckks.map_diagonals` for
+    the slots of one lane, with each entry repeated `lanes` times. `steps` and `period` count the
+    slots of one lane too. A diagonal of period 1 stays a single number.
     """
-    if lanes < 1 or lanes.bit_count() != 1 or period * lanes > config.num_slots:
-        raise StateError("the lanes are a power of two, and a period of them fits the slots")
+    if lanes < 1 or lanes.bit_count() != 1:
+        raise StateError(f"the number of lanes must be a power of two, found {lanes}")
+    if period * lanes > config.num_slots:
+        raise StateError(f"{lanes} lanes of period {period} do not fit {config.num_slots} slots")
     where = {"target": target, "source": source, "steps": steps, "period": period}
     map_diagonals.infer(config, arrays, {"structure": structure, **where})
     return MessageType((len(steps), period * lanes if period > 1 else 1), False)
@@ -79,12 +94,17 @@ def compute_diagonals(
     period: int,
     lanes: int = 1,
 ) -> torch.Tensor:
-    """Return the result of `ckks.map_diagonals` or `ckks.lane_diagonals`."""
+    """Compute `ckks.map_diagonals` or `ckks.lane_diagonals` on the host.
+
+    A diagonal that `steps` lists but the weights leave empty is zero. Weights that need a diagonal
+    which `steps` lacks, or a longer period, raise a MaterialError.
+    """
     form = _form_of(structure, [array.numpy() for array in arrays], config.num_slots // lanes)
     block = next((b for b in form.blocks if (b.target, b.source) == (target, source)), None)
     rows = form.diagonals(block, period) if block else np.zeros((0, period))
     if block is None or block.rows.stop == form.diagonal_count:
-        _latest.entry = None
+        _latest.entry = None  # No further block is expected, so the cached table can be freed.
+    # Offsets that are congruent modulo the span name the same diagonal.
     given = {s % form.span: row for s, row in zip(block.steps if block else (), rows, strict=True)}
     wanted = {giant + baby: (giant + baby) % form.span for giant, baby in steps}
     if rows.shape[1] != period or not given.keys() <= set(wanted.values()):
@@ -98,7 +118,10 @@ def compute_diagonals(
 
 
 def _form_of(structure: str, arrays: Sequence[Floats], slots: int) -> DiagonalForm:
-    """Keep one map's table while its blocks are asked for, so that it is made only once."""
+    """Return the map's DiagonalForm, from this thread's cache if it was the last one asked for.
+
+    The blocks of one map are requested one after another, so its table is then built only once.
+    """
     digests = [hashlib.sha256(np.ascontiguousarray(array).data).digest() for array in arrays]
     key = structure, slots, digests
     entry: tuple[object, DiagonalForm] | None = getattr(_latest, "entry", None)

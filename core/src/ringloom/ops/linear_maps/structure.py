@@ -1,6 +1,14 @@
-"""A linear map as a Program holds it: a text for its structure, and its arrays as operands.
+"""Converts a linear map to and from the form in which a Program holds it.
 
-The text is JSON. A part is `[kind, {field: value}]`, and an array is `{"operand": number}`.
+That form is a JSON text, the map's structure, and a list of arrays, which become operands of the
+operation. In the text, a map or a layout is a part, written `[kind, {field: value}]`, and an array
+is `{"operand": index}`. For example, this is `x @ weights` for an x of shape (1, 8):
+
+```text
+["matrix_product",{"shape":[1,8],"weights":{"operand":0},"weights_first":false}]
+```
+
+The text may come from an untrusted file, so reading it checks types, sizes and nesting.
 """
 
 import functools
@@ -18,7 +26,7 @@ from ringloom.ops.linear_maps.base import LinearMap
 from ringloom.values.sparse import Floats
 from ringloom.values.types import Axes
 
-# Saved Programs have these names, and the names of the classes' fields.
+# These names and the names of the classes' fields are in saved Programs, so they must not change.
 _KINDS: dict[str, type] = {
     "sparse": base.Sparse,
     "scale": views.Scale,
@@ -38,33 +46,38 @@ _KINDS: dict[str, type] = {
     "restricted": folding.Restricted,
 }
 _NAMES = {kind: name for name, kind in _KINDS.items()}
-_SHAPES = "shape", "to"  # the fields that are a tensor's shape
+_SHAPE_FIELDS = "shape", "to"
 _MOST_NESTING = 32
 _MOST_ELEMENTS = 4 * MAX_PERIOD
+# The errors that parsing a malformed structure, or making a map from its fields, can raise.
 _MALFORMED = (TypeError, ValueError, KeyError, IndexError, AttributeError, RuntimeError)
 
 
 def stored(linear_map: LinearMap) -> tuple[str, list[Floats]]:
+    """Return the structure of a map as JSON text, and the arrays that the text refers to."""
     arrays: list[Floats] = []
 
-    def plain(item: Any) -> Any:
+    def to_json(item: Any) -> Any:
         if isinstance(item, np.ndarray):
             arrays.append(item)
             return {"operand": len(arrays) - 1}
         if type(item) in _NAMES:
             return [
                 _NAMES[type(item)],
-                {f.name: plain(getattr(item, f.name)) for f in fields(item)},
+                {f.name: to_json(getattr(item, f.name)) for f in fields(item)},
             ]
         return item
 
-    return json.dumps(plain(linear_map), separators=(",", ":")), arrays
+    return json.dumps(to_json(linear_map), separators=(",", ":")), arrays
 
 
 def restored(structure: str, arrays: Sequence[Floats]) -> LinearMap:
-    """The inverse of `stored`, for a text that may come from a stranger."""
+    """Return the map that `stored` gave this text and these arrays for.
+
+    The text need not be trusted: a malformed one raises a StateError.
+    """
     try:
-        linear_map = _part(json.loads(structure), arrays, _MOST_NESTING)
+        linear_map = _parse_part(json.loads(structure), arrays, _MOST_NESTING)
         if not isinstance(linear_map, LinearMap):
             raise ValueError("it is not a map")
     except _MALFORMED as error:
@@ -79,12 +92,16 @@ def dimensions(structure: str, shapes: tuple[Axes, ...]) -> tuple[int, int]:
     return linear_map.height, linear_map.width
 
 
-def _part(item: Any, arrays: Sequence[Floats], nesting: int) -> Any:
+def _parse_part(item: Any, arrays: Sequence[Floats], nesting: int) -> Any:
+    """Build the map or layout that the JSON value `item` describes.
+
+    `nesting` is the number of levels of parts that are still allowed, including this one.
+    """
     if not nesting:
         raise ValueError(f"it has more than {_MOST_NESTING} levels")
     name, values = item
     kind = _KINDS[name]
-    part = kind(**{f.name: _field(f, values[f.name], arrays, nesting) for f in fields(kind)})
+    part = kind(**{f.name: _parse_field(f, values[f.name], arrays, nesting) for f in fields(kind)})
     if isinstance(part, LinearMap) and not all(
         0 < size <= _MOST_ELEMENTS for size in (part.height, part.width)
     ):
@@ -92,17 +109,18 @@ def _part(item: Any, arrays: Sequence[Floats], nesting: int) -> Any:
     return part
 
 
-def _field(field: Field[Any], value: Any, arrays: Sequence[Floats], nesting: int) -> Any:
+def _parse_field(field: Field[Any], value: Any, arrays: Sequence[Floats], nesting: int) -> Any:
+    """Return the value of one dataclass field from its JSON `value`, checked against its type."""
     kind: Any = field.type
     if kind in (LinearMap, packed.Places):
-        found = _part(value, arrays, nesting - 1)
+        found = _parse_part(value, arrays, nesting - 1)
         is_right = isinstance(found, kind)
     elif kind in (int, bool):
         found, is_right = value, type(value) is kind and abs(value) <= _MOST_ELEMENTS
     elif kind == tuple[int, ...]:
         found = tuple(value)
         is_right = all(type(n) is int and abs(n) <= _MOST_ELEMENTS for n in found)
-        if is_right and field.name in _SHAPES and min(found, default=1) < 1:
+        if is_right and field.name in _SHAPE_FIELDS and min(found, default=1) < 1:
             raise ValueError(f"a shape has lengths of 1 or more, found {value!r:.60}")
     elif value is None and kind == Floats | None:
         return None

@@ -1,4 +1,8 @@
-"""The maps that scale, pick or repeat elements, and the sum that undoes a repetition."""
+"""The linear maps that scale, select or broadcast elements, and the sum over axes.
+
+All but `Sum` are views, which here means that each element of the result depends on at most one
+element of the input.
+"""
 
 import functools
 import math
@@ -10,7 +14,7 @@ import numpy as np
 import torch
 
 from ringloom.errors import MaterialError
-from ringloom.ops.linear_maps.base import Entries, LinearMap, Reweigh, like, numbers
+from ringloom.ops.linear_maps.base import Entries, EntryFunction, LinearMap, as_tensor_like, numbers
 from ringloom.values.sparse import Floats, Indices
 from ringloom.values.types import Axes
 
@@ -19,7 +23,7 @@ _ONE = np.ones(())
 
 @dataclass(frozen=True, eq=False)
 class Scale(LinearMap):
-    """Multiplies a tensor of `shape` by `weights`, which broadcast over it."""
+    """The map that multiplies a tensor of `shape` elementwise by `weights`, which broadcast."""
 
     shape: Axes
     weights: Floats
@@ -29,6 +33,7 @@ class Scale(LinearMap):
 
     @classmethod
     def by(cls, size: int, factor: float = 1.0) -> "Scale":
+        """Return the map that multiplies `size` elements by the one number `factor`."""
         return cls((size,), np.array(factor, float))
 
     @property
@@ -49,31 +54,34 @@ class Scale(LinearMap):
 
     @property
     def diagonal(self) -> Floats:
+        """The factor of each element of the flattened tensor."""
         return np.broadcast_to(self.weights, self.shape).ravel()
 
     def on_shape(self, shape: Axes) -> Floats:
-        """Return the weights so that they broadcast over another shape of the same size."""
+        """Return the weights in a form that broadcasts over the same tensor reshaped to `shape`."""
         if self.weights.size == 1:
             return self.weights.reshape(())
         return self.weights if shape == self.shape else self.diagonal.reshape(shape)
 
     def times_each(self, xs: torch.Tensor) -> torch.Tensor:
-        return (xs.reshape(len(xs), *self.shape) * like(self.weights, xs)).reshape(len(xs), -1)
+        return (xs.reshape(len(xs), *self.shape) * as_tensor_like(self.weights, xs)).reshape(
+            len(xs), -1
+        )
 
-    def reweighed(self, function: Reweigh) -> LinearMap:
+    def reweighed(self, function: EntryFunction) -> LinearMap:
         return Scale(self.shape, np.asarray(function(self.weights)))
 
-    def _entries(self) -> Iterator[Entries]:
+    def raw_entries(self) -> Iterator[Entries]:
         yield np.arange(self.height), np.arange(self.height), self.diagonal
 
 
 class Picking(LinearMap):
-    """A map each of whose results is one element, or zero."""
+    """The base of the maps in which each result is a copy of one input element, or is zero."""
 
     @property
     @abstractmethod
     def sources(self) -> Indices:
-        """The element of each result, or -1."""
+        """The flat index of the input element that each result copies, or -1 for a zero."""
 
     @property
     def products(self) -> int:
@@ -87,13 +95,16 @@ class Picking(LinearMap):
         sources = torch.tensor(self.sources)
         return torch.where(sources >= 0, xs.index_select(1, sources.clamp(0)), 0)
 
-    def _entries(self) -> Iterator[Entries]:
+    def raw_entries(self) -> Iterator[Entries]:
         yield np.arange(self.height), self.sources, _ONE
 
 
 @dataclass(frozen=True, eq=False)
 class Gather(Picking):
-    """The elements at these flat indices of a tensor of `size`, where -1 gives 0."""
+    """The map that picks the elements at the flat `indices` from a tensor of `size` elements.
+
+    An index of -1 gives 0. The indices are floats, as a Program's public tensors are all float64.
+    """
 
     size: int
     indices: Floats
@@ -116,7 +127,7 @@ class Gather(Picking):
 
 @dataclass(frozen=True, eq=False)
 class Spread(Picking):
-    """Broadcasts a tensor of `shape` to the shape `to`."""
+    """The map that broadcasts a tensor of `shape` to the shape `to`."""
 
     shape: Axes
     to: Axes
@@ -139,7 +150,10 @@ class Spread(Picking):
 
 @dataclass(frozen=True, eq=False)
 class Slice(Picking):
-    """`count` positions on one axis, `step` apart from `start` on. Those outside it give 0."""
+    """The map that takes `count` positions along `axis` of a tensor of `shape`.
+
+    The positions are `start`, `start + step` and so on. One that lies outside the tensor gives 0.
+    """
 
     shape: Axes
     axis: int
@@ -148,8 +162,12 @@ class Slice(Picking):
     count: int
 
     def __post_init__(self) -> None:
-        if not 0 <= self.axis < len(self.shape) or self.count < 1:
-            raise ValueError("a slice needs an axis of its tensor, and one or more positions")
+        if not 0 <= self.axis < len(self.shape):
+            raise ValueError(
+                f"a slice needs an axis of shape {list(self.shape)}, found {self.axis}"
+            )
+        if self.count < 1:
+            raise ValueError(f"a slice needs one or more positions, found {self.count}")
 
     @property
     def height(self) -> int:
@@ -169,14 +187,16 @@ class Slice(Picking):
 
 @dataclass(frozen=True, eq=False)
 class Sum(LinearMap):
-    """Sums a tensor of `shape` over the axes on which `to` has length 1."""
+    """The map that sums a tensor of `shape` over the axes on which the shape `to` has length 1."""
 
     shape: Axes
     to: Axes
 
     def __post_init__(self) -> None:
         if len(self.to) != len(self.shape):
-            raise ValueError("a sum keeps its axes")
+            raise ValueError(
+                f"a sum keeps its axes, so shape {list(self.shape)} cannot become {list(self.to)}"
+            )
         _check_broadcasts(self.to, self.shape)
 
     @property
@@ -194,7 +214,7 @@ class Sum(LinearMap):
     def times_each(self, xs: torch.Tensor) -> torch.Tensor:
         return xs.reshape(len(xs), *self.shape).sum_to_size(len(xs), *self.to).reshape(len(xs), -1)
 
-    def _entries(self) -> Iterator[Entries]:
+    def raw_entries(self) -> Iterator[Entries]:
         yield numbers(self.to), numbers(self.shape), _ONE
 
 
