@@ -1,4 +1,9 @@
-"""From the shapes and tables of an operator's call to the types that its rule takes."""
+"""Reconstructs parameters and operand types from the arguments of an operator's call.
+
+An operation's type rule needs a CkksConfig and typed operands, but an operator gets only bare
+tensors and tables, which are small tensors of primes or residues. A `Call` makes up a config that
+has exactly those primes, and treats every ciphertext and key as being at depth 0 of it.
+"""
 
 import itertools
 import math
@@ -29,7 +34,12 @@ _WORDS = {torch.int64: "int64", torch.int32: "int32"}
 
 @dataclass(frozen=True)
 class Call:
-    """All that decides a kernel. `settings` has the other arguments, with tables as tuples."""
+    """A hashable description of an operator's call, with all that its kernel depends on.
+
+    `shapes` has the shape of each operand, and `dtype` is that of the residues. `settings` has the
+    other arguments as pairs (name, value), with each table as a tuple. Under tracing, a table's
+    contents are unknown and its value is its length.
+    """
 
     operator: Operator
     shapes: tuple[Axes, ...]
@@ -37,23 +47,28 @@ class Call:
     settings: tuple[tuple[str, Any], ...]
 
     def typed(self) -> tuple[CkksConfig, list[ValueType], dict[str, Any]]:
-        """Return parameters that have the call's primes, its operands' types and its attributes."""
+        """Return a config with the call's primes, the operands' types, and the attributes."""
         operation, settings = self.operator.operation, dict(self.settings)
         config, kinds = self._config(settings), operation.kinds_of(len(self.shapes))
         steps = list(settings.get("steps", [settings["step"]] if "step" in settings else []))
         if len(steps) != kinds.count(RotationKeyType):
             raise StateError(f"expected a step for each key, found {len(steps)} steps")
         types = [
-            self._type(config, kind, shape[:-2], shape[-2], settings, steps)
+            self._operand_type(config, kind, shape[:-2], shape[-2], settings, steps)
             for kind, shape in zip(kinds, self.shapes, strict=True)
         ]
-        if self.operator.rescales:  # the rule wants a scale that survives the division
+        if self.operator.rescales:
+            # The type rule refuses a scale below 2N after the rescale, so give it one that passes.
             scale = 2.0 * config.N * math.prod(config.group_at(0))
             types[0] = replace(types[0], scale=scale)
         return config, types, {name: settings[name] for name in operation.attribute_kinds}
 
-    def with_stand_in_tables(self) -> "Call":
-        """Replace the length of each table by primes that pass any check that real ones pass."""
+    def with_placeholder_tables(self) -> "Call":
+        """Return the call with made-up tables, for a call that has only their lengths.
+
+        The made-up primes pass every check that real ones would pass, so tracing can apply the type
+        rule without reading a table.
+        """
         lengths, supply = dict(self.settings), PrimeSupply(self._degree)
         limit = 1 << PRIME_BITS[self._word]
         tables: dict[str, Any] = {
@@ -69,6 +84,7 @@ class Call:
 
     @property
     def _degree(self) -> int:
+        """The ring's degree N, which is the length of the first operand's last axis."""
         if (degree := self.shapes[0][-1]).bit_count() != 1:
             raise StateError(f"the last axis is the ring's degree, a power of two; found {degree}")
         return degree
@@ -80,6 +96,7 @@ class Call:
         return _WORDS[self.dtype]
 
     def _config(self, settings: Mapping[str, Any]) -> CkksConfig:
+        """Return a config whose chain is the call's primes. Its security is not checked."""
         basis = settings.get("basis", ())
         primes = (*basis, *(q for q in settings.get("primes", ()) if q not in basis))
         groups: list[Primes] = [(q,) for q in primes]
@@ -94,19 +111,22 @@ class Call:
         return CkksConfig(
             log_n=self._degree.bit_length() - 1,
             q_groups=groups,
-            p_moduli=settings.get("special") or self._spare(primes),
+            p_moduli=settings.get("special") or self._spare_special_prime(primes),
             scale_bits=20,
             digits=list(map(len, split_digits(primes, digits))),
             word=self._word,
             security_bits=None,
         )
 
-    def _spare(self, primes: Primes) -> Primes:
-        """Parameters need a special prime. One below 2^50 leaves a backend on its fast path."""
+    def _spare_special_prime(self, primes: Primes) -> Primes:
+        """Return a special prime for a call that gives none, since every config must have one.
+
+        It is below 2^50 unless `primes` are larger, which leaves a backend on its fast path.
+        """
         width = min(max(50, max(primes).bit_length()), PRIME_BITS[self._word])
         return _first(PrimeSupply(self._degree, primes).below(1 << width), 1)
 
-    def _type(
+    def _operand_type(
         self,
         config: CkksConfig,
         kind: type[ValueType],
@@ -115,6 +135,11 @@ class Call:
         settings: Mapping[str, Any],
         steps: list[int],
     ) -> Any:
+        """Return the type of one operand, which has the leading `axes` and `rows` limbs or words.
+
+        `kind` is the class of type that the rule asks for. A rotation key removes its step from the
+        front of `steps`.
+        """
         if kind is IntegerType:
             return IntegerType(axes, rows)
         if kind is RotationKeyType:

@@ -1,4 +1,11 @@
-"""Registers the operators with PyTorch's dispatcher, and runs them on the installed plugins."""
+"""Registers the operators with PyTorch's dispatcher, and runs them on the installed plugins.
+
+A call is described as a `Call`, turned into a Program of one operation, and linked like any other
+Program. The linked executable is cached. Each operator also has a fake kernel, which gives
+`torch.compile` the shapes of its results.
+
+A table is an argument that holds primes or residues, as a small integer tensor on the CPU.
+"""
 
 import contextlib
 import functools
@@ -30,7 +37,17 @@ _chosen: ContextVar[OperationBackend | None] = ContextVar("operators' backend", 
 
 @contextlib.contextmanager
 def served_by(backend: OperationBackend) -> Iterator[None]:
-    """Run the operators on `backend`, in this thread, and not on all the installed plugins."""
+    """Return a context manager within which the operators run on `backend`.
+
+    `backend` is an `OperationBackend`, which selects the plugins to use. Outside such a block, the
+    operators choose among all installed plugins. The choice affects only the current thread, and
+    blocks may be nested.
+
+    ```python
+    with operators.served_by(OperationBackend(["reference"])):
+        total = operators.rns_add(x, y, basis)
+    ```
+    """
     if not isinstance(backend, OperationBackend):
         raise ParameterError(f"expected an OperationBackend, found {type(backend).__name__}")
     token = _chosen.set(backend)
@@ -41,11 +58,12 @@ def served_by(backend: OperationBackend) -> Iterator[None]:
 
 
 def _run(operator: Operator, *arguments: Any) -> Any:
-    tensors, call = _split(operator, arguments, _contents)
+    """Run one call of `operator` on real tensors. This is the kernel for every device."""
+    tensors, call = _describe_call(operator, arguments, _table_contents)
     backend = _chosen.get() or _installed
     link = functools.partial(_cache.executable, *_typed(call), tensors[0].device, backend)
-    executable = link(False)
-    first, *others = _fitted(operator, executable.program, tensors)
+    executable = link(False)  # The argument says whether the result overwrites the first operand.
+    first, *others = _checked_operands(operator, executable.program, tensors)
     if operator.mutates:
         call_in_place(operator.name, link, first, others)
         torch.autograd.graph.increment_version(first)
@@ -54,11 +72,14 @@ def _run(operator: Operator, *arguments: Any) -> Any:
     return results if operator.returns is Kind.TENSORS else results[0]
 
 
-def _trace(operator: Operator, *arguments: Any) -> Any:
-    """The fake kernel: it applies the type rule, but sees only the lengths of the tables."""
-    tensors, call = _split(operator, arguments, lambda table: int(table.shape[0]))
-    program = one_operation(*_typed.__wrapped__(call, stand_ins=True), tensors[0].device).program
-    _fitted(operator, program, tensors)
+def _fake_kernel(operator: Operator, *arguments: Any) -> Any:
+    """Return uninitialised results of the right shapes. This is the operator's fake kernel.
+
+    It applies the same type rule as a real call, but can see only the lengths of the tables.
+    """
+    tensors, call = _describe_call(operator, arguments, lambda table: int(table.shape[0]))
+    program = one_operation(*_typed.__wrapped__(call, placeholders=True), tensors[0].device).program
+    _checked_operands(operator, program, tensors)
     results = [
         tensors[0].new_empty(ref.type.shape(program.config), dtype=call.dtype)
         for ref in program.outputs
@@ -66,9 +87,13 @@ def _trace(operator: Operator, *arguments: Any) -> Any:
     return {None: None, Kind.TENSORS: results, Kind.TENSOR: results[0]}[operator.returns]
 
 
-def _split(
+def _describe_call(
     operator: Operator, arguments: Sequence[Any], read: Callable[[Tensor], object]
 ) -> tuple[list[Tensor], Call]:
+    """Return the operand tensors of a call, and a `Call` that describes it.
+
+    `read` turns each table into the hashable value that the `Call` holds.
+    """
     tensors: list[Tensor] = []
     settings, dtypes = [], []
     for (name, kind), value in zip(operator.arguments.items(), arguments, strict=True):
@@ -106,12 +131,19 @@ def _check_table(operator: Operator, name: str, table: Tensor) -> None:
         )
 
 
-def _contents(table: Tensor) -> tuple[Any, ...]:
+def _table_contents(table: Tensor) -> tuple[Any, ...]:
+    """Return a table's values as a tuple, or as a tuple of tuples if it has two axes."""
     return tuple(table.tolist() if table.ndim == 1 else map(tuple, table.tolist()))
 
 
-def _fitted(operator: Operator, program: Program, tensors: Sequence[Tensor]) -> list[Tensor]:
-    """Check each operand against its type. A key for an earlier depth serves through a view."""
+def _checked_operands(
+    operator: Operator, program: Program, tensors: Sequence[Tensor]
+) -> list[Tensor]:
+    """Return the operands, after checking each against its type in `program`.
+
+    A key that was made for an earlier depth has more digits and limbs than the call needs, and is
+    replaced by a view of the leading ones.
+    """
     config: CkksConfig = program.config
     fitted = []
     for position, (ref, data) in enumerate(zip(program.input_refs, tensors, strict=True), 1):
@@ -129,11 +161,17 @@ def _fitted(operator: Operator, program: Program, tensors: Sequence[Tensor]) -> 
 
 @functools.lru_cache(CACHED_OPERATIONS)
 def _typed(
-    call: Call, stand_ins: bool = False
+    call: Call, placeholders: bool = False
 ) -> tuple[CkksConfig, Operation, tuple[ValueType, ...], dict[str, Any]]:
-    """Return the parameters, the operation, the operands' types and the attributes of a call."""
+    """Return the config, the operation, the operands' types and the attributes of a call.
+
+    With `placeholders`, the call has only the lengths of its tables, and their contents are made
+    up.
+    """
     try:
-        config, types, attributes = (call.with_stand_in_tables() if stand_ins else call).typed()
+        config, types, attributes = (
+            call.with_placeholder_tables() if placeholders else call
+        ).typed()
     except (ParameterError, StateError) as error:
         raise type(error)(f"{call.operator.name}: {error}") from None
     return config, call.operator.operation, tuple(types), attributes
@@ -147,8 +185,8 @@ _cache = OperationCache(_link)
 
 for _name, _operator in OPERATORS.items():
     _library.define(_operator.schema, tags=[torch.Tag.pt2_compliant_tag])  # type: ignore[no-untyped-call]
-    # One kernel stands under every device's key, and linking then finds that device's plugin.
+    # This dispatch key registers one kernel for all devices. Linking finds each device's plugin.
     _library.impl(_name, functools.partial(_run, _operator), "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
     torch.library.register_fake(
-        f"ringloom::{_name}", functools.partial(_trace, _operator), lib=_library
+        f"ringloom::{_name}", functools.partial(_fake_kernel, _operator), lib=_library
     )

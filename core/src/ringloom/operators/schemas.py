@@ -1,4 +1,10 @@
-"""Each dispatcher operator's arguments, read off the type rule of its operation."""
+"""The list of `torch.ops.ringloom` operators, and the schema of each.
+
+An operator exposes one operation from `ringloom.ops` on bare tensors. A tensor does not say which
+primes its limbs belong to, so the operator takes further arguments for that. Those that are small
+integer tensors on the CPU are called tables. The schema is derived from the signature of the
+operation's type rule, so exposing another operation takes one line in `_FUNCTIONAL`.
+"""
 
 import functools
 from dataclasses import dataclass, replace
@@ -8,10 +14,13 @@ from ringloom.ir.operation import Operation
 from ringloom.ops import basis, ckks, key_switching, rns
 from ringloom.values.types import Domain, PolyType, RotationKeyType, SwitchingKeyType
 
+# The names of the arguments that are tables. `scalars` holds residues, and the others hold primes.
 TABLES = ("basis", "special", "primes", "keep", "scalars")
 
 
 class Kind(StrEnum):
+    """The type of an argument or a result, spelled as in a torch schema."""
+
     TENSOR = "Tensor"
     TENSORS = "Tensor[]"
     INTEGER = "int"
@@ -20,10 +29,13 @@ class Kind(StrEnum):
 
 @dataclass(frozen=True)
 class Operator:
-    """An operation on bare tensors. Tables stand for the types that a tensor does not carry.
+    """One `torch.ops.ringloom` operator, which runs `operation` on bare tensors.
 
-    Its polynomials are in `domain`, and on the primes of `basis`, or, if `raised`, on those of
-    `special` and then `basis`. One that `rescales` is told which primes to `keep`.
+    - `domain` is the domain that its polynomial operands are taken to be in.
+    - `raised` means that they are on the primes of `special` followed by those of `basis`.
+      Otherwise they are on those of `basis` alone.
+    - `rescales` means that it takes the further table `keep`, the primes left after its rescale.
+    - `mutates` marks the in-place form, which overwrites its first operand and returns nothing.
     """
 
     operation: Operation
@@ -34,11 +46,17 @@ class Operator:
 
     @property
     def name(self) -> str:
-        return self.operation.name.replace(".", "_") + "_" * self.mutates
+        """The name in `torch.ops.ringloom`, such as `rns_add` or, in place, `rns_add_`."""
+        name = self.operation.name.replace(".", "_")
+        return f"{name}_" if self.mutates else name
 
     @functools.cached_property
     def arguments(self) -> dict[str, Kind]:
-        """The operands, then the tables and numbers that give their types, then the attributes."""
+        """The kind of each argument by its name, in the order of the schema.
+
+        The operands come first, then the tables and numbers that describe their types, and then the
+        operation's attributes.
+        """
         operation, found = self.operation, {}
         for name in operation.operand_kinds:
             found[name] = Kind.TENSORS if name == operation.variadic else Kind.TENSOR
@@ -57,12 +75,17 @@ class Operator:
 
     @property
     def returns(self) -> Kind | None:
+        """The kind of the result, or None for an in-place operator."""
         if self.mutates:
             return None
         return Kind.TENSORS if self.operation.returns_many else Kind.TENSOR
 
     @property
     def schema(self) -> str:
+        """The declaration that `torch.library` takes.
+
+        An example is `rns_ntt(Tensor x, Tensor basis) -> Tensor`.
+        """
         first, *rest = (f"{kind} {name}" for name, kind in self.arguments.items())
         first = first.replace(" ", "(a!) ") if self.mutates else first
         return f"{self.name}({', '.join([first, *rest])}) -> {self.returns or '()'}"
@@ -88,6 +111,7 @@ _FUNCTIONAL = (
     Operator(key_switching.conjugate),
 )
 
+# Every operator by its name. An operation that can work in place has both forms.
 OPERATORS = {
     operator.name: operator
     for functional in _FUNCTIONAL
