@@ -194,6 +194,7 @@ def _material_value(compilation: Compilation, symbol: str, ref: Ref) -> Any:
 
 
 def _evaluate_node(node: Node, operands: list[Any]) -> list[Any]:
+    """Return the clear results of one tensor or CKKS operation, given its clear operands."""
     if runs_on_host(node.operation) and node.operation not in ENCODINGS:
         function = on_public_tensors(node)
         return [function(*(torch.tensor(np.array(x)) for x in operands)).numpy()]

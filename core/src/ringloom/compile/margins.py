@@ -1,4 +1,4 @@
-"""Widens the range that samples show, since other inputs can reach a little further."""
+"""Widens a range that was measured on samples, since other inputs can reach a little further."""
 
 import numpy as np
 

@@ -82,7 +82,7 @@ def forecast(compilation: Compilation, noise: NoiseModel | None = None) -> Forec
     magnitudes = {ref.index: walk.magnitude(walk[ref]) for ref in inputs}
     for node in walk:
         if is_encrypted_tensor(result := node.results[0]):
-            # An operand in the clear is encoded at this depth, so it has to fit there too.
+            # A public operand is encoded at this node's depth, so its magnitude counts there too.
             clear = [] if is_linear(node) else [r for r in node.operands if not r.type.encrypted]
             magnitudes[result.index] = max(walk.magnitude(walk[ref]) for ref in (result, *clear))
         if node.operation is tensor.approximate:

@@ -227,6 +227,7 @@ class ErrorWalk(Walk[V]):
         return result
 
     def _with_noise(self, node: Node) -> V:
+        """Compute a node's result, adding noise to its operands before and to its result after."""
         if not (self._noise and is_encrypted_tensor(node.results[0])):
             return super()._result(node)
         model, refs, values = self._error_model, _data_operands(node), self._operands(node)

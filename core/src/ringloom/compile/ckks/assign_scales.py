@@ -242,6 +242,7 @@ class _Emitter(Rewriter):
         return [self._moved_to_depth(x, max(part.depth for part in parts)) for x in parts]
 
     def _linear(self, node: Node) -> Parts:
+        """Emit a linear map by its plan, and return the parts of its result."""
         plan, parts = self._depths.plans[node.results[0].index], self._parts[node.operands[0].index]
         if isinstance(plan, RotateAndAddPlan):
             return emit_rotate_and_add(self._evaluator, plan, parts, self._depths.lanes)

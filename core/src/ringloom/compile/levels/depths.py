@@ -133,6 +133,7 @@ class Depths:
                 latest[index] = min(latest.get(index, max_depth), end - step.depth)
 
     def _step(self, node: Node) -> Step:
+        """Return a node's Step, and record its number of ciphertexts and any plan."""
         result = node.results[0]
         parts = self.parts[result.index] = self._parts_of(result.type.size)
         depth, work = depth_of(node, self.constants), 0.0

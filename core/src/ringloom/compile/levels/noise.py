@@ -107,10 +107,11 @@ class Noise:
                 # A public operand is rounded when it is encoded. In a product, that error is
                 # multiplied by the other operand, unless the factor is an integer and so exact.
                 encoded = self._integer_rounding if ref.type.size == 1 else self._encoding
-                variance += encoded * (
-                    rescales * other**2 if node.operation is tensor.multiply else 1
-                )
-        return variance + rescales * self.rounding
+                if node.operation is not tensor.multiply:
+                    variance += encoded
+                elif rescales:
+                    variance += encoded * other**2
+        return variance + self.rounding if rescales else variance
 
     def of_bootstrap(self, bound: float) -> Error:
         """Return the error of a bootstrap that takes values up to `bound`."""

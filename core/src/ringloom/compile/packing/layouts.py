@@ -101,6 +101,7 @@ def _as_rotations(placed: Placed, form: DiagonalForm, masked: bool) -> Sparse | 
 
 
 def _factored_if_cheaper(plain: PackedForm, placed: Placed, slots: int, masked: bool) -> PackedForm:
+    """Return the map with its sums and broadcasts factored out, if that clearly beats `plain`."""
     factors = factors_of(placed, slots, masked) if plain.work > _LEAST_WORK_TO_FACTOR else None
     if factors is None:
         return plain

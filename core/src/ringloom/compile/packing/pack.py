@@ -88,6 +88,7 @@ class _Packer(Rewriter):
                 self._users[ref.index].append(node)
 
     def copy_input(self, name: str) -> None:
+        """Declare an encrypted input as its packed vector, and convert it to its group's layout."""
         old, layout = self.program.inputs[name], self.layouts.ports[name].layout
         if layout is None:
             return super().copy_input(name)

@@ -52,7 +52,7 @@ class Scheme:
     result: Places
 
     def transposed(self) -> "Scheme":
-        """Return the scheme for right.T @ left.T."""
+        """Return the scheme for the transposed product, `right.T @ left.T`."""
         return Scheme(*map(_transposed, (self.right, self.left, self.cube, self.result)))
 
     def layouts(self, shape: Axes) -> list[Layout]:

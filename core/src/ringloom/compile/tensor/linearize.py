@@ -156,6 +156,7 @@ class _Linearizer(Rewriter):
         return self.linear(x, Spread(shape, full), stacked)
 
     def _convolution(self, node: Node) -> Ref:
+        """Write a convolution as a linear map, or as sums of products if its weights can vary."""
         (x, weights), shape = node.operands, node.results[0].type.axes
         if weights in self.constants:
             layer = Convolution(x.type.axes, self.constants[weights], **node.attributes)
@@ -219,6 +220,7 @@ class _Linearizer(Rewriter):
 
 
 def _check_terms(node: Node, count: int) -> None:
+    """Refuse a product of two inputs that has too many scalar products."""
     if count > 1 << _MAX_TERM_BITS:
         raise TransformError(
             f"{node.label} has {count} products, and the limit is 2^{_MAX_TERM_BITS}. Use a "
