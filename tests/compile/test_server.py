@@ -65,7 +65,7 @@ def test_each_client_gets_the_bits_of_an_ordinary_link(name, model, compilation,
 def test_with_keys_neither_links_nor_encodes(name, compilation, monkeypatch):
     server = fh.Server(compilation, backend=placed(**WORKSPACES[name]()))
     keys = new_client(compilation).evaluation_keys()
-    monkeypatch.delattr(Selector, "lower")
+    monkeypatch.delattr(Selector, "select_kernels")
     monkeypatch.delattr(Constants, "encode")
     assert server.with_keys(keys).key_id == keys.key_id
 

@@ -1,3 +1,4 @@
+import pickle
 import weakref
 from dataclasses import replace
 
@@ -8,6 +9,7 @@ import ringloom as fh
 from ringloom import compile as fc
 from ringloom.backend import OperationBackend
 from ringloom.backend.registry import find
+from ringloom.backend.selection import BackendError
 from ringloom.errors import ExecutionError, LinkError, StateError
 from ringloom.ir import Builder
 from ringloom.plugin import Backend, CiphertextType, Decline, Runner, operation
@@ -46,6 +48,15 @@ def test_an_assignment_wins_and_never_falls_back(engine):
     assert backend.link(doubling(engine, "second")).manifest.backends == ("second",)
     with pytest.raises(LinkError, match=r"ckks\.add at model\.py:7 is assigned"):
         backend.link(doubling(engine, "reference"))
+
+
+@pytest.mark.parametrize("answer", [lambda request: 1 / 0, lambda request: None])
+def test_a_backend_that_gives_no_answer_is_named_by_the_error(engine, answer):
+    with pytest.raises(BackendError) as caught:
+        OperationBackend([whole_add("faulty", answer), "reference"]).link(doubling(engine))
+    unpickled = pickle.loads(pickle.dumps(caught.value))
+    assert caught.value.backend_name == unpickled.backend_name == "faulty"
+    assert str(unpickled) == str(BackendError(str(caught.value))) == str(caught.value)
 
 
 def test_diagnostics_say_why_an_operation_would_not_link(engine, backend):

@@ -108,7 +108,7 @@ def test_linking_names_every_missing_symbol(captured, backend):
         (lambda key: key.data[:, :1], "shape"),
         (lambda key: key.data.double(), "float64"),
         (lambda key: key.data.to("meta"), "share a device"),
-        (lambda key: key, r"RotationKey. It is the `.data`"),
+        (lambda key: key, r"RotationKey. Bind the `.data`"),
     ],
 )
 def test_linking_checks_an_assigned_tensor(captured, engine, backend, spoil, cause):
@@ -132,7 +132,7 @@ def test_resources_share_encoded_weights_among_clients(captured, engine, other, 
         fc.prepare_material_bindings(fresh, resources=resources, keys=keys)
         executables.append(backend.link(fresh))
         check(executables[-1], client)
-    first, second = ({id(x) for x in e.call.slots if x is not None} for e in executables)
+    first, second = ({id(x) for x in e.call.registers if x is not None} for e in executables)
     assert len(first & second) == 1
     with pytest.raises(MaterialError, match="CkksDeviceResources"):
         fc.prepare_material_bindings(captured, resources=CkksDeviceResources(config=TOYS["tiny"]))

@@ -155,6 +155,8 @@ def test_ranks_that_disagree_fail_at_the_start():
         pair = sharding.shard(x), sharding.shard(engine.negate(x))
         with pytest.raises(StateError, match="input 0 differs among the ranks"):
             engine.negate(pair[rank])
+        with pytest.raises(StateError, match=r"input 0 is sharded, but .* only on the ranks \[0\]"):
+            backend.link(compilation).run(*([] if rank else [pair[0]]))
         with pytest.raises(StateError, match="different calls"):
             sharding.gather(pair[rank])
         with pytest.raises(StateError, match="different Programs"):

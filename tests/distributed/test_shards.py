@@ -11,7 +11,7 @@ from ringloom import compile as fc
 from ringloom.distributed import ByBatch, ByLimb, ByRotation
 from ringloom.errors import ExecutionError, LinkError, MaterialError, ParameterError
 from ringloom.execution import Residency
-from ringloom.ir import Program
+from ringloom.ir import Builder, Program
 from ringloom.serialization import from_bytes, to_bytes
 from ringloom.values import types
 from ringloom.values.storage import Divided, Resident
@@ -165,6 +165,23 @@ def test_a_shards_program_shows_its_exchanges_and_cannot_run_alone():
         placed().link(programs[0]).call([x.data[:, ::2]])
 
 
+def test_a_shards_program_is_not_sharded_again():
+    engine, sharding = fh.CkksEngine(TOYS["int64"], backend=placed()), ByLimb(["cpu"] * 2)
+    x = engine.encrypt_message(1, scale=2.0**80)
+    program = fc.capture_eager(engine.rescale_to_next_depth, arguments={"x": x}).program
+    with pytest.raises(LinkError, match="already the Program of one shard"):
+        sharding.programs(sharding.programs(program)[0])
+
+
+def test_an_operation_on_a_secret_is_not_sharded():
+    engine = fh.CkksEngine(TOYS["int64"], backend=placed())
+    b = Builder(engine.config)
+    secret = b.input("secret", engine.secret_key.type)
+    program = b.finish(b.emit("rns.add", [secret, secret])[0])
+    with pytest.raises(LinkError, match="has a secret operand"):
+        ByBatch(["cpu"] * 2).programs(program)
+
+
 def test_what_cannot_be_sharded_is_refused():
     engine, sharding = fh.CkksEngine(TOYS["int64"], backend=placed()), ByLimb(["cpu"] * 2)
     with pytest.raises(MaterialError, match="secret key is never"):
@@ -175,7 +192,9 @@ def test_what_cannot_be_sharded_is_refused():
     assigned = fc.lower(
         captured, pipeline=[fc.passes.AssignImplementations({"ckks.rescale": "cpu"})]
     )
-    with pytest.raises(LinkError, match="cannot be split by limb"):
+    with pytest.raises(
+        LinkError, match=r"cannot be split by limb.* assigned whole to the backend 'cpu'"
+    ):
         placed(sharding=sharding).link(assigned)
     with pytest.raises(MaterialError, match="'relinearization'"):
         placed(sharding=sharding).link(lowered(torch.square, (4,)))

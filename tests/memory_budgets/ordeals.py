@@ -163,7 +163,7 @@ def signals(count):
     rng = random.Random(0)
     roomy = Workload(LARGE)
     roomy.residency.keys.budget *= 2  # which leaves room to prefetch
-    assert roomy.keys.rotation(1).nbytes >= entries._WORTH_A_THREAD
+    assert roomy.keys.rotation(1).nbytes >= entries._MIN_THREADED_BYTES
     workloads = [roomy, Workload(LARGE), Workload(TOYS["int64"]), Workload(TOYS["int64"], shards=2)]
     calls = [(workload, workload.run) for workload in workloads]
     calls.append((workloads[2], functools.partial(workloads[2].calculation, workloads[2].x)))
@@ -254,7 +254,7 @@ def bytecodes(count):
     """Interrupt at up to `count` of the bytecodes that a run, and then eager calls, execute."""
     rng, workload = random.Random(0), Workload(TOYS["int64"])
     workload.residency.keys.budget *= 2
-    entries._WORTH_A_THREAD = workload.keys.rotation(1).nbytes
+    entries._MIN_THREADED_BYTES = workload.keys.rotation(1).nbytes
     tiers.SpillFiles.write_rate = 1e-9  # so that no choice depends on a measured time
     eager_expected = workload.eager_calls().data.clone()
     gc.freeze()

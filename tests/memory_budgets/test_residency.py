@@ -166,7 +166,7 @@ def test_a_full_disk_is_an_error_and_the_value_is_still_there(
 
 
 def test_a_failed_read_is_an_error_and_can_be_tried_again(engine, residency, monkeypatch):
-    monkeypatch.setattr(entries, "_WORTH_A_THREAD", 0)
+    monkeypatch.setattr(entries, "_MIN_THREADED_BYTES", 0)
     x, keys = engine.encrypt_message(1), [engine.rotation_key(step) for step in (1, 2)]
     function = lambda x: engine.rotate_with_key(engine.rotate_with_key(x, keys[0]), keys[1])  # noqa: E731
     executable, readers, read = (

@@ -1,4 +1,14 @@
-"""Everything that a plugin may import. `docs/plugin-contract.md` specifies it."""
+"""Everything that a plugin may import from Ringloom.
+
+A plugin is a package with an entry point in the group "ringloom". That module sets
+`CONTRACT_VERSION`, and has functions marked with `hookimpl` that return a list of one of these:
+
+- `Backend`, which provides kernels for operations on one type of device.
+- `Runner`, which wraps a whole linked `Executable`, for example in a CUDA graph.
+- `Extension`, which adds operations and compiler passes.
+
+`docs/plugin-contract.md` specifies the contract, and `docs/writing-a-backend.md` builds a plugin.
+"""
 
 from ringloom.backend import Executable
 from ringloom.backend.contract import (

@@ -1,4 +1,4 @@
-"""The side of a compiled Program that computes, for any number of clients."""
+"""`Server`, which links a compiled model once and then computes for any number of clients."""
 
 import functools
 from collections.abc import Iterable, Mapping
@@ -33,9 +33,19 @@ _MISSING_KEYS_SHOWN = 4
 
 
 class Server:
-    """Links a Compilation and encodes its weights once. It holds no key, and threads may share it.
+    """A compiled model that is linked once, and serves each client with that client's keys.
 
-    Keys that the Compilation has bound are left out. `backend` may have a Residency or a sharding.
+    Making a Server chooses the kernels and encodes the weights. `with_keys` then returns an
+    Executable for one client without repeating that work. The Server holds no key itself, and
+    threads may share it.
+
+    - `compilation` comes from `lower` or `load_compilation`. Any keys that it has bound are
+      ignored.
+    - `backend` chooses the plugins, and may have a Residency or a sharding. By default, the
+      installed backends are used.
+    - `device` is where the model runs, and is kept as an attribute.
+
+    The attribute `interface` is what a Client needs to make keys and inputs for the model.
     """
 
     def __init__(
@@ -65,20 +75,25 @@ class Server:
         self._parts = [LinkedWithoutKeys(part, link) for part in block_compilations(model)]
 
     def with_keys(self, keys: Mapping[str, Any] | Iterable[Value[Any]]) -> Executable:
-        """Return an Executable for the client whose evaluation keys these are.
+        """Return an Executable that runs the model with one client's evaluation keys.
 
-        It shares the Server's kernels and weights, and the keys' own memory if they are on its
-        device. It refuses a ciphertext that was made as another input, or under another secret key.
+        `keys` is an EvaluationKeys, such as `Client.evaluation_keys` returns, any other iterable of
+        keys, or a mapping from the Program's symbols to keys. A missing key raises a MaterialError.
+
+        The Executable shares the Server's kernels and weights. Keys that are already on the
+        Server's device are not copied, unless a memory budget or a sharding needs its own copy. The
+        Executable refuses a ciphertext that was encrypted as a different input or under another
+        secret key.
         """
         bound = self._model.without_keys()
         if missing := prepare_material_bindings(bound, keys=keys):
-            raise self._lacking(missing)
+            raise self._missing_keys_error(missing)
         tensors = checked_tensors(bound)
         key_id = single_owner(tensors, "with_keys")
         held: dict[str, Storage] = {}
         for symbol in tensors:
             if symbol not in self._model.material_bindings:
-                held[symbol] = self._held(symbol, tensors[symbol])
+                held[symbol] = self._key_storage(symbol, tensors[symbol])
                 bound.material_bindings[symbol] = stand_in_for(tensors[symbol], held[symbol])
         parts = [part.with_keys(held, key_id) for part in self._parts]
         return finish_linking(self._backend, bound, parts, OnMismatch.REFUSE)
@@ -86,20 +101,29 @@ class Server:
     def __repr__(self) -> str:
         return f"<Server of {self._model.program} on {self.device}>"
 
-    def _held(self, symbol: str, key: torch.Tensor) -> Storage:
-        program, key = self._model.program, self._on_device(key)
+    def _key_storage(self, symbol: str, key: torch.Tensor) -> Storage:
+        """Return the storage in which runs receive the key `symbol`.
+
+        A Residency or a sharding provides that storage, if the backend has one.
+        """
+        program = self._model.program
+        key = self._on_device(key)
         if placer := active_placer(self._workspace):
             key_type = program.materials[symbol].type
             return placer.hold_key(self._workspace, program.config, key_type, key)
         return Resident(resolved(key))
 
     def _on_device(self, data: torch.Tensor) -> torch.Tensor:
-        """A sharding moves each part to its own device, so it takes a tensor wherever it is."""
+        """Return a bound tensor on the Server's device, moving it if necessary.
+
+        Under a sharding it is left where it is, because the sharding moves each part to its own
+        device.
+        """
         if self._workspace.get(SHARDING_KEY) or device_of(data) == self.device:
             return data
         return mark_origin(resolved(data).to(self.device), owner_of(data), seeds_of(data))
 
-    def _lacking(self, symbols: list[str]) -> MaterialError:
+    def _missing_keys_error(self, symbols: list[str]) -> MaterialError:
         materials = self._model.program.materials
         shown = "; ".join(materials[s].type.describe() for s in symbols[:_MISSING_KEYS_SHOWN])
         maker = advice(python="Client(server.interface).evaluation_keys()", command="keygen")

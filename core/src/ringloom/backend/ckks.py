@@ -1,42 +1,35 @@
-"""What the executables on one device can share."""
+"""`CkksDeviceResources`, through which the executables on one device share encoded weights."""
 
-import hashlib
-import weakref
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
+from ringloom.backend.encoding_cache import EncodingCache
 from ringloom.config import CkksConfig
 from ringloom.config.arguments import as_device
 
 __all__ = ["CkksDeviceResources"]
 
+# The key under which a workspace holds its CkksDeviceResources.
 WORKSPACE_KEY = "resources"
-
-T = TypeVar("T")
 
 
 class CkksDeviceResources:
-    """The encoded constants of one parameter set on one device. It holds no key.
+    """A cache of encoded weights, for one parameter set on one device.
 
-    Compilations prepared with the same resources encode each weight once, for as long as one of
-    their executables lives, so a server holds one copy for all its clients.
+    Pass the same object as `resources` to `prepare_material_bindings` for several Compilations.
+    Linking then encodes each distinct weight once, and the executables share the result for as long
+    as any of them lives. A server thus keeps one copy of a model for all its clients. The cache
+    holds no key, and a pickled copy arrives empty.
+
+    `config` is anything that `CkksConfig.parse` accepts, and `device` is where the Compilations
+    will run. Both are kept as attributes.
     """
 
     def __init__(self, *, config: Any, device: torch.device | str = "cpu") -> None:
         self.config = CkksConfig.parse(config)
         self.device = as_device(device)
-        self._encoded: weakref.WeakValueDictionary[object, Any] = weakref.WeakValueDictionary()
-
-    def _constant(self, message: Any, form: object, make: Callable[[], T]) -> T:
-        """Return what is kept for this message and form: a tensor, or a Residency's entry."""
-        digest = hashlib.sha256(message.tobytes()).digest()
-        key = digest, message.shape, message.dtype, form
-        constant: T | None = self._encoded.get(key)
-        if constant is None:
-            constant = self._encoded.setdefault(key, make())
-        return constant
+        self.encoding_cache = EncodingCache()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _empty_resources, (self.config, self.device)

@@ -1,8 +1,12 @@
-"""Encodes the clear messages of a Program."""
+"""Encoding of a Program's clear messages as plaintexts or as the diagonals of a matrix.
+
+Encoding has two stages. The host computes the polynomial's integer coefficients with an FFT. A
+backend then reduces them modulo each prime and applies the NTT, in the operation `rns.embedding`.
+"""
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 import torch
@@ -20,49 +24,64 @@ from ringloom.values.storage import Storage
 from ringloom.values.streams import wait_until_ready
 from ringloom.values.types import DiagonalsType, IntegerType, PlaintextType, Primes, ValueType
 
+# The operations that encode a clear message.
 ENCODINGS = (ckks.encode, hoisting.encode_diagonals)
 
-_LEAST_SUBRING = 64  # Smaller rings have no vector kernels.
+_MIN_SUBRING_DEGREE = 64  # Smaller rings have no vector kernels.
 
 T = TypeVar("T")
 
 
 class Constants:
+    """The encoder that a linker uses for one parameter set and device.
+
+    `resources` has the cache through which equal messages share one encoding. `embeddings` supplies
+    the executables for `rns.embedding`, and `allocate` the memory for encoded diagonals.
+    """
+
     def __init__(
         self, resources: CkksDeviceResources, embeddings: OperationCache, allocate: Allocator
     ) -> None:
         self._allocate = allocate
-        self._resources, self._config = resources, resources.config
+        self._resources = resources
+        self._config = resources.config
         self._embeddings = embeddings
 
-    def __call__(self, node: Node, tensor: torch.Tensor) -> torch.Tensor:
-        """Encode a material, or share the tensor of an equal one."""
+    def shared_encoding(self, node: Node, tensor: torch.Tensor) -> torch.Tensor:
+        """Return the encoding `node`'s result for the message `tensor`, through the cache."""
         message = as_message(self._config, tensor)
         form = node.results[0].type, node.attributes["scale"]
-        return self._resources._constant(message, form, lambda: self.encode(*form, message))
+        cache = self._resources.encoding_cache
+        return cache.get_or_make(message, form, lambda: self.encode(*form, message))
 
-    def deferred(
+    def deferred_encoding(
         self,
         result: ValueType,
         scale: float,
         message: Storage,
-        keeper: object,
-        keep: Callable[[Callable[[], torch.Tensor]], T],
+        owner: Hashable,
+        make_handle: Callable[[Callable[[], torch.Tensor]], T],
     ) -> T:
-        """Return `keep(encode)`, or what the same `keeper` already has for an equal material.
+        """Return a handle that encodes a message on demand, for use under a memory budget.
 
-        The encoding may be made again at any time, so `message` must never change.
+        The handle is `make_handle(encode)`, where `encode()` returns the encoded tensor. If `owner`
+        already has a handle for an equal message, type and scale, that one is returned instead.
+        `encode` may be called again at any time, so the contents of `message` must never change.
         """
-        return self._resources._constant(
+        return self._resources.encoding_cache.get_or_make(
             as_message(self._config, message.load()),
-            (result, scale, keeper),
-            lambda: keep(lambda: self.encode(result, scale, message.load())),
+            (result, scale, owner),
+            lambda: make_handle(lambda: self.encode(result, scale, message.load())),
         )
 
     def encode(self, result: Any, scale: float, message: Any) -> torch.Tensor:
+        """Encode `message` at `scale`, without the cache, and return the tensor.
+
+        `result` is the type to produce: a PlaintextType or a DiagonalsType.
+        """
         encode = self._plaintext if isinstance(result, PlaintextType) else self._diagonals
         data = encode(as_message(self._config, message), result, scale)
-        # An encoding is kept, and may next be used on another stream.
+        # The encoding outlives this call, and its next use may be on another CUDA stream.
         wait_until_ready(data.device)
         return data
 
@@ -71,9 +90,15 @@ class Constants:
         return self._embed(self._config, words, result.primes)
 
     def _diagonals(self, message: Message, result: DiagonalsType, scale: float) -> torch.Tensor:
-        """A short diagonal lies in a subring, whose own short NTT gives its distinct entries."""
+        """Encode diagonals, in a smaller ring if their period is shorter than a full plaintext.
+
+        A periodic message is a polynomial of a subring. Its full NTT consists of runs of equal
+        entries, and the subring's shorter NTT gives one entry of each run, which is all that is
+        stored.
+        """
         if result.length < self._config.N:
-            with contextlib.suppress(LinkError):  # A backend need not take rings that small.
+            # If the backends decline so small a ring, the full ring is used below.
+            with contextlib.suppress(LinkError):
                 ring = _subring(self._config, result.length)
                 return self._diagonals_in(ring, message, result, scale)
         return self._diagonals_in(self._config, message, result, scale)
@@ -81,16 +106,22 @@ class Constants:
     def _diagonals_in(
         self, ring: CkksConfig, message: Message, result: DiagonalsType, scale: float
     ) -> torch.Tensor:
+        """Encode the diagonals with the NTT of `ring`, as a tensor `[diagonal, limb, length]`."""
         shape = result.shape(ring)
         data = self._allocate(shape, ring.dtype, self._resources.device, False)
-        count = self._config.N // ring.N  # which together take the memory of one plaintext
-        for start in range(0, len(message), count):
-            words = encoding.encode_periodic(ring, message[start : start + count], scale)
+        # A chunk of this many diagonals takes as much memory as one full plaintext.
+        chunk = self._config.N // ring.N
+        for start in range(0, len(message), chunk):
+            words = encoding.encode_periodic(ring, message[start : start + chunk], scale)
             rows = self._embed(ring, words, result.primes)
-            data[start : start + count] = rows[..., :: ring.N // result.length]
+            data[start : start + chunk] = rows[..., :: ring.N // result.length]
         return data
 
     def _embed(self, ring: CkksConfig, words: torch.Tensor, primes: Primes) -> torch.Tensor:
+        """Return the NTT, modulo each of `primes`, of polynomials with integer coefficients.
+
+        `words` has the axes `[..., word, N]`, since a coefficient may need several 62-bit words.
+        """
         integers = IntegerType(tuple(words.shape[:-2]), words.shape[-2])
         device = self._resources.device
         executable = self._embeddings.executable(
@@ -101,11 +132,12 @@ class Constants:
 
 @functools.lru_cache(maxsize=64)
 def _subring(config: CkksConfig, degree: int) -> CkksConfig:
-    """Return parameters with the same primes on a ring of at least this degree.
+    """Return parameters with the primes of `config`, on a smaller ring of at least `degree`.
 
-    Its roots of unity are powers of the whole ring's. Only public values are computed in it.
+    The subring's roots of unity are powers of the full ring's, so the two NTTs agree. The security
+    check is skipped, because only public values are computed in the subring.
     """
-    log_n = min(max(degree, _LEAST_SUBRING), config.N).bit_length() - 1
+    log_n = min(max(degree, _MIN_SUBRING_DEGREE), config.N).bit_length() - 1
     return CkksConfig.parse(
         config.dumps() | {"log_n": log_n, "bootstrap": None}, security_bits=None
     )

@@ -1,38 +1,53 @@
-"""What a plugin gives to Ringloom. `docs/plugin-contract.md` specifies the data."""
+"""The types through which a plugin offers backends, runners and operations to Ringloom.
 
-from __future__ import annotations
+Plugins import them from `ringloom.plugin`. `docs/plugin-contract.md` specifies the tensor formats
+and the operations.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pluggy
 import torch
 
+from ringloom.backend.executable import Executable
 from ringloom.config import CkksConfig
 from ringloom.errors import LinkError, RingloomError
 from ringloom.ir.operation import Operation
 
-if TYPE_CHECKING:
-    from ringloom.backend.executable import Executable
-
 CONTRACT_VERSION = 1
 
 hookimpl = pluggy.HookimplMarker("ringloom")
+"""The decorator that marks a function in a plugin's entry-point module as a hook.
+
+The hooks are `ringloom_backends`, `ringloom_runners` and `ringloom_extensions`. They take no
+arguments, and return a list of `Backend`, `Runner` and `Extension` objects respectively.
+"""
+
 _hookspec = pluggy.HookspecMarker("ringloom")
 
 Kernel = Callable[..., object]
-"""`kernel(*operands, *results)` fills the result tensors, and changes nothing else."""
+"""The type of a function that computes one operation, called as `kernel(*operands, *results)`.
+
+All the arguments are tensors. The kernel fills the results, which arrive contiguous and
+uninitialised, and changes nothing else. Its return value is ignored. Several threads may call it
+at once.
+"""
 
 Allocator = Callable[[tuple[int, ...], torch.dtype, torch.device, bool], torch.Tensor]
-"""`allocate(shape, dtype, device, secret)`. A backend keeps no pool of memory for secrets."""
+"""The type of `allocate(shape, dtype, device, secret)`, which returns an uninitialised tensor.
+
+If `secret` is true, the tensor will hold secret data, so its memory must stay out of any pool.
+"""
 
 
 class Unavailable(RingloomError):
-    """Raised by a hook when this machine lacks what the plugin needs. It causes no warning.
+    """The error that a plugin's hook raises when the machine lacks something, such as a GPU.
 
-    `details` are shown to users, as those of a `Backend` are.
+    Ringloom then leaves the plugin out without a warning. `reason` says what is missing. `details`
+    maps labels to further text, and `ringloom backends` prints both.
     """
 
     def __init__(self, reason: str, details: Mapping[str, str] | None = None) -> None:
@@ -42,7 +57,19 @@ class Unavailable(RingloomError):
 
 @dataclass(frozen=True)
 class Request:
-    """One operation with the types of its operands and results, which core has validated."""
+    """A request for a kernel, which linking passes to the functions in `Backend.kernels`.
+
+    Ringloom has already checked the types and attributes against the operation's rule. No tensors
+    exist yet, so this is the time to build tables that depend only on the types.
+
+    - `operation` is the operation to compute. Its `name` is the key in `Backend.kernels`.
+    - `operands` and `results` are the types of the tensors that the kernel will get, in order.
+    - `attributes` has the operation's constant arguments by name, such as a Galois `element`.
+    - `config` is the CKKS parameter set.
+    - `device` is where the kernel will run.
+    - `workspace` has the live objects that the user gave to the OperationBackend or the
+      Compilation.
+    """
 
     operation: Operation
     operands: tuple[Any, ...]
@@ -55,7 +82,11 @@ class Request:
 
 @dataclass(frozen=True)
 class Decline:
-    """Why a backend has no kernel for a request."""
+    """What a function in `Backend.kernels` returns when it has no kernel for a Request.
+
+    Linking then asks the next backend. If all decline, it expands the operation into simpler ones.
+    `reason` appears in the executable's manifest and in link errors.
+    """
 
     reason: str
 
@@ -63,6 +94,7 @@ class Decline:
 def allocate_with_torch(
     shape: tuple[int, ...], dtype: torch.dtype, device: torch.device, secret: bool
 ) -> torch.Tensor:
+    """Allocate with `torch.empty`. This is the default Allocator, and keeps no pool of its own."""
     return torch.empty(shape, dtype=dtype, device=device)
 
 
@@ -72,14 +104,23 @@ def _nothing_to_trim() -> None:
 
 @dataclass(frozen=True, eq=False)
 class Backend:
-    """Kernels for one type of device. `kernels` answers a Request for each operation it names.
+    """A set of kernels for one type of device. A plugin's `ringloom_backends` hook returns these.
 
-    A higher `priority` is asked first. A `fallback` backend is used only when it is named, or
-    when no other backend has all the primitives for the device. `details` are shown to users.
-    `trim` gives the memory that `allocate` keeps for reuse back to the system.
-
-    `short_key_switch` says that the kernels follow `SwitchingKeyType.skipped_primes`. Without it,
-    a backend gets only the parts of a key switch under parameters that skip any.
+    - `name` is what users pass to `OperationBackend` to choose this backend.
+    - `device_type` is torch's name for the type of device, such as "cpu" or "cuda".
+    - `kernels` maps an operation's name to a function that takes a `Request` and returns a `Kernel`
+      or a `Decline`. Linking calls that function, and each run calls the kernel.
+    - `priority` orders the installed backends when the user names none. The highest is asked first.
+    - `fallback` marks a backend of last resort. It is used only when the user names it, or when no
+      ordinary backend has all the primitive operations for the device.
+    - `allocate(shape, dtype, device, secret)` returns an uninitialised tensor for a result. If
+      `secret` is true, the memory must stay out of any pool that the backend keeps.
+    - `details` maps labels to text that `ringloom backends` prints, such as build options.
+    - `trim()` gives the memory that `allocate` has pooled back to the system.
+    - `short_key_switch` declares that the kernels support key switches that use only some of the
+      special primes, as `SwitchingKeyType.skipped_primes` describes. If it is false and the
+      parameters use such key switches, the backend is offered only their simpler component
+      operations.
     """
 
     name: str
@@ -94,9 +135,11 @@ class Backend:
 
 
 def native_details(module: ModuleType) -> dict[str, str]:
-    """Return a native module's `build_manifest()` and its path, for `Backend.details`.
+    """Return the `details` for a Backend whose kernels are in the compiled extension `module`.
 
-    A module that was left from a build for another contract is refused.
+    They are the dict from `module.build_manifest()`, with the module's path added. If the
+    manifest's "contract version" is not Ringloom's, as after a stale build, this raises a
+    LinkError.
     """
     manifest: dict[str, str] = module.build_manifest()
     if (version := manifest.get("contract version")) != str(CONTRACT_VERSION):
@@ -109,9 +152,16 @@ def native_details(module: ModuleType) -> dict[str, str]:
 
 @dataclass(frozen=True, eq=False)
 class Runner:
-    """Wraps a linked executable, when its name is given to `OperationBackend`.
+    """A way to run a whole executable, such as by a CUDA graph.
 
-    A runner that can also take an eager callable has `capture(function, example_inputs, warmup)`.
+    A plugin's `ringloom_runners` hook returns these.
+
+    - `name` is what users list in `OperationBackend`. A runner applies only when it is listed.
+    - `wrap(executable)` is called at the end of linking, and returns the Executable to use instead.
+      Usually that is `dataclasses.replace(executable, call=...)`.
+    - `capture(function, example_inputs, warmup)` is optional. It records an eager function or an
+      Executable, and returns an object that replays it. `CudaGraphProgram.capture` calls that of
+      the runner named "cudagraph".
     """
 
     name: str
@@ -121,16 +171,22 @@ class Runner:
 
 @dataclass(frozen=True, eq=False)
 class Extension:
-    """A plugin's own operations, each named `plugin.operation`, and its passes."""
+    """New operations and compiler passes. A plugin's `ringloom_extensions` hook returns these.
+
+    `operations` are defined with the `operation` decorator, and each is named `plugin.operation`.
+    `passes` maps names to passes, which a Pipeline can then list by those names.
+    """
 
     operations: Sequence[Operation] = ()
     passes: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
 
 
 class Hooks:
-    """A plugin's entry point is a module with `CONTRACT_VERSION` and some of these functions.
+    """The pluggy specifications of the hooks that a plugin may implement.
 
-    Native code is loaded inside them, after the version has been checked.
+    A plugin's entry point is a module with a `CONTRACT_VERSION` and at least one of these
+    functions. Ringloom checks the version before it calls a hook, so native code should be loaded
+    inside the hooks.
     """
 
     @_hookspec

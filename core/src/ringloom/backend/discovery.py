@@ -1,4 +1,7 @@
-"""Finds the installed plugins and loads each on its own, so that none can stop another."""
+"""Discovery and loading of the plugins in the entry-point group "ringloom".
+
+Each plugin is loaded separately, at most once, so that a broken one cannot stop the others.
+"""
 
 import functools
 import warnings
@@ -22,6 +25,14 @@ from ringloom.ir import operation
 
 
 class State(StrEnum):
+    """The outcome of loading a plugin.
+
+    - `READY`: it loaded.
+    - `UNAVAILABLE`: it raised `Unavailable`, because the machine lacks something that it needs.
+    - `INCOMPATIBLE`: it was written for another version of the plugin contract.
+    - `BROKEN`: it failed in any other way.
+    """
+
     READY = "ready"
     UNAVAILABLE = "unavailable"
     INCOMPATIBLE = "incompatible"
@@ -30,6 +41,12 @@ class State(StrEnum):
 
 @dataclass(frozen=True)
 class Plugin:
+    """An installed plugin, and what it provides if it is ready.
+
+    `name` is its entry point's name, and `package` the name and version of its distribution. If it
+    is not ready, `reason` says why, and `cause` is the exception, if there was one.
+    """
+
     name: str
     package: str
     state: State
@@ -52,29 +69,34 @@ def _entry_points() -> list[metadata.EntryPoint]:
 
 @functools.cache
 def _load(entry: metadata.EntryPoint) -> Plugin:
+    """Import a plugin and call its hooks. An incompatible or broken one gives a warning."""
     package = f"{entry.dist.name} {entry.dist.version}" if entry.dist else entry.value
-    outcome = functools.partial(Plugin, entry.name, package)
+    plugin_in_state = functools.partial(Plugin, entry.name, package)
     try:
         module = entry.load()
         version = getattr(module, "CONTRACT_VERSION", None)
         if version == CONTRACT_VERSION:
-            return outcome(State.READY, "", None, *_call_hooks(module))
+            backends, runners, extensions = _call_hooks(module)
+            return plugin_in_state(
+                State.READY, backends=backends, runners=runners, extensions=extensions
+            )
         reason = f"it has CONTRACT_VERSION {version!r}, and this Ringloom needs {CONTRACT_VERSION}"
-        plugin = outcome(State.INCOMPATIBLE, reason)
+        plugin = plugin_in_state(State.INCOMPATIBLE, reason)
     except Unavailable as error:
-        return outcome(State.UNAVAILABLE, str(error), error)
+        return plugin_in_state(State.UNAVAILABLE, str(error), error)
     except (Exception, SystemExit) as error:
-        plugin = outcome(State.BROKEN, f"{type(error).__name__}: {error}", error)
+        plugin = plugin_in_state(State.BROKEN, f"{type(error).__name__}: {error}", error)
     message = f"the plugin {plugin.name} ({package}) is {plugin.state}: {plugin.reason}"
     warnings.warn(message, PluginWarning, stacklevel=2)
     return plugin
 
 
 def _call_hooks(module: object) -> tuple[tuple[Any, ...], tuple[Any, ...], tuple[Any, ...]]:
+    """Return the backends, runners and extensions that a plugin's module provides."""
     hooks = pluggy.PluginManager("ringloom")
     hooks.add_hookspecs(Hooks)
     hooks.register(module)
-    hooks.check_pending()  # a misspelt hook would otherwise be ignored
+    hooks.check_pending()  # Without this check, pluggy would ignore a misspelt hook.
     provided = (
         _collect(hooks.hook.ringloom_backends, Backend),
         _collect(hooks.hook.ringloom_runners, Runner),
@@ -86,10 +108,12 @@ def _call_hooks(module: object) -> tuple[tuple[Any, ...], tuple[Any, ...], tuple
 
 
 def _collect(hook: pluggy.HookCaller, kind: type) -> tuple[Any, ...]:
+    """Call `hook` and return its items, which must be instances of `kind`."""
     items = tuple(item for result in hook() for item in result)
     if not all(isinstance(item, kind) for item in items):
         raise TypeError(f"{hook.name} must return a list of {kind.__name__}")
     return items
 
 
+# The IR calls this when it meets an unknown operation name, which a plugin may define.
 operation.loaders.append(plugins)

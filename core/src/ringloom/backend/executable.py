@@ -1,11 +1,15 @@
-"""A linked Program, and the check of its inputs."""
+"""`Executable`, which checks the inputs of a linked Program, runs it and wraps its results.
 
-import functools
+A compiled model's Interface has a port for each input and result. The port gives the tensor's shape
+and range, and says how the tensor is packed into slots.
+"""
+
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import torch
+from numpy.typing import NDArray
 
 from ringloom.backend.manifest import Manifest
 from ringloom.backend.relinking import LinkedFrom, link_again, pickled_parts
@@ -19,21 +23,36 @@ from ringloom.values.storage import Resident, Storage, active_recorder
 from ringloom.values.types import SlotsType, ValueType, same_scale
 from ringloom.values.value import Value, check_tensor, common_owner, wrap
 
-# Takes the inputs and their key's identifier, and returns the results and theirs.
+# A call on storage handles: `(inputs, key_id) -> (results, key_id)`, where `key_id` identifies the
+# secret key. `inputs` is None on a rank of a sharding that leaves the inputs to rank 0.
 StoredCall = Callable[[Sequence[Storage] | None, str | None], tuple[list[Storage], str | None]]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Executable:
-    """Keeps the tensors that were bound when it was linked. Threads may share it.
+    """A linked Program, which `OperationBackend.link` returns. Call `run` to compute with it.
 
-    `call` maps the flat input tensors to the flat result tensors; a runner replaces it.
-    `key_id` identifies the secret key of the bound keys, where that is known. `stored` is the call
-    of a Residency or a sharding, which leaves each value where it is until it is needed.
-    `on_mismatch` says what happens to a request that was made as another input.
+    It keeps the keys and weights that were bound when it was linked, so binding others needs a new
+    link. Threads may share it. It can be pickled, and unpickling links the Program again.
 
-    Unpickling links again, by `linked_from`. Under a Residency or a sharding, `bindings` stand for
-    the copies that those keep, so that the caller's own tensors can be freed.
+    - `program` is the Program that it computes.
+    - `manifest` records the device, and which backend took each operation.
+    - `interface` is what a Client needs to make its inputs. It is None unless `lower` compiled the
+      Program from tensor operations.
+    - `key_id` identifies the secret key that its bound keys belong to, or is None if that is
+      unknown.
+    - `call` maps a flat list of input tensors to a flat list of result tensors, with no checks. A
+      plugin's runner substitutes its own with `dataclasses.replace`.
+
+    The other fields are internal:
+
+    - `stored` is set under a Residency or a sharding, and `run` then uses it in place of `call`. It
+      works on storage handles, so an evicted or sharded value is loaded only when a step needs it.
+    - `on_mismatch` says whether `run` warns about, refuses or ignores a ciphertext that was
+      encrypted as a different input.
+    - `bindings` has the bound tensors by symbol. Under a Residency or a sharding they are
+      placeholders for the copies that it keeps, so that the caller's own tensors can be freed.
+    - `linked_from` has what is needed to link again after unpickling.
     """
 
     program: Program
@@ -44,36 +63,54 @@ class Executable:
     stored: StoredCall | None = None
     on_mismatch: OnMismatch = OnMismatch.WARN
     bindings: Mapping[str, torch.Tensor] = field(default_factory=dict)
-    linked_from: LinkedFrom | None = None
+    linked_from: "LinkedFrom[Executable] | None" = None
 
     def run(self, /, *inputs: Any, **named: Any) -> Any:
-        """Return the Program's results, in memory of their own. No input is changed."""
+        """Check the inputs, run the Program and return its results.
+
+        Pass the inputs by position, in the Program's order, or by name. The tuple that
+        `Client.encrypt` returns for several inputs may be passed as one argument. A StateError
+        reports an input with the wrong kind, shape, depth, scale, domain, parameters, secret key or
+        device.
+
+        The results are values in the Program's structure of tuples, lists and dicts. They are in
+        new memory, and no input is changed.
+        """
         if active_recorder.get():
             raise CaptureError("an executable cannot run during capture. Call its source instead")
         if self.stored is None:
             tensors, key_id = self.unpack(*inputs, **named)
             return self.pack(self.call(tensors), key_id)
         if self.manifest.shards and self.program.inputs and not inputs and not named:
-            return self._results(*self.stored(None, self.key_id))  # another rank has the inputs
-        return self._results(*self.stored(*self._checked(inputs, named)))
+            # This rank was given no inputs, so it receives its parts from rank 0.
+            return self._wrap_results(*self.stored(None, self.key_id))
+        return self._wrap_results(*self.stored(*self._checked_inputs(inputs, named)))
 
     def unpack(self, /, *inputs: Any, **named: Any) -> tuple[list[torch.Tensor], str | None]:
-        """Check the inputs against the signature. Return their tensors and their key's id."""
-        storages, key_id = self._checked(inputs, named)
+        """Check the inputs as `run` does, and return the tensors to give to `call`.
+
+        The result is `(tensors, key_id)`, where `key_id` identifies the secret key, if it is known.
+        With `pack`, this lets a plugin's runner do the work of `run` in separate steps.
+        """
+        storages, key_id = self._checked_inputs(inputs, named)
         return [storage.load() for storage in storages], key_id
 
     def pack(self, tensors: Sequence[torch.Tensor], key_id: str | None) -> Any:
-        """Return result tensors as values, in the Program's structure."""
-        return self._results(map(Resident, tensors), key_id)
+        """Turn the tensors that `call` returned into the results that `run` would return.
+
+        `key_id` is the identifier that `unpack` returned.
+        """
+        return self._wrap_results(map(Resident, tensors), key_id)
 
     def check_inputs(self, inputs: Sequence[Any]) -> None:
-        """Raise what `run` would for these inputs, without running."""
-        self._checked(inputs, {})
+        """Raise the error that `run` would raise for these positional inputs, without running."""
+        self._checked_inputs(inputs, {})
 
-    def _checked(
+    def _checked_inputs(
         self, inputs: Sequence[Any], named: dict[str, Any]
     ) -> tuple[list[Storage], str | None]:
-        given = self._by_name(list(self.program.inputs), inputs, named)
+        """Check the inputs, and return a flat list of their storages and their key's id."""
+        given = self._inputs_by_name(list(self.program.inputs), inputs, named)
         paths = [
             item
             for name, template in self.program.inputs.items()
@@ -92,24 +129,27 @@ class Executable:
                 f"encrypted under {key_id}. {remedy}"
             )
         ports = list(self.interface.inputs.values()) if self.interface else [None] * len(types)
-        storages = [
-            (self._public if expected.on_host else self._checked_storage)(*item, expected, port)
-            for item, expected, port in zip(paths, types, ports, strict=True)
-        ]
+        storages = []
+        for (path, value), expected, port in zip(paths, types, ports, strict=True):
+            if expected.on_host:
+                storages.append(self._public_storage(path, value, expected, port))
+            else:
+                storages.append(self._value_storage(path, value, expected, port))
         if self.interface:
-            for (_, value), purpose in zip(
-                paths, self.interface.input_purposes.values(), strict=True
-            ):
+            purposes = self.interface.input_purposes.values()
+            for (_, value), purpose in zip(paths, purposes, strict=True):
                 if isinstance(value, Value):
                     self.on_mismatch.check("run", value.purpose, purpose)
         return storages, key_id or self.key_id
 
-    def _by_name(
+    def _inputs_by_name(
         self, names: list[str], inputs: Sequence[Any], named: dict[str, Any]
     ) -> dict[str, Any]:
-        if self.interface and len(inputs) == 1 and isinstance(inputs[0], tuple) and names[1:]:
-            # Client.encrypt returns such a tuple for several inputs.
-            inputs = inputs[0] if all(isinstance(x, Value) for x in inputs[0]) else inputs
+        """Match positional and keyword arguments to `names`, each of which must be given once."""
+        # For several inputs, Client.encrypt returns a tuple, which may be passed as one argument.
+        is_one_tuple = len(inputs) == 1 and isinstance(inputs[0], tuple)
+        if self.interface and len(names) > 1 and is_one_tuple and _are_values(inputs[0]):
+            inputs = inputs[0]
         if len(inputs) > len(names) or set(named) != set(names[len(inputs) :]):
             raise StateError(
                 f"run: expected the inputs {names}, found {len(inputs)} by position and "
@@ -117,7 +157,12 @@ class Executable:
             )
         return dict(zip(names, inputs, strict=False)) | named
 
-    def _results(self, storages: Iterable[Storage], key_id: str | None) -> Any:
+    def _wrap_results(self, storages: Iterable[Storage], key_id: str | None) -> Any:
+        """Turn a flat list of storages into values, in the structure of the Program's outputs.
+
+        Each value is tagged with its packing and with which result it is, for `Client.decrypt` to
+        check.
+        """
         config, data = self.program.config, iter(storages)
         results = map_leaves(
             lambda ref: wrap(config, ref.type, next(data), key_id), self.program.outputs
@@ -136,31 +181,41 @@ class Executable:
                 "only an Executable as `link` returned it can be pickled, and this one's `call` "
                 "was replaced. Give the replacement to OperationBackend as a Runner"
             )
-        relink = functools.partial(link_again, on_mismatch=self.on_mismatch)
-        return relink, pickled_parts(self.linked_from)
+        return _unpickle, (self.on_mismatch, *pickled_parts(self.linked_from))
 
     def __copy__(self) -> Self:
         return replace(self)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        return replace(self)  # nothing in it ever changes
+        return replace(self)  # An Executable is immutable, so copies may share its contents.
 
     def __repr__(self) -> str:
         return f"<Executable of {self.program} on {self.manifest.device}>"
 
-    def _public(self, path: str, value: Any, expected: ValueType, port: Port | None) -> Storage:
+    def _public_storage(
+        self, path: str, value: Any, expected: ValueType, port: Port | None
+    ) -> Storage:
+        """Check a clear input and return a copy of it. `path` names the input in errors."""
         dtype = expected.dtype(self.program.config)
-        convert = port.admit if port else as_array if dtype.is_complex else as_real_array
-        if (array := convert(value, path)).shape != expected.axes:
+        array: NDArray[Any]
+        if port:
+            array = port.admit(value, path)
+        elif dtype.is_complex:
+            array = as_array(value, path)
+        else:
+            array = as_real_array(value, path)
+        if array.shape != expected.axes:
             raise StateError(
                 f"{path} must have shape {list(expected.axes)}, found {list(array.shape)}"
             )
         return Resident(torch.from_numpy(array.copy()).to(dtype))
 
-    def _checked_storage(
+    def _value_storage(
         self, path: str, value: Any, expected: ValueType, port: Port | None
     ) -> Storage:
-        if value.packing != (port and port.tag(self.program.config.num_slots)):
+        """Check a ciphertext, plaintext or key, named `path`, and return its storage."""
+        expected_packing = port.tag(self.program.config.num_slots) if port else None
+        if value.packing != expected_packing:
             remedy = "encrypt_message"
             if port:
                 remedy = advice(
@@ -191,15 +246,21 @@ class Executable:
         return storage
 
 
-def on_storage(
+def executable_on_storage(
     compilation: Compilation,
     manifest: Manifest,
     stored: StoredCall,
     key_id: str | None,
     bindings: Mapping[str, torch.Tensor],
 ) -> Executable:
+    """Return an Executable that runs through `stored`, as those of a Residency or a sharding do.
+
+    Its `call` adapts `stored` to plain tensors, for runners.
+    """
+
     def call(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        return [storage.load(True) for storage in stored(list(map(Resident, tensors)), key_id)[0]]
+        results, _ = stored(list(map(Resident, tensors)), key_id)
+        return [storage.load(writable=True) for storage in results]
 
     return Executable(
         compilation.program,
@@ -212,7 +273,17 @@ def on_storage(
     )
 
 
+def _unpickle(on_mismatch: OnMismatch, *parts: Any) -> Executable:
+    executable: Executable = link_again(*parts)
+    return replace(executable, on_mismatch=on_mismatch)
+
+
+def _are_values(items: Iterable[Any]) -> bool:
+    return all(isinstance(item, Value) for item in items)
+
+
 def _matches(found: ValueType, expected: ValueType) -> bool:
+    """Tell whether two types are equal, allowing for rounding in their scales."""
     if isinstance(found, SlotsType) and isinstance(expected, SlotsType):
         close = same_scale(found.scale, expected.scale)
         return close and (found == expected or replace(found, scale=expected.scale) == expected)

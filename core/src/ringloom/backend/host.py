@@ -1,4 +1,7 @@
-"""The steps that core runs on the host: arithmetic on public tensors, and encoding."""
+"""The operations that Ringloom itself runs on the CPU, without asking a backend for a kernel.
+
+They are arithmetic on clear tensors, the computation of a matrix's diagonals, and encoding.
+"""
 
 import functools
 from collections.abc import Callable
@@ -15,6 +18,7 @@ from ringloom.ops.linear_maps import operations as maps
 from ringloom.values.default_device import on_host
 from ringloom.values.watching import active_watcher
 
+# The operations that compute a matrix's diagonals in the clear, each with its function.
 _DIAGONALS: dict[Operation, Callable[..., torch.Tensor]] = {
     stages.fourier_diagonals: stages.compute_diagonals,
     maps.map_diagonals: maps.compute_diagonals,
@@ -23,16 +27,23 @@ _DIAGONALS: dict[Operation, Callable[..., torch.Tensor]] = {
 
 
 def runs_on_host(operation: Operation) -> bool:
+    """Tell whether `operation` is one of those that this module computes."""
     return operation in ENCODINGS or operation in tensor.OPERATIONS or operation in _DIAGONALS
 
 
 def at_link_time(node: Node, constants: Constants) -> Callable[..., torch.Tensor]:
+    """Return a function that computes a host node whose operands are all constants.
+
+    The function takes the operands' tensors and returns the result. Encodings are cached.
+    """
     if node.operation in ENCODINGS:
-        return lambda message: constants(node, message)
+        return lambda message: constants.shared_encoding(node, message)
     return on_public_tensors(node)
 
 
 def at_run_time(node: Node, constants: Constants) -> Kernel:
+    """Return a kernel for a host node that depends on an input, and so is computed in every run."""
+
     def encode(message: torch.Tensor) -> torch.Tensor:
         return constants.encode(node.results[0].type, node.attributes["scale"], message)
 
@@ -47,7 +58,10 @@ def at_run_time(node: Node, constants: Constants) -> Kernel:
 
 
 def on_public_tensors(node: Node) -> Callable[..., torch.Tensor]:
-    """Return the function of a node that runs on the host and is not an encoding."""
+    """Return a function from a host node's operand tensors to its result, which is on the CPU.
+
+    The node must not be an encoding.
+    """
     function: Callable[..., torch.Tensor]
     if node.operation in _DIAGONALS:
         function = functools.partial(_DIAGONALS[node.operation], node.config, **node.attributes)

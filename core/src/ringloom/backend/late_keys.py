@@ -1,4 +1,4 @@
-"""A Program that is linked before its keys are known."""
+"""Linking before the evaluation keys are known, which lets a Server link once for all clients."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ringloom.backend.executable import Executable, StoredCall, on_storage
+from ringloom.backend.executable import Executable, StoredCall, executable_on_storage
 from ringloom.ir import Compilation
 from ringloom.ir.extraction import extracted
 from ringloom.values.storage import Storage
@@ -15,10 +15,16 @@ from ringloom.values.types import SwitchingKeyType
 
 
 class LinkedWithoutKeys:
-    """The keys are linked as the last inputs, so kernels, weights and plans serve every client."""
+    """A Program that is linked with its evaluation keys turned from materials into extra inputs.
+
+    The kernels, encoded weights and buffer plan then do not depend on the keys. `with_keys` makes
+    an executable for one client by appending that client's keys to the inputs of each call. `link`
+    is the function that links the rewritten Compilation.
+    """
 
     def __init__(self, compilation: Compilation, link: Callable[[Compilation], Executable]) -> None:
-        self.compilation, program = compilation, compilation.program
+        self.compilation = compilation
+        program = compilation.program
         keys = {
             symbol: ref
             for symbol, ref in program.materials.items()
@@ -30,21 +36,27 @@ class LinkedWithoutKeys:
         self._linked = link(replace(compilation, program=keyless, interface=None))
 
     def with_keys(self, keys: Mapping[str, Storage], key_id: str | None) -> Executable:
-        """`keys` has, by symbol, the storage of a key of exactly the Program's type."""
+        """Return an executable of the original Program that uses these keys.
+
+        `keys` maps each key's symbol to its storage, which must have exactly the shape that the
+        Program declares. `key_id` identifies their secret key.
+        """
         linked, compilation = self._linked, self.compilation
-        own = [keys[symbol] for symbol in self._symbols]
+        ordered_keys = [keys[symbol] for symbol in self._symbols]
         key_id = key_id or linked.key_id
         if linked.stored is None:
-            call = functools.partial(_call, linked.call, [key.load() for key in own])
+            call = functools.partial(
+                _call_with_keys, linked.call, [key.load() for key in ordered_keys]
+            )
             return Executable(
                 compilation.program, linked.manifest, call, key_id, compilation.interface
             )
-        count = len(compilation.program.input_refs)
-        stored = functools.partial(_stored_call, linked.stored, own, count)
-        return on_storage(compilation, linked.manifest, stored, key_id, {})
+        input_count = len(compilation.program.input_refs)
+        stored = functools.partial(_stored_call_with_keys, linked.stored, ordered_keys, input_count)
+        return executable_on_storage(compilation, linked.manifest, stored, key_id, {})
 
 
-def _call(
+def _call_with_keys(
     call: Callable[[Sequence[torch.Tensor]], Sequence[torch.Tensor]],
     keys: list[torch.Tensor],
     inputs: Sequence[torch.Tensor],
@@ -52,13 +64,17 @@ def _call(
     return call([*inputs, *keys])
 
 
-def _stored_call(
+def _stored_call_with_keys(
     call: StoredCall,
     keys: list[Storage],
-    count: int,
+    input_count: int,
     inputs: Sequence[Storage] | None,
     key_id: str | None,
 ) -> tuple[list[Storage], str | None]:
-    """Without `inputs`, another rank has them, and this one adds only its parts of the keys."""
-    given: Sequence[Any] = [None] * count if inputs is None else inputs
+    """Call `call` on the inputs followed by the keys.
+
+    `inputs` is None on a rank of a sharding that leaves the inputs to rank 0. That rank still
+    passes its parts of the keys, after a None for each input.
+    """
+    given: Sequence[Any] = [None] * input_count if inputs is None else inputs
     return call([*given, *keys], key_id)

@@ -1,4 +1,4 @@
-"""The linker's public face."""
+"""`OperationBackend`, the public entry point of linking, and the stages that a Server reuses."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -24,11 +24,17 @@ from ringloom.values.purpose import OnMismatch
 
 
 class OperationBackend:
-    """Links Programs to the installed plugins.
+    """A choice of plugins, with which it links Programs into Executables.
 
-    `backends` lists backends and runners in order of preference, by name or as objects. If it has
-    no backend, all installed ones are used, by priority. `workspace` holds live objects for them,
-    and may have a "residency" and a "sharding".
+    `backends` lists backends and runners in order of preference, by name or as objects, as in
+    `OperationBackend(["cudagraph", "cuda"])`. If it lists no backend, all the installed ones are
+    used, in order of priority. A runner is used only if it is listed.
+
+    `workspace` is a dict of live objects that the backends can read. Ringloom itself looks in it
+    for a Residency under "residency", and for a Sharding under "sharding".
+
+    The attribute `workspace` is a copy of that dict. The attribute `registry` has the plugins in
+    use: `registry.implementations` lists the operations that each backend offers.
     """
 
     def __init__(
@@ -37,23 +43,31 @@ class OperationBackend:
         *,
         workspace: Mapping[str, Any] | None = None,
     ) -> None:
-        listed = [backends] if isinstance(backends, str) else () if backends is None else backends
-        choices = as_items(listed, "backends")
+        if backends is None:
+            backends = []
+        elif isinstance(backends, str):
+            backends = [backends]
+        choices = as_items(backends, "backends")
         if not all(isinstance(choice, str | Backend | Runner) for choice in choices):
             raise ParameterError(f"backends must be names, such as ['cpu']; found {choices}")
         self.registry = Registry(choices)
         self.workspace = dict(workspace or {})
         for key in (RESIDENCY_KEY, SHARDING_KEY):
-            placer_in(self.workspace, key)
+            placer_in(self.workspace, key)  # This raises for an item of the wrong class.
         for key, item in self.workspace.items():
             if isinstance(item, Placer) and key != item.workspace_key:
                 raise ParameterError(f"workspace[{key!r}] belongs under {item.workspace_key!r}")
 
     def link(self, compilation: Compilation | Program, *, strict: bool = False) -> Executable:
-        """Choose a kernel for every operation, encode the constants and plan the buffers.
+        """Return an Executable for a fully bound Compilation, or a Program with no materials.
 
-        With `strict`, `run` refuses a request that was made as another input, which otherwise
-        gives a PurposeWarning.
+        Linking chooses a kernel for every operation, encodes the weights and plans the buffers. The
+        device is that of the bound keys, or else `compilation.device`. A MaterialError reports a
+        missing or unsuitable key or weight, and a LinkError an operation that no backend can run.
+
+        A ciphertext from a Client records which input of which model it was encrypted for. If it is
+        passed as another input, `run` gives a PurposeWarning. With `strict`, it raises a StateError
+        instead.
         """
         if isinstance(compilation, Program):
             compilation = Compilation(compilation)
@@ -61,7 +75,7 @@ class OperationBackend:
             raise ParameterError(
                 f"link: expected a Compilation, found {type(compilation).__name__}"
             )
-        workspace_for(self, compilation)
+        workspace_for(self, compilation)  # This raises for a Program that is not lowered.
         parts = [link_without_runners(self, part) for part in block_compilations(compilation)]
         bindings = {symbol: data for part in parts for symbol, data in part.bindings.items()}
         kept = replace(compilation, material_bindings=bindings)
@@ -70,16 +84,19 @@ class OperationBackend:
     def diagnostics(
         self, operation: Node | Operation | str, *, device: torch.device | str = "cpu"
     ) -> tuple[str, ...]:
-        """Say why one of `program.operations` would not link on `device`; empty if it would.
+        """Return the reasons why an operation would not link on `device`, or `()` if it would.
 
-        A bare name has no operand types, so for it this tells only whether a backend lists the
-        operation or an expansion exists.
+        `operation` is best given as a node of `program.operations`. It may also be an operation or
+        its name. Those have no operand types, so the check is then only that some backend lists the
+        operation, or that Ringloom can expand or run it itself.
         """
         try:
             place = as_device(device)
             if isinstance(operation, Node):
                 program = _program_of(operation)
-                Selector(program.config, self.registry, place, self.workspace).lower(program)
+                Selector(program.config, self.registry, place, self.workspace).select_kernels(
+                    program
+                )
                 return ()
             found = find_operation(operation) if isinstance(operation, str) else operation
             listed = any(found.name in b.kernels for b in self.registry.serving(place))
@@ -90,7 +107,10 @@ class OperationBackend:
 
 
 def workspace_for(backend: OperationBackend, compilation: Compilation) -> dict[str, Any]:
-    """Return the workspace in which a Compilation links, if it is ready to."""
+    """Return the backend's workspace merged with the Compilation's, whose items take precedence.
+
+    Raise a LinkError if the Program has not been lowered to CKKS operations.
+    """
     program = compilation.program
     if not program.config or any(map(is_encrypted_tensor, program.input_refs)):
         remedy = advice(python="Run fc.lower first", command="Its author must compile it first")
@@ -99,10 +119,10 @@ def workspace_for(backend: OperationBackend, compilation: Compilation) -> dict[s
 
 
 def link_without_runners(backend: OperationBackend, compilation: Compilation) -> Executable:
-    """Link with the Residency or the sharding, and with no runner."""
+    """Link under the workspace's Residency or sharding, if it has one, but apply no runner."""
     workspace = workspace_for(backend, compilation)
     if placer := active_placer(workspace):
-        return placer.link_placed(backend.registry, workspace, compilation, False)
+        return placer.link_placed(backend.registry, workspace, compilation, eager=False)
     executable = link_plainly(backend.registry, workspace, compilation)
     return replace(executable, bindings=checked_tensors(compilation))
 
@@ -113,7 +133,11 @@ def finish_linking(
     parts: list[Executable],
     on_mismatch: OnMismatch,
 ) -> Executable:
-    """Give each part to the runners. A model of tables has a part for each kind of block."""
+    """Wrap each linked part in the backend's runners, and return the Executable for the user.
+
+    `parts` has an Executable for each result of `block_compilations`, so only a model of tables has
+    more than one. The result remembers `backend` and `compilation`, so that it can be pickled.
+    """
     parts = [_with_runners(backend, part) for part in parts]
     is_table = compilation.interface and compilation.interface.blocks
     executable = TableExecutable.of(compilation, parts) if is_table else parts[0]
@@ -127,6 +151,10 @@ def finish_linking(
 
 
 def _with_runners(backend: OperationBackend, executable: Executable) -> Executable:
+    """Wrap an executable in each runner, so that the first one listed is outermost.
+
+    `stored` is cleared, because `run` would otherwise use it and bypass the runner's `call`.
+    """
     for runner in reversed(backend.registry.runners):
         executable = replace(runner.wrap(executable), stored=None)
         runners = (runner.name, *executable.manifest.runners)
@@ -135,5 +163,6 @@ def _with_runners(backend: OperationBackend, executable: Executable) -> Executab
 
 
 def _program_of(node: Node) -> Program:
+    """Return a Program that consists of `node` alone."""
     builder = Builder(node.config)
     return builder.finish(builder.copy(node, builder.input("operands", list(node.operand_types))))

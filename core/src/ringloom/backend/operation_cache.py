@@ -1,4 +1,4 @@
-"""Links single operations, for calls that run at once, and keeps the executables for reuse."""
+"""A cache of executables that each run one operation, as eager calls need."""
 
 import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -29,9 +29,9 @@ def one_operation(
 
 
 class OperationCache:
-    """Keeps the `size` one-operation executables that were used last.
+    """A cache of at most `size` one-operation executables, which evicts the least recently used.
 
-    `link(compilation, *options)` makes an executable that is not in the cache.
+    On a miss it calls `link(compilation, *options)`.
     """
 
     def __init__(self, link: Callable[..., Executable], size: int = CACHED_OPERATIONS) -> None:
@@ -46,7 +46,10 @@ class OperationCache:
         device: torch.device,
         *options: Hashable,
     ) -> Executable:
-        """Return the executable for `operation` on operands of these types."""
+        """Return the executable for `operation` on operands of these types.
+
+        `options` are passed on to `link`, and are part of the cache key.
+        """
         items = tuple(operation.normalize(config, attributes).items()) if attributes else ()
         return self._cached(config, operation, types, items, device, options)
 

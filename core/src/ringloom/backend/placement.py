@@ -1,4 +1,8 @@
-"""How linking reaches a Residency or a sharding, which decide where values are kept."""
+"""`Placer`, the interface through which a Residency or a sharding takes part in linking.
+
+Both live in packages above this one, so linking and eager calls know them only by this interface,
+and find them in a workspace.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -15,13 +19,24 @@ from ringloom.values.storage import Storage
 from ringloom.values.types import ValueType
 from ringloom.values.value import Value
 
-RESIDENCY_KEY, SHARDING_KEY = "residency", "sharding"
+# The keys under which a workspace holds its placers.
+RESIDENCY_KEY = "residency"
+SHARDING_KEY = "sharding"
 
+# A function that computes a value's tensor again, such as by encoding its message.
 Remake = Callable[[], Any]
 T = TypeVar("T")
 
 
 class Placer(ABC):
+    """An object that decides where the tensors of values are kept.
+
+    A Residency moves tensors in and out of memory to meet a budget, and a Sharding spreads them
+    over devices. Each does so by giving values its own kind of storage handle, and by linking
+    Programs to work on those handles. `workspace_key` is the key under which a workspace must hold
+    it.
+    """
+
     workspace_key: ClassVar[str]
 
     @abstractmethod
@@ -32,11 +47,17 @@ class Placer(ABC):
         compilation: Compilation,
         eager: bool,
     ) -> Executable:
-        """Return an executable whose `stored` call takes and returns storage handles."""
+        """Link a Compilation into an executable whose `stored` call works on this placer's handles.
+
+        `eager` is true for the one-operation Program of an eager call.
+        """
 
     @abstractmethod
     def adopt(self, value: Value[Any], remake: Remake | None = None, seconds: float = 0) -> None:
-        """Take over a value that was made without this. `remake` makes its tensor in `seconds`."""
+        """Take over a value that was made elsewhere, replacing its storage where appropriate.
+
+        If `remake` is given, it computes the value's tensor again, which takes about `seconds`.
+        """
 
     @abstractmethod
     def hold_key(
@@ -46,14 +67,18 @@ class Placer(ABC):
         key_type: ValueType,
         key: torch.Tensor,
     ) -> Storage:
-        """Return the storage in which executables take a bound key as an input, run after run."""
+        """Return a storage handle for `key`, which a Server passes as an input to each run."""
 
     def run_eager_call(self, work: Callable[..., T], *arguments: Any) -> T:
-        """Return `work(*arguments)`, which is all that one eager call does with its values."""
+        """Return `work(*arguments)`, holding whatever lock this placer needs for one eager call.
+
+        `work` must include everything that the call does with its values.
+        """
         return work(*arguments)
 
 
 def placer_in(workspace: Mapping[str, Any], key: str) -> Placer | None:
+    """Return `workspace[key]` or None, after checking that it is the right kind of placer."""
     placer = workspace.get(key)
     if placer is not None and not (isinstance(placer, Placer) and key == placer.workspace_key):
         raise ParameterError(f"workspace[{key!r}] must be a {key}, found {type(placer).__name__}")
@@ -61,5 +86,8 @@ def placer_in(workspace: Mapping[str, Any], key: str) -> Placer | None:
 
 
 def active_placer(workspace: Mapping[str, Any]) -> Placer | None:
-    """A sharding comes first, and uses the Residency for its shards."""
+    """Return the placer that should link: the workspace's sharding, or else its Residency, or None.
+
+    If there are both, the sharding itself links each shard under the Residency.
+    """
     return placer_in(workspace, SHARDING_KEY) or placer_in(workspace, RESIDENCY_KEY)

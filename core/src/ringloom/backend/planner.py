@@ -1,6 +1,12 @@
-"""Plans buffers at link time: what is constant, what is overwritten and when each is freed."""
+"""The planner, which turns operations and their kernels into a Schedule.
+
+It gives each value a register, which is an index into the list of tensors that a run works on. It
+then drops unused operations, computes those that depend only on constants, lets in-place kernels
+overwrite operands that are no longer needed, and frees every other buffer after its last use.
+"""
 
 import functools
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,8 +16,8 @@ import torch
 from ringloom.backend import host, rearranging
 from ringloom.backend.constants import Constants
 from ringloom.backend.contract import Allocator, allocate_with_torch
-from ringloom.backend.schedule import Schedule, Step, refuse_alone
-from ringloom.backend.selection import Answer, Lowered
+from ringloom.backend.schedule import Schedule, Step, refuse_exchange
+from ringloom.backend.selection import KernelChoice, Selection
 from ringloom.ir import Node, Ref
 from ringloom.ir.extraction import live_code
 from ringloom.ops import row_views
@@ -21,18 +27,31 @@ from ringloom.values.types import CiphertextType, PublicKeyType, SwitchingKeyTyp
 
 
 @dataclass(eq=False)
-class _Buffer:
-    """Memory, and the slots that see it: first the whole of it, then its views."""
+class Buffer:
+    """One block of memory in the plan.
+
+    - `nbytes` is what the block adds to a run's memory. It is 0 for inputs and materials.
+    - `owned` is true if the block belongs to the run, which may then overwrite, free or return it.
+    - `secret` is true if its contents depend on a secret, so that it must stay out of memory pools.
+    - `registers` has the register of the whole block first, and then those of its views.
+    - `last_use` is the position of the last step that touches it, or infinity for an output.
+    """
 
     nbytes: int
-    owned: bool  # by this run, which may overwrite or return it
+    owned: bool
     secret: bool
-    slots: list[int] = field(default_factory=list)
+    registers: list[int] = field(default_factory=list)
     last_use: float = -1
 
 
 @dataclass
-class _Call:
+class PlannedCall:
+    """A Step whose results have no memory assigned yet.
+
+    `allocate` will provide that memory, for each of `results`, which is empty for a view.
+    `in_place` says that the kernel allows its result to overwrite an operand.
+    """
+
     step: Step
     allocate: Allocator
     results: tuple[Ref, ...]
@@ -40,166 +59,222 @@ class _Call:
 
 
 class Planner:
+    """Plans one Program. Call `plan` once.
+
+    `allocate` provides the memory of results that no backend's kernel computes. For each register,
+    `contents` has its constant or None, and `buffer_of` has the Buffer that it refers to. Planning
+    under a memory budget overrides `fold_constant`, `operand_to_overwrite` and `new_register`.
+    """
+
     def __init__(
-        self, lowered: Lowered, device: torch.device, allocate: Allocator, constants: Constants
+        self, selection: Selection, device: torch.device, allocate: Allocator, constants: Constants
     ) -> None:
-        self.lowered, self.device = lowered, device
-        self._allocate, self.constants = allocate, constants
-        self._slot_of: dict[int, int] = {}
-        self.tensors: list[Any] = []
-        self.buffer_of: list[_Buffer] = []
+        self.selection = selection
+        self.device = device
+        self.constants = constants
+        self._allocate = allocate
+        self._register_of: dict[int, int] = {}  # The keys are the indices of Refs.
+        # The next three lists have one item for each register.
+        self.contents: list[Any] = []
+        self.buffer_of: list[Buffer] = []
         self._shapes: list[tuple[int, ...]] = []
-        self._calls: list[_Call] = []
+        self._calls: list[PlannedCall] = []
         self._has_computed_constants = False
 
     def plan(self, materials: Mapping[str, torch.Tensor], overwrite_first: bool) -> Schedule:
-        """With `overwrite_first`, the first input's memory may become a result."""
-        for position, ref in enumerate(self.lowered.inputs):
+        """Return the Schedule, given the bound tensor of each material by symbol.
+
+        With `overwrite_first`, a run may reuse the first input's memory for a result.
+        """
+        for position, ref in enumerate(self.selection.inputs):
             owned = overwrite_first and position == 0
-            self.new_slot(ref, _Buffer(0, owned, ref.type.is_secret))
-        for symbol, ref in self.lowered.materials.items():
+            self.new_register(ref, Buffer(0, owned=owned, secret=ref.type.is_secret))
+        for symbol, ref in self.selection.materials.items():
             self.new_constant(ref, materials[symbol])
-        for node, answer in with_progress(_needed(self.lowered), "linking"):
-            self._add(node, answer)
-        outputs = [self._own(ref) for ref in self.lowered.outputs]
+        for node, chosen in with_progress(_live_steps(self.selection), "linking"):
+            self._add_node(node, chosen)
+        outputs = [self._output_register(ref) for ref in self.selection.outputs]
         peak_bytes = self._assign_buffers()
-        used = {slot for call in self._calls for slot in call.step.operands}
-        constants = [tensor if slot in used else None for slot, tensor in enumerate(self.tensors)]
+        used = {register for call in self._calls for register in call.step.operands}
+        constants = [
+            tensor if register in used else None for register, tensor in enumerate(self.contents)
+        ]
         if self._has_computed_constants:
             wait_until_ready(self.device)
         gpu = self.device if self.device.type == "cuda" else None
         return Schedule(constants, [call.step for call in self._calls], outputs, peak_bytes, gpu)
 
-    def _add(self, node: Node, answer: Answer | None) -> None:
-        operands = tuple(self._slot_of[ref.index] for ref in node.operands)
-        constant = all(self.tensors[slot] is not None for slot in operands)
+    def _add_node(self, node: Node, chosen: KernelChoice | None) -> None:
+        """Compute `node` now if it is constant, and otherwise append a call for it."""
+        operands = tuple(self._register_of[ref.index] for ref in node.operands)
+        constant = all(self.contents[register] is not None for register in operands)
         if node.operation is row_views.cast:
-            self._slot_of[node.results[0].index] = operands[0]
-        elif node.operation.communicates or not (constant and self.fold(node, answer, operands)):
-            self._calls.append(self._call(node, answer, operands, False))
+            self._register_of[node.results[0].index] = operands[0]
+            return
+        can_fold = constant and not node.operation.communicates
+        if can_fold and self.fold_constant(node, chosen, operands):
+            return
+        self._calls.append(self._plan_call(node, chosen, operands, constant=False))
 
-    def fold(self, node: Node, answer: Answer | None, operands: tuple[int, ...]) -> bool:
-        """Compute now what depends only on materials, unless that just takes up more memory."""
+    def fold_constant(
+        self, node: Node, chosen: KernelChoice | None, operands: tuple[int, ...]
+    ) -> bool:
+        """Try to compute a node with constant operands now, and tell whether that was done.
+
+        `operands` has the operands' registers. The results go into new registers.
+        """
         if node.operation in (row_views.repeat, row_views.zeros):
-            return False
+            return False  # Storing these results would take memory and save almost no work.
         if host.runs_on_host(node.operation):
             compute = host.at_link_time(node, self.constants)
-            self.new_constant(node.results[0], compute(*(self.tensors[x] for x in operands)))
+            self.new_constant(node.results[0], compute(*(self.contents[x] for x in operands)))
             return True
-        call = self._call(node, answer, operands, True)
+        call = self._plan_call(node, chosen, operands, constant=True)
         if node.operation not in rearranging.VIEWS:
-            call.step.buffers = tuple(self._fresh(call, ref, False) for ref in call.results)
+            call.step.buffers = tuple(
+                self._allocator_of(call, ref, secret=False) for ref in call.results
+            )
             self._has_computed_constants = True
-        call.step.run(self.tensors)
+        call.step.run(self.contents)
         return True
 
     def new_constant(self, ref: Ref, data: Any) -> int:
-        self.tensors[slot := self.new_slot(ref, _Buffer(0, False, False))] = data
-        return slot
+        """Return a new register for `ref`, which holds `data` in every run."""
+        register = self.new_register(ref, Buffer(0, owned=False, secret=False))
+        self.contents[register] = data
+        return register
 
-    def _call(
-        self, node: Node, answer: Answer | None, operands: tuple[int, ...], constant: bool
-    ) -> _Call:
+    def _plan_call(
+        self, node: Node, chosen: KernelChoice | None, operands: tuple[int, ...], constant: bool
+    ) -> PlannedCall:
+        """Give the node's results their registers, and return the call that computes them.
+
+        `constant` is true if the call will run once, at link time.
+        """
         if node.operation in rearranging.VIEWS:
-            slot = self.new_slot(node.results[0], self.buffer_of[operands[0]])
+            register = self.new_register(node.results[0], self.buffer_of[operands[0]])
             view = rearranging.VIEWS[node.operation](node)
-            return _Call(Step(node.label, view, operands, (slot,)), self._allocate, (), False)
-        secret = any(self.buffer_of[slot].secret for slot in operands)
+            step = Step(node.label, view, operands, (register,))
+            return PlannedCall(step, self._allocate, results=(), in_place=False)
+        secret = any(self.buffer_of[register].secret for register in operands)
         results = tuple(
-            self.new_slot(ref, _Buffer(self._nbytes(ref), not constant, secret))
+            self.new_register(ref, Buffer(self._nbytes(ref), owned=not constant, secret=secret))
             for ref in node.results
         )
-        if answer and answer.backend and answer.kernel:
-            label = f"{node.label}, on backend {answer.backend.name},"
-            step, allocate = Step(label, answer.kernel, operands, results), answer.backend.allocate
+        allocate = self._allocate
+        if chosen and chosen.backend and chosen.kernel:
+            label = f"{node.label}, on backend {chosen.backend.name},"
+            step = Step(label, chosen.kernel, operands, results)
+            allocate = chosen.backend.allocate
         elif node.operation.communicates:
-            step, allocate = (
-                Step(node.label, refuse_alone, operands, results, exchange=node),
-                self._allocate,
-            )
+            step = Step(node.label, refuse_exchange, operands, results, exchange=node)
         elif host.runs_on_host(node.operation):
             step = Step(node.label, host.at_run_time(node, self.constants), operands, results)
-            allocate = self._allocate
         else:
             step = Step(node.label, rearranging.COPIES[node.operation](node), operands, results)
-            allocate = self._allocate
-        return _Call(step, allocate, node.results, node.operation.in_place)
+        return PlannedCall(step, allocate, node.results, node.operation.in_place)
 
-    def _own(self, ref: Ref) -> int:
-        """Return a slot whose memory belongs to this output alone, copying if need be."""
-        slot = self._slot_of[ref.index]
-        buffer = self.buffer_of[slot]
-        if not buffer.owned or buffer.slots[0] != slot or buffer.last_use > 0:
-            source, buffer = slot, _Buffer(self._nbytes(ref), True, buffer.secret)
-            slot = self.new_slot(ref, buffer)
-            step = Step("copying a result", rearranging.copy, (source,), (slot,))
-            self._calls.append(_Call(step, self._allocate, (ref,), False))
-        buffer.last_use = float("inf")
-        buffer.secret &= not isinstance(ref.type, CiphertextType | PublicKeyType | SwitchingKeyType)
-        return slot
+    def _output_register(self, ref: Ref) -> int:
+        """Return a register for the output `ref`, whose memory no other value shares.
+
+        An output that is an input, a constant, a view or a repeat of an earlier output is copied.
+        """
+        register = self._register_of[ref.index]
+        buffer = self.buffer_of[register]
+        is_view = buffer.registers[0] != register
+        is_earlier_output = buffer.last_use == math.inf
+        if not buffer.owned or is_view or is_earlier_output:
+            source = register
+            buffer = Buffer(self._nbytes(ref), owned=True, secret=buffer.secret)
+            register = self.new_register(ref, buffer)
+            step = Step("copying a result", rearranging.copy, (source,), (register,))
+            self._calls.append(PlannedCall(step, self._allocate, (ref,), in_place=False))
+        buffer.last_use = math.inf
+        if isinstance(ref.type, CiphertextType | PublicKeyType | SwitchingKeyType):
+            buffer.secret = False  # These outputs are public, although a secret went into them.
+        return register
 
     def _assign_buffers(self) -> int:
-        """Give each result its memory and each step its frees. Return the peak of live bytes."""
-        for time, call in enumerate(self._calls):
-            for slot in (*call.step.operands, *call.step.results):
-                self.buffer_of[slot].last_use = max(self.buffer_of[slot].last_use, time)
+        """Fill in each step's `buffers` and `frees`, and return the peak of live bytes."""
+        for position, call in enumerate(self._calls):
+            for register in (*call.step.operands, *call.step.results):
+                self.buffer_of[register].last_use = max(self.buffer_of[register].last_use, position)
         live = peak = 0
-        for time, call in enumerate(self._calls):
+        for position, call in enumerate(self._calls):
             step = call.step
-            touched = {self.buffer_of[slot] for slot in (*step.operands, *step.results)}
-            dying = [buffer for buffer in touched if buffer.last_use == time and buffer.owned]
-            made = [self.buffer_of[slot] for slot in step.results[: len(call.results)]]
-            reused = self.overwritable(call, dying) if call.in_place else None
+            touched = {self.buffer_of[register] for register in (*step.operands, *step.results)}
+            dying = [buffer for buffer in touched if buffer.last_use == position and buffer.owned]
+            made = [self.buffer_of[register] for register in step.results[: len(call.results)]]
+            reused = self.operand_to_overwrite(call, dying) if call.in_place else None
             if reused is None:
                 pairs = zip(call.results, made, strict=True)
-                step.buffers = tuple(self._fresh(call, ref, buffer.secret) for ref, buffer in pairs)
+                step.buffers = tuple(
+                    self._allocator_of(call, ref, buffer.secret) for ref, buffer in pairs
+                )
             else:
                 step.buffers = (reused,)
+                # The operand's bytes pass to the result, so they must not be counted twice.
                 live -= self.buffer_of[reused].nbytes
                 self.buffer_of[reused].nbytes = 0
             live += sum(buffer.nbytes for buffer in made)
             peak = max(peak, live)
             live -= sum(buffer.nbytes for buffer in dying)
-            step.frees = tuple(slot for buffer in dying for slot in buffer.slots)
+            step.frees = tuple(register for buffer in dying for register in buffer.registers)
         return peak
 
-    def overwritable(self, call: _Call, dying: list[_Buffer]) -> int | None:
+    def operand_to_overwrite(self, call: PlannedCall, dying: list[Buffer]) -> int | None:
+        """Return the register of an operand that an in-place call may overwrite, or None.
+
+        `dying` has the buffers that the run owns and does not use after this call. The operand must
+        be one of those, have the result's shape, and not be read through a view by the same call.
+        """
         result = self.buffer_of[call.step.results[0]]
-        for slot in call.step.operands:
-            buffer = self.buffer_of[slot]
-            seen_whole = all(
-                other == buffer.slots[0]
+        for register in call.step.operands:
+            buffer = self.buffer_of[register]
+            has_no_view = all(
+                other == buffer.registers[0]
                 for other in call.step.operands
                 if self.buffer_of[other] is buffer
             )
-            fits = self._shapes[slot] == self._shapes[call.step.results[0]]
-            if buffer in dying and seen_whole and fits and buffer.secret >= result.secret:
-                return slot
+            fits = self._shapes[register] == self._shapes[call.step.results[0]]
+            # Memory that was not allocated for a secret may return to a pool.
+            would_leak = result.secret and not buffer.secret
+            if buffer in dying and has_no_view and fits and not would_leak:
+                return register
         return None
 
-    def _fresh(self, call: _Call, ref: Ref, secret: bool) -> Callable[[], torch.Tensor]:
-        config = self.lowered.config
+    def _allocator_of(
+        self, call: PlannedCall, ref: Ref, secret: bool
+    ) -> Callable[[], torch.Tensor]:
+        """Return a function with no arguments that allocates the tensor for the result `ref`."""
+        config = self.selection.config
         shape, dtype = ref.type.shape(config), ref.type.dtype(config)
         if ref.type.on_host:
             return functools.partial(allocate_with_torch, shape, dtype, torch.device("cpu"), secret)
         return functools.partial(call.allocate, shape, dtype, self.device, secret)
 
-    def new_slot(self, ref: Ref, buffer: _Buffer) -> int:
-        slot = self._slot_of[ref.index] = len(self.tensors)
-        self.tensors.append(None)
+    def new_register(self, ref: Ref, buffer: Buffer) -> int:
+        """Return a new, empty register for `ref`, which refers to `buffer`."""
+        register = self._register_of[ref.index] = len(self.contents)
+        self.contents.append(None)
         self.buffer_of.append(buffer)
-        self._shapes.append(ref.type.shape(self.lowered.config))
-        buffer.slots.append(slot)
-        return slot
+        self._shapes.append(ref.type.shape(self.selection.config))
+        buffer.registers.append(register)
+        return register
 
     def _nbytes(self, ref: Ref) -> int:
-        nbytes: int = ref.type.nbytes(self.lowered.config)
+        nbytes: int = ref.type.nbytes(self.selection.config)
         return nbytes
 
 
-def _needed(lowered: Lowered) -> list[tuple[Node, Answer | None]]:
-    """Return the steps that the results depend on, and every exchange with other shards."""
-    nodes = [node for node, _ in lowered.steps]
-    live, _ = live_code(nodes, lowered.outputs, must_keep=lambda node: node.operation.communicates)
+def _live_steps(selection: Selection) -> list[tuple[Node, KernelChoice | None]]:
+    """Return the steps that the outputs depend on.
+
+    Every exchange is kept too, because the other shards wait for this one to take part.
+    """
+    nodes = [node for node, _ in selection.steps]
+    live, _ = live_code(
+        nodes, selection.outputs, must_keep=lambda node: node.operation.communicates
+    )
     kept = set(map(id, live))
-    return [(node, answer) for node, answer in lowered.steps if id(node) in kept]
+    return [(node, chosen) for node, chosen in selection.steps if id(node) in kept]

@@ -1,4 +1,8 @@
-"""The layout operations in torch, for any device."""
+"""Torch implementations of the `layout` operations, which only select, copy or zero residues.
+
+They work on any device, so backends need no kernels for them. `ops/row_views.py` defines each
+operation. Each private function here takes a node, and returns the view function or kernel for it.
+"""
 
 import operator
 from collections.abc import Callable
@@ -10,6 +14,7 @@ from ringloom.ir import Node
 from ringloom.ir.operation import Operation
 from ringloom.ops import row_views
 
+# A function that returns a view of a tensor, with no copy.
 View = Callable[[torch.Tensor], torch.Tensor]
 
 
@@ -57,6 +62,7 @@ def copy(source: torch.Tensor, result: torch.Tensor) -> None:
     result.copy_(source)
 
 
+# For each operation whose result is a view of its operand: a function from a node to that View.
 VIEWS: dict[Operation, Callable[[Node], View]] = {
     row_views.cast: lambda node: lambda x: x,
     row_views.select: _select,
@@ -64,6 +70,7 @@ VIEWS: dict[Operation, Callable[[Node], View]] = {
     row_views.spread: _spread,
     row_views.narrow: _narrow,
 }
+# For each operation that fills a new tensor: a function from a node to its kernel.
 COPIES: dict[Operation, Callable[[Node], Kernel]] = {
     row_views.stack: _stack,
     row_views.join: _join,

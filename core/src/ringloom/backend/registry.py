@@ -1,4 +1,4 @@
-"""The backends and runners that one OperationBackend may use, in order of preference."""
+"""The backends and runners that an OperationBackend may use, in order of preference."""
 
 import functools
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ from ringloom.backend.contract import Backend, Runner
 from ringloom.errors import LinkError, advice
 from ringloom.ops.rns import PRIMITIVES
 
+# Where each of the project's own plugins is in a checkout, for the advice on installing it.
 _FOLDERS = {
     "cpu": "plugin_cpu",
     "cuda": "plugin_cuda",
@@ -20,13 +21,19 @@ _FOLDERS = {
 
 @dataclass(frozen=True)
 class Implementation:
+    """An operation that a backend has a kernel for, with the backend's type of device."""
+
     operation: str
     backend: str
     device_type: str
 
 
 class Registry:
-    """If any backend is named, only the named ones are used. Otherwise all installed ones are."""
+    """The user's choice of backends and runners, with names resolved to plugins.
+
+    If `choices` has any backend, only those are used, in the given order. Otherwise all the
+    installed backends are. `runners` has only the runners that were chosen.
+    """
 
     def __init__(self, choices: list[str | Backend | Runner]) -> None:
         self._choices = choices
@@ -35,11 +42,16 @@ class Registry:
         self._named = tuple(item for item in found if isinstance(item, Backend))
 
     def __reduce__(self) -> tuple[type["Registry"], tuple[object, ...]]:
-        """Names are looked up again, so that the other process loads its own plugins."""
+        """Pickle only the choices, so that the receiver looks names up in its own plugins."""
         return Registry, (self._choices,)
 
     @functools.cached_property
     def backends(self) -> tuple[Backend, ...]:
+        """The backends to ask, most preferred first.
+
+        Installed backends are sorted by priority and then by name. A fallback backend is left out
+        if an ordinary one has all the primitive operations for its type of device.
+        """
         if self._named:
             return self._named
         installed = [backend for plugin in discovery.plugins() for backend in plugin.backends]
@@ -49,7 +61,7 @@ class Registry:
 
     @property
     def implementations(self) -> tuple[Implementation, ...]:
-        """Each operation that each backend offers to take whole."""
+        """An item for each operation that each backend lists among its kernels."""
         return tuple(
             Implementation(operation, backend.name, backend.device_type)
             for backend in self.backends
@@ -57,15 +69,19 @@ class Registry:
         )
 
     def serving(self, device: torch.device) -> tuple[Backend, ...]:
+        """Return the backends for `device`, most preferred first, or raise if there is none."""
         if backends := tuple(b for b in self.backends if b.device_type == device.type):
             return backends
         if self._named:
             listed = ", ".join(f"{b.name} is for {b.device_type}" for b in self._named)
             remedy = advice(python="Move them with .to()", command="Give that --device")
             raise LinkError(f"the operands are on {device}, but {listed}. {remedy}")
-        raise LinkError(f"no backend is ready for device {device}. {_remedy(device.type)}")
+        raise LinkError(
+            f"no backend is ready for device {device}. {_installation_advice(device.type)}"
+        )
 
     def assigned(self, name: str) -> Backend:
+        """Return the backend that an operation is assigned to, even if it was not chosen."""
         backend = next((backend for backend in self._named if backend.name == name), None)
         found = backend or find(name)
         if not isinstance(found, Backend):
@@ -74,7 +90,10 @@ class Registry:
 
 
 def find(name: str) -> Backend | Runner:
-    """Return the backend or runner called `name`, trying the entry point of that name first."""
+    """Return the installed backend or runner called `name`, or raise a LinkError.
+
+    The plugin with the same name is tried first, so that the others usually need not be loaded.
+    """
     for scope in (name, None):
         for plugin in discovery.plugins(scope):
             if plugin.name == name and plugin.state != discovery.State.READY:
@@ -82,18 +101,21 @@ def find(name: str) -> Backend | Runner:
             provided: list[Backend | Runner] = [*plugin.backends, *plugin.runners]
             if item := next((item for item in provided if item.name == name), None):
                 return item
-    raise LinkError(f"no backend or runner is called {name!r}. {_remedy(name)}")
+    raise LinkError(f"no backend or runner is called {name!r}. {_installation_advice(name)}")
 
 
 def _has_primitives(backend: Backend) -> bool:
     return all(primitive.name in backend.kernels for primitive in PRIMITIVES)
 
 
-def _remedy(name: str) -> str:
-    states = [
-        f"{plugin.name} ({plugin.state}{': ' * bool(plugin.reason)}{plugin.reason})"
-        for plugin in discovery.plugins()
-    ]
+def _name_and_state(plugin: discovery.Plugin) -> str:
+    reason = f": {plugin.reason}" if plugin.reason else ""
+    return f"{plugin.name} ({plugin.state}{reason})"
+
+
+def _installation_advice(name: str) -> str:
+    """Return advice for an error: how to install the plugin `name`, and what is installed."""
+    states = [_name_and_state(plugin) for plugin in discovery.plugins()]
     listed = f"Installed plugins: {', '.join(states) or 'none'}"
     if discovery.plugins(name):
         return listed

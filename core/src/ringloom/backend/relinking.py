@@ -1,10 +1,11 @@
-"""What an Executable was linked from, so that another process can link it again.
+"""Pickling of Executables, which works by linking again in the receiving process.
 
-Kernels, tables and buffer plans belong to one process, so a pickle carries none of them.
+Kernels, their tables and buffer plans belong to one process. A pickle therefore carries only the
+OperationBackend, the Compilation and the bound tensors.
 """
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -14,22 +15,36 @@ from ringloom.errors import MaterialError
 from ringloom.ir import Compilation
 from ringloom.values.provenance import holds_secret, mark_origin, owner_of, resolved, seeds_of
 
+Linked_co = TypeVar("Linked_co", covariant=True)
+
+
+class SupportsLink(Protocol[Linked_co]):
+    """The part of OperationBackend that unpickling needs."""
+
+    def link(self, compilation: Compilation) -> Linked_co: ...
+
 
 @dataclass(frozen=True, eq=False)
-class LinkedFrom:
-    """`backend` is an OperationBackend, and `call` the function that it made of `compilation`."""
+class LinkedFrom(Generic[Linked_co]):
+    """The backend and the Compilation from which an Executable was linked.
 
-    backend: Any
+    `call` is the Executable's `call` as linking made it. If someone has replaced that since,
+    linking again would not reproduce the Executable, and pickling is refused.
+    """
+
+    backend: SupportsLink[Linked_co]
     compilation: Compilation
     call: object
 
 
 @dataclass(frozen=True, eq=False)
 class PickledBinding:
-    """A bound tensor as a NumPy array.
+    """A bound tensor as a NumPy array, with its device and what it records of its origin.
 
-    Pickling the tensor itself would write all the storage behind a view. Under `multiprocessing`
-    it would also move that storage to shared memory, while other threads may be reading it.
+    Pickling the tensor itself would write all the storage behind a view. Under `multiprocessing` it
+    would also move that storage to shared memory, while other threads may be reading it.
+
+    `key_id` identifies the tensor's secret key, and `seeds` are those of its uniformly random part.
     """
 
     elements: NDArray[Any]
@@ -39,6 +54,7 @@ class PickledBinding:
 
     @classmethod
     def of(cls, symbol: str, binding: torch.Tensor) -> "PickledBinding":
+        """Convert the tensor bound to `symbol`, unless it shares memory with a secret key."""
         data = resolved(binding)
         if holds_secret(data):
             raise MaterialError(
@@ -47,12 +63,15 @@ class PickledBinding:
         return cls(data.numpy(force=True), data.device, owner_of(data), seeds_of(data))
 
     def tensor(self) -> torch.Tensor:
+        """Return the tensor, on its original device."""
         data = torch.from_numpy(np.require(self.elements, requirements="W")).to(self.device)
         return mark_origin(data, self.key_id, self.seeds)
 
 
-def pickled_parts(source: LinkedFrom) -> tuple[Any, Compilation, dict[str, PickledBinding]]:
-    """Return the arguments of `link_again`. Symbols that share a tensor go on sharing it."""
+def pickled_parts(
+    source: LinkedFrom[Linked_co],
+) -> tuple[SupportsLink[Linked_co], Compilation, dict[str, PickledBinding]]:
+    """Return the arguments of `link_again`. Symbols that share a tensor still share it."""
     bound = source.compilation.material_bindings
     by_identity = {id(data): PickledBinding.of(symbol, data) for symbol, data in bound.items()}
     bindings = {symbol: by_identity[id(data)] for symbol, data in bound.items()}
@@ -60,9 +79,9 @@ def pickled_parts(source: LinkedFrom) -> tuple[Any, Compilation, dict[str, Pickl
 
 
 def link_again(
-    backend: Any, unbound: Compilation, bindings: dict[str, PickledBinding], **fields: Any
-) -> Any:
-    """Link, and set these `fields` of the Executable."""
+    backend: SupportsLink[Linked_co], unbound: Compilation, bindings: dict[str, PickledBinding]
+) -> Linked_co:
+    """Bind the unpickled tensors to the Compilation `unbound`, and link it."""
     tensors = {binding: binding.tensor() for binding in set(bindings.values())}
     bound = {symbol: tensors[binding] for symbol, binding in bindings.items()}
-    return replace(backend.link(replace(unbound, material_bindings=bound)), **fields)
+    return backend.link(replace(unbound, material_bindings=bound))

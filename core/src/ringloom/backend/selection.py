@@ -1,4 +1,9 @@
-"""Offers each operation whole to the backends, and expands it only if all of them decline."""
+"""Kernel selection, which finds a backend for each operation of a Program.
+
+Each operation is offered whole to the backends, in order of preference. If all of them decline, it
+is replaced by its expansion into simpler operations, which are offered in turn. A backend thus
+fuses operations simply by accepting a composite one.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -23,26 +28,51 @@ from ringloom.ops import basis, key_switching
 from ringloom.values.types import SwitchingKeyType
 
 
+class BackendError(LinkError):
+    """A backend raised an exception or gave an invalid answer when asked for a kernel.
+
+    This is a fault in the plugin, unlike a `Decline`. `backend_name` names the backend.
+    """
+
+    def __init__(self, message: str, backend_name: str | None = None) -> None:
+        super().__init__(message)
+        self.backend_name = backend_name
+
+
 @dataclass(frozen=True)
-class Answer:
+class KernelChoice:
+    """The outcome of offering one operation to the backends.
+
+    `backend` is the first one that accepted, and `kernel` is what it returned. Both are None if all
+    declined. `refusals` has the name and the reason of each backend that declined.
+    """
+
     backend: Backend | None
     kernel: Kernel | None
     refusals: tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class Lowered:
-    """A Program in which every node has a kernel, or is one that core itself runs."""
+class Selection:
+    """A Program after kernel selection, in which every node can be run as it stands.
+
+    Each of `steps` is a node with its kernel, or with None if Ringloom runs the node itself.
+    `inputs` and `outputs` are flat lists, and `choices` is the record for the Manifest.
+    """
 
     config: CkksConfig
     inputs: list[Ref]
     materials: dict[str, Ref]
-    steps: list[tuple[Node, Answer | None]]
+    steps: list[tuple[Node, KernelChoice | None]]
     outputs: list[Ref]
     choices: tuple[Choice, ...]
 
 
 def run_by_core(operation: Operation) -> bool:
+    """Tell whether Ringloom runs `operation` itself, so that it needs no backend's kernel.
+
+    That holds for layout operations, for work on the host, and for exchanges between shards.
+    """
     rearranges = operation in VIEWS or operation in COPIES
     return rearranges or runs_on_host(operation) or operation.communicates
 
@@ -60,15 +90,18 @@ class Selector(Expander):
         workspace: Mapping[str, Any],
     ) -> None:
         super().__init__(config)
-        self._registry, self._device, self._workspace = registry, device, workspace
-        # A GPU gains by each launch that it saves. A CPU would only pay for the copy.
+        self._registry = registry
+        self._device = device
+        self._workspace = workspace
+        # Some expansions can stack their operands into a batch. On a GPU that saves kernel
+        # launches, and on a CPU it would only add the cost of the copy.
         self.prefers_batches = device.type != "cpu"
-        self._answers: dict[object, Answer] = {}
-        self._steps: list[tuple[Node, Answer | None]] = []
-        self._choices: list[Choice] = []
+        self._kernel_choices: dict[object, KernelChoice] = {}
+        self._steps: list[tuple[Node, KernelChoice | None]] = []
+        self._manifest_choices: list[Choice] = []
 
-    def lower(self, program: Program) -> Lowered:
-        """Return the steps that compute `program`, each with its kernel."""
+    def select_kernels(self, program: Program) -> Selection:
+        """Return the steps that compute `program`, each with its kernel. Call this once."""
         inputs = self.input("inputs", [ref.type for ref in program.input_refs])
         materials = {s: self.material(s, ref.type) for s, ref in program.materials.items()}
         sources = zip(
@@ -78,25 +111,35 @@ class Selector(Expander):
         )
         copies = {old.index: new for old, new in sources}
         outputs = copy_nodes(self, program.operations, copies, leaves(program.outputs))
-        return Lowered(self.config, inputs, materials, self._steps, outputs, tuple(self._choices))
+        return Selection(
+            self.config, inputs, materials, self._steps, outputs, tuple(self._manifest_choices)
+        )
 
     def accept(self, node: Node) -> bool:
-        """Add `node` to the steps if core or a backend runs it whole."""
+        """Add `node` to the steps and return True, or return False to have it expanded.
+
+        Raise a LinkError if no backend takes it and it cannot or must not be expanded.
+        """
         if any(map(is_encrypted_tensor, node.operands)):
             raise LinkError(f"{node.label} is on an encrypted tensor. Run fc.lower first")
         if run_by_core(node.operation):
             if node.implementation is not None:
-                raise LinkError(f"{node.label} needs no kernel, so it takes no implementation")
+                raise LinkError(
+                    f"{node.label} needs no kernel, so it takes no implementation. Remove its "
+                    "assignment to a backend"
+                )
             self._steps.append((node, None))
             return True
         key = (node.operation, node.operand_types, *node.attributes.values(), node.implementation)
-        answer = self._answers.get(key) or self._answers.setdefault(key, self._offer(node))
-        backend = answer.backend.name if answer.backend else None
-        self._choices.append(Choice(node.name, backend, answer.refusals, node.source))
-        if answer.backend:
-            self._steps.append((node, answer))
+        chosen = self._kernel_choices.get(key)
+        if chosen is None:
+            chosen = self._kernel_choices[key] = self._ask_backends(node)
+        backend = chosen.backend.name if chosen.backend else None
+        self._manifest_choices.append(Choice(node.name, backend, chosen.refusals, node.source))
+        if chosen.backend:
+            self._steps.append((node, chosen))
             return True
-        reasons = "; ".join(answer.refusals)
+        reasons = "; ".join(chosen.refusals)
         if node.implementation is not None:
             raise LinkError(f"{node.label} is assigned to a backend that declines it ({reasons})")
         if node.operation.expansion is None:
@@ -107,10 +150,18 @@ class Selector(Expander):
             )
         return False
 
-    def _offer(self, node: Node) -> Answer:
+    def _ask_backends(self, node: Node) -> KernelChoice:
+        """Offer `node` to the device's backends in turn, or only to its assigned backend."""
         results = tuple(ref.type for ref in node.results)
-        place = self.config, self._device, self._workspace
-        request = Request(node.operation, node.operand_types, results, node.attributes, *place)
+        request = Request(
+            operation=node.operation,
+            operands=node.operand_types,
+            results=results,
+            attributes=node.attributes,
+            config=self.config,
+            device=self._device,
+            workspace=self._workspace,
+        )
         if node.implementation is None:
             backends = self._registry.serving(self._device)
         else:
@@ -119,12 +170,16 @@ class Selector(Expander):
         for backend in backends:
             answer = _ask(backend, request, node)
             if not isinstance(answer, Decline):
-                return Answer(backend, answer, tuple(refusals))
+                return KernelChoice(backend, answer, tuple(refusals))
             refusals.append(f"{backend.name}: {answer.reason}")
-        return Answer(None, None, tuple(refusals))
+        return KernelChoice(None, None, tuple(refusals))
 
 
 def _may_skip_special_primes(node: Node) -> bool:
+    """Tell whether a kernel for `node` must support key switches with only some special primes.
+
+    `rns.key_product` need not, because its operand always has all the special primes.
+    """
     if not node.config.has_short_key_switch or node.operation is basis.key_product:
         return False
     has_key = any(isinstance(operand, SwitchingKeyType) for operand in node.operand_types)
@@ -132,6 +187,7 @@ def _may_skip_special_primes(node: Node) -> bool:
 
 
 def _ask(backend: Backend, request: Request, node: Node) -> Kernel | Decline:
+    """Return one backend's kernel for `request`, or its reason to decline."""
     if backend.device_type != request.device.type:
         return Decline(f"runs on {backend.device_type}, not on {request.device}")
     if node.name not in backend.kernels:
@@ -143,7 +199,9 @@ def _ask(backend: Backend, request: Request, node: Node) -> Kernel | Decline:
     except (MemoryError, torch.OutOfMemoryError):
         raise
     except Exception as error:
-        raise LinkError(f"backend {backend.name} failed on {node.label}: {error}") from error
+        message = f"backend {backend.name} failed on {node.label}: {error}"
+        raise BackendError(message, backend.name) from error
     if not (callable(answer) or isinstance(answer, Decline)):
-        raise LinkError(f"backend {backend.name} gave {answer!r} for {node.label}, not a kernel")
+        message = f"backend {backend.name} gave {answer!r} for {node.label}, not a kernel"
+        raise BackendError(message, backend.name)
     return answer

@@ -1,4 +1,9 @@
-"""Runs a model of tables, one block of rows after another."""
+"""Running a model whose inputs are tables, which have any number of rows.
+
+The rows are processed in blocks of a fixed size. A model may be compiled for several kinds of
+block, each with its own size and packing, and the number of rows decides which kind is used. An
+encrypted table is one Ciphertext, whose first batch axis counts its blocks.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -21,9 +26,10 @@ from ringloom.values.value import check_tensor, common_owner
 
 
 def block_compilations(compilation: Compilation) -> list[Compilation]:
-    """Return a Compilation for each kind of block, or the given one if it takes no table.
+    """Return a Compilation for each kind of block, or just `[compilation]` if it takes no table.
 
-    Each input of a table's Program is a tuple with an item for each kind, and so is its result.
+    The Program of a model of tables holds all the kinds side by side: each of its inputs is a tuple
+    with an item for each kind, and so is its output.
     """
     program, interface = compilation.program, compilation.interface
     if not (interface and interface.blocks):
@@ -38,35 +44,38 @@ def block_compilations(compilation: Compilation) -> list[Compilation]:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TableExecutable(Executable):
-    """`parts` has an Executable for each of the Interface's blocks.
+    """An Executable that loops over the blocks of its tables.
 
-    It always refuses a ciphertext that was made as another input.
+    `parts` has an Executable for each kind of block, in the order of `interface.blocks`. A
+    ciphertext that was encrypted as a different input is always refused, with or without `strict`.
     """
 
     parts: tuple[Executable, ...] = ()
 
     @classmethod
     def of(cls, compilation: Compilation, parts: Sequence[Executable]) -> "TableExecutable":
+        """Combine the linked results of `block_compilations(compilation)`."""
         manifest = replace(
             parts[0].manifest,
             choices=tuple(choice for part in parts for choice in part.manifest.choices),
             peak_bytes=max(part.manifest.peak_bytes for part in parts),
         )
         key_id = next(filter(None, (part.key_id for part in parts)), None)
-        # A kind of block that needs no key must refuse the same inputs as the others.
+        # A part that uses no key has no `key_id` of its own. It gets that of the others, so that
+        # every part refuses inputs under another secret key.
         owned = tuple(replace(part, key_id=key_id) for part in parts)
         program, interface = compilation.program, compilation.interface
-        return cls(program, manifest, _has_no_signature, key_id, interface, parts=owned)
+        return cls(program, manifest, _refuse_tensor_call, key_id, interface, parts=owned)
 
     def run(self, /, *inputs: Any, **named: Any) -> Any:
-        """Return results with as many rows as the tables. No input is changed."""
+        """Run each block in turn, and return results with as many rows as the input tables."""
         interface, config = self._table_interface, self.program.config
-        given, rows = self._admitted(inputs, named)
+        given, rows = self._checked_tables(inputs, named)
         block = block_for(interface, rows)
         part = self.parts[interface.blocks.index(block)]
         results: list[Ciphertext] = []
         for number in with_progress(range(block.count(rows)), "running"):
-            operands = (self._operand(name, given[name], block, number) for name in given)
+            operands = (self._block_operand(name, given[name], block, number) for name in given)
             made = leaves(part.run(*operands))
             if not results:
                 results = [self._empty_result(at, x, rows) for at, x in enumerate(made)]
@@ -78,23 +87,25 @@ class TableExecutable(Executable):
         return map_leaves(lambda _: next(remaining), interface.outputs)
 
     def unpack(self, /, *inputs: Any, **named: Any) -> NoReturn:
-        _has_no_signature()
+        _refuse_tensor_call()
 
     def pack(self, tensors: Sequence[torch.Tensor], key_id: str | None) -> NoReturn:
-        _has_no_signature()
+        _refuse_tensor_call()
 
     def check_inputs(self, inputs: Sequence[Any]) -> None:
-        self._admitted(inputs, {})
+        self._checked_tables(inputs, {})
 
     @property
     def _table_interface(self) -> Interface:
         assert self.interface is not None
         return self.interface
 
-    def _admitted(self, inputs: Sequence[Any], named: dict[str, Any]) -> tuple[dict[str, Any], int]:
-        """Return the inputs in the Interface's order, and the tables' number of rows."""
+    def _checked_tables(
+        self, inputs: Sequence[Any], named: dict[str, Any]
+    ) -> tuple[dict[str, Any], int]:
+        """Return the checked inputs by name, in the Interface's order, and the number of rows."""
         ports = self._table_interface.inputs
-        found = self._by_name(list(ports), inputs, named)
+        found = self._inputs_by_name(list(ports), inputs, named)
         encrypted = (found[name] for name, port in ports.items() if port.is_encrypted)
         common_owner(self.program.config, encrypted, "run")
         given: dict[str, Any] = {}
@@ -110,6 +121,7 @@ class TableExecutable(Executable):
         return given, next(iter(rows.values()))
 
     def _checked_ciphertext(self, name: str, value: Ciphertext, path: str) -> Ciphertext:
+        """Check the encrypted input `name`, and return it with its tensor loaded."""
         interface = self._table_interface
         OnMismatch.REFUSE.check("run", value.purpose, interface.input_purposes[name])
         lacks_rows = interface.inputs[name].is_table and not value.rows
@@ -126,13 +138,15 @@ class TableExecutable(Executable):
         check_tensor(value.config, value.type, data, path)
         return Ciphertext(value.config, value.type, Resident(data), value.key_id, rows=value.rows)
 
-    def _operand(self, name: str, value: Any, block: Block, number: int) -> Any:
+    def _block_operand(self, name: str, value: Any, block: Block, number: int) -> Any:
+        """Return block `number` of a table. Any other input is the same for every block."""
         if not self._table_interface.inputs[name].is_table:
             return value
         part = Resident(value.data[:, number])
         return Ciphertext(value.config, block.inputs[name], part, value.key_id)
 
     def _empty_result(self, number: int, first: Ciphertext, rows: int) -> Ciphertext:
+        """Allocate result `number` for all `rows`, given the first block's result as a pattern."""
         interface, config = self._table_interface, first.config
         state = block_for(interface, rows).table_type(first.type, rows)
         data = torch.empty(state.shape(config), dtype=config.dtype, device=first.device)
@@ -140,7 +154,7 @@ class TableExecutable(Executable):
         return Ciphertext(config, state, Resident(data), first.key_id, purpose=purpose, rows=rows)
 
 
-def _has_no_signature(*tensors: Any) -> NoReturn:
+def _refuse_tensor_call(*tensors: Any) -> NoReturn:
     raise StateError(
         "a model of tables takes any number of rows, so its tensors have no fixed shapes. Use "
         "`run`. For CUDA graphs, link it with the runner 'cudagraph'"

@@ -1,4 +1,11 @@
-"""Values and Programs on several devices: in one process, or on the ranks of torch.distributed."""
+"""Values and Programs that are spread over several devices.
+
+A shard is one of a list of devices in this process, or one rank (process) of a torch.distributed
+group. Start with `sharding.py`, which has the public base class. `batches.py`, `rotations.py` and
+`limbs.py` are the three ways to divide the work. `splitting.py` derives each shard's Program from
+the whole one, and `linking.py` links and runs those. `transport.py` moves tensors between shards.
+Apart from all that, `collectives.py` sends whole values between ranks.
+"""
 
 from ringloom.distributed.batches import ByBatch
 from ringloom.distributed.collectives import all_reduce, broadcast, gather, scatter

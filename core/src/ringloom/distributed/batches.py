@@ -1,5 +1,6 @@
-"""Sharding by batch. Only an operation that mixes the items needs other shards."""
+"""Sharding by batch. Shards communicate only for an operation that mixes the items of a batch."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,78 +15,108 @@ from ringloom.ops import ckks, row_views
 from ringloom.ops.bootstrapping.operation import bootstrap, recipe_of
 from ringloom.values.types import PolyType, SlotsType, ValueType
 
+# The operations that move data between the items of a batch.
 _MIXING = (ckks.stack, ckks.take, ckks.sum_batch)
 
 
 class ByBatch(Sharding):
-    """Gives each shard a run of the first batch axis, and all of every other value."""
+    """A Sharding that divides a batch of ciphertexts among the shards.
+
+    Each shard holds consecutive items along the first batch axis of a ciphertext or plaintext. Keys
+    and values with no batch are copied to every shard, so a key switch needs no communication. Use
+    it to raise the throughput on batches. The arguments are those of `Sharding`.
+    """
 
     def _placement(self, config: CkksConfig, value_type: ValueType) -> Placement:
         if not isinstance(value_type, SlotsType) or value_type.batch[:1] in ((), (1,)):
             return EVERYWHERE
-        ends = [-(-value_type.batch[0] * shard // self.size) for shard in range(self.size + 1)]
-        return Placement(value_type.batch_start, tuple(map(tuple, map(range, ends, ends[1:]))))
+        count = value_type.batch[0]
+        # Shard i starts at item ceil(count * i / size).
+        bounds = [-(-count * shard // self.size) for shard in range(self.size + 1)]
+        runs = tuple(tuple(range(start, stop)) for start, stop in itertools.pairwise(bounds))
+        return Placement(value_type.batch_start, runs)
 
     def _splitter(self) -> type[Splitter]:
         return _BatchSplitter
 
 
 class _BatchSplitter(Splitter):
+    """Emits each operation on the shard's own items, or on gathered operands if it mixes items."""
+
     def part_type(self, value_type: Any) -> Any:
-        if (at := (placement := self.placement(value_type)).axis) is None:
+        placement = self.placement(value_type)
+        if placement.axis is None:
             return value_type
-        count, axes = len(placement.positions[self.shard]), value_type.axes
-        return replace(value_type, axes=(*axes[:at], count, *axes[at + 1 :]))
+        axes = list(value_type.axes)
+        axes[placement.axis] = len(placement.positions[self.shard])
+        return replace(value_type, axes=tuple(axes))
 
     def emit(self, node: Node) -> Sequence[Ref | None]:
         split = [ref for ref in node.operands if self.placement(ref.type).axis is not None]
         if split and node.operation is bootstrap and self._cuts_a_pair(node):
             return [self._on_whole_pairs(node)]
-        if split and self._item_by_item(node, split):
+        if split and self._is_itemwise(node, split):
             return self._on_parts(node, split[0])
         result = node.results[0].type
         if split and node.operation is ckks.sum_batch:
-            (term,), holds = self._on_parts(node, split[0]), self.placement(split[0].type).holds
-            wholes = [self.add_up(term, result, [*filter(holds, range(self.sharding.size))])]
+            # Each shard sums its own items, so only the partial sums are exchanged.
+            (partial_sum,) = self._on_parts(node, split[0])
+            holders = filter(self.placement(split[0].type).holds, range(self.shard_count))
+            wholes = [self.add_up(partial_sum, result, list(holders))]
         else:
+            # Every shard computes the whole result from gathered operands, and keeps its own part.
             wholes = [*self.builder.copy(node, [self.whole(ref) for ref in node.operands])]
-        return [self._share_of(whole) for whole in wholes]
+        return [self._own_part(whole) for whole in wholes]
 
     def _cuts_a_pair(self, node: Node) -> bool:
-        """A bootstrap of real messages takes items 2k and 2k + 1 together, and the bits show it."""
+        """Tell whether a boundary between shards separates two items that a bootstrap pairs up.
+
+        A bootstrap of real messages packs items 2k and 2k + 1 of the flattened batch into one
+        ciphertext. Other pairs would give other bits than a single device does.
+        """
         x = node.operands[0].type
         starts = [run[0] for run in self.placement(x).positions if run]
         in_pairs = recipe_of(node).plan.messages == "real"
         return in_pairs and any(start * math.prod(x.batch[1:]) % 2 for start in starts)
 
     def _on_whole_pairs(self, node: Node) -> Ref | None:
-        """Compute this shard's run together with the partners of its first and last items."""
-        x, keys = self.whole(node.operands[0]), [self.whole(key) for key in node.operands[1:]]
+        """Bootstrap this shard's items, widened to even boundaries, and return its own results."""
+        x, *keys = [self.whole(ref) for ref in node.operands]
         if not (run := self.placement(x.type).positions[self.shard]):
             return None
-        start, stop = run[0] // 2 * 2, min(run[-1] // 2 * 2 + 2, x.type.batch[0])
+        start = run[0] // 2 * 2
+        stop = min(run[-1] // 2 * 2 + 2, x.type.batch[0])
         (pairs,) = self.builder.copy(node, [self._items(x, start, stop), *keys])
         return self._items(pairs, run[0] - start, run[-1] + 1 - start)
 
     def _items(self, x: Ref, start: int, stop: int) -> Ref:
+        """Emit a view of the items from `start` up to `stop` on the first batch axis of `x`."""
         part = row_views.narrow(self.builder, x, axis=x.type.batch_start, start=start, stop=stop)
         return self.cast(part, replace(x.type, axes=part.type.axes))
 
-    def _item_by_item(self, node: Node, split: list[Ref]) -> bool:
+    def _is_itemwise(self, node: Node, split: list[Ref]) -> bool:
+        """Tell whether each shard can compute its part of the results from its own items alone.
+
+        `split` has the operands that are divided among the shards.
+        """
         if node.operation is ckks.sum_batch:
-            return bool(node.attributes["axis"] % len(split[0].type.batch))
+            summed_axis: int = node.attributes["axis"] % len(split[0].type.batch)
+            return summed_axis != 0
         if node.operation in _MIXING or not node.name.startswith("ckks."):
             return False
         if any(type(ref.type) is PolyType for ref in (*node.operands, *node.results)):
             return False  # Plain polynomials, such as a rotation's digits, are never split.
+        # If an operand has fewer batch axes, broadcasting moves its split axis away from the first.
         return all(len(ref.type.batch) == len(node.results[0].type.batch) for ref in split)
 
     def _on_parts(self, node: Node, like: Ref) -> Sequence[Ref | None]:
+        """Emit `node` on this shard's parts of the operands, unless it holds no item of `like`."""
         if not self.part(like):
             return [None] * len(node.results)
         return self.builder.copy(node, [*filter(None, map(self.part, node.operands))])
 
-    def _share_of(self, whole: Ref) -> Ref | None:
+    def _own_part(self, whole: Ref) -> Ref | None:
+        """Return this shard's part of a value that it has whole, or None if it holds no item."""
         if (placement := self.placement(whole.type)).axis is None:
             return whole
         if not (run := placement.positions[self.shard]):

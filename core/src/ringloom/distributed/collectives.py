@@ -1,7 +1,7 @@
-"""Collectives for values and key sets. Every rank of the group makes the same call.
+"""Collectives that send whole values and key sets between the ranks of a process group.
 
-Ranks are numbered within `group`, by default the world. A result is on the CPU under gloo and on
-the current GPU under NCCL, in memory of its own. Parameters that arrive must meet `security_bits`.
+Each has two stages. The ranks first exchange headers, which describe the values as JSON, so that an
+error on one rank is raised on all of them. They then send the tensors.
 """
 
 from collections.abc import Sequence
@@ -11,7 +11,13 @@ import torch
 
 from ringloom.config import CkksConfig
 from ringloom.config.arguments import as_integer, as_items
-from ringloom.distributed.headers import Header, check_security, header_of, members, rebuilt
+from ringloom.distributed.headers import (
+    Header,
+    check_security,
+    from_header,
+    header_of,
+    sendable_values,
+)
 from ringloom.distributed.transport import DEFAULT_TIMEOUT, Ranks
 from ringloom.errors import ParameterError, StateError
 from ringloom.values.slots import Ciphertext, Plaintext
@@ -28,13 +34,22 @@ def broadcast(
     timeout: float = DEFAULT_TIMEOUT,
     security_bits: int | None = 128,
 ) -> Any:
-    """Return the source's value on every rank. The other ranks' `value` is not used."""
+    """Send a value or key set from the rank `source`, and return a copy of it on every rank.
+
+    Every rank of the group must make the same call. Only the source's `value` is used, and it must
+    not be a secret key or a sharded value. The result is on the CPU under gloo, and on the current
+    GPU under NCCL.
+
+    `group` is a torch.distributed process group, by default the world, and ranks are numbered
+    within it. `timeout` is how many seconds to wait for another rank. The value's parameters must
+    meet `security_bits`, and None skips that check.
+    """
     ranks = Ranks(group, timeout)
     with ranks.together(f"broadcast from {source}") as headers:
         source = as_integer(source, "source", 0, ranks.size - 1)
-        headers.append(_announced(value) if ranks.rank == source else None)
+        headers.append(_header_of_unsharded(value) if ranks.rank == source else None)
     check_security(headers, security_bits)
-    return _moved(ranks, value, headers[source], source, range(ranks.size))
+    return _transfer(ranks, value, headers[source], source, range(ranks.size))
 
 
 def scatter(
@@ -45,16 +60,28 @@ def scatter(
     timeout: float = DEFAULT_TIMEOUT,
     security_bits: int | None = 128,
 ) -> Any:
-    """Return `values[i]` of the source on rank i."""
-    ranks, items = Ranks(group, timeout), []
+    """Send one value or key set from the rank `source` to each rank, and return this rank's.
+
+    On the source, `values` has one item for each rank, and rank i receives a copy of `values[i]`.
+    Every rank must make the call. `group`, `timeout` and `security_bits` are as in `broadcast`.
+    """
+    ranks = Ranks(group, timeout)
+    items = []
     with ranks.together(f"scatter from {source}") as headers:
         source = as_integer(source, "source", 0, ranks.size - 1)
-        if ranks.rank == source and len(items := as_items(values, "values")) != ranks.size:
-            raise ParameterError(f"expected {ranks.size} values, one a rank, found {len(items)}")
-        headers.append(list(map(_announced, items)))
+        if ranks.rank == source:
+            items = as_items(values, "values")
+            if len(items) != ranks.size:
+                raise ParameterError(
+                    f"expected {ranks.size} values, one for each rank, found {len(items)}"
+                )
+        headers.append(list(map(_header_of_unsharded, items)))
     check_security(headers[source], security_bits)
     pairs = zip(items or [None] * ranks.size, headers[source], strict=True)
-    return [_moved(ranks, *pair, source, [rank]) for rank, pair in enumerate(pairs)][ranks.rank]
+    received = [
+        _transfer(ranks, item, header, source, [rank]) for rank, (item, header) in enumerate(pairs)
+    ]
+    return received[ranks.rank]
 
 
 def gather(
@@ -65,23 +92,31 @@ def gather(
     timeout: float = DEFAULT_TIMEOUT,
     security_bits: int | None = 128,
 ) -> list[Any] | None:
-    """Return all ranks' values, in order, on the destination, and None elsewhere."""
+    """Collect a value or key set from every rank on the rank `destination`.
+
+    The destination gets a list of copies in the order of the ranks, and the other ranks get None.
+    Every rank must make the call. `group`, `timeout` and `security_bits` are as in `broadcast`.
+    """
     ranks = Ranks(group, timeout)
     with ranks.together(f"gather to {destination}") as headers:
         destination = as_integer(destination, "destination", 0, ranks.size - 1)
-        headers.append(_announced(value))
+        headers.append(_header_of_unsharded(value))
     check_security(headers, security_bits)
     values = [
-        _moved(ranks, value, header, rank, [destination]) for rank, header in enumerate(headers)
+        _transfer(ranks, value, header, rank, [destination]) for rank, header in enumerate(headers)
     ]
     return values if ranks.rank == destination else None
 
 
 def all_reduce(value: Any, *, group: Any = None, timeout: float = DEFAULT_TIMEOUT) -> Any:
-    """Return the sum of all ranks' ciphertexts or plaintexts, which must be in one state."""
+    """Add up a ciphertext or plaintext from every rank, and return the sum on all of them.
+
+    The values must agree in shape, depth, scale, domain, packing, parameters and secret key. Every
+    rank must make the call. `group` and `timeout` are as in `broadcast`.
+    """
     ranks = Ranks(group, timeout)
     with ranks.together("all_reduce") as headers:
-        headers.append(_announced(value))
+        headers.append(_header_of_unsharded(value))
         if not isinstance(value, Ciphertext | Plaintext):
             raise StateError(f"expected a ciphertext or plaintext, found {type(value).__name__}")
     for rank, header in enumerate(headers):
@@ -91,29 +126,37 @@ def all_reduce(value: Any, *, group: Any = None, timeout: float = DEFAULT_TIMEOU
                     "all_reduce: expected values of one state, parameter set and secret key, found "
                     f"{headers[0][field]} on rank 0 and {header[field]} on rank {rank}"
                 )
-    data, everyone = value.storage.load(), range(ranks.size)
+    data = value.storage.load()
+    everyone = range(ranks.size)
     moduli = torch.tensor(value.type.primes, dtype=data.dtype, device=ranks.home)[:, None]
     total = torch.zeros(data.shape, dtype=data.dtype, device=ranks.home)
     for source in everyone:
-        total.sub_(moduli).add_(ranks.send(data, data, source, everyone)[ranks.rank])  # no overflow
+        term = ranks.send(data, data, source, everyone)[ranks.rank]
+        # Subtracting the modulus q first keeps the sum in [-q, q), so that it cannot overflow.
+        total.sub_(moduli).add_(term)
         total.add_(moduli * (total < 0))
     return wrap(value.config, value.type, Resident(total), value.key_id)
 
 
-def _announced(item: Any) -> Header:
-    if any(isinstance(value.storage, Divided) for value in members(item)):
+def _header_of_unsharded(item: Any) -> Header:
+    if any(isinstance(value.storage, Divided) for value in sendable_values(item)):
         raise StateError("the value is sharded. Make it whole first, with its sharding's gather")
     return header_of(item)
 
 
-def _moved(ranks: Ranks, item: Any, header: Header, source: int, targets: Sequence[int]) -> Any:
-    values = members(item) if ranks.rank == source else []
+def _transfer(ranks: Ranks, item: Any, header: Header, source: int, targets: Sequence[int]) -> Any:
+    """Send the source's `item`, which `header` describes, to the ranks `targets`.
+
+    Return a copy on each target, and None on the other ranks.
+    """
+    values = sendable_values(item) if ranks.rank == source else []
 
     def receive(number: int, config: CkksConfig, value_type: ValueType) -> Storage:
         data = values[number].storage.load() if values else None
-        arrived = ranks.send(data, shape := value_type.blank(config), source, targets)
-        found = arrived.get(ranks.rank, shape)
+        like = value_type.blank(config)
+        # A rank that is no target gets the empty tensor `like`, and its result is discarded.
+        found = ranks.send(data, like, source, targets).get(ranks.rank, like)
         return Resident(found.clone() if found is data else found)
 
-    result = rebuilt(header, receive)
+    result = from_header(header, receive)
     return result if ranks.rank in targets else None

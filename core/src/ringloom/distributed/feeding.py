@@ -1,80 +1,115 @@
-"""Brings each shard its part of a Program's inputs and materials."""
-
-from __future__ import annotations
+"""Delivery of a Program's inputs and materials to the shards, each of which gets its own part."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from enum import StrEnum
+from typing import Any
 
 import torch
 
 from ringloom.backend.constants import ENCODINGS, Constants
 from ringloom.backend.host import on_public_tensors, runs_on_host
-from ringloom.distributed.parts import Sharded, dealt
+from ringloom.distributed.parts import scatter_parts
+from ringloom.distributed.shards import Sharded, Shards
 from ringloom.errors import StateError
 from ringloom.ir import Program, Ref
 from ringloom.values.provenance import holds_secret, leading_corner
 from ringloom.values.storage import Resident, Storage
 from ringloom.values.types import CiphertextType
 
-if TYPE_CHECKING:
-    from ringloom.distributed.sharding import Sharding
+# What a rank tells the others about a value: a `_Form`, and a number, a hash or None that
+# identifies the contents. It travels as JSON.
+Summary = Sequence[Any]
 
-_SHARDED = "sharded"
+
+class _Form(StrEnum):
+    WHOLE = "whole"
+    SHARDED = "sharded"
 
 
 class Feeder:
-    """A value that is not sharded comes from the first rank that has it. Rank 0 encodes."""
+    """Compares, encodes and distributes the values that the shards' Programs take.
 
-    def __init__(self, sharding: Sharding, program: Program, constants: Constants) -> None:
-        self._sharding, self._transport, self._config = (
-            sharding,
-            sharding._transport,
-            program.config,
-        )
+    A value that is already sharded stays where it is. A whole value is sent out from one rank that
+    has it. Rank 0 does all the encoding, so that the shards get parts of exactly the same
+    plaintext.
+    """
+
+    def __init__(self, shards: Shards, program: Program, constants: Constants) -> None:
+        self._shards = shards
+        self._transport = shards.transport
+        self._config = program.config
         self._constants = constants
         nodes = [node for node in program.operations if runs_on_host(node.operation)]
-        self._public = [node for node in nodes if node.operation not in ENCODINGS]
+        self._public_nodes = [node for node in nodes if node.operation not in ENCODINGS]
         self._encodings = {n.results[0].index: n for n in nodes if n.operation in ENCODINGS}
 
-    def summary(self, ref: Ref, storage: Storage | None) -> Any:
-        """Return what ranks compare of a value, or None if this one lacks it."""
+    def summary(self, ref: Ref, storage: Storage | None) -> Summary | None:
+        """Return what the ranks compare about the value `ref`, or None if this one lacks it."""
+        if storage is None:
+            return None
         if isinstance(storage, Sharded):
-            if storage.sharding is self._sharding:
-                return f"{_SHARDED} {storage.number}"
-            if not storage.sharding._transport.is_one_process:
-                raise StateError(f"{ref.type.noun} is under {storage.sharding}. Gather it first")
-        if storage is None or self._transport.is_one_process:
-            return storage and "here"
+            if storage.shards is self._shards:
+                return _Form.SHARDED, storage.serial_number
+            if not storage.shards.transport.is_one_process:
+                raise StateError(
+                    f"{ref.type.noun} belongs to another sharding, {storage.sharding}. Gather it "
+                    "first"
+                )
+        if self._transport.is_one_process:
+            return _Form.WHOLE, None
         if isinstance(storage, Resident) and holds_secret(storage.load()):
-            raise StateError(f"{ref.type.noun} shares its memory with a secret key")
+            raise StateError(
+                f"{ref.type.noun} shares its memory with a secret key, so it cannot be sent to "
+                "other ranks"
+            )
         if ref.type.on_host:
-            return hashlib.sha256(storage.load().numpy(force=True).tobytes()).hexdigest()[:16]
-        # Encodings may round differently on two machines, and any one key for a purpose will do.
-        return int(storage.load().sum()) if isinstance(ref.type, CiphertextType) else "here"
+            contents = storage.load().numpy(force=True).tobytes()
+            return _Form.WHOLE, hashlib.sha256(contents).hexdigest()[:16]
+        if isinstance(ref.type, CiphertextType):
+            return _Form.WHOLE, int(storage.load().sum())
+        # Plaintexts and keys are not compared. Encoding may round differently on two machines, and
+        # two keys for the same purpose and secret key are interchangeable.
+        return _Form.WHOLE, None
 
-    def source(self, what: str, summaries: Sequence[Any]) -> int | None:
-        """Return the first rank that has a value, if those that have one agree."""
-        found = {rank: summary for rank, summary in enumerate(summaries) if summary is not None}
-        is_sharded = any(str(summary).startswith(_SHARDED) for summary in summaries)
-        if len(set(found.values())) > 1 or (is_sharded and None in summaries):
+    def source(self, what: str, summaries: Sequence[Summary | None]) -> int | None:
+        """Return the lowest rank that has a value, or None if no rank has it.
+
+        `summaries` has each rank's summary of the value. If they disagree, this raises a StateError
+        that calls the value `what`.
+        """
+        found = {rank: tuple(summary) for rank, summary in enumerate(summaries) if summary}
+        if len(set(found.values())) > 1:
             raise StateError(
                 f"{what} differs among the ranks. Give each the same one, or the same sharded "
                 "one, or give it on one rank only"
             )
+        is_sharded = any(form == _Form.SHARDED for form, _ in found.values())
+        if is_sharded and len(found) < len(summaries):
+            raise StateError(
+                f"{what} is sharded, but was given only on the ranks {list(found)}. Each rank "
+                "holds a part of it, so give it on all of them"
+            )
         return min(found, default=None)
 
-    def computed(self, known: Mapping[int, torch.Tensor]) -> dict[int, torch.Tensor]:
-        """Return the public tensors that follow from these."""
+    def compute_public(self, known: Mapping[int, torch.Tensor]) -> dict[int, torch.Tensor]:
+        """Return `known` together with every clear tensor that the Program computes from those.
+
+        Both dicts are indexed by `Ref.index`.
+        """
         values = dict(known)
-        for node in self._public:
+        for node in self._public_nodes:
             ready = all(ref.index in values for ref in node.operands)
             if ready and node.results[0].index not in values:
                 operands = [values[ref.index] for ref in node.operands]
                 values[node.results[0].index] = on_public_tensors(node)(*operands)
         return values
 
-    def encoded(self, ref: Ref, public: Mapping[int, torch.Tensor]) -> Storage | None:
+    def encode(self, ref: Ref, public: Mapping[int, torch.Tensor]) -> Storage | None:
+        """Return the encoded value `ref` in the process that has shard 0, and None in the others.
+
+        `public` has the clear tensors by `Ref.index`, the message among them.
+        """
         if 0 not in self._transport.devices:
             return None
         node = self._encodings[ref.index]
@@ -84,13 +119,19 @@ class Feeder:
     def parts(
         self, ref: Ref, storage: Storage | None, source: int, keep: bool
     ) -> dict[int, Storage]:
-        """With `keep` the parts are copies, so that they do not hold the whole in memory."""
-        if isinstance(storage, Sharded) and storage.sharding is self._sharding:
+        """Distribute the value `ref` from the shard `source`, and return this process's parts.
+
+        `storage` may be None on the other ranks. Set `keep` if the parts will outlive the call:
+        they are then copies, since views would keep the whole tensor in memory.
+        """
+        if isinstance(storage, Sharded) and storage.shards is self._shards:
             return storage.parts
-        whole = ref.type.blank(self._config)
-        corner = storage and Resident(leading_corner(storage.load(), whole.shape))
+        like = ref.type.blank(self._config)
+        # A key may be larger than the Program needs, so only its leading corner is sent.
+        data = None if storage is None else leading_corner(storage.load(), like.shape)
         if keep:
-            return self._sharding._dealt(self._config, ref.type, corner, source).parts
-        placement = self._sharding._placement(self._config, ref.type)
-        parts = dealt(self._transport, placement, corner.load() if corner else None, whole, source)
+            whole = None if data is None else Resident(data)
+            return self._shards.scatter(self._config, ref.type, whole, source).parts
+        placement = self._shards.placement(self._config, ref.type)
+        parts = scatter_parts(self._transport, placement, data, like, source)
         return {shard: Resident(part) for shard, part in parts.items()}

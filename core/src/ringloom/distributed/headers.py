@@ -1,4 +1,7 @@
-"""Values and key sets as ranks announce them to each other: plain JSON, and never a pickle."""
+"""Headers, which describe a value or key set to other ranks before its tensors are sent.
+
+A header is plain JSON, and never a pickle.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import astuple
@@ -15,11 +18,15 @@ from ringloom.values.types import ValueType
 from ringloom.values.value import Value, check_tensor, wrap
 
 Header = dict[str, Any]
+# `receive(number, config, value_type)` returns the storage of the value with that position.
 Receive = Callable[[int, CkksConfig, ValueType], Storage]
 
 
-def members(item: Any) -> list[Value[Any]]:
-    """Return a value, or the keys of a set, if they may leave their device."""
+def sendable_values(item: Any) -> list[Value[Any]]:
+    """Return `[item]` for a value, or the keys of a key set, after checking that they may be sent.
+
+    A secret key is refused, and so is any value that shares memory with one.
+    """
     if not isinstance(item, Value | EvaluationKeys):
         raise ParameterError(f"expected a value or a key set, found {type(item).__name__}")
     values: list[Value[Any]] = [item] if isinstance(item, Value) else list(item)
@@ -33,7 +40,8 @@ def members(item: Any) -> list[Value[Any]]:
 
 
 def header_of(item: Any) -> Header:
-    values = members(item)
+    """Return the header of a value or key set: everything about it except its tensors."""
+    values = sendable_values(item)
     return {
         "parameters": item.config.dumps(),
         "is_set": not isinstance(item, Value),
@@ -42,9 +50,10 @@ def header_of(item: Any) -> Header:
     }
 
 
-def rebuilt(header: Header, receive: Receive) -> Any:
-    """Return what `header` describes, asking `receive` for the storage of each member in turn."""
-    config, values = CkksConfig.parse(header["parameters"], security_bits=None), []
+def from_header(header: Header, receive: Receive) -> Any:
+    """Build the value or key set that `header` describes, with data from `receive`."""
+    config = CkksConfig.parse(header["parameters"], security_bits=None)
+    values = []
     for number, (text, key_id, packing) in enumerate(header["entries"]):
         value_type = parse_type(config, text)
         values.append(wrap(config, value_type, receive(number, config, value_type), key_id))
@@ -56,5 +65,6 @@ def rebuilt(header: Header, receive: Receive) -> Any:
 
 
 def check_security(headers: Sequence[Header | None], security_bits: int | None) -> None:
+    """Raise a ParameterError if the parameters in any header fall short of `security_bits`."""
     for header in filter(None, headers):
         CkksConfig.parse(header["parameters"], security_bits=security_bits)

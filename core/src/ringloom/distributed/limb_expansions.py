@@ -1,7 +1,11 @@
-"""Expands key switches into the largest steps that each shard can do on its own rows.
+"""Expansions of key switches into the largest operations that a shard can do on its own limbs.
 
-The usual expansions would end in primitives, and so lose the kernels that fuse them. These give the
-same bits, with one exchange for the digits and one for the rows that are divided by.
+The standard expansions would have to go all the way down to primitives before they could be split
+by limb, which would lose the backends' fused kernels. The expansions here give the same bits. A key
+switch then takes two exchanges between shards: one of the polynomial that is decomposed into
+digits, and one of the rows whose primes are divided out.
+
+Each function in `_EXPANSIONS` takes a Builder and the operands of the operation that it replaces.
 """
 
 import math
@@ -24,8 +28,11 @@ from ringloom.values.types import Primes, RotationKeyType
 
 
 class LimbExpander(SelectiveExpander):
+    """An expander that uses this module's expansions in place of the standard ones."""
+
     def expansion_of(self, node: Node) -> Expansion | None:
-        # The usual expansion shares the digits between several keys, and needs none for no key.
+        # Two cases keep their standard expansion. With several keys, that of `rotate_many` shares
+        # one decomposition among them. With no key, `hoisted_sums` has no key switch at all.
         keys = sum(isinstance(ref.type, RotationKeyType) for ref in node.operands)
         shares_digits = node.operation is key_switching.rotate_many and keys > 1
         if shares_digits or (node.operation is hoisting.hoisted_sums and not keys):
@@ -40,8 +47,9 @@ def _multiply(b: Builder, x: Ref, y: Ref) -> Ref:
 
 
 def _relinearize(b: Builder, x: Ref, key: Ref, keep: Primes | None = None) -> Ref:
+    """Emit a relinearization. With `keep`, also rescale to those primes, in the same division."""
     *addends, last = row_views.parts(b, x)
-    total = _switched(b, last, key, addends, _divisor(b, x, key), element=1)
+    total = _key_product(b, last, key, addends, _special_modulus(b, x, key), element=1)
     return basis.divided_under(b, total, keep or x.type.primes, element=1)
 
 
@@ -55,13 +63,14 @@ def _multiply_add(b: Builder, key: Ref, addend: Ref, *factors: Ref, depth: int) 
 
 
 def _rotate(b: Builder, x: Ref, key: Ref) -> Ref:
+    """Emit a key switch of `x` and then the key's automorphism, as a rotation does."""
     x0, x1 = row_views.parts(b, x)
-    total = _switched(b, x1, key, [x0], _divisor(b, x, key), element=1)
+    total = _key_product(b, x1, key, [x0], _special_modulus(b, x, key), element=1)
     return basis.divided_under(b, total, x.type.primes, key.type.galois_element(b.config))
 
 
 def _raised_rotate(b: Builder, x0: Ref, x1: Ref, key: Ref) -> Ref:
-    return _switched(b, x1, key, [x0], 1, key.type.galois_element(b.config))
+    return _key_product(b, x1, key, [x0], 1, key.type.galois_element(b.config))
 
 
 def _hoisted_sums(
@@ -71,26 +80,33 @@ def _hoisted_sums(
     attributes = {
         "elements": [key.type.galois_element(b.config) for key in keys],
         "terms": terms,
-        "factor": _divisor(b, x, keys[0]),
+        "factor": _special_modulus(b, x, keys[0]),
     }
-    parts = [_key_for(b, key, x.type.primes) for key in keys]
+    parts = [_key_rows(b, key, x.type.primes) for key in keys]
     return b.emit(row_subsets.hoisted_rows, [diagonals, raised, *parts, x], attributes)
 
 
-def _switched(b: Builder, x: Ref, key: Ref, addends: list[Ref], factor: int, element: int) -> Ref:
+def _key_product(
+    b: Builder, x: Ref, key: Ref, addends: list[Ref], factor: int, element: int
+) -> Ref:
+    """Emit a key switch of the polynomial `x` up to, but without, the division by P.
+
+    The result has two components over QP. `factor` times `addends[i]` is added to component i, and
+    then the automorphism with the Galois element `element` is applied, where 1 is the identity.
+    """
     digits = tuple(map(len, key.type.runs(x.type.primes)))
     x = key_switching.over_skipped_primes(b, x, key.type.skipped_primes(b.config, x.type.primes))
-    operands = rns.inverse_ntt(b, x), _key_for(b, key, x.type.primes), *addends
+    operands = rns.inverse_ntt(b, x), _key_rows(b, key, x.type.primes), *addends
     return row_subsets.switch_rows(b, *operands, digits=digits, factor=factor, element=element)
 
 
-def _divisor(b: Builder, x: Ref, key: Ref) -> int:
+def _special_modulus(b: Builder, x: Ref, key: Ref) -> int:
     """Return P: the product of the special primes with which x is switched."""
     return math.prod(key.type.special_primes_for(b.config, x.type.primes))
 
 
-def _key_for(b: Builder, key: Ref, primes: Primes) -> Ref:
-    """Return the digits and rows of a key that a polynomial on these primes of Q meets."""
+def _key_rows(b: Builder, key: Ref, primes: Primes) -> Ref:
+    """Emit a view of the digits and rows of `key` that switch a polynomial on these primes of Q."""
     rows = row_views.on_rows(b, key, key.type.special_primes_for(b.config, primes) + primes)
     return row_views.narrow(b, rows, axis=1, start=0, stop=len(key.type.runs(primes)))
 

@@ -1,4 +1,7 @@
-"""Sharding by limb. Only a base conversion needs other shards' rows."""
+"""Sharding by limb. Shards communicate only for a base conversion, which mixes the limbs.
+
+A limb, or row, is a polynomial's residues modulo one prime.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,8 +18,10 @@ from ringloom.ir import Node, Ref
 from ringloom.ops import basis, polynomial, rns, row_subsets, row_views
 from ringloom.values.types import DiagonalsType, PolyType, ValueType
 
-# These need all rows of their first operand, and only the shard's own rows of the others.
+# The operations with a base conversion. They need all rows of their first operand, which is
+# gathered, and only the shard's own rows of the other operands.
 _CONVERSIONS = (rns.convert, basis.extend, basis.divide_out, row_subsets.switch_rows)
+# The operations of which a shard can compute its own rows of the result with no further expansion.
 _BY_ROW = (
     *rns.PRIMITIVES,
     *_CONVERSIONS,
@@ -28,57 +33,86 @@ _BY_ROW = (
 
 
 class ByLimb(Sharding):
-    """Deals the primes round-robin, so each shard has its rows of every ciphertext and key."""
+    """A Sharding that divides the RNS limbs of every value and key among the shards.
+
+    With n shards, each holds every n-th prime, so the shares stay even as rescales drop primes. Key
+    switches and rescales need communication. Use it when one problem does not fit one device. The
+    arguments are those of `Sharding`.
+    """
 
     def _placement(self, config: CkksConfig, value_type: ValueType) -> Placement:
         if not isinstance(value_type, PolyType | DiagonalsType):
             return EVERYWHERE
         owners = [config.moduli.index(prime) % self.size for prime in value_type.primes]
-        rows = (tuple(i for i, owner in enumerate(owners) if owner == s) for s in range(self.size))
-        return Placement(len(value_type.axes), tuple(rows))
+        rows_by_shard = tuple(
+            tuple(row for row, owner in enumerate(owners) if owner == shard)
+            for shard in range(self.size)
+        )
+        return Placement(len(value_type.axes), rows_by_shard)
 
     def _splitter(self) -> type[Splitter]:
         return _LimbSplitter
 
 
 class _LimbSplitter(Splitter):
+    """Emits each operation on the shard's own rows, which its Program sees as bare polynomials."""
+
     expander = LimbExpander
 
     @staticmethod
-    def takes(node: Node) -> bool:
+    def can_split(node: Node) -> bool:
         return node.operation in _BY_ROW
 
     def part_type(self, value_type: Any) -> ValueType:
         if not isinstance(value_type, PolyType | DiagonalsType):
             return value_type  # type: ignore[no-any-return]
         plain = value_type.poly if isinstance(value_type, PolyType) else value_type
-        return replace(plain, primes=self._mine(value_type, value_type.primes))
+        return replace(plain, primes=self._own_rows(value_type, value_type.primes))
 
     def emit(self, node: Node) -> Sequence[Ref | None]:
-        if not (self.takes(node) or run_by_core(node.operation)):
-            raise LinkError(
-                f"{node.label} cannot be split by limb, as it is assigned to a backend or has no "
-                "expansion"
-            )
+        if not (self.can_split(node) or run_by_core(node.operation)):
+            raise _unsplittable_error(node)
         operands = list(map(self.part, node.operands))
         if node.operation in _CONVERSIONS:
             operands[0] = self.whole(node.operands[0])
-        if not self.holds(result := node.results[0].type):
+        result = node.results[0].type
+        if not self.holds(result):
             return [None] * len(node.results)
         if node.operation is row_views.cast:
             return operands
-        attributes = {name: self._attribute(result, name, x) for name, x in node.attributes.items()}
-        present, assigned = list(filter(None, operands)), node.implementation
+        attributes = {
+            name: self._own_attribute(result, name, x) for name, x in node.attributes.items()
+        }
+        present = list(filter(None, operands))
         if node.operation is row_views.join and len(present) == 1:
             return present
-        return self.builder.emit(node.operation, present, attributes, implementation=assigned)
+        return self.builder.emit(
+            node.operation, present, attributes, implementation=node.implementation
+        )
 
-    def _attribute(self, result: Any, name: str, value: Any) -> Any:
-        if name in ("primes", "scalars", "constant", "weights"):  # one for each row, in runs
+    def _own_attribute(self, result: Any, name: str, value: Any) -> Any:
+        """Return a node's attribute `name`, restricted to this shard's rows of `result`."""
+        if name in ("primes", "scalars", "constant", "weights"):
+            # These attributes have one item for each row, or several such lists end to end.
             rows = len(result.primes)
-            runs = (self._mine(result, value[at : at + rows]) for at in range(0, len(value), rows))
+            runs = (
+                self._own_rows(result, value[at : at + rows]) for at in range(0, len(value), rows)
+            )
             return tuple(item for run in runs for item in run)
         return self.part_type(value) if name == "like" else value
 
-    def _mine(self, value_type: ValueType, by_row: Sequence[Any]) -> tuple[Any, ...]:
+    def _own_rows(self, value_type: ValueType, by_row: Sequence[Any]) -> tuple[Any, ...]:
+        """Return this shard's items of `by_row`, which has an item for each row of `value_type`."""
         return tuple(by_row[row] for row in self.placement(value_type).positions[self.shard])
+
+
+def _unsplittable_error(node: Node) -> LinkError:
+    if node.operation.expansion is None:
+        return LinkError(
+            f"{node.label} cannot be split by limb, because it has no expansion into operations "
+            "on rows. Give the operation an expansion, or use another sharding"
+        )
+    return LinkError(
+        f"{node.label} cannot be split by limb, because it is assigned whole to the backend "
+        f"{node.implementation!r}. Remove the assignment, or use another sharding"
+    )

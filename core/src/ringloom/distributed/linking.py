@@ -1,278 +1,284 @@
-"""Links each shard's Program, and runs them in step."""
+"""Linking and running of a Program under a sharding.
 
-from __future__ import annotations
+Linking distributes the keys and encoded weights, derives a Program for each shard in this process,
+and links it. A run distributes the inputs, runs those Programs in lockstep, and returns the results
+still sharded. A shard's "part" of a value is the slice of its tensor that the shard holds.
+"""
 
-import contextlib
 import functools
-import hashlib
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 
-from ringloom.backend import Executable
+from ringloom.backend import Executable, Manifest
 from ringloom.backend.bindings import checked_tensors, require_bound, single_owner
 from ringloom.backend.ckks import WORKSPACE_KEY
-from ringloom.backend.executable import on_storage
+from ringloom.backend.executable import StoredCall, executable_on_storage
 from ringloom.backend.linker import Linker
 from ringloom.backend.placement import RESIDENCY_KEY
 from ringloom.backend.registry import Registry
-from ringloom.backend.schedule import Exchanges
-from ringloom.distributed.feeding import Feeder
-from ringloom.distributed.parts import Placement, Sharded, gathered
-from ringloom.distributed.splitting import sources_of
+from ringloom.backend.schedule import PausingRun
+from ringloom.distributed.agreement import ProgramAgreement, common_key_id
+from ringloom.distributed.feeding import Feeder, Summary
+from ringloom.distributed.lockstep import run_in_lockstep
+from ringloom.distributed.shards import Shards
+from ringloom.distributed.splitting import Splitter, fed_values
 from ringloom.errors import StateError
-from ringloom.ir import Compilation, Node, Program, Ref
+from ringloom.ir import Compilation, Program, Ref
 from ringloom.ir.structure import leaves
-from ringloom.memory_budgets.budgeted import Budgeted
-from ringloom.memory_budgets.planning import Signature
-from ringloom.memory_budgets.store import Store
+from ringloom.memory_budgets.budgeted import BudgetedProgram
+from ringloom.memory_budgets.planning import BudgetTypes
+from ringloom.memory_budgets.residency import Residency
 from ringloom.values.provenance import leading_corner, stand_in, stand_in_for, storage_of
 from ringloom.values.storage import Resident, Storage
 
-if TYPE_CHECKING:
-    from ringloom.distributed.sharding import Sharding
+# `parts[index][shard]` is a shard's part of the value whose Ref in the whole Program has `index`.
+Parts = dict[int, dict[int, Storage]]
+
+
+@dataclass(frozen=True)
+class _LinkedShard:
+    """One shard's Program, linked for its device.
+
+    `start(inputs)` begins a run, which pauses at each exchange. `budgeted` is set under a
+    Residency.
+    """
+
+    program: Program
+    manifest: Manifest
+    start: Callable[[Sequence[Storage]], PausingRun]
+    budgeted: BudgetedProgram | None = None
 
 
 class ShardedCall:
-    """Ranks compare their Programs when they link, and again at each run.
+    """A Program that is linked on all the shards of this process.
 
-    An eager call does not communicate while it links, as one rank may have it in its cache.
+    An instance is the `stored` call of the Executable that its `executable` method returns. On
+    several ranks, all of them must construct it and call it together. They compare their Programs
+    each time, so that a mismatch is an error on every rank and not a hang.
+
+    With `eager`, the Program is one eager call, and the ranks do not communicate while they link
+    it. One rank may have it in its cache already, and would not take part.
     """
 
     def __init__(
         self,
-        sharding: Sharding,
+        shards: Shards,
+        splitter: type[Splitter],
         registry: Registry,
         workspace: Mapping[str, Any],
         compilation: Compilation,
         eager: bool,
     ) -> None:
-        self._sharding, self._transport = sharding, sharding._transport
-        # Only the parts of the bound tensors are kept.
-        self._unbound = replace(compilation, material_bindings={}, workspace={})
-        transport, config = self._transport, compilation.program.config
-        self._config, self._digest = config, _digest(compilation.program)
-        self._public: dict[int, torch.Tensor] = {}
-        residency = workspace.get(RESIDENCY_KEY)
-        self._store: Store | None = residency._store if residency else None
+        self._shards = shards
+        self._transport = transport = shards.transport
+        self._config = config = compilation.program.config
         self._eager = eager
-        shared = {key: item for key, item in workspace.items() if key != WORKSPACE_KEY}
-        with self._agreeing("link", eager) as facts:
-            self._program = program = sharding._splitter().expanded(compilation.program)
-            linkers = {s: Linker(registry, shared, config, d) for s, d in transport.devices.items()}
-            self._feeder = Feeder(sharding, program, next(iter(linkers.values())).constants)
+        self._residency: Residency | None = workspace.get(RESIDENCY_KEY)
+        self._agreement = ProgramAgreement(transport, compilation.program)
+        # The bound tensors are dropped, so that only the shards' parts of them stay in memory.
+        self._unbound = replace(compilation, material_bindings={}, workspace={})
+
+        # A CkksDeviceResources serves one device, so the shards do not use the workspace's.
+        shard_workspace = {key: item for key, item in workspace.items() if key != WORKSPACE_KEY}
+        with self._agreement.together("link", skip=eager) as facts:
+            self._program = program = splitter.expanded(compilation.program)
+            linkers = {
+                shard: Linker(registry, shard_workspace, config, device)
+                for shard, device in transport.devices.items()
+            }
+            self._feeder = Feeder(shards, program, next(iter(linkers.values())).constants)
             tensors = checked_tensors(compilation)
             bound = {
-                s: storage_of(x) or Resident(x)
-                for s, x in tensors.items()
-                if s in program.materials
+                symbol: storage_of(data) or Resident(data)
+                for symbol, data in tensors.items()
+                if symbol in program.materials
             }
             summaries = [
-                self._feeder.summary(r, bound.get(s)) for s, r in program.materials.items()
+                self._feeder.summary(ref, bound.get(symbol))
+                for symbol, ref in program.materials.items()
             ]
             facts.append([single_owner(tensors, "link"), summaries])
-        self._key_id = _one_owner(facts)
-        self._varying, constant = sources_of(program)
-        parts = self._materials(constant, bound, [found for _, found in facts])
+        key_ids, summaries_by_rank = zip(*facts, strict=True)
+        self._key_id = common_key_id(key_ids)
+
+        self._varying, self._constant = fed_values(program)
+        sources = self._material_sources(summaries_by_rank)
+        self._public_constants, parts = self._feed_constants(bound, sources)
+        # The bindings serve only for pickling, and a sharding over several ranks cannot be pickled.
         self._bindings = {
-            symbol: self._kept(ref, tensors[symbol], parts.get(ref.index))
+            symbol: self._binding_to_keep(ref, tensors[symbol], parts.get(ref.index))
             for symbol, ref in program.materials.items()
-            if symbol in tensors and transport.is_one_process  # ranks cannot be pickled
+            if symbol in tensors and transport.is_one_process
         }
-        self._runs: dict[int, tuple[Program, Callable[[Sequence[Storage]], Exchanges]]] = {}
-        with self._agreeing("link", eager) as facts:
+
+        self._linked: dict[int, _LinkedShard] = {}
+        with self._agreement.together("link", skip=eager) as facts:
             for shard, linker in reversed(linkers.items()):
-                transport.allocators[linker.device] = linker.allocating.allocate
-                local = sharding._splitter()(sharding, config, shard).split(program)
-                materials = {s: _bound(local, s, parts[int(s)][shard]) for s in local.materials}
-                if self._store:
-                    budgeted = Budgeted(
-                        self._store, linker, local, materials, eager, self._signature(local)
-                    )
-                    self._runs[shard] = local, budgeted.stepwise
-                    self._manifest = budgeted.manifest
-                else:
-                    schedule, self._manifest = linker.schedule(local, materials)
-                    self._runs[shard] = local, schedule.stepwise
-            facts.append(None)
+                transport.allocators[linker.device] = linker.memory_backend.allocate
+                local = splitter(shards, config, shard).split(program)
+                self._linked[shard] = self._link_shard(shard, local, linker, parts)
+            facts.append(None)  # The ranks need only learn whether any of them failed.
+        self._first_shard = self._linked[min(self._linked)]
 
     def executable(self) -> Executable:
-        manifest = replace(self._manifest, shards=self._transport.size)
-        return on_storage(self._unbound, manifest, self, self._key_id, self._bindings)
+        manifest = replace(self._first_shard.manifest, shards=self._transport.size)
+        return executable_on_storage(self._unbound, manifest, self, self._key_id, self._bindings)
 
     def __call__(
         self, inputs: Sequence[Storage] | None, key_id: str | None
     ) -> tuple[list[Storage], str | None]:
-        in_turn = functools.partial(self._sharding._turn.take, self._run)
-        if self._store is None:
-            return in_turn(inputs, key_id)
-        return self._store.runs.take(in_turn, inputs, key_id, shared=self._eager)
+        """Run under the locks, and return the sharded results and their secret key's id."""
+        run_locked: StoredCall = functools.partial(self._shards.run_lock.run, self._run)
+        if budgeted := self._first_shard.budgeted:
+            # All shards have the same Residency, whose lock must be taken before the sharding's.
+            run_locked = functools.partial(budgeted.run_in_turn, run_locked)
+        return run_locked(inputs, key_id)
+
+    def _material_sources(
+        self, summaries_by_rank: Sequence[Sequence[Summary | None]]
+    ) -> dict[str, int]:
+        """Return, by symbol, the rank that supplies each material. Raise if no rank can."""
+        sources = {}
+        for number, (symbol, ref) in enumerate(self._program.materials.items()):
+            summaries = [of_rank[number] for of_rank in summaries_by_rank]
+            source = self._feeder.source(f"link: material {symbol!r}", summaries)
+            placement = self._shards.placement(self._config, ref.type)
+            holders = [rank for rank in range(len(summaries)) if placement.holds(rank)]
+            if len(holders) == 1 and summaries[holders[0]] is not None:
+                source = holders[0]  # The only rank that needs it has it, so nothing is sent.
+            # A clear material counts only on rank 0, which does all the encoding.
+            if source == 0 or (source is not None and not ref.type.on_host):
+                sources[symbol] = source
+        require_bound(self._program, sources)
+        return sources
+
+    def _feed_constants(
+        self, bound: dict[str, Storage], sources: dict[str, int]
+    ) -> tuple[dict[int, torch.Tensor], Parts]:
+        """Distribute the materials and the encoded weights to the shards.
+
+        Return the clear constants that this process has, by `Ref.index`, and the shards' parts.
+        """
+        feeder = self._feeder
+        public = {}
+        parts = {}
+        for symbol, ref in self._program.materials.items():
+            if not ref.type.on_host:
+                parts[ref.index] = feeder.parts(ref, bound.get(symbol), sources[symbol], keep=True)
+            elif symbol in bound:
+                public[ref.index] = bound[symbol].load()
+        public = feeder.compute_public(public)
+        for ref in self._constant:
+            if ref.index not in parts:
+                parts[ref.index] = feeder.parts(ref, feeder.encode(ref, public), 0, keep=True)
+        return public, parts
+
+    def _binding_to_keep(
+        self, ref: Ref, data: torch.Tensor, parts: dict[int, Storage] | None
+    ) -> torch.Tensor:
+        """Return a placeholder for the bound tensor `data`, which refers only to the shards' parts.
+
+        The caller's whole tensor can then be freed. A clear tensor, which has no parts, and a
+        tensor that is already a placeholder are returned unchanged.
+        """
+        if parts is None or storage_of(data):
+            return data
+        return stand_in_for(data, self._shards.from_parts(self._config, ref.type, parts))
+
+    def _link_shard(self, shard: int, local: Program, linker: Linker, parts: Parts) -> _LinkedShard:
+        """Link `local`, the Program of `shard`, with that shard's parts of the constants bound."""
+        materials = {
+            symbol: _part_as_binding(local, symbol, parts[int(symbol)][shard])
+            for symbol in local.materials
+        }
+        if self._residency is None:
+            schedule, manifest = linker.schedule(local, materials)
+            return _LinkedShard(local, manifest, schedule.stepwise)
+        budget_types = self._budget_types(local)
+        budgeted = self._residency.link_budgeted(
+            linker, local, materials, self._eager, budget_types
+        )
+        return _LinkedShard(local, budgeted.manifest, budgeted.stepwise, budgeted)
+
+    def _budget_types(self, local: Program) -> BudgetTypes:
+        """Return the types of the whole values behind the shard's Program `local`."""
+        types = {ref.index: ref.type for ref in (*self._varying, *self._constant)}
+        outputs = leaves(self._program.outputs)
+        return BudgetTypes(
+            inputs=[types[index] for index in local.inputs["parts"]],
+            materials={symbol: types[int(symbol)] for symbol in local.materials},
+            outputs=[outputs[number].type for number in local.outputs],
+        )
 
     def _run(
         self, inputs: Sequence[Storage] | None, key_id: str | None
     ) -> tuple[list[Storage], str | None]:
-        parts, key_id = self._inputs(inputs, key_id)
+        key_id = self._compare_inputs(inputs, key_id)
+        parts = self._feed_inputs(inputs)
         runs = {
-            shard: start([parts[index][shard] for index in local.inputs["parts"]])
-            for shard, (local, start) in self._runs.items()
+            shard: linked.start([parts[index][shard] for index in linked.program.inputs["parts"]])
+            for shard, linked in self._linked.items()
         }
-        del parts
-        results = self._in_step(runs)
-        made = {
-            s: dict(zip(local.outputs, results[s], strict=True))
-            for s, (local, _) in self._runs.items()
-        }
-        return [
-            Sharded(
-                self._sharding,
-                self._sharding._placement(self._config, ref.type),
-                ref.type.blank(self._config),
-                {shard: made[shard][number] for shard in sorted(made) if number in made[shard]},
-            )
-            for number, ref in enumerate(leaves(self._program.outputs))
-        ], key_id
+        del parts  # From here on, only the runs keep the parts of the inputs alive.
+        outputs_by_shard = run_in_lockstep(self._transport, runs)
 
-    def _kept(self, ref: Ref, data: torch.Tensor, parts: dict[int, Storage] | None) -> torch.Tensor:
-        """Return a binding that holds only the shards' parts, and not the caller's whole tensor."""
-        if parts is None or storage_of(data):
-            return data
-        placement = self._sharding._placement(self._config, ref.type)
-        whole = Sharded(self._sharding, placement, ref.type.blank(self._config), parts)
-        return stand_in_for(data, whole)
-
-    def _signature(self, local: Program) -> Signature:
-        types = {ref.index: ref.type for refs in sources_of(self._program) for ref in refs}
         outputs = leaves(self._program.outputs)
-        return Signature(
-            [types[index] for index in local.inputs["parts"]],
-            {symbol: types[int(symbol)] for symbol in local.materials},
-            [outputs[number].type for number in local.outputs],
-        )
+        output_parts: list[dict[int, Storage]] = [{} for _ in outputs]
+        for shard in sorted(outputs_by_shard):
+            numbers = self._linked[shard].program.outputs
+            for number, part in zip(numbers, outputs_by_shard[shard], strict=True):
+                output_parts[number][shard] = part
+        results: list[Storage] = [
+            self._shards.from_parts(self._config, ref.type, own)
+            for ref, own in zip(outputs, output_parts, strict=True)
+        ]
+        return results, key_id
 
-    @contextlib.contextmanager
-    def _agreeing(self, call: str, alone: bool = False) -> Any:
-        """As `Transport.together`, for ranks that must also have one Program."""
-        mine: list[Any] = []
-        if alone or self._transport.is_one_process:
-            yield mine
-            return
-        with self._transport.together(call) as shared:
-            yield mine
-            shared.append([self._config.fingerprint, self._digest, mine[0]])
-        for at, what in enumerate(("parameters", "Programs")):
-            if len({found[at] for found in shared}) > 1:
-                listed = ", ".join(
-                    f"rank {rank} has {found[at]}" for rank, found in enumerate(shared)
-                )
-                raise StateError(f"{call}: the ranks have different {what}: {listed}")
-        mine[:] = [found[2] for found in shared]
+    def _compare_inputs(self, inputs: Sequence[Storage] | None, key_id: str | None) -> str | None:
+        """Check that rank 0 has all the inputs, and that other ranks' copies agree with them.
 
-    def _materials(
-        self, constant: list[Ref], bound: dict[str, Storage], summaries: list[list[Any]]
-    ) -> dict[int, dict[int, Storage]]:
-        program, feeder, parts = self._program, self._feeder, {}
-        sources = {}
-        for (symbol, ref), found in zip(
-            program.materials.items(), zip(*summaries, strict=True), strict=True
-        ):
-            source = feeder.source(f"link: material {symbol!r}", found)
-            holders = [
-                s
-                for s in range(len(found))
-                if self._sharding._placement(self._config, ref.type).holds(s)
-            ]
-            if len(holders) == 1 and found[holders[0]] is not None:
-                source = holders[0]  # which then needs nothing from the others
-            if source == 0 or (source is not None and not ref.type.on_host):
-                sources[symbol] = source
-        require_bound(program, sources)
-        for symbol, ref in program.materials.items():
-            if not ref.type.on_host:
-                parts[ref.index] = feeder.parts(ref, bound.get(symbol), sources[symbol], True)
-            elif symbol in bound:
-                self._public[ref.index] = bound[symbol].load()
-        self._public = feeder.computed(self._public)
-        for ref in (ref for ref in constant if ref.index not in parts):
-            parts[ref.index] = feeder.parts(ref, feeder.encoded(ref, self._public), 0, True)
-        return parts
-
-    def _inputs(
-        self, inputs: Sequence[Storage] | None, key_id: str | None
-    ) -> tuple[dict[int, dict[int, Storage]], str | None]:
-        feeder, refs = self._feeder, self._program.input_refs
-        given = list(itertools.zip_longest(refs, inputs or ()))
-        with self._agreeing("run") as facts:
+        Return the identifier of their secret key, if it is known.
+        """
+        with self._agreement.together("run") as facts:
             is_lacking = inputs is None or any(storage is None for storage in inputs)
             if is_lacking and 0 in self._transport.devices:
                 raise StateError(
                     f"run: expected the inputs {list(self._program.inputs)}, found none"
                 )
-            facts.append([key_id, [feeder.summary(*pair) for pair in given]])
-        key_id = _one_owner(facts)
-        for number, found in enumerate(zip(*(found for _, found in facts), strict=True)):
-            feeder.source(f"run: input {number}", found)
-        public = {ref.index: x.load() for ref, x in given if x and ref.type.on_host}
-        public = feeder.computed(self._public | public) if public else self._public
+            given = itertools.zip_longest(self._program.input_refs, inputs or ())
+            facts.append([key_id, [self._feeder.summary(ref, storage) for ref, storage in given]])
+        key_ids, summaries_by_rank = zip(*facts, strict=True)
+        key_id = common_key_id(key_ids)
+        for number, summaries in enumerate(zip(*summaries_by_rank, strict=True)):
+            self._feeder.source(f"run: input {number}", summaries)  # This raises if they differ.
+        return key_id
+
+    def _feed_inputs(self, inputs: Sequence[Storage] | None) -> Parts:
+        """Distribute the inputs from rank 0, after encoding those that are clear messages."""
+        feeder = self._feeder
+        given = list(itertools.zip_longest(self._program.input_refs, inputs or ()))
         storages = {ref.index: storage for ref, storage in given}
-        return {
-            ref.index: feeder.parts(
-                ref,
-                storages[ref.index] if ref.index in storages else feeder.encoded(ref, public),
-                0,
-                False,
-            )
-            for ref in self._varying
-        }, key_id
-
-    def _in_step(self, runs: dict[int, Exchanges]) -> dict[int, list[Storage]]:
-        """Each shard runs up to the next exchange, and all of them have the same exchanges."""
-        replies: dict[int, Any] = dict.fromkeys(runs)
-        results: dict[int, list[Storage]] = {}
-        try:
-            while True:
-                offered: dict[int, torch.Tensor] = {}
-                for shard, run in runs.items():
-                    try:
-                        node, operands = run.send(replies.pop(shard))
-                        offered |= dict(zip([shard], operands, strict=False))
-                    except StopIteration as end:
-                        results[shard] = end.value
-                if results:
-                    return results
-                replies = self._exchange(node, offered)
-        finally:
-            for run in runs.values():
-                run.close()
-
-    def _exchange(self, node: Node, offered: dict[int, torch.Tensor]) -> dict[int, torch.Tensor]:
-        transport, attributes, state = self._transport, node.attributes, node.results[0].type
-        whole = state.blank(self._config)
-        placement = Placement(attributes["axis"], attributes["positions"])
-        return gathered(transport, placement, offered, whole, range(transport.size))
+        public = self._public_constants
+        if public_inputs := {ref.index: x.load() for ref, x in given if x and ref.type.on_host}:
+            public = feeder.compute_public(public | public_inputs)
+        parts = {}
+        for ref in self._varying:
+            storage = storages[ref.index] if ref.index in storages else feeder.encode(ref, public)
+            parts[ref.index] = feeder.parts(ref, storage, 0, keep=False)
+        return parts
 
 
-def _bound(program: Program, symbol: str, part: Storage) -> torch.Tensor:
-    """A key's part may be that of a larger key, of which the Program reads the leading corner."""
-    shape = program.materials[symbol].type.blank(program.config)
+def _part_as_binding(local: Program, symbol: str, part: Storage) -> torch.Tensor:
+    """Return a tensor that binds `part` to the material `symbol` of a shard's Program.
+
+    The part may come from a larger key than the Program needs, so only its leading corner is bound.
+    A part that a Residency manages is not loaded: the tensor is a placeholder for it.
+    """
+    like = local.materials[symbol].type.blank(local.config)
     if isinstance(part, Resident):
-        return leading_corner(part.load(), shape.shape)
-    return stand_in(shape, part)
-
-
-def _one_owner(facts: list[list[Any]]) -> str | None:
-    if len(owners := {found[0] for found in facts} - {None}) > 1:
-        raise StateError(
-            f"the ranks have values of different secret keys, {sorted(owners)}. Make the keys on "
-            "one rank, and shard or broadcast them"
-        )
-    owner: str | None = next(iter(owners), None)
-    return owner
-
-
-def _digest(program: Program) -> str:
-    """Source lines are left out, as the same calculation may be written in two places."""
-    nodes = tuple(replace(node, source=None) for node in program.operations)
-    return hashlib.sha256(replace(program, operations=nodes).to_text().encode()).hexdigest()[:16]
+        return leading_corner(part.load(), like.shape)
+    return stand_in(like, part)

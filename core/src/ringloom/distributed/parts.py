@@ -1,52 +1,62 @@
-"""The part of a tensor that a shard holds, and the storage of a value that is in such parts."""
+"""How a tensor is divided into parts among the shards, and how the parts are sent and rejoined.
 
-from __future__ import annotations
+An argument called `like` is a tensor that gives only a shape and a dtype, and needs no data.
+"""
 
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Self
 
 import torch
 
 from ringloom.distributed.transport import Transport
-from ringloom.values.storage import Divided, Storage
-
-if TYPE_CHECKING:
-    from ringloom.distributed.sharding import Sharding
 
 
 @dataclass(frozen=True)
 class Placement:
-    """Shard i holds `positions[i]` along one axis of the tensor. With no axis, each has it all."""
+    """Which part of a tensor each shard holds.
+
+    Shard i holds the indices `positions[i]` along `axis`. For example, five limbs on two shards
+    have the positions `((0, 2, 4), (1, 3))`. If `axis` is None, every shard holds the whole tensor.
+    """
 
     axis: int | None = None
     positions: tuple[tuple[int, ...], ...] = ()
 
     @classmethod
-    def only_on(cls, owner: int, size: int, length: int) -> Placement:
-        """One of `size` shards has all of a tensor whose first axis has this length."""
-        return cls(0, tuple(tuple(range(length * (shard == owner))) for shard in range(size)))
+    def only_on(cls, owner: int, size: int, length: int) -> Self:
+        """Return the placement in which `owner`, out of `size` shards, holds the whole tensor.
+
+        `length` is the length of the tensor's first axis.
+        """
+        everything = tuple(range(length))
+        return cls(0, tuple(everything if shard == owner else () for shard in range(size)))
 
     def holds(self, shard: int) -> bool:
+        """Tell whether `shard` holds any of the tensor."""
         return self.axis is None or bool(self.positions[shard])
 
     def part(self, tensor: torch.Tensor, shard: int) -> torch.Tensor:
-        """Evenly spaced positions give a view. An index would have to be uploaded to a GPU."""
+        """Return the shard's part of `tensor`. It is a view if the positions are evenly spaced."""
         if self.axis is None:
             return tensor
-        at = self.positions[shard]
-        run = range(at[0], at[-1] + 1, at[1] - at[0] if at[1:] else 1)
-        if at == tuple(run):
-            return tensor[(*[slice(None)] * self.axis, slice(run.start, run.stop, run.step))]
-        return torch.stack([tensor.select(self.axis, position) for position in at], self.axis)
+        held = self.positions[shard]
+        stride = held[1] - held[0] if len(held) > 1 else 1
+        if held == tuple(range(held[0], held[-1] + 1, stride)):
+            return tensor[(*[slice(None)] * self.axis, slice(held[0], held[-1] + 1, stride))]
+        # Indexing with `held` would have to upload the indices to a GPU, which stacking avoids.
+        return torch.stack([tensor.select(self.axis, position) for position in held], self.axis)
 
-    def shape_of_part(self, like: torch.Tensor, shard: int) -> torch.Tensor:
-        """Return a tensor with no data, like the shard's part of the tensor `like`."""
+    def blank_part(self, like: torch.Tensor, shard: int) -> torch.Tensor:
+        """Return a tensor with the shape and dtype of the shard's part of `like`."""
         return like.narrow(self.axis or 0, 0, len(self.positions[shard]))
 
     def pieces(self) -> list[tuple[int, int, int]]:
-        """Return the runs that make up the axis in order, as (shard, start in its part, length)."""
+        """Return the slices of the shards' parts that make up the whole tensor, in order.
+
+        Each is a triple of the shard, the start within that shard's part, and the length.
+        """
         places = sorted(
             (position, shard, start)
             for shard, held in enumerate(self.positions)
@@ -56,70 +66,51 @@ class Placement:
         return [(run[0][1], run[0][2], len(run)) for run in runs]
 
 
+# The placement of a tensor of which every shard has a whole copy.
 EVERYWHERE = Placement()
 
 
-def dealt(
+def scatter_parts(
     transport: Transport,
     placement: Placement,
     tensor: torch.Tensor | None,
     like: torch.Tensor,
     source: int,
 ) -> dict[int, torch.Tensor]:
-    """Send each shard its part of the source's tensor. A part here may be a view of it."""
+    """Send each shard its part of the tensor that the shard `source` has.
+
+    Return the parts of the shards in this process, which may be views of `tensor`. In a process
+    that does not have the source, `tensor` is None.
+    """
     if placement.axis is None:
         return transport.send(tensor, like, source, range(transport.size))
     parts: dict[int, torch.Tensor] = {}
     for shard in filter(placement.holds, range(transport.size)):
         part = None if tensor is None else placement.part(tensor, shard)
-        parts |= transport.send(part, placement.shape_of_part(like, shard), source, [shard])
+        parts |= transport.send(part, placement.blank_part(like, shard), source, [shard])
     return parts
 
 
-def gathered(
+def gather_parts(
     transport: Transport,
     placement: Placement,
     parts: Mapping[int, torch.Tensor],
     like: torch.Tensor,
     targets: Sequence[int],
 ) -> dict[int, torch.Tensor]:
-    """Return a new tensor, made of all shards' parts, for each target here."""
+    """Join all shards' parts into a new whole tensor on each of the shards `targets`.
+
+    `parts` has the parts in this process, and the result has the targets in this process, by shard.
+    """
     holders = filter(placement.holds, range(transport.size))
-    likes = {holder: placement.shape_of_part(like, holder) for holder in holders}
-    axis, wholes = placement.axis or 0, {}
+    likes = {holder: placement.blank_part(like, holder) for holder in holders}
+    axis = placement.axis or 0
+    wholes = {}
     for shard, arrived in transport.gather(parts, likes, targets).items():
         if len(likes) == 1 and not parts.keys() & likes.keys():
-            (wholes[shard],) = arrived.values()  # which is in memory of its own
+            # The only part came from another process, so it is a new tensor and needs no copy.
+            (wholes[shard],) = arrived.values()
             continue
         pieces = [arrived[owner].narrow(axis, *span) for owner, *span in placement.pieces()]
         wholes[shard] = torch.cat(pieces, axis, out=transport.empty(like, transport.devices[shard]))
     return wholes
-
-
-class Sharded(Divided):
-    """Loading gathers a copy. On several ranks, all of them must do so together."""
-
-    def __init__(
-        self,
-        sharding: Sharding,
-        placement: Placement,
-        like: torch.Tensor,
-        parts: dict[int, Storage],
-    ) -> None:
-        self.sharding, self.placement, self.like, self.parts = sharding, placement, like, parts
-        self.number = next(sharding._numbers)  # the same on all ranks, as they keep in step
-
-    @property
-    def device(self) -> torch.device:
-        home: torch.device = self.sharding._transport.home
-        return home
-
-    def load(self, writable: bool = False) -> torch.Tensor:
-        if self.placement.axis is None:
-            return next(iter(self.parts.values())).load().clone()
-        transport: Transport = self.sharding._transport
-        transport.share(f"gathering sharded value {self.number}", None)
-        parts = {shard: part.load() for shard, part in self.parts.items()}
-        targets = [0] if transport.is_one_process else range(transport.size)
-        (whole,) = gathered(transport, self.placement, parts, self.like, targets).values()
-        return whole

@@ -1,4 +1,4 @@
-"""Sharding by rotation: each key is on one shard, and every ciphertext is on all of them."""
+"""Sharding by rotation: each rotation key is on one shard, and every other value on all of them."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,26 +13,33 @@ from ringloom.ops.bootstrapping.operation import bootstrap
 from ringloom.ops.linear_transform import linear_transform, sum_transforms
 from ringloom.values.types import RotationKeyType, ValueType
 
-_ONE_KEY_A_RESULT = (key_switching.rotate, key_switching.rotate_many, hoisting.raised_rotate)
+# The operations in which the i-th result depends on the i-th rotation key and on no other.
+_ONE_KEY_PER_RESULT = (key_switching.rotate, key_switching.rotate_many, hoisting.raised_rotate)
 
 
 class ByRotation(Sharding):
-    """Each shard holds some of the rotation keys, and does those rotations of a transform."""
+    """A Sharding that divides the rotation keys among the shards.
+
+    Each shard does the rotations whose keys it holds, and sends the results to the others. Every
+    other value is copied to every shard, and every other operation is repeated there. Use it when
+    the rotation keys do not fit one device. The arguments are those of `Sharding`.
+    """
 
     def _placement(self, config: CkksConfig, value_type: ValueType) -> Placement:
         if not isinstance(value_type, RotationKeyType):
             return EVERYWHERE
-        return Placement.only_on(
-            _owner(self.size, value_type.step % config.num_slots), self.size, 2
-        )
+        owner = _owner(self.size, value_type.step % config.num_slots)
+        return Placement.only_on(owner, self.size, length=2)  # A key has two components.
 
     def _splitter(self) -> type[Splitter]:
         return _RotationSplitter
 
 
 class _RotationSplitter(Splitter):
+    """Emits each rotation only on the shard that has its key, and then broadcasts the result."""
+
     @staticmethod
-    def takes(node: Node) -> bool:
+    def can_split(node: Node) -> bool:
         return node.operation not in (linear_transform, sum_transforms, bootstrap)
 
     def part_type(self, value_type: Any) -> Any:
@@ -40,36 +47,48 @@ class _RotationSplitter(Splitter):
 
     def emit(self, node: Node) -> Sequence[Ref | None]:
         keys = [ref for ref in node.operands if isinstance(ref.type, RotationKeyType)]
-        owners = [_owner(self.sharding.size, k.type.step % self.config.num_slots) for k in keys]
+        owners = [_owner(self.shard_count, k.type.step % self.config.num_slots) for k in keys]
         if keys and node.operation is hoisting.hoisted_sums:
-            return self._sums(node, owners)
-        if node.operation not in _ONE_KEY_A_RESULT:
+            return self._hoisted_sums(node, owners)
+        if node.operation not in _ONE_KEY_PER_RESULT:
             return self.builder.copy(node, [self.whole(ref) for ref in node.operands])
         present = [*filter(None, map(self.part, node.operands))]
-        mine = iter(self.builder.copy(node, present) if self.shard in owners else ())
+        own_results = iter(self.builder.copy(node, present) if self.shard in owners else ())
         return [
-            self.broadcast(next(mine) if owner == self.shard else None, result.type, owner)
+            self.broadcast(next(own_results) if owner == self.shard else None, result.type, owner)
             for result, owner in zip(node.results, owners, strict=True)
         ]
 
-    def _sums(self, node: Node, owners: list[int]) -> Sequence[Ref]:
-        """The terms that need no key, which have key -1, go to shard 0."""
+    def _hoisted_sums(self, node: Node, owners: list[int]) -> Sequence[Ref]:
+        """Emit the terms of a `hoisted_sums` whose keys are here, and add up all shards' sums.
+
+        `owners` has the shard of each of the node's keys.
+        """
+        # The terms that need no rotation have key -1, and shard 0 computes them.
         owner_of = dict(enumerate(owners)) | {-1: 0}
         keys = [key for key, owner in owner_of.items() if owner == self.shard]
         sums = hoisting.partial_sums(self.builder, node, [*map(self.part, node.operands)], keys)
         terms = node.attributes["terms"]
-        return [
-            self.add_up(
-                sums.get(n), result.type, sorted({owner_of[k] for at, k in terms if at == n})
-            )
-            for n, result in enumerate(node.results)
-        ]
+        totals = []
+        for number, result in enumerate(node.results):
+            contributors = {owner_of[key] for sum_number, key in terms if sum_number == number}
+            totals.append(self.add_up(sums.get(number), result.type, sorted(contributors)))
+        return totals
 
 
 def _owner(size: int, step: int) -> int:
-    """Baby steps are a run of multiples of a power of two, which this deals about evenly."""
-    twos, digits = size & -size, 0
-    rest = step // (size // twos) * (twos > 1)
+    """Return which of `size` shards holds the rotation key for `step`, which is not negative.
+
+    The baby steps of a transform are consecutive multiples of a power of two, so `step % size`
+    could put all of them on one shard. Write `size` as `odd * power_of_two` instead. The shard is
+    chosen by `step % odd`, together with the sum of the digits of `step // odd` in base
+    `power_of_two`. That spreads such steps about evenly.
+    """
+    power_of_two = size & -size
+    odd = size // power_of_two
+    digit_sum = 0
+    rest = step // odd if power_of_two > 1 else 0
     while rest:
-        rest, digits = rest // twos, digits + rest
-    return step % (size // twos) * twos + digits % twos
+        rest, digit = divmod(rest, power_of_two)
+        digit_sum += digit
+    return step % odd * power_of_two + digit_sum % power_of_two

@@ -1,7 +1,10 @@
-"""What the ways to spread a Program have in common."""
+"""`Sharding`, the public base class of the ways to spread values and Programs over devices.
+
+A subclass supplies two things: which part of a value each shard holds, and the Splitter that
+derives a shard's Program from the whole one.
+"""
 
 import copy
-import itertools
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -13,27 +16,33 @@ from ringloom.backend.placement import RESIDENCY_KEY, SHARDING_KEY, Placer, Rema
 from ringloom.backend.registry import Registry
 from ringloom.config import CkksConfig
 from ringloom.config.arguments import as_integer
-from ringloom.distributed.headers import header_of, members, rebuilt
+from ringloom.distributed.headers import from_header, header_of, sendable_values
 from ringloom.distributed.linking import ShardedCall
-from ringloom.distributed.parts import Placement, Sharded, dealt
+from ringloom.distributed.parts import Placement
+from ringloom.distributed.shards import Sharded, Shards
 from ringloom.distributed.splitting import Splitter
 from ringloom.distributed.transport import DEFAULT_TIMEOUT, Devices, Ranks, Transport
 from ringloom.errors import ParameterError
 from ringloom.ir import Compilation, Program
-from ringloom.memory_budgets.turns import Turns
 from ringloom.values.keys import EvaluationKeys
 from ringloom.values.provenance import resolved, storage_of
 from ringloom.values.storage import Divided, Resident, Storage
-from ringloom.values.streams import wait_until_ready
-from ringloom.values.types import CiphertextType, PublicKeyType, SwitchingKeyType, ValueType
+from ringloom.values.types import PublicKeyType, SwitchingKeyType, ValueType
 from ringloom.values.value import Value
 
 
 class Sharding(Placer):
-    """A way to spread values and Programs over `devices`, or else over the ranks of `group`.
+    """A way to spread values and Programs over several devices, which are called shards.
 
-    Give it to `OperationBackend(workspace={"sharding": ...})`. A device may repeat, and an integer
-    is a GPU's number. On ranks, all make the same calls, and each waits `timeout` seconds at most.
+    Use one of the subclasses `ByBatch`, `ByRotation` and `ByLimb`, and give it to a backend, as in
+    `OperationBackend(workspace={"sharding": ByLimb([0, 1])})`. Engines and Executables with that
+    backend then compute on all the shards, with the same bits as on one device.
+
+    - `devices` lists the shards' devices in this process. A device may repeat, and an integer is a
+      GPU's number.
+    - `group` is a torch.distributed process group, whose ranks are the shards if `devices` is not
+      given. The default is the world. All ranks must make the same calls in the same order.
+    - `timeout` is how many seconds a rank waits for another before it raises an ExecutionError.
     """
 
     workspace_key = SHARDING_KEY
@@ -47,64 +56,80 @@ class Sharding(Placer):
     ) -> None:
         if devices is not None and group is not None:
             raise ParameterError("give a list of devices or a process group, not both")
-        self._numbers = itertools.count()
-        self._turn = Turns()  # as the exchanges of two runs must not mix
         self._transport: Transport = Ranks(group, timeout) if devices is None else Devices(devices)
+        self._shards = Shards(self, self._transport, self._placement)
 
     @property
     def size(self) -> int:
+        """The number of shards, in all processes together."""
         return self._transport.size
 
     @property
     def received_bytes(self) -> int:
-        """What the shards in this process have received from other shards so far."""
+        """The bytes that the shards in this process have received from other shards so far."""
         return self._transport.received_bytes
 
     def shard(self, value: Any = None, *, source: int = 0) -> Any:
-        """Return a sharded copy of a value or key set. On ranks, it is the source's."""
+        """Return a copy of a value or key set that is spread over the shards.
+
+        On ranks, all of them must make the call, and only the `value` of the rank `source` is used.
+        A secret key is refused.
+        """
         transport = self._transport
         with transport.together(f"{self._name}.shard from {source}") as headers:
             source = as_integer(source, "source", 0, transport.size - 1)
-            values = members(value) if source in transport.devices else []
+            values = sendable_values(value) if source in transport.devices else []
             if any(isinstance(x.storage, Divided) for x in values) and not transport.is_one_process:
-                raise ParameterError("the value is sharded already")
+                raise ParameterError("the value is sharded already. Gather it first")
             headers.append(header_of(value) if source in transport.devices else None)
 
         def receive(number: int, config: CkksConfig, value_type: ValueType) -> Storage:
-            return self._dealt(
-                config, value_type, values[number].storage if values else None, source
-            )
+            storage = values[number].storage if values else None
+            return self._shards.scatter(config, value_type, storage, source)
 
-        return rebuilt(headers[source], receive)
+        return from_header(headers[source], receive)
 
     def gather(self, value: Any) -> Any:
-        """Return a whole copy of a value or key set, on every rank or on the first device."""
-        copies: list[Any] = [copy.copy(member) for member in members(value)]
-        return (
-            copies[0] if isinstance(value, Value) else EvaluationKeys(copies, config=value.config)
-        )
+        """Return a whole, unsharded copy of a value or key set.
+
+        In one process, a sharded value is gathered on the first device. On ranks, all of them must
+        make the call, and each gets a copy.
+        """
+        # Copying a value loads its storage, and loading a sharded storage gathers it.
+        copies: list[Any] = [copy.copy(member) for member in sendable_values(value)]
+        if isinstance(value, Value):
+            return copies[0]
+        return EvaluationKeys(copies, config=value.config)
 
     def bytes_by_shard(self, value: Any) -> list[int]:
-        """Return how much of a value or key set each shard holds, once it is sharded."""
+        """Return a list of how many bytes of a value or key set each shard holds.
+
+        For a value that is not sharded yet, these are the bytes that `shard` would give each.
+        """
         totals = [0] * self.size
-        for item in members(value):
-            placement, whole = self._placement(item.config, item.type), item.type.blank(item.config)
+        for item in sendable_values(value):
+            placement = self._placement(item.config, item.type)
+            whole = item.type.blank(item.config)
             for shard in filter(placement.holds, range(self.size)):
                 totals[shard] += placement.part(whole, shard).nbytes
         return totals
 
     def required_keys(self, program: Program) -> tuple[SwitchingKeyType, ...]:
-        """Return the keys of which a shard in this process holds a part."""
+        """Return the items of `program.required_keys` that this process's shards need."""
         here = self._transport.devices
         keys = program.required_keys
         return tuple(k for k in keys if any(map(self._placement(program.config, k).holds, here)))
 
     def programs(self, program: Program) -> dict[int, Program]:
-        """Return the Program of each shard in this process, with its exchanges made explicit."""
+        """Return the Program that each shard in this process would run, by the shard's number.
+
+        They are for inspection. Their communication appears as `exchange.all_gather` operations.
+        """
         splitter = self._splitter()
         expanded = splitter.expanded(program)
         return {
-            s: splitter(self, program.config, s).split(expanded) for s in self._transport.devices
+            shard: splitter(self._shards, program.config, shard).split(expanded)
+            for shard in self._transport.devices
         }
 
     def __repr__(self) -> str:
@@ -123,10 +148,12 @@ class Sharding(Placer):
         return type(self).__name__
 
     @abstractmethod
-    def _placement(self, config: CkksConfig, value_type: ValueType) -> Placement: ...
+    def _placement(self, config: CkksConfig, value_type: ValueType) -> Placement:
+        """Return which part of a value of this type each shard holds."""
 
     @abstractmethod
-    def _splitter(self) -> type[Splitter]: ...
+    def _splitter(self) -> type[Splitter]:
+        """Return the class that derives a shard's Program from the whole one."""
 
     def link_placed(
         self,
@@ -135,16 +162,23 @@ class Sharding(Placer):
         compilation: Compilation,
         eager: bool,
     ) -> Executable:
-        return ShardedCall(self, registry, workspace, compilation, eager).executable()
+        call = ShardedCall(self._shards, self._splitter(), registry, workspace, compilation, eager)
+        return call.executable()
 
     def adopt(self, value: Value[Any], remake: Remake | None = None, seconds: float = 0) -> None:
-        """A new key or ciphertext differs from rank to rank, so there only constants are taken."""
-        private = (
+        """Shard a new value in place, if that is safe.
+
+        On several ranks, only an encoded constant, which comes with `remake`, is sharded. A new key
+        or ciphertext is random, and so differs from rank to rank. In one process, evaluation keys
+        and ciphertexts are sharded too, but secrets and public keys never are.
+        """
+        # A plain Value with no `remake` is the randomness of an encryption.
+        stays_whole = (
             value.type.is_secret or isinstance(value.type, PublicKeyType) or type(value) is Value
         )
-        if remake or (self._transport.is_one_process and not private):
-            self._transport.share(f"sharding {value.type.describe()}", None)
-            value.storage = self._dealt(value.config, value.type, value.storage, 0)
+        if remake or (self._transport.is_one_process and not stays_whole):
+            self._transport.check_same_call(f"sharding {value.type.describe()}")
+            value.storage = self._shards.scatter(value.config, value.type, value.storage, source=0)
 
     def hold_key(
         self,
@@ -153,35 +187,16 @@ class Sharding(Placer):
         key_type: ValueType,
         key: torch.Tensor,
     ) -> Storage:
-        """On ranks, the key is that of rank 0, unless it is sharded already."""
+        """Return sharded storage for a Server's key, with its parts under any Residency.
+
+        On ranks, the key of rank 0 is used, unless the key is sharded already.
+        """
         own = storage_of(key)
         if isinstance(own, Sharded) and own.sharding is self and own.like.shape == key.shape:
             return own
-        self._transport.share(f"sharding {key_type.describe()}", None)
-        sharded = self._dealt(config, key_type, Resident(resolved(key)), 0)
+        self._transport.check_same_call(f"sharding {key_type.describe()}")
+        sharded = self._shards.scatter(config, key_type, Resident(resolved(key)), source=0)
         if residency := placer_in(workspace, RESIDENCY_KEY):
             for shard, part in sharded.parts.items():
                 sharded.parts[shard] = residency.hold_key(workspace, config, key_type, part.load())
         return sharded
-
-    def _dealt(
-        self, config: CkksConfig, value_type: ValueType, storage: Storage | None, source: int
-    ) -> Sharded:
-        placement, whole = self._placement(config, value_type), value_type.blank(config)
-        data = storage.load() if storage and source in self._transport.devices else None
-        parts: dict[int, Storage] = {
-            shard: Resident(
-                part.clone(memory_format=torch.contiguous_format) if _shares(part, data) else part
-            )
-            for shard, part in dealt(self._transport, placement, data, whole, source).items()
-        }
-        if not isinstance(value_type, CiphertextType):  # Keys and constants serve any stream.
-            for part in parts.values():
-                wait_until_ready(part.device)
-        return Sharded(self, placement, whole, parts)
-
-
-def _shares(part: torch.Tensor, data: torch.Tensor | None) -> bool:
-    return (
-        data is not None and part.untyped_storage().data_ptr() == data.untyped_storage().data_ptr()
-    )

@@ -1,4 +1,8 @@
-"""How tensors move between shards: the devices of one process, or the ranks of a process group."""
+"""Transports, which move tensors between shards.
+
+`Devices` connects the devices of one process, and `Ranks` the processes of a torch.distributed
+group. An argument called `like` is a tensor that gives only a shape and a dtype, and needs no data.
+"""
 
 import contextlib
 import json
@@ -16,35 +20,55 @@ from ringloom.config.arguments import as_device, as_items, as_real
 from ringloom.errors import ExecutionError, ParameterError, RingloomError, StateError
 from ringloom.values.watching import active_watcher
 
+# How many seconds a rank waits for another, unless the caller says otherwise.
 DEFAULT_TIMEOUT = 300.0
 
-_HEADER_BYTES = 512  # which most headers fit, so that they take one round
+# The size of each rank's first message in `Ranks.share`: an 8-byte length, and then JSON text. Most
+# texts fit, and so need no second collective.
+_FIRST_MESSAGE_BYTES = 512
 
 
 class Transport(ABC):
-    """`devices` has the shards that are in this process. All processes make the same calls."""
+    """A way for `size` shards to communicate. All processes must make the same calls in order.
+
+    - `devices` maps the number of each shard in this process to its device.
+    - `received_bytes` counts the tensor data that those shards have received from other shards.
+    - `allocators` has a backend's pooled allocator for each device, and is filled in by linking.
+    """
 
     def __init__(self, size: int, devices: Mapping[int, torch.device]) -> None:
-        self.size, self.devices, self.received_bytes = size, devices, 0
-        self.allocators: dict[torch.device, Allocator] = {}  # the backends', which pool memory
+        self.size = size
+        self.devices = devices
+        self.received_bytes = 0
+        self.allocators: dict[torch.device, Allocator] = {}
 
     @property
     def home(self) -> torch.device:
+        """The device of the first shard in this process."""
         return next(iter(self.devices.values()))
 
     @property
     def is_one_process(self) -> bool:
+        """Whether all the shards are in this process."""
         return len(self.devices) == self.size
 
     @abstractmethod
     def share(self, call: str, facts: Any) -> list[Any]:
-        """Return each shard's `facts`, which are of JSON types, if all are in this same call."""
+        """Send the JSON data `facts` to all shards, and return a list of every shard's.
+
+        `call` names what the caller is doing. If the ranks give different names, they are out of
+        step, and all of them raise a StateError.
+        """
 
     @abstractmethod
     def send(
         self, data: torch.Tensor | None, like: torch.Tensor, source: int, targets: Sequence[int]
     ) -> dict[int, torch.Tensor]:
-        """Return the source's `data` for each target here. It may be `data` itself."""
+        """Send `data` from the shard `source` to the shards `targets`.
+
+        Return the tensor for each target in this process, by shard. It may be `data` itself. Only
+        the source's process needs to give `data`.
+        """
 
     def gather(
         self,
@@ -52,20 +76,40 @@ class Transport(ABC):
         likes: Mapping[int, torch.Tensor],
         targets: Sequence[int],
     ) -> dict[int, dict[int, torch.Tensor]]:
-        """Return, for each target here, the part of each shard in `likes`, which has its shape."""
+        """Send several shards' parts to each of the shards `targets`.
+
+        `likes` gives the shape of the part of each shard that has one, and `parts` has those in
+        this process. In the result, `result[target][source]` is a part, for each target in this
+        process.
+        """
         arrived: dict[int, dict[int, torch.Tensor]] = {}
         for source, like in likes.items():
             for target, part in self.send(parts.get(source), like, source, targets).items():
                 arrived.setdefault(target, {})[source] = part
         return arrived
 
+    def check_same_call(self, call: str) -> None:
+        """Raise a StateError on all ranks unless each has reached the call with this name."""
+        self.share(call, None)
+
     def empty(self, like: torch.Tensor, device: torch.device) -> torch.Tensor:
+        """Return an uninitialised tensor on `device`, from the backend's pool if there is one."""
         allocate = self.allocators.get(device, allocate_with_torch)
         return allocate(tuple(like.shape), like.dtype, device, False)
 
     @contextlib.contextmanager
     def together(self, call: str) -> Iterator[list[Any]]:
-        """Put this rank's facts in the list. Afterwards it has all ranks', or all of them raise."""
+        """Run a block on all ranks, and then share one item of JSON data from each.
+
+        If the block raises a RingloomError on any rank, every rank raises, so that none is left
+        waiting.
+
+        ```python
+        with transport.together("link") as facts:
+            facts.append(my_facts)
+        # Now `facts` has an item for each shard.
+        ```
+        """
         facts: list[Any] = []
         try:
             yield facts
@@ -80,6 +124,8 @@ class Transport(ABC):
 
 
 class Devices(Transport):
+    """The transport between devices of this process, which copies with `Tensor.to`."""
+
     def __init__(self, devices: Iterable[Any]) -> None:
         named = [
             torch.device("cuda", x) if type(x) is int and x >= 0 else x
@@ -96,13 +142,17 @@ class Devices(Transport):
         self, data: torch.Tensor | None, like: torch.Tensor, source: int, targets: Sequence[int]
     ) -> dict[int, torch.Tensor]:
         assert data is not None
-        _refuse_graph()
+        _refuse_graph_capture()
         self.received_bytes += data.nbytes * len(set(targets) - {source})
         return {shard: data.to(self.devices[shard]) for shard in targets}
 
 
 class Ranks(Transport):
-    """After a failure the ranks are out of step, so the group refuses all further calls."""
+    """The transport between the ranks of a process group, each of which is one shard.
+
+    A rank's device is the current GPU if the group has NCCL, and otherwise the CPU. After a failed
+    collective the ranks are out of step, so every later use of the same group is refused.
+    """
 
     def __init__(self, group: Any, timeout: float) -> None:
         if group is None and not (dist.is_available() and dist.is_initialized()):
@@ -110,55 +160,61 @@ class Ranks(Transport):
                 "there is no process group. Start with torchrun and call "
                 "torch.distributed.init_process_group, or give a list of devices"
             )
-        self._group: Any = dist.group.WORLD if group is None else group
-        if not isinstance(self._group, dist.ProcessGroup):
+        if group is None:
+            group = dist.group.WORLD
+        if not isinstance(group, dist.ProcessGroup):
             raise ParameterError(f"expected a process group that has this rank, found {group!r}")
-        if not 0.001 <= (seconds := as_real(timeout, "timeout")) <= 1e9:
+        seconds = as_real(timeout, "timeout")
+        if not 0.001 <= seconds <= 1e9:
             raise ParameterError(f"timeout must be a positive number of seconds, found {timeout}")
-        self._timeout, self.rank = timedelta(seconds=seconds), self._group.rank()
-        # A group that was made with no backend named has NCCL in its configuration all the same.
-        self._has_nccl = "cuda:nccl" in dist.get_backend_config(self._group).split(",")
-        self._wire = as_device("cuda" if self._has_nccl else "cpu")
-        super().__init__(self._group.size(), {self.rank: self._wire})
+        self._group = group
+        self._timeout = timedelta(seconds=seconds)
+        self.rank: int = group.rank()
+        # The configuration lists NCCL even for a group that was made without naming a backend.
+        self._has_nccl = "cuda:nccl" in dist.get_backend_config(group).split(",")
+        super().__init__(group.size(), {self.rank: as_device("cuda" if self._has_nccl else "cpu")})
 
     def share(self, call: str, facts: Any) -> list[Any]:
         text = json.dumps([call, facts]).encode()
-        heads = self._all_gather(len(text).to_bytes(8, "little") + text, _HEADER_BYTES)
-        sizes = [int.from_bytes(head[:8], "little") for head in heads]
-        whole = 8 + max(sizes) <= _HEADER_BYTES
-        texts = [head[8:] for head in heads] if whole else self._all_gather(text, max(sizes))
-        calls, shared = zip(
-            *(json.loads(x[:n]) for x, n in zip(texts, sizes, strict=True)), strict=True
-        )
+        first = self._all_gather(len(text).to_bytes(8, "little") + text, _FIRST_MESSAGE_BYTES)
+        sizes = [int.from_bytes(message[:8], "little") for message in first]
+        if 8 + max(sizes) <= _FIRST_MESSAGE_BYTES:
+            texts = [message[8:] for message in first]
+        else:
+            texts = self._all_gather(text, max(sizes))
+        pairs = [json.loads(padded[:size]) for padded, size in zip(texts, sizes, strict=True)]
+        calls, shared = zip(*pairs, strict=True)
         if len(set(calls)) > 1:
             listed = ", ".join(f"rank {rank} in {name}" for rank, name in enumerate(calls))
-            raise StateError(f"the ranks are in different calls: {listed}")
+            raise StateError(
+                f"the ranks are in different calls: {listed}. Every rank must make the same calls "
+                "in the same order"
+            )
         return list(shared)
 
     def send(
         self, data: torch.Tensor | None, like: torch.Tensor, source: int, targets: Sequence[int]
     ) -> dict[int, torch.Tensor]:
-        _refuse_graph()
-        others, rank = [target for target in targets if target != source], self.rank
+        _refuse_graph_capture()
+        rank = self.rank
+        others = [target for target in targets if target != source]
         if others and rank in (source, *others):
             if rank == source:
                 assert data is not None
-                wire = (
-                    data
-                    if data.is_contiguous() and data.device == self._wire
-                    else self.empty(like, self._wire).copy_(data)
-                )
+                buffer = data
+                if not self._can_send_as_is(data):
+                    buffer = self.empty(like, self.home).copy_(data)
             else:
-                data = wire = self.empty(like, self._wire)
-                self.received_bytes += wire.nbytes
-            with self._guard():
+                data = buffer = self.empty(like, self.home)
+                self.received_bytes += buffer.nbytes
+            with self._using_group() as group:
                 if len(others) == self.size - 1:
                     options = self._options(dist.BroadcastOptions(), rootRank=source)
-                    works = [self._group.broadcast([wire], options)]
+                    works = [group.broadcast([buffer], options)]
                 elif rank == source:
-                    works = [self._group.send([wire], target, 0) for target in others]
+                    works = [group.send([buffer], target, 0) for target in others]
                 else:
-                    works = [self._group.recv([wire], source, 0)]
+                    works = [group.recv([buffer], source, 0)]
                 for work in works:
                     self._wait(work)
         return {rank: data.to(self.home)} if rank in targets and data is not None else {}
@@ -169,69 +225,83 @@ class Ranks(Transport):
         likes: Mapping[int, torch.Tensor],
         targets: Sequence[int],
     ) -> dict[int, dict[int, torch.Tensor]]:
-        """Parts from several ranks, for all of them, take one collective."""
+        """Gather with one collective, if there are several parts and every rank is a target."""
         if len(likes) == 1 or len(targets) < self.size:
             return super().gather(parts, likes, targets)
-        _refuse_graph()
-        # Each rank must send equally many words, so a smaller part is followed by unused ones.
+        _refuse_graph_capture()
+        # All ranks must send equally many words, so each pads its part to the largest.
         largest = max(likes.values(), key=torch.Tensor.numel)
         mine = parts.get(self.rank)
-        is_ready = mine is not None and mine.device == self._wire and mine.is_contiguous()
-        if mine is not None and is_ready and mine.numel() == largest.numel():
+        if mine is not None and self._can_send_as_is(mine) and mine.numel() == largest.numel():
             sent = mine.view(-1)
         else:
-            sent = self.empty(largest, self._wire).view(-1)
+            sent = self.empty(largest, self.home).view(-1)
             used = 0 if mine is None else mine.numel()
             if mine is not None:
                 sent[:used].view(mine.shape).copy_(mine)
-            sent[used:].zero_()  # The memory may have held something that must not leave.
-        found = self.empty(largest.new_empty((self.size, largest.numel())), self._wire)
-        with self._guard():
+            sent[used:].zero_()  # Reused memory may hold old data that must not be sent.
+        found = self.empty(largest.new_empty((self.size, largest.numel())), self.home)
+        with self._using_group() as group:
             options = self._options(torch._C._distributed_c10d.AllgatherOptions())
-            self._wait(self._group._allgather_base(found.view(-1), sent, options))
+            self._wait(group._allgather_base(found.view(-1), sent, options))
         self.received_bytes += sum(x.nbytes for rank, x in likes.items() if rank != self.rank)
         arrived = {rank: found[rank, : x.numel()].view(x.shape) for rank, x in likes.items()}
         return {self.rank: arrived}
 
+    def _can_send_as_is(self, tensor: torch.Tensor) -> bool:
+        return tensor.is_contiguous() and tensor.device == self.home
+
     def _wait(self, work: Any) -> None:
-        """With a timeout, NCCL's wait would poll on the host. With none, only the stream waits."""
+        """Wait for a transfer of tensors.
+
+        NCCL is given no timeout, because it would then block the host and poll. Without one, only
+        the current CUDA stream waits.
+        """
         if self._has_nccl:
             work.wait()
         else:
             work.wait(self._timeout)
 
     def _all_gather(self, text: bytes, size: int) -> list[bytes]:
-        mine = torch.frombuffer(bytearray(text[:size].ljust(size)), dtype=torch.uint8).to(
-            self._wire
-        )
+        """Return each rank's `text`, cut or padded to `size` bytes."""
+        padded = bytearray(text[:size].ljust(size))
+        mine = torch.frombuffer(padded, dtype=torch.uint8).to(self.home)
         found = [torch.empty_like(mine) for _ in range(self.size)]
-        with self._guard():
+        with self._using_group() as group:
             options = self._options(torch._C._distributed_c10d.AllgatherOptions())
-            self._group.allgather([found], [mine], options).wait(self._timeout)
+            group.allgather([found], [mine], options).wait(self._timeout)
         return [item.cpu().numpy().tobytes() for item in found]
 
     def _options(self, options: Any, **fields: Any) -> Any:
+        """Set `fields` and the timeout on one of torch's options objects, and return it."""
         for name, value in (fields | {"timeout": self._timeout}).items():
             setattr(options, name, value)
         return options
 
     @contextlib.contextmanager
-    def _guard(self) -> Iterator[None]:
-        if cause := _failures.get(self._group):
+    def _using_group(self) -> Iterator[Any]:
+        """Yield the process group for one collective, and report its failure as an ExecutionError.
+
+        A group that failed earlier is refused.
+        """
+        group = self._group
+        if cause := _failures.get(group):
             raise ExecutionError(f"this process group failed earlier, so make a new one: {cause}")
         try:
-            yield
+            yield group
         except RuntimeError as error:
-            _failures[self._group] = cause = str(error)
+            _failures[group] = cause = str(error)
             raise ExecutionError(
                 f"rank {self.rank} lost another rank, which has died or did not answer within "
                 f"{self._timeout.total_seconds():g} s: {cause}"
             ) from error
 
 
+# The first error of each process group that has failed. All transports on the group share it.
 _failures: "weakref.WeakKeyDictionary[Any, str]" = weakref.WeakKeyDictionary()
 
 
-def _refuse_graph() -> None:
+def _refuse_graph_capture() -> None:
+    """Report an exchange to any CUDA graph capture, which cannot record it and so raises."""
     if watcher := active_watcher.get():
         watcher.on_host_step("exchanges data between shards")

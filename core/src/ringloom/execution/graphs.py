@@ -13,7 +13,11 @@ from ringloom.errors import LinkError
 
 @dataclass(frozen=True)
 class GraphStats:
-    """The one-time costs of a capture, which ends with a first replay."""
+    """How long each stage of capturing a CUDA graph took, in seconds.
+
+    `warmup_seconds` covers the ordinary runs before the capture, `capture_seconds` the recording of
+    the graph, and `first_replay_seconds` the one replay with which a capture ends.
+    """
 
     warmup_seconds: float
     capture_seconds: float
@@ -21,7 +25,12 @@ class GraphStats:
 
 
 class CudaGraphProgram(ABC):
-    """A fixed calculation on the GPU, replayed with new inputs in a single launch."""
+    """A calculation that is recorded as a CUDA graph, and replayed on new inputs with one launch.
+
+    Make one with `capture`, which needs the plugin `ringloom-cudagraph`. The graph keeps its keys,
+    plaintexts and buffers on the GPU until it is closed, and a `with` statement closes it. `stats`
+    is a GraphStats with the times that the capture took.
+    """
 
     stats: GraphStats
 
@@ -32,10 +41,14 @@ class CudaGraphProgram(ABC):
         example_inputs: Sequence[Any],
         warmup: int = 3,
     ) -> "CudaGraphProgram":
-        """Capture `function(*example_inputs)`, an eager callable or a linked executable.
+        """Record `function(*example_inputs)` as a CUDA graph, and return the CudaGraphProgram.
 
-        The inputs are values or tensors on one GPU, in any lists, tuples and dicts, and they fix
-        the signature. The function first runs `warmup` times, and at least once, on a side stream.
+        `function` is a callable that makes eager calls, or a linked Executable. It must not draw
+        randomness, encode, decrypt, or copy between the host and the GPU.
+
+        `example_inputs` are values or tensors on one GPU, in any lists, tuples and dicts. Each
+        replay needs inputs with the same structure, shapes and states. Before the capture, the
+        function runs `warmup` times, and at least once, on a separate stream.
         """
         runner = find("cudagraph")
         if not isinstance(runner, Runner) or runner.capture is None:
@@ -45,14 +58,16 @@ class CudaGraphProgram(ABC):
 
     @abstractmethod
     def replay(self, *inputs: Any, synchronize: bool = False, copy_output: bool = False) -> Any:
-        """Run on the current stream, after checking the inputs against the signature.
+        """Queue the graph on the current stream with these inputs, and return its result.
 
-        The result is borrowed: the next replay overwrites it, unless `copy_output` is set.
+        A StateError reports inputs that do not match the examples given to `capture`. With
+        `synchronize`, the call waits until the GPU has finished. The result is in the graph's own
+        memory, which the next replay overwrites, unless `copy_output` asks for a copy.
         """
 
     @abstractmethod
     def close(self) -> None:
-        """Wait for the last replay, and release the graph and all that it keeps."""
+        """Wait for the last replay, and release the graph and its memory for good."""
 
     def __enter__(self) -> Self:
         return self

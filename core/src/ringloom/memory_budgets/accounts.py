@@ -1,4 +1,7 @@
-"""The budget and the figures of one kind of value, as users see them."""
+"""`Account`, the user's view of the budget and statistics for one kind of value.
+
+The numbers themselves are kept by a Ledger, which also decides what to evict.
+"""
 
 import math
 
@@ -7,60 +10,66 @@ from ringloom.memory_budgets.ledger import Ledger
 
 
 def as_budget(nbytes: float | None, name: str) -> int | None:
+    """Return a budget as a whole number of bytes, or None for no limit. `name` is for errors."""
     whole = math.floor(as_real(nbytes, name)) if isinstance(nbytes, float) else nbytes
     return None if whole is None else as_integer(whole, name, 0)
 
 
-class _Figure:
-    """An attribute of an Account that its ledger keeps under the same name."""
+class _Statistic:
+    """A descriptor for an Account's attribute that its ledger keeps under the same name."""
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
 
     def __get__(self, account: "Account", owner: type | None = None) -> int:
-        figure: int = self if account is None else getattr(account._ledger, self._name)
-        return figure
+        value: int = self if account is None else getattr(account.ledger, self._name)
+        return value
 
-    def __set__(self, account: "Account", figure: int) -> None:
-        setattr(account._ledger, self._name, figure)
+    def __set__(self, account: "Account", value: int) -> None:
+        setattr(account.ledger, self._name, value)
 
 
 class Account:
-    """`budget` is in bytes, or None for no limit. Lowering it evicts at once.
+    """The budget and statistics of a Residency's keys, of its plaintexts or of its ciphertexts.
 
-    A hit is a use of a value that is in memory, and a miss brings one back. `writes` counts the
-    copies to the lower tier.
+    - `budget` is the limit in bytes, or None for no limit. Setting a lower one evicts at once.
+    - `resident_bytes` is what is in memory now, and `peak_bytes` the most that has been.
+    - `hits` counts the uses of a value that was in memory.
+    - `misses` counts the times that a value had to be read back or encoded.
+    - `writes` counts the copies that were saved to a spill file or to pinned host memory.
     """
 
-    peak_bytes = _Figure()
-    hits = _Figure()
-    misses = _Figure()
-    writes = _Figure()
+    peak_bytes = _Statistic()
+    hits = _Statistic()
+    misses = _Statistic()
+    writes = _Statistic()
 
     def __init__(self, ledger: Ledger, budget: int | None) -> None:
         self.name = ledger.name
-        self._ledger = ledger
+        self.ledger = ledger
         self.budget = budget
 
     @property
     def resident_bytes(self) -> int:
-        return self._ledger.resident_bytes
+        return self.ledger.resident_bytes
 
     @property
     def budget(self) -> int | None:
-        return self._ledger.budget
+        return self.ledger.budget
 
     @budget.setter
     def budget(self, nbytes: float | None) -> None:
-        self._ledger.guard.take(self._set_budget, as_budget(nbytes, f"the budget for {self.name}"))
+        self.ledger.state_lock.run(
+            self._set_budget, as_budget(nbytes, f"the budget for {self.name}")
+        )
 
     def offload(self) -> None:
         """Evict every value that is neither pinned nor in use."""
-        self._ledger.guard.take(self._offload)
+        self.ledger.state_lock.run(self._offload)
 
     def reset(self) -> None:
-        """Start the peak and the counts afresh."""
-        self._ledger.guard.take(self._reset)
+        """Set `peak_bytes` to the bytes that are in memory now, and the three counts to zero."""
+        self.ledger.state_lock.run(self._reset)
 
     def __repr__(self) -> str:
         return (
@@ -69,11 +78,11 @@ class Account:
         )
 
     def _set_budget(self, nbytes: int | None) -> None:
-        self._ledger.budget = nbytes
-        self._ledger.make_room(0)
+        self.ledger.budget = nbytes
+        self.ledger.make_room(0)
 
     def _offload(self) -> None:
-        for entry in self._ledger.entries():
+        for entry in self.ledger.entries():
             entry.evict()
 
     def _reset(self) -> None:

@@ -1,26 +1,44 @@
-"""A Program that is linked to a Residency."""
+"""Linking of a Program under a Residency's budgets.
 
+The Store is the Residency's state. An Entry is the storage of one value, which can be evicted.
+"""
+
+import functools
 from collections.abc import Mapping, Sequence
 
 import torch
 
 from ringloom.backend.linker import Linker
 from ringloom.backend.manifest import Manifest
-from ringloom.backend.schedule import Exchanges
+from ringloom.backend.schedule import PausingRun
 from ringloom.errors import BudgetError
 from ringloom.ir import Program
 from ringloom.memory_budgets.entries import Entry
-from ringloom.memory_budgets.planning import EvictingPlanner, Plan, Signature
+from ringloom.memory_budgets.kinds import kind_of
+from ringloom.memory_budgets.planning import BudgetTypes, EvictingPlanner, Plan
 from ringloom.memory_budgets.running import Run
-from ringloom.memory_budgets.splitting import SplittingSelector, kind_of
+from ringloom.memory_budgets.splitting import SplittingSelector
 from ringloom.memory_budgets.store import Store
 from ringloom.progress import with_progress
 from ringloom.values.provenance import stand_in_for
 from ringloom.values.storage import Storage
 
 
-class Budgeted:
-    """A Program with its Plan, which is made again when a budget falls below what a step needs."""
+class BudgetedProgram:
+    """A Program that is linked to run within the budgets of `store`.
+
+    Its plan is made for the budgets at link time, and is made again if a budget later falls below
+    what one step needs. If no plan fits, a BudgetError is raised. With `eager`, the Program is one
+    eager call, which may exceed a budget and so is never refused or planned again.
+
+    `tensors` has the bound tensor of each material, by symbol. `budget_types` is given only for a
+    shard's Program.
+
+    - `manifest` describes the current plan.
+    - `bindings` has a placeholder for each bound tensor, which refers to the store's copy of it.
+    - `run_in_turn(work, *arguments)` calls `work` while holding the store's `run_lock` in the mode
+      that this Program needs.
+    """
 
     def __init__(
         self,
@@ -29,31 +47,38 @@ class Budgeted:
         program: Program,
         tensors: Mapping[str, torch.Tensor],
         eager: bool,
-        signature: Signature | None = None,
+        budget_types: BudgetTypes | None = None,
     ) -> None:
         self._store = store
         self._linker = linker
         self._program = program
         self._eager = eager
-        self._signature = signature or Signature.of(program)
-        store.allocate_from(linker.allocating, linker.device)
-        adopted: dict[int, Storage] = {}
+        self._budget_types = budget_types or BudgetTypes.of(program)
+        # A run that plans its evictions counts on the whole budget, so only eager calls overlap.
+        self.run_in_turn = functools.partial(store.run_lock.run, shared=eager)
+        store.allocate_from(linker.memory_backend, linker.device)
+        adopted: dict[int, Storage] = {}  # Symbols that share a tensor also share its storage.
         for symbol, data in tensors.items():
             if id(data) not in adopted:
-                adopted[id(data)] = store.binding(data, kind_of(self._signature.materials[symbol]))
+                kind = kind_of(self._budget_types.materials[symbol])
+                adopted[id(data)] = store.storage_for_binding(data, kind)
         self._materials = {symbol: adopted[id(data)] for symbol, data in tensors.items()}
         self.bindings = {s: stand_in_for(data, self._materials[s]) for s, data in tensors.items()}
-        self._plan, self.manifest = self._planned()
+        self._plan, self.manifest = self._make_plan()
 
-    def stepwise(self, inputs: Sequence[Storage]) -> Exchanges:
-        """The caller has a turn of the store's `runs` until this ends."""
+    def stepwise(self, inputs: Sequence[Storage]) -> PausingRun:
+        """Run the Program, as a generator that pauses at each exchange between shards.
+
+        The caller must drive the generator to its end inside one call of `run_in_turn`.
+        """
         if not self._eager and self._shortfalls(self._plan):
-            self._plan, self.manifest = self._planned()
+            self._plan, self.manifest = self._make_plan()
         results = yield from Run(self._plan, inputs, self._store, self._eager).stepwise()
         self._store.meet_budgets()
         return results
 
-    def _planned(self) -> tuple[Plan, Manifest]:
+    def _make_plan(self) -> tuple[Plan, Manifest]:
+        """Select kernels and plan for the current budgets, and encode any weight that is new."""
         linker, ledgers = self._linker, self._store.ledgers
         budgets = {} if self._eager else {kind: x.budget for kind, x in ledgers.items()}
         sizes = {
@@ -61,20 +86,22 @@ class Budgeted:
             for symbol, storage in self._materials.items()
             if isinstance(storage, Entry)
         }
-        lowered = SplittingSelector(linker, budgets, sizes).lower(self._program)
-        planner = EvictingPlanner(lowered, linker, self._store)
-        plan = planner.plan_for(self._materials, self._signature)
-        if not self._eager and (short := self._shortfalls(plan)):
-            error = BudgetError(f"link: {'; '.join(short)}. Raise the budget to that")
+        selection = SplittingSelector(linker, budgets, sizes).select_kernels(self._program)
+        planner = EvictingPlanner(selection, linker, self._store)
+        plan = planner.plan_for(self._materials, self._budget_types)
+        if not self._eager and (shortfalls := self._shortfalls(plan)):
+            error = BudgetError(f"link: {'; '.join(shortfalls)}. Raise the budget to that")
             error.least_budgets = plan.least_budgets
             raise error
-        encodings = [x for x in plan.slots if isinstance(x, Entry) and x.remake]
+        encodings = [x for x in plan.registers if isinstance(x, Entry) and x.remake]
         for entry in with_progress(encodings, "encoding"):
             if not entry.remake_seconds:
-                entry.load()  # so that a weight which cannot be encoded fails now
-        return plan, Manifest(linker.device, lowered.choices, plan.peak_bytes)
+                # This weight has never been encoded. If it cannot be, linking should fail.
+                entry.load()
+        return plan, Manifest(linker.device, selection.choices, plan.peak_bytes)
 
     def _shortfalls(self, plan: Plan) -> list[str]:
+        """Return a message for each budget that is too small for some step of `plan`."""
         return [
             f"one step needs {plan.least_budgets[kind]} bytes of {kind}, and the budget is {budget}"
             for kind, ledger in self._store.ledgers.items()

@@ -1,4 +1,4 @@
-"""The storage of a value that may be evicted."""
+"""`Entry`, the storage of a value whose tensor can be evicted from memory and brought back."""
 
 import contextlib
 import math
@@ -13,43 +13,41 @@ import torch
 from ringloom.backend.contract import Allocator
 from ringloom.errors import ExecutionError
 from ringloom.memory_budgets.ledger import Ledger
-from ringloom.memory_budgets.prefetching import BackgroundRead
-from ringloom.memory_budgets.tiers import Copy, Tier
+from ringloom.memory_budgets.prefetching import BackgroundRead, IncomingTensor, Memory
+from ringloom.memory_budgets.tiers import SavedCopy, Tier
 from ringloom.values.streams import note_use, wait_for_streams, wait_until_ready
 
-_WORTH_A_THREAD = 1 << 18  # bytes
+# A prefetch of fewer bytes than this is done at once, because a thread would cost more.
+_MIN_THREADED_BYTES = 1 << 18
 
 
 @dataclass
 class Place:
-    """A device, with the source of its memory and the tier below it."""
+    """A device, with the tier that its tensors are evicted to and their allocator."""
 
     device: torch.device
     tier: Tier
     allocate: Allocator
 
 
-@dataclass(frozen=True)
-class Arrival:
-    """A tensor that another thread is filling. It takes up room, but has no valid data yet."""
-
-    tensor: torch.Tensor
-    read: BackgroundRead
-
-
-Memory = torch.Tensor | Arrival
-
-
 class Entry:
-    """A value's tensor, its copy in the lower tier, or a way to make it again; at least one.
+    """The storage of one value under a memory budget.
 
-    An entry lends out aliases of its tensor, and is not evicted while one lives. So an operation's
-    operands, the caller's `.data` and whatever a CUDA graph keeps all stay in place and counted.
+    An entry always has its data in at least one of three forms: a tensor in `memory`, a saved copy
+    in the lower tier (a spill file or pinned host memory), or a function `remake` that computes the
+    tensor again in about `remake_seconds`.
 
-    A tensor or a copy is complete before one assignment makes it the entry's, and an old form is
-    dropped only after that. An interrupt therefore loses work, but never data.
+    The entry lends out only aliases of its tensor, which are other tensor objects on the same
+    memory, and it is not evicted while any alias is alive. So a kernel's operands, a `.data` that
+    the user holds and the tensors of a CUDA graph all stay in memory, and stay counted, with no
+    bookkeeping. A `pinned` entry is not evicted either. `holding_threads` has the threads that got
+    the current tensor outside a run, and so may still hold it.
 
-    `load` takes a turn of the ledger's guard. The caller of any other method must have one.
+    A new form is complete before a single assignment makes it the entry's, and an old form is
+    dropped only after that. An interrupt can therefore lose work, but never data.
+
+    `load` takes the ledger's `state_lock` itself. The caller of any other method must hold that
+    lock.
     """
 
     def __init__(
@@ -62,13 +60,16 @@ class Entry:
         self.memory: Memory | None = None
         self.remake: Callable[[], torch.Tensor] | None = None
         self.remake_seconds = 0.0
-        self.holding_threads: set[int] = set()  # those that got the present tensor outside a run
+        self.holding_threads: set[int] = set()
         self._place = place
         self._dtype = dtype
-        self._copy: Copy | None = None
-        self._streams: set[Any] = set()  # those of a GPU on which the present tensor was used
-        self._prefetched = False  # so that the first use does not count as a hit
-        self._time_lost = 0.0
+        self._copy: SavedCopy | None = None
+        # The CUDA streams on which the tensor has been used since it came into memory.
+        self._streams: set[Any] = set()
+        # A prefetch counts as a miss, so the use that follows it must not count as a hit.
+        self._prefetched = False
+        # The time that remaking has cost so far, beyond what reading a saved copy would have.
+        self._extra_remake_seconds = 0.0
 
     @property
     def device(self) -> torch.device:
@@ -80,63 +81,77 @@ class Entry:
 
     @property
     def can_prefetch(self) -> bool:
+        """Whether the tensor is out of memory and has a saved copy to read back."""
         return self.memory is None and self._copy is not None
 
     def load(self, writable: bool = False) -> torch.Tensor:
-        return self.ledger.guard.take(self._hand_out, writable)
+        """Return an alias of the tensor, bringing it back into memory first if necessary.
+
+        With `writable`, the caller may change a ciphertext's tensor.
+        """
+        return self.ledger.state_lock.run(self._lend_to_caller, writable)
 
     def lend(self) -> torch.Tensor:
-        """Return an alias of the tensor, which comes back first if need be."""
-        tensor = self._arrived()
+        """Return an alias of the tensor, loading it if necessary, and count a hit or a miss."""
+        tensor = self._finish_prefetch()
         if tensor is None:
             self.ledger.make_room(self.nbytes)
             tensor = self._bring_back()
         else:
-            self.ledger.hits += not self._prefetched
+            if not self._prefetched:
+                self.ledger.hits += 1
             self.ledger.note_use(self)
         self._prefetched = False
         self.note_stream(tensor)
         return tensor.detach()
 
     def note_stream(self, tensor: torch.Tensor) -> None:
-        """Work on the tensor may still be queued on the current stream when it is evicted."""
+        """Record that the current CUDA stream uses `tensor`, so that eviction waits for it."""
         if stream := note_use([tensor], self.device):
             self._streams.add(stream)
 
-    def write_below(self, tensor: torch.Tensor) -> None:
+    def save_copy(self, tensor: torch.Tensor) -> None:
+        """Write `tensor` to the lower tier, as this entry's saved copy."""
         wait_for_streams(self._streams, self.device)
         self._copy = self._place.tier.write(tensor)
         self.ledger.writes += 1
 
     def prefetch(self) -> None:
-        """Start to bring the tensor back, into room that the caller has made.
+        """Start to read the saved copy back. The caller must have made room for it in the budget.
 
-        A prefetch that fails is forgotten. The use that wanted it then reads, and reports.
+        A failure is ignored here. The next use of the entry then reads again, and reports the
+        error.
         """
         if self.memory is not None or self._copy is None:
             return
         self._prefetched = True
-        if self.nbytes < _WORTH_A_THREAD:
+        if self.nbytes < _MIN_THREADED_BYTES:
             with contextlib.suppress(ExecutionError):
                 self._bring_back()
         else:
             tensor = self._allocate()
-            self.ledger.record(self, Arrival(tensor, BackgroundRead(self._copy.reader(tensor))))
+            self.ledger.record(
+                self, IncomingTensor(tensor, BackgroundRead(self._copy.reader(tensor)))
+            )
             self.ledger.misses += 1
 
     def is_evictable(self) -> bool:
+        """Tell whether the entry is in memory, is not pinned, and has no alias that is alive."""
         if self.memory is None or self.pinned:
             return False
-        return isinstance(self.memory, Arrival) or not _has_aliases(self.memory)
+        return isinstance(self.memory, IncomingTensor) or not _has_aliases(self.memory)
 
     def evict(self) -> None:
-        """Give up the memory, unless the entry is pinned or in use."""
-        tensor = self._arrived()
+        """Free the tensor, unless the entry is pinned or in use.
+
+        A copy is saved first, unless there is one already or remaking the tensor is cheaper.
+        """
+        tensor = self._finish_prefetch()
         if tensor is None or not self.is_evictable():
             return
         if self._copy is None and not self._remaking_is_cheaper():
             try:
-                self.write_below(tensor)
+                self.save_copy(tensor)
             except ExecutionError:
                 if self.remake is None:
                     raise
@@ -146,29 +161,39 @@ class Entry:
         self.holding_threads.clear()
         self._streams.clear()
 
-    def _hand_out(self, writable: bool) -> torch.Tensor:
+    def _lend_to_caller(self, writable: bool) -> torch.Tensor:
+        """Do the work of `load`, under the lock."""
         tensor = self.lend()
         self.holding_threads.add(threading.get_ident())
-        if writable and self.ledger.name == "ciphertexts":  # the other kinds are read-only
+        if writable and self.ledger.name == "ciphertexts":
+            # A write would make the saved copy stale. Keys and plaintexts are read-only.
             self._copy = None
         return tensor
 
-    def _arrived(self) -> torch.Tensor | None:
-        """Return the tensor, if there is one once any prefetch has ended."""
+    def _finish_prefetch(self) -> torch.Tensor | None:
+        """Wait for any prefetch, and return the tensor, or None if the entry is not in memory."""
         memory = self.memory
-        if not isinstance(memory, Arrival):
+        if not isinstance(memory, IncomingTensor):
             return memory
         tensor = memory.tensor if memory.read.wait() else None
         self.ledger.record(self, tensor)
         return tensor
 
     def _remaking_is_cheaper(self) -> bool:
-        """A copy is written once and then read for ever, so remake until that has cost a write."""
+        """Decide, at an eviction, whether to rely on `remake` rather than save a copy.
+
+        A copy costs one write, and after that only reads. So the entry is remade until the total
+        time that this has cost, beyond the time of reading, would have paid for the write. Each
+        call adds one remake to that total.
+        """
         tier = self._place.tier
-        self._time_lost += max(self.remake_seconds - self.nbytes / tier.read_rate, 0)
-        return self.remake is not None and self._time_lost < self.nbytes / tier.write_rate
+        read_seconds = self.nbytes / tier.read_rate
+        write_seconds = self.nbytes / tier.write_rate
+        self._extra_remake_seconds += max(self.remake_seconds - read_seconds, 0)
+        return self.remake is not None and self._extra_remake_seconds < write_seconds
 
     def _bring_back(self) -> torch.Tensor:
+        """Read or remake the tensor, record it in the ledger, and return it."""
         if self._copy is not None:
             tensor = self._allocate()
             self._copy.read(tensor)
@@ -189,9 +214,11 @@ class Entry:
 def _has_aliases(tensor: torch.Tensor) -> bool:
     """Tell whether any other tensor or array shares this one's memory.
 
-    torch has no public form of this count. Lending through a fresh storage, whose death a weak
-    reference shows, would miss every alias from before the Residency took the value over, and a
-    write through such an alias would be lost.
+    This reads a use count that torch does not make public. The public alternative is to lend the
+    memory through a new storage object and watch that with a weak reference. It would miss the
+    aliases from before the Residency took the value over, and a write through one of those would be
+    lost.
     """
     storage = tensor.untyped_storage()
-    return torch._C._storage_Use_Count(storage._cdata) > 2  # the tensor, and `storage` itself
+    # Two of the uses are `tensor` and the `storage` object above.
+    return torch._C._storage_Use_Count(storage._cdata) > 2

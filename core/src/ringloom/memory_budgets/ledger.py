@@ -1,42 +1,65 @@
-"""The values of one kind that are in memory, and which of them to evict."""
+"""`Ledger`, which counts the bytes of one kind of value in memory and chooses what to evict.
 
-from __future__ import annotations
+It works on entries. An entry is the storage of one value, which can give up its tensor and get it
+back later.
+"""
 
 import math
 import weakref
 from collections import OrderedDict, deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import Protocol
 
-from ringloom.memory_budgets.turns import Turns
+from ringloom.memory_budgets.prefetching import Memory
+from ringloom.memory_budgets.turns import TurnLock
 from ringloom.values.watching import active_watcher
 
-if TYPE_CHECKING:
-    from ringloom.memory_budgets.entries import Entry, Memory
 
-NextUse = Callable[["Entry"], float]
+class Evictable(Protocol):
+    """What a Ledger needs of an entry. `Entry` implements this, and describes the members."""
+
+    nbytes: int
+    memory: Memory | None
+    pinned: bool
+    holding_threads: set[int]
+
+    @property
+    def is_resident(self) -> bool: ...
+
+    def is_evictable(self) -> bool: ...
+
+    def evict(self) -> None: ...
+
+
+# A function that returns the position of the step that next needs an entry, or infinity.
+NextUse = Callable[[Evictable], float]
 
 
 class Ledger:
-    """Lists the entries that have memory, from the least recently used on.
+    """The entries of one kind that are in memory, with their budget and statistics.
 
-    The entries are the truth, and the running total is only a cache of their sum. It is unknown
-    during each change, so that the next use counts again if that change was interrupted. An entry
-    that dies runs no Python code: its weak reference lands in a queue, which the next use empties.
+    `name` is the kind: "keys", "plaintexts" or "ciphertexts". `Account` describes the statistics.
 
-    Except for `entries` and the properties, the methods need a turn of `guard`.
+    The running total of bytes is only a cache of the sum over the entries. It is set to None during
+    each change, so that if the change is interrupted, the next use adds the entries up again. The
+    ledger refers to entries weakly, and an entry's death runs no Python code: its weak reference is
+    appended to a queue, which the next use of the total empties.
+
+    The caller must hold `state_lock`, except for `entries` and the properties.
     """
 
-    def __init__(self, name: str, guard: Turns) -> None:
+    def __init__(self, name: str, state_lock: TurnLock) -> None:
         self.name = name
-        self.guard = guard
+        self.state_lock = state_lock
         self.budget: int | None = None
         self.peak_bytes = self.hits = self.misses = self.writes = 0
-        self._sizes: OrderedDict[weakref.ref[Entry], int] = OrderedDict()
-        self._dead: deque[weakref.ref[Entry]] = deque()
+        # The bytes of each listed entry, from the least to the most recently used.
+        self._sizes: OrderedDict[weakref.ref[Evictable], int] = OrderedDict()
+        self._dead: deque[weakref.ref[Evictable]] = deque()
         self._total: int | None = 0
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[Evictable]:
+        """Return the entries that are in memory, from the least to the most recently used."""
         listed = [reference() for reference in list(self._sizes)]
         return [entry for entry in listed if entry is not None and entry.is_resident]
 
@@ -46,12 +69,17 @@ class Ledger:
 
     @property
     def may_exceed_budget(self) -> bool:
+        """A quick test that needs no lock. It can be true although the entries fit the budget."""
         total, budget = self._total, self.budget
         return budget is not None and (total is None or total > budget)
 
-    def record(self, entry: Entry, memory: Memory | None) -> None:
-        """Give an entry its memory, or take it away. It is listed whenever it has any."""
-        total, key = self._counted(), weakref.ref(entry)
+    def record(self, entry: Evictable, memory: Memory | None) -> None:
+        """Set `entry.memory`, and update the list and the total. None removes the entry.
+
+        The statements are ordered so that an entry with memory is listed, wherever an interrupt
+        lands.
+        """
+        total, key = self._current_total(), weakref.ref(entry)
         self._total = None
         if memory is None:
             entry.memory = None
@@ -64,8 +92,8 @@ class Ledger:
         self.peak_bytes = max(self.peak_bytes, total)
         self._total = total
 
-    def note_use(self, entry: Entry) -> None:
-        """Put an entry that has memory last in line. One that is not listed yet joins."""
+    def note_use(self, entry: Evictable) -> None:
+        """Mark an entry in memory as the most recently used, and list it if it is new."""
         key = weakref.ref(entry)
         if key in self._sizes:
             self._sizes.move_to_end(key)
@@ -73,22 +101,26 @@ class Ledger:
             self.record(entry, entry.memory)
 
     def make_room(self, nbytes: int, next_use: NextUse | None = None, after: float = -1) -> bool:
-        """Evict until `nbytes` more fit, and tell whether they do.
+        """Evict entries until `nbytes` more fit the budget, and tell whether that succeeded.
 
-        The least recently used entry goes first. With `next_use`, the entry that is needed latest
-        goes first, and none goes that is needed at step `after` or before it.
+        By default the least recently used entry goes first. With `next_use`, the entry whose next
+        use is farthest away goes first, and an entry that is needed at step `after` or earlier is
+        never evicted.
         """
-        # A graph that is being captured holds bare pointers to all that it has touched.
+        # Nothing is evicted while a CUDA graph is being captured, which is when a watcher is
+        # active, because the graph holds raw pointers to every tensor that it has touched.
         while self.budget is not None and not active_watcher.get():
-            if self._counted() + nbytes <= self.budget:
+            if self._current_total() + nbytes <= self.budget:
                 break
-            victim = self._victim(next_use, after)
+            victim = self._choose_victim(next_use, after)
             if victim is None:
-                return self._counted() + nbytes <= self.budget  # as entries may have died since
+                # The total is read again, because entries may have died during the search.
+                return self._current_total() + nbytes <= self.budget
             victim.evict()
         return True
 
-    def _victim(self, next_use: NextUse | None, after: float) -> Entry | None:
+    def _choose_victim(self, next_use: NextUse | None, after: float) -> Evictable | None:
+        """Return the entry that `make_room` should evict next, or None if none may go."""
         victim, latest = None, after
         for reference in self._sizes:
             if (entry := reference()) is None:
@@ -100,7 +132,8 @@ class Ledger:
                     break
         return victim
 
-    def _counted(self) -> int:
+    def _current_total(self) -> int:
+        """Return the bytes in memory, after subtracting the entries that have died."""
         total = self._total
         if total is None:
             total = self._recount()
@@ -113,6 +146,7 @@ class Ledger:
         return total
 
     def _recount(self) -> int:
+        """Add up the entries again, and repair the list, after a change was interrupted."""
         for reference in list(self._sizes):
             if (entry := reference()) is None or not entry.is_resident:
                 del self._sizes[reference]

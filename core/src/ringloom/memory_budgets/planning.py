@@ -1,4 +1,10 @@
-"""Plans a Program whose values may be evicted: what each step holds, and when each is next used."""
+"""Planning of a Program whose values may be evicted between its steps.
+
+The plan says which buffers each step needs in memory, and when each buffer is used next, so that a
+run can evict and prefetch well. As in `backend/schedule.py`, a register is an index into a run's
+list of values. Here the list holds storage handles, most of them evictable entries, and not
+tensors. A value's kind (keys, plaintexts or ciphertexts) names the budget that it counts against.
+"""
 
 import functools
 from collections import Counter, defaultdict
@@ -11,14 +17,14 @@ import torch
 from ringloom.backend import host
 from ringloom.backend.constants import ENCODINGS
 from ringloom.backend.linker import Linker
-from ringloom.backend.planner import Planner
+from ringloom.backend.planner import Buffer, PlannedCall, Planner
 from ringloom.backend.rearranging import View
 from ringloom.backend.schedule import Schedule, Step
-from ringloom.backend.selection import Answer, Lowered
+from ringloom.backend.selection import KernelChoice, Selection
 from ringloom.ir import Node, Program, Ref
 from ringloom.ir.structure import leaves
 from ringloom.memory_budgets.entries import Entry
-from ringloom.memory_budgets.splitting import KINDS, kind_of
+from ringloom.memory_budgets.kinds import KINDS, kind_of
 from ringloom.memory_budgets.store import Store
 from ringloom.ops import row_views
 from ringloom.ops.linear_maps.operations import lane_diagonals, map_diagonals
@@ -26,32 +32,49 @@ from ringloom.values.provenance import leading_corner
 from ringloom.values.storage import Recomputed, Resident, Storage
 from ringloom.values.types import ValueType
 
-_LOOKAHEAD = 16  # steps
+# A task prefetches the operands of tasks that are at most this many positions later.
+_LOOKAHEAD = 16
 
+# The register of a whole buffer, and the views to apply to that buffer in turn.
 Operand = tuple[int, tuple[View, ...]]
 
 
 @dataclass
 class Task:
-    """A step on whole buffers. An operand is a buffer's slot, and the views that lead from it."""
+    """One kernel call or exchange of a Plan.
+
+    Only a whole buffer can be evicted, so views have no task of their own. Instead, each of
+    `operands` names a whole buffer and the views to take of it. `to_prefetch` has the registers
+    that this task should start to load for later tasks.
+    """
 
     step: Step
     operands: list[Operand]
-    soon: list[int] = field(default_factory=list)  # what the next step of each kind reads
+    to_prefetch: list[int] = field(default_factory=list)
 
     @property
     def reads(self) -> set[int]:
+        """The registers of the whole buffers that the task reads."""
         return {root for root, _ in self.operands}
 
 
 @dataclass
 class Plan:
-    """`slots` starts with the inputs' places. `uses` has, by slot, the tasks that read it.
+    """The tasks of a Program, and what a run needs to know to keep them within the budgets.
 
-    `key_reads` has the position of a task and the slot of a key, for each use of a key in order.
+    - `registers` has the storage of each constant, and None elsewhere. The inputs go into the first
+      registers.
+    - `sizes` and `kinds` have each register's bytes and kind. A kind of None counts against no
+      budget.
+    - `outputs` has the registers of the outputs.
+    - `uses` maps a register to the positions of the tasks that read it, in order.
+    - `key_reads` has a pair (position of a task, register of a key) for each use of a key, in
+      order.
+    - `least_budgets` has, for each kind, the smallest budget under which every task fits.
+    - `peak_bytes` is the most memory that the tasks' results would take at once with no eviction.
     """
 
-    slots: list[Storage | None]
+    registers: list[Storage | None]
     sizes: list[int]
     kinds: list[str | None]
     tasks: list[Task]
@@ -63,155 +86,200 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Signature:
-    """The types that decide the budgets. A shard's own Program has only their bare parts."""
+class BudgetTypes:
+    """The types that decide which budget each input, material and output counts against.
+
+    They are normally the Program's own types. But a shard's Program may see its part of a key as a
+    bare polynomial, which would count as a ciphertext. A sharding therefore passes the whole
+    values' types.
+    """
 
     inputs: Sequence[ValueType]
     materials: Mapping[str, ValueType]
     outputs: Sequence[ValueType]
 
     @classmethod
-    def of(cls, program: Program) -> "Signature":
+    def of(cls, program: Program) -> "BudgetTypes":
+        """Return the Program's own types."""
         materials = {symbol: ref.type for symbol, ref in program.materials.items()}
         inputs, outputs = program.input_refs, leaves(program.outputs)
         return cls([ref.type for ref in inputs], materials, [ref.type for ref in outputs])
 
 
 class EvictingPlanner(Planner):
-    """Only encodings are made ahead, and nothing is overwritten, so the accounts see every byte."""
+    """A Planner whose constants are storage handles, and which produces a Plan.
 
-    def __init__(self, lowered: Lowered, linker: Linker, store: Store) -> None:
-        super().__init__(lowered, linker.device, linker.allocating.allocate, linker.constants)
+    It differs from the ordinary planner in two ways, so that the budgets count every byte. No
+    backend kernel runs at link time, as its result would stay in memory uncounted: only clear
+    tensors and encodings become constants. And no result overwrites an operand.
+    """
+
+    def __init__(self, selection: Selection, linker: Linker, store: Store) -> None:
+        super().__init__(selection, linker.device, linker.memory_backend.allocate, linker.constants)
         self._store = store
         self._types: dict[int, ValueType] = {}
+        # For the register of each encoding: the node that encodes, and its clear message.
         self._encodings: dict[int, tuple[Node, Storage]] = {}
         self._snapshots: dict[int, Storage] = {}
 
-    def plan_for(self, materials: Mapping[str, Any], signature: Signature) -> Plan:
-        schedule = self.plan(materials, False)
-        kinds = self._kinds(schedule, signature)
+    def plan_for(self, materials: Mapping[str, Any], budget_types: BudgetTypes) -> Plan:
+        """Return the Plan, given the storage of each material by symbol."""
+        schedule = self.plan(materials, overwrite_first=False)
+        kinds = self._kinds(schedule, budget_types)
+        config = self.selection.config
         sizes = [
-            x.nbytes if isinstance(x, Entry) else self._types[slot].nbytes(self.lowered.config)
-            for slot, x in enumerate(schedule.slots)
+            x.nbytes if isinstance(x, Entry) else self._types[register].nbytes(config)
+            for register, x in enumerate(schedule.registers)
         ]
         tasks = self._tasks(schedule)
-        _look_ahead(tasks, kinds)
+        _plan_prefetches(tasks, kinds)
         return Plan(
-            slots=schedule.slots,
+            registers=schedule.registers,
             sizes=sizes,
             kinds=kinds,
             tasks=tasks,
             outputs=schedule.outputs,
             uses=_uses(tasks),
             key_reads=[
-                (position, slot)
+                (position, register)
                 for position, task in enumerate(tasks)
-                for slot in sorted(task.reads)
-                if kinds[slot] == "keys"
+                for register in sorted(task.reads)
+                if kinds[register] == "keys"
             ],
             least_budgets=_least_budgets(tasks, kinds, sizes),
             peak_bytes=schedule.peak_bytes,
         )
 
-    def _kinds(self, schedule: Schedule, signature: Signature) -> list[str | None]:
-        """Return the budget that each slot counts against. A secret counts against none."""
-        declared = [*signature.inputs, *(signature.materials[s] for s in self.lowered.materials)]
-        meanings = self._types | dict(enumerate(declared))
-        meanings |= zip(schedule.outputs, signature.outputs, strict=True)
+    def _kinds(self, schedule: Schedule, budget_types: BudgetTypes) -> list[str | None]:
+        """Return each register's kind, which is None for secrets, as they are never evicted."""
+        # The first registers are those of the inputs and then of the materials.
+        declared = [
+            *budget_types.inputs,
+            *(budget_types.materials[s] for s in self.selection.materials),
+        ]
+        value_types = self._types | dict(enumerate(declared))
+        value_types |= zip(schedule.outputs, budget_types.outputs, strict=True)
         return [
-            None if buffer.secret else kind_of(meanings[slot])
-            for slot, buffer in enumerate(self.buffer_of)
+            None if buffer.secret else kind_of(value_types[register])
+            for register, buffer in enumerate(self.buffer_of)
         ]
 
     def _tasks(self, schedule: Schedule) -> list[Task]:
-        """Return the steps that compute. Each view becomes part of the operands that use it."""
-        first_slot: dict[int, int] = {}  # as two constants may share one storage
+        """Return a Task for each step but the views, which become part of the operands."""
+        # Two constants may share one storage. Both then use the first one's register.
+        first_register: dict[int, int] = {}
         operands: dict[int, Operand] = {}
-        for slot, storage in enumerate(schedule.slots):
-            root = slot if storage is None else first_slot.setdefault(id(storage), slot)
-            shape = self._types[slot].shape(self.lowered.config)
+        for register, storage in enumerate(schedule.registers):
+            root = register if storage is None else first_register.setdefault(id(storage), register)
+            # An entry may hold a larger key than the Program reads, so it is cut to this shape.
+            shape = self._types[register].shape(self.selection.config)
             corner = functools.partial(leading_corner, shape=shape)
-            operands[slot] = root, (corner,) if isinstance(storage, Entry) else ()
+            operands[register] = root, (corner,) if isinstance(storage, Entry) else ()
         tasks = []
         for step in schedule.steps:
             if step.buffers or step.exchange:
-                tasks.append(Task(step, [operands[slot] for slot in step.operands]))
+                tasks.append(Task(step, [operands[register] for register in step.operands]))
             else:
                 root, views = operands[step.operands[0]]
                 operands[step.results[0]] = root, (*views, step.function)
         return tasks
 
-    def fold(self, node: Node, answer: Answer | None, operands: tuple[int, ...]) -> bool:
-        (result, *_), source = node.results, node
+    def fold_constant(
+        self, node: Node, chosen: KernelChoice | None, operands: tuple[int, ...]
+    ) -> bool:
+        """Turn a node with constant operands into a constant if possible, and tell whether it was.
+
+        - An encoding, or a pick of some of its diagonals, becomes an entry that encodes on demand.
+        - A linear map's clear diagonals are recomputed at each use, as they are far larger than its
+          weights.
+        - Any other operation on clear tensors is computed now.
+        """
+        result = node.results[0]
+        source = node  # This is the node that does the encoding.
         message: Storage
         if node.operation is row_views.pick and operands[0] in self._encodings:
+            # The picked diagonals are encoded from their messages, so the whole set is not loaded.
             source, whole = self._encodings[operands[0]]
             message = Recomputed(lambda: whole.load()[list(node.attributes["indices"])])
         elif node.operation in ENCODINGS:
             message = self._snapshot(operands[0])
         elif node.operation in (map_diagonals, lane_diagonals):
-            weights = [self._snapshot(slot).load() for slot in operands]
+            weights = [self._snapshot(register).load() for register in operands]
             diagonals = functools.partial(host.on_public_tensors(node), *weights)
             self.new_constant(result, Recomputed(diagonals))
             return True
         elif host.runs_on_host(node.operation):
             compute = host.at_link_time(node, self.constants)
             self.new_constant(
-                result, Resident(compute(*(self.tensors[x].load() for x in operands)))
+                result, Resident(compute(*(self.contents[x].load() for x in operands)))
             )
             return True
         else:
             return False
-        keep = functools.partial(self._unmade, result.type)
+        make_entry = functools.partial(self._unencoded_entry, result.type)
         scale = source.attributes["scale"]
-        entry = self.constants.deferred(result.type, scale, message, self._store, keep)
+        entry = self.constants.deferred_encoding(
+            result.type, scale, message, self._store, make_entry
+        )
         self._encodings[self.new_constant(result, entry)] = source, message
         return True
 
-    def _snapshot(self, slot: int) -> Storage:
-        """Return a clear constant as it is now, since the caller may change a bound tensor."""
-        storage: Storage = self.tensors[slot]
+    def _snapshot(self, register: int) -> Storage:
+        """Return a private copy of a clear constant, as the caller may change a bound tensor."""
+        storage: Storage = self.contents[register]
         if isinstance(storage, Recomputed):
             return storage
-        if slot not in self._snapshots:
-            self._snapshots[slot] = Resident(storage.load().detach().clone())
-        return self._snapshots[slot]
+        if register not in self._snapshots:
+            self._snapshots[register] = Resident(storage.load().detach().clone())
+        return self._snapshots[register]
 
-    def _unmade(self, value_type: ValueType, encode: Callable[[], torch.Tensor]) -> Entry:
-        config = self.lowered.config
+    def _unencoded_entry(self, value_type: ValueType, encode: Callable[[], torch.Tensor]) -> Entry:
+        """Return a plaintext entry with no data yet, which calls `encode` when it is first used."""
+        config = self.selection.config
         shape, dtype = value_type.shape(config), value_type.dtype(config)
         entry = self._store.empty_entry("plaintexts", shape, dtype, self.device)
         entry.remake = encode
         return entry
 
-    def overwritable(self, call: Any, dying: Any) -> None:
+    def operand_to_overwrite(self, call: PlannedCall, dying: list[Buffer]) -> None:
+        """Return None, since under a budget every result gets its own entry."""
         return None
 
-    def new_slot(self, ref: Ref, buffer: Any) -> int:
-        slot = super().new_slot(ref, buffer)
-        self._types[slot] = ref.type
-        return slot
+    def new_register(self, ref: Ref, buffer: Buffer) -> int:
+        register = super().new_register(ref, buffer)
+        self._types[register] = ref.type
+        return register
 
 
 def _uses(tasks: list[Task]) -> dict[int, list[int]]:
+    """Return, for each register, the positions of the tasks that read it."""
     uses = defaultdict(list)
-    for time, task in enumerate(tasks):
-        for slot in task.reads:
-            uses[slot].append(time)
+    for position, task in enumerate(tasks):
+        for register in task.reads:
+            uses[register].append(position)
     return dict(uses)
 
 
-def _look_ahead(tasks: list[Task], kinds: list[str | None]) -> None:
-    """Give each task the slots to prefetch: for each kind, what its next task reads of it."""
+def _plan_prefetches(tasks: list[Task], kinds: list[str | None]) -> None:
+    """Fill in each task's `to_prefetch`.
+
+    For each kind, find the next task that reads or writes a value of that kind. If it is near
+    enough, its operands of that kind are prefetched.
+    """
+    # For each kind: the position of the next task that touches it, and what that task reads of it.
     following: dict[str, tuple[int, list[int]]] = {}
-    for time, task in reversed(list(enumerate(tasks))):
-        task.soon = [
-            slot for at, slots in following.values() if at - time <= _LOOKAHEAD for slot in slots
+    for position, task in reversed(list(enumerate(tasks))):
+        task.to_prefetch = [
+            register
+            for later, registers in following.values()
+            if later - position <= _LOOKAHEAD
+            for register in registers
         ]
         reads = task.reads
-        for kind in dict.fromkeys(kinds[slot] for slot in (*reads, *task.step.results)):
+        for kind in dict.fromkeys(kinds[register] for register in (*reads, *task.step.results)):
             if kind:
-                following[kind] = time, [slot for slot in reads if kinds[slot] == kind]
+                reads_of_kind = [register for register in reads if kinds[register] == kind]
+                following[kind] = position, reads_of_kind
 
 
 def _least_budgets(tasks: list[Task], kinds: list[str | None], sizes: list[int]) -> dict[str, int]:
@@ -219,7 +287,7 @@ def _least_budgets(tasks: list[Task], kinds: list[str | None], sizes: list[int])
     least = dict.fromkeys(KINDS, 0)
     for task in tasks:
         totals: Counter[str | None] = Counter()
-        for slot in (*task.reads, *task.step.results):
-            totals[kinds[slot]] += sizes[slot]
+        for register in (*task.reads, *task.step.results):
+            totals[kinds[register]] += sizes[register]
         least = {kind: max(least[kind], totals[kind]) for kind in KINDS}
     return least

@@ -1,59 +1,79 @@
-"""Reads from the lower tier on another thread."""
+"""Background threads that read evicted tensors back before they are needed."""
 
 import _thread
 import atexit
 import contextlib
 import os
 from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
 
 from ringloom.memory_budgets.turns import Bell
 
-_under_way: set["BackgroundRead"] = set()
+_active_reads: set["BackgroundRead"] = set()
 
 
 class BackgroundRead:
-    """Calls `read` on a new thread.
+    """A call of `read` on a new thread, which starts at once.
 
-    `threading.Thread` and `Future` take locks in the calling thread, which an interrupt can leave
-    held. Starting this thread is a single call, and waiting for it changes nothing.
+    This uses `_thread`, because `threading.Thread` and `Future` take locks in the calling thread,
+    which an interrupt can leave held. Here, starting the thread is a single call, and an
+    interrupted wait does no harm.
     """
 
     def __init__(self, read: Callable[[], None]) -> None:
         self._read: Callable[[], None] | None = read
-        self._process = os.getpid()
+        self.process_id = os.getpid()
         self._bell = Bell()
         self._succeeded = False
         self._ended = False
         _thread.start_new_thread(self._run, ())
 
     def wait(self) -> bool:
-        """Tell whether the read succeeded. A forked child lacks the thread, and does not wait."""
-        while not self._ended and self._process == os.getpid():
+        """Wait for the read to end, and tell whether it succeeded.
+
+        A forked child does not have the thread, so it does not wait.
+        """
+        while not self._ended and self.process_id == os.getpid():
             self._bell.wait()
         return self._succeeded
 
     def _run(self) -> None:
         try:
-            _under_way.add(self)
+            _active_reads.add(self)
             assert self._read is not None
             # After a failure, the use that wanted the value reads it again and reports the error.
             with contextlib.suppress(Exception):
                 self._read()
                 self._succeeded = True
         finally:
-            self._read = None  # so that the tensor has no other holder once the wait is over
+            # The function refers to the tensor, which must be free to go once `wait` returns.
+            self._read = None
             self._ended = True
-            _under_way.discard(self)
+            _active_reads.discard(self)
             self._bell.ring()
+
+
+@dataclass(frozen=True)
+class IncomingTensor:
+    """A tensor that `read` is filling. It counts against the budget, but has no valid data yet."""
+
+    tensor: torch.Tensor
+    read: BackgroundRead
+
+
+# What a value that is in memory has: its tensor, or one that is still being filled.
+Memory = torch.Tensor | IncomingTensor
 
 
 def is_reading() -> bool:
     """Tell whether any read is under way in this process."""
-    return any(read._process == os.getpid() for read in list(_under_way))
+    return any(read.process_id == os.getpid() for read in list(_active_reads))
 
 
 @atexit.register
 def _finish_reads() -> None:
-    """A thread that is inside torch when the interpreter ends would abort the process."""
-    for read in list(_under_way):
+    """Wait for all reads at exit, since a thread still inside torch would abort the process."""
+    for read in list(_active_reads):
         read.wait()

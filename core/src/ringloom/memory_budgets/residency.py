@@ -1,4 +1,8 @@
-"""Byte budgets for keys, plaintexts and ciphertexts."""
+"""`Residency`, the public class that keeps keys, plaintexts and ciphertexts within byte budgets.
+
+It works by replacing a value's storage with an Entry, which can evict the tensor and bring it back.
+The state behind it is a Store, with a Ledger that counts the bytes of each kind of value.
+"""
 
 import functools
 import os
@@ -10,19 +14,20 @@ from typing import Any, TypeVar
 import torch
 
 from ringloom.backend.bindings import checked_bindings
-from ringloom.backend.executable import Executable, on_storage
+from ringloom.backend.executable import Executable, executable_on_storage
 from ringloom.backend.linker import Linker
 from ringloom.backend.placement import RESIDENCY_KEY, Placer, Remake
 from ringloom.backend.registry import Registry
-from ringloom.backend.schedule import run_alone
+from ringloom.backend.schedule import run_without_exchanges
 from ringloom.config import CkksConfig
 from ringloom.errors import ParameterError, StateError
-from ringloom.ir import Compilation
+from ringloom.ir import Compilation, Program
 from ringloom.ir.structure import leaves
 from ringloom.memory_budgets.accounts import Account
-from ringloom.memory_budgets.budgeted import Budgeted
+from ringloom.memory_budgets.budgeted import BudgetedProgram
 from ringloom.memory_budgets.entries import Entry
-from ringloom.memory_budgets.splitting import KINDS, kind_of
+from ringloom.memory_budgets.kinds import KINDS, kind_of
+from ringloom.memory_budgets.planning import BudgetTypes
 from ringloom.memory_budgets.store import Store
 from ringloom.values.keys import EvaluationKeys
 from ringloom.values.provenance import holds_secret, resolved, storage_of
@@ -35,13 +40,20 @@ T = TypeVar("T")
 
 
 class Residency(Placer):
-    """Keeps each kind of value within a budget in bytes, and brings one back when it is used.
+    """Keeps evaluation keys, plaintexts and ciphertexts within a memory budget for each kind.
 
-    Give it to `OperationBackend(workspace={"residency": ...})`. What is evicted from a GPU goes to
-    pinned host memory, and what is evicted from RAM to a nameless file in `directory`.
+    Give it to a backend, as in
+    `OperationBackend(workspace={"residency": Residency(keys=1 << 30)})`. It then manages the values
+    of every Engine and Executable that uses that backend. When a budget is full it evicts a value,
+    and it brings the value back, bit for bit, when it is next used. Values go from a GPU to pinned
+    host memory, and from RAM to a nameless spill file.
 
-    `keys`, `plaintexts` and `ciphertexts` are the accounts, whose budgets can be changed.
-    The methods take values, key sets, and lists, tuples and dicts of them.
+    `keys`, `plaintexts` and `ciphertexts` are the budgets in bytes, where None means no limit. The
+    properties with those names report the usage, and let you change the budgets later. `directory`
+    is where the spill file goes, by default the system's temporary directory.
+
+    The methods take values and key sets, alone or in lists, tuples and dicts. Secret and public
+    keys always stay in memory, and cannot be managed. Threads may share a Residency.
     """
 
     workspace_key = RESIDENCY_KEY
@@ -62,41 +74,55 @@ class Residency(Placer):
 
     @property
     def keys(self) -> Account:
+        """The account of the evaluation keys.
+
+        An account has a `budget` in bytes that can be set, and the statistics `resident_bytes`,
+        `peak_bytes`, `hits`, `misses` and `writes`. Its `reset()` restarts the statistics, and its
+        `offload()` evicts every value that is neither pinned nor in use.
+        """
         return self._accounts["keys"]
 
     @property
     def plaintexts(self) -> Account:
+        """The account of plaintexts and encoded diagonals, with the members of `keys`."""
         return self._accounts["plaintexts"]
 
     @property
     def ciphertexts(self) -> Account:
+        """The account of ciphertexts and intermediate results, with the members of `keys`."""
         return self._accounts["ciphertexts"]
 
     def manage(self, *values: Any) -> None:
-        """Count values that were made elsewhere. An eager call does so for its operands."""
+        """Put values that were made elsewhere under the budgets, so that they may be evicted.
+
+        An eager call does this for its operands, and so do `pin`, `unpin`, `offload` and `reload`.
+        """
         for _ in self._entries(values):
             pass
 
     def pin(self, *values: Any) -> None:
-        """Bring values back and keep them in memory, even beyond the budget."""
+        """Bring values into memory and keep them there until `unpin`, even beyond the budget."""
         self._for_each(values, _pin)
 
     def unpin(self, *values: Any) -> None:
+        """Allow pinned values to be evicted again. If a budget is exceeded, this evicts at once."""
         self._for_each(values, _unpin)
 
     def offload(self, *values: Any) -> None:
-        """Evict values now, except those that are pinned or whose `.data` is still held."""
+        """Evict values now, except those that are pinned or whose `.data` is still referred to."""
         self._for_each(values, Entry.evict)
 
     def reload(self, *values: Any) -> None:
+        """Bring evicted values back into memory now, without pinning them."""
         self._for_each(values, Entry.lend)
 
     def is_resident(self, value: Any) -> bool:
+        """Tell whether a value, or every value of a key set or container, is in memory."""
         storages = (x for item in _values([value]) for x in _parts(item.storage).values())
         return all(not isinstance(storage, Entry) or storage.is_resident for storage in storages)
 
     def trim(self) -> None:
-        """Give freed memory and the free end of the spill file back to the system."""
+        """Give pooled memory and the unused end of the spill file back to the system."""
         self._store.trim()
 
     def __repr__(self) -> str:
@@ -115,10 +141,22 @@ class Residency(Placer):
     ) -> Executable:
         program, bindings = compilation.program, checked_bindings(compilation)
         linker = Linker(registry, workspace, program.config, bindings.device)
-        budgeted = Budgeted(self._store, linker, program, bindings.tensors, eager)
-        # A run that looks ahead counts on the whole budget, so nothing else runs beside it.
-        call = functools.partial(self._store.runs.take, _run, budgeted, shared=eager)
-        return on_storage(compilation, budgeted.manifest, call, bindings.key_id, budgeted.bindings)
+        budgeted = self.link_budgeted(linker, program, bindings.tensors, eager)
+        call = functools.partial(budgeted.run_in_turn, _run, budgeted)
+        return executable_on_storage(
+            compilation, budgeted.manifest, call, bindings.key_id, budgeted.bindings
+        )
+
+    def link_budgeted(
+        self,
+        linker: Linker,
+        program: Program,
+        tensors: Mapping[str, torch.Tensor],
+        eager: bool,
+        budget_types: BudgetTypes | None = None,
+    ) -> BudgetedProgram:
+        """Link a Program, or one shard's Program, under this Residency. See `BudgetedProgram`."""
+        return BudgetedProgram(self._store, linker, program, tensors, eager, budget_types)
 
     def hold_key(
         self,
@@ -129,52 +167,62 @@ class Residency(Placer):
     ) -> Storage:
         storage = storage_of(key)
         if isinstance(storage, Entry) and storage.shape != key.shape:
-            key = resolved(key).clone()  # An input must be a whole entry, and not its corner.
-        return self._store.binding(key, kind_of(key_type))
+            # The binding is only the leading part of a larger key, but an input is a whole entry.
+            key = resolved(key).clone()
+        return self._store.storage_for_binding(key, kind_of(key_type))
 
     def run_eager_call(self, work: Callable[..., T], *arguments: Any) -> T:
-        return self._store.runs.take(work, *arguments, shared=True)
+        return self._store.run_lock.run(work, *arguments, shared=True)
 
     def adopt(self, value: Value[Any], remake: Remake | None = None, seconds: float = 0) -> None:
-        # Bare polynomials are the random draws of an encryption, and not ciphertexts.
-        kind = kind_of(value.type) if type(value) is not Value or remake else None
+        # A plain Value with no `remake` is the randomness of an encryption. It stays unmanaged.
+        is_randomness = type(value) is Value and not remake
+        kind = None if is_randomness else kind_of(value.type)
         if kind is not None and not active_watcher.get():
             self.run_eager_call(
-                self._store.guard.take, self._take_over, value, kind, remake, seconds
+                self._store.state_lock.run, self._take_over, value, kind, remake, seconds
             )
 
     def _take_over(
         self, value: Value[Any], kind: str, remake: Remake | None, seconds: float
     ) -> None:
-        """An entry is counted only once a value has it, so an interrupt strands none."""
+        """Replace the storage of `value`, or of each of its shards' parts, by an entry.
+
+        An entry is counted only after the value refers to it, so that an interrupt cannot leave the
+        ledger counting an entry that no value has.
+        """
         if isinstance(value.storage, Divided):
             parts = value.storage.parts
             for shard in list(parts):
-                parts[shard] = self._managed(kind, parts[shard])
+                parts[shard] = self._as_entry(kind, parts[shard])
                 self._count(parts[shard])
         else:
-            value.storage = self._managed(kind, value.storage)
+            value.storage = self._as_entry(kind, value.storage)
             self._count(value.storage)
             if remake and isinstance(value.storage, Entry):
                 value.storage.remake_seconds = seconds
                 value.storage.remake = remake
         self._store.ledgers[kind].make_room(0)
 
-    def _managed(self, kind: str, storage: Storage) -> Storage:
+    def _as_entry(self, kind: str, storage: Storage) -> Storage:
+        """Return an entry for a plain, non-secret tensor, and any other storage unchanged."""
         if not isinstance(storage, Resident) or holds_secret(tensor := storage.load()):
             return storage
         self._store.ledgers[kind].make_room(tensor.nbytes)
         return self._store.adopt(kind, tensor)
 
     def _count(self, storage: Storage) -> None:
-        if isinstance(storage, Entry) and storage.ledger.guard is self._store.guard:
+        """List `storage` in its ledger, if it is an entry of this Residency."""
+        if self._store.manages(storage):
             storage.ledger.record(storage, storage.memory)
 
     def _for_each(self, values: Any, change: Callable[[Entry], object]) -> None:
+        """Call `change` on each entry of `values`, under the locks."""
         for entry in self._entries(values):
-            self.run_eager_call(entry.ledger.guard.take, change, entry)
+            self.run_eager_call(entry.ledger.state_lock.run, change, entry)
 
     def _entries(self, values: Any) -> Iterator[Entry]:
+        """Take over `values`, and yield their entries. A sharded value has one for each part."""
         for value in _values(values):
             if kind_of(value.type) is None:
                 raise StateError(f"{value.type.noun} stays in memory, and is never written out")
@@ -183,9 +231,10 @@ class Residency(Placer):
 
 
 def _run(
-    budgeted: Budgeted, inputs: Sequence[Storage], key_id: str | None
+    budgeted: BudgetedProgram, inputs: Sequence[Storage], key_id: str | None
 ) -> tuple[list[Storage], str | None]:
-    return run_alone(budgeted.stepwise(inputs)), key_id
+    """Run an unsharded Program to its end. This is the body of its Executable's `stored` call."""
+    return run_without_exchanges(budgeted.stepwise(inputs)), key_id
 
 
 def _pin(entry: Entry) -> None:
@@ -199,6 +248,7 @@ def _unpin(entry: Entry) -> None:
 
 
 def _values(trees: Any) -> Iterator[Value[Any]]:
+    """Yield each value in nested lists, tuples, dicts and key sets."""
     for item in leaves(list(trees)):
         if not isinstance(item, Value | EvaluationKeys):
             raise ParameterError(f"expected a value or a key set, found {type(item).__name__}")
@@ -206,10 +256,12 @@ def _values(trees: Any) -> Iterator[Value[Any]]:
 
 
 def _parts(storage: Storage) -> Mapping[int, Storage]:
+    """Return the parts of a sharded storage by shard. Any other storage is its own only part."""
     return storage.parts if isinstance(storage, Divided) else {0: storage}
 
 
 def _as_directory(directory: Any) -> Path:
+    """Return the absolute path for spill files, after checking that a file can be made there."""
     try:
         path = Path(os.fsdecode(tempfile.gettempdir() if directory is None else directory))
         tempfile.TemporaryFile(dir=path).close()

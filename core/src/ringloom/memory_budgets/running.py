@@ -1,4 +1,10 @@
-"""One run of a Plan under a Residency's budgets."""
+"""One run of a Plan within a Residency's budgets.
+
+For each task, the run makes room, loads the operands, allocates the results and starts prefetches,
+all under the store's `state_lock`. It then calls the kernel without that lock. To "borrow" an entry
+is to hold an alias of its tensor, which keeps the entry from being evicted. An entry is the
+evictable storage of one value, and a ledger counts the entries of one kind against their budget.
+"""
 
 import bisect
 import math
@@ -10,7 +16,7 @@ from typing import Any, TypeGuard, TypeVar
 
 import torch
 
-from ringloom.backend.schedule import Exchanges, with_unit_stride
+from ringloom.backend.schedule import PausingRun, with_unit_stride
 from ringloom.errors import ExecutionError
 from ringloom.memory_budgets.entries import Entry
 from ringloom.memory_budgets.ledger import Ledger
@@ -24,74 +30,99 @@ from ringloom.values.watching import active_watcher
 
 T = TypeVar("T")
 
-_PATIENCE_SECONDS = 5.0  # for a tensor that another thread holds
+# How long a step waits for another thread to release a tensor whose room the step needs.
+_PATIENCE_SECONDS = 5.0
 _RETRY_SECONDS = 0.005
+# How many of the coming uses of keys are searched for a key to prefetch.
 _KEY_READS_AHEAD = 64
 
 
 class _NoRoomError(Exception):
-    """A step's bytes do not fit. `may_pass` tells whether another thread holds any of the rest."""
+    """A task does not fit a budget.
 
-    def __init__(self, message: str, may_pass: bool) -> None:
+    If `held_by_other_thread` is true, another thread may hold some of the room, so waiting may
+    help.
+    """
+
+    def __init__(self, message: str, held_by_other_thread: bool) -> None:
         super().__init__(message)
-        self.may_pass = may_pass
+        self.held_by_other_thread = held_by_other_thread
 
 
 class Run:
-    """An eager run evicts by last use and may exceed a budget. Any other looks ahead, and may not.
+    """The state of one run: the storage in each register, and the position of the current task.
 
-    The caller has a turn of the store's `runs`. The guard is never held across a `yield`, so a run
-    may be dropped at any point.
+    With `eager`, the run evicts the least recently used entries, and exceeds a budget if it must.
+    Otherwise it evicts the entries that the plan needs latest, prefetches, and never exceeds a
+    budget.
+
+    The caller must hold the store's `run_lock`. The `state_lock` is never held across a `yield`, so
+    a paused run may be dropped at any point.
     """
 
     def __init__(self, plan: Plan, inputs: Sequence[Storage], store: Store, eager: bool) -> None:
         self._plan = plan
         self._store = store
         self._eager = eager
-        self._held: list[Any] = [*inputs, *plan.slots[len(inputs) :]]
-        self._slot_of = {id(x): slot for slot, x in reversed(list(enumerate(self._held))) if x}
-        self._time = 0
+        self._registers: list[Any] = [*inputs, *plan.registers[len(inputs) :]]
+        # This maps the id of a storage to the first register that holds it.
+        self._register_of = {
+            id(x): register for register, x in reversed(list(enumerate(self._registers))) if x
+        }
+        self._position = 0
 
-    def stepwise(self) -> Exchanges:
+    def stepwise(self) -> PausingRun:
+        """Run the tasks, as a generator that pauses at each exchange between shards."""
         for position, task in enumerate(with_progress(self._plan.tasks, "running")):
-            self._time = position
+            self._position = position
             if node := task.step.exchange:
-                # The other shards run meanwhile, so nothing stays borrowed.
+                # Other shards run during the pause and need the room. They get copies of the
+                # operands, so that the entries can be evicted.
                 gathered = yield node, [x.clone() for x in self._borrow(self._operands, task)]
-                self._with_room(self._receive, task, gathered)
+                self._retry_until_room(self._receive, task, gathered)
                 del gathered
             else:
                 task.step.fill(self._borrow(self._operands_and_results, task))
-            for slot in task.step.frees:
-                if self._held[slot] is not None:
-                    del self._slot_of[id(self._held[slot])]
-                    self._held[slot] = None
-        return [self._held[slot] for slot in self._plan.outputs]
+            for register in task.step.frees:
+                if self._registers[register] is not None:
+                    del self._register_of[id(self._registers[register])]
+                    self._registers[register] = None
+        return [self._registers[register] for register in self._plan.outputs]
 
     def _borrow(self, prepare: Callable[..., list[torch.Tensor]], task: Task) -> list[torch.Tensor]:
-        """Load what this store does not manage first, as another Residency has its own guard."""
+        """Return the tensors from `prepare(task, entries, others)`, which runs under the lock.
+
+        `entries` has the operands that this store manages, and `others` the tensors of the rest,
+        both by the id of their storage. The rest are loaded before the lock is taken, because they
+        may belong to another Residency, which has its own lock.
+        """
         entries: dict[int, Entry] = {}
         others: dict[int, torch.Tensor] = {}
         for root, _ in task.operands:
-            storage = self._held[root]
-            if isinstance(storage, Entry) and storage.ledger.guard is self._store.guard:
+            storage = self._registers[root]
+            if self._store.manages(storage):
                 entries[id(storage)] = storage
             elif id(storage) not in others:
                 others[id(storage)] = storage.load()
-        return self._with_room(prepare, task, entries, others)
+        return self._retry_until_room(prepare, task, entries, others)
 
-    def _with_room(self, prepare: Callable[..., T], *arguments: Any) -> T:
-        """Call `prepare` under the guard. If it finds no room, get rid of passing holders."""
+    def _retry_until_room(self, prepare: Callable[..., T], *arguments: Any) -> T:
+        """Return `prepare(*arguments)`, called under the lock, and retry if it finds no room.
+
+        The first retry follows a cleanup of tracebacks and garbage. Further retries wait for other
+        threads to release their tensors. If that does not help in time, this raises an
+        ExecutionError.
+        """
         deadline = None
         while True:
             try:
-                return self._store.guard.take(prepare, *arguments)
+                return self._store.state_lock.run(prepare, *arguments)
             except _NoRoomError as error:
-                message, may_pass = str(error), error.may_pass
+                message, held_by_other_thread = str(error), error.held_by_other_thread
             if deadline is None:
                 release_stray_tensors()
                 deadline = time.monotonic() + _PATIENCE_SECONDS
-            elif may_pass and time.monotonic() < deadline:
+            elif held_by_other_thread and time.monotonic() < deadline:
                 time.sleep(_RETRY_SECONDS)
             else:
                 raise ExecutionError(message)
@@ -99,12 +130,13 @@ class Run:
     def _operands_and_results(
         self, task: Task, entries: dict[int, Entry], others: dict[int, torch.Tensor]
     ) -> list[torch.Tensor]:
+        """Return the arguments of the task's kernel, and start to prefetch for later tasks."""
         operands = self._operands(task, entries, others)
         if watcher := active_watcher.get():
             watcher.on_call(self._plan, operands)
-        results = task.step.allocated(())
-        for slot, result in zip(task.step.results, results, strict=True):
-            self._keep(slot, result)
+        results = task.step.allocate_results(())
+        for register, result in zip(task.step.results, results, strict=True):
+            self._store_result(register, result)
         if not self._eager and not watcher:
             self._prefetch(task)
             self._prefetch_a_later_key()
@@ -113,8 +145,13 @@ class Run:
     def _operands(
         self, task: Task, entries: dict[int, Entry], others: dict[int, torch.Tensor]
     ) -> list[torch.Tensor]:
-        """Borrow what is in memory, make room for the rest and for the results, and load that."""
-        tensors, absent = dict(others), []
+        """Return the task's operand tensors, and make room for its results.
+
+        The entries that are in memory are borrowed first, so that making room for the others cannot
+        evict them.
+        """
+        tensors = dict(others)
+        absent = []
         for key, entry in entries.items():
             if entry.is_resident:
                 tensors[key] = entry.lend()
@@ -123,88 +160,97 @@ class Run:
         self._reserve(task, absent)
         if not active_watcher.get():
             for entry in absent[1:]:
-                entry.prefetch()  # so that the reads overlap
+                entry.prefetch()  # These reads overlap with that of the first absent entry.
         for entry in absent:
             tensors[id(entry)] = entry.lend()
         operands = []
         for root, views in task.operands:
-            tensor = with_unit_stride(tensors[id(self._held[root])])
+            tensor = with_unit_stride(tensors[id(self._registers[root])])
             for view in views:
                 tensor = view(tensor)
             operands.append(tensor)
         return operands
 
     def _receive(self, task: Task, gathered: torch.Tensor) -> None:
+        """Store the tensor that an exchange gathered as the task's result."""
         self._reserve(task, [])
-        self._keep(task.step.results[0], gathered)
+        self._store_result(task.step.results[0], gathered)
 
     def _reserve(self, task: Task, absent: list[Entry]) -> None:
-        """Make room for these entries and for the task's results."""
+        """Make room in the budgets for the `absent` entries and for the task's results."""
         wanted: Counter[Ledger] = Counter()
         for entry in absent:
             wanted[entry.ledger] += entry.nbytes
-        for slot in task.step.results:
-            if kind := self._plan.kinds[slot]:
-                wanted[self._store.ledgers[kind]] += self._plan.sizes[slot]
+        for register in task.step.results:
+            if kind := self._plan.kinds[register]:
+                wanted[self._store.ledgers[kind]] += self._plan.sizes[register]
         for ledger, nbytes in wanted.items():
             if self._eager:
                 ledger.make_room(nbytes)
-            elif not ledger.make_room(nbytes, self._when_needed):
-                raise _no_room(task, ledger, nbytes)
+            elif not ledger.make_room(nbytes, self._next_use):
+                raise _no_room_error(task, ledger, nbytes)
 
-    def _keep(self, slot: int, tensor: torch.Tensor) -> None:
-        # A graph's results are in memory that it owns and writes again.
-        kind = None if active_watcher.get() else self._plan.kinds[slot]
+    def _store_result(self, register: int, tensor: torch.Tensor) -> None:
+        """Put a new tensor into a register, as an entry if it counts against a budget."""
+        # A CUDA graph owns its results and rewrites them at each replay, so they get no entry.
+        kind = None if active_watcher.get() else self._plan.kinds[register]
         storage: Storage
         if kind:
             storage = entry = self._store.entry_for(kind, tensor)
             entry.ledger.note_use(entry)
         else:
             storage = Resident(tensor)
-        self._held[slot] = storage
-        self._slot_of[id(storage)] = slot
+        self._registers[register] = storage
+        self._register_of[id(storage)] = register
 
     def _prefetch(self, task: Task) -> None:
-        for slot in task.soon:
-            entry = self._held[slot]
-            if self._can_prefetch(entry) and entry.ledger.make_room(
-                entry.nbytes, self._when_needed, self._when_needed(entry)
-            ):
-                entry.prefetch()
+        """Start to load `task.to_prefetch`, evicting only entries that are needed later."""
+        for register in task.to_prefetch:
+            entry = self._registers[register]
+            if self._can_prefetch(entry):
+                needed_at = self._next_use(entry)
+                if entry.ledger.make_room(entry.nbytes, self._next_use, after=needed_at):
+                    entry.prefetch()
 
     def _prefetch_a_later_key(self) -> None:
-        """While nothing else is being read, fill the room of keys that this run has finished with.
+        """Prefetch the next absent key, if that evicts only keys that this run has finished with.
 
-        Baby steps use keys several times faster than they can be read. This reads them during the
-        giant steps before, one at a time, so that the reading leaves the arithmetic its core.
+        The baby steps of a linear transform use keys several times faster than they can be read.
+        This reads their keys early, during the giant steps before them. It starts a read only when
+        no other is under way, so that reading does not take CPU cores from the arithmetic.
         """
         if self._store.ledgers["keys"].budget is None or is_reading():
             return
-        first = bisect.bisect_left(self._plan.key_reads, (self._time + 1, 0))
-        for _, slot in self._plan.key_reads[first : first + _KEY_READS_AHEAD]:
-            entry = self._held[slot]
+        first = bisect.bisect_left(self._plan.key_reads, (self._position + 1, 0))
+        for _, register in self._plan.key_reads[first : first + _KEY_READS_AHEAD]:
+            entry = self._registers[register]
             if self._can_prefetch(entry):
                 last_task = len(self._plan.tasks) - 1
-                if entry.ledger.make_room(entry.nbytes, self._when_needed, last_task):
+                if entry.ledger.make_room(entry.nbytes, self._next_use, after=last_task):
                     entry.prefetch()
                 return
 
     def _can_prefetch(self, storage: Storage | None) -> TypeGuard[Entry]:
-        if not isinstance(storage, Entry) or storage.ledger.guard is not self._store.guard:
-            return False
-        return storage.can_prefetch
+        """Tell whether `storage` is an evicted entry of this store that has a saved copy."""
+        return self._store.manages(storage) and storage.can_prefetch
 
-    def _when_needed(self, entry: Entry) -> float:
-        """A constant that this run has finished with is needed again in the next."""
-        slot = self._slot_of.get(id(entry), -1)
-        uses = self._plan.uses.get(slot, [])
-        if (at := bisect.bisect_left(uses, self._time)) < len(uses):
-            return uses[at]
-        again = uses and self._plan.slots[slot] is entry
-        return len(self._plan.tasks) + uses[0] if again else math.inf
+    def _next_use(self, entry: object) -> float:
+        """Return the position of the next task that reads `entry`, or infinity if there is none.
+
+        A constant that this run has finished with will be needed by the next run. Its position is
+        that of its first use there, counting on from the end of this run.
+        """
+        register = self._register_of.get(id(entry), -1)
+        uses = self._plan.uses.get(register, [])
+        upcoming = bisect.bisect_left(uses, self._position)
+        if upcoming < len(uses):
+            return uses[upcoming]
+        if uses and self._plan.registers[register] is entry:
+            return len(self._plan.tasks) + uses[0]
+        return math.inf
 
 
-def _no_room(task: Task, ledger: Ledger, nbytes: int) -> _NoRoomError:
+def _no_room_error(task: Task, ledger: Ledger, nbytes: int) -> _NoRoomError:
     this_thread = {threading.get_ident()}
     return _NoRoomError(
         f"{task.step.label} needs {nbytes} more bytes of {ledger.name}, but "

@@ -1,4 +1,4 @@
-"""Splits a group of hoisted rotations whose keys or results would not fit their budgets."""
+"""Splitting of hoisted rotations whose keys or results would not fit the memory budgets."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -6,26 +6,20 @@ from collections.abc import Mapping
 from ringloom.backend.linker import Linker
 from ringloom.backend.selection import Selector
 from ringloom.ir import Node, Ref
+from ringloom.memory_budgets.kinds import kind_of
 from ringloom.ops import hoisting, key_switching, rns
 from ringloom.values import types
 
-KINDS = ("keys", "plaintexts", "ciphertexts")
-
-
-def kind_of(value_type: types.ValueType) -> str | None:
-    """Return the budget that a type counts against. The parts of an operation are ciphertexts."""
-    if isinstance(value_type, types.SwitchingKeyType):
-        return "keys"
-    if isinstance(value_type, types.PlaintextType | types.DiagonalsType):
-        return "plaintexts"
-    exempt = value_type.is_secret or isinstance(value_type, types.PublicKeyType)
-    return "ciphertexts" if isinstance(value_type, types.PolyType) and not exempt else None
-
 
 class SplittingSelector(Selector):
-    """Each part repeats the decomposition, and the bits stay the same.
+    """A Selector that halves each group of hoisted rotations until it fits the budgets.
 
-    `sizes` has the bytes of each key whose storage is larger than its type says.
+    Hoisted rotations share one digit decomposition, and need all their keys in memory at once. Each
+    half repeats the decomposition, which costs time but gives the same bits.
+
+    `budgets` maps each kind of value to its budget in bytes. `sizes` maps a material's type to the
+    bytes of its storage, which can exceed the type's own size if the bound key is larger than
+    needed.
     """
 
     def __init__(
@@ -35,37 +29,52 @@ class SplittingSelector(Selector):
         sizes: Mapping[types.ValueType, int],
     ) -> None:
         super().__init__(linker.config, linker.registry, linker.device, linker.workspace)
-        self._budgets, self._sizes = budgets, sizes
+        self._budgets = budgets
+        self._sizes = sizes
 
     def replacement(self, node: Node) -> tuple[Ref, ...] | None:
-        if node.operation is key_switching.rotate_many and node.operands[2:] and self._over(node):
-            (x, *keys), name = node.operands, node.implementation
-            halves = keys[: len(keys) // 2], keys[len(keys) // 2 :]
-            return tuple(
-                y
-                for part in halves
-                for y in self.emit(node.operation, [x, *part], implementation=name)
-            )
-        if node.operation is hoisting.hoisted_sums and node.operands[3:]:
-            # Adding the parts holds three sums at once, so fewer than that gain nothing.
-            over = self._over(node) - ({"ciphertexts"} if len(node.results) < 3 else set())
-            if over:
-                return self._in_halves(node)
+        if node.operation is key_switching.rotate_many:
+            key_count = len(node.operands) - 1
+            if key_count > 1 and self._exceeded_budgets(node):
+                return self._rotations_in_halves(node)
+        elif node.operation is hoisting.hoisted_sums:
+            key_count = len(node.operands) - 2
+            exceeded = self._exceeded_budgets(node) if key_count > 1 else set()
+            if len(node.results) < 3:
+                # Adding up the halves holds three sums at once, so a split would need more room
+                # for ciphertexts than the whole node does.
+                exceeded.discard("ciphertexts")
+            if exceeded:
+                return self._sums_in_halves(node, key_count)
         return None
 
-    def _in_halves(self, node: Node) -> tuple[Ref, ...]:
-        count = len(node.operands) - 2
-        first, second = (
-            hoisting.partial_sums(self, node, node.operands, keys)
-            for keys in (range(-1, count // 2), range(count // 2, count))
-        )
-        both = {n: rns.add(self, first[n], second[n]) for n in first if n in second}
-        return tuple((first | second | both)[n] for n in range(len(node.results)))
+    def _rotations_in_halves(self, node: Node) -> tuple[Ref, ...]:
+        """Emit a `rotate_many` as two, each with half of the keys."""
+        x, *keys = node.operands
+        middle = len(keys) // 2
+        results: list[Ref] = []
+        for half in (keys[:middle], keys[middle:]):
+            results += self.emit(node.operation, [x, *half], implementation=node.implementation)
+        return tuple(results)
 
-    def _over(self, node: Node) -> set[str]:
+    def _sums_in_halves(self, node: Node, key_count: int) -> tuple[Ref, ...]:
+        """Emit a `hoisted_sums` as two, each with half of the keys, and add their results."""
+        middle = key_count // 2
+        # Key -1 stands for the terms that need no rotation.
+        first = hoisting.partial_sums(self, node, node.operands, range(-1, middle))
+        second = hoisting.partial_sums(self, node, node.operands, range(middle, key_count))
+        both = {n: rns.add(self, first[n], second[n]) for n in first if n in second}
+        sums = first | second | both
+        return tuple(sums[n] for n in range(len(node.results)))
+
+    def _exceeded_budgets(self, node: Node) -> set[str]:
+        """Return the kinds whose budget cannot hold the node's operands and results."""
         totals: Counter[str | None] = Counter()
-        for ref in {ref.index: ref for ref in (*node.operands, *node.results)}.values():
+        distinct = {ref.index: ref for ref in (*node.operands, *node.results)}
+        for ref in distinct.values():
             totals[kind_of(ref.type)] += self._sizes.get(ref.type) or ref.type.nbytes(self.config)
         return {
-            k for k, budget in self._budgets.items() if budget is not None and totals[k] > budget
+            kind
+            for kind, budget in self._budgets.items()
+            if budget is not None and totals[kind] > budget
         }

@@ -1,71 +1,86 @@
-"""The state behind a Residency, which its executables and their runs share."""
+"""`Store`, the state that a Residency shares with its executables and their runs."""
 
 import threading
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypeGuard
 
 import torch
 
 from ringloom.backend.contract import Backend, allocate_with_torch
 from ringloom.memory_budgets.entries import Entry, Place
+from ringloom.memory_budgets.kinds import KINDS
 from ringloom.memory_budgets.ledger import Ledger
-from ringloom.memory_budgets.splitting import KINDS
 from ringloom.memory_budgets.tiers import PinnedHost, SpillFiles
-from ringloom.memory_budgets.turns import Turns
+from ringloom.memory_budgets.turns import TurnLock
 from ringloom.values.provenance import resolved, storage_of
 from ringloom.values.storage import Resident, Storage
 
 
 class Store:
-    """Has a ledger for each kind of value, and a place for each device.
+    """A Residency's ledgers, spill files and locks, and the maker of its entries.
 
-    A whole run has a turn of `runs`: a shared one for an eager call, and one of its own for an
-    executable. Each change to an entry or a ledger has a turn of `guard`, and no kernel of a run
-    does. A thread takes `runs` first, then a sharding's turn, and `guard` last.
+    An entry is the evictable storage of one value. `ledgers` has a Ledger for each kind of value,
+    which counts the entries in memory against that kind's budget. There are two locks:
+
+    - `run_lock` is held for a whole run. Eager calls share it, and an executable holds it
+      exclusively.
+    - `state_lock` is held for each change to an entry or a ledger, but not while a run's kernels
+      compute.
+
+    To avoid deadlock, a thread takes `run_lock` first, then any sharding's lock, and `state_lock`
+    last.
     """
 
     def __init__(self, directory: Path) -> None:
-        self.runs = Turns()
-        self.guard = Turns()
-        self.ledgers = {kind: Ledger(kind, self.guard) for kind in KINDS}
+        self.run_lock = TurnLock()
+        self.state_lock = TurnLock()
+        self.ledgers = {kind: Ledger(kind, self.state_lock) for kind in KINDS}
         self.files = SpillFiles(directory)
         self._places: dict[torch.device, Place] = {}
         self._trims: set[Callable[[], object]] = set()
 
     def place(self, device: torch.device) -> Place:
+        """Return the Place of `device`. A CPU evicts to a file, and a GPU to pinned memory."""
         if device not in self._places:
             tier = self.files if device.type == "cpu" else PinnedHost()
             self._places.setdefault(device, Place(device, tier, allocate_with_torch))
         return self._places[device]
 
+    def manages(self, storage: Storage | None) -> TypeGuard[Entry]:
+        """Tell whether `storage` is an entry of this store, and not of another Residency."""
+        return isinstance(storage, Entry) and storage.ledger.state_lock is self.state_lock
+
     def allocate_from(self, backend: Backend, device: torch.device) -> None:
-        """Bring values back into the backend's own memory, which is pooled."""
+        """Use the backend's pooled allocator for the tensors that come back to `device`."""
         self._trims.add(backend.trim)
         self.place(device).allocate = backend.allocate
 
     def empty_entry(
         self, kind: str, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device
     ) -> Entry:
-        """Return an entry to which the caller must give a copy or a way to make its tensor."""
+        """Return an entry with no data, which the caller must give a saved copy or `remake`."""
         return Entry(self.ledgers[kind], self.place(device), shape, dtype)
 
     def entry_for(self, kind: str, tensor: torch.Tensor) -> Entry:
-        """Return an entry that shares a tensor's memory. It is counted from its first use on."""
+        """Return an entry that shares the memory of `tensor`, and counts from its first use."""
         entry = self.empty_entry(kind, tuple(tensor.shape), tensor.dtype, tensor.device)
         entry.memory = tensor.detach()
         entry.note_stream(tensor)
         return entry
 
     def adopt(self, kind: str, tensor: torch.Tensor) -> Entry:
-        """As `entry_for`, for a tensor that the calling thread may go on holding."""
+        """Return `entry_for(kind, tensor)`, noting that this thread may still hold `tensor`."""
         entry = self.entry_for(kind, tensor)
         entry.holding_threads.add(threading.get_ident())
         return entry
 
-    def binding(self, data: torch.Tensor, kind: str | None) -> Storage:
-        """Return an executable's storage for a bound tensor.
+    def storage_for_binding(self, data: torch.Tensor, kind: str | None) -> Storage:
+        """Return the storage that an executable keeps for the bound tensor `data`.
 
-        The caller keeps a plain tensor, so under a budget the executable needs its own copy.
+        A placeholder for a managed value gives that value's entry. A plain tensor remains the
+        caller's, so an entry that shared its memory could never be evicted. If `kind` has a budget,
+        the executable therefore gets its own copy, which starts in the lower tier.
         """
         if isinstance(storage := storage_of(data), Entry):
             return storage
@@ -74,19 +89,20 @@ class Store:
             return Resident(data)
         if self.ledgers[kind].budget is None:
             entry = self.adopt(kind, data)
-            self.guard.take(entry.ledger.note_use, entry)
+            self.state_lock.run(entry.ledger.note_use, entry)
         else:
             entry = self.empty_entry(kind, tuple(data.shape), data.dtype, data.device)
-            self.guard.take(entry.write_below, data)
+            self.state_lock.run(entry.save_copy, data)
         return entry
 
     def meet_budgets(self) -> None:
-        """Evict what exceeds a budget."""
+        """Evict entries until each kind is within its budget, as far as that is possible."""
         for ledger in self.ledgers.values():
             if ledger.may_exceed_budget:
-                self.guard.take(ledger.make_room, 0)
+                self.state_lock.run(ledger.make_room, 0)
 
     def trim(self) -> None:
-        self.guard.take(self.files.trim)
+        """Give pooled memory and the unused end of the spill file back to the system."""
+        self.state_lock.run(self.files.trim)
         for trim in list(self._trims):
             trim()

@@ -1,4 +1,4 @@
-"""Where an evicted tensor goes: from a GPU to pinned host memory, and from RAM to a spill file."""
+"""The lower tiers, where evicted tensors go: pinned host memory for a GPU, and a file for RAM."""
 
 import errno
 import functools
@@ -17,32 +17,43 @@ from ringloom.errors import ExecutionError
 from ringloom.forking import at_fork
 
 
-class Copy(Protocol):
-    """A tensor's bytes in the lower tier, which are freed with this object."""
+class SavedCopy(Protocol):
+    """A tensor's bytes in a lower tier. Their space is freed when this object is."""
 
     def read(self, into: torch.Tensor) -> None:
-        """Fill a contiguous tensor."""
+        """Copy the bytes into the contiguous tensor `into`."""
 
     def reader(self, into: torch.Tensor) -> Callable[[], None]:
-        """Return a call that fills a contiguous tensor, on any thread."""
+        """Return a function that does `read(into)`, and that may be called on another thread."""
 
 
 class Tier(Protocol):
-    write_rate: float  # typical bytes a second
+    """A place to save evicted tensors.
+
+    `write_rate` and `read_rate` are its typical speeds in bytes a second. They decide whether a
+    plaintext is cheaper to save or to encode again.
+    """
+
+    write_rate: float
     read_rate: float
 
-    def write(self, tensor: torch.Tensor) -> Copy: ...
+    def write(self, tensor: torch.Tensor) -> SavedCopy:
+        """Save a copy of `tensor`."""
 
 
 class PinnedHost:
+    """The tier below a GPU: page-locked host memory."""
+
     write_rate = read_rate = 20e9
 
-    def write(self, tensor: torch.Tensor) -> Copy:
+    def write(self, tensor: torch.Tensor) -> SavedCopy:
         pinned = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu", pin_memory=True)
-        return _Pinned(pinned.copy_(tensor))
+        return _PinnedCopy(pinned.copy_(tensor))
 
 
-class _Pinned:
+class _PinnedCopy:
+    """A saved copy in pinned host memory. Its `reader` copies on a CUDA stream of its own."""
+
     def __init__(self, tensor: torch.Tensor) -> None:
         self._tensor = tensor
 
@@ -51,7 +62,8 @@ class _Pinned:
 
     def reader(self, into: torch.Tensor) -> Callable[[], None]:
         stream = torch.cuda.Stream(into.device)  # type: ignore[no-untyped-call]
-        # Kernels that are still queued may read what this memory held before.
+        # Kernels that are still queued may read the earlier contents of `into`'s memory, so the
+        # copy must wait for them.
         stream.wait_stream(torch.cuda.current_stream(into.device))
 
         def read() -> None:
@@ -63,7 +75,11 @@ class _Pinned:
 
 
 class SpillFiles:
-    """A file has no name, so only this process can reach it, and it goes however that ends."""
+    """The tier below RAM: a temporary file in `directory`, which is opened at the first write.
+
+    The file has no name, so only this process and its forks can reach it, and it disappears however
+    they end. After a fork, new copies go to a new file.
+    """
 
     write_rate, read_rate = 1e9, 4e9
 
@@ -71,28 +87,32 @@ class SpillFiles:
         self.directory = directory
         self._file: _File | None = None
 
-    def write(self, tensor: torch.Tensor) -> Copy:
+    def write(self, tensor: torch.Tensor) -> SavedCopy:
         try:
             # After a fork both processes have the file, so neither may write to it again.
-            if self._file is None or self._file.forks != _File.latest_fork:
+            if self._file is None or self._file.fork_count_at_open != _File.fork_count:
                 self._file = _File(self.directory)
-            extent = _Extent(self._file, tensor.nbytes)
-            _transfer(os.pwritev, self._file.descriptor, tensor.contiguous(), extent.offset)
+            saved = _FileCopy(self._file, tensor.nbytes)
+            _transfer(os.pwritev, self._file.descriptor, tensor.contiguous(), saved.offset)
         except OSError as error:
             raise ExecutionError(
                 f"cannot spill {tensor.nbytes} bytes to {self.directory}: {error.strerror}. The "
                 "value is still in memory. Free some space, raise the budget, or give the "
                 "Residency another directory"
             ) from None
-        return extent
+        return saved
 
     def trim(self) -> None:
-        if self._file and self._file.forks == _File.latest_fork:
+        """Shrink the current file, if it is not shared with a forked process."""
+        if self._file and self._file.fork_count_at_open == _File.fork_count:
             self._file.trim()
 
 
 class _Claim(weakref.ref[object]):
-    """A range of the file, which is in use exactly while the object that it refers to lives."""
+    """A range of bytes in a spill file, and a weak reference to the range's owner.
+
+    The range is in use exactly as long as the owner is alive.
+    """
 
     __slots__ = ("offset", "size")
     offset: int
@@ -100,25 +120,32 @@ class _Claim(weakref.ref[object]):
 
 
 class _File:
-    """Freed ranges are used again for tensors of the same size, of which there are few.
+    """One spill file, and the allocator of its ranges.
 
-    `_claims` has the latest claim of each range, in the order of the file, and one assignment to it
-    takes a range. A claim whose owner dies lands in `_freed`, with no Python code run. That is only
-    a hint, which counts while the claim is still the latest.
+    Tensors come in few sizes, so a freed range is reused only for a tensor of the same size.
+
+    The bookkeeping survives an interrupt at any point. `_claims` maps each range's offset to its
+    latest claim, in the order of the file, and a single assignment to it takes a range. When an
+    owner dies, its claim is appended to `_freed` without running any Python code. An item of
+    `_freed` is only a hint: it is valid while the claim is still the latest for its range.
+
+    `fork_count` counts the process's forks. If it differs from `fork_count_at_open`, another
+    process may share the file.
     """
 
-    latest_fork = 0
+    fork_count = 0
 
     def __init__(self, directory: Path) -> None:
         file = tempfile.TemporaryFile(dir=directory, buffering=0)  # noqa: SIM115
-        self._life = _life()
-        weakref.finalize(self._life, file.close).atexit = False
-        self.descriptor, self.forks = file.fileno(), _File.latest_fork
+        self._token = _lifetime_token()
+        weakref.finalize(self._token, file.close).atexit = False
+        self.descriptor = file.fileno()
+        self.fork_count_at_open = _File.fork_count
         self._claims: dict[int, _Claim] = {}
         self._freed: dict[int, deque[_Claim]] = defaultdict(deque)
 
     def claim(self, size: int, owner: object) -> int:
-        """Return the offset of `size` bytes, which are the owner's for as long as it lives."""
+        """Reserve `size` bytes for as long as `owner` is alive, and return their offset."""
         freed = self._freed[size]
         while freed and not self._is_latest(freed[0]):
             freed.popleft()
@@ -129,12 +156,16 @@ class _File:
         return claim.offset
 
     def trim(self) -> None:
+        """Cut off the freed ranges at the end of the file."""
         while self._claims and next(reversed(self._claims.values()))() is None:
             self._claims.popitem()
         os.ftruncate(self.descriptor, min(self._end(), os.fstat(self.descriptor).st_size))
 
     def _is_latest(self, claim: _Claim) -> bool:
-        """A claim that was interrupted early has no offset."""
+        """Tell whether `claim` is the latest for its range.
+
+        A claim whose making was interrupted may have no offset.
+        """
         return self._claims.get(getattr(claim, "offset", -1)) is claim
 
     def _end(self) -> int:
@@ -142,11 +173,13 @@ class _File:
         return 0 if last is None else last.offset + last.size
 
 
-class _Extent:
+class _FileCopy:
+    """A saved copy in a spill file. It owns its range of the file, and keeps the file open."""
+
     def __init__(self, file: _File, size: int) -> None:
         self._file = file
-        self._life = _life()
-        self.offset = file.claim(size, self._life)
+        self._token = _lifetime_token()
+        self.offset = file.claim(size, self._token)
 
     def read(self, into: torch.Tensor) -> None:
         try:
@@ -158,16 +191,18 @@ class _Extent:
         return functools.partial(self.read, into)
 
 
-def _life() -> object:
-    """Return an object that weak references see die only when its holder is really gone.
+def _lifetime_token() -> object:
+    """Return an object whose weak references die only when the object's holder is really freed.
 
-    The collector clears the weak references to a cycle before the cycle's finalizers run, and one
-    of those may keep a value alive. It leaves an array alone, as it does not track arrays.
+    A weak reference to the holder itself would not do. The garbage collector clears weak references
+    into a cycle before it runs the cycle's finalizers, and a finalizer may then keep a value alive.
+    The collector does not track NumPy arrays, so it never clears references to one early.
     """
     return np.empty(0)
 
 
 def _transfer(call: Callable[..., int], descriptor: int, tensor: torch.Tensor, offset: int) -> None:
+    """Read or write all of `tensor` at `offset`, by repeating `os.preadv` or `os.pwritev`."""
     rest = tensor.numpy().data.cast("B")
     while rest:
         if not (count := call(descriptor, [rest], offset)):
@@ -176,7 +211,7 @@ def _transfer(call: Callable[..., int], descriptor: int, tensor: torch.Tensor, o
 
 
 def _note_fork() -> None:
-    _File.latest_fork += 1
+    _File.fork_count += 1
 
 
 at_fork(before=_note_fork)

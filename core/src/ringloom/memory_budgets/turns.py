@@ -1,8 +1,9 @@
-"""Mutual exclusion between threads that no exception can leave locked.
+"""`TurnLock`, a lock that no exception can leave locked.
 
-A KeyboardInterrupt can arrive between any two bytecodes, so code that releases a lock may never
-run. Here nothing has to be released. The work of a turn runs inside a generator, and the turn
-lasts exactly while the interpreter reports that generator as running.
+A KeyboardInterrupt can arrive between any two bytecodes, so the code that releases an ordinary lock
+may never run. This lock needs no release. A thread's "turn" is the time for which it holds the
+lock. The work of a turn runs inside a generator, and the turn lasts exactly as long as the
+interpreter reports that generator as running, in `gi_running`.
 """
 
 import os
@@ -20,7 +21,10 @@ _RECHECK_SECONDS = 0.05
 
 
 class Bell:
-    """Wakes the threads that wait for something. If it never rings, they only wake later."""
+    """A one-time signal that wakes waiting threads early.
+
+    Waiters also wake after a short timeout, so a `ring` that an interrupt skips only delays them.
+    """
 
     __slots__ = ("_lock",)
 
@@ -29,15 +33,22 @@ class Bell:
         self._lock.acquire()
 
     def ring(self) -> None:
+        """Wake the waiters. Call this at most once."""
         self._lock.release()
 
     def wait(self) -> None:
-        """Return at the ring or after a short while. The caller checks its condition again."""
+        """Return at the ring or the timeout. The caller must then check its condition again."""
         if self._lock.acquire(timeout=_RECHECK_SECONDS):
             self._lock.release()
 
 
 class _Ticket:
+    """One thread's place in the queue of a TurnLock.
+
+    `body` is the generator that waits for the turn and then does the work, and `result` is what the
+    work returned. `bell` rings when the turn ends.
+    """
+
     __slots__ = ("bell", "body", "process", "result", "shared", "thread")
     body: "GeneratorType[None, None, None]"
     result: Any
@@ -50,37 +61,47 @@ class _Ticket:
 
     @property
     def is_live(self) -> bool:
-        """A forked child inherits the tickets of threads that it does not have."""
+        """Whether the ticket's thread is still waiting for the lock or holding it.
+
+        A forked child inherits the tickets of threads that it does not have, and those are not
+        live.
+        """
         return self.body.gi_running and self.process == os.getpid()
 
 
-class Turns:
-    """Threads get their turns in the order in which they ask. Shared turns may overlap.
+class TurnLock:
+    """A fair, re-entrant lock, which can be held exclusively or shared.
 
-    A thread that has a turn already goes on in that one. If the work raises, its frames let go of
-    their tensors before the next turn starts.
+    Threads get their turns in the order in which they ask. Shared turns may overlap each other. A
+    thread that already holds the lock goes on in the same turn.
+
+    If the work raises, the frames in its traceback are cleared before the next turn starts, so that
+    the exception keeps no tensor from being evicted.
     """
 
     def __init__(self) -> None:
-        self._queue: dict[_Ticket, None] = {}
+        self._queue: dict[_Ticket, None] = {}  # This is an ordered set, with the oldest first.
 
-    def take(self, work: Callable[..., T], *arguments: Any, shared: bool = False) -> T:
-        """Wait for a turn, and return `work(*arguments)`."""
+    def run(self, work: Callable[..., T], *arguments: Any, shared: bool = False) -> T:
+        """Wait for the lock, and return `work(*arguments)`, which runs while the lock is held."""
         for ticket in list(self._queue):
             if ticket.thread == threading.get_ident() and ticket.is_live:
-                self._wait(ticket)  # as a signal handler can get here during the first wait
+                # This thread has a ticket already. It may still be waiting for its turn, if this
+                # call comes from a signal handler.
+                self._wait(ticket)
                 return work(*arguments)
         ticket = _Ticket(shared)
         ticket.body = cast("GeneratorType[None, None, None]", self._serve(ticket, work, arguments))
-        del work, arguments  # as this frame stays in a traceback
+        del work, arguments  # A traceback keeps this frame, and must not keep their tensors.
         next(ticket.body, None)
         result: T = ticket.result
-        del ticket.result  # as a waiting thread may still have the ticket
+        del ticket.result  # A waiting thread may keep the ticket, and must not keep the result.
         return result
 
     def _serve(
         self, ticket: _Ticket, work: Callable[..., Any], arguments: tuple[Any, ...]
     ) -> Iterator[None]:
+        """Return the generator whose first `next` joins the queue, waits, and runs `work`."""
         handled_before = sys.exception()
         try:
             self._queue[ticket] = None
@@ -95,9 +116,10 @@ class Turns:
             self._queue.pop(ticket, None)
             ticket.bell.ring()
         return
-        yield  # which makes this a generator, though it never pauses
+        yield  # This line is never reached. It only makes the function a generator.
 
     def _wait(self, ticket: _Ticket) -> None:
+        """Block until all earlier tickets have ended. A shared one skips other shared ones."""
         for earlier in list(self._queue):
             if earlier is ticket:
                 return
