@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+import weakref
 
 import pytest
 import torch
@@ -163,6 +164,37 @@ def test_ranks_that_disagree_fail_at_the_start():
             engine.multiply_scalar(sharding.shard(x), rank + 1.5)
 
     on_ranks(2, work)
+
+
+def test_a_destroyed_group_is_freed_while_a_sharding_and_its_executable_live():
+    """A group that lives on keeps its threads, and one of them can abort the process at exit."""
+    engine = toy_engine()
+    x = engine.encrypt_message(1, scale=2.0**80)
+    compilation = fc.capture_eager(engine.rescale_to_next_depth, arguments={"x": x})
+
+    def work(rank):
+        sharding = fd.ByLimb()
+        executable = placed(sharding=sharding).link(compilation)
+        result = executable.run(x)
+        group = weakref.ref(dist.group.WORLD)
+        dist.destroy_process_group()
+        assert group() is None
+        for call in (lambda: executable.run(x), lambda: sharding.gather(result)):
+            with pytest.raises(ExecutionError, match="has been destroyed"):
+                call()
+
+    on_ranks(2, work)
+
+
+def test_a_destroyed_group_is_refused_even_if_the_caller_keeps_it():
+    def work(rank):
+        group = dist.new_group([0])
+        sharding = fd.ByLimb(group=group)
+        dist.destroy_process_group(group)
+        with pytest.raises(ExecutionError, match="has been destroyed"):
+            sharding.shard(toy_engine().encrypt_message(1))
+
+    on_ranks(1, work)
 
 
 @pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP], ids=["dead", "frozen"])

@@ -41,7 +41,8 @@ class Sharding(Placer):
     - `devices` lists the shards' devices in this process. A device may repeat, and an integer is a
       GPU's number.
     - `group` is a torch.distributed process group, whose ranks are the shards if `devices` is not
-      given. The default is the world. All ranks must make the same calls in the same order.
+      given. The default is the world. All ranks must make the same calls in the same order. The
+      sharding does not keep the group alive, and cannot communicate once the group is destroyed.
     - `timeout` is how many seconds a rank waits for another before it raises an ExecutionError.
     """
 

@@ -167,7 +167,9 @@ class Ranks(Transport):
         seconds = as_real(timeout, "timeout")
         if not 0.001 <= seconds <= 1e9:
             raise ParameterError(f"timeout must be a positive number of seconds, found {timeout}")
-        self._group = group
+        # A group joins its worker threads only when it is freed. If a sharding kept it alive after
+        # `destroy_process_group`, one of them could abort the process as the interpreter exits.
+        self._weak_group = weakref.ref(group)
         self._timeout = timedelta(seconds=seconds)
         self.rank: int = group.rank()
         # The configuration lists NCCL even for a group that was made without naming a backend.
@@ -282,9 +284,14 @@ class Ranks(Transport):
     def _using_group(self) -> Iterator[Any]:
         """Yield the process group for one collective, and report its failure as an ExecutionError.
 
-        A group that failed earlier is refused.
+        A group that has been destroyed, or that failed earlier, is refused.
         """
-        group = self._group
+        group = self._weak_group()
+        if group is None or _is_destroyed(group):
+            raise ExecutionError(
+                "the process group of this sharding has been destroyed. Finish with its values and "
+                "executables before destroy_process_group, or make a sharding on a new group"
+            )
         if cause := _failures.get(group):
             raise ExecutionError(f"this process group failed earlier, so make a new one: {cause}")
         try:
@@ -299,6 +306,15 @@ class Ranks(Transport):
 
 # The first error of each process group that has failed. All transports on the group share it.
 _failures: "weakref.WeakKeyDictionary[Any, str]" = weakref.WeakKeyDictionary()
+
+
+def _is_destroyed(group: dist.ProcessGroup) -> bool:
+    """Tell whether torch has dropped `group` from its registry, as destroying it does."""
+    try:
+        dist.get_backend(group)
+    except ValueError:
+        return True
+    return False
 
 
 def _refuse_graph_capture() -> None:
