@@ -9,7 +9,7 @@ import torch
 
 import ringloom as fh
 from ringloom import compile as fc
-from ringloom.errors import FormatError, ParameterError
+from ringloom.errors import FormatError, ParameterError, StateError
 from ringloom.ir.type_text import format_type
 from ringloom.serialization import (
     ArtifactStore,
@@ -79,6 +79,17 @@ def test_an_impossible_noise_bound_is_refused(forged, compilation, backend, boun
         forged(noise_bound=bound)
     with pytest.raises(ParameterError, match="noise_bound"):
         fh.Client(replace(compilation.interface, noise_bound=bound), backend=backend)
+
+
+def test_a_noise_bound_of_zero_allows_no_release(compilation, backend):
+    client = fh.Client(replace(compilation.interface, noise_bound=0.0), backend=backend)
+    executable = fh.Server(compilation, backend=backend).with_keys(client.evaluation_keys())
+    sender = fh.Client(compilation.interface, secret_key=client.secret_key, backend=backend)
+    reply = executable.run(sender.encrypt(torch.zeros(4)))
+    reply.purpose = None
+    with pytest.raises(StateError, match="flooding noise cannot be sized"):
+        client.release(reply)
+    assert client.released == 0
 
 
 def test_an_error_bound_cannot_switch_the_range_check_off(forged):

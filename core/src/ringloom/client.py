@@ -1,4 +1,9 @@
-"""The side of a compiled Program that holds the secret key."""
+"""The `Client`, which holds the secret key for a compiled Program and decrypts its results.
+
+A client knows the Program only by its Interface. That has a port for each input and result, which
+gives the tensor's shape, its range of values and its layout in the slots. A release is a decryption
+with flooding noise added, so that the result can be shown to others.
+"""
 
 import math
 import warnings
@@ -23,21 +28,36 @@ from ringloom.values.slots import Ciphertext
 from ringloom.values.sparse import Floats
 from ringloom.values.value import check_kind, common_owner
 
-_GRID_BITS = 8  # a released number keeps this many bits below the noise's deviation
+# A released number is rounded to a grid that is this many bits finer than the noise's deviation.
+_GRID_BITS = 8
 _LEFT_ITS_INTERVAL = (
     "this input took an activation or a bootstrap outside the interval that it was compiled for"
 )
-_RANGE_DEVIATIONS = 9  # by which flooding may move a number out of its range: chance 2^-62
+# A released number may lie this many deviations of the flooding noise outside its range. The chance
+# that the noise alone takes it further is 2^-62.
+_RANGE_DEVIATIONS = 9
 
 
 class Client(InputEncryption):
-    """Owns a fresh secret key, or `secret_key`. The parameters must meet `security_bits`.
+    """The holder of the secret key: it makes keys, encrypts inputs and decrypts results.
 
-    Clients that hold one SecretKey, or copies or forks of it, share one count of releases.
-    `released` is the number that the key made before it was loaded from a file.
+    ```python
+    client = fh.Client(compilation.interface)
+    executable = fh.Server(compilation).with_keys(client.evaluation_keys())
+    y = client.decrypt(executable.run(client.encrypt(x)))
+    ```
 
-    An interface whose `noise_bound` is below `min_noise_bound` is refused. With `strict`, so is a
-    reply that was made as another result, which otherwise gives a PurposeWarning.
+    - `interface` is the `interface` of a lowered Compilation. It is kept as an attribute.
+    - `secret_key` is an existing key to use. By default the Client makes a new one. Either way the
+      key is kept as the attribute `secret_key`.
+    - `released` is the number of releases that the key made before it was loaded from a file.
+      Clients that hold one SecretKey, or copies or forks of it, share one count.
+    - `security_bits` is the level that the parameters must meet. None turns the check off.
+    - `backend` and `device` choose what computes, and where.
+    - `min_noise_bound` is the smallest `interface.noise_bound` to accept. That bound sizes the
+      flooding noise, so an interface that understates it would weaken `release`.
+    - With `strict`, a ciphertext that was made as another result than the one it is given as is
+      refused. Otherwise it gives a PurposeWarning. A model of tables is always strict.
     """
 
     def __init__(
@@ -64,37 +84,53 @@ class Client(InputEncryption):
             secret_key = self._engine.create_secret_key(device=as_device(device))
         check_kind(self._engine.config, "Client", secret_key, SecretKey)
         self.secret_key = secret_key.to(device)
-        # The count must exist before any fork, for the child to share it.
-        self._count = self.secret_key.release_count() if interface.releases else None
-        counted = self._count.value if self._count else 0
-        self._uncounted = max(as_integer(released, "released", 0) - counted, 0)
+        # The counter is made here, because a forked child shares it only if it already exists.
+        self._counter = self.secret_key.release_count() if interface.releases else None
+        counted = self._counter.value if self._counter else 0
+        # These are the releases that the caller reports beyond those that the counter has seen.
+        self._earlier_releases = max(as_integer(released, "released", 0) - counted, 0)
 
     @property
     def released(self) -> int:
-        return self._uncounted + (self._count.value if self._count else 0)
+        """The number of releases that this secret key has made, through any Client."""
+        return self._earlier_releases + (self._counter.value if self._counter else 0)
 
     def evaluation_keys(self) -> EvaluationKeys:
-        """Make the keys that the Program needs, and no others."""
+        """Make and return the evaluation keys that the Program needs, to send to the server."""
         return self._engine.create_keys_of_types(self.secret_key, self.interface.required_keys)
 
     def public_key(self) -> PublicKey:
-        """Make a key with which an `Encryptor` encrypts inputs for this Client to decrypt."""
+        """Make and return a public key, with which an `Encryptor` encrypts for this Client."""
         return self._engine.create_public_key(self.secret_key)
 
     def decrypt(self, result: Any) -> Any:
-        """Return real tensors in the shapes and the structure of the results. Keep them private."""
+        """Decrypt what the Program's `run` returned, and return it as real tensors.
+
+        The tensors have the shapes of the original function's results, and are in the same lists,
+        tuples or dicts. Keep them private, because their noise can reveal the secret key. To show a
+        result to others, use `release`.
+
+        A value outside the range that was compiled for gives a PrecisionWarning, or a StateError if
+        it is far outside. A result that fails the check of `fc.lower(check_ranges=True)` raises a
+        StateError too.
+        """
         tensors = []
-        for path, value, port in self._checked(result):
+        for path, value, port in self._checked_results(result):
             tensors.append(self._decrypt(value, port))
-            self._check_private_range(path, tensors[-1], port)
+            self._check_result_range(path, tensors[-1], port)
         return in_result_structure(self.interface, tensors)
 
     def release(self, result: Any) -> Any:
-        """As `decrypt`, with noise that hides the secret key from whoever sees the tensors.
+        """Decrypt like `decrypt`, and add flooding noise so that others may see the tensors.
 
-        A release is counted before anything is decrypted, since a refusal depends on the key too.
+        The noise hides the ciphertext's own noise, from which the secret key could be learnt. A key
+        may make only as many releases as `fc.lower(releases=n)` allowed for. A further one raises a
+        StateError, and so does a value outside the range that was compiled for.
+
+        A release is counted before anything is decrypted. It therefore counts even if its values
+        are then refused, since a refusal depends on the key too.
         """
-        interface, replies = self.interface, self._checked(result)
+        interface, replies = self.interface, self._checked_results(result)
         sigma = self._spend_release()
         grid = 2.0 ** (math.floor(math.log2(sigma)) - _GRID_BITS)
         slack = (interface.error_bound or 0.0) + _RANGE_DEVIATIONS * sigma
@@ -105,7 +141,8 @@ class Client(InputEncryption):
             except StateError as error:
                 raise StateError(f"release: {error}. This counts as a release") from None
             noise = torch.from_numpy(self._engine.sampler.normal(exact.numel())).view(exact.shape)
-            # The last bits of a sum of doubles would tell its terms apart.
+            # The lowest bits of a floating-point sum can reveal its terms, and so the exact value.
+            # Rounding to the grid removes those bits.
             flooded = torch.round((exact + sigma * noise) / grid) * grid
             if port.farthest_outside(flooded.numpy(), slack) is not None:
                 raise StateError(
@@ -123,18 +160,23 @@ class Client(InputEncryption):
     def _encryption_key(self) -> SecretKey:
         return self.secret_key
 
-    def _checked(self, result: Any) -> list[tuple[str, Ciphertext, Port]]:
+    def _checked_results(self, result: Any) -> list[tuple[str, Ciphertext, Port]]:
         maker = advice(python="Each Client", command="Each keygen")
         remedy = f"{maker} makes a new one: decrypt with the secret key that encrypted the input"
         key_id = self.secret_key.key_id
         return checked_results(self.interface, result, self._on_mismatch, key_id, remedy)
 
     def _spend_release(self) -> float:
-        """Count one release, and return the deviation of its flooding noise."""
+        """Count one release, and return the standard deviation of its flooding noise."""
         interface = self.interface
-        if self._count and interface.noise_bound and self.released < interface.releases:
+        if interface.releases and not interface.noise_bound:
+            raise StateError(
+                f"release: the interface's noise_bound is {interface.noise_bound}, so the flooding "
+                "noise cannot be sized. A release needs an interface with a positive bound"
+            )
+        if self._counter and interface.noise_bound and self.released < interface.releases:
             # Another thread or process may have taken the last release since that comparison.
-            number = self._uncounted + self._count.increment()
+            number = self._earlier_releases + self._counter.increment()
             if number <= interface.releases:
                 factor = flooding_factor(interface.releases, interface.result_size)
                 return interface.noise_bound * factor
@@ -144,6 +186,7 @@ class Client(InputEncryption):
         )
 
     def _decrypt(self, value: Ciphertext, port: Port) -> torch.Tensor:
+        """Decrypt one result, apply its range check if it has one, and unpack it into a tensor."""
         value = value.to(self.secret_key.device)
         try:
             message = self._engine.decrypt_message(value, self.secret_key, is_real=True)
@@ -152,7 +195,9 @@ class Client(InputEncryption):
                 raise
             raise StateError(f"{_LEFT_ITS_INTERVAL}, or else {error}") from None
         if port.is_table:
-            return self._table(message.numpy(), port, value.rows or 0)
+            return self._decode_table(message.numpy(), port, value.rows or 0)
+        # The last ciphertext holds the range check: a sum of `port.checks` terms, each of which is
+        # at most 1 if its activation's or bootstrap's input stayed in its interval.
         if port.checks and not message[-1].abs().max() <= port.checks + CHECK_MARGIN:
             raise StateError(
                 f"{_LEFT_ITS_INTERVAL}, so the result may be wrong. Compile with samples more like "
@@ -160,8 +205,13 @@ class Client(InputEncryption):
             )
         return port.from_slots(message)
 
-    def _table(self, message: Floats, port: Port, rows: int) -> torch.Tensor:
-        """`message` is `[block, ciphertext, slot]`. Each row has its own lane in a range check."""
+    def _decode_table(self, message: Floats, port: Port, rows: int) -> torch.Tensor:
+        """Return the table of `rows` rows that `message` holds, after its range check.
+
+        `message` has the axes `[block, ciphertext, slot]`, where a block is a group of rows that
+        are packed together. The last ciphertext of each block holds the range check. Each row has
+        slots of its own there, so the error can name the row that failed.
+        """
         block = block_for(self.interface, rows)
         if port.checks:
             sums = np.abs(message[:, -1]).reshape(len(message), -1, block.rows).max(axis=1).ravel()
@@ -173,7 +223,11 @@ class Client(InputEncryption):
                 )
         return block.table(port, message, rows)
 
-    def _check_private_range(self, path: str, tensor: torch.Tensor, port: Port) -> None:
+    def _check_result_range(self, path: str, tensor: torch.Tensor, port: Port) -> None:
+        """Warn if a decrypted value is outside its range, and raise if it is far outside.
+
+        The message quotes the value, so `release` must not use this check.
+        """
         slack = self.interface.error_bound or 0.0
         if port.range and (worst := port.farthest_outside(tensor.numpy(), slack)) is not None:
             if port.is_table:
@@ -190,9 +244,14 @@ class Client(InputEncryption):
 def checked_results(
     interface: Interface, result: Any, on_mismatch: OnMismatch, key_id: str | None, remedy: str
 ) -> list[tuple[str, Ciphertext, Port]]:
-    """Return each result with its path and port, after the checks that need no secret.
+    """Check a Program's results against its interface, without the secret key.
 
-    `remedy` ends the error for a result that is not encrypted under the secret key `key_id`.
+    It returns `(path, ciphertext, port)` for each result. The path names the result in errors, by
+    its place in the lists and dicts of `result`.
+
+    `on_mismatch` says whether to warn or to raise if a ciphertext was made as another result. If
+    `key_id` is given, each result must be encrypted under that secret key, and `remedy` ends the
+    error for one that is not.
     """
     outputs = interface.outputs
     matches = match_leaves(outputs, result, "the result")

@@ -1,4 +1,9 @@
-"""Encrypts the inputs of a compiled Program, with the public key or with the secret one."""
+"""The `Encryptor`, and the encryption of a compiled Program's inputs that it shares with `Client`.
+
+The Program's Interface has a port for each input, which gives the tensor's shape, its range of
+values and its layout in the slots. A table is an input with any number of rows. Its rows are
+encrypted in groups, which are called blocks.
+"""
 
 from abc import ABC, abstractmethod
 from typing import Any
@@ -20,7 +25,10 @@ from ringloom.values.value import check_kind
 
 
 class InputEncryption(ABC):
-    """What a Client and an Encryptor share: a checked Interface, and `encrypt`."""
+    """The base of `Client` and `Encryptor`, which checks an Interface and encrypts its inputs.
+
+    A subclass supplies the key, which is the secret key or the public one.
+    """
 
     def __init__(
         self,
@@ -42,15 +50,20 @@ class InputEncryption(ABC):
         self._engine = Engine(config, backend=backend)
 
     def encrypt(self, /, *tensors: Any, **named: Any) -> Any:
-        """Take all encrypted inputs in order, and return a ciphertext, or a tuple of several.
+        """Encrypt tensors as inputs of the Program.
 
-        Or take any of them by name, and return a dict for `run(**...)`. A tensor of another shape,
-        or beyond the range that was compiled for, is refused.
+        Given all the encrypted inputs in order, it returns one ciphertext, or a tuple if there are
+        several. Given any of them by name, it returns a dict for `run(**...)`. Public inputs are
+        not given here, and go straight to `run`.
+
+        A tensor with another shape than the one that was compiled for, or with a value outside that
+        range, raises a ParameterError.
         """
         names = [name for name, port in self.interface.inputs.items() if port.is_encrypted]
         if tensors and named:
             raise ParameterError("encrypt: give the inputs in order or by name, and not both")
-        if not (named.keys() <= set(names) if named else len(tensors) == len(names)):
+        are_expected = named.keys() <= set(names) if named else len(tensors) == len(names)
+        if not are_expected:
             found = list(named) if named else f"{len(tensors)} tensors"
             raise ParameterError(
                 f"encrypt: expected the encrypted inputs {names}, found {found}. Public inputs go "
@@ -70,9 +83,14 @@ class InputEncryption(ABC):
 
     @property
     @abstractmethod
-    def _encryption_key(self) -> PublicKey | SecretKey: ...
+    def _encryption_key(self) -> PublicKey | SecretKey:
+        """The key with which inputs are encrypted."""
 
     def encrypt_array(self, name: str, array: Floats) -> Ciphertext:
+        """Encrypt `array` as the input `name`. The caller must have checked it with `Port.admit`.
+
+        The ciphertext is labelled with its layout and with the input that it was made as.
+        """
         interface, port = self.interface, self.interface.inputs[name]
         slots = interface.config.num_slots
         if port.is_table:
@@ -88,7 +106,11 @@ class InputEncryption(ABC):
         return result
 
     def _encrypt_table(self, name: str, table: Floats) -> Ciphertext:
-        """One ciphertext is made at a time, so that only the result is as large as the table."""
+        """Return `table` as a batch of ciphertexts, with the batch axes `[block, ciphertext]`.
+
+        The ciphertexts are made one at a time and copied into the result, so that no temporary is
+        as large as the whole encrypted table.
+        """
         port, config, key = self.interface.inputs[name], self._engine.config, self._encryption_key
         block = block_for(self.interface, len(table))
         state = input_type(self.interface, name, len(table))
@@ -112,7 +134,9 @@ class InputEncryption(ABC):
             return self._engine.encrypt_message(
                 message, self._encryption_key, depth=state.depth, scale=state.scale
             )
-        except ParameterError as error:  # only samples give parameters less room than the bound
+        except ParameterError as error:
+            # The input is within its declared bound. It can still be too large for the parameters
+            # only if those were chosen from samples that were smaller than the bound.
             raise ParameterError(
                 f"encrypt: input {name!r} has a value of magnitude {abs(message).max():.3g}, "
                 "which its bound allows but the parameters do not hold, as they were chosen for "
@@ -121,9 +145,17 @@ class InputEncryption(ABC):
 
 
 class Encryptor(InputEncryption):
-    """Encrypts inputs for the Client that made `public_key`, and can decrypt nothing.
+    """Encrypts the inputs of a compiled Program with a public key, and can decrypt nothing.
 
-    The parameters must meet `security_bits`. Ciphertexts are made on the key's device.
+    It serves data owners who must not hold the secret key.
+
+    - `interface` is the `interface` of a lowered Compilation.
+    - `public_key` comes from `Client.public_key()` or `multiparty.joint_keys`. Ciphertexts are made
+      on its device.
+    - `security_bits` is the level that the parameters must meet. None turns the check off.
+    - `backend` chooses what computes.
+
+    `interface` and `public_key` are kept as attributes.
     """
 
     def __init__(
@@ -159,7 +191,12 @@ class Encryptor(InputEncryption):
 
 
 def _allows_public_key(interface: Interface) -> bool:
-    """Every forecast covers the public key for an input in the layout of `encrypt_message`."""
+    """Tell whether the interface's error bound holds for inputs encrypted with the public key.
+
+    The public key adds more noise than the secret key. The bound allows for that if the interface
+    says so, and also if all inputs have the layout of `encrypt_message`, since the forecast always
+    assumes the public key for those. An interface with no bound has none to break.
+    """
     names = (name for name, port in interface.inputs.items() if port.is_encrypted)
-    is_plain = not any(input_tag(interface, name) for name in names)
-    return interface.covers_public_key or interface.error_bound is None or is_plain
+    has_default_layouts = not any(input_tag(interface, name) for name in names)
+    return interface.covers_public_key or interface.error_bound is None or has_default_layouts
