@@ -1,4 +1,7 @@
-"""The steps that add shares up. They need no secret, so anyone who has the messages can do them."""
+"""The steps that add up the parties' shares, into the joint keys or a decrypted result.
+
+They need no secret, so anyone who has the messages can do them.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -23,11 +26,16 @@ def joint_keys(
     backend: OperationBackend | None = None,
     device: torch.device | str = "cpu",
 ) -> tuple[PublicKey, EvaluationKeys]:
-    """Return the joint keys, from every party's messages of all three rounds, in any order."""
+    """Return the joint public key and evaluation keys of `session`.
+
+    `messages` has every party's message from each of the three rounds, in any order, as bytes or
+    paths. A message that is missing, repeated, damaged or unlike its commitment is refused, and the
+    error names its sender. `backend` and `device` choose what computes, and where.
+    """
     ring = Ring(as_session(session).interface.config, backend, device)
     rounds = Round.COMMITMENT, Round.KEY_SHARE, Round.RELINEARIZATION
-    with received(session, messages, *rounds) as (promised, key_shares, second_shares):
-        digests = commitments.committed_digests(promised)
+    with received(session, messages, *rounds) as (commitment_messages, key_shares, second_shares):
+        digests = commitments.committed_digests(commitment_messages)
         commitments.check_key_shares(key_shares, digests)
         for message in second_shares:
             if name := commitments.first_difference(session.parties, digests, message.digests):
@@ -53,17 +61,26 @@ def decrypt(
     backend: OperationBackend | None = None,
     device: torch.device | str = "cpu",
 ) -> Any:
-    """Return `result` as real tensors, given a share that every party made for all."""
+    """Decrypt `result` with the parties' `shares`, and return it as real tensors.
+
+    `result` is what the model's `run` returned, and the tensors have its structure. `shares` has
+    each party's `decryption_share(result)`, made with no receiver, as bytes or paths. For shares
+    that name a receiver, use `Party.decrypt`. `backend` and `device` choose what computes, and
+    where.
+    """
     ring = Ring(as_session(session).interface.config, backend, device)
     reply = Reply(session.interface, result, None)
-    with received(session, shares, Round.DECRYPTION, check=for_reply(reply, None)) as (messages,):
+    with received(session, shares, Round.DECRYPTION, check=share_check(reply, None)) as (messages,):
         return reply.decode(
             ring, lambda part: (message.polynomial(part.name, part.c1.type) for message in messages)
         )
 
 
-def for_reply(reply: Reply, receiver: str | None) -> Callable[[Message], None]:
-    """Return a check that a decryption share is for this reply and this receiver."""
+def share_check(reply: Reply, receiver: str | None) -> Callable[[Message], None]:
+    """Return a function that refuses a decryption share for another reply or another receiver.
+
+    A `receiver` of None stands for all parties.
+    """
 
     def check(message: Message) -> None:
         if message.digests != [reply.digest]:

@@ -1,6 +1,7 @@
-"""Commitments: each party fixes its key share, by its hash, before it sees any other share.
+"""Commitments, with which each party fixes its key share before it sees any other share.
 
-Otherwise the last party could choose a share that cancels the others, and own the joint key.
+A commitment is the SHA-256 checksum of the message that holds the key share. Without it, the last
+party could choose a share that cancels the others, and so know the joint secret.
 """
 
 import hashlib
@@ -13,14 +14,16 @@ _DIGEST_BYTES = 32
 
 
 def committed_digests(commitments: Sequence[Message]) -> list[bytes]:
-    """Return the checksum that each party's key share must have."""
+    """Return the checksum that each party has committed to, given their first-round messages."""
     for message in commitments:
-        if [isinstance(x, bytes) and len(x) for x in message.digests] != [_DIGEST_BYTES]:
+        found = message.digests
+        if not (len(found) == 1 and isinstance(found[0], bytes) and len(found[0]) == _DIGEST_BYTES):
             raise FormatError(f"{message} is damaged: it must hold one SHA-256")
     return [message.digests[0] for message in commitments]
 
 
 def check_key_shares(key_shares: Sequence[Message], digests: Sequence[bytes]) -> None:
+    """Raise a StateError unless each key share has the checksum that its party committed to."""
     for message, digest in zip(key_shares, digests, strict=True):
         if message.digest != digest:
             raise StateError(
@@ -32,13 +35,16 @@ def check_key_shares(key_shares: Sequence[Message], digests: Sequence[bytes]) ->
 def first_difference(
     parties: Sequence[str], digests: Sequence[bytes], others: Sequence[object]
 ) -> str | None:
-    """Return the first party whose commitment differs between two lists, if there is one."""
+    """Return the first party whose commitment in `others` differs from that in `digests`.
+
+    Both lists are in the order of `parties`. If they agree, the result is None.
+    """
     for number, name in enumerate(parties):
-        if list(others[number : number + 1]) != [digests[number]]:
+        if number >= len(others) or others[number] != digests[number]:
             return name
     return None
 
 
 def joint_key_id(digests: Sequence[bytes]) -> str:
-    """Return the identifier that the joint keys, and all ciphertexts under them, carry."""
+    """Return the `key_id` of the joint keys and their ciphertexts: a hash of all commitments."""
     return hashlib.sha256(b"".join(digests)).hexdigest()[:16]

@@ -1,8 +1,8 @@
 """Joint decryption, in one round.
 
-For a ciphertext (c0, c1), party i makes the share c1 s_i + f_i, where f_i is flooding noise. Then
-c0 plus all the shares is the plaintext plus all the flooding. Each party floods at the full
-deviation, because it cannot know that the others do.
+For a ciphertext (c0, c1), party i makes the share c1 s_i + f_i, where s_i is its secret and f_i is
+flooding noise that hides it. Then c0 plus all the shares is the plaintext plus all the flooding.
+Each party adds the full amount of noise, because it cannot know that the others add any.
 """
 
 import hashlib
@@ -34,8 +34,12 @@ _WRONG_RESULT = (
 
 
 @dataclass(frozen=True)
-class Part:
-    """One ciphertext of a result's batch. `name` is the SHA-256 of c1, which a share is for."""
+class ResultPart:
+    """One single ciphertext (c0, c1) out of a result, which may be a batch of them.
+
+    A share depends only on c1. So `name`, which identifies the shares of this ciphertext in
+    messages and records, is the SHA-256 of c1.
+    """
 
     c0: Polynomial
     c1: Polynomial
@@ -44,7 +48,12 @@ class Part:
 
 
 class Reply:
-    """The results of one run, checked against the interface and cut into single ciphertexts."""
+    """All the results of one run of the model, checked and split into single ciphertexts.
+
+    `result` is what `run` returned. If `key_id` is given, it must be encrypted under that key.
+    `parts` maps the name of each single ciphertext to its ResultPart, and `digest` is a hash of
+    those names, which identifies the reply.
+    """
 
     def __init__(self, interface: Interface, result: Any, key_id: str | None) -> None:
         remedy = "Run the model with the joint keys of this session, on inputs from its public key"
@@ -60,8 +69,8 @@ class Reply:
         self.parts = {part.name: part for parts in self._parts for part in parts}
         self.digest = hashlib.sha256(" ".join(self.parts).encode()).digest()
 
-    def decode(self, ring: Ring, shares_of: Callable[[Part], Iterable[Polynomial]]) -> Any:
-        """Return the results as real tensors, given all the shares of each part."""
+    def decode(self, ring: Ring, shares_of: Callable[[ResultPart], Iterable[Polynomial]]) -> Any:
+        """Return the results as real tensors. `shares_of(part)` must give every party's share."""
         totals = {name: ring.sum(shares_of(part)) for name, part in self.parts.items()}
         tensors = []
         for (path, value, port), parts in zip(self._results, self._parts, strict=True):
@@ -76,6 +85,7 @@ class Reply:
         return in_result_structure(self._interface, tensors)
 
     def _within_range(self, path: str, tensor: torch.Tensor, port: Port) -> torch.Tensor:
+        """Return `tensor`, if it is within the range that the interface states for that result."""
         if port.farthest_outside(tensor.numpy(), self._interface.error_bound or 0.0) is not None:
             raise StateError(
                 f"{path} is outside the {show_range(port.range)} that was compiled for. "
@@ -84,27 +94,32 @@ class Reply:
         return tensor
 
 
-def make_share(interface: Interface, secrets: PartySecrets, part: Part) -> Polynomial:
+def make_share(interface: Interface, secrets: PartySecrets, part: ResultPart) -> Polynomial:
+    """Return one party's decryption share of `part`, which is c1 s_i plus flooding noise."""
     digits = secrets.flooding_digits(part.name, flooding_deviation(interface, part.depth))
     share: Polynomial = secrets.ring.compute(_share, secrets.secret_key, part.c1, digits)
     return share
 
 
 def flooding_deviation(interface: Interface, depth: int) -> float:
-    """Return the deviation of each coefficient of one party's noise, for a result at `depth`.
+    """Return the standard deviation of each coefficient of one party's flooding noise.
 
-    The real part of a slot has N/2 times a coefficient's variance.
+    The interface fixes the deviation in a slot. That is converted with the largest scale among the
+    results at `depth`, and by the rule that a slot's real part has N/2 times a coefficient's
+    variance.
     """
     ports, slots = leaves(interface.outputs), interface.config.num_slots
     scale: float = max(port.type.scale for port in ports if port.type.depth == depth)
-    in_a_slot = (interface.noise_bound or 0.0) * share_flooding_factor(
+    slot_deviation = (interface.noise_bound or 0.0) * share_flooding_factor(
         interface.releases, ports, slots
     )
-    return in_a_slot * scale / math.sqrt(slots)
+    return slot_deviation * scale / math.sqrt(slots)
 
 
 def _share(b: Builder, secret: Ref, c1: Ref, digits: Ref) -> Ref:
+    """Emit c1 s + f, where `digits` has the digits of the flooding noise f, lowest first."""
     primes = c1.type.primes
+    # The digits of the flooding noise are combined by Horner's rule, modulo each prime.
     *lower, flooding = row_views.parts(b, rns.reduce(b, digits, primes=primes))
     for digit in reversed(lower):
         flooding = rns.add(b, rns.times(b, flooding, FLOODING_RADIX), digit)
@@ -112,16 +127,17 @@ def _share(b: Builder, secret: Ref, c1: Ref, digits: Ref) -> Ref:
     return rns.add(b, product, rns.ntt(b, flooding))
 
 
-def _parts_of(ciphertext: Any) -> list[Part]:
+def _parts_of(ciphertext: Any) -> list[ResultPart]:
+    """Split a batch of ciphertexts into single ones, on the CPU."""
     config, state = ciphertext.config, ciphertext.type
     single = PolyType((), state.primes, state.domain)
-    firsts, seconds = ciphertext.data.cpu().reshape(2, -1, *single.shape(config)).contiguous()
+    all_c0, all_c1 = ciphertext.data.cpu().reshape(2, -1, *single.shape(config)).contiguous()
     return [
-        Part(
+        ResultPart(
             Value(config, single, Resident(c0)),
             Value(config, single, Resident(c1)),
             hashlib.sha256(c1.numpy().astype("<i8")).hexdigest(),
             state.depth,
         )
-        for c0, c1 in zip(firsts, seconds, strict=True)
+        for c0, c1 in zip(all_c0, all_c1, strict=True)
     ]

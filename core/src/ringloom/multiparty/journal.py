@@ -1,4 +1,4 @@
-"""A party's folder: records that are written once, and are on disk before anyone sees them."""
+"""The storage in a party's folder, whose records are written once and never changed."""
 
 import contextlib
 from collections.abc import Callable
@@ -10,10 +10,11 @@ from ringloom.serialization.sources import Stream
 
 
 class Journal:
-    """Each record is a Ringloom file that only its owner can read.
+    """A folder of named records, each of which is on disk before any caller sees it.
 
-    A record gets its name by a hard link, which fails if the name is taken. So among threads,
-    forks and restarts the first writer wins, and there is no lock that a kill could leave held.
+    A record is a Ringloom file that only its owner can read. It is written under a temporary name,
+    and gets its real name by a hard link, which fails if the name is taken. So among threads, forks
+    and restarts the first writer wins, and there is no lock that a killed process could leave held.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -23,7 +24,10 @@ class Journal:
         return (self.folder / name).exists()
 
     def record(self, name: str, make: Callable[[], bytes]) -> bytes:
-        """Return the record `name`. If there is none yet, it becomes what `make` returns."""
+        """Return the record `name`. If there is none yet, first store what `make()` returns.
+
+        If another writer gets there first, that writer's record is returned.
+        """
         if name not in self:
             fill = filling_with(make())
             with contextlib.suppress(FileExistsError):

@@ -1,4 +1,8 @@
-"""The messages between parties. Each is a checked file that names its session, round and sender."""
+"""Writes, reads and checks the messages that parties send each other.
+
+A message is a Ringloom file with a checksum. It names its session, round and sender, and may hold
+polynomials and hashes. These checks guard against mistakes, and not against forgery.
+"""
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -14,11 +18,12 @@ from ringloom.serialization.sources import Origin, Stream, name_of, opened
 from ringloom.serialization.values import read_entry
 from ringloom.values.types import PolyType
 
+# One message from each party, as bytes or paths. The keys of a mapping are ignored.
 Messages = Iterable[FileOrBytes] | Mapping[str, FileOrBytes]
 
 
 class Round(StrEnum):
-    """A round, by what its messages hold."""
+    """The rounds of the protocol, each named for what its messages hold. Files store the values."""
 
     COMMITMENT = "commitment"
     KEY_SHARE = "key share"
@@ -35,7 +40,11 @@ def write_message(
     digests: Sequence[bytes] = (),
     receiver: str | None = None,
 ) -> bytes:
-    """Return a message with these named polynomials. `digests` are hashes of what it refers to."""
+    """Return the bytes of a message from `sender` that holds these named polynomials.
+
+    `digests` are the hashes that the message refers to: commitments, or the reply that a decryption
+    share is for. `receiver` is the party that a decryption share is for, or None for all.
+    """
     writer, config = Writer(), session.interface.config
     entries = [
         {"name": name, **write_residues(writer, config, value.type, value.data, ())}
@@ -52,7 +61,12 @@ def write_message(
 
 
 class Message:
-    """An open message whose checksum is correct. Its polynomials are read on demand, once each."""
+    """An open message whose checksum is correct.
+
+    `round`, `sender`, `receiver` and `digests` are as `write_message` was given them. `session` is
+    the session's identifier, and `digest` is the checksum of the message itself. The polynomials
+    stay in the file until `polynomial` reads them.
+    """
 
     def __init__(self, session: Session, reader: Reader, source: str) -> None:
         if (holds := contents_name(reader)) not in tuple(Round):
@@ -60,11 +74,15 @@ class Message:
         record = reader.record
         self._reader, self._config, self._source = reader, session.interface.config, source
         self._entries = {entry.get("name", str): entry for entry in record.records("polynomials")}
-        self.round, self.digest = Round(holds), reader.digest
-        self.session, self.sender = record.get("session", str), record.get("sender", str)
-        self.receiver, self.digests = record.optional("receiver", str), record.get("digests", list)
+        self.round = Round(holds)
+        self.digest = reader.digest
+        self.session = record.get("session", str)
+        self.sender = record.get("sender", str)
+        self.receiver = record.optional("receiver", str)
+        self.digests = record.get("digests", list)
 
     def polynomial(self, name: str, expected: PolyType) -> Polynomial:
+        """Read the polynomial `name`, of type `expected`. Each can be read only once."""
         with blaming(f"{self} is damaged"):
             if name not in self._entries:
                 raise FormatError(f"it lacks the polynomial {name!r}")
@@ -79,8 +97,10 @@ class Message:
 
 @contextlib.contextmanager
 def opened_message(session: Session, origin: Origin) -> Iterator[Message]:
+    """Open one message, from a path or a stream, for the length of a `with` block."""
+    name = name_of(origin)
     with contextlib.ExitStack() as stack:
-        with blaming(name := name_of(origin)):
+        with blaming(name):
             message = Message(session, Reader(stack.enter_context(opened(origin))), name)
         yield message
 
@@ -93,9 +113,11 @@ def received(
     without: str | None = None,
     check: Callable[[Message], None] = lambda message: None,
 ) -> Iterator[list[list[Message]]]:
-    """Yield, for each round, one message from every party, in the session's order of parties.
+    """Open and check a caller's `messages`, and yield a list of them for each of `rounds`.
 
-    The party `without` sends none. `check` may refuse a message before any is found missing.
+    Each list has exactly one message from every party, in the order of `session.parties`. The party
+    `without` is the exception, and must have sent none. `check` is called on each message and may
+    raise. It runs before any message is reported as missing.
     """
     found: dict[tuple[Round, str], Message] = {}
     damaged: list[FormatError] = []
@@ -106,7 +128,7 @@ def received(
             except FormatError as error:
                 damaged.append(error)
                 continue
-            _check_place(session, message, rounds)
+            _check_belongs(session, message, rounds)
             check(message)
             if message.sender == without:
                 raise StateError(f"{message} is from the receiver itself, which sends none")
@@ -127,6 +149,7 @@ def received(
 
 
 def _origins(messages: Messages) -> Iterator[Origin]:
+    """Yield each of the caller's messages as a path or a stream."""
     if isinstance(messages, str | bytes | bytearray | memoryview):
         raise ParameterError("expected a list with a message from each party, found a single one")
     items = messages.values() if isinstance(messages, Mapping) else messages
@@ -135,7 +158,8 @@ def _origins(messages: Messages) -> Iterator[Origin]:
         yield Stream(bytes(item), f"item {number}") if is_data else item
 
 
-def _check_place(session: Session, message: Message, rounds: Sequence[Round]) -> None:
+def _check_belongs(session: Session, message: Message, rounds: Sequence[Round]) -> None:
+    """Raise unless the message is from a party of this session, and for one of `rounds`."""
     if message.session != session.identifier:
         raise StateError(
             f"{message} belongs to another session, {message.session[:16]!r}, and this one is "
@@ -151,8 +175,13 @@ def _check_place(session: Session, message: Message, rounds: Sequence[Round]) ->
 
 
 def _refuse_if_incomplete(missing: list[str], damaged: list[FormatError]) -> None:
-    """The name in a damaged message cannot be trusted, so its sender is found by elimination."""
-    absent, verb = " and ".join(missing), "are" if missing[1:] else "is"
+    """Raise if any message is missing or damaged.
+
+    The sender's name in a damaged message cannot be trusted. The error therefore names the parties
+    from whom no good message came.
+    """
+    absent = " and ".join(missing)
+    verb = "are" if len(missing) > 1 else "is"
     if damaged:
         state = "damaged" if len(missing) == len(damaged) else "damaged or missing"
         finding = f"{absent} {verb} {state}" if missing else "a further message is damaged"

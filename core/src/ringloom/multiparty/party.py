@@ -1,4 +1,8 @@
-"""One holder of a part of the joint secret, and the messages that it sends in each round."""
+"""The `Party`, which holds one part of the joint secret and makes its message for each round.
+
+The keys take three rounds: `commit`, `reveal` and `relinearize`. After that, each decryption takes
+one. Whatever must not be made twice is stored in the party's folder before it is returned.
+"""
 
 import functools
 import itertools
@@ -10,7 +14,7 @@ import torch
 from ringloom.backend import OperationBackend
 from ringloom.errors import FormatError, MaterialError, ParameterError, StateError, advice
 from ringloom.multiparty import commitments, decryption, galois_keys, public_key, relinearization
-from ringloom.multiparty.combining import for_reply
+from ringloom.multiparty.combining import share_check
 from ringloom.multiparty.journal import Journal
 from ringloom.multiparty.messages import Messages, Round, opened_message, received, write_message
 from ringloom.multiparty.randomness import PartySecrets
@@ -37,11 +41,25 @@ _COMMITMENTS, _RELINEARIZATION = "commitments", "relinearization-share"
 
 
 class Party:
-    """The party whose state `join` put in `folder`. Keep that folder as you would a secret key.
+    """One holder of a part of the joint secret.
 
-    Each round takes the previous round's messages of all parties, this one's included, as bytes or
-    paths. It returns the message to send. Calling it again, even after a crash, returns the same
-    bytes.
+    `Party.join` makes a new party, with its state in a folder, and `Party(folder)` opens that
+    again. Guard the folder as you would a secret key, and never use two copies of it. The
+    parameters must meet `security_bits`. `backend` and `device` choose what computes, and where.
+
+    The keys take three rounds, each of which returns a message to send to all the other parties:
+
+    ```python
+    commitments = [party.commit() for party in parties]
+    key_shares = [party.reveal(commitments) for party in parties]
+    last_shares = [party.relinearize(key_shares) for party in parties]
+    public_key, keys = joint_keys(session, commitments + key_shares + last_shares)
+    ```
+
+    A round takes the previous round's messages from all parties, this one included, as bytes or
+    paths. Calling it again, even after a crash, returns the same bytes.
+
+    `session` is the party's Session, and `name` is its name there.
     """
 
     def __init__(
@@ -76,7 +94,12 @@ class Party:
         backend: OperationBackend | None = None,
         device: torch.device | str = "cpu",
     ) -> Self:
-        """Make a new secret in `folder`, or take the one that an earlier `join` left there."""
+        """Join `session` as the party `name`, and return that Party.
+
+        This makes `folder` and a new secret in it. If the same party has already joined this
+        session with that folder, its secret is kept. A folder of another party or session is
+        refused.
+        """
         name, path = as_party_name(as_session(session), name), as_path(folder)
         path.mkdir(0o700, exist_ok=True)
         sync_folder(path.parent)
@@ -101,22 +124,28 @@ class Party:
 
     @property
     def released(self) -> int:
-        """The number of results for which this party has made shares."""
+        """The number of releases that this party has spent: one for each result answered."""
         return self._ledger.released
 
     def commit(self) -> bytes:
-        """Round 1: make this party's share of every key, and return only its hash."""
+        """Round 1: make this party's share of every key, and return a message with its hash."""
         self._journal.record(_KEY_SHARE, self._new_key_share)
         return self._message(Round.COMMITMENT, digests=[self._own_commitment()])
 
     def reveal(self, messages: Messages) -> bytes:
-        """Round 2: take all the commitments, and return the key share."""
+        """Round 2: take every party's commitment, and return the message with the key share.
+
+        A party reveals its share for one set of commitments only, and refuses any other set later.
+        """
         own = self._own_commitment()
-        with received(self.session, messages, Round.COMMITMENT) as (promised,):
-            digests = commitments.committed_digests(promised)
+        with received(self.session, messages, Round.COMMITMENT) as (commitment_messages,):
+            digests = commitments.committed_digests(commitment_messages)
             place = self.session.parties.index(self.name)
             if digests[place] != own:
-                raise StateError(f"{promised[place]} is not the one that this party made")
+                raise StateError(
+                    f"{commitment_messages[place]} is not the one that this party made"
+                )
+        # Only the first list is ever recorded, so the comparison catches a later one that differs.
         self._journal.record(_COMMITMENTS, lambda: self._message(Round.COMMITMENT, digests=digests))
         if name := commitments.first_difference(self.session.parties, digests, self._commitments()):
             raise StateError(
@@ -126,9 +155,10 @@ class Party:
         return self._journal.record(_KEY_SHARE, self._new_key_share)
 
     def relinearize(self, messages: Messages) -> bytes:
-        """Round 3: take all the key shares, and return the second share of the relinearization key.
+        """Round 3: take every party's key share, and return this party's last message.
 
-        The message also confirms the commitments, so it is sent even if no such key is needed.
+        The message holds the second share of the relinearization key. It also confirms which
+        commitments the party saw, so it must be sent even if the model needs no such key.
         """
         digests = self._commitments()
         with received(self.session, messages, Round.KEY_SHARE) as (key_shares,):
@@ -147,16 +177,21 @@ class Party:
             return self._journal.record(_RELINEARIZATION, new_share)
 
     def public_key(self) -> PublicKey:
-        """Return the joint public key, which `relinearize` added up from the key shares."""
+        """Return the joint public key, which this party computed for itself in `relinearize`."""
         self._require(_PUBLIC_KEY, "relinearize")
         path, device = self._journal.folder / _PUBLIC_KEY, self._secrets.ring.device
         key: PublicKey = load_value(path, device=device, security_bits=None)
         return key
 
     def decryption_share(self, result: Any, *, to: str | None = None) -> bytes:
-        """Return this party's share of `result`, for the party `to` or else for all.
+        """Return a message with this party's share for decrypting `result`.
 
-        A result that is new to this party spends one of the interface's releases.
+        `result` is what the model's `run` returned. By default, anyone who has all the shares can
+        read it, with `multiparty.decrypt`. With `to`, only the party of that name can, with
+        `Party.decrypt`. The receiver of a result cannot be changed later.
+
+        A result that is new to this party spends one of the releases that `fc.lower(releases=n)`
+        allowed for.
         """
         receiver = None if to is None else as_party_name(self.session, to)
         if receiver == self.name:
@@ -170,18 +205,18 @@ class Party:
         return self._message(Round.DECRYPTION, shares, digests=[reply.digest], receiver=receiver)
 
     def decrypt(self, result: Any, shares: Messages) -> Any:
-        """Return `result` as real tensors, given the shares that the others made for this party.
+        """Return `result` as real tensors, given the `shares` that the others made for this party.
 
-        This party's own share is flooded and counted too, so the tensors may be shown to others.
+        This party adds its own share in private. That share has flooding noise and spends a release
+        like any other, so the tensors may be shown to others.
         """
         reply = self._reply(result)
-        check = for_reply(reply, self.name)
-        with received(self.session, shares, Round.DECRYPTION, without=self.name, check=check) as (
-            messages,
-        ):
+        check = share_check(reply, self.name)
+        incoming = received(self.session, shares, Round.DECRYPTION, without=self.name, check=check)
+        with incoming as (messages,):
             own = self._shares(reply, self.name)
 
-            def shares_of(part: decryption.Part) -> list[Polynomial]:
+            def shares_of(part: decryption.ResultPart) -> list[Polynomial]:
                 others = (message.polynomial(part.name, part.c1.type) for message in messages)
                 return [own[part.name], *others]
 
@@ -200,6 +235,7 @@ class Party:
         return write_message(self.session, round, self.name, *polynomials, **fields)
 
     def _new_key_share(self) -> bytes:
+        """Return the second round's message, which has this party's first share of every key."""
         polynomials = itertools.chain(
             public_key.make_share(self.session, self._secrets).items(),
             relinearization.make_first_share(self.session, self._secrets).items(),
@@ -208,6 +244,7 @@ class Party:
         return self._message(Round.KEY_SHARE, polynomials)
 
     def _own_commitment(self) -> bytes:
+        """Return the checksum of this party's key share message."""
         self._require(_KEY_SHARE, "commit")
         with opened_message(self.session, self._journal.folder / _KEY_SHARE) as key_share:
             return key_share.digest
@@ -219,15 +256,18 @@ class Party:
             return record.digests
 
     def _reply(self, result: Any) -> decryption.Reply:
+        """Check that `result` is a result of the model under the joint key, and split it up."""
         self._require(_RELINEARIZATION, "relinearize")
         key_id = commitments.joint_key_id(self._commitments())
         return decryption.Reply(self.session.interface, result, key_id)
 
     def _shares(self, reply: decryption.Reply, receiver: str | None) -> dict[str, Polynomial]:
+        """Return this party's share of each ciphertext in `reply`, by the ciphertext's name."""
         make = functools.partial(decryption.make_share, self.session.interface, self._secrets)
         return self._ledger.shares_of(reply, receiver, make)
 
     def _require(self, record: str, step: str) -> None:
+        """Raise unless the folder has `record`, which the method named `step` writes."""
         if record not in self._journal:
             raise StateError(
                 f"{self.name!r} has not done the step `{step}` yet. The order is commit, reveal, "

@@ -1,7 +1,8 @@
 """The joint public key, in one round.
 
-Party i publishes b_i = e_i - a s_i for the common polynomial a. Then (sum of b_i, a) is a public
-key of the joint secret s, which is the sum of the s_i.
+Party i publishes b_i = e_i - a s_i, where s_i is its secret, e_i is a small error, and a is a
+uniform polynomial that is common to all parties. Then (sum of b_i, a) is a public key for the joint
+secret s, which is the sum of the s_i.
 """
 
 from collections.abc import Iterable
@@ -15,10 +16,12 @@ from ringloom.ops import rlwe
 from ringloom.values.keys import PublicKey
 from ringloom.values.types import PublicKeyType
 
+# The name of the share in a message. It also labels the common polynomial and the error.
 _NAME = "public"
 
 
 def make_share(session: Session, secrets: PartySecrets) -> dict[str, Polynomial]:
+    """Return this party's b_i, under the name that it has in a message."""
     key_type = PublicKeyType.of(session.interface.config)
 
     def share(b: Builder, secret: Ref, common: Ref, error: Ref) -> Ref:
@@ -29,6 +32,7 @@ def make_share(session: Session, secrets: PartySecrets) -> dict[str, Polynomial]
 
 
 def combine(session: Session, ring: Ring, key_shares: Iterable[Message]) -> PublicKey:
+    """Return the joint public key, given every party's key share message."""
     common = _common(session)
     total = ring.sum(message.polynomial(_NAME, common.type) for message in key_shares)
     key: PublicKey = ring.key_from(total, common, PublicKeyType.of(ring.config))
@@ -36,5 +40,6 @@ def combine(session: Session, ring: Ring, key_shares: Iterable[Message]) -> Publ
 
 
 def _common(session: Session) -> Polynomial:
+    """Return the common polynomial a."""
     config = session.interface.config
     return common_polynomial(config, session.identifier, _NAME, PublicKeyType.of(config))

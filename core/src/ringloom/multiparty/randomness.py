@@ -1,8 +1,10 @@
-"""The randomness of a session, all derived from seeds.
+"""The randomness of a session, which is all derived from seeds.
 
-The common polynomials come from the session's identifier, so every party finds the same ones. A
-party's secret and noise come from its own seed, which the operating system supplied. A share is
-therefore a function of what it is for, and making it again cannot give a second noise sample.
+The uniform polynomials in the keys, called the common polynomials, are derived from the session's
+identifier, so every party finds the same ones. A party's secret and noise are derived from its own
+seed, which the operating system supplied, and from a label that says what they are for. Making a
+share again therefore gives the same share. Two shares with different noise would let others average
+the noise away.
 """
 
 import hmac
@@ -21,12 +23,18 @@ from ringloom.values.storage import Resident
 from ringloom.values.types import Axes, IntegerType, PolyType
 from ringloom.values.value import Value
 
+# Flooding noise is drawn as digits in this base. See `PartySecrets.flooding_digits`.
 FLOODING_RADIX = 256
-_DIGIT_DEVIATION = 2 * FLOODING_RADIX  # enough to smooth out the steps of the next digit
+# The standard deviation of each digit but the highest. It is wide enough to fill the gaps between
+# the multiples of the radix that the next digit contributes.
+_DIGIT_DEVIATION = 2 * FLOODING_RADIX
 
 
 class DerivedSampler(Sampler):
-    """Draw number i has the AES key HMAC-SHA-256(seed, "label i")."""
+    """A Sampler whose draws are determined by `seed` and `label`.
+
+    The AES key of draw number i is the HMAC-SHA-256, under `seed`, of the text `f"{label} {i}"`.
+    """
 
     def __init__(self, config: CkksConfig, seed: bytes, label: str) -> None:
         super().__init__(config)
@@ -40,7 +48,11 @@ class DerivedSampler(Sampler):
 
 
 def common_polynomial(config: CkksConfig, session: str, name: str, key: PolyType) -> Polynomial:
-    """Return the uniform polynomial of the key `name`, with another one for each digit."""
+    """Return the uniform component of the key called `name`, which has the type `key`.
+
+    `session` is the session's identifier. For a key-switching key, the result has one polynomial
+    for each digit.
+    """
     uniform = component_type(key)
     sampler = DerivedSampler(config, bytes.fromhex(session), name)
     data, seeds = sampler.uniform(uniform.axes, uniform.primes)
@@ -48,25 +60,32 @@ def common_polynomial(config: CkksConfig, session: str, name: str, key: PolyType
 
 
 class PartySecrets:
-    """One party's secret key and noise. Each `label` must be used for a single purpose."""
+    """One party's secret key, and the source of its noise, both derived from `seed`.
+
+    The same `label` always gives the same sample, so each label must serve a single purpose.
+    """
 
     def __init__(self, ring: Ring, seed: bytes) -> None:
         self.ring, self._seed = ring, seed
         self.secret_key = self.ternary_key("secret")
 
     def ternary_key(self, label: str) -> SecretKey:
+        """Return a secret key with coefficients -1, 0 and 1."""
         ternary = self.ring.small_integers(self._sampler(label).ternary(()))
         key: SecretKey = self.ring.compute(rlwe.secret_key, ternary)
         return key
 
     def error(self, label: str, axes: Axes) -> Value[IntegerType]:
+        """Return small RLWE error polynomials, with the leading axes `axes`."""
         return self.ring.small_integers(self._sampler(f"error {label}").error(axes))
 
     def flooding_digits(self, label: str, deviation: float) -> Value[IntegerType]:
-        """Return Gaussian integers of this deviation, as digits in base 256, the lowest first.
+        """Return N Gaussian integers of standard deviation `deviation`, as digits in base 256.
 
-        One rounded double would leave the low bits of a large integer zero, and the noise that it
-        should hide would show there. So each digit is a rounded Gaussian of its own.
+        The result has the axes `[digit, 1, N]`, with the lowest digit first. The integers can be
+        too large for a double, and rounding one would leave their low bits zero. The noise that
+        they should hide would then show in those bits. So each digit is a rounded Gaussian of its
+        own, which may be negative or exceed the base.
         """
         lower_digits = max(math.floor(math.log(deviation / _DIGIT_DEVIATION, FLOODING_RADIX)), 0)
         lower_variance = sum(

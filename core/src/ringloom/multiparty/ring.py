@@ -1,4 +1,7 @@
-"""Arithmetic on bare polynomials, for the protocols. It runs on any backend."""
+"""Arithmetic on RNS polynomials that are not ciphertexts or keys, as the protocols need.
+
+Each formula becomes a small Program of existing operations, so it runs on any backend.
+"""
 
 import functools
 from collections.abc import Callable, Iterable
@@ -22,7 +25,7 @@ Polynomial = Value[PolyType]
 
 
 class Ring:
-    """The parameters, backend and device with which one process computes."""
+    """Computes with the polynomials of `config`, on one backend and device."""
 
     def __init__(
         self, config: CkksConfig, backend: OperationBackend | None, device: torch.device | str
@@ -31,9 +34,11 @@ class Ring:
         self.engine = Engine(config, backend=backend)
 
     def compute(self, formula: Callable[..., Ref], *operands: Value[Any], **attributes: Any) -> Any:
-        """Link and run `formula(builder, *operands, **attributes)`, and return its result.
+        """Return the value of `formula` on `operands`.
 
-        Memory budgets and shards are left out, so a secret is never spilled or sent to a rank.
+        `formula(builder, *refs, **attributes)` emits the operations, with one Ref for each operand.
+        The Program is linked without memory budgets or sharding, so that a secret is never written
+        to a spill file or sent to another process.
         """
         builder, backend = Builder(self.config), self.engine.backend
         inputs = builder.input("operands", [operand.type for operand in operands])
@@ -44,7 +49,7 @@ class Ring:
         return wrap(self.config, result.type, Resident(data), None)
 
     def sum(self, polynomials: Iterable[Polynomial]) -> Polynomial:
-        """Add the polynomials up as they come, so that only two are in memory at a time."""
+        """Return the sum. The terms are taken one by one, so they need not all be in memory."""
         return functools.reduce(functools.partial(self.compute, rns.add), polynomials)
 
     def key_from(self, first: Polynomial, second: Polynomial, key_type: PolyType) -> Any:
@@ -58,7 +63,7 @@ class Ring:
         return key
 
     def small_integers(self, words: torch.Tensor) -> Value[IntegerType]:
-        """Return a sampler's `[*axes, 1, N]` as a secret operand."""
+        """Wrap a Sampler's integers, of shape `[*axes, 1, N]`, as a secret operand of `compute`."""
         return integer_operand(self.config, words, words.device)
 
 
@@ -68,4 +73,5 @@ def component_type(pair: PolyType) -> PolyType:
 
 
 def first_component(b: Builder, pair: Ref) -> Ref:
+    """Emit the selection of the first component of a key or a ciphertext."""
     return row_views.select(b, pair, axis=0, index=0)

@@ -1,4 +1,7 @@
-"""What the parties agree on before they make keys: the model's interface, and who takes part."""
+"""The `Session`, which is what the parties agree on before they make keys.
+
+This module also has the fields that all files of the joint protocols share.
+"""
 
 import os
 from collections.abc import Iterable
@@ -15,7 +18,7 @@ from ringloom.serialization.paths import as_given_path
 from ringloom.serialization.sources import Stream, name_of
 from ringloom.serialization.values import as_byte_limit
 
-# A file of the protocol: its bytes, or its path.
+# A session or a message is given as the bytes of its file, or as the path of that file.
 FileOrBytes = bytes | bytearray | memoryview | str | os.PathLike[str]
 
 _LONGEST_NAME = 64
@@ -23,10 +26,16 @@ _NONCE_BYTES = 32
 
 
 class Session:
-    """One joint key of some named parties, for one compiled model.
+    """The agreement of some named parties to make one joint key, for one compiled model.
 
-    `source` is what `to_bytes` returned, or the path of a file that holds it. The parameters must
-    meet `security_bits`. `identifier` is the file's checksum, which every message repeats.
+    `Session.start` makes a new session, and `Session(source)` loads one. `source` is what
+    `to_bytes` returned, or the path of a file that holds it. The parameters must meet
+    `security_bits`. The model's keys, one request and its reply must together take at most
+    `max_client_bytes`, where None means no limit.
+
+    - `interface` is the model's Interface.
+    - `parties` is the tuple of the parties' names.
+    - `identifier` is the checksum of the session's file, which every message repeats.
     """
 
     def __init__(
@@ -53,7 +62,12 @@ class Session:
     def start(
         cls, interface: Interface | None, parties: Iterable[str], *, security_bits: int | None = 128
     ) -> Self:
-        """Return a new session, unlike any other. Anyone may start one, as it holds no secret."""
+        """Return a new session of the named `parties`, for the model that has `interface`.
+
+        The model must have been lowered with `fc.lower(..., parties=n)` for this many names, and
+        its parameters must meet `security_bits`. Each session has a random nonce, so no two are
+        alike. It holds no secret, so anyone may start one.
+        """
         if not isinstance(interface, Interface):
             raise ParameterError(
                 "expected the `interface` of a Compilation from fc.lower(..., parties=n), found "
@@ -73,7 +87,7 @@ class Session:
         return cls(contents.to_bytes(), security_bits=security_bits, max_client_bytes=None)
 
     def to_bytes(self) -> bytes:
-        """Return the file that each party needs in order to join."""
+        """Return the session as the bytes of a file, which each party needs in order to join."""
         return self._data
 
     def __repr__(self) -> str:
@@ -81,6 +95,7 @@ class Session:
 
 
 def as_session(session: Any) -> Session:
+    """Return a caller's argument, if it is a Session."""
     if not isinstance(session, Session):
         raise ParameterError(
             f"expected a Session, found {type(session).__name__}. Load one with Session(path)"
@@ -89,28 +104,34 @@ def as_session(session: Any) -> Session:
 
 
 def as_party_name(session: Session, name: Any) -> str:
+    """Return a caller's argument, if it names one of the session's parties."""
     if not isinstance(name, str) or name not in session.parties:
         raise ParameterError(f"{name!r:.80} is none of the parties {list(session.parties)}")
     return str(name)
 
 
 def joint_record(config: CkksConfig, holds: str) -> dict[str, Any]:
-    """Return the fields with which each file of the protocol starts."""
+    """Return the fields that every file of the protocols has. `holds` says what the file is."""
     return {"kind": "joint", "holds": holds, "parameters": config.dumps()}
 
 
 def contents_name(reader: Reader) -> str:
-    """Return what a file holds: a session, a party's state, a round's message or another kind."""
+    """Return what a file holds, such as `session` or `key share`.
+
+    For a Ringloom file that is not from the joint protocols, return its kind.
+    """
     kind = reader.record.get("kind", str)
     return reader.record.get("holds", str) if kind == "joint" else kind
 
 
 def expect_contents(reader: Reader, expected: str) -> None:
+    """Raise a FormatError unless `contents_name` gives `expected` for the file."""
     if (found := contents_name(reader)) != expected:
         raise FormatError(f"expected a {expected}, found a file that holds a {found[:40]!r}")
 
 
 def _checked_names(interface: Interface, names: Iterable[Any]) -> tuple[str, ...]:
+    """Return the parties' names, if they are valid, distinct and as many as the model expects."""
     if interface.parties == 1:
         raise ParameterError(
             "this model's parameters are for a single key. Lower it with fc.lower(..., parties=n)"
