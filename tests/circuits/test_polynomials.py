@@ -97,7 +97,7 @@ def test_a_fit_states_its_error_and_depth(deep, evaluator, function, degree, int
 @pytest.mark.parametrize("wanted", [0.1, 2**-10, 2**-24])
 def test_a_sign_meets_its_error_in_the_clear(gap, wanted):
     sign, x = Sign(gap=gap, error=wanted), np.geomspace(gap, 1, 100_000)
-    assert np.abs(sign._in_the_clear(x) - 1).max() <= sign.error + 1e-13 <= wanted + 1e-13
+    assert np.abs(sign._sign.in_the_clear(x) - 1).max() <= sign.error + 1e-13 <= wanted + 1e-13
 
 
 @pytest.mark.parametrize("bound", [1, 5])

@@ -36,8 +36,8 @@ def test_a_fast_rotation_uses_the_digits_and_gives_the_bits_of_an_ordinary_one(s
     digits = s.cc.EvalFastRotationPrecompute(x)
     for index in (1, -2, 0):
         fast = s.cc.EvalFastRotation(x, index, digits)
-        assert torch.equal(fast._value.data, s.cc.EvalRotate(x, index)._value.data)
-    digits._digits.data.zero_()
+        assert torch.equal(fast.native.data, s.cc.EvalRotate(x, index).native.data)
+    digits.hoisted_digits.data.zero_()
     with pytest.raises(StateError, match="random noise"):
         s.read(s.cc.EvalFastRotation(x, 1, digits))
 

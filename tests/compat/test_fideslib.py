@@ -29,7 +29,7 @@ def live_bytes():
 def test_every_operation_and_a_bootstrap_on_any_devices(devices):
     s = Session(devices, depth=17)
     y = every_operation(s)
-    assert len(getattr(y._value.storage, "parts", [0])) == max(len(devices), 1)
+    assert len(getattr(y.native.storage, "parts", [0])) == max(len(devices), 1)
     s.cc.EvalBootstrapSetup([1, 1], [0, 0], 64)
     s.cc.EvalBootstrapKeyGen(s.keys.secretKey, 64)
     for _ in range(14):
@@ -75,7 +75,7 @@ def test_offloading_is_exact_and_undone_by_use(s):
     assert (x.IsOffloaded(), clone.IsOffloaded(), before - live_bytes()) == (
         True,
         False,
-        x._value.nbytes,
+        x.native.nbytes,
     )
     x.Reload()
     assert not x.IsOffloaded()
@@ -133,7 +133,7 @@ def test_the_plaintext_cache(s):
     assert loaded() == []
     for n in (0, 1, 2, 3, 1):
         cc.EvalMult(x, pool[n])
-    size = x._value.nbytes // 2
+    size = x.native.nbytes // 2
     assert cc.GetPlaintextCacheResidentBytes() == 4 * size
     cc.SetPlaintextCache(3 * size)
     assert (loaded(), cc.GetPlaintextCache()) == ([0, 1, 3], 3 * size)
@@ -185,7 +185,7 @@ def test_nothing_grows_over_many_misses_or_stays_after_a_context_is_dropped():
 def test_running_out_of_memory_is_an_exception(s):
     x = s.encrypt()
     x.Offload()
-    place = s.cc._residency._store.place(torch.device("cpu"))
+    place = s.cc.runtime.residency._store.place(torch.device("cpu"))
     allocate, place.allocate = place.allocate, lambda shape, *rest: allocate((1 << 60,), *rest)
     with pytest.raises(MemoryError):
         x.Reload()

@@ -53,7 +53,7 @@ def test_the_devices_can_change_after_the_keys_are_made(before, after):
     s.cc.EvalBootstrapSetup([1, 1], slots=4)
     s.cc.EvalBootstrapKeyGen(s.keys.secretKey, 4)
     s.cc.SetDevices(after)
-    assert len(getattr(every_operation(s)._value.storage, "parts", [0])) == len(after)
+    assert len(getattr(every_operation(s).native.storage, "parts", [0])) == len(after)
     x = s.cc.Encrypt(s.keys.publicKey, s.cc.MakeCKKSPackedPlaintext(X, 1, 17, 4))
     assert s.read(s.cc.EvalBootstrap(x)) == pytest.approx(X, abs=1e-6)
 

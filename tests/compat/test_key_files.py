@@ -102,7 +102,7 @@ def test_a_bootstraps_keys_can_be_saved_alone(server, tmp_path):
     indices = server.GetExistingEvalAutomorphismKeyIndices(tag)
     assert set(indices) == {5, pow(5, 16, 512), 511}
     assert fhe.DeserializeEvalBootstrapKey(path, fhe.BINARY, keyTag=tag, indexList=indices)
-    assert [slots for slots, setup in server._setups.items() if setup.keys] == [8]
+    assert [slots for slots, setup in server.bootstrap_setups.items() if setup.keys] == [8]
     client.check_bootstrap(server)
 
 

@@ -44,14 +44,14 @@ def test_the_ring_is_the_one_that_openfhe_chose_and_a_bootstrap_fits_it(
         MultiplicativeDepth=depth, ScalingModSize=scale, ScalingTechnique=getattr(fhe, technique)
     )
     assert (cc.GetRingDimension(), cc.GetBatchSize()) == (ring, ring // 2)
-    assert cc._config.security_bits >= 128
+    assert cc.runtime.config.security_bits >= 128
     if depth >= 20:
         cc.EvalBootstrapSetup([3, 3], [0, 0], 64)
-        assert cc._setups[64].circuit.config.security_bits == 128
+        assert cc.bootstrap_setups[64].circuit.config.security_bits == 128
 
 
 def test_an_option_is_honoured_or_refused():
-    assert made(SecurityLevel=fhe.HEStd_256_classic)._config.security_bits == 256
+    assert made(SecurityLevel=fhe.HEStd_256_classic).runtime.config.security_bits == 256
     assert (
         made(KeySwitchTechnique=fhe.BV, FirstModSize=70, BatchSize=1 << 15).GetRingDimension()
         == 1 << 16
@@ -231,7 +231,7 @@ def test_a_wrong_file_is_refused(s, tmp_path, monkeypatch):
         s.cc.DeserializeEvalMultKey(tmp_path / "other", fhe.BINARY)
     with pytest.warns(UserWarning, match="No such file"):
         assert fhe.DeserializeCiphertext(tmp_path / "missing", fhe.BINARY) == (None, False)
-    monkeypatch.setattr(files, "made_by_caller", set())
+    monkeypatch.setattr(files, "trusted_fingerprints", set())
     with pytest.raises(FormatError, match="does not claim 128-bit"):
         fhe.DeserializeCiphertextString(data, fhe.BINARY)
     assert fhe.DeserializeCiphertextString(data, fhe.BINARY, security_bits=None).GetLevel() == 0

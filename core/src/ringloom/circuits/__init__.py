@@ -1,4 +1,13 @@
-"""Calculations written against an Evaluator. Each declares the keys that it needs."""
+"""Ready-made calculations on ciphertexts, and the `Evaluator` on which they run.
+
+A circuit is an object that is called as `circuit(evaluator, x)` and returns a ciphertext. Its
+`required_keys` lists the keys that it needs besides the relinearization key, so that
+`Engine.create_evaluation_keys(secret, circuits=[...])` can make them.
+
+Start reading at `evaluator.py`, which manages depths and scales. The public circuits are in
+`linear_transform.py`, `slot_sum.py`, `approximation.py` and `bootstrap.py`.
+`attached_bootstrap.py`, `lazy_evaluator.py` and `secret_switch.py` serve `ringloom.compat`.
+"""
 
 from ringloom.circuits.approximation import Chebyshev, ReLU, Sign
 from ringloom.circuits.bootstrap import Bootstrap

@@ -1,14 +1,17 @@
-"""A bootstrap for a chain that was made without one.
+"""A bootstrap for CKKS parameters that were made without one, as `ringloom.compat` needs.
 
-It has parameters of its own, which share the ring, the secret and the last primes. So a ciphertext
-at the last depth is also one of those parameters, and the refreshed one is also one of the chain's.
+OpenFHE fixes the modulus chain before a program asks for a bootstrap. So the bootstrap runs under a
+second, inner set of parameters. The inner set shares the ring and the secret with the caller's
+outer set, and also the primes that a refreshed ciphertext has. Above those it has primes of its
+own. A ciphertext on shared primes is valid under both sets, so it passes from one to the other with
+no arithmetic.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from ringloom.backend import OperationBackend
-from ringloom.circuits.bootstrap import Bootstrap
+from ringloom.circuits.bootstrap import BootstrapRunner, bootstrap_recipe
 from ringloom.circuits.evaluator import Evaluator
 from ringloom.config import CkksConfig
 from ringloom.config.attached import attached_config
@@ -24,10 +27,17 @@ from ringloom.values.storage import Resident
 
 
 class AttachedBootstrap:
-    """Returns periodic messages within `bound` to `depth` of the Engine's chain.
+    """A bootstrap that returns ciphertexts of `engine` to `depth`, under parameters of its own.
 
-    It takes a ciphertext at `latest_depth` or earlier. That is the chain's last depth, unless the
-    transform to coefficients comes first and needs some for itself.
+    - `slots` is the period with which the message repeats over the ring's slots.
+    - `bound` is the largest magnitude of a slot.
+    - `level_budget` gives the depths of the transform into slots and of that to coefficients.
+    - `security_bits` is the level that the inner parameters must meet, or None for a toy.
+    - `coefficients_first` puts the transform to coefficients before the modulus is raised, instead
+      of at the end.
+
+    `config` is the inner parameters. An input must be at `latest_depth` or earlier. That is the
+    outer chain's last depth, less the depths of the transform to coefficients if it comes first.
     """
 
     def __init__(
@@ -40,9 +50,9 @@ class AttachedBootstrap:
         security_bits: int | None,
         coefficients_first: bool = False,
     ) -> None:
-        order = (
-            {"iterations": 1, "messages": "complex"} if coefficients_first else {"iterations": 2}
-        )
+        order: dict[str, int | str] = {"iterations": 2}
+        if coefficients_first:
+            order = {"iterations": 1, "messages": "complex"}
         plan = BootstrapPlan.parse({"bound": bound, "level_budget": level_budget} | order)
         self.latest_depth = engine.config.max_depth - plan.depth_below
         if depth > self.latest_depth:
@@ -51,48 +61,65 @@ class AttachedBootstrap:
                 f"bootstrap leaves only {engine.config.max_depth - depth}. Use a deeper chain"
             )
         self.config = attached_config(engine.config, depth, plan, security_bits)
-        self._outer, self._depth = engine, depth
-        self._engine = Engine(self.config, backend=engine.backend)
-        self._circuit = Bootstrap(self.config, slots=slots, periodic=True)
-        # With coefficients first, the reduction is fitted to values all over the bound. Those here
-        # are mostly far within it, and become more precise if the scale undoes the gain near 0.
+        self._outer_engine, self._depth = engine, depth
+        self._inner_engine = Engine(self.config, backend=engine.backend)
+        self._runner = BootstrapRunner(
+            bootstrap_recipe(
+                self.config, slots=slots, periodic=True, bound=plan.bound, key_size="fast"
+            )
+        )
+        # With coefficients first, the modular reduction is fitted to values all over the bound, so
+        # its slope near 0 is slightly below 1. The values here are mostly far within the bound,
+        # and become more precise if the result's scale corrects for that slope.
         self._gain = GAIN_NEAR_ZERO if coefficients_first else 1.0
 
     def create_keys(self, secret: SecretKey) -> EvaluationKeys:
+        """Make the bootstrap's keys, under the inner parameters, for a secret of the outer ones."""
+        # This Engine has no workspace, so no memory budget or sharding applies to the secret.
         plain = Engine(
-            self._outer.config, backend=OperationBackend(self._outer.backend.registry.backends)
+            self._outer_engine.config,
+            backend=OperationBackend(self._outer_engine.backend.registry.backends),
         )
+        # The secret's coefficients are -1, 0 or 1, so its residues modulo one prime determine it.
         row = plain.dispatcher.apply(rns.inverse_ntt, secret).data[:1].long()
         ternary = integer_operand(
             self.config, row - secret.type.primes[0] * (row > 1), secret.device
         )
-        (same,) = self._engine.dispatcher.run(rlwe.secret_key, [ternary], {})
-        same.key_id = secret.key_id
-        return self._engine.create_keys_of_types(same, self._circuit.required_keys)
+        (inner_secret,) = self._inner_engine.dispatcher.run(rlwe.secret_key, [ternary], {})
+        inner_secret.key_id = secret.key_id
+        return self._inner_engine.create_keys_of_types(inner_secret, self._runner.required_keys)
 
     def forget_constants(self) -> None:
-        self._circuit._dispatcher_for.cache_clear()
+        """Free the encoded diagonals of the transforms. The next call encodes them again."""
+        self._runner.forget_constants()
 
     def fits(self, keys: object) -> bool:
-        wanted = {key.name for key in self._circuit.required_keys}
+        """Tell whether `keys` is a key set with exactly this bootstrap's parameters and keys."""
+        wanted = {key.name for key in self._runner.required_keys}
         if not isinstance(keys, EvaluationKeys):
             return False
         return keys.config == self.config and {key.type.name for key in keys} == wanted
 
-    def __call__(self, keys: EvaluationKeys, x: Ciphertext, zoom_bits: int | None) -> Ciphertext:
-        """With `zoom_bits`, a second pass removes an error that is that far within the bound.
+    def __call__(
+        self, keys: EvaluationKeys, x: Ciphertext, second_pass_bits: int | None
+    ) -> Ciphertext:
+        """Return the refreshed `x`, using keys from `create_keys`.
 
-        Only the order with coefficients last has a second pass.
+        With `second_pass_bits`, the first pass's error is bootstrapped too, and subtracted. That
+        error must be at least so many bits smaller than the bound. There is no second pass with
+        `coefficients_first`.
         """
-        outer, inner = self._outer.config, self.config
-        x = self._outer.drop_to_depth(x, self.latest_depth)
-        last = _under(inner, x, inner.max_depth, x.scale)
-        evaluator, scale = Evaluator(self._engine, keys), outer.scale_at(self._depth)
-        changes = {"second_pass_bits": zoom_bits or 0, "scale": scale / self._gain}
-        return _under(outer, self._circuit._apply(evaluator, last, **changes), self._depth, scale)
+        outer, inner = self._outer_engine.config, self.config
+        x = self._outer_engine.drop_to_depth(x, self.latest_depth)
+        last = _reinterpreted(inner, x, inner.max_depth, x.scale)
+        evaluator, scale = Evaluator(self._inner_engine, keys), outer.scale_at(self._depth)
+        overrides = {"second_pass_bits": second_pass_bits or 0, "scale": scale / self._gain}
+        refreshed = self._runner.run(evaluator, last, **overrides)
+        return _reinterpreted(outer, refreshed, self._depth, scale)
 
 
-def _under(config: CkksConfig, x: Ciphertext, depth: int, scale: float) -> Ciphertext:
+def _reinterpreted(config: CkksConfig, x: Ciphertext, depth: int, scale: float) -> Ciphertext:
+    """Return a copy of `x` that is labelled with other parameters, which have the same primes."""
     assert x.type.primes == config.primes_at(depth)
     return Ciphertext(
         config, replace(x.type, depth=depth, scale=scale), Resident(x.data.clone()), x.key_id

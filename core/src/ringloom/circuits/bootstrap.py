@@ -1,4 +1,8 @@
-"""Refreshes a ciphertext whose depths are used up."""
+"""The `Bootstrap` circuit, which refreshes a ciphertext whose depths are used up.
+
+The mathematics is in `ops/bootstrapping/`. This module checks the options, reports what is known in
+advance, and runs the operation.
+"""
 
 import copy
 import functools
@@ -25,20 +29,34 @@ from ringloom.values.storage import Resident
 from ringloom.values.types import CiphertextType, RotationKeyType
 from ringloom.values.value import wrap
 
-_ENGINES_KEPT, _INPUT_STATES_KEPT = 2, 4
+# A bootstrap caches a Dispatcher for this many pairs of an Engine and a device. Each Dispatcher
+# caches this many linked Programs: one for each depth, scale and batch shape of the input.
+_CACHED_DISPATCHERS = 2
+_CACHED_PROGRAMS = 4
 _TIMED_ROTATIONS = 5
 
 
 class Bootstrap:
-    """`bootstrap(evaluator, x)` returns x's values at depth 0, if they are within `bound`.
+    """A circuit that returns a ciphertext to depth 0, with the same values.
 
-    With `slots`, it reads that many first slots of a zero-padded message, or with `periodic` a
-    message that repeats them. `bound` defaults to that of the parameters. `keys="small"` needs
-    fewer keys and more time.
+    Call it as `bootstrap(evaluator, x)`. Nothing can check the values under encryption, so the
+    result is wrong if they exceed `bound`, or do not have the form that `slots` promises.
 
-    These are known before any key is made: `required_keys` and their `key_bytes`; `depth`, the
-    rescales that it uses itself; `error_bound`, the most that it adds to a slot's error;
-    `failure_probability`; and `estimate_seconds`.
+    - `config` is parameters from `CkksConfig.for_bootstrap`.
+    - `slots` is the number of leading slots to refresh: a power of two, by default all. Fewer are
+      faster. The other slots must be zero.
+    - With `periodic`, the other slots must instead repeat the leading ones.
+    - `bound` is the largest magnitude of a slot, by default that of the parameters. A smaller bound
+      gives a smaller error.
+    - `keys` is `"fast"`, or `"small"` for about half the key bytes and more time.
+
+    These attributes are known before any key is made, as are `error_bound` and `estimate_seconds`:
+
+    - `required_keys` lists the keys, and `key_bytes` is their size in memory.
+    - `depth` is the number of rescales that the bootstrap uses itself. They are additional to the
+      `config.max_depth` that it gives back.
+    - `failure_probability` is the chance that a bootstrap fails altogether, because a coefficient
+      leaves the range of the modular reduction.
     """
 
     def __init__(
@@ -52,48 +70,39 @@ class Bootstrap:
     ) -> None:
         self.config = config = CkksConfig.parse(config)
         plan = bootstrap_plan.plan_of(config)
-        most = config.num_slots
-        self.slots = most if slots is None else as_integer(slots, "slots", 1, most)
+        all_slots = config.num_slots
+        self.slots = all_slots if slots is None else as_integer(slots, "slots", 1, all_slots)
         self.bound = plan.bound if bound is None else as_real(bound, "bound")
-        self._recipe = recipe = Recipe(
-            config,
-            # The first pass leaves each slot an error of its own, which only all slots can hold.
-            most if plan.messages and plan.iterations == 2 else self.slots,
-            periodic=int(bool(periodic)),
-            bound=self.bound,
-            key_size=keys,
-            second_pass_bits=SECOND_PASS_BITS if plan.iterations == 2 else 0,
-            scale=config.default_scale,
+        self._recipe = recipe = bootstrap_recipe(
+            config, slots=self.slots, periodic=periodic, bound=self.bound, key_size=keys
         )
-        usual_scale = config.scale_at(config.max_depth)
-        bootstrap_plan.check_resolution(config.log_n, config.default_scale, self.bound)
-        if self.bound > plan.bound and not recipe.accepts_scale(usual_scale):
-            raise ParameterError(
-                f"these parameters were made for values up to {plan.bound}, and their primes are "
-                f"too small for {self.bound}. Give for_bootstrap that bound"
-            )
         self.required_keys = recipe.required_keys
         self.key_bytes = sum(key.nbytes(config) for key in self.required_keys)
         self.depth = plan.depth + plan.depth_below
         self.failure_probability = recipe.failure_probability
-        self._dispatcher_for = functools.lru_cache(_ENGINES_KEPT)(_own_dispatcher)
+        self._runner = BootstrapRunner(recipe)
 
     @functools.cached_property
     def error_bound(self) -> float:
+        """The most that one bootstrap adds to the error of a slot.
+
+        It is the largest bias for values within `bound`, plus 12 standard deviations of the noise.
+        """
         scale = self.config.scale_at(self.config.max_depth)
         operation.check_scale(self._recipe, scale)
         return error_of(self._recipe, scale).bound
 
     def estimate_seconds(self, engine: Engine, *, device: torch.device | str = "cpu") -> float:
-        """Time a rotation of made-up data, and scale that by the work of one bootstrap.
+        """Return an estimate of the seconds that one bootstrap takes with `engine` on `device`.
 
-        The first call takes longer than this, as it also encodes the transforms.
+        It needs no keys: it times a rotation of made-up data, and scales that by the work of a
+        bootstrap. The first real bootstrap takes longer, as it also encodes its transforms.
         """
         config = self.config
         if not isinstance(engine, Engine) or engine.config != config:
             raise StateError(f"expected an Engine for {config}, found {engine!r}")
         last = CiphertextType.at(config, (2,), config.max_depth, config.scale_at(config.max_depth))
-        whole = work_of(
+        bootstrap_work = work_of(
             config, operation.bootstrap, [last, *self.required_keys], self._recipe.attributes
         )
         depth = self._recipe.plan.reduction_start
@@ -106,35 +115,79 @@ class Bootstrap:
         for _ in range(_TIMED_ROTATIONS):
             start = time.perf_counter()
             (result,) = engine.dispatcher.run(key_switching.rotate, values, {})
-            result.data[0, 0, 0].item()  # which waits for a GPU
+            result.data[0, 0, 0].item()  # Reading a word waits for a GPU to finish.
             seconds.append(time.perf_counter() - start)
-        return min(seconds) * whole / work_of(config, key_switching.rotate, sample, {})
+        return min(seconds) * bootstrap_work / work_of(config, key_switching.rotate, sample, {})
 
     def __call__(self, evaluator: Evaluator, x: Ciphertext) -> Ciphertext:
+        """Return the values of `x` at depth 0. `evaluator` must hold the `required_keys`."""
         require_config(self.config, evaluator)
-        return self._apply(evaluator, evaluator.finish_product("Bootstrap", x))
+        return self._runner.run(evaluator, evaluator.finish_product("Bootstrap", x))
 
     def __repr__(self) -> str:
         return f"<Bootstrap of {self.slots} slots, {len(self.required_keys)} keys, {self.config}>"
 
-    def _apply(self, evaluator: Evaluator, x: Ciphertext, **changes: Any) -> Ciphertext:
-        """`changes` replace attributes of the operation."""
+
+def bootstrap_recipe(
+    config: CkksConfig, *, slots: int, periodic: bool, bound: float, key_size: str
+) -> Recipe:
+    """Return the Recipe that fixes a bootstrap's steps and keys, if the parameters can serve it.
+
+    The arguments are those of `Bootstrap`, which calls `key_size` just `keys`.
+    """
+    plan = bootstrap_plan.plan_of(config)
+    # The first pass leaves a different error in every slot, whatever the message. A second pass
+    # that is to remove this error must therefore refresh all slots.
+    needs_all_slots = plan.messages and plan.iterations == 2
+    recipe = Recipe(
+        config,
+        config.num_slots if needs_all_slots else slots,
+        periodic=int(bool(periodic)),
+        bound=bound,
+        key_size=key_size,
+        second_pass_bits=SECOND_PASS_BITS if plan.iterations == 2 else 0,
+        scale=config.default_scale,
+    )
+    bootstrap_plan.check_resolution(config.log_n, config.default_scale, bound)
+    if bound > plan.bound and not recipe.accepts_scale(config.scale_at(config.max_depth)):
+        raise ParameterError(
+            f"these parameters were made for values up to {plan.bound}, and their primes are "
+            f"too small for {bound}. Give for_bootstrap that bound"
+        )
+    return recipe
+
+
+class BootstrapRunner:
+    """Runs the operation `ckks.bootstrap` for one Recipe, and caches its encoded diagonals.
+
+    The diagonals of a bootstrap's linear transforms are large. The Engine's cache of linked
+    Programs would keep them for as long as the Engine lives, so the runner links in Dispatchers of
+    its own, which are freed with it.
+    """
+
+    def __init__(self, recipe: Recipe) -> None:
+        self._recipe, self.required_keys = recipe, recipe.required_keys
+        self._dispatcher_for = functools.lru_cache(_CACHED_DISPATCHERS)(_separate_dispatcher)
+
+    def run(self, evaluator: Evaluator, x: Ciphertext, **overrides: Any) -> Ciphertext:
+        """Bootstrap `x`. `overrides` replace attributes of the operation, such as `scale`."""
         keys = [
             evaluator.keys.key_named(key.name, f"{key.noun} from a bootstrap's keys")
             for key in self.required_keys
         ]
         dispatcher = self._dispatcher_for(evaluator.engine.dispatcher, x.device)
-        attributes = self._recipe.attributes | changes
+        attributes = self._recipe.attributes | overrides
         result: Ciphertext = dispatcher.apply(operation.bootstrap, x, *keys, **attributes)
         return result
 
+    def forget_constants(self) -> None:
+        """Free the encoded diagonals. The next run encodes them again."""
+        self._dispatcher_for.cache_clear()
 
-def _own_dispatcher(engines: Dispatcher, device: torch.device) -> Dispatcher:
-    """Return a Dispatcher whose Programs share their encoded diagonals, which are large.
 
-    They are freed with the Bootstrap, whereas the Engine's own cache would keep them for its life.
-    """
-    backend = copy.copy(engines.backend)
-    resources = CkksDeviceResources(config=engines.config, device=device)
+def _separate_dispatcher(original: Dispatcher, device: torch.device) -> Dispatcher:
+    """Return a Dispatcher like `original` whose Programs share their encoded diagonals."""
+    backend = copy.copy(original.backend)
+    resources = CkksDeviceResources(config=original.config, device=device)
     backend.workspace = {WORKSPACE_KEY: resources} | backend.workspace
-    return Dispatcher(engines.config, backend, _INPUT_STATES_KEPT)
+    return Dispatcher(original.config, backend, _CACHED_PROGRAMS)

@@ -1,4 +1,4 @@
-"""Arithmetic that aligns depths and scales, relinearizes and rescales by itself."""
+"""The `Evaluator`: arithmetic that aligns depths and scales, relinearizes and rescales."""
 
 import math
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ringloom.circuits.slot_sum import SlotSum
+from ringloom.circuits.doubling import as_count_and_stride, sum_by_doubling
 from ringloom.config.arguments import as_complexes, as_items, as_real
 from ringloom.eager import Engine
 from ringloom.errors import MaterialError, ParameterError, StateError
@@ -19,10 +19,20 @@ from ringloom.values.value import Value, check_kind
 
 
 class Evaluator:
-    """Holds evaluation keys and no secret. Results have two components and are rescaled.
+    """Arithmetic on ciphertexts that manages depths and scales for the caller.
 
-    There is one rule: of two operands, the one at the earlier depth moves to the other's, arriving
-    at exactly the scale that the operation needs. Messages and numbers are encoded there.
+    `engine` does the work, and `keys` are the evaluation keys for the same parameters. Both are
+    kept as attributes, and their parameters as `config`. An Evaluator needs no secret key. Its
+    results are new ciphertexts that are relinearized and rescaled.
+
+    If two operands are at different depths, the one at the earlier depth moves to the other's, and
+    arrives at exactly the scale that the operation needs. Messages and numbers are encoded at that
+    scale. So operands at `config.scale_at(depth)` give a result at its own depth's scale too.
+
+    ```python
+    evaluator = fh.Evaluator(engine, keys)
+    y = evaluator.add(evaluator.square(x), x)  # x moves to the depth of its square.
+    ```
     """
 
     def __init__(self, engine: Engine, keys: EvaluationKeys) -> None:
@@ -37,21 +47,27 @@ class Evaluator:
         self._apply = engine.dispatcher.apply
 
     def add(self, x: Any, y: Any) -> Ciphertext:
-        """Either operand may be a ciphertext, plaintext, message or number."""
+        """Return `x + y`, slot by slot.
+
+        One operand must be a ciphertext. The other may be a ciphertext, plaintext, message or
+        number. A sum uses no depth, unless its operands are at one depth with scales of which
+        neither is a multiple of the other.
+        """
         x, y = self._operands("add", x, y)
         if isinstance(y, complex):
             return self.engine.add_scalar(x, y)
         if not isinstance(y, Ciphertext | Plaintext):
             y = self.engine.encode(y, depth=x.depth, scale=x.scale, device=x.device)
-        x, y = self._for_sum(x, y)
-        return (
-            self.engine.add(x, y) if isinstance(y, Ciphertext) else self.engine.add_plaintext(x, y)
-        )
+        x, y = self._aligned_for_sum(x, y)
+        if isinstance(y, Ciphertext):
+            return self.engine.add(x, y)
+        return self.engine.add_plaintext(x, y)
 
     def subtract(self, x: Any, y: Any) -> Ciphertext:
+        """Return `x - y`, slot by slot. The operands are as for `add`."""
         first, second = self._operands("subtract", x, y)
         if isinstance(second, Ciphertext):
-            return self.engine.subtract(*self._for_sum(first, second))
+            return self.engine.subtract(*self._aligned_for_sum(first, second))
         if not isinstance(x, Ciphertext):
             return self.add(self.negate(first), second)
         if isinstance(second, Value):
@@ -59,83 +75,115 @@ class Evaluator:
         return self.add(first, -second)
 
     def multiply(self, x: Any, y: Any) -> Ciphertext:
-        """Uses one depth, except that an integer factor uses none."""
+        """Return `x * y`, slot by slot. The operands are as for `add`.
+
+        A product uses one depth, or none if a factor is a number with integer real and imaginary
+        parts, such as 3, 2.0 or 1j. A product of two ciphertexts needs the relinearization key.
+        """
         x, y = self._operands("multiply", x, y)
         if isinstance(y, complex) and y.real.is_integer() and y.imag.is_integer():
             return self.engine.multiply_scalar(x, y, scale=1)
         if isinstance(y, complex):
-            product = self.engine.multiply_scalar(x, y, scale=self._partner_scale(x))
+            product = self.engine.multiply_scalar(x, y, scale=self._factor_scale(x))
             return self.engine.rescale_to_next_depth(product)
         if not isinstance(y, Ciphertext | Plaintext):
-            y = self.engine.encode(y, depth=x.depth, scale=self._partner_scale(x), device=x.device)
-        x, y = self._for_product(x, y)
+            y = self.engine.encode(y, depth=x.depth, scale=self._factor_scale(x), device=x.device)
+        x, y = self._aligned_for_product(x, y)
         if isinstance(y, Ciphertext):
             return self.engine.multiply_relinearize_rescale(x, y, self.keys.relinearization)
         return self.engine.rescale_to_next_depth(self.engine.multiply_plaintext(x, y))
 
     def negate(self, x: Ciphertext) -> Ciphertext:
+        """Return `-x`, slot by slot. This uses no depth."""
         return self.engine.negate(self.finish_product("negate", x))
 
     def square(self, x: Ciphertext) -> Ciphertext:
+        """Return `x * x`, slot by slot. This uses one depth and the relinearization key."""
         x = self.finish_product("square", x)
         return self.multiply(x, x)
 
     def rotate(self, x: Ciphertext, step: int) -> Ciphertext:
-        """Rotate the slots as `torch.roll(slots, step)`. A whole turn needs no key."""
+        """Return `x` with slot i moved to slot i + `step`, wrapping around as `torch.roll` does.
+
+        This uses no depth. It needs the rotation key for `step`, unless that is a multiple of the
+        number of slots.
+        """
         x = self.finish_product("rotate", x)
         if reduced_step(self.config, step) == 0:
             return self.engine.drop_to_depth(x, x.depth)
         return self.engine.rotate_with_key(x, self.keys.rotation(step))
 
     def conjugate(self, x: Ciphertext) -> Ciphertext:
+        """Return the complex conjugate of each slot. This needs the conjugation key."""
         return self.engine.conjugate(self.finish_product("conjugate", x), self.keys.conjugation)
 
     def sum_slots(self, x: Ciphertext, count: int, stride: int = 1) -> Ciphertext:
-        """Slot i gets x[i] + x[i + stride] + ..., `count` terms in all, wrapping around.
+        """Return a ciphertext whose slot i is `x[i] + x[i + stride] + ...`, with `count` terms.
 
-        `circuits.SlotSum` declares the keys. Those for steps -stride * 2^k are enough.
+        The indices wrap around, and the sum uses no depth. It needs the rotation keys for the steps
+        `-stride * 2**k`, for each power of two below `count`. `circuits.SlotSum` declares those,
+        and further ones that make the sum faster.
         """
-        return SlotSum(self.config, count, stride)(self, x)
+        count, stride = as_count_and_stride(self.config, count, stride)
+        copy = self.rotate(x, 0)
+        return sum_by_doubling(self.engine, self.keys, copy, count, stride)
 
     def polynomial(self, x: Ciphertext, coefficients: Sequence[complex]) -> Ciphertext:
-        """Return the sum of `coefficients[k] * x**k`, in ceil(log2(degree + 1)) depths."""
-        return self._series(
-            self.finish_product("polynomial", x), _coefficients(coefficients), False
-        )
+        """Return the sum of `coefficients[k] * x**k`, slot by slot.
+
+        This uses ceil(log2(degree + 1)) depths and, from degree 2 on, the relinearization key.
+        """
+        x, series = self.finish_product("polynomial", x), _coefficients(coefficients)
+        return self._series(x, series, chebyshev=False)
 
     def chebyshev(
         self, x: Ciphertext, coefficients: Sequence[complex], interval: Sequence[float] = (-1, 1)
     ) -> Ciphertext:
-        """Return `numpy.polynomial.Chebyshev(coefficients, interval)(x)`, for x in the interval.
+        """Return the Chebyshev series with these coefficients on `interval`, slot by slot.
 
-        Mapping the interval takes one more depth, unless 2 over its length is an integer.
+        The result is `numpy.polynomial.Chebyshev(coefficients, interval)(x)`. Every slot must lie
+        in the interval, because a series grows very fast outside it.
+
+        This uses the depths of `polynomial`. From degree 2 on, mapping the interval onto [-1, 1]
+        takes one more, unless 2 over its length is an integer.
         """
         x, series = self.finish_product("chebyshev", x), _coefficients(coefficients)
         low, high = as_interval(interval)
         slope, shift = 2 / (high - low), (low + high) / (low - high)
         if (low, high) == (-1, 1) or len(series) == 1:
-            return self._series(x, series, True)
+            return self._series(x, series, chebyshev=True)
         if len(series) == 2:
-            return self._series(x, [series[0] + series[1] * shift, series[1] * slope], False)
-        return self._series(self.add(self.multiply(x, slope), shift), series, True)
+            # A line can absorb the map onto [-1, 1] in its coefficients, which saves a depth.
+            line = [series[0] + series[1] * shift, series[1] * slope]
+            return self._series(x, line, chebyshev=False)
+        return self._series(self.add(self.multiply(x, slope), shift), series, chebyshev=True)
 
     def __repr__(self) -> str:
         return f"<Evaluator for {self.config} with {len(self.keys)} keys>"
 
     def _series(self, x: Ciphertext, series: list[complex], chebyshev: bool) -> Ciphertext:
+        """Evaluate a series in powers of `x`, or in Chebyshev polynomials on [-1, 1].
+
+        If the scale of x is some bits off its depth's usual scale, that of x^k is off by k times as
+        many. Where that would be too much, x first moves to the next depth, at the usual scale.
+        """
         keys = [self.keys.relinearization] if len(series) > 2 else []
         if keys and not polynomial.near_own_scale(self.config, x.type, len(series) - 1):
-            x = self._one_depth_on(x)
+            x = self._moved_to_next_depth(x)
         attributes = {"coefficients": series, "chebyshev": int(chebyshev)}
         result: Ciphertext = self._apply(polynomial.polynomial, x, *keys, **attributes)
         return result
 
     def _operands(self, name: str, x: Any, y: Any) -> tuple[Any, Any]:
-        """Return a ciphertext, and the other operand as a value, an array or a complex."""
+        """Check the operands of the operation `name`, and return them with a ciphertext first.
+
+        The second is returned as a Ringloom value, an array or a Python `complex`.
+        """
         if not isinstance(x, Ciphertext):
             x, y = y, x
         x = self.finish_product(name, x)
-        if isinstance(y, Value) and isinstance(y.type, MessageType):  # a Program's input
+        if isinstance(y, Value) and isinstance(y.type, MessageType):
+            # During capture, y stands for a public input of the Program and has no data yet.
             return x, y
         if isinstance(y, Value):
             check_kind(self.engine.config, name, y, Ciphertext, Plaintext)
@@ -144,19 +192,27 @@ class Evaluator:
         return x, message if message.ndim else complex(message)
 
     def finish_product(self, name: str, x: Ciphertext) -> Ciphertext:
-        """Finish a product that came from the Engine."""
+        """Return `x` relinearized and rescaled, if it is a raw product from the Engine.
+
+        Any other ciphertext is returned as it is. `name` is the operation to name in an error.
+        """
         check_kind(self.engine.config, name, x, Ciphertext)
         if x.type.components == 3:
             x = self._relinearized(x)
-        while 0 <= x.depth < self.config.max_depth and self._partner_scale(x) < ckks.SCALE_SLACK:
+        # A scale so large that it leaves almost no room for another factor needs a rescale.
+        while 0 <= x.depth < self.config.max_depth and self._factor_scale(x) < ckks.SCALE_SLACK:
             x = self.engine.rescale_to_next_depth(x)
         return x
 
     def _relinearized(self, x: Ciphertext) -> Ciphertext:
         return self.engine.relinearize(x, self.keys.relinearization)
 
-    def _partner_scale(self, x: Ciphertext | Plaintext) -> float:
-        """Return the scale of a factor whose product with x rescales to the next depth's scale."""
+    def _factor_scale(self, x: Ciphertext | Plaintext) -> float:
+        """Return the scale at which to encode a factor for `x`.
+
+        It is chosen so that the product, once it is rescaled, has the usual scale of the next
+        depth.
+        """
         try:
             ckks.require_depth_left(self.config, x.type)
         except StateError as error:
@@ -165,14 +221,19 @@ class Evaluator:
             self.config.scale_at(x.depth + 1) * math.prod(self.config.group_at(x.depth)) / x.scale
         )
 
-    def _for_product(self, x: Any, y: Any) -> tuple[Any, Any]:
+    def _aligned_for_product(self, x: Any, y: Any) -> tuple[Any, Any]:
+        """Move the operand at the earlier depth to the other's, at the scale of a factor for it."""
         if x.depth < y.depth:
-            return self._move(x, y.depth, self._partner_scale(y)), y
+            return self._move(x, y.depth, self._factor_scale(y)), y
         if y.depth < x.depth:
-            return x, self._move(y, x.depth, self._partner_scale(x))
+            return x, self._move(y, x.depth, self._factor_scale(x))
         return x, y
 
-    def _for_sum(self, x: Any, y: Any) -> tuple[Any, Any]:
+    def _aligned_for_sum(self, x: Any, y: Any) -> tuple[Any, Any]:
+        """Return both operands at one depth and one scale.
+
+        If only their scales differ and neither is a multiple of the other, this costs a depth.
+        """
         if x.depth < y.depth:
             return self._move(x, y.depth, y.scale), y
         if y.depth < x.depth:
@@ -182,19 +243,22 @@ class Evaluator:
         scale = max(x.scale, y.scale)
         if (scale / min(x.scale, y.scale)).is_integer():
             return self._move(x, x.depth, scale), self._move(y, y.depth, scale)
-        return self._one_depth_on(x), self._one_depth_on(y)
+        return self._moved_to_next_depth(x), self._moved_to_next_depth(y)
 
-    def _one_depth_on(self, x: Any) -> Any:
+    def _moved_to_next_depth(self, x: Any) -> Any:
+        # At the last depth, `_move` is left to raise the error that explains the problem.
         depth = min(x.depth + 1, self.config.max_depth)
         return self._move(x, x.depth + 1, self.config.scale_at(depth))
 
     def _move(self, x: Any, depth: int, scale: float) -> Any:
+        """Return a ciphertext or plaintext with the values of `x`, at this depth and scale."""
         if (x.depth, x.scale) == (depth, scale):
             return x
         return self._apply(ckks.move, x, depth=depth, scale=scale)
 
 
 def as_interval(interval: Sequence[float]) -> tuple[float, float]:
+    """Return `interval` as `(low, high)`, after checking that its ends are real and in order."""
     ends = [as_real(end, "an end of the interval") for end in as_items(interval, "interval")]
     if len(ends) != 2 or not ends[0] < ends[1]:
         raise ParameterError(f"an interval is (low, high) with low < high, found {ends}")
@@ -202,11 +266,15 @@ def as_interval(interval: Sequence[float]) -> tuple[float, float]:
 
 
 def _coefficients(coefficients: Any) -> list[complex]:
+    """Return the coefficients as complex numbers, without the zeros at the high end."""
     if isinstance(coefficients, np.polynomial.Polynomial | np.polynomial.Chebyshev):
-        raise ParameterError("give the series' `.coef`, and mind its domain")
+        raise ParameterError(
+            "expected a list of coefficients, found a NumPy series. Pass its `.coef`, and mind "
+            "that those coefficients apply after its domain is mapped onto its window"
+        )
     series = list(as_complexes(coefficients, "coefficients"))
     if not series:
         raise ParameterError("a polynomial needs at least one coefficient")
-    while series[1:] and not series[-1]:
+    while len(series) > 1 and not series[-1]:
         series.pop()
     return series

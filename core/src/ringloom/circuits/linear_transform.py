@@ -1,4 +1,4 @@
-"""A public matrix times an encrypted vector, in one depth."""
+"""The `LinearTransform` circuit: a public matrix times an encrypted vector."""
 
 import functools
 import math
@@ -22,27 +22,35 @@ from ringloom.values.storage import Resident, active_recorder
 from ringloom.values.types import MessageType, RotationKeyType, reduced_step
 from ringloom.values.value import Value
 
-_ENCODINGS_KEPT = 2
+_CACHED_ENCODINGS = 2
 
 
 class LinearTransform:
-    """x -> the sum over k of `diagonals[k] * torch.roll(x, k)`.
+    """A circuit that multiplies the slots of a ciphertext by a public matrix, in one depth.
 
-    `depth` is the earliest at which it will be used; later ones make its keys smaller. It is
-    encoded when first used, and keeps the encodings for its last two depths or scales.
+    Make one with `from_matrix` or `from_diagonals`, and call it as `transform(evaluator, x)`. It
+    computes the sum over k of `diagonals[k] * torch.roll(x, k)`, by the baby-step giant-step
+    method. `required_keys` lists its rotation keys, and `config` is its parameters.
+
+    The diagonals are encoded at the first call. The encodings for the last two depths or scales of
+    `x` are cached.
     """
 
     def __init__(self, diagonals: Diagonals, config: CkksConfig, depth: int) -> None:
-        """The diagonals have one length, a power of two, and repeat over all slots."""
+        """Take `diagonals`, which maps each rotation step to one period of its diagonal.
+
+        All periods must have the same length, a power of two.
+        """
         self.config = config
         nonzero = {k: d for k, d in diagonals.items() if d.any()} or {0: np.zeros(1)}
         self._steps = cheapest_steps(sorted(nonzero))
         rows = stacked_diagonals(nonzero, self._steps)
+        # Only the shortest period that all the diagonals share is stored and encoded.
         while rows.shape[1] > 1 and (np.hsplit(rows, 2)[0] == np.hsplit(rows, 2)[1]).all():
             rows = np.hsplit(rows, 2)[0].copy()
-        clear = MessageType(rows.shape, np.iscomplexobj(rows))
-        self._message = Value(config, clear, Resident(torch.from_numpy(rows)))
-        self._encoded = functools.lru_cache(_ENCODINGS_KEPT)(
+        message_type = MessageType(rows.shape, np.iscomplexobj(rows))
+        self._message = Value(config, message_type, Resident(torch.from_numpy(rows)))
+        self._encoded = functools.lru_cache(_CACHED_ENCODINGS)(
             functools.partial(_encode, self._message)
         )
         rotations = sorted(transform_steps(config, self._steps))
@@ -52,10 +60,17 @@ class LinearTransform:
     def from_matrix(
         cls, matrix: Any, config: Any, *, periodic: bool = False, depth: int = 0
     ) -> "LinearTransform":
-        """Return x -> matrix @ x, which reads the first slots and leaves zeros after its result.
+        """Return the transform that computes `matrix @ x`.
 
-        With `periodic`, x has a power of two of entries and repeats over all slots. The result,
-        padded to a power of two, then repeats too; that needs half the diagonals, stored compactly.
+        `matrix` is real or complex, with at most as many rows and columns as `config` has slots.
+        The transform reads x from the first slots, and leaves zeros after its result.
+
+        With `periodic`, the number of columns must be a power of two, and x must repeat over all
+        slots. The result is padded with zeros to a power of two, and repeats too. This needs half
+        the diagonals, and stores only one period of each.
+
+        `depth` is the earliest depth at which the transform will run. A later one gives smaller
+        keys.
         """
         config = CkksConfig.parse(config)
         entries, slots = as_message(config, matrix), config.num_slots
@@ -69,8 +84,10 @@ class LinearTransform:
         if periodic:
             _require_period(columns, "the number of columns")
             padded = np.pad(entries, ((0, (1 << (rows - 1).bit_length()) - rows), (0, 0)))
-            at = np.arange(max(padded.shape))
-            diagonals = {k: padded[at % len(padded), (at - k) % columns] for k in range(columns)}
+            slot = np.arange(max(padded.shape))
+            diagonals = {
+                k: padded[slot % len(padded), (slot - k) % columns] for k in range(columns)
+            }
         else:
             for k in (k for k in range(1 - columns, rows) if entries.diagonal(-k).any()):
                 target = diagonals.setdefault(
@@ -83,7 +100,12 @@ class LinearTransform:
     def from_diagonals(
         cls, diagonals: Mapping[int, Any], config: Any, *, periodic: bool = False, depth: int = 0
     ) -> "LinearTransform":
-        """Each diagonal is a message: padded with zeros or, with `periodic`, repeated."""
+        """Return the transform that computes the sum over k of `diagonals[k] * torch.roll(x, k)`.
+
+        `diagonals` maps each rotation step k to a vector, or to one number for all slots. A short
+        vector is padded with zeros. With `periodic` it is repeated instead, and its length must be
+        a power of two. `config` and `depth` are as for `from_matrix`.
+        """
         config = CkksConfig.parse(config)
         if not isinstance(diagonals, Mapping):
             raise ParameterError("expected a mapping from each rotation step to its diagonal")
@@ -100,6 +122,7 @@ class LinearTransform:
         return cls(merged, config, as_integer(depth, "depth", 0, config.max_depth))
 
     def __call__(self, evaluator: Evaluator, x: Ciphertext) -> Ciphertext:
+        """Return the transformed `x`, one depth later. `evaluator` must hold `required_keys`."""
         require_config(self.config, evaluator)
         x = evaluator.finish_product("LinearTransform", x)
         try:
@@ -108,12 +131,14 @@ class LinearTransform:
             raise StateError(f"LinearTransform: {error}") from None
         scale, dispatcher = self.config.scale_at(x.depth + 1), evaluator.engine.dispatcher
         keys = [evaluator.keys.rotation(key.step) for key in self.required_keys]
-        weight = scale * math.prod(self.config.group_at(x.depth)) / x.scale
+        # With the diagonals at this scale, the rescaled product has the next depth's usual scale.
+        diagonal_scale = scale * math.prod(self.config.group_at(x.depth)) / x.scale
         if active_recorder.get():
-            state = {"depth": x.depth, "scale": weight}
+            # During capture the encoding becomes an operation of the Program, and is not cached.
+            state = {"depth": x.depth, "scale": diagonal_scale}
             diagonals = dispatcher.apply(hoisting.encode_diagonals, self._message, **state)
         else:
-            diagonals = self._encoded(dispatcher, x.depth, weight, x.device)
+            diagonals = self._encoded(dispatcher, x.depth, diagonal_scale, x.device)
         result: Ciphertext = dispatcher.apply(
             linear_transform, x, diagonals, *keys, steps=self._steps, scale=scale
         )
@@ -124,6 +149,7 @@ class LinearTransform:
 
 
 def require_config(config: CkksConfig, evaluator: Evaluator) -> None:
+    """Raise a StateError unless `evaluator` is an Evaluator for the parameters `config`."""
     if not isinstance(evaluator, Evaluator) or evaluator.config != config:
         raise StateError(f"expected an Evaluator for {config}, found {evaluator!r}")
 
@@ -131,6 +157,7 @@ def require_config(config: CkksConfig, evaluator: Evaluator) -> None:
 def _encode(
     message: Value[MessageType], dispatcher: Dispatcher, depth: int, scale: float, device: Any
 ) -> Any:
+    """Return the stacked diagonals in `message`, encoded at this depth and scale on `device`."""
     state = {"depth": depth, "scale": scale}
     return dispatcher.constant(hoisting.encode_diagonals, message, state, device)
 

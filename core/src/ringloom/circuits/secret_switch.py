@@ -1,7 +1,8 @@
-"""Moves a ciphertext from one secret key to another, for whoever holds both while making the key.
+"""Key switching from one secret key to another, for OpenFHE's `KeySwitchGen` and `KeySwitch`.
 
-The key has the type of a rotation key for step 0, whose automorphism is the identity. So every
-backend and the file format already handle it. It carries the identifier of the new secret.
+Making the switching key takes both secrets. The key has the type of a rotation key for step 0,
+whose automorphism is the identity, so every backend and the file format already handle it. Its
+`key_id` is that of the new secret.
 """
 
 from ringloom.eager import Engine
@@ -14,6 +15,7 @@ from ringloom.values.value import wrap
 
 
 def create_key(engine: Engine, old: SecretKey, new: SecretKey) -> RotationKey:
+    """Make the key that switches ciphertexts from the secret `old` to the secret `new`."""
     key_type = RotationKeyType.of(engine.config, 0, 0)
     axes = key_type.axes[1:]
     uniform = uniform_operand(engine.config, engine.sampler, axes, key_type.primes, new.device)
@@ -26,5 +28,8 @@ def create_key(engine: Engine, old: SecretKey, new: SecretKey) -> RotationKey:
 
 
 def switch(engine: Engine, x: Ciphertext, key: RotationKey) -> Ciphertext:
-    """The caller must know that x is under the secret that `key` switches from."""
+    """Return `x` encrypted under the new secret of `key`.
+
+    The key does not record its old secret, so the caller must check that `x` is under that one.
+    """
     return engine.rotate_with_key(wrap(engine.config, x.type, x.storage, key.key_id), key)

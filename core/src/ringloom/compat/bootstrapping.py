@@ -1,4 +1,9 @@
-"""The bootstrap calls that both libraries have."""
+"""The CryptoContext's bootstrap calls, which both libraries have.
+
+A program first sets up a bootstrap for a number of slots, then makes its keys, and then calls it.
+The work is done by an `AttachedBootstrap`, which has primes and keys of its own. Its result is put
+at the level where OpenFHE's bootstrap would leave it, because programs budget their levels by that.
+"""
 
 import math
 from collections.abc import Sequence
@@ -10,8 +15,9 @@ import numpy as np
 
 from ringloom.circuits.attached_bootstrap import AttachedBootstrap
 from ringloom.compat import parameters
-from ringloom.compat.levels import State
+from ringloom.compat.levels import LevelState
 from ringloom.compat.options import SecretKeyDist
+from ringloom.compat.rotations import conjugation_index
 from ringloom.compat.series import Series, SeriesPowers, openfhe_series_depth
 from ringloom.compat.values import Ciphertext, PrivateKey
 from ringloom.config.arguments import as_complexes, as_integer, as_integers
@@ -20,13 +26,23 @@ from ringloom.errors import MaterialError, ParameterError, StateError
 from ringloom.ops.chebyshev import interpolate
 from ringloom.values.keys import EvaluationKeys
 
-_LEAST_ZOOM_BITS, _MOST_ZOOM_BITS = 12, 30
-_BEYOND_THEIRS = 4  # bits: one pass is as precise as OpenFHE's, and the bound is 2^6
-_EXPONENTIAL_DEPTH = 4  # for a series of degree 15, which is within 1e-15 of exp(i pi y / 2)
+# A second pass magnifies the first pass's error by a number of bits within these limits.
+_MIN_SECOND_PASS_BITS, _MAX_SECOND_PASS_BITS = 12, 30
+# One pass here is as precise as OpenFHE's, but it takes values up to 2^6. Its error can therefore
+# be magnified by this many bits more than the `precision` that the caller states.
+_EXTRA_SECOND_PASS_BITS = 4
+# The functional bootstrap computes exp(i pi y / 2) in this many depths. They allow a series of
+# degree 15, which is within 1e-15 of it.
+_EXPONENTIAL_DEPTH = 4
 
 
 class Variant(StrEnum):
-    """Which bootstrap is set up. All but the first begin with the transform to coefficients."""
+    """The kinds of bootstrap that a program can set up. Files store these values.
+
+    - `STANDARD` raises the modulus first, and ends with the transform to coefficients.
+    - `SLOTS_ENCODING`, which `BTSlotsEncoding=True` selects, begins with that transform.
+    - `FUNCTIONAL` begins with it too, and is followed by a series. It serves `EvalFEFuncBootstrap`.
+    """
 
     STANDARD = "standard"
     SLOTS_ENCODING = "slots_encoding"
@@ -35,7 +51,13 @@ class Variant(StrEnum):
 
 @dataclass
 class Setup:
-    """`depth` is where the circuit returns a ciphertext, and `keys` are by the secret's tag."""
+    """One bootstrap that has been set up, with its keys.
+
+    - `level_budget` is OpenFHE's pair of levels for the two linear transforms.
+    - `depth` is the Ringloom depth at which `circuit` returns a ciphertext.
+    - `keys` has the circuit's key set for each secret key, by that key's tag.
+    - `correction_factor` is the one that the program gave, or 0 for OpenFHE's default.
+    """
 
     slots: int
     level_budget: tuple[int, ...]
@@ -47,13 +69,17 @@ class Setup:
 
 
 class Bootstrapping(Series):
-    # A bootstrap's own keys have other primes, so they serve no other call. It therefore comes
-    # with ordinary keys for conjugation and for these indexes, from which rotations are composed.
+    """The layer of a CryptoContext that bootstraps.
+
+    `bootstrap_setups` has one Setup for each number of slots.
+    """
+
+    # EvalBootstrapKeyGen also makes ordinary keys for these indexes. See `companion_indexes`.
     _SPARE_ROTATIONS: ClassVar[tuple[int, ...]] = ()
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._setups: dict[int, Setup] = {}
+        self.bootstrap_setups: dict[int, Setup] = {}
         self._correction_factor = 0
 
     GetBootstrapDepth = staticmethod(parameters.bootstrap_depth)
@@ -67,50 +93,61 @@ class Bootstrapping(Series):
         precompute: bool = True,
         BTSlotsEncoding: bool = False,
     ) -> None:
-        """`dim1`, `correctionFactor` and `precompute` tune steps that Ringloom tunes itself."""
+        """Set up a bootstrap for `slots` values, or for all the ring's slots if that is 0.
+
+        `dim1`, `correctionFactor` and `precompute` tune OpenFHE's algorithm. They are accepted, but
+        Ringloom makes those choices itself.
+        """
         as_integers(dim1, "dim1")
         factor = as_integer(correctionFactor, "correctionFactor", 0)
         variant = Variant.SLOTS_ENCODING if BTSlotsEncoding else Variant.STANDARD
-        setup = self._setup_for(levelBudget, slots, variant)
+        setup = self.matching_setup(levelBudget, slots, variant)
         setup.correction_factor = factor
-        self._setups[setup.slots] = setup
+        self.bootstrap_setups[setup.slots] = setup
         self._correction_factor = self._correction_factor_of(setup)
 
     def EvalBootstrapPrecompute(self, slots: int = 0) -> None:
-        """A bootstrap encodes its constants at its first call, so this only checks the set-up."""
-        self._setup_of(slots)
+        """Check that the bootstrap is set up. Its constants are encoded at its first call."""
+        self.existing_setup(slots)
 
     def EvalBootstrapKeyGen(self, privateKey: PrivateKey, slots: int) -> None:
-        secret, setup = self._secret(privateKey), self._setup_of(slots)
-        setup.keys[secret.key_id] = setup.circuit.create_keys(secret.to(self._device))
-        self.EvalRotateKeyGen(privateKey, self._indexes_with_bootstrap())
+        secret, setup = self._native_secret(privateKey), self.existing_setup(slots)
+        setup.keys[secret.key_id] = setup.circuit.create_keys(secret.to(self.runtime.device))
+        self.EvalRotateKeyGen(privateKey, self.companion_indexes())
 
     def EvalBootstrap(
         self, ciphertext: Ciphertext, numIterations: int = 1, precision: int = 0
     ) -> Ciphertext:
-        """`precision` is the bits that one iteration gives. Values must be within 64."""
-        x = self._own("EvalBootstrap", ciphertext, Ciphertext)
+        """Return the ciphertext with its levels restored. Its values must be within 64 of zero.
+
+        With `numIterations=2`, a second pass bootstraps the error of the first and subtracts it.
+        `precision` is then the number of bits that one pass gives.
+        """
+        x = self._checked("EvalBootstrap", ciphertext, Ciphertext)
         twice = as_integer(numIterations, "numIterations", 1, 2) == 2
-        zoom = as_integer(precision, "precision", 0) + _BEYOND_THEIRS
-        zoom = min(max(zoom, _LEAST_ZOOM_BITS), _MOST_ZOOM_BITS)
+        bits = as_integer(precision, "precision", 0) + _EXTRA_SECOND_PASS_BITS
+        bits = min(max(bits, _MIN_SECOND_PASS_BITS), _MAX_SECOND_PASS_BITS)
         setup = self._setup_serving("EvalBootstrap", x, is_functional=False)
-        if self._levels.depth(x._state) <= setup.depth:
-            return x.Clone()  # as a bootstrap would leave it no more levels than it has
+        if self._levels.depth(x.level_state) <= setup.depth:
+            # A bootstrap would leave x no more levels than it already has.
+            return x.Clone()
         if setup.variant is Variant.STANDARD:
-            return self._refreshed(setup, x, zoom if twice else None)
+            return self._refreshed(setup, x, bits if twice else None)
         result = self._refreshed(setup, x)
         if not twice:
             return result
-        error = self._refreshed(setup, self.EvalMultNoCheck(self.EvalSub(x, result), 1 << zoom))
-        return self.EvalAdd(self.EvalMult(error, 2.0**-zoom), result)
+        # This variant's circuit has no second pass of its own, so the pass is composed here.
+        error = self._refreshed(setup, self.EvalMultNoCheck(self.EvalSub(x, result), 1 << bits))
+        return self.EvalAdd(self.EvalMult(error, 2.0**-bits), result)
 
-    EvalBootstrapStCFirst = EvalBootstrap  # The set-up decides the order.
+    # The set-up, and not the call, decides whether the transform to coefficients comes first.
+    EvalBootstrapStCFirst = EvalBootstrap
 
     def EvalBootstrapInPlace(
         self, ciphertext: Ciphertext, numIterations: int = 1, precision: int = 0
     ) -> None:
         result = self.EvalBootstrap(ciphertext, numIterations, precision)
-        ciphertext._become(result)
+        ciphertext.overwrite_with(result)
 
     @staticmethod
     def GetFEFBTDepth(
@@ -119,6 +156,7 @@ class Bootstrapping(Series):
         skd: Any = SecretKeyDist.SPARSE_TERNARY,
         firstModSize: int = 60,
     ) -> int:
+        """Return the levels that OpenFHE's `EvalFEFuncBootstrap` takes, with its series."""
         refresh = parameters.functional_bootstrap_depth(levelBudget, skd)
         return refresh + openfhe_series_depth(coefficients)
 
@@ -126,45 +164,54 @@ class Bootstrapping(Series):
         self, levelBudget: Sequence[int] = (5, 4), dim1: Sequence[int] = (0, 0), slots: int = 0
     ) -> None:
         as_integers(dim1, "dim1")
-        setup = self._setup_for(levelBudget, slots, Variant.FUNCTIONAL)
-        self._setups[setup.slots] = setup
+        setup = self.matching_setup(levelBudget, slots, Variant.FUNCTIONAL)
+        self.bootstrap_setups[setup.slots] = setup
 
     def EvalFEFuncBootstrap(
         self, ciphertext: Ciphertext, coefficients: Sequence[complex]
     ) -> Ciphertext:
-        """Refresh x, within 1/2, and return twice the real part of the sum of c_k exp(i pi k x)."""
+        """Bootstrap x, and return a function of it that is given as a Fourier series.
+
+        The values of x must be within 1/2 of zero. The result is twice the real part of the sum of
+        `coefficients[k] * exp(i pi k x)`.
+        """
         powers = self.EvalFEFuncBootstrapPrecompute(ciphertext, coefficients)
         return self.EvalFEFuncBootstrapWithPrecomp(powers, coefficients)
 
     def EvalFEFuncBootstrapPrecompute(
         self, ciphertext: Ciphertext, coefficients: Sequence[complex]
     ) -> SeriesPowers:
-        """Refresh x and compute exp(i pi x), which several series can share."""
+        """Bootstrap x and compute exp(i pi x), which several Fourier series can then share."""
         call = "EvalFEFuncBootstrapPrecompute"
-        x = self._own(call, ciphertext, Ciphertext)
+        x = self._checked(call, ciphertext, Ciphertext)
         fresh = self._refreshed(self._setup_serving(call, x, is_functional=True), x)
         degree = 2**_EXPONENTIAL_DEPTH - 1
         series = interpolate(lambda y: np.exp(0.5j * np.pi * y), degree)
         return SeriesPowers(
-            call, self._series(call, self._twice_real(fresh), list(series), (-1, 1))
+            call, self._series(call, self._twice_real_part(fresh), list(series), (-1, 1))
         )
 
     def EvalFEFuncBootstrapWithPrecomp(
         self, powers: SeriesPowers, coefficients: Sequence[complex]
     ) -> Ciphertext:
-        exponential = self._prepared(powers, "EvalFEFuncBootstrapPrecompute").argument
+        exponential = self._checked_powers(powers, "EvalFEFuncBootstrapPrecompute").argument
         series = list(as_complexes(coefficients, "coefficients"))
         total = self._series("EvalFEFuncBootstrap", exponential, series, None)
-        return self._twice_real(total)
+        return self._twice_real_part(total)
 
-    def _twice_real(self, x: Ciphertext) -> Ciphertext:
-        return self.EvalAdd(x, self.EvalRotate(x, self.GetCyclotomicOrder() - 1))
+    def _twice_real_part(self, x: Ciphertext) -> Ciphertext:
+        """Return `x` plus its conjugate."""
+        return self.EvalAdd(x, self.EvalRotate(x, conjugation_index(self._config)))
 
     def _counted_as_rescaled(self, x: Ciphertext) -> Ciphertext:
-        """Count the rescale that x still owes, under any scaling technique."""
-        return Ciphertext(self, x._value, State(x._state.settled, 1), x._slots)
+        """Return `x` with the level that it would have at degree 1, whatever the technique."""
+        state = LevelState(x.level_state.level_after_rescales, 1)
+        return Ciphertext(self, x.native, state, x.slot_count)
 
-    def _refreshed(self, setup: Setup, x: Ciphertext, zoom: int | None = None) -> Ciphertext:
+    def _refreshed(
+        self, setup: Setup, x: Ciphertext, second_pass_bits: int | None = None
+    ) -> Ciphertext:
+        """Run the circuit of `setup` on `x`, with a second pass if `second_pass_bits` is given."""
         value, latest = self._relinearized(x), setup.circuit.latest_depth
         if value.depth > latest:
             raise StateError(
@@ -172,69 +219,89 @@ class Bootstrapping(Series):
                 f"ciphertext must have {self._config.max_depth - latest} levels left, and it has "
                 f"{self._config.max_depth - value.depth}. Bootstrap earlier"
             )
-        value = setup.circuit(setup.keys[x.GetKeyTag()], value, zoom)
-        if self._residency:
-            self._residency.manage(value)
+        value = setup.circuit(setup.keys[x.GetKeyTag()], value, second_pass_bits)
+        if self.runtime.residency:
+            self.runtime.residency.manage(value)
         state = self._levels.after_bootstrap(setup.depth)
-        result = Ciphertext(self, value, state, x._slots)
+        result = Ciphertext(self, value, state, x.slot_count)
         is_rescaled = self._levels.is_manual and setup.variant is not Variant.STANDARD
         return self._counted_as_rescaled(result) if is_rescaled else result
 
-    def _setup_for(self, level_budget: Sequence[int], slots: int, variant: Variant) -> Setup:
-        """Return the context's set-up if it is like this, or else a new one, without adding it."""
-        count = self._as_slots(slots or self._config.num_slots)
-        most, has = max(count.bit_length() - 1, 1), self._config.max_depth
-        budget = tuple(min(max(n, 1), most) for n in parameters.as_level_budget(level_budget))
-        held = self._setups.get(count)
+    def matching_setup(self, level_budget: Sequence[int], slots: int, variant: Variant) -> Setup:
+        """Return a Setup with these options: the context's own if it has one, or else a new one.
+
+        A new one is not stored in `bootstrap_setups`, so a caller can still refuse it.
+        """
+        count = self.runtime.as_slot_count(slots or self._config.num_slots)
+        max_depth = self._config.max_depth
+        # A transform has log2(slots) butterfly stages, and cannot use more levels than that.
+        stages = max(count.bit_length() - 1, 1)
+        budget = tuple(min(max(n, 1), stages) for n in parameters.as_level_budget(level_budget))
+        held = self.bootstrap_setups.get(count)
         if held and (held.level_budget, held.variant) == (budget, variant):
             return held
-        secret = self._options["SecretKeyDist"]
+        distribution = self.runtime.options["SecretKeyDist"]
+        # `needed` is the levels that OpenFHE's bootstrap takes. A transform to coefficients that
+        # comes first takes its levels from the input, so they are not missing from the result.
         if variant is Variant.FUNCTIONAL:
-            needed = parameters.functional_bootstrap_depth(budget, secret)
+            needed = parameters.functional_bootstrap_depth(budget, distribution)
             depth = needed - budget[1] - _EXPONENTIAL_DEPTH
+        elif variant is Variant.STANDARD:
+            needed = parameters.bootstrap_depth(budget, distribution)
+            # The result always has at least one level left.
+            depth = min(needed, max_depth - 1)
         else:
-            needed = parameters.bootstrap_depth(budget, secret)
-            depth = min(needed, has - 1) if variant is Variant.STANDARD else needed - budget[1]
-        if needed > has:
+            needed = parameters.bootstrap_depth(budget, distribution)
+            depth = needed - budget[1]
+        if needed > max_depth:
             raise ParameterError(
                 f"a bootstrap with the level budget {list(budget)} needs a multiplicative depth of "
-                f"{needed}, and then the levels to be left after it; the context has {has}"
+                f"{needed}, plus the levels that are to be left after it; the context has "
+                f"{max_depth}. Use SetMultiplicativeDepth"
             )
         circuit = AttachedBootstrap(
-            self._engine,
+            self.runtime.engine,
             depth,
             count,
             parameters.BOOTSTRAP_BOUND,
-            [max(n, math.ceil(most / MAX_STAGE_BITS)) for n in budget],
-            parameters.security_bits(self._options),
+            [max(n, math.ceil(stages / MAX_STAGE_BITS)) for n in budget],
+            parameters.security_bits(self.runtime.options),
             coefficients_first=variant is not Variant.STANDARD,
         )
         return Setup(count, budget, variant, depth, circuit)
 
-    def _setup_of(self, slots: int) -> Setup:
-        if (count := self._as_slots(slots or self._config.num_slots)) not in self._setups:
+    def existing_setup(self, slots: int) -> Setup:
+        """Return the context's Setup for `slots`, where 0 stands for all the ring's slots."""
+        count = self.runtime.as_slot_count(slots or self._config.num_slots)
+        if count not in self.bootstrap_setups:
             raise MaterialError(f"call EvalBootstrapSetup for {count} slots first")
-        return self._setups[count]
+        return self.bootstrap_setups[count]
 
     def _setup_serving(self, call: str, x: Ciphertext, is_functional: bool) -> Setup:
-        """Return the set-up with the fewest slots that holds x, and has keys for it."""
-        for slots, setup in sorted(self._setups.items()):
+        """Return the smallest Setup with enough slots for `x`, and keys for its secret key."""
+        for slots, setup in sorted(self.bootstrap_setups.items()):
             suits_call = (setup.variant is Variant.FUNCTIONAL) == is_functional
-            if suits_call and slots >= x._slots and x.GetKeyTag() in setup.keys:
+            if suits_call and slots >= x.slot_count and x.GetKeyTag() in setup.keys:
                 return setup
         setting_up = "EvalFEFuncBootstrapSetup" if is_functional else "EvalBootstrapSetup"
         raise MaterialError(
-            f"{call}: call {setting_up} and EvalBootstrapKeyGen for {x._slots} slots, with this "
-            "ciphertext's secret key"
+            f"{call}: call {setting_up} and EvalBootstrapKeyGen for {x.slot_count} slots, with "
+            "this ciphertext's secret key"
         )
 
     def _correction_factor_of(self, setup: Setup) -> int:
         return setup.correction_factor or parameters.default_correction_factor(
-            self._options, self._config.N, setup.slots, setup.variant is not Variant.STANDARD
+            self.runtime.options, self._config.N, setup.slots, setup.variant is not Variant.STANDARD
         )
 
-    def _indexes_with_bootstrap(self) -> list[int]:
-        return [self.GetCyclotomicOrder() - 1, *self._SPARE_ROTATIONS]
+    def companion_indexes(self) -> list[int]:
+        """Return the rotation indexes whose ordinary keys `EvalBootstrapKeyGen` also makes.
+
+        In OpenFHE, a bootstrap's keys also serve conjugation and many rotations. Here they have
+        other primes, and serve no other call. These keys take their place, and other rotations are
+        composed from them.
+        """
+        return [conjugation_index(self._config), *self._SPARE_ROTATIONS]
 
     def _has_bootstrap_keys(self, tag: str) -> bool:
-        return any(tag in setup.keys for setup in self._setups.values())
+        return any(tag in setup.keys for setup in self.bootstrap_setups.values())

@@ -1,112 +1,138 @@
-"""fideslib_py's caches of keys, plaintexts and ciphertexts."""
+"""The calls of fideslib_py that limit the memory of keys, plaintexts and ciphertexts."""
 
 from collections.abc import Iterable
 from typing import Any
 
 from ringloom.compat.bootstrapping import Bootstrapping
+from ringloom.compat.rotations import key_for_index
 from ringloom.compat.values import Ciphertext, Plaintext, PublicKey
 from ringloom.config.arguments import as_integers
+from ringloom.execution import Residency
 from ringloom.memory_budgets.accounts import as_budget
 
 
 class Caches(Bootstrapping):
-    """Each cache is a budget of the context's own Residency, in bytes or None."""
+    """The layer of fideslib's CryptoContext that manages its three caches.
+
+    Each cache is one budget of the context's Residency, which evicts values from the device to stay
+    within it, and reloads them when they are used. A budget is a number of bytes, or None for no
+    limit. A pinned value is never evicted.
+    """
 
     _key_budget: int | None = None
 
     def LoadContext(self, publicKey: PublicKey) -> None:
-        """Keys are usable as soon as they are made. Under a budget, this sends them off to wait."""
-        self._own("LoadContext", publicKey, PublicKey)
+        """Evict the rotation keys until they are needed, if their cache has a budget.
+
+        FIDESlib needs this call to send keys to the GPU. Here they are usable once they are made.
+        """
+        self._checked("LoadContext", publicKey, PublicKey)
         if self._key_budget is not None:
             self.OffloadRotationKeys()
 
     def LoadPlaintext(self, plaintext: Plaintext) -> None:
         """Encode the plaintext for its own level, on the device."""
-        self._own("LoadPlaintext", plaintext, Plaintext).Encode()
-        self._accounts().reload(plaintext._value)
+        self._checked("LoadPlaintext", plaintext, Plaintext).Encode()
+        self._residency.reload(plaintext.native)
 
     def LoadCiphertext(self, ciphertext: Ciphertext) -> None:
-        self._own("LoadCiphertext", ciphertext, Ciphertext).Reload()
+        self._checked("LoadCiphertext", ciphertext, Ciphertext).Reload()
 
     def UnloadCiphertext(self, ciphertext: Ciphertext) -> None:
-        self._own("UnloadCiphertext", ciphertext, Ciphertext).Offload()
+        self._checked("UnloadCiphertext", ciphertext, Ciphertext).Offload()
 
     def SetRotationKeyCache(self, nbytes: int | None) -> None:
-        """A bootstrap's keys count too. The key for products stays in memory, outside this."""
+        """Set the budget for rotation, conjugation and bootstrap keys.
+
+        The relinearization key always stays in memory, and does not count toward the budget.
+        """
         self._key_budget = budget = as_budget(nbytes, "the rotation key cache")
-        self._accounts().keys.budget = (
-            None if budget is None else budget + self._product_key_bytes()
-        )
+        if budget is not None:
+            # The Residency counts the relinearization keys too, and fideslib_py's cache does not.
+            budget += self._relinearization_key_bytes()
+        self._residency.keys.budget = budget
 
     def GetRotationKeyCache(self) -> int | None:
         return self._key_budget
 
     def GetRotationKeyCacheResidentBytes(self) -> int:
-        return self._accounts().keys.resident_bytes - self._product_key_bytes()
+        return self._residency.keys.resident_bytes - self._relinearization_key_bytes()
 
     def IsRotationKeyResident(self, index: int) -> bool:
-        return any(map(self._accounts().is_resident, self._rotation_keys([index])))
+        return any(map(self._residency.is_resident, self._rotation_keys([index])))
 
     def PinRotationKey(self, index: int, pin: bool = True) -> None:
         self._pin(self._rotation_keys([index]), pin)
 
     def OffloadRotationKeys(self, indexes: Iterable[int] | None = None) -> None:
         if indexes is None:
-            self._accounts().keys.offload()
+            self._residency.keys.offload()
         else:
-            self._accounts().offload(self._rotation_keys(indexes))
+            self._residency.offload(self._rotation_keys(indexes))
 
     def SetPlaintextCache(self, nbytes: int | None) -> None:
-        self._accounts().plaintexts.budget = nbytes
+        self._residency.plaintexts.budget = nbytes
 
     def GetPlaintextCache(self) -> int | None:
-        return self._accounts().plaintexts.budget
+        return self._residency.plaintexts.budget
 
     def GetPlaintextCacheResidentBytes(self) -> int:
-        return self._accounts().plaintexts.resident_bytes
+        return self._residency.plaintexts.resident_bytes
 
     def PinPlaintext(self, plaintext: Plaintext, pin: bool = True) -> None:
-        self._own("PinPlaintext", plaintext, Plaintext)._pinned = bool(pin)
-        self._pin(list(filter(None, [plaintext._value])), pin)
+        self._checked("PinPlaintext", plaintext, Plaintext).is_pinned = bool(pin)
+        self._pin([] if plaintext.native is None else [plaintext.native], pin)
 
     def OffloadPlaintexts(self) -> None:
-        self._accounts().plaintexts.offload()
+        self._residency.plaintexts.offload()
 
     def SetCiphertextCache(self, nbytes: int | None) -> None:
-        self._accounts().ciphertexts.budget = nbytes
+        self._residency.ciphertexts.budget = nbytes
 
     def GetCiphertextCache(self) -> int | None:
-        return self._accounts().ciphertexts.budget
+        return self._residency.ciphertexts.budget
 
     def GetCiphertextCacheResidentBytes(self) -> int:
-        return self._accounts().ciphertexts.resident_bytes
+        return self._residency.ciphertexts.resident_bytes
 
     def PinCiphertext(self, ciphertext: Ciphertext, pin: bool = True) -> None:
-        self._own("PinCiphertext", ciphertext, Ciphertext)._pinned = bool(pin)
-        self._pin(ciphertext._value, pin)
+        self._checked("PinCiphertext", ciphertext, Ciphertext).is_pinned = bool(pin)
+        self._pin(ciphertext.native, pin)
 
     def OffloadCiphertexts(self) -> None:
-        self._accounts().ciphertexts.offload()
+        self._residency.ciphertexts.offload()
 
     def TrimGPUMemoryPool(self) -> None:
-        self._accounts().trim()
+        self._residency.trim()
 
-    ClearAuxiliaryPolyPool = TrimGPUMemoryPool  # there is only the one pool
+    # FIDESlib has a second pool for this call to clear, and Ringloom has only one.
+    ClearAuxiliaryPolyPool = TrimGPUMemoryPool
 
-    def _add_keys(self, keys: Iterable[Any]) -> None:
+    def add_keys(self, keys: Iterable[Any]) -> None:
+        """Store the keys, pin any relinearization key, and widen the budget by its size."""
         for key in keys:
             if key.type.name == "relinearization":
-                self._accounts().pin(key)
-            super()._add_keys([key])
+                self._residency.pin(key)
+            super().add_keys([key])
         self.SetRotationKeyCache(self._key_budget)
 
-    def _product_key_bytes(self) -> int:
-        found = (keys.get("relinearization") for keys in self._keys.values())
+    def _relinearization_key_bytes(self) -> int:
+        found = (keys.get("relinearization") for keys in self.keys_by_tag.values())
         return sum(key.nbytes for key in found if key)
 
     def _rotation_keys(self, indexes: Iterable[int]) -> list[Any]:
-        names = [self._key_for(index)[0] for index in as_integers(indexes, "the indexes")]
-        return [keys[name] for keys in self._keys.values() for name in names if name in keys]
+        """Return the keys that exist for these rotation indexes, of all secret keys."""
+        names = [
+            key_for_index(self._config, index).name for index in as_integers(indexes, "the indexes")
+        ]
+        return [keys[name] for keys in self.keys_by_tag.values() for name in names if name in keys]
 
     def _pin(self, values: Any, pin: bool) -> None:
-        (self._accounts().pin if pin else self._accounts().unpin)(values)
+        if pin:
+            self._residency.pin(values)
+        else:
+            self._residency.unpin(values)
+
+    @property
+    def _residency(self) -> Residency:
+        return self.runtime.require_residency()

@@ -1,25 +1,33 @@
-"""The part of a CryptoContext that makes keys, and goes into and out of ciphertexts."""
+"""The first layer of a CryptoContext: parameters, key generation, encryption and decryption.
+
+The other layers subclass `Context`, and use its helpers to check arguments and to find keys.
+"""
 
 import weakref
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 
-from ringloom.backend import OperationBackend
 from ringloom.circuits.lazy_evaluator import LazyEvaluator
-from ringloom.compat import decryption, parameters
+from ringloom.compat import decryption
 from ringloom.compat.exclusions import ExplainsMissingNames
 from ringloom.compat.keywords import also_named
-from ringloom.compat.levels import Levels, State
-from ringloom.compat.options import CKKSDataType, PKESchemeFeature, member_of, power_of_two
-from ringloom.compat.values import Ciphertext, KeyPair, ParmType, Plaintext, PrivateKey, PublicKey
+from ringloom.compat.options import PKESchemeFeature, member_of
+from ringloom.compat.runtime import Runtime
+from ringloom.compat.values import (
+    Ciphertext,
+    KeyPair,
+    ParmType,
+    Plaintext,
+    PrivateKey,
+    PublicKey,
+    checked_argument,
+)
 from ringloom.config.arguments import as_integer
-from ringloom.eager import Engine
-from ringloom.errors import MaterialError, NotSupportedError, ParameterError, StateError
-from ringloom.execution import Residency
+from ringloom.errors import MaterialError, ParameterError, StateError
 from ringloom.values import encoding
 from ringloom.values.keys import EvaluationKeys
 from ringloom.values.messages import as_message
@@ -27,8 +35,23 @@ from ringloom.values.messages import as_message
 T = TypeVar("T")
 
 
+class NeededKey(NamedTuple):
+    """An evaluation key that a call needs: its Ringloom name, and the call that would make it."""
+
+    name: str
+    made_by: str
+
+
 class Context(ExplainsMissingNames):
-    """Evaluation keys belong to the context, by the tag of their secret key."""
+    """The base of both libraries' `CryptoContext`.
+
+    `runtime` has the Ringloom parameters and Engine. `keys_by_tag` has the Ringloom evaluation
+    keys, first by their tag and then by their name, such as `relinearization`. A tag is OpenFHE's
+    word for the identifier of a secret key.
+
+    OpenFHE keeps evaluation keys in tables that the whole process shares, whereas here they belong
+    to a context. `live` holds weak references to the contexts on which OpenFHE's static calls act.
+    """
 
     live: ClassVar["weakref.WeakSet[Context]"] = weakref.WeakSet()
 
@@ -38,21 +61,20 @@ class Context(ExplainsMissingNames):
         device: torch.device | str = "cpu",
         workspace: Mapping[str, Any] | None = None,
     ) -> None:
-        self._options, self._device = dict(options), torch.device(device)
-        self._config = config = parameters.config_for(options)
-        self._engine = Engine(config, backend=OperationBackend(workspace=workspace))
-        self._residency: Residency | None = (workspace or {}).get("residency")
-        self._levels = Levels(
-            options["ScalingTechnique"], config.max_depth, parameters.composite_degree(options)
-        )
-        decryption.flooding_deviation(options)  # which refuses options that lack the estimate
-        self._is_real = options["CKKSDataType"] is CKKSDataType.REAL
-        self._keys: dict[str, dict[str, Any]] = defaultdict(dict)
+        self.runtime = Runtime(options, device, workspace)
+        # Almost every call needs these two, which never change.
+        self._config, self._levels = self.runtime.config, self.runtime.levels
+        # Flooding without a noise estimate is refused here, and not at the first Decrypt.
+        decryption.flooding_deviation(options)
+        self.keys_by_tag: dict[str, dict[str, Any]] = defaultdict(dict)
         self._evaluators: dict[str, LazyEvaluator] = {}
         self.live.add(self)
 
     def Enable(self, feature: Any) -> None:
-        """Every feature of CKKS is always on. One that is missing is refused."""
+        """Accept a feature or a mask of features, and refuse any that Ringloom lacks.
+
+        The supported features are always on, so the call changes nothing.
+        """
         mask = as_integer(feature, "the feature", 0, 255)
         for member in (member for member in PKESchemeFeature if member & mask):
             member_of(PKESchemeFeature)(member, "the feature")
@@ -64,26 +86,26 @@ class Context(ExplainsMissingNames):
         return 2 * self._config.N
 
     def GetBatchSize(self) -> int:
-        return int(self._options["BatchSize"] or self._config.num_slots)
+        return self.runtime.batch_size
 
     def GetMultiplicativeDepth(self) -> int:
         return self._config.max_depth
 
     def GetScalingTechnique(self) -> Any:
-        return self._options["ScalingTechnique"]
+        return self.runtime.options["ScalingTechnique"]
 
     def GetCKKSDataType(self) -> Any:
-        return self._options["CKKSDataType"]
+        return self.runtime.options["CKKSDataType"]
 
     def KeyGen(self) -> KeyPair:
-        secret = self._engine.create_secret_key(device=self._device)
-        return KeyPair(
-            PublicKey(self, self._engine.create_public_key(secret)), PrivateKey(self, secret)
-        )
+        secret = self.runtime.engine.create_secret_key(device=self.runtime.device)
+        public = self.runtime.engine.create_public_key(secret)
+        return KeyPair(PublicKey(self, public), PrivateKey(self, secret))
 
     def EvalMultKeyGen(self, privateKey: PrivateKey) -> None:
-        secret = self._secret(privateKey)
-        self._add_keys([self._engine.create_relinearization_key(secret, device=self._device)])
+        secret = self._native_secret(privateKey)
+        key = self.runtime.engine.create_relinearization_key(secret, device=self.runtime.device)
+        self.add_keys([key])
 
     def MakeCKKSPackedPlaintext(
         self,
@@ -93,9 +115,14 @@ class Context(ExplainsMissingNames):
         params: ParmType | None = None,
         slots: int = 0,
     ) -> Plaintext:
+        """Return a plaintext of the list `value`, padded with zeros to `slots`.
+
+        The values are checked here, and encoded only when the plaintext is used.
+        """
         if not isinstance(params, ParmType | None):
             raise ParameterError(f"params must be None or GetElementParams(), found {params!r}")
-        message, count = self._admitted(as_message(self._config, value)), self._as_slots(slots)
+        message = self.runtime.as_data_type(as_message(self._config, value))
+        count = self.runtime.as_slot_count(slots)
         if message.ndim != 1 or not 0 < len(message) <= count:
             raise ParameterError(
                 f"expected a list of 1 to {count} values, found shape {list(message.shape)}"
@@ -103,100 +130,82 @@ class Context(ExplainsMissingNames):
         degree = as_integer(noiseScaleDeg, "noiseScaleDeg", 1)
         level = self._levels.from_towers(as_integer(level, "level", 0), "level")
         state = self._levels.fresh(level, degree)
-        depth = self._levels.depth(self._levels.checked(state, "MakeCKKSPackedPlaintext"))
+        depth = self._levels.depth(self._levels.within_depth(state, "MakeCKKSPackedPlaintext"))
         encoding.check_capacity(
             self._config, np.abs(message).max(), depth, self._config.scale_at(depth)
         )
-        return Plaintext(
-            self, message, state, count, self._options["ScalingModSize"] if self._is_real else None
-        )
+        precision = self.runtime.options["ScalingModSize"] if self.runtime.is_real else None
+        return Plaintext(self, message, state, count, precision)
 
     @also_named("publicKey plaintext", "privateKey plaintext")
     def Encrypt(self, key: PublicKey | PrivateKey, plaintext: Plaintext) -> Ciphertext:
-        """The two arguments may come in either order."""
-        key, plaintext = _in_order("Encrypt", key, plaintext, (PublicKey, PrivateKey), Plaintext)
-        depth = self._levels.depth(self._own("Encrypt", plaintext, Plaintext)._state)
-        value = self._engine.encrypt_message(
-            plaintext._message(), key._value, depth=depth, device=self._device
+        """Encrypt with a public or a private key. The two arguments may come in either order."""
+        key, plaintext = _key_first("Encrypt", key, plaintext, (PublicKey, PrivateKey), Plaintext)
+        depth = self._levels.depth(self._checked("Encrypt", plaintext, Plaintext).level_state)
+        value = self.runtime.engine.encrypt_message(
+            plaintext.tiled_message(), key.native, depth=depth, device=self.runtime.device
         )
-        return Ciphertext(self, value, plaintext._state, plaintext._slots)
+        return Ciphertext(self, value, plaintext.level_state, plaintext.slot_count)
 
     @also_named("ciphertext privateKey")
     def Decrypt(self, privateKey: PrivateKey, ciphertext: Ciphertext) -> Plaintext:
-        """The two arguments may come in either order. Keep the result private."""
-        key, x = _in_order("Decrypt", privateKey, ciphertext, PrivateKey, Ciphertext)
-        secret = key._value.to(x._value.device)
-        copies = self._engine.decrypt_message(x._value, secret).numpy().reshape(-1, x._slots)
-        values, precision = decryption.revealed_values(self._config, self._options, copies)
-        return Plaintext(self, values, x._state, x._slots, precision)
+        """Return the decrypted plaintext. The two arguments may come in either order.
+
+        Keep the result private. Noise is added as in OpenFHE, but that does not make it safe to
+        share.
+        """
+        key, x = _key_first("Decrypt", privateKey, ciphertext, PrivateKey, Ciphertext)
+        secret = key.native.to(x.native.device)
+        message = self.runtime.engine.decrypt_message(x.native, secret).numpy()
+        # The message repeats over the ring's slots, and each repetition becomes a row.
+        copies = message.reshape(-1, x.slot_count)
+        values, precision = decryption.revealed_values(self._config, self.runtime.options, copies)
+        return Plaintext(self, values, x.level_state, x.slot_count, precision)
 
     def __repr__(self) -> str:
         return f"<CryptoContext for {self._config}>"
 
-    def _admitted(self, values: Any) -> Any:
-        if self._is_real and np.iscomplexobj(values) and np.any(np.imag(values)):
-            raise ParameterError("imaginary parts need SetCKKSDataType(COMPLEX)")
-        return np.real(values) if self._is_real else values
-
-    def _as_slots(self, slots: int) -> int:
-        if (count := power_of_two(slots, "slots") or self.GetBatchSize()) > self._config.num_slots:
-            raise ParameterError(f"the ring has {self._config.num_slots} slots, not {count}")
-        return count
-
-    def _own(self, call: str, item: Any, kind: type[T]) -> T:
-        if not isinstance(item, kind):
-            raise StateError(f"{call}: expected a {kind.__name__}, found {type(item).__name__}")
-        other: Context = getattr(item, "_context", self)
-        if (other._config, other._levels, other._is_real) != (
-            self._config,
-            self._levels,
-            self._is_real,
-        ):
-            raise StateError(f"{call}: the {kind.__name__} is from a context with other parameters")
-        return item
-
-    def _secret(self, key: PrivateKey) -> Any:
-        return self._own("making keys", key, PrivateKey)._value
-
-    def _add_keys(self, keys: Iterable[Any]) -> None:
+    def add_keys(self, keys: Iterable[Any]) -> None:
+        """Store Ringloom evaluation keys. Each replaces any with the same tag and name."""
         for key in keys:
-            self._keys[key.key_id][key.type.name] = key
+            self.keys_by_tag[key.key_id][key.type.name] = key
             self._evaluators.pop(key.key_id, None)
 
-    def _evaluator(self, x: Ciphertext, *needs: tuple[str, str]) -> LazyEvaluator:
-        """`needs` pairs the name of each key that the call takes with the call that makes it."""
+    def remove_keys(self, keys: Iterable[Any]) -> None:
+        """Forget these Ringloom evaluation keys, which the context must hold."""
+        self._evaluators.clear()
+        for key in keys:
+            del self.keys_by_tag[key.key_id][key.type.name]
+
+    def _checked(self, call: str, item: Any, kind: type[T]) -> T:
+        """Return the argument `item` of `call`, if it is a `kind` that this context can use."""
+        return checked_argument(self, call, item, kind)
+
+    def _native_secret(self, key: PrivateKey) -> Any:
+        """Return the Ringloom SecretKey in a caller's private key."""
+        return self._checked("making keys", key, PrivateKey).native
+
+    def _evaluator(self, x: Ciphertext, *needed: NeededKey) -> LazyEvaluator:
+        """Return an Evaluator with the keys for x's secret key, which must include `needed`."""
         tag = x.GetKeyTag()
-        for name, remedy in needs:
-            if name not in self._keys[tag]:
+        for key in needed:
+            if key.name not in self.keys_by_tag[tag]:
                 raise MaterialError(
-                    f"a key is missing for this ciphertext's secret key. Call {remedy}"
+                    f"a key is missing for this ciphertext's secret key. Call {key.made_by}"
                 )
         if tag not in self._evaluators:
-            keys = EvaluationKeys(self._keys[tag].values(), config=self._config)
-            self._evaluators[tag] = LazyEvaluator(self._engine, keys)
+            keys = EvaluationKeys(self.keys_by_tag[tag].values(), config=self._config)
+            self._evaluators[tag] = LazyEvaluator(self.runtime.engine, keys)
         return self._evaluators[tag]
 
-    def _copy(self, x: Ciphertext, state: State) -> Ciphertext:
-        return Ciphertext(
-            self, self._engine.drop_to_depth(x._value, x._value.depth), state, x._slots
-        )
 
-    def _accounts(self) -> Residency:
-        if self._residency is None:
-            raise NotSupportedError("offloading is in ringloom.compat.fideslib, and not in openfhe")
-        return self._residency
-
-    def _kept(self, value: T, pinned: bool) -> T:
-        if pinned:
-            self._accounts().pin(value)
-        return value
-
-
-def _in_order(call: str, x: Any, y: Any, first: Any, second: type) -> tuple[Any, Any]:
-    x, y = (y, x) if isinstance(x, second) else (x, y)
-    if not (isinstance(x, first) and isinstance(y, second)):
+def _key_first(call: str, x: Any, y: Any, key_kinds: Any, kind: type) -> tuple[Any, Any]:
+    """Given a key and a value of `kind` in either order, return the key and then the value."""
+    if isinstance(x, kind):
+        x, y = y, x
+    if not (isinstance(x, key_kinds) and isinstance(y, kind)):
         raise StateError(
-            f"{call}: expected its key and a {second.__name__}, found {type(x).__name__} and "
+            f"{call}: expected its key and a {kind.__name__}, found {type(x).__name__} and "
             f"{type(y).__name__}"
         )
     return x, y

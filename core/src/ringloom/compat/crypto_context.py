@@ -14,6 +14,12 @@ from ringloom.errors import MaterialError, NotSupportedError
 
 
 class CryptoContext(KeyTables):
+    """OpenFHE's context for CKKS, which makes keys and has all the operations.
+
+    Get one from `GenCryptoContext` or `DeserializeCryptoContext`. Its methods have the names and
+    arguments of OpenFHE's, and `docs/migrating.md` lists where they behave differently.
+    """
+
     _SPARE_ROTATIONS = (1, 16, 256, 4096)
     _key_generation_level = 0
 
@@ -21,36 +27,35 @@ class CryptoContext(KeyTables):
     EvalAtIndexKeyGen = KeyTables.EvalRotateKeyGen
     ModReduce = KeyTables.Rescale
     ModReduceInPlace = KeyTables.RescaleInPlace
-    EvalMultKeysGen = KeyTables.EvalMultKeyGen  # as no product here has more than 3 polynomials
+    # No ciphertext here has more than three components, so one relinearization key is enough.
+    EvalMultKeysGen = KeyTables.EvalMultKeyGen
     SparseKeyGen = KeyTables.KeyGen
 
     def KeySwitchGen(self, oldPrivateKey: PrivateKey, newPrivateKey: PrivateKey) -> EvalKey:
-        old, new = self._secret(oldPrivateKey), self._secret(newPrivateKey)
-        return EvalKey(self, secret_switch.create_key(self._engine, old, new), old.key_id)
+        old, new = self._native_secret(oldPrivateKey), self._native_secret(newPrivateKey)
+        return EvalKey(self, secret_switch.create_key(self.runtime.engine, old, new), old.key_id)
 
     def KeySwitch(self, ciphertext: Ciphertext, evalKey: EvalKey) -> Ciphertext:
-        """The result has the tag of the new secret key."""
-        x, key = (
-            self._own("KeySwitch", ciphertext, Ciphertext),
-            self._own("KeySwitch", evalKey, EvalKey),
-        )
-        if key._source_tag != x.GetKeyTag():
+        """Return the ciphertext under the new secret key of `evalKey`, and with that key's tag."""
+        x = self._checked("KeySwitch", ciphertext, Ciphertext)
+        key = self._checked("KeySwitch", evalKey, EvalKey)
+        if key.source_tag != x.GetKeyTag():
             raise MaterialError(
                 "KeySwitch: the key does not switch from this ciphertext's secret key. Call "
-                "KeySwitchGen with that one first, and the new one second"
+                "KeySwitchGen with that secret key as its first argument, and the new one second"
             )
-        value = secret_switch.switch(self._engine, self._relinearized(x), key._value)
-        return Ciphertext(self, value, x._state, x._slots)
+        value = secret_switch.switch(self.runtime.engine, self._relinearized(x), key.native)
+        return Ciphertext(self, value, x.level_state, x.slot_count)
 
     def KeySwitchInPlace(self, ciphertext: Ciphertext, evalKey: EvalKey) -> None:
         result = self.KeySwitch(ciphertext, evalKey)
-        ciphertext._become(result)
+        ciphertext.overwrite_with(result)
 
     # OpenFHE's extended ciphertexts postpone the division by the special primes. Here each result
     # is divided at once, so these three calls work on ordinary ciphertexts.
     def KeySwitchExt(self, ciphertext: Ciphertext, addFirst: bool) -> Ciphertext:
         _require_whole_ciphertext("KeySwitchExt", addFirst)
-        return self._own("KeySwitchExt", ciphertext, Ciphertext).Clone()
+        return self._checked("KeySwitchExt", ciphertext, Ciphertext).Clone()
 
     def EvalFastRotationExt(
         self, ciphertext: Ciphertext, index: int, digits: Ciphertext, addFirst: bool
@@ -59,11 +64,11 @@ class CryptoContext(KeyTables):
         return self.EvalFastRotation(ciphertext, index, digits)
 
     def KeySwitchDown(self, ciphertext: Ciphertext) -> Ciphertext:
-        return self._own("KeySwitchDown", ciphertext, Ciphertext).Clone()
+        return self._checked("KeySwitchDown", ciphertext, Ciphertext).Clone()
 
     def ClearBootstrapPrecom(self) -> None:
         """Free the bootstraps' encoded constants. The next bootstrap encodes them again."""
-        for setup in self._setups.values():
+        for setup in self.bootstrap_setups.values():
             setup.circuit.forget_constants()
 
     ClearAllCKKSCaches = ClearBootstrapPrecom
@@ -81,7 +86,7 @@ class CryptoContext(KeyTables):
         return ParmType(self._config)
 
     def GetEncodingParams(self) -> EncodingParams:
-        return EncodingParams(self)
+        return EncodingParams(self.runtime)
 
     def GetScalingFactorReal(self, level: int) -> float:
         """Return 2^ScalingModSize, as `GetScalingFactor` does for a rescaled ciphertext."""
@@ -95,37 +100,37 @@ class CryptoContext(KeyTables):
         return self._levels.towers_per_level
 
     def GetRegisterWordSize(self) -> int:
-        return int(self._options["RegisterWordSize"])
+        return int(self.runtime.options["RegisterWordSize"])
 
     def GetDigitSize(self) -> int:
-        return int(self._options["DigitSize"])
+        return int(self.runtime.options["DigitSize"])
 
     def GetKeySwitchTechnique(self) -> Any:
-        return self._options["KeySwitchTechnique"]
+        return self.runtime.options["KeySwitchTechnique"]
 
     def GetNoiseEstimate(self) -> float:
-        return float(self._options["NoiseEstimate"])
+        return float(self.runtime.options["NoiseEstimate"])
 
     def SetNoiseEstimate(self, noiseEstimate: float) -> None:
         _, check = OPTIONS["NoiseEstimate"]
-        self._options["NoiseEstimate"] = check(noiseEstimate, "noiseEstimate")
+        self.runtime.options["NoiseEstimate"] = check(noiseEstimate, "noiseEstimate")
 
     def GetKeyGenLevel(self) -> int:
         return self._key_generation_level
 
     def SetKeyGenLevel(self, level: int) -> None:
-        """The number is only kept. Keys serve every level."""
+        """Store the number for `GetKeyGenLevel`. It has no effect, as keys serve every level."""
         self._key_generation_level = as_integer(level, "level", 0)
 
     def GetCKKSBootCorrectionFactor(self) -> int:
         return self._correction_factor
 
     def SetCKKSBootCorrectionFactor(self, cf: int) -> None:
-        """The number is only kept. Ringloom's bootstrap scales the values itself."""
+        """Store the number for its getter. Ringloom's bootstrap does not use it."""
         self._correction_factor = as_integer(cf, "cf", 0)
 
     def GetRootOfUnity(self) -> int:
-        """Each prime has a root of its own, so OpenFHE returns 0 too."""
+        """Return 0, as OpenFHE does, because each prime has a root of unity of its own."""
         return 0
 
     def getSchemeId(self) -> Any:
@@ -140,6 +145,7 @@ class CryptoContext(KeyTables):
 
 
 def _require_whole_ciphertext(call: str, add_first: bool) -> None:
+    """Refuse `addFirst=False`, with which OpenFHE leaves out a ciphertext's first component."""
     if not add_first:
         raise NotSupportedError(
             f"{call} with addFirst=False is not supported. {RAW_POLYNOMIALS.reason}"

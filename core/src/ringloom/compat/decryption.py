@@ -1,4 +1,4 @@
-"""What `Decrypt` makes of the decoded slots: OpenFHE's estimate of their error, and its noise."""
+"""The last step of `Decrypt`, which estimates the error and adds noise as OpenFHE does."""
 
 import hashlib
 import math
@@ -13,11 +13,15 @@ from ringloom.errors import ParameterError, StateError
 from ringloom.values.messages import Message
 from ringloom.values.sampling import Sampler
 
+# A result with fewer bits of precision than this is refused.
 _LEAST_PRECISION = 5
 
 
 def flooding_deviation(options: Mapping[str, Any]) -> float:
-    """Return the deviation that noise flooding adds to each value, or 0 in the other modes."""
+    """Return the standard deviation of the flooding noise in each decrypted value.
+
+    It is 0 unless the options ask for `NOISE_FLOODING_DECRYPT` under `EXEC_EVALUATION`.
+    """
     if (
         options["DecryptionNoiseMode"] is not DecryptionNoiseMode.NOISE_FLOODING_DECRYPT
         or options["ExecutionMode"] is not ExecutionMode.EXEC_EVALUATION
@@ -35,16 +39,19 @@ def flooding_deviation(options: Mapping[str, Any]) -> float:
 def revealed_values(
     config: CkksConfig, options: Mapping[str, Any], copies: Message
 ) -> tuple[Message, int | None]:
-    """Return the values to show, and for real ones their bits of precision.
+    """Return the values that `Decrypt` gives the caller, and their bits of precision.
 
-    `copies` has a row for each repetition of the message within the ring's slots.
+    `copies` is the decoded slots, with a row for each repetition of the message. The values are the
+    mean of the rows, plus any flooding noise. `REAL` values also get noise of the size of their
+    estimated error. `COMPLEX` values have no such estimate, so their precision is None.
     """
     values, flooding = copies.mean(axis=0), flooding_deviation(options)
     if options["CKKSDataType"] is CKKSDataType.COMPLEX:
         if flooding:
             values = values + flooding * _noise(config, copies, 2 * len(values)).view(complex)
         return values, None
-    # Imaginary parts are pure error. Too few of them would misjudge it.
+    # The true values are real, so the imaginary parts are pure error. Fewer than four of them give
+    # a poor estimate, so then those of all repetitions are used, scaled to the error of their mean.
     errors = values.imag if len(values) >= 4 else copies.imag / math.sqrt(len(copies))
     deviation = max(float(np.sqrt(np.square(errors).mean())), 2.0**-120)
     if _precision_bits(deviation) < _LEAST_PRECISION:
@@ -67,6 +74,10 @@ def _precision_bits(deviation: float) -> int:
 
 
 def _noise(config: CkksConfig, copies: Message, count: int) -> Any:
-    """The seed is as secret as the error. Decrypting twice then gives nothing to average."""
+    """Return `count` standard normal numbers, which are seeded by the decoded slots.
+
+    The slots include the ciphertext's error, so the seed is as secret as that is. Decrypting a
+    ciphertext again gives the same noise, which therefore cannot be averaged away.
+    """
     seed = int.from_bytes(hashlib.sha256(copies.tobytes()).digest())
     return Sampler(config, seed).normal(count)

@@ -9,7 +9,11 @@ from ringloom.errors import NotSupportedError
 
 @dataclass(frozen=True)
 class Exclusion:
-    """Each pattern matches a whole name of a module or a class, with * for any letters."""
+    """A group of names that are left out for one `reason`, which their errors quote.
+
+    `patterns` are shell-style wildcards, separated by spaces. Each is matched against the whole
+    name of a module's or a class's member.
+    """
 
     reason: str
     patterns: str
@@ -67,7 +71,10 @@ EXCLUSIONS = (
 
 
 def not_supported(path: str) -> NotSupportedError:
-    """Return the error for a name of a module, or for `Class.member`."""
+    """Return the error that explains why `path` is missing.
+
+    `path` is the name of a module's member, or has the form `Class.member`.
+    """
     name = path.rpartition(".")[2]
     for exclusion in EXCLUSIONS:
         if exclusion.covers(name):
@@ -79,7 +86,7 @@ def not_supported(path: str) -> NotSupportedError:
 
 
 class ExplainsMissingNames:
-    """Says why, when a program asks for a part of the original interface that is left out."""
+    """A base class whose missing attributes raise an error that says why they are left out."""
 
     def __getattr__(self, name: str) -> Any:
         raise not_supported(f"{type(self).__name__}.{name}")

@@ -1,4 +1,10 @@
-"""Contexts, key pairs and ciphertexts of `compat.openfhe`, in Ringloom's container."""
+"""Saves and loads the contexts, ciphertexts, public keys and private keys of `compat.openfhe`.
+
+Each file is a Ringloom container. Its record names the OpenFHE class that it holds, and has the
+context's options and bootstrap set-ups, so that a loader can make the context again. Each Ringloom
+value is nested in it as a complete file of its own. `key_files.py` uses the same form for
+evaluation keys.
+"""
 
 import warnings
 from enum import IntEnum
@@ -8,7 +14,7 @@ import numpy as np
 
 from ringloom.compat import parameters
 from ringloom.compat.bootstrapping import Bootstrapping, Setup, Variant
-from ringloom.compat.levels import State
+from ringloom.compat.levels import LevelState
 from ringloom.compat.options import OPTIONS, CCParams
 from ringloom.compat.values import Ciphertext, PrivateKey, PublicKey
 from ringloom.errors import FormatError, ParameterError
@@ -20,34 +26,46 @@ from ringloom.serialization.records import Record
 from ringloom.serialization.sources import Origin
 from ringloom.values import keys, slots
 
+# The `kind` field of every file that this package writes.
 KIND = "openfhe"
 
-_HELD: dict[str, Any] = {
+# The Ringloom class of the value in a file, by the name of the OpenFHE class that the file holds.
+_NATIVE_CLASSES: dict[str, Any] = {
     "Ciphertext": slots.Ciphertext,
     "PublicKey": keys.PublicKey,
     "PrivateKey": keys.SecretKey,
 }
 
-# Only the caller can turn the security check off, by making such a context in this process.
-made_by_caller: set[str] = set()
+# The fingerprints of the parameters that this process gave to GenCryptoContext. Files with these
+# parameters load without the security check, so only the caller can turn it off, and never a file.
+trusted_fingerprints: set[str] = set()
 
 
 class SetupRequest(NamedTuple):
+    """The options of a bootstrap set-up, which are all that a file stores of it."""
+
     level_budget: tuple[int, ...]
     slots: int
     variant: Variant
 
 
 def packed(item: Any) -> Contents:
+    """Return the contents of a file for a context, ciphertext, public key or private key."""
     if isinstance(item, Bootstrapping):
         return packed_values("CryptoContext", item, [])
     if not isinstance(item, Ciphertext | PublicKey | PrivateKey):
         raise ParameterError(f"expected a context, key or ciphertext, found {type(item).__name__}")
-    fields = {"state": [*item._state, item._slots]} if isinstance(item, Ciphertext) else {}
-    return packed_values(type(item).__name__, item._context, [item._value], **fields)
+    fields = {}
+    if isinstance(item, Ciphertext):
+        fields["state"] = [*item.level_state, item.slot_count]
+    return packed_values(type(item).__name__, item.context, [item.native], **fields)
 
 
 def save(path: PathLike, contents: Contents, secret: bool = False) -> bool:
+    """Write a file and return True or, as OpenFHE does, return False if that fails.
+
+    A failure also gives a warning. With `secret`, only the file's owner can read it.
+    """
     try:
         write_atomically(as_path(path), contents.write, secret=secret, overwrite=True)
     except OSError as error:
@@ -57,9 +75,10 @@ def save(path: PathLike, contents: Contents, secret: bool = False) -> bool:
 
 
 def is_readable(path: PathLike) -> bool:
-    """Warn about a file that cannot be opened, for which OpenFHE returns False."""
+    """Tell whether a file can be opened, and warn if not. OpenFHE's loaders then return False."""
     try:
-        if not as_given_path(path).is_fifo():  # closing a pipe would end its writer
+        # A pipe is not tried, because opening and closing it would end the process that writes it.
+        if not as_given_path(path).is_fifo():
             as_given_path(path).open("rb").close()
     except OSError as error:
         warnings.warn(f"cannot load: {error}", stacklevel=3)
@@ -67,18 +86,25 @@ def is_readable(path: PathLike) -> bool:
     return True
 
 
-def load(file: Origin, what: str, make: Any, security_bits: int | None) -> Any:
-    """Return the object, with a live context that has its options or else a new one."""
-    record, options, values = unpacked(file, what, security_bits)
-    if what == "CryptoContext":
-        context = make(options)
-        context._setups = merged_setups(context, setups_in(record))
+def load(file: Origin, holds: str, context_class: Any, security_bits: int | None) -> Any:
+    """Load a context, ciphertext, public key or private key. `holds` is its class's name.
+
+    A loaded context is always a new one. Any other object joins an existing context with the file's
+    options, if there is one.
+    """
+    record, options, values = unpacked(file, holds, security_bits)
+    if holds == "CryptoContext":
+        context = context_class(options)
+        context.bootstrap_setups = merged_setups(context, setups_in(record))
         return context
-    return _single_value(context_for(options, make), what, record, values)
+    return _single_value(context_for(options, context_class), holds, record, values)
 
 
 def load_ciphertext(file: Origin, context: Bootstrapping) -> Ciphertext:
-    """Load a ciphertext into a context that exists, and whose security is therefore checked."""
+    """Load a ciphertext into `context`.
+
+    It must have the context's parameters, whose security was checked when the context was made.
+    """
     record, options, values = unpacked(file, "Ciphertext", None)
     if options["ScalingTechnique"] is not context.GetScalingTechnique():
         raise FormatError("the ciphertext has another scaling technique than the context")
@@ -86,39 +112,52 @@ def load_ciphertext(file: Origin, context: Bootstrapping) -> Ciphertext:
     return ciphertext
 
 
-def _single_value(context: Bootstrapping, what: str, record: Record, values: list[Any]) -> Any:
+def _single_value(context: Bootstrapping, holds: str, record: Record, values: list[Any]) -> Any:
+    """Check a file's one value against `context`, and wrap it in the class that `holds` names."""
     if (
         len(values) != 1
-        or not isinstance(value := values[0], _HELD[what])
-        or value.config != context._config
+        or not isinstance(value := values[0], _NATIVE_CLASSES[holds])
+        or value.config != context.runtime.config
     ):
-        raise FormatError(f"the file does not hold one {what} of its own context")
-    if what != "Ciphertext":
-        return (PublicKey if what == "PublicKey" else PrivateKey)(context, value)
+        raise FormatError(f"the file does not hold one {holds} of its own context")
+    if holds != "Ciphertext":
+        return (PublicKey if holds == "PublicKey" else PrivateKey)(context, value)
+    # A list that is too short is padded with zeros, and a degree of 0 is refused below.
     level, degree, count = (*record.counts("state"), 0, 0, 0)[:3]
-    state = State(level, degree)
+    state = LevelState(level, degree)
     if (
         not degree
         or value.type.axes not in ((2,), (3,))
-        or not 0 <= value.depth <= context._levels.depth(state)
+        or not 0 <= value.depth <= context.runtime.levels.depth(state)
     ):
         raise FormatError("the ciphertext does not fit its level and scale degree")
     return Ciphertext(
-        context, value, context._levels.checked(state, what), context._as_slots(count)
+        context,
+        value,
+        context.runtime.levels.within_depth(state, holds),
+        context.runtime.as_slot_count(count),
     )
 
 
-def context_for(options: dict[str, Any], make: Any) -> Any:
-    """Return a live context with these options, or else a new one."""
-    live = (c for c in make.live if isinstance(c, make) and c._options == options)
-    return next(live, None) or make(options)
+def context_for(options: dict[str, Any], context_class: Any) -> Any:
+    """Return an existing context of this class with these options, or else a new one."""
+    live = (
+        c
+        for c in context_class.live
+        if isinstance(c, context_class) and c.runtime.options == options
+    )
+    return next(live, None) or context_class(options)
 
 
 def setups_of(context: Any) -> list[SetupRequest]:
-    return [SetupRequest(s.level_budget, s.slots, s.variant) for s in context._setups.values()]
+    """Return the options of each bootstrap that `context` has set up."""
+    return [
+        SetupRequest(s.level_budget, s.slots, s.variant) for s in context.bootstrap_setups.values()
+    ]
 
 
 def setups_in(record: Record) -> list[SetupRequest]:
+    """Return the options of each bootstrap set-up in a file's record."""
     requests = []
     for entry in record.records("bootstraps"):
         variant = entry.optional("variant", str) or Variant.STANDARD
@@ -134,9 +173,9 @@ def merged_setups(context: Bootstrapping, requests: list[SetupRequest]) -> dict[
 
     A file never replaces a set-up, because the bootstrap keys of other clients depend on it.
     """
-    setups = dict(context._setups)
+    setups = dict(context.bootstrap_setups)
     for request in requests:
-        found = context._setup_for(*request)
+        found = context.matching_setup(*request)
         held = setups.setdefault(found.slots, found)
         if (held.level_budget, held.variant) != (found.level_budget, found.variant):
             raise ParameterError(
@@ -148,19 +187,23 @@ def merged_setups(context: Bootstrapping, requests: list[SetupRequest]) -> dict[
     return setups
 
 
-def packed_values(what: str, context: Any, values: list[Any], **fields: Any) -> Contents:
+def packed_values(holds: str, context: Any, values: list[Any], **fields: Any) -> Contents:
+    """Return the contents of a file with these Ringloom values and their context's options.
+
+    `holds` names what the file is for, and `fields` are added to its record.
+    """
     writer = Writer()
     blobs = (
-        np.frombuffer(to_bytes(x, allow_secret=what == "PrivateKey"), np.uint8) for x in values
+        np.frombuffer(to_bytes(x, allow_secret=holds == "PrivateKey"), np.uint8) for x in values
     )
     record = {
         "kind": KIND,
-        "holds": what,
-        "parameters": context._config.dumps(),
+        "holds": holds,
+        "parameters": context.runtime.config.dumps(),
         # Defaults are left out, so that a release which lacks an option can still read the file.
         "options": {
             name: x.name if isinstance(x, IntEnum) else x
-            for name, x in context._options.items()
+            for name, x in context.runtime.options.items()
             if x != OPTIONS[name][0]
         },
         "bootstraps": [
@@ -173,25 +216,32 @@ def packed_values(what: str, context: Any, values: list[Any], **fields: Any) -> 
 
 
 def unpacked(
-    file: Origin, what: str, security_bits: int | None
+    file: Origin, holds: str, security_bits: int | None
 ) -> tuple[Record, dict[str, Any], list[Any]]:
+    """Read a file from `packed_values`, and return its record, options and Ringloom values.
+
+    The file must hold what `holds` names. Its options must claim `security_bits`, unless this
+    process has itself made a context with its parameters.
+    """
     with reading(file) as reader:
         record, params = reader.record, CCParams()
-        if record.get("kind", str) != KIND or record.get("holds", str) != what:
-            raise FormatError(f"it holds no {what} from ringloom.compat.openfhe")
+        if record.get("kind", str) != KIND or record.get("holds", str) != holds:
+            raise FormatError(f"it holds no {holds} from ringloom.compat.openfhe")
         for option, value in record.get("options", dict).items():
             if option not in OPTIONS:
-                raise FormatError("it has an unknown option")
+                raise FormatError(f"it has an unknown option, {option!r:.40}")
+            # An enum's member is stored by its name.
             members = getattr(type(OPTIONS[option][0]), "__members__", {})
             getattr(params, f"Set{option}")(members.get(value) if isinstance(value, str) else value)
-        config = parameters.config_for(params._options)
+        options = params.option_values()
+        config = parameters.config_for(options)
         if config.dumps() != record.get("parameters", dict):
             raise FormatError("its parameters are not those that its options stand for")
-        level = parameters.security_bits(params._options) or 0
-        if level < (security_bits or 0) and config.fingerprint not in made_by_caller:
+        level = parameters.security_bits(options) or 0
+        if level < (security_bits or 0) and config.fingerprint not in trusted_fingerprints:
             raise FormatError(
                 f"its context does not claim {security_bits}-bit security. For experiments only, "
                 "pass security_bits=None"
             )
         files = (reader.take(entry.get("file", str))() for entry in record.records("values"))
-        return record, params._options, [from_bytes(x.data, security_bits=None) for x in files]
+        return record, options, [from_bytes(x.data, security_bits=None) for x in files]

@@ -1,4 +1,11 @@
-"""Evaluation keys of `compat.openfhe` in files: a context's, a map of them, or single ones."""
+"""Saves and loads the evaluation keys of `compat.openfhe`, in the files of `files.py`.
+
+OpenFHE keeps two kinds of key apart, and `kind` is one of them. Product keys are the
+relinearization keys. Rotation keys include the conjugation key and the keys of bootstraps. A
+bootstrap's keys have parameters of their own, and all other keys are called ordinary.
+
+A tag identifies a secret key. Where a function takes one, the empty tag stands for all.
+"""
 
 import itertools
 from collections import defaultdict
@@ -7,20 +14,21 @@ from typing import Any
 
 from ringloom.compat import files, parameters
 from ringloom.compat.bootstrapping import Bootstrapping
-from ringloom.compat.values import EvalKey, EvalKeyMap
+from ringloom.compat.values import EvalKey, EvalKeyMap, checked_argument
 from ringloom.errors import FormatError, ParameterError
 from ringloom.serialization.container import Contents
 from ringloom.serialization.sources import Origin
 from ringloom.values.keys import EvaluationKeys, RelinearizationKey, RotationKey
 
+# The two kinds of key that OpenFHE keeps apart. Files store these names, so they must not change.
 PRODUCT_KEYS, ROTATION_KEYS = "product keys", "rotation keys"
 
 
 def ordinary_keys(context: Bootstrapping, kind: str, tag: str) -> list[Any]:
-    """Return the keys of one kind, other than a bootstrap's. An empty tag stands for all tags."""
+    """Return the context's Ringloom keys of this kind and tag, without those of bootstraps."""
     return [
         key
-        for owner, held in context._keys.items()
+        for owner, held in context.keys_by_tag.items()
         if tag in ("", owner)
         for key in held.values()
         if isinstance(key, RelinearizationKey) == (kind == PRODUCT_KEYS)
@@ -28,10 +36,10 @@ def ordinary_keys(context: Bootstrapping, kind: str, tag: str) -> list[Any]:
 
 
 def rotation_key_map(context: Bootstrapping, tag: str) -> EvalKeyMap:
-    """A bootstrap's keys go with the rotation keys, as they do in OpenFHE."""
+    """Return the context's rotation keys for a tag. As in OpenFHE, they include a bootstrap's."""
     of_bootstraps = [
         keys
-        for setup in context._setups.values()
+        for setup in context.bootstrap_setups.values()
         for owner, keys in setup.keys.items()
         if tag in ("", owner)
     ]
@@ -39,45 +47,54 @@ def rotation_key_map(context: Bootstrapping, tag: str) -> EvalKeyMap:
 
 
 def packed_keys(context: Bootstrapping, kind: str, tag: str) -> Contents:
+    """Return the contents of a file with the context's keys of this kind and tag."""
     if kind == ROTATION_KEYS:
         return packed_map(rotation_key_map(context, tag))
     return files.packed_values(kind, context, _by_owner(ordinary_keys(context, kind, tag)))
 
 
 def packed_map(key_map: EvalKeyMap) -> Contents:
-    return files.packed_values(ROTATION_KEYS, key_map._context, key_sets(key_map))
+    """Return the contents of a file with the keys of a map."""
+    return files.packed_values(ROTATION_KEYS, key_map.context, key_sets(key_map))
 
 
 def packed_eval_keys(keys: Sequence[EvalKey]) -> Contents:
-    context = keys[0]._context
-    values = [context._own("Serialize", key, EvalKey)._value for key in keys]
-    sources = [{"tag": key._source_tag} for key in keys]
+    """Return the contents of a file with these keys, and the tag that each switches from."""
+    context = keys[0].context
+    values = [checked_argument(context, "Serialize", key, EvalKey).native for key in keys]
+    sources = [{"tag": key.source_tag} for key in keys]
     return files.packed_values("EvalKey", context, values, sources=sources)
 
 
 def key_sets(key_map: EvalKeyMap) -> list[EvaluationKeys]:
-    return [*_by_owner(key_map._keys), *key_map._bootstrap_keys]
+    """Return a map's keys as sets: the ordinary keys of each secret key, then each bootstrap's."""
+    return [*_by_owner(key_map.ordinary_keys), *key_map.bootstrap_keys]
 
 
-def load_eval_keys(file: Origin, make: Any, security_bits: int | None) -> list[EvalKey]:
+def load_eval_keys(file: Origin, context_class: Any, security_bits: int | None) -> list[EvalKey]:
+    """Load the keys that `packed_eval_keys` saved. This does not insert them into a context."""
     record, options, values = files.unpacked(file, "EvalKey", security_bits)
-    context = files.context_for(options, make)
+    context = files.context_for(options, context_class)
     sources = [entry.optional("tag", str) for entry in record.records("sources")]
     if not values or len(sources) != len(values):
         raise FormatError("the file does not state the purpose of each of its keys")
     for value, source in zip(values, sources, strict=True):
         switches_secret = isinstance(value, RotationKey) and value.step == 0
         fits = isinstance(value, RelinearizationKey) if source is None else switches_secret
-        if not fits or value.config != context._config:
+        if not fits or value.config != context.runtime.config:
             raise FormatError("the file holds something other than its context's keys")
     return [EvalKey(context, value, source) for value, source in zip(values, sources, strict=True)]
 
 
-def load_map(file: Origin, make: Any, security_bits: int | None) -> EvalKeyMap:
-    """The map gets a context of its own, so that no other has its keys until it is inserted."""
+def load_map(file: Origin, context_class: Any, security_bits: int | None) -> EvalKeyMap:
+    """Load a map of rotation keys.
+
+    The map belongs to a new context that static calls do not see. No other context therefore has
+    the keys until the program inserts them.
+    """
     record, options, sets = files.unpacked(file, ROTATION_KEYS, security_bits)
-    context = make(options)
-    make.live.discard(context)
+    context = context_class(options)
+    context_class.live.discard(context)
     install([context], files.setups_in(record), sets)
     return rotation_key_map(context, "")
 
@@ -93,7 +110,9 @@ def load_keys(file: Origin, kind: str, contexts: Sequence[Bootstrapping]) -> Non
 
 
 def contexts_with(config: Any, contexts: Sequence[Bootstrapping]) -> list[Bootstrapping]:
-    if not (found := [context for context in contexts if context._config == config]):
+    """Return those contexts that have the parameters `config`. Raise if there is none."""
+    found = [context for context in contexts if context.runtime.config == config]
+    if not found:
         raise ParameterError("the keys are for other parameters than the context's")
     return found
 
@@ -101,22 +120,26 @@ def contexts_with(config: Any, contexts: Sequence[Bootstrapping]) -> list[Bootst
 def install(
     contexts: Sequence[Bootstrapping], wanted: list[files.SetupRequest], sets: Sequence[Any]
 ) -> None:
-    """Give the contexts these bootstrap set-ups and sets of keys. A refusal changes no context."""
+    """Give each context the bootstrap set-ups `wanted` and the key sets `sets`.
+
+    Everything is checked first, so an error leaves all contexts unchanged.
+    """
     merged = [files.merged_setups(context, wanted) for context in contexts]
     for setups, item in itertools.product(merged, sets):
-        is_ordinary = isinstance(item, EvaluationKeys) and item.config == contexts[0]._config
+        is_ordinary = isinstance(item, EvaluationKeys) and item.config == contexts[0].runtime.config
         if not is_ordinary and not any(s.circuit.fits(item) for s in setups.values()):
             raise FormatError("the file holds something other than its context's keys")
     for context, setups in zip(contexts, merged, strict=True):
-        context._setups.update(setups)
+        context.bootstrap_setups.update(setups)
         for item in sets:
             attached = [s for s in setups.values() if s.circuit.fits(item)]
-            context._add_keys(() if attached else item)
+            context.add_keys(() if attached else item)
             for setup in attached:
                 setup.keys[str(item.key_id)] = item
 
 
 def _by_owner(keys: Iterable[Any]) -> list[EvaluationKeys]:
+    """Group the keys into one set for each secret key."""
     owned = defaultdict(list)
     for key in keys:
         owned[key.key_id].append(key)

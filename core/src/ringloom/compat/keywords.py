@@ -9,10 +9,17 @@ T = TypeVar("T")
 
 
 def also_named(*overloads: str) -> Callable[[Callable[..., T]], Callable[..., T]]:
-    """Each overload names the function's positional parameters in order, separated by spaces.
+    """Return a decorator with which a function accepts other names for its parameters.
 
-    The function's own names keep working. Otherwise the first overload that has all the keywords
-    of a call applies, as in pybind11.
+    Each overload is a string that names the positional parameters in order, without `self`:
+
+    ```python
+    @also_named("ciphertext plaintext", "ciphertext scalar")
+    def EvalAdd(self, x, y): ...  # EvalAdd(ciphertext=a, scalar=2) means EvalAdd(a, 2).
+    ```
+
+    The function's own names are tried first. After those, the first overload that has all the
+    keywords of a call applies, as in pybind11.
     """
 
     def decorate(function: Callable[..., T]) -> Callable[..., T]:
@@ -33,7 +40,8 @@ def also_named(*overloads: str) -> Callable[[Callable[..., T]], Callable[..., T]
         def call(*arguments: Any, **keywords: Any) -> T:
             return function(*arguments, **with_own_names(len(arguments), keywords))
 
-        vars(call)["with_own_names"] = with_own_names  # for comparing with the real signatures
+        # The tests use this attribute to compare the accepted keywords with OpenFHE's signatures.
+        vars(call)["with_own_names"] = with_own_names
         return call
 
     return decorate

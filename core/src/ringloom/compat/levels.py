@@ -1,4 +1,12 @@
-"""OpenFHE's levels and scale degrees. They are bookkeeping: the Evaluator rescales at once."""
+"""OpenFHE's levels and scale degrees, which this package tracks only in order to report them.
+
+OpenFHE rescales lazily. A value has a level, which counts the rescales done so far, and a scale
+degree, which is the power of the scaling factor in its scale. A product of two fresh values has
+level 0 and degree 2, and its rescale gives level 1 and degree 1.
+
+Ringloom's Evaluator rescales each product at once. Programs still read OpenFHE's numbers, and rely
+on its limit on depth, so each call also works out what they would be.
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -7,25 +15,33 @@ from ringloom.compat.options import ScalingTechnique
 from ringloom.errors import ParameterError, StateError
 
 
-class State(NamedTuple):
+class LevelState(NamedTuple):
+    """The level and the scale degree that OpenFHE would report for a value."""
+
     level: int
     degree: int
 
     @property
-    def settled(self) -> int:
-        """The level after the rescales that are still owed."""
+    def level_after_rescales(self) -> int:
+        """The level that the value would have once it was rescaled to degree 1."""
         return self.level + self.degree - 1
 
 
 @dataclass(frozen=True)
-class Levels:
-    """Under composite scaling, programs count a level as `towers_per_level` primes, or towers."""
+class LevelRules:
+    """The rules by which OpenFHE's calls change a LevelState, under one scaling technique.
+
+    `max_depth` is the context's multiplicative depth. OpenFHE calls a limb a tower. Under composite
+    scaling, one level has `towers_per_level` towers, and programs give and read levels as counts of
+    towers. A LevelState always counts whole levels.
+    """
 
     technique: ScalingTechnique
     max_depth: int
     towers_per_level: int = 1
 
     def from_towers(self, towers: int, name: str) -> int:
+        """Convert a caller's count of towers to levels. `name` is the argument's, for errors."""
         if towers % self.towers_per_level:
             raise ParameterError(
                 f"{name} must be a multiple of the composite degree {self.towers_per_level}, "
@@ -35,18 +51,26 @@ class Levels:
 
     @property
     def is_manual(self) -> bool:
+        """Whether the program calls `Rescale` itself, as it does under FIXEDMANUAL."""
         return self.technique is ScalingTechnique.FIXEDMANUAL
 
     @property
-    def extra(self) -> int:
-        """FLEXIBLEAUTOEXT has one more level, which a fresh value already owes."""
+    def extra_levels(self) -> int:
+        """The number of levels beyond the multiplicative depth: 1 for FLEXIBLEAUTOEXT, or else 0.
+
+        Under that technique a fresh value has degree 2, and its first rescale uses the extra level.
+        """
         return int(self.technique is ScalingTechnique.FLEXIBLEAUTOEXT)
 
-    def depth(self, state: State) -> int:
-        """Return the depth that a state stands for. The ciphertext itself is no deeper."""
-        return state.settled - self.extra
+    def depth(self, state: LevelState) -> int:
+        """Return the Ringloom depth that corresponds to `state`.
 
-    def checked(self, state: State, call: str) -> State:
+        The Ringloom ciphertext may be at an earlier depth than this, but never at a later one.
+        """
+        return state.level_after_rescales - self.extra_levels
+
+    def within_depth(self, state: LevelState, call: str) -> LevelState:
+        """Return `state`, or raise if the result of `call` would exceed the context's depth."""
         if self.depth(state) > self.max_depth:
             raise StateError(
                 f"{call} needs a multiplicative depth of {self.depth(state)}, and the context has "
@@ -54,33 +78,47 @@ class Levels:
             )
         return state
 
-    def fresh(self, level: int, degree: int) -> State:
-        return State(level, 2 if self.extra and not level else degree)
+    def fresh(self, level: int, degree: int) -> LevelState:
+        """Return the state of a new plaintext, for which the caller asked this level and degree."""
+        if self.extra_levels and level == 0:
+            return LevelState(level, 2)
+        return LevelState(level, degree)
 
-    def of_sum(self, x: State, y: State) -> State:
-        return State(*map(max, x, y)) if self.is_manual else max(x, y)
-
-    def of_product(self, x: State, y: State) -> State:
+    def of_sum(self, x: LevelState, y: LevelState) -> LevelState:
+        """Return the state of a sum or a difference."""
         if self.is_manual:
-            return State(max(x.level, y.level), x.degree + y.degree)
-        return State(max(x.settled, y.settled), 2)
+            return LevelState(max(x.level, y.level), max(x.degree, y.degree))
+        return max(x, y)
 
-    def rescaled(self, x: State) -> State:
+    def of_product(self, x: LevelState, y: LevelState) -> LevelState:
+        """Return the state of a product. The automatic techniques first rescale both factors."""
+        if self.is_manual:
+            return LevelState(max(x.level, y.level), x.degree + y.degree)
+        return LevelState(max(x.level_after_rescales, y.level_after_rescales), 2)
+
+    def rescaled(self, x: LevelState) -> LevelState:
+        """Return the state after `Rescale`, which has an effect only under FIXEDMANUAL."""
         if not self.is_manual:
             return x
         if x.degree < 2:
             raise StateError("Rescale: the scale degree is 1, so there is no product to rescale")
-        return State(x.level + 1, x.degree - 1)
+        return LevelState(x.level + 1, x.degree - 1)
 
-    def compressed(self, x: State, levels_kept: int, highest_degree: int) -> State:
+    def compressed(self, x: LevelState, levels_kept: int, highest_degree: int) -> LevelState:
+        """Return the state after `Compress`.
+
+        That call rescales down to `highest_degree`, and drops all but `levels_kept` levels.
+        """
         degree = min(x.degree, highest_degree)
-        last = self.max_depth + self.extra + 1 - levels_kept
-        return State(max(x.level + x.degree - degree, last), degree)
+        last = self.max_depth + self.extra_levels + 1 - levels_kept
+        return LevelState(max(x.level + x.degree - degree, last), degree)
 
-    def after_series(self, x: State, depths: int) -> State:
+    def after_series(self, x: LevelState, depths: int) -> LevelState:
+        """Return the state after a polynomial that takes `depths` rescales."""
         if self.is_manual:
-            return State(x.settled + depths, 1)
-        return State(x.settled + depths - 1, 2) if depths else x
+            return LevelState(x.level_after_rescales + depths, 1)
+        return LevelState(x.level_after_rescales + depths - 1, 2) if depths else x
 
-    def after_bootstrap(self, depth: int) -> State:
-        return State(depth + self.extra - 1, 2)
+    def after_bootstrap(self, depth: int) -> LevelState:
+        """Return the state of a bootstrap's result at this Ringloom depth. Its degree is 2."""
+        return LevelState(depth + self.extra_levels - 1, 2)

@@ -1,4 +1,7 @@
-"""The CKKS part of openfhe-python. `docs/migrating.md` lists the differences."""
+"""The CKKS part of OpenFHE's Python interface, implemented on Ringloom.
+
+Import this module in place of `openfhe`. `docs/migrating.md` lists the differences.
+"""
 
 import functools
 from typing import Any, NoReturn
@@ -83,44 +86,58 @@ GetMultiplicativeDepthByCoeffVector = series.openfhe_series_depth
 
 
 class CCParamsCKKSRNS(options.CCParams):
-    pass
+    """The options for `GenCryptoContext`, with OpenFHE's names and defaults.
+
+    Each option has a setter and a getter, such as `SetMultiplicativeDepth(3)` and
+    `GetMultiplicativeDepth()`.
+    """
 
 
 class FHECKKSRNS:
+    """The holder of `GetBootstrapDepth`, which gives the levels that a bootstrap takes."""
+
     GetBootstrapDepth = staticmethod(CryptoContext.GetBootstrapDepth)
 
 
 def GenCryptoContext(params: CCParamsCKKSRNS) -> CryptoContext:
+    """Return a new CryptoContext, whose Ringloom parameters meet the options in `params`."""
     if not isinstance(params, CCParamsCKKSRNS):
         raise ParameterError(f"expected CCParamsCKKSRNS, found {type(params).__name__}")
-    context = CryptoContext(params._options)
-    files.made_by_caller.add(context._config.fingerprint)
+    context = CryptoContext(params.option_values())
+    files.trusted_fingerprints.add(context.runtime.config.fingerprint)
     return context
 
 
 def get_native_int() -> int:
+    """Return 64, the number of bits in a machine word."""
     return 64
 
 
 def GetAllContexts() -> list[Any]:
+    """Return the contexts of this module that exist and have not been released."""
     return live_contexts()
 
 
 def ClearEvalMultKeys() -> None:
+    """Remove the relinearization keys from all contexts."""
     CryptoContext.ClearEvalMultKeys()
 
 
 def ClearEvalSumKeys() -> None:
+    """Remove the rotation keys, which include those for sums, from all contexts."""
     CryptoContext.ClearEvalAutomorphismKeys()
 
 
 def ReleaseAllContexts() -> None:
-    """Make the module forget them. Each goes when nothing else refers to it."""
+    """Forget all contexts, so that `GetAllContexts` and the static calls do not see them.
+
+    A context still works, and is freed when nothing refers to it.
+    """
     CryptoContext.live.difference_update(live_contexts())
 
 
 def EnablePrecomputeCRTTablesAfterDeserializaton() -> None:
-    """Tables are made when an operation first needs them, so this switch changes nothing."""
+    """Do nothing, because tables are always made when an operation first needs them."""
 
 
 DisablePrecomputeCRTTablesAfterDeserializaton = EnablePrecomputeCRTTablesAfterDeserializaton
@@ -131,13 +148,15 @@ def __getattr__(name: str) -> Any:
 
 
 def _refuse(name: str, *args: Any) -> NoReturn:
+    """Stand in for a class of another scheme, which a program can import and cannot use."""
     raise not_supported(name)
 
 
-_MADE = {
+# These exported names are generated: the enums, the other schemes' classes and the loaders.
+_GENERATED = {
     **options.ENUM_NAMES,
     **{name: functools.partial(_refuse, name) for name in _OTHER_SCHEMES},
     **LOADERS,
 }
-__all__ += list(_MADE)
-globals().update(_MADE)
+__all__ += list(_GENERATED)
+globals().update(_GENERATED)

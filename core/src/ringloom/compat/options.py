@@ -1,4 +1,4 @@
-"""OpenFHE's enums and its `CCParams`."""
+"""OpenFHE's enums, and its `CCParams` with the default and the check of each option."""
 
 from collections.abc import Callable
 from enum import IntEnum
@@ -10,46 +10,101 @@ from ringloom.compat.keywords import also_named
 from ringloom.config.arguments import as_integer, as_real
 from ringloom.errors import NotSupportedError, ParameterError
 
-PKESchemeFeature = IntEnum(
-    "PKESchemeFeature",
-    {
-        "PKE": 1,
-        "KEYSWITCH": 2,
-        "PRE": 4,
-        "LEVELEDSHE": 8,
-        "ADVANCEDSHE": 16,
-        "MULTIPARTY": 32,
-        "FHE": 64,
-        "SCHEMESWITCH": 128,
-    },
-)
-SecurityLevel = IntEnum(
-    "SecurityLevel",
-    "HEStd_128_classic HEStd_192_classic HEStd_256_classic HEStd_128_quantum HEStd_192_quantum "
-    "HEStd_256_quantum HEStd_NotSet",
-    start=0,
-)
-ScalingTechnique = IntEnum(
-    "ScalingTechnique",
-    "FIXEDMANUAL FIXEDAUTO FLEXIBLEAUTO FLEXIBLEAUTOEXT COMPOSITESCALINGAUTO "
-    "COMPOSITESCALINGMANUAL NORESCALE INVALID_RS_TECHNIQUE",
-    start=0,
-)
-KeySwitchTechnique = IntEnum("KeySwitchTechnique", "INVALID_KS_TECH BV HYBRID", start=0)
-SecretKeyDist = IntEnum(
-    "SecretKeyDist", "GAUSSIAN UNIFORM_TERNARY SPARSE_TERNARY SPARSE_ENCAPSULATED", start=0
-)
-CKKSDataType = IntEnum("CKKSDataType", "REAL COMPLEX", start=0)
-DecryptionNoiseMode = IntEnum(
-    "DecryptionNoiseMode", "FIXED_NOISE_DECRYPT NOISE_FLOODING_DECRYPT", start=0
-)
-ExecutionMode = IntEnum("ExecutionMode", "EXEC_EVALUATION EXEC_NOISE_ESTIMATION", start=0)
-SCHEME = IntEnum("SCHEME", "INVALID_SCHEME CKKSRNS_SCHEME BFVRNS_SCHEME BGVRNS_SCHEME", start=0)
-PlaintextEncodings = IntEnum(
-    "PlaintextEncodings",
-    "INVALID_ENCODING COEF_PACKED_ENCODING PACKED_ENCODING STRING_ENCODING CKKS_PACKED_ENCODING",
-    start=0,
-)
+
+class PKESchemeFeature(IntEnum):
+    """The features that `Enable` takes. `PRE`, `MULTIPARTY` and `SCHEMESWITCH` are refused."""
+
+    PKE = 1
+    KEYSWITCH = 2
+    PRE = 4
+    LEVELEDSHE = 8
+    ADVANCEDSHE = 16
+    MULTIPARTY = 32
+    FHE = 64
+    SCHEMESWITCH = 128
+
+
+class SecurityLevel(IntEnum):
+    """The values for `SetSecurityLevel`. The quantum levels are refused."""
+
+    HEStd_128_classic = 0
+    HEStd_192_classic = 1
+    HEStd_256_classic = 2
+    HEStd_128_quantum = 3
+    HEStd_192_quantum = 4
+    HEStd_256_quantum = 5
+    HEStd_NotSet = 6
+
+
+class ScalingTechnique(IntEnum):
+    """The values for `SetScalingTechnique`, which decide the levels that a context reports."""
+
+    FIXEDMANUAL = 0
+    FIXEDAUTO = 1
+    FLEXIBLEAUTO = 2
+    FLEXIBLEAUTOEXT = 3
+    COMPOSITESCALINGAUTO = 4
+    COMPOSITESCALINGMANUAL = 5
+    NORESCALE = 6
+    INVALID_RS_TECHNIQUE = 7
+
+
+class KeySwitchTechnique(IntEnum):
+    """The values for `SetKeySwitchTechnique`. Ringloom always switches keys the hybrid way."""
+
+    INVALID_KS_TECH = 0
+    BV = 1
+    HYBRID = 2
+
+
+class SecretKeyDist(IntEnum):
+    """The values for `SetSecretKeyDist`. Ringloom's secret is always uniform ternary."""
+
+    GAUSSIAN = 0
+    UNIFORM_TERNARY = 1
+    SPARSE_TERNARY = 2
+    SPARSE_ENCAPSULATED = 3
+
+
+class CKKSDataType(IntEnum):
+    """The values for `SetCKKSDataType`: whether messages are real or complex."""
+
+    REAL = 0
+    COMPLEX = 1
+
+
+class DecryptionNoiseMode(IntEnum):
+    """The values for `SetDecryptionNoiseMode`: whether `Decrypt` adds flooding noise."""
+
+    FIXED_NOISE_DECRYPT = 0
+    NOISE_FLOODING_DECRYPT = 1
+
+
+class ExecutionMode(IntEnum):
+    """The values for `SetExecutionMode`. A run that estimates the noise adds no flooding."""
+
+    EXEC_EVALUATION = 0
+    EXEC_NOISE_ESTIMATION = 1
+
+
+class SCHEME(IntEnum):
+    """OpenFHE's schemes. `getSchemeId` always returns `CKKSRNS_SCHEME`."""
+
+    INVALID_SCHEME = 0
+    CKKSRNS_SCHEME = 1
+    BFVRNS_SCHEME = 2
+    BGVRNS_SCHEME = 3
+
+
+class PlaintextEncodings(IntEnum):
+    """OpenFHE's encodings. `GetEncodingType` always returns `CKKS_PACKED_ENCODING`."""
+
+    INVALID_ENCODING = 0
+    COEF_PACKED_ENCODING = 1
+    PACKED_ENCODING = 2
+    STRING_ENCODING = 3
+    CKKS_PACKED_ENCODING = 4
+
 
 ENUMS: tuple[type[IntEnum], ...] = (
     PKESchemeFeature,
@@ -63,10 +118,12 @@ ENUMS: tuple[type[IntEnum], ...] = (
     SCHEME,
     PlaintextEncodings,
 )
+# Both libraries export each enum, and also each of its members, as a name of the module.
 ENUM_NAMES: dict[str, Any] = {kind.__name__: kind for kind in ENUMS} | {
     name: member for kind in ENUMS for name, member in kind.__members__.items()
 }
 
+# These members exist so that programs can import them. Using one raises an error with this reason.
 _REFUSED = {
     **dict.fromkeys(
         ("HEStd_128_quantum", "HEStd_192_quantum", "HEStd_256_quantum"),
@@ -78,12 +135,16 @@ _REFUSED = {
     "MULTIPARTY": exclusions.THRESHOLD.reason,
     "SCHEMESWITCH": exclusions.OTHER_SCHEMES.reason,
 }
-_DEVIATION = 3.24  # of Ringloom's errors
+# The standard deviation of the error polynomials that Ringloom samples.
+_DEVIATION = 3.24
 
+# A check takes a value and its name for errors. It returns the value, or raises.
 Check = Callable[[Any, str], Any]
 
 
 def member_of(kind: type[IntEnum]) -> Check:
+    """Return a check that accepts the supported members of the enum `kind`."""
+
     def check(value: Any, name: str) -> Any:
         if not isinstance(value, kind):
             raise ParameterError(f"{name} must be one of {list(kind.__members__)}, found {value!r}")
@@ -95,17 +156,19 @@ def member_of(kind: type[IntEnum]) -> Check:
 
 
 def power_of_two(value: Any, name: str) -> int:
-    """Zero stands for the default."""
+    """Return `value` as an integer, if it is a power of two or 0, which stands for a default."""
     if (number := as_integer(value, name, 0, 1 << 17)).bit_count() > 1:
         raise ParameterError(f"{name} must be a power of two, found {number}")
     return number
 
 
 def _count(low: int, high: int) -> Check:
+    """Return a check for an integer from `low` to `high`."""
     return lambda value, name: as_integer(value, name, low, high)
 
 
 def _deviation(value: Any, name: str) -> float:
+    """Accept a standard deviation of the errors that is no larger than the one Ringloom uses."""
     if not 0 < (number := as_real(value, name)) <= _DEVIATION:
         raise NotSupportedError(f"{name} {number} is not supported: it is always {_DEVIATION}")
     return number
@@ -118,9 +181,11 @@ def _bits(value: Any, name: str) -> float:
 
 
 def _enum(default: IntEnum) -> tuple[Any, Check]:
+    """Return the entry in `OPTIONS` for an enum option with this default."""
     return default, member_of(type(default))
 
 
+# Each option has a default and a check.
 # Files leave out the options that have their default, so a default must never change.
 OPTIONS: dict[str, tuple[Any, Check]] = {
     "MultiplicativeDepth": (1, _count(0, 255)),
@@ -149,13 +214,21 @@ OPTIONS: dict[str, tuple[Any, Check]] = {
 
 
 class CCParams(ExplainsMissingNames):
-    """`SetX(value)` and `GetX()` exist for each option X. OpenFHE names the argument `x`."""
+    """The base of both libraries' parameter classes.
+
+    It has `SetX(value)` and `GetX()` for each option X in `OPTIONS`. A setter also takes its
+    argument by OpenFHE's keyword, as in `SetRingDim(ringDim=4096)`.
+    """
 
     def __init__(self) -> None:
         self._options = {name: default for name, (default, _) in OPTIONS.items()}
 
     def GetScheme(self) -> Any:
         return SCHEME.CKKSRNS_SCHEME
+
+    def option_values(self) -> dict[str, Any]:
+        """Return the value of every option, by its name. This is not one of OpenFHE's calls."""
+        return dict(self._options)
 
     def __getattr__(self, name: str) -> Any:
         verb, option = name[:3], name[3:]

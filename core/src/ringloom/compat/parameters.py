@@ -1,11 +1,11 @@
-"""The Ringloom parameters that meet a set of OpenFHE's options."""
+"""Chooses Ringloom parameters for OpenFHE's options, and gives the depth of its bootstrap."""
 
 import contextlib
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ringloom.compat.options import ScalingTechnique, SecretKeyDist, member_of
+from ringloom.compat.options import ScalingTechnique, SecretKeyDist, SecurityLevel, member_of
 from ringloom.config import CkksConfig
 from ringloom.config.arguments import as_integer, as_integers
 from ringloom.config.bootstrap_plan import COEFFICIENT_RATIO_BITS
@@ -14,23 +14,40 @@ from ringloom.errors import ParameterError
 
 Options = Mapping[str, Any]
 
-# OpenFHE declares no bound, and its error grows only slowly beyond 1.
+# The largest magnitude of a bootstrapped value. OpenFHE states no such bound, and its error grows
+# only slowly beyond 1, so programs may rely on larger values.
 BOOTSTRAP_BOUND = 64
 
+# The values of log2(N) that are tried.
 _RINGS = range(10, 18)
 _SPARSE = (SecretKeyDist.SPARSE_TERNARY, SecretKeyDist.SPARSE_ENCAPSULATED)
+# The Hamming weight of OpenFHE's sparse secrets.
 _SPARSE_WEIGHT = 192
-_UNIFORM_REDUCTION, _SPARSE_REDUCTION = 14, 10  # OpenFHE's depths for the modular reduction
-_PRIME_BITS, _SPARE_SCALE_BITS = 50, 12
+# The levels that the modular reduction in OpenFHE's bootstrap takes, for each kind of secret.
+_UNIFORM_REDUCTION, _SPARSE_REDUCTION = 14, 10
+# A scale takes one prime for every this many bits.
+_PRIME_BITS = 50
+# The number of successive scales, one bit apart, that are tried if the ring has too few primes.
+_SCALES_TRIED = 12
+_SECURITY_BITS = {
+    SecurityLevel.HEStd_128_classic: 128,
+    SecurityLevel.HEStd_192_classic: 192,
+    SecurityLevel.HEStd_256_classic: 256,
+    SecurityLevel.HEStd_NotSet: None,
+}
 
 
 def security_bits(options: Options) -> int | None:
-    level = options["SecurityLevel"].name.split("_")[1]
-    return int(level) if level.isdigit() else None
+    """Return the security level that the options ask for, or None for `HEStd_NotSet`."""
+    return _SECURITY_BITS[options["SecurityLevel"]]
 
 
 def config_for(options: Options) -> CkksConfig:
-    """The ring is no smaller than OpenFHE's, so that the default batch holds as much."""
+    """Return the Ringloom parameters that meet OpenFHE's options.
+
+    Unless `RingDim` is set, the ring is the smallest that works and is no smaller than OpenFHE's
+    choice. A program that leaves the batch size at its default then has at least as many slots.
+    """
     ring, batch, level = options["RingDim"], options["BatchSize"], security_bits(options)
     if not (ring or level):
         raise ParameterError("with HEStd_NotSet, choose the ring with SetRingDim")
@@ -40,11 +57,11 @@ def config_for(options: Options) -> CkksConfig:
         )
     if options["FirstModSize"] < options["ScalingModSize"]:
         raise ParameterError("FirstModSize must be at least ScalingModSize")
-    *smaller, largest = [ring.bit_length() - 1] if ring else _rings(options, level or 0)
+    *smaller, largest = [ring.bit_length() - 1] if ring else _candidate_rings(options, level or 0)
     for log_n in smaller:
         with contextlib.suppress(ParameterError):
-            return _on_ring(options, log_n)
-    return _on_ring(options, largest)
+            return _config_on_ring(options, log_n)
+    return _config_on_ring(options, largest)
 
 
 def composite_degree(options: Options) -> int:
@@ -59,15 +76,20 @@ def composite_degree(options: Options) -> int:
 def bootstrap_depth(
     *arguments: Any, depth: Any = None, levelBudget: Any = None, keyDist: Any = None
 ) -> int:
-    """`([depth,] levelBudget, keyDist)`: the levels that OpenFHE's bootstrap takes."""
+    """Return the number of levels that OpenFHE's bootstrap takes.
+
+    Call it with `(levelBudget, keyDist)` or `(depth, levelBudget, keyDist)`. `levelBudget` is the
+    levels of the two linear transforms, `keyDist` is a `SecretKeyDist`, and `depth` is that of the
+    series in the modular reduction.
+    """
     arguments += tuple(named for named in (depth, levelBudget, keyDist) if named is not None)
     if len(arguments) not in (2, 3):
         raise ParameterError("GetBootstrapDepth takes a level budget and a secret key distribution")
-    *series, budget, secret = arguments
+    *series_depth, budget, secret = arguments
     sparse = member_of(SecretKeyDist)(secret, "keyDist") in _SPARSE
     reduction = _SPARSE_REDUCTION if sparse else _UNIFORM_REDUCTION
-    if series:
-        reduction = as_integer(series[0], "depth", 0) + (0 if sparse else 5)
+    if series_depth:
+        reduction = as_integer(series_depth[0], "depth", 0) + (0 if sparse else 5)
     return reduction + sum(as_level_budget(budget))
 
 
@@ -79,9 +101,10 @@ def functional_bootstrap_depth(budget: Sequence[int], secret: Any) -> int:
 def default_correction_factor(
     options: Options, ring: int, slots: int, coefficients_first: bool
 ) -> int:
-    """Return the bits by which OpenFHE 1.6.1 keeps a bootstrap's values below the first modulus.
+    """Return the correction factor that OpenFHE 1.6.1 uses if a program gives none.
 
-    Its authors fitted these lines to their measurements.
+    That factor is the number of bits by which a bootstrap keeps its values below the first modulus.
+    OpenFHE's authors fitted the linear formulas to their measurements. `ring` is N.
     """
     size = 2 * math.log2(ring) + math.log2(slots)
     if options["ScalingTechnique"] in (ScalingTechnique.FIXEDMANUAL, ScalingTechnique.FIXEDAUTO):
@@ -92,41 +115,55 @@ def default_correction_factor(
 
 
 def as_level_budget(budget: Sequence[int]) -> tuple[int, ...]:
+    """Return a caller's `levelBudget` as a pair of integers that are not negative."""
     if len(levels := as_integers(budget, "levelBudget")) != 2 or min(levels) < 0:
         raise ParameterError(f"levelBudget must be two counts of levels, found {levels}")
     return levels
 
 
-def _rings(options: Options, level: int) -> list[int]:
+def _candidate_rings(options: Options, level: int) -> list[int]:
+    """Return each log2(N) that holds the batch, and OpenFHE's modulus at `level` bits of security.
+
+    They are in ascending order. If there is none, the largest ring is returned alone.
+    """
     depth, scale, first = (
         options[n] for n in ("MultiplicativeDepth", "ScalingModSize", "FirstModSize")
     )
     extra = options["ScalingTechnique"] is ScalingTechnique.FLEXIBLEAUTOEXT
     digits = options["NumLargeDigits"] or (3 if depth > 3 else 2)
+    # OpenFHE's QP is the first modulus, the scaling primes, the 20-bit prime of FLEXIBLEAUTOEXT,
+    # and enough special primes of 60 bits to cover the widest digit.
     widest = first + scale * (math.ceil((depth + 1 + extra) / digits) - 1)
-    theirs = first + depth * scale + 20 * extra + 60 * math.ceil(widest / 60)
+    openfhe_bits = first + depth * scale + 20 * extra + 60 * math.ceil(widest / 60)
     fitting = [
         n
         for n in _RINGS
-        if theirs <= max_modulus_bits(n, level) and 2 * options["BatchSize"] <= 1 << n
+        if openfhe_bits <= max_modulus_bits(n, level) and 2 * options["BatchSize"] <= 1 << n
     ]
     if 2 * options["BatchSize"] > 1 << _RINGS[-1]:
         raise ParameterError(f"a batch has at most {1 << _RINGS[-2]} slots")
     return fitting or [_RINGS[-1]]
 
 
-def _on_ring(options: Options, log_n: int) -> CkksConfig:
-    """A scale for which the ring has too few primes gives way to a wider one."""
+def _config_on_ring(options: Options, log_n: int) -> CkksConfig:
+    """Return parameters for the options with N = 2^log_n.
+
+    If the ring has too few primes for the requested scale, wider scales are tried.
+    """
     depth, asked = options["MultiplicativeDepth"], options["ScalingModSize"]
     headroom = max(options["FirstModSize"] - asked + 1, 3)
     if depth >= _SPARSE_REDUCTION + 2:
+        # A chain this deep may be bootstrapped later, which needs more room above the scale.
         headroom = max(headroom, BOOTSTRAP_BOUND.bit_length() + COEFFICIENT_RATIO_BITS)
-    if options["SecretKeyDist"] in _SPARSE:  # whose roundings are smaller than a uniform secret's
+    if options["SecretKeyDist"] in _SPARSE:
+        # Ringloom's secret is always uniform, which gives larger rounding errors than a sparse
+        # one. The scale gains the bits that make up for that.
         asked += max(math.ceil((log_n - math.log2(1.5 * _SPARSE_WEIGHT)) / 2), 0)
     least, errors = max(asked, log_n + 2), []
-    # OpenFHE rescales late, which keeps up to two more bits. They are added where they are free.
+    # OpenFHE rescales late, which keeps up to two more bits of precision. The first scale that is
+    # tried adds those bits, as far as they need no further prime.
     ample = min(least + 2, math.ceil(least / _PRIME_BITS) * _PRIME_BITS)
-    for scale in dict.fromkeys((ample, *range(least, least + _SPARE_SCALE_BITS))):
+    for scale in dict.fromkeys((ample, *range(least, least + _SCALES_TRIED))):
         try:
             return CkksConfig.for_depth(
                 depth,
@@ -137,4 +174,5 @@ def _on_ring(options: Options, log_n: int) -> CkksConfig:
             )
         except ParameterError as error:
             errors.append(error)
-    raise errors[ample > least]
+    # Report the failure of the scale `least`, which is the nearest to what the caller asked for.
+    raise errors[1 if ample > least else 0]

@@ -1,64 +1,95 @@
-"""OpenFHE's free functions that save and load. Each is exported by `compat.openfhe`."""
+"""OpenFHE's module-level functions that save and load, which `compat.openfhe` exports.
+
+Everything is saved in Ringloom's format, which OpenFHE cannot read. So `sertype` matters only for
+strings: `BINARY` gives the file's bytes, and `JSON` gives those bytes in Base64.
+"""
 
 import base64
 import functools
+from collections.abc import Callable
 from enum import Enum
 from typing import Any
 
 from ringloom.compat import files, key_files
 from ringloom.compat.crypto_context import CryptoContext
 from ringloom.compat.key_files import PRODUCT_KEYS, ROTATION_KEYS
-from ringloom.compat.key_tables import holder, live_contexts
+from ringloom.compat.key_tables import context_holding, live_contexts
 from ringloom.compat.keywords import also_named
+from ringloom.compat.rotations import key_for_index
 from ringloom.compat.values import EvalKey, EvalKeyMap, PrivateKey
 from ringloom.errors import FormatError, MaterialError
 from ringloom.serialization.container import Contents
 from ringloom.serialization.paths import PathLike
 from ringloom.serialization.sources import Origin, Stream
 
-_Format = Enum("_Format", "BINARY JSON")
+
+class _Format(Enum):
+    """OpenFHE's `sertype`. A string is bytes for `BINARY`, and those in Base64 for `JSON`."""
+
+    BINARY = 1
+    JSON = 2
+
+
 BINARY, JSON = _Format
 
+# The OpenFHE classes that have loaders of their own.
 _SAVED = ("CryptoContext", "Ciphertext", "PublicKey", "PrivateKey", "EvalKey", "EvalKeyMap")
 
 
 def SerializeToFile(filename: PathLike, obj: Any, sertype: _Format) -> bool:
+    """Save a context, ciphertext, key or key map, and return whether the file was written.
+
+    The file has Ringloom's format, whichever `sertype` is given.
+    """
     return files.save(filename, _packed(obj), isinstance(obj, PrivateKey))
 
 
 def Serialize(obj: Any, sertype: _Format) -> bytes | str:
-    """Return the file's bytes or, for JSON, their Base64."""
+    """Return the bytes that `SerializeToFile` would write or, for `JSON`, their Base64 text."""
     return _serialized(_packed(obj), sertype)
 
 
 def SerializeEvalMultKeyString(sertype: _Format, keyTag: str = "") -> bytes | str:
+    """Return the relinearization keys of the secret key `keyTag`, as `Serialize` would.
+
+    With no tag it returns all of them, if only one context has any.
+    """
     return _serialized_keys(PRODUCT_KEYS, sertype, keyTag)
 
 
 def SerializeEvalAutomorphismKeyString(sertype: _Format, keyTag: str = "") -> bytes | str:
+    """Return the rotation and bootstrap keys of the secret key `keyTag`, as `Serialize` would.
+
+    With no tag it returns all of them, if only one context has any.
+    """
     return _serialized_keys(ROTATION_KEYS, sertype, keyTag)
 
 
 @also_named("bytes sertype")
 def DeserializeEvalMultKeyString(data: bytes | str, sertype: _Format) -> None:
+    """Add the relinearization keys in `data` to every context that has their parameters."""
     key_files.load_keys(_as_stream(data), PRODUCT_KEYS, live_contexts())
 
 
 @also_named("bytes sertype")
 def DeserializeEvalAutomorphismKeyString(data: bytes | str, sertype: _Format) -> None:
+    """Add the rotation and bootstrap keys in `data` to every context that has their parameters."""
     key_files.load_keys(_as_stream(data), ROTATION_KEYS, live_contexts())
 
 
 def SerializeEvalBootstrapKey(
     filename: PathLike, sertype: _Format, cc: CryptoContext, keyTag: str, slots: int
 ) -> bool:
-    """Save the keys that `EvalBootstrapKeyGen` made for these slots, and no others."""
-    setup, held = cc._setup_of(slots), cc._keys[keyTag]
+    """Save only the keys that `EvalBootstrapKeyGen` made for `slots` and the secret key `keyTag`.
+
+    It returns whether the file was written.
+    """
+    setup, held = cc.existing_setup(slots), cc.keys_by_tag[keyTag]
     if keyTag not in setup.keys:
         raise MaterialError(
             f"call EvalBootstrapKeyGen for {setup.slots} slots, with that secret key"
         )
-    names = {cc._key_for(index)[0] for index in cc._indexes_with_bootstrap()}
+    names = {key_for_index(cc.runtime.config, index).name for index in cc.companion_indexes()}
     ordinary = [key for name, key in held.items() if name in names]
     return SerializeToFile(filename, EvalKeyMap(cc, ordinary, [setup.keys[keyTag]]), sertype)
 
@@ -67,7 +98,11 @@ def SerializeEvalBootstrapKey(
 def DeserializeEvalBootstrapKey(
     filename: PathLike, sertype: _Format, cc: Any, keyTag: Any, slots: int = 0
 ) -> bool:
-    """Load all the file's keys. Given a tag and indices in place of `cc`, load them everywhere."""
+    """Load all the keys in a file into the context `cc`, and return whether it could be opened.
+
+    OpenFHE's other overload takes a tag and a list of indices in place of `cc` and `keyTag`. The
+    keys then go to every context that has their parameters.
+    """
     receiver = cc if isinstance(cc, CryptoContext) else CryptoContext
     return receiver.DeserializeEvalAutomorphismKey(filename, sertype)
 
@@ -75,6 +110,10 @@ def DeserializeEvalBootstrapKey(
 def _from_file(
     what: str, filename: PathLike, sertype: _Format, *, security_bits: int | None = 128
 ) -> tuple[Any, bool]:
+    """Load a file, and return `(object, True)`, or `(None, False)` if it cannot be opened.
+
+    The file's context must claim `security_bits`, unless this process made one like it.
+    """
     if not files.is_readable(filename):
         return None, False
     return _loaded(what, filename, security_bits), True
@@ -84,10 +123,15 @@ def _from_file(
 def _from_string(
     what: str, data: bytes | str, sertype: _Format, *, security_bits: int | None = 128
 ) -> Any:
+    """Return the object that `Serialize` turned into `data`.
+
+    Its context must claim `security_bits`, unless this process made one like it.
+    """
     return _loaded(what, _as_stream(data), security_bits)
 
 
 def _loaded(what: str, file: Origin, security_bits: int | None) -> Any:
+    """Load the object whose OpenFHE class is named by `what`."""
     if what == "EvalKeyMap":
         return key_files.load_map(file, CryptoContext, security_bits)
     if what == "EvalKeyMapVector":
@@ -111,7 +155,7 @@ def _packed(item: Any) -> Contents:
 
 def _serialized_keys(kind: str, sertype: _Format, tag: str) -> bytes | str:
     return _serialized(
-        key_files.packed_keys(holder(live_contexts(), kind, tag), kind, tag), sertype
+        key_files.packed_keys(context_holding(live_contexts(), kind, tag), kind, tag), sertype
     )
 
 
@@ -121,6 +165,7 @@ def _serialized(contents: Contents, sertype: _Format) -> bytes | str:
 
 
 def _as_stream(data: bytes | str) -> Stream:
+    """Return the result of `Serialize`, in either form, as a stream to read."""
     try:
         decoded = base64.b64decode(data) if isinstance(data, str) else bytes(memoryview(data))
     except (TypeError, ValueError) as error:
@@ -128,8 +173,16 @@ def _as_stream(data: bytes | str) -> Stream:
     return Stream(decoded, "the data")
 
 
+def _loader(load: Callable[..., Any], what: str) -> Callable[..., Any]:
+    """Return `load` for the class named `what`, with its docstring."""
+    loader = functools.partial(load, what)
+    loader.__doc__ = load.__doc__
+    return loader
+
+
+# The functions `DeserializeCiphertext`, `DeserializeCiphertextString` and so on, by their names.
 LOADERS: dict[str, Any] = {
-    **{f"Deserialize{what}": functools.partial(_from_file, what) for what in _SAVED},
-    **{f"Deserialize{what}String": functools.partial(_from_string, what) for what in _SAVED},
-    "DeserializeEvalKeyMapVectorString": functools.partial(_from_string, "EvalKeyMapVector"),
+    **{f"Deserialize{what}": _loader(_from_file, what) for what in _SAVED},
+    **{f"Deserialize{what}String": _loader(_from_string, what) for what in _SAVED},
+    "DeserializeEvalKeyMapVectorString": _loader(_from_string, "EvalKeyMapVector"),
 }

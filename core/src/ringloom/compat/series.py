@@ -1,4 +1,4 @@
-"""Polynomials and Chebyshev series of a ciphertext."""
+"""The CryptoContext's calls that evaluate polynomials and Chebyshev series."""
 
 import bisect
 import math
@@ -24,7 +24,10 @@ _HIGHEST_DEGREES = (0, 1, 2, 4, 5, 13, 27, 59, 119, 247, 495, 1007, 2031, 4031, 
 def chebyshev_coefficients(
     func: Callable[[float], float], a: float, b: float, degree: int
 ) -> list[float]:
-    """Interpolate `func` on [a, b]. The first coefficient is doubled, as a series halves it."""
+    """Return the coefficients of the Chebyshev series that interpolates `func` on [a, b].
+
+    The first is twice NumPy's, because OpenFHE halves it when it evaluates a series.
+    """
     first, *rest = Chebyshev(func, degree, (a, b)).coefficients.tolist()
     return [2 * first, *rest]
 
@@ -39,7 +42,11 @@ def chebyshev_in_the_clear(
 
 
 def openfhe_series_depth(vec: Sequence[complex], isNormalized: bool = False) -> int:
-    """Return the levels that OpenFHE takes for a series. Ringloom never takes more."""
+    """Return the levels that OpenFHE takes for a series with the coefficients `vec`.
+
+    With `isNormalized`, the argument is already in [-1, 1], which saves a level. Ringloom never
+    takes more levels than this.
+    """
     if not (count := len(as_complexes(vec, "the coefficients"))):
         raise ParameterError("a series needs at least one coefficient")
     return bisect.bisect_left(_HIGHEST_DEGREES, count - 1) - bool(isNormalized)
@@ -47,7 +54,12 @@ def openfhe_series_depth(vec: Sequence[complex], isNormalized: bool = False) -> 
 
 @dataclass(frozen=True)
 class SeriesPowers:
-    """The argument of several series. `made_by` is the call that prepared it."""
+    """A ciphertext that has been prepared for several series, by a call such as `EvalPowers`.
+
+    OpenFHE stores the argument's powers in it. This class stores only the `argument`, and the
+    `interval` of a Chebyshev series. `made_by` names the call that made it, so that the matching
+    `WithPrecomp` call can refuse the result of any other.
+    """
 
     made_by: str
     argument: Ciphertext
@@ -55,7 +67,11 @@ class SeriesPowers:
 
 
 class Series(Sums):
-    """Ringloom chooses how to evaluate, so a `Linear` or `PS` form equals the plain one."""
+    """The layer of a CryptoContext that evaluates polynomials.
+
+    Ringloom chooses the algorithm itself, so a call's `Linear` and `PS` (Paterson-Stockmeyer) forms
+    equal the plain one.
+    """
 
     def EvalPoly(self, ciphertext: Ciphertext, coefficients: Sequence[complex]) -> Ciphertext:
         return self._series("EvalPoly", ciphertext, self._coefficients(coefficients), None)
@@ -63,7 +79,7 @@ class Series(Sums):
     def EvalChebyshevSeries(
         self, ciphertext: Ciphertext, coefficients: Sequence[complex], a: float, b: float
     ) -> Ciphertext:
-        """The first coefficient is halved."""
+        """Evaluate a Chebyshev series on [a, b]. As in OpenFHE, the first coefficient is halved."""
         series, interval = self._coefficients(coefficients), as_interval((a, b))
         series[0] /= 2
         return self._series("EvalChebyshevSeries", ciphertext, series, interval)
@@ -75,7 +91,7 @@ class Series(Sums):
         self, ciphertext: Ciphertext, coefficients: Sequence[complex], a: float, b: float
     ) -> None:
         result = self.EvalChebyshevSeries(ciphertext, coefficients, a, b)
-        ciphertext._become(result)
+        ciphertext.overwrite_with(result)
 
     def EvalChebyshevFunction(
         self,
@@ -100,34 +116,39 @@ class Series(Sums):
         return self.EvalChebyshevFunction(math.cos, ciphertext, a, b, degree)
 
     def EvalDivide(self, ciphertext: Ciphertext, a: float, b: float, degree: int) -> Ciphertext:
-        """The reciprocal."""
+        """Return 1/x, by a Chebyshev series of `degree` on [a, b]."""
         if a < 0 < b:
             raise ParameterError(f"EvalDivide: 1/x has a pole within [{a}, {b}]")
         return self.EvalChebyshevFunction(lambda x: 1 / x, ciphertext, a, b, degree)
 
     def EvalPowers(self, ciphertext: Ciphertext, coefficients: Sequence[complex]) -> SeriesPowers:
-        """Keep the argument. Each series then computes the powers that it needs."""
-        return SeriesPowers("EvalPowers", self._own("EvalPowers", ciphertext, Ciphertext).Clone())
+        """Prepare a ciphertext for `EvalPolyWithPrecomp`.
+
+        This only keeps a copy. Each polynomial then computes the powers that it needs.
+        """
+        return SeriesPowers(
+            "EvalPowers", self._checked("EvalPowers", ciphertext, Ciphertext).Clone()
+        )
 
     def EvalPolyWithPrecomp(
         self, powers: SeriesPowers, coefficients: Sequence[complex]
     ) -> Ciphertext:
-        return self.EvalPoly(self._prepared(powers, "EvalPowers").argument, coefficients)
+        return self.EvalPoly(self._checked_powers(powers, "EvalPowers").argument, coefficients)
 
     def EvalChebyPolys(
         self, ciphertext: Ciphertext, coefficients: Sequence[complex], a: float, b: float
     ) -> SeriesPowers:
-        """As `EvalPowers`, for Chebyshev series on [a, b]."""
-        argument = self._own("EvalChebyPolys", ciphertext, Ciphertext).Clone()
+        """Prepare a ciphertext for `EvalChebyshevSeriesWithPrecomp`. This only keeps a copy."""
+        argument = self._checked("EvalChebyPolys", ciphertext, Ciphertext).Clone()
         return SeriesPowers("EvalChebyPolys", argument, as_interval((a, b)))
 
     def EvalChebyshevSeriesWithPrecomp(
         self, polys: SeriesPowers, coefficients: Sequence[complex]
     ) -> Ciphertext:
-        prepared = self._prepared(polys, "EvalChebyPolys")
+        prepared = self._checked_powers(polys, "EvalChebyPolys")
         return self.EvalChebyshevSeries(prepared.argument, coefficients, *prepared.interval)
 
-    def _prepared(self, powers: SeriesPowers, made_by: str) -> SeriesPowers:
+    def _checked_powers(self, powers: SeriesPowers, made_by: str) -> SeriesPowers:
         if not (isinstance(powers, SeriesPowers) and powers.made_by == made_by):
             raise StateError(f"expected what {made_by} returned, found {powers!r}")
         return powers
@@ -135,16 +156,20 @@ class Series(Sums):
     def _coefficients(self, coefficients: Any) -> list[Any]:
         if not (series := as_complexes(coefficients, "coefficients")):
             raise ParameterError("a series needs at least one coefficient")
-        return list(self._admitted(list(series)))
+        return list(self.runtime.as_data_type(list(series)))
 
     def _series(
         self, call: str, x: Ciphertext, series: list[Any], interval: tuple[float, float] | None
     ) -> Ciphertext:
-        x = self._own(call, x, Ciphertext)
+        """Evaluate a Chebyshev series on `interval` or, if that is None, a series in powers."""
+        x = self._checked(call, x, Ciphertext)
         degree = max((k for k, c in enumerate(series) if c), default=0)
         depths = series_depth(degree, interval or (-1, 1))
-        state = self._levels.checked(self._levels.after_series(x._state, depths), call)
-        evaluator = self._evaluator(x, *([RELINEARIZATION] if degree > 1 else []))
+        state = self._levels.within_depth(self._levels.after_series(x.level_state, depths), call)
+        needed = [RELINEARIZATION] if degree > 1 else []
+        evaluator = self._evaluator(x, *needed)
         if interval is None:
-            return Ciphertext(self, evaluator.polynomial(x._value, series), state, x._slots)
-        return Ciphertext(self, evaluator.chebyshev(x._value, series, interval), state, x._slots)
+            return Ciphertext(self, evaluator.polynomial(x.native, series), state, x.slot_count)
+        return Ciphertext(
+            self, evaluator.chebyshev(x.native, series, interval), state, x.slot_count
+        )

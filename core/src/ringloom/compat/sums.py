@@ -1,21 +1,26 @@
-"""Sums over the slots of one ciphertext, with their keys."""
+"""The CryptoContext's calls that sum over the slots of a ciphertext, and that make their keys."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ringloom.circuits.slot_sum import doubling_steps
+from ringloom.circuits.doubling import doubling_steps
+from ringloom.compat.context import NeededKey
 from ringloom.compat.keywords import also_named
 from ringloom.compat.options import power_of_two
-from ringloom.compat.rotations import Rotations
+from ringloom.compat.rotations import Rotations, key_for_index
 from ringloom.compat.values import Ciphertext, EvalKeyMap, Plaintext, PrivateKey, PublicKey
 from ringloom.config.arguments import as_integer
 from ringloom.errors import ParameterError
 
 
 def radix_steps(count: int, radix: int = 4) -> list[int]:
-    """Return the rotations with which both libraries sum `count` terms, `radix` at a time."""
+    """Return the rotation indexes with which OpenFHE and FIDESlib sum `count` terms.
+
+    Each stage of their sum adds up `radix` partial sums. For example, 16 terms at radix 4 take the
+    indexes 1, 2, 3, 4, 8 and 12.
+    """
     steps: list[int] = []
     size = 1
     while size < count:
@@ -25,14 +30,20 @@ def radix_steps(count: int, radix: int = 4) -> list[int]:
 
 
 class Sums(Rotations):
-    """A matrix is stored row by row."""
+    """The layer of a CryptoContext that sums over slots.
+
+    The calls for rows and columns see the slots as a matrix that is stored row by row.
+    """
 
     def EvalSumKeyGen(self, privateKey: PrivateKey) -> None:
         self.EvalRotateKeyGen(privateKey, radix_steps(self.GetBatchSize()))
 
     def EvalSum(self, ciphertext: Ciphertext, batchSize: int) -> Ciphertext:
-        """Slot i gets the sum of `batchSize` values from i on, or a few more, as in OpenFHE."""
-        count = _terms_in_sum(as_integer(batchSize, "batchSize", 1))
+        """Return a ciphertext whose slot i is the sum of `batchSize` values from slot i on.
+
+        As in OpenFHE, a count that is no power of two may be rounded up: 5 sums 8 values.
+        """
+        count = _rounded_term_count(as_integer(batchSize, "batchSize", 1))
         return self._sum("EvalSum", ciphertext, count, 1, f"EvalSumKeyGen on a batch of {count}")
 
     @also_named("ciphertext1 ciphertext2 batchSize", "ciphertext plaintext batchSize")
@@ -44,8 +55,12 @@ class Sums(Rotations):
     def EvalSumRowsKeyGen(
         self, privateKey: PrivateKey, publicKey: Any = None, rowSize: int = 0, subringDim: int = 0
     ) -> EvalKeyMap:
-        """`publicKey` is unused, and may be left out of the positional arguments."""
+        """Make and return the keys for `EvalSumRows`, for rows of `rowSize` values.
+
+        `publicKey` is unused, and may be left out of the positional arguments.
+        """
         if not isinstance(publicKey, PublicKey | None):
+            # The caller left `publicKey` out, so each positional argument is one place early.
             rowSize, subringDim = publicKey, rowSize or subringDim
         steps = radix_steps(self._row_count(rowSize, subringDim))
         return self._key_map_for(privateKey, [rowSize * step for step in steps])
@@ -57,8 +72,12 @@ class Sums(Rotations):
         evalSumKeyMap: EvalKeyMap | None = None,
         subringDim: int = 0,
     ) -> Ciphertext:
-        """Add up the rows of the whole ring. In spite of its name, `numRows` is a row's length."""
-        self._take_keys("EvalSumRows", evalSumKeyMap)
+        """Add up the rows, so that each slot gets the sum of its column.
+
+        In spite of its name, `numRows` is the length of a row. The matrix spans all the ring's
+        slots, and not only one batch, unless `subringDim` is given.
+        """
+        self._add_missing_keys("EvalSumRows", evalSumKeyMap)
         count, remedy = self._row_count(numRows, subringDim), f"EvalSumRowsKeyGen with {numRows}"
         return self._sum("EvalSumRows", ciphertext, count, numRows, remedy)
 
@@ -69,43 +88,59 @@ class Sums(Rotations):
     def EvalSumCols(
         self, ciphertext: Ciphertext, numCols: int, evalSumKeyMap: EvalKeyMap | None = None
     ) -> Ciphertext:
-        """Every slot gets the sum of its row. This takes a level."""
-        self._take_keys("EvalSumCols", evalSumKeyMap)
+        """Add up the columns, so that each slot gets the sum of its row. This takes a level."""
+        self._add_missing_keys("EvalSumCols", evalSumKeyMap)
         columns = as_integer(numCols, "numCols", 1)
-        count = _terms_in_sum(columns)
+        count = _rounded_term_count(columns)
         remedy = f"EvalSumColsKeyGen on a batch of {count}"
         sums = self._sum("EvalSumCols", ciphertext, count, 1, remedy)
         return self._sum("EvalSumCols", self._keep_every(sums, columns), count, -1, remedy)
 
     def EvalMerge(self, ciphertextVec: Sequence[Ciphertext]) -> Ciphertext:
-        """Slot i gets the first value of ciphertext i. It needs the rotation key for -i."""
-        firsts = [self._keep_every(x, x._slots) for x in self._all_own("EvalMerge", ciphertextVec)]
+        """Return a ciphertext whose slot i is the first value of ciphertext i.
+
+        This needs the rotation key for each index -i.
+        """
+        firsts = [
+            self._keep_every(x, x.slot_count)
+            for x in self._checked_ciphertexts("EvalMerge", ciphertextVec)
+        ]
         return self.EvalAddMany([self.EvalRotate(x, -place) for place, x in enumerate(firsts)])
 
     def _sum(self, call: str, x: Ciphertext, count: int, stride: int, remedy: str) -> Ciphertext:
-        x, stride = self._own(call, x, Ciphertext), as_integer(stride, "stride")
+        """Return the sums of `count` slots that are `stride` apart.
+
+        `call` is the OpenFHE call to name in errors, and `remedy` the one that makes its keys.
+        """
+        x, stride = self._checked(call, x, Ciphertext), as_integer(stride, "stride")
         steps = (step * stride for step in doubling_steps(count) if step.bit_count() == 1)
-        needs = [(self._key_for(step)[0], remedy) for step in steps]
-        value = self._evaluator(x, *needs).sum_slots(x._value, count, stride)
-        return Ciphertext(self, value, x._state, x._slots)
+        needed = [NeededKey(key_for_index(self._config, step).name, remedy) for step in steps]
+        value = self._evaluator(x, *needed).sum_slots(x.native, count, stride)
+        return Ciphertext(self, value, x.level_state, x.slot_count)
 
     def _keep_every(self, x: Ciphertext, distance: int) -> Ciphertext:
         """Zero all the slots but those whose number is a multiple of `distance`."""
-        mask = (np.arange(x._slots) % distance == 0).astype(float)
-        return self.EvalMult(x, self.MakeCKKSPackedPlaintext(mask, slots=x._slots))
+        mask = (np.arange(x.slot_count) % distance == 0).astype(float)
+        return self.EvalMult(x, self.MakeCKKSPackedPlaintext(mask, slots=x.slot_count))
 
     def _row_count(self, row_size: int, subring: int) -> int:
+        """Return how many rows of `row_size` fill the subring of cyclotomic order `subring`.
+
+        A `subring` of 0 stands for the whole ring.
+        """
         order = as_integer(subring, "subringDim", 0, self.GetCyclotomicOrder())
         slots = (order or self.GetCyclotomicOrder()) // 4
         if slots.bit_count() != 1:
             raise ParameterError(f"subringDim must be 0 or a power of two from 4 on, found {order}")
-        # Rows of any other length would wrap around the ring, and mix the columns.
-        return slots // power_of_two(
-            as_integer(row_size, "a row's length", 1, slots), "a row's length"
-        )
+        length = as_integer(row_size, "a row's length", 1, slots)
+        # Rows whose length is no power of two would wrap around the ring, and mix the columns.
+        return slots // power_of_two(length, "a row's length")
 
 
-def _terms_in_sum(count: int) -> int:
-    """OpenFHE rounds a count up to a multiple of the largest power of four below it."""
+def _rounded_term_count(count: int) -> int:
+    """Return the number of terms that OpenFHE sums when it is asked for `count`.
+
+    It rounds the count up to a multiple of the largest power of four below it.
+    """
     unit: int = 4 ** (max((count - 1).bit_length() - 1, 0) // 2)
     return ((count - 1) // unit + 1) * unit

@@ -1,32 +1,45 @@
-"""OpenFHE's plaintexts, ciphertexts and keys, each around one of Ringloom's values."""
+"""OpenFHE's plaintexts, ciphertexts and keys, as wrappers of Ringloom's.
+
+Each wrapper holds the Ringloom value as `native`, and its CryptoContext as `context`.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ringloom.compat.exclusions import ExplainsMissingNames
 from ringloom.compat.keywords import also_named
-from ringloom.compat.levels import State
+from ringloom.compat.levels import LevelState
 from ringloom.compat.options import SCHEME, PlaintextEncodings
+from ringloom.compat.runtime import Runtime
 from ringloom.config import CkksConfig
 from ringloom.config.arguments import as_integer
-from ringloom.errors import NotSupportedError
+from ringloom.errors import NotSupportedError, StateError
 from ringloom.values import slots as slot_values
 from ringloom.values.keys import EvaluationKeys
 from ringloom.values.messages import Message
 
-if TYPE_CHECKING:
-    from ringloom.compat.context import Context
+T = TypeVar("T")
+
+
+class OwningContext(Protocol):
+    """What plaintexts, ciphertexts and keys need of the CryptoContext that they belong to."""
+
+    runtime: Runtime
+
+    def EvalAdd(self, x: Any, y: Any) -> Ciphertext: ...
+
+    def sum_of_products(self, call: str, ciphertexts: Any, factors: Any) -> Ciphertext: ...
 
 
 class ParmType(ExplainsMissingNames):
-    """The ring and its modulus Q."""
+    """The ring and its modulus Q, as `GetElementParams` returns them."""
 
     def __init__(self, config: CkksConfig) -> None:
         self._config = config
@@ -42,35 +55,41 @@ class ParmType(ExplainsMissingNames):
 
 
 class EncodingParams(ExplainsMissingNames):
-    def __init__(self, context: Context) -> None:
-        self._context = context
+    """The batch size and the scale's bits, as `GetEncodingParams` returns them."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
 
     def GetBatchSize(self) -> int:
-        return self._context.GetBatchSize()
+        return self._runtime.batch_size
 
     def GetPlaintextModulus(self) -> int:
-        """For CKKS, OpenFHE keeps ScalingModSize here."""
-        return int(self._context._options["ScalingModSize"])
+        """Return `ScalingModSize`, which OpenFHE keeps in this field for CKKS."""
+        return int(self._runtime.options["ScalingModSize"])
 
     def GetPlaintextGenerator(self) -> int:
-        """CKKS has none, for which OpenFHE returns 0."""
+        """Return 0, as OpenFHE does, because CKKS has no plaintext generator."""
         return 0
 
 
 class _Tagged(ExplainsMissingNames):
-    """Something that belongs to one secret key, which its tag identifies."""
+    """The base of keys and ciphertexts, whose tag identifies the secret key that they belong to."""
 
-    _context: Context
-    _value: Any
+    context: OwningContext
+    native: Any
 
-    def GetCryptoContext(self) -> Context:
-        return self._context
+    def GetCryptoContext(self) -> Any:
+        """Return the `CryptoContext`, of either library, that this belongs to."""
+        return self.context
 
     def GetKeyTag(self) -> str:
-        return str(self._value.key_id)
+        return str(self.native.key_id)
 
     def SetKeyTag(self, keyTag: str) -> None:
-        """Programs call this after `KeySwitch`, whose result has the new tag already."""
+        """Accept the tag that the value already has, and refuse any other.
+
+        OpenFHE programs call this after `KeySwitch`, whose result here has the new tag already.
+        """
         if keyTag != self.GetKeyTag():
             raise NotSupportedError(
                 "a tag cannot be changed, because it is how a wrong key is noticed. KeySwitch "
@@ -79,48 +98,75 @@ class _Tagged(ExplainsMissingNames):
 
 
 class _Packed(ExplainsMissingNames):
-    def __init__(self, context: Context, state: State, slots: int) -> None:
-        self._context, self._state, self._slots = context, state, slots
-        self._pinned = False
+    """The base of plaintexts and ciphertexts, which have a level, a scale degree and slots.
+
+    - `level_state` is the level and scale degree that OpenFHE would report.
+    - `slot_count` is the number of values. They repeat over all the ring's slots.
+    - `is_pinned` tells whether FIDESlib's cache must keep the value in memory. The pin carries over
+      to any Ringloom value that replaces the present one.
+    """
+
+    def __init__(self, context: OwningContext, state: LevelState, slots: int) -> None:
+        self.context, self.level_state, self.slot_count = context, state, slots
+        self._runtime = context.runtime
+        self.is_pinned = False
 
     def GetLevel(self) -> int:
-        return self._state.level * self._context._levels.towers_per_level
+        return self.level_state.level * self._runtime.levels.towers_per_level
 
     def GetEncodingType(self) -> Any:
         return PlaintextEncodings.CKKS_PACKED_ENCODING
 
     def GetNoiseScaleDeg(self) -> int:
-        return self._state.degree
+        return self.level_state.degree
 
     def GetSlots(self) -> int:
-        return self._slots
+        return self.slot_count
 
     def GetScalingFactor(self) -> float:
-        return float(2.0 ** (self._context._options["ScalingModSize"] * self._state.degree))
+        """Return the nominal scale, which is 2^ScalingModSize to the power of the scale degree."""
+        return float(2.0 ** (self._runtime.options["ScalingModSize"] * self.level_state.degree))
 
     def SetSlots(self, slots: int) -> None:
-        """More slots show the values repeated, and fewer show the mean of their parts."""
-        self._slots = self._context._as_slots(slots)
+        """Change the number of slots that a decryption returns.
+
+        With more slots the values repeat. With fewer, each is the mean of the old slots whose
+        numbers are equal modulo the new count.
+        """
+        self.slot_count = self._runtime.as_slot_count(slots)
 
 
 class Plaintext(_Packed):
-    """It is encoded when it is used, and keeps the encoding for the depth of its last use."""
+    """A vector of numbers, from `MakeCKKSPackedPlaintext` or from `Decrypt`.
+
+    It is encoded when it is first used. `native` caches the encoding for the depth of its last use,
+    and is None until then.
+    """
 
     def __init__(
-        self, context: Context, values: Message, state: State, slots: int, precision: int | None
+        self,
+        context: OwningContext,
+        values: Message,
+        state: LevelState,
+        slots: int,
+        precision: int | None,
     ) -> None:
         super().__init__(context, state, slots)
-        self._period, self._shown = np.pad(values, (0, slots - len(values))), values.copy()
+        # `_period` is what gets encoded. `_shown` is what the getters return, which `SetLength`
+        # can cut or pad.
+        self._period = np.pad(values, (0, slots - len(values)))
+        self._shown = values.copy()
         self._precision = precision
-        self._value: slot_values.Plaintext | None = None
+        self.native: slot_values.Plaintext | None = None
 
     def GetLength(self) -> int:
         return len(self._shown)
 
     @also_named("newSize")
     def SetLength(self, length: int) -> None:
-        """Change how many values are shown. What is encoded stays."""
-        kept = self._shown[: (count := as_integer(length, "the length", 0, 1 << 17))]
+        """Change how many values the getters return. The values that are encoded do not change."""
+        count = as_integer(length, "the length", 0, 1 << 17)
+        kept = self._shown[:count]
         self._shown = np.pad(kept, (0, count - len(kept)))
 
     def GetRealPackedValue(self) -> list[float]:
@@ -136,115 +182,136 @@ class Plaintext(_Packed):
         return np.array(self._shown, np.complex128)
 
     def IsGPUEncoded(self) -> bool:
-        """As in fideslib_py: tell whether a GPU does the encoding's reductions and NTTs."""
-        return self._context._device.type == "cuda"
+        """Tell whether a GPU does the encoding's reductions and NTTs, as in fideslib_py."""
+        return self._runtime.device.type == "cuda"
 
     def GetLogError(self) -> float:
         """Return the bits of the estimated error, in units of 2^-ScalingModSize."""
-        return float(self._context._options["ScalingModSize"] - self.GetLogPrecision())
+        return float(self._runtime.options["ScalingModSize"] - self.GetLogPrecision())
 
     def GetCKKSDataType(self) -> Any:
-        return self._context.GetCKKSDataType()
+        return self._runtime.options["CKKSDataType"]
 
     def GetSchemeID(self) -> Any:
         return SCHEME.CKKSRNS_SCHEME
 
     def GetEncodingParams(self) -> EncodingParams:
-        return EncodingParams(self._context)
+        return EncodingParams(self._runtime)
 
     def GetElementRingDimension(self) -> int:
-        return self._context._config.N
+        return self._runtime.config.N
 
     def GetElementModulus(self) -> int:
-        return math.prod(self._context._config.primes_at(self._context._levels.depth(self._state)))
+        depth = self._runtime.levels.depth(self.level_state)
+        return math.prod(self._runtime.config.primes_at(depth))
 
     def Encode(self) -> bool:
-        """Encode now, for the plaintext's own level, and not at its first use."""
-        self._at(self._context._levels.depth(self._state))
+        """Encode the values for the plaintext's own level, without waiting for its first use."""
+        self.encoded_at(self._runtime.levels.depth(self.level_state))
         return True
 
     def IsEncoded(self) -> bool:
-        return self._value is not None
+        return self.native is not None
 
     def GetLogPrecision(self) -> float:
+        """Return the estimated bits of precision. Only `REAL` data has an estimate."""
         if self._precision is None:
             raise NotSupportedError(
-                "the precision is estimated from imaginary parts, so only for REAL"
+                "the precision is estimated from the imaginary parts, so it is known only with "
+                "SetCKKSDataType(REAL)"
             )
         return float(self._precision)
 
     def GetFormattedValues(self, precision: int) -> str:
         digits = as_integer(precision, "precision", 1, 99)
         shown = np.trim_zeros(self._shown, "b").tolist()
-        estimate = f"; Estimated precision: {self._precision} bits" * (self._precision is not None)
-        return f"({''.join(f'{x:.{digits}g}, ' for x in shown)}... ){estimate}"
+        text = f"({''.join(f'{x:.{digits}g}, ' for x in shown)}... )"
+        if self._precision is None:
+            return text
+        return f"{text}; Estimated precision: {self._precision} bits"
 
     def IsLoadedOnDevice(self) -> bool:
-        residency = self._context._residency
-        return self._value is not None and (not residency or residency.is_resident(self._value))
+        residency = self._runtime.residency
+        return self.native is not None and (not residency or residency.is_resident(self.native))
 
     def UnloadFromDevice(self) -> None:
-        if not self._pinned:
-            self._value = None
+        """Drop the cached encoding, unless the plaintext is pinned."""
+        if not self.is_pinned:
+            self.native = None
 
     def __str__(self) -> str:
         return self.GetFormattedValues(8)
 
     def __repr__(self) -> str:
-        return f"<Plaintext of {self._slots} slots at level {self.GetLevel()}>"
+        return f"<Plaintext of {self.slot_count} slots at level {self.GetLevel()}>"
 
-    def _message(self) -> Message:
-        return np.tile(self._period, self._context._config.num_slots // len(self._period))
+    def tiled_message(self) -> Message:
+        """Return the values, repeated to fill all the ring's slots."""
+        return np.tile(self._period, self._runtime.config.num_slots // len(self._period))
 
-    def _at(self, depth: int) -> slot_values.Plaintext:
-        if (value := self._value) is None or value.depth != depth:
-            context, self._value = self._context, None
-            value = context._engine.encode(self._message(), depth=depth, device=context._device)
-            self._value = context._kept(value, self._pinned)
-        return value
+    def encoded_at(self, depth: int) -> slot_values.Plaintext:
+        """Return the Ringloom plaintext for `depth`, from the cache or newly encoded."""
+        encoded, runtime = self.native, self._runtime
+        if encoded is None or encoded.depth != depth:
+            # The old encoding is freed first, so that the two are never in memory together.
+            self.native = None
+            encoded = runtime.engine.encode(
+                self.tiled_message(), depth=depth, device=runtime.device
+            )
+            if self.is_pinned:
+                runtime.require_residency().pin(encoded)
+            self.native = encoded
+        return encoded
 
 
 class Ciphertext(_Packed, _Tagged):
-    """`_digits` is the mod-up that `EvalFastRotationPrecompute` made of the value, if it did."""
+    """An encrypted vector, from `Encrypt` or from one of a context's `Eval` calls.
+
+    `hoisted_digits` is None, except in a result of `EvalFastRotationPrecompute`. There it holds the
+    ciphertext's key-switching digits, raised to the modulus QP, for its rotations to share.
+    """
 
     def __init__(
-        self, context: Context, value: slot_values.Ciphertext, state: State, slots: int
+        self, context: OwningContext, value: slot_values.Ciphertext, state: LevelState, slots: int
     ) -> None:
         super().__init__(context, state, slots)
-        self._value: slot_values.Ciphertext = value
-        self._digits: Any = None
+        self.native: slot_values.Ciphertext = value
+        self.hoisted_digits: Any = None
 
     def Clone(self) -> Ciphertext:
-        return self._context._copy(self, self._state)
+        return copy_with_state(self.context, self, self.level_state)
 
     def NumberCiphertextElements(self) -> int:
-        return self._value.type.components
+        return self.native.type.components
 
     def evalLinearWSumMutable(
         self, n: int, ctxs: Sequence[Ciphertext], weights: Sequence[float]
     ) -> None:
-        """As in fideslib_py: become the weighted sum of the first n ciphertexts."""
+        """Overwrite this ciphertext with the weighted sum of the first `n` of `ctxs`.
+
+        This is a call of fideslib_py.
+        """
         count = as_integer(n, "n", 1, len(ctxs))
-        self._become(
-            self._context._sum_of_products("evalLinearWSumMutable", ctxs[:count], weights[:count])
+        self.overwrite_with(
+            self.context.sum_of_products("evalLinearWSumMutable", ctxs[:count], weights[:count])
         )
 
     def dotProductPt(self, ctxs: Sequence[Ciphertext], pts: Sequence[Plaintext]) -> None:
-        """As in fideslib_py: become the sum of the products of these ciphertexts and plaintexts."""
-        self._become(self._context._sum_of_products("dotProductPt", ctxs, pts))
+        """Overwrite this ciphertext with the sum of `ctxs[i] * pts[i]`, as in fideslib_py."""
+        self.overwrite_with(self.context.sum_of_products("dotProductPt", ctxs, pts))
 
     def Offload(self) -> None:
-        self._context._accounts().offload(self._value)
+        """Evict the ciphertext from its device until it is next used, as in fideslib_py."""
+        self._runtime.require_residency().offload(self.native)
 
     def Reload(self) -> None:
-        self._context._accounts().reload(self._value)
+        self._runtime.require_residency().reload(self.native)
 
     def IsOffloaded(self) -> bool:
-        return not self._context._accounts().is_resident(self._value)
+        return not self._runtime.require_residency().is_resident(self.native)
 
     def __add__(self, other: Ciphertext) -> Ciphertext:
-        total: Ciphertext = self._context.EvalAdd(self, other)
-        return total
+        return self.context.EvalAdd(self, other)
 
     def __copy__(self) -> Ciphertext:
         return self.Clone()
@@ -253,48 +320,87 @@ class Ciphertext(_Packed, _Tagged):
         return self.Clone()
 
     def __repr__(self) -> str:
-        return f"<Ciphertext of {self._slots} slots at level {self.GetLevel()}>"
+        return f"<Ciphertext of {self.slot_count} slots at level {self.GetLevel()}>"
 
-    def _become(self, other: Ciphertext) -> None:
-        self._value = self._context._kept(other._value, self._pinned)
-        self._state, self._slots, self._digits = other._state, other._slots, None
+    def overwrite_with(self, other: Ciphertext) -> None:
+        """Take over the contents of `other`, with no copy. The `InPlace` calls end with this."""
+        if self.is_pinned:
+            self._runtime.require_residency().pin(other.native)
+        self.native = other.native
+        self.level_state = other.level_state
+        self.slot_count = other.slot_count
+        self.hoisted_digits = None
 
 
 class _Key(_Tagged):
-    def __init__(self, context: Context, value: Any) -> None:
-        self._context, self._value = context, value
+    """The base of OpenFHE's key classes."""
+
+    def __init__(self, context: OwningContext, value: Any) -> None:
+        self.context, self.native = context, value
 
 
 class PublicKey(_Key):
-    pass
+    """The key that encrypts and cannot decrypt, from `KeyGen`."""
 
 
 class PrivateKey(_Key):
-    pass
+    """The secret key, from `KeyGen`. It decrypts, encrypts, and makes the evaluation keys."""
 
 
 class EvalKey(_Key):
-    """The key for products or, with `source_tag`, one that switches from that secret key."""
+    """A relinearization key, or a key from `KeySwitchGen`.
 
-    def __init__(self, context: Context, value: Any, source_tag: str | None = None) -> None:
+    In the second case, `source_tag` is the tag of the secret key that it switches from. In the
+    first it is None.
+    """
+
+    def __init__(self, context: OwningContext, value: Any, source_tag: str | None = None) -> None:
         super().__init__(context, value)
-        self._source_tag = source_tag
+        self.source_tag = source_tag
 
 
 class EvalKeyMap(ExplainsMissingNames):
-    """Keys for rotations and conjugation, and the key set of each bootstrap."""
+    """A set of rotation and conjugation keys, as `GetEvalAutomorphismKeyMap` returns it.
+
+    A program can save it, insert it into a context, or pass it to a call that takes a key map.
+    `ordinary_keys` lists the Ringloom keys under the context's parameters. `bootstrap_keys` has a
+    key set for each bootstrap, since those have other parameters.
+    """
 
     def __init__(
-        self, context: Context, keys: list[Any], bootstrap_keys: Sequence[EvaluationKeys] = ()
+        self, context: OwningContext, keys: list[Any], bootstrap_keys: Sequence[EvaluationKeys] = ()
     ) -> None:
-        self._context, self._keys, self._bootstrap_keys = context, keys, bootstrap_keys
+        self.context = context
+        self.ordinary_keys = keys
+        self.bootstrap_keys = bootstrap_keys
 
 
 @dataclass(frozen=True)
 class KeyPair:
+    """The `publicKey` and `secretKey` that `KeyGen` returns."""
+
     publicKey: PublicKey
     secretKey: PrivateKey
 
     def good(self) -> bool:
-        """A KeyGen that fails raises, so a pair that exists is good."""
+        """Return True. `KeyGen` raises an error if it fails, so every pair is good."""
         return True
+
+
+def checked_argument(context: OwningContext, call: str, item: Any, kind: type[T]) -> T:
+    """Return `item`, if it is a `kind` from `context` or from one with the same parameters.
+
+    `call` is the OpenFHE call to name in an error.
+    """
+    if not isinstance(item, kind):
+        raise StateError(f"{call}: expected a {kind.__name__}, found {type(item).__name__}")
+    owner: OwningContext = getattr(item, "context", context)
+    if not context.runtime.is_compatible(owner.runtime):
+        raise StateError(f"{call}: the {kind.__name__} is from a context with other parameters")
+    return item
+
+
+def copy_with_state(context: OwningContext, x: Ciphertext, state: LevelState) -> Ciphertext:
+    """Return a copy of `x` that belongs to `context`, and reports the level and degree `state`."""
+    copy = context.runtime.engine.drop_to_depth(x.native, x.native.depth)
+    return Ciphertext(context, copy, state, x.slot_count)
