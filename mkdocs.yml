@@ -42,7 +42,7 @@ plugins:
             separate_signature: true
             show_attribute_values: false
             show_bases: false
-            show_if_no_docstring: true
+            show_labels: false
             show_root_full_path: false
             show_root_heading: true
             show_signature_annotations: true

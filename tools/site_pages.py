@@ -4,6 +4,7 @@ Those are the README and its two neighbours, and the API reference. The referenc
 docstrings of the names that `docs/api.md` lists, since that page decides what is public.
 """
 
+import ast
 import json
 import re
 from pathlib import Path
@@ -21,8 +22,12 @@ TOP_LEVEL_PAGES = {
 # These modules copy the interfaces of other libraries, whose own manuals describe them.
 MIMICKING_MODULES = ("ringloom.compat.openfhe", "ringloom.compat.fideslib")
 # The classes whose members the section "Values" of the API page lists together.
-VALUE_CLASSES = ("Ciphertext", "Plaintext", "SecretKey", "PublicKey")
-VALUE_CLASSES += ("RelinearizationKey", "RotationKey", "ConjugationKey")
+VALUE_CLASSES = {
+    *("Ciphertext", "Plaintext", "SecretKey", "PublicKey"),
+    *("RelinearizationKey", "RotationKey", "ConjugationKey"),
+}
+# These patterns leave out the private and internal members of the plugin contract's classes.
+HIDDEN_MEMBERS = ["!^_", "!^(storage|symbol_stem)$"]
 
 
 def on_config(config: MkDocsConfig) -> None:
@@ -57,11 +62,20 @@ def _reference_pages() -> dict[str, str]:
         for module in modules
         if module not in MIMICKING_MODULES
     }
-    # The plugin contract makes everything in this module public.
-    pages["ringloom.plugin"] = "# ringloom.plugin\n\n" + _directive(
-        "ringloom.plugin", show_root_heading=False, inherited_members=False
-    )
-    return pages
+    listed = {name for module in pages for name in _listed_names(sections[module])}
+    return pages | {"ringloom.plugin": _plugin_page(listed)}
+
+
+def _plugin_page(documented_elsewhere: set[str]) -> str:
+    """The API page leaves `ringloom.plugin` out, since all of that module's names are public."""
+    source = (ROOT / "core/src/ringloom/plugin.py").read_text(encoding="utf-8")
+    exported = ast.literal_eval(source.partition("__all__ = ")[2])
+    parts = ["# ringloom.plugin\n", "This module also exports some names of the other pages.\n"]
+    for name in exported:
+        if name not in documented_elsewhere:
+            options = {"inherited_members": False, "filters": HIDDEN_MEMBERS}
+            parts.append(_directive(f"ringloom.plugin.{name}", **options))
+    return "\n".join(parts)
 
 
 def _module_page(module: str, section: str, modules: list[str]) -> str:

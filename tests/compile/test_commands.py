@@ -38,7 +38,7 @@ def _files(compilation, tmp_path, monkeypatch):
 
 
 def test_the_version_is_that_of_the_installed_package():
-    assert ringloom("--version") == f"ringloom {importlib.metadata.version('ringloom')}\n"
+    assert ringloom("--version").endswith(f", version {importlib.metadata.version('ringloom')}\n")
 
 
 def test_the_server_runs_with_no_secret_and_releases_are_counted():

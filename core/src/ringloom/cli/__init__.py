@@ -41,7 +41,7 @@ class _Commands(click.Group):
 
 
 @click.group(cls=_Commands)
-@click.version_option(package_name="ringloom", message="%(package)s %(version)s")
+@click.version_option(package_name="ringloom")
 def main() -> None:
     """CKKS homomorphic encryption for Python and PyTorch.
 
