@@ -134,8 +134,8 @@ def test_a_map_applies_itself_and_lists_its_entries_as_torch_does(name):
     assert is_close(linear_map.times(xs[0].numpy()), expected @ xs[0].numpy())
     assert is_close(linear_map.transposed_times(y), y @ expected)
     assert is_close(dense(linear_map), expected)
-    assert is_close(dense(linear_map.reweighed(np.abs)), abs(expected))
-    assert is_close(dense(linear_map.reweighed(np.square)), expected**2)
+    assert is_close(dense(linear_map.map_entries(np.abs)), abs(expected))
+    assert is_close(dense(linear_map.map_entries(np.square)), expected**2)
     assert not linear_map.is_view or np.count_nonzero(expected, axis=1).max() == 1
 
 
@@ -163,7 +163,7 @@ def test_composing_with_factors_and_adding_keep_the_product(name):
         composed = composites.compose(after, composites.compose(linear_map, before))
         product = after.diagonal[:, None] * expected * before.diagonal
         assert is_close(dense(composed), product)
-        assert is_close(dense(composed.reweighed(np.abs)), abs(product))
+        assert is_close(dense(composed.map_entries(np.abs)), abs(product))
         assert is_close(dense(composites.add(composed, linear_map)), product + expected)
 
 

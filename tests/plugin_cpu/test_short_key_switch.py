@@ -62,7 +62,7 @@ def test_the_noise_of_a_rotation_is_that_of_the_model(engine, depth):
     x = engine.encrypt_message(torch.zeros(64, CONFIG.num_slots), engine.secret_key, depth=depth)
     rotated = engine.rotate_with_key(x, engine.rotation_key(1))
     added = engine.decrypt_message(rotated) - engine.decrypt_message(x).roll(1, -1)
-    modelled = noise.rounding_variance(CONFIG.N) * (1 + noise.key_share(CONFIG)) / x.scale**2
+    modelled = noise.rounding_variance(CONFIG.N) * (1 + noise.key_noise_ratio(CONFIG)) / x.scale**2
     assert 0.6 < added.real.square().mean() / modelled < 1.4
 
 

@@ -50,12 +50,18 @@ MADE_BY_RINGLOOM = {
 # Ringloom use them.
 INTERNAL = {
     *("adopt", "hold_key", "link_placed", "run_eager_call", "workspace_key"),  # of a placer
+    *("encoding_cache", "link_budgeted"),  # of CkksDeviceResources and of a Residency
     *("create_keys_of_types", "dispatcher", "sampler"),  # of an Engine
     *("has_rotation", "key_named", "requested_device"),  # of EvaluationKeys
     *("release_count", "storage", "symbol_stem"),  # of values and their types
     *("input_purposes", "result_purposes"),  # of an Interface
     *("check_inputs", "stored"),  # of an Executable
     *("encrypt_array", "expansion_of", "finish_product", "live", "step_stages"),
+    # The rest belong to the classes of ringloom.compat.
+    *("add_keys", "bootstrap_keys", "bootstrap_setups", "companion_indexes", "context"),
+    *("encoded_at", "existing_setup", "hoisted_digits", "is_pinned", "keys_by_tag", "level_state"),
+    *("matching_setup", "native", "option_values", "ordinary_keys", "overwrite_with"),
+    *("remove_keys", "runtime", "slot_count", "source_tag", "sum_of_products", "tiled_message"),
 }
 # Python's syntax calls these, so they are public in spite of their underscores.
 PROTOCOLS = {

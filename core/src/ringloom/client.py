@@ -18,15 +18,15 @@ from ringloom.config.arguments import as_device, as_integer, as_real
 from ringloom.encryptor import InputEncryption
 from ringloom.errors import ParameterError, PrecisionWarning, StateError, advice
 from ringloom.ir import Interface
+from ringloom.ir.ciphertext_types import block_for, result_type
 from ringloom.ir.interface import CHECK_MARGIN, flooding_factor
 from ringloom.ir.port import Port, show_range
-from ringloom.ir.states import block_for, result_type
 from ringloom.ir.structure import leaves, map_leaves, match_leaves
 from ringloom.values.keys import EvaluationKeys, PublicKey, SecretKey
 from ringloom.values.purpose import OnMismatch
 from ringloom.values.slots import Ciphertext
 from ringloom.values.sparse import Floats
-from ringloom.values.value import check_kind, common_owner
+from ringloom.values.value import check_kind, common_key_id
 
 # A released number is rounded to a grid that is this many bits finer than the noise's deviation.
 _GRID_BITS = 8
@@ -259,7 +259,7 @@ def checked_results(
     for number, (path, value, port) in enumerate(replies):
         if not isinstance(value, Ciphertext):
             raise StateError(f"{path}: expected a Ciphertext, found {type(value).__name__}")
-        common_owner(interface.config, [value], path)
+        common_key_id(interface.config, [value], path)
         purpose = interface.result_purposes[number]
         state = result_type(interface, number, value.rows)
         if (value.type, value.packing) != (state, port.tag(value.config.num_slots)):

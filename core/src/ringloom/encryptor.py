@@ -13,8 +13,8 @@ from ringloom.config import CkksConfig
 from ringloom.eager import Engine
 from ringloom.errors import MaterialError, ParameterError, advice
 from ringloom.ir import Interface
+from ringloom.ir.ciphertext_types import block_for, input_tag, input_type
 from ringloom.ir.interface_checks import MAX_CLIENT_BYTES, check_interface
-from ringloom.ir.states import block_for, input_tag, input_type
 from ringloom.progress import with_progress
 from ringloom.values.keys import PublicKey, SecretKey
 from ringloom.values.slots import Ciphertext

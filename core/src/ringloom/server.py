@@ -19,8 +19,8 @@ from ringloom.errors import MaterialError, ParameterError, advice
 from ringloom.ir import Compilation
 from ringloom.values.provenance import (
     device_of,
+    key_id_of,
     mark_origin,
-    owner_of,
     resolved,
     seeds_of,
     stand_in_for,
@@ -121,7 +121,7 @@ class Server:
         """
         if self._workspace.get(SHARDING_KEY) or device_of(data) == self.device:
             return data
-        return mark_origin(resolved(data).to(self.device), owner_of(data), seeds_of(data))
+        return mark_origin(resolved(data).to(self.device), key_id_of(data), seeds_of(data))
 
     def _missing_keys_error(self, symbols: list[str]) -> MaterialError:
         materials = self._model.program.materials

@@ -12,7 +12,7 @@ import torch
 from ringloom.config.arguments import as_device
 from ringloom.errors import MaterialError, StateError, advice
 from ringloom.ir import Compilation, Program
-from ringloom.values.provenance import device_of, owner_of
+from ringloom.values.provenance import device_of, key_id_of
 from ringloom.values.value import check_tensor
 
 
@@ -88,7 +88,7 @@ def single_owner(tensors: dict[str, torch.Tensor], context: str) -> str | None:
     If they belong to several secret keys, raise a MaterialError whose message starts with
     `context`.
     """
-    owners = {owner: symbol for symbol, data in tensors.items() if (owner := owner_of(data))}
+    owners = {owner: symbol for symbol, data in tensors.items() if (owner := key_id_of(data))}
     if len(owners) > 1:
         listed = " and ".join(f"{symbol!r} from {owner}" for owner, symbol in owners.items())
         remedy = advice(

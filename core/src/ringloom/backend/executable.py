@@ -21,7 +21,7 @@ from ringloom.values.messages import as_array, as_real_array
 from ringloom.values.purpose import OnMismatch
 from ringloom.values.storage import Resident, Storage, active_recorder
 from ringloom.values.types import SlotsType, ValueType, same_scale
-from ringloom.values.value import Value, check_tensor, common_owner, wrap
+from ringloom.values.value import Value, check_tensor, common_key_id, wrap
 
 # A call on storage handles: `(inputs, key_id) -> (results, key_id)`, where `key_id` identifies the
 # secret key. `inputs` is None on a rank of a sharding that leaves the inputs to rank 0.
@@ -118,7 +118,7 @@ class Executable:
         ]
         types = [ref.type for ref in self.program.input_refs]
         values = (value for (_, value), t in zip(paths, types, strict=True) if not t.on_host)
-        key_id = common_owner(self.program.config, values, "run")
+        key_id = common_key_id(self.program.config, values, "run")
         if key_id and self.key_id and key_id != self.key_id:
             remedy = advice(
                 python="Bind that client's keys and link again, or give them to Server.with_keys",

@@ -49,7 +49,7 @@ class Linker:
         )
         if (resources.config, resources.device) != (config, device):
             raise LinkError(
-                f"link: {resources} cannot serve {config} on {device}. Give "
+                f"{resources} cannot serve {config} on {device}. Give "
                 "prepare_material_bindings resources for those parameters and that device"
             )
         embeddings = OperationCache(functools.partial(_link_embedding, registry, workspace))

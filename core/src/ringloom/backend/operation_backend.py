@@ -114,7 +114,7 @@ def workspace_for(backend: OperationBackend, compilation: Compilation) -> dict[s
     program = compilation.program
     if not program.config or any(map(is_encrypted_tensor, program.input_refs)):
         remedy = advice(python="Run fc.lower first", command="Its author must compile it first")
-        raise LinkError(f"link: the Program is still one of logical tensors. {remedy}")
+        raise LinkError(f"the Program is still one of logical tensors. {remedy}")
     return backend.workspace | compilation.workspace
 
 

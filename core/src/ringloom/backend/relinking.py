@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ringloom.errors import MaterialError
 from ringloom.ir import Compilation
-from ringloom.values.provenance import holds_secret, mark_origin, owner_of, resolved, seeds_of
+from ringloom.values.provenance import holds_secret, key_id_of, mark_origin, resolved, seeds_of
 
 Linked_co = TypeVar("Linked_co", covariant=True)
 
@@ -60,7 +60,7 @@ class PickledBinding:
             raise MaterialError(
                 f"material {symbol!r} shares its memory with a secret key, so it cannot be pickled"
             )
-        return cls(data.numpy(force=True), data.device, owner_of(data), seeds_of(data))
+        return cls(data.numpy(force=True), data.device, key_id_of(data), seeds_of(data))
 
     def tensor(self) -> torch.Tensor:
         """Return the tensor, on its original device."""

@@ -15,14 +15,14 @@ from ringloom.backend.executable import Executable
 from ringloom.errors import StateError, advice, printable
 from ringloom.ir import Compilation, Interface
 from ringloom.ir.blocks import Block
+from ringloom.ir.ciphertext_types import block_for, input_tag, input_type
 from ringloom.ir.extraction import extracted
-from ringloom.ir.states import block_for, input_tag, input_type
 from ringloom.ir.structure import leaves, map_leaves
 from ringloom.progress import with_progress
 from ringloom.values.purpose import OnMismatch
 from ringloom.values.slots import Ciphertext
 from ringloom.values.storage import Resident
-from ringloom.values.value import check_tensor, common_owner
+from ringloom.values.value import check_tensor, common_key_id
 
 
 def block_compilations(compilation: Compilation) -> list[Compilation]:
@@ -107,7 +107,7 @@ class TableExecutable(Executable):
         ports = self._table_interface.inputs
         found = self._inputs_by_name(list(ports), inputs, named)
         encrypted = (found[name] for name, port in ports.items() if port.is_encrypted)
-        common_owner(self.program.config, encrypted, "run")
+        common_key_id(self.program.config, encrypted, "run")
         given: dict[str, Any] = {}
         for name, port in ports.items():
             path = f"run: input {printable(name)}"

@@ -23,8 +23,8 @@ from ringloom.config import CkksConfig
 from ringloom.eager import Engine
 from ringloom.errors import MaterialError, ParameterError, StateError, printable
 from ringloom.ir import Compilation, Interface, Node, Program, Ref
+from ringloom.ir.ciphertext_types import block_for
 from ringloom.ir.port import Port
-from ringloom.ir.states import block_for
 from ringloom.ir.structure import leaves, map_leaves, match_leaves
 from ringloom.ops.bootstrapping import error_model
 from ringloom.ops.bootstrapping.operation import entry_scale, recipe_of

@@ -17,7 +17,7 @@ from ringloom.config.arguments import as_items
 from ringloom.errors import MaterialError, advice
 from ringloom.ir import Compilation, Program
 from ringloom.values.keys import EvaluationKeys
-from ringloom.values.provenance import mark_origin, owner_of, seeds_of, stand_in, storage_of
+from ringloom.values.provenance import key_id_of, mark_origin, seeds_of, stand_in, storage_of
 from ringloom.values.types import SwitchingKeyType, ValueType
 from ringloom.values.value import Value, binding_of
 
@@ -61,7 +61,7 @@ def prepare_material_bindings(
     added = {symbol: data for symbol, data in found.items() if symbol not in bound}
     key_id = single_owner(bound | added, "prepare_material_bindings")
     # Check even the keys that fill no symbol, or the caller would believe that they are in use.
-    owners = {owner_of(item) if torch.is_tensor(item) else item.key_id for item in offered}
+    owners = {key_id_of(item) if torch.is_tensor(item) else item.key_id for item in offered}
     if key_id and owners - {None} and key_id not in owners:
         remedy = advice(
             python="Start each client from compilation.without_keys()",
@@ -149,4 +149,4 @@ def serving_part(key: torch.Tensor, wanted: Any) -> torch.Tensor:
     """
     digits = len(wanted.digits)
     part = stand_in(key[:, :digits, : len(wanted.primes)], storage_of(key))
-    return mark_origin(part, owner_of(key), seeds_of(key)[:digits])
+    return mark_origin(part, key_id_of(key), seeds_of(key)[:digits])

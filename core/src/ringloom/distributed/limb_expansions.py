@@ -50,7 +50,7 @@ def _relinearize(b: Builder, x: Ref, key: Ref, keep: Primes | None = None) -> Re
     """Emit a relinearization. With `keep`, also rescale to those primes, in the same division."""
     *addends, last = row_views.parts(b, x)
     total = _key_product(b, last, key, addends, _special_modulus(b, x, key), element=1)
-    return basis.divided_under(b, total, keep or x.type.primes, element=1)
+    return basis.mod_down_and_permute(b, total, keep or x.type.primes, element=1)
 
 
 def _multiply_relinearize_rescale(b: Builder, x: Ref, y: Ref, key: Ref) -> Ref:
@@ -66,7 +66,7 @@ def _rotate(b: Builder, x: Ref, key: Ref) -> Ref:
     """Emit a key switch of `x` and then the key's automorphism, as a rotation does."""
     x0, x1 = row_views.parts(b, x)
     total = _key_product(b, x1, key, [x0], _special_modulus(b, x, key), element=1)
-    return basis.divided_under(b, total, x.type.primes, key.type.galois_element(b.config))
+    return basis.mod_down_and_permute(b, total, x.type.primes, key.type.galois_element(b.config))
 
 
 def _raised_rotate(b: Builder, x0: Ref, x1: Ref, key: Ref) -> Ref:
@@ -95,7 +95,9 @@ def _key_product(
     then the automorphism with the Galois element `element` is applied, where 1 is the identity.
     """
     digits = tuple(map(len, key.type.runs(x.type.primes)))
-    x = key_switching.over_skipped_primes(b, x, key.type.skipped_primes(b.config, x.type.primes))
+    x = key_switching.divide_by_skipped_primes(
+        b, x, key.type.skipped_primes(b.config, x.type.primes)
+    )
     operands = rns.inverse_ntt(b, x), _key_rows(b, key, x.type.primes), *addends
     return row_subsets.switch_rows(b, *operands, digits=digits, factor=factor, element=element)
 

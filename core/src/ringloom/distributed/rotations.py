@@ -65,13 +65,13 @@ class _RotationSplitter(Splitter):
         `owners` has the shard of each of the node's keys.
         """
         # The terms that need no rotation have key -1, and shard 0 computes them.
-        owner_of = dict(enumerate(owners)) | {-1: 0}
-        keys = [key for key, owner in owner_of.items() if owner == self.shard]
+        key_id_of = dict(enumerate(owners)) | {-1: 0}
+        keys = [key for key, owner in key_id_of.items() if owner == self.shard]
         sums = hoisting.partial_sums(self.builder, node, [*map(self.part, node.operands)], keys)
         terms = node.attributes["terms"]
         totals = []
         for number, result in enumerate(node.results):
-            contributors = {owner_of[key] for sum_number, key in terms if sum_number == number}
+            contributors = {key_id_of[key] for sum_number, key in terms if sum_number == number}
             totals.append(self.add_up(sums.get(number), result.type, sorted(contributors)))
         return totals
 

@@ -19,7 +19,7 @@ from ringloom.eager.placed_calls import PlacedCalls
 from ringloom.errors import ParameterError
 from ringloom.ir.operation import Operation
 from ringloom.values.storage import Resident, active_recorder
-from ringloom.values.value import Value, common_owner, wrap
+from ringloom.values.value import Value, common_key_id, wrap
 from ringloom.values.watching import active_watcher
 
 
@@ -59,7 +59,7 @@ class Dispatcher:
     ) -> list[Any]:
         """Run or record an operation, and return all its results."""
         if recorder := active_recorder.get():
-            common_owner(self.config, operands, operation.name)
+            common_key_id(self.config, operands, operation.name)
             return recorder.record(operation.name, operands, attributes)
         return self.run(operation, operands, attributes)
 
@@ -67,14 +67,14 @@ class Dispatcher:
         self, operation: Operation, operands: Operands, attributes: dict[str, Any]
     ) -> list[Any]:
         """Run an operation now, even during capture."""
-        key_id = common_owner(self.config, operands, operation.name)
+        key_id = common_key_id(self.config, operands, operation.name)
         if placer := self._placed.placer_for(operands):
             return self._placed.run(placer, operation, operands, attributes, key_id)
         return self._direct.run(operation, operands, attributes, key_id)
 
     def apply_in_place(self, operation: Operation, *operands: Value[Any], **attributes: Any) -> Any:
         """Run or record an operation whose result replaces its first operand, and return that."""
-        key_id = common_owner(self.config, operands, operation.name)
+        key_id = common_key_id(self.config, operands, operation.name)
         target = operands[0]
         if recorder := active_recorder.get():
             (result,) = recorder.record(operation.name, operands, attributes)

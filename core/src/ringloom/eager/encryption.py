@@ -174,7 +174,7 @@ class Encryption(EngineBase):
         depth = as_integer(depth, f"{context}: depth", 0, self.config.max_depth)
         scale = self.config.scale_at(depth) if scale is None else as_real(scale, "scale")
         try:
-            PlaintextType.at(self.config, (), depth, ckks.usable_scale(self.config, scale))
+            PlaintextType.at(self.config, (), depth, ckks.require_usable_scale(self.config, scale))
         except StateError as error:
             raise StateError(f"{context}: {error}") from None
         return {"depth": depth, "scale": scale}

@@ -170,7 +170,7 @@ def mod_down(config: CkksConfig, x: PolyType, *, keep: tuple[int, ...]) -> PolyT
 @mod_down.expands
 def _(b: Builder, x: Ref, *, keep: Primes) -> Ref:
     if x.type.domain == Domain.NTT:
-        return divided_under(b, x, keep, element=1)
+        return mod_down_and_permute(b, x, keep, element=1)
     dropped = _rows_outside(b, x, keep)
     remainder = rns.convert(b, dropped, primes=keep)
     return _quotient(b, row_views.rows(b, x, primes=keep), remainder, dropped.type.primes)
@@ -202,7 +202,7 @@ def _(b: Builder, dropped: Ref, kept: Ref, *, element: int) -> Ref:
     return rns.apply_automorphism(b, _quotient(b, kept, remainder, dropped.type.primes), element)
 
 
-def divided_under(b: Builder, x: Ref, keep: Primes, element: int) -> Ref:
+def mod_down_and_permute(b: Builder, x: Ref, keep: Primes, element: int) -> Ref:
     """Emit the mod-down of x to the primes `keep`, and then the automorphism X -> X^element.
 
     x and the result are in the NTT domain.

@@ -78,7 +78,7 @@ def encode(config: CkksConfig, message: MessageType, *, depth: int, scale: float
     Encoding runs on the host. A message that is a material, a constant bound to the Program, is
     encoded only once, when the Program is linked.
     """
-    return PlaintextType.at(config, message.axes[:-1], depth, usable_scale(config, scale))
+    return PlaintextType.at(config, message.axes[:-1], depth, require_usable_scale(config, scale))
 
 
 @operation("ckks.embed")
@@ -87,7 +87,7 @@ def embed(config: CkksConfig, x: IntegerType, *, depth: int, scale: float) -> Pl
 
     The integers already include the factor `scale`, which is only recorded in the result's type.
     """
-    return PlaintextType.at(config, x.axes, depth, usable_scale(config, scale))
+    return PlaintextType.at(config, x.axes, depth, require_usable_scale(config, scale))
 
 
 @embed.expands
@@ -287,7 +287,7 @@ def move(config: CkksConfig, x: SlotsType, *, depth: int, scale: float) -> Slots
             f"matching the scales needs depth {depth}, but a value at depth {x.depth} can reach "
             f"only up to max_depth {config.max_depth}. Use a deeper chain, or encode at one scale"
         )
-    _plan_move(config, x, depth, usable_scale(config, scale))
+    _plan_move(config, x, depth, require_usable_scale(config, scale))
     return x.at(config, x.axes, depth, scale)
 
 
@@ -367,7 +367,7 @@ def _(b: Builder, x: Ref, *, axis: int) -> Ref:
     return functools.reduce(lambda total, item: rns.add(b, total, item), items)
 
 
-def usable_scale(config: CkksConfig, scale: float) -> float:
+def require_usable_scale(config: CkksConfig, scale: float) -> float:
     """Return `scale`, after checking that it is at least 2N.
 
     Rounding the coefficients once can move a slot by about N / `scale`, so a smaller scale would
@@ -408,7 +408,7 @@ def rescaled_type(config: CkksConfig, x: CiphertextType) -> CiphertextType:
     if same_scale(scale, config.scale_at(x.depth + 1)):
         scale = config.scale_at(x.depth + 1)
     try:
-        usable_scale(config, scale)
+        require_usable_scale(config, scale)
     except StateError as error:
         raise StateError(
             f"from depth {x.depth} of {config.max_depth}, {error}. Rescale once after each "

@@ -188,7 +188,7 @@ def raise_digits(b: Builder, x: Ref, key: Ref) -> Ref:
     return _mod_up_for_switch(b, x, key.type.special_primes, key.type.digits)
 
 
-def over_skipped_primes(b: Builder, x: Ref, skipped: Primes) -> Ref:
+def divide_by_skipped_primes(b: Builder, x: Ref, skipped: Primes) -> Ref:
     """Emit x divided, modulo Q, by the product of the special primes `skipped`.
 
     A key contains its source secret times all its special primes, but a short key switch divides by
@@ -210,7 +210,7 @@ def times_key(b: Builder, raised: Ref, key: Ref) -> Ref:
 def _mod_up_for_switch(b: Builder, x: Ref, special: Primes, digits: tuple[int, ...]) -> Ref:
     """Emit the mod-up of x onto those of a key's primes `special` that its key switch uses."""
     used = len(b.config.special_primes_for(x.type.primes))
-    x = over_skipped_primes(b, x, special[:-used])
+    x = divide_by_skipped_primes(b, x, special[:-used])
     return basis.mod_up(b, x, special=special[-used:], digits=digits)
 
 

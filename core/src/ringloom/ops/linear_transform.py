@@ -128,7 +128,7 @@ def _transform_type(
         raise StateError(f"the rotation keys for steps {sorted(missing)} are missing")
     for key in keys:
         require_key_serves(ckks.require_relinearized(x), key)
-    return CiphertextType.at(config, x.axes, x.depth + 1, ckks.usable_scale(config, scale))
+    return CiphertextType.at(config, x.axes, x.depth + 1, ckks.require_usable_scale(config, scale))
 
 
 def _baby_steps(

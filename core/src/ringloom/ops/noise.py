@@ -36,7 +36,7 @@ def joint_relinearization_gain(degree: int, parties: int) -> float:
 
 
 @functools.lru_cache(maxsize=256)
-def key_share(config: CkksConfig) -> float:
+def key_noise_ratio(config: CkksConfig) -> float:
     """Return the variance that a key's error adds in a key switch, in units of one rounding's.
 
     A digit of modulus D is multiplied by the key's error and divided by P, whereas a rounding error

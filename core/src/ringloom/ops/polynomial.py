@@ -263,7 +263,7 @@ class _Evaluation:
             total = multiply_add(b, *self._key, total, *factors, depth=depth)
         else:
             total = basis.mod_down(b, total, keep=config.primes_at(depth + 1))
-        scale = ckks.usable_scale(config, scale / self._divisor(depth))
+        scale = ckks.require_usable_scale(config, scale / self._divisor(depth))
         return row_views.cast(
             b, total, to=CiphertextType.at(config, total.type.axes, depth + 1, scale)
         )

@@ -142,7 +142,7 @@ def encrypt(
     """
     _require(mask, NoiseType(message.axes))
     _require(noise, NoiseType((2, *message.axes)))
-    return CiphertextType.at(config, noise.axes, depth, ckks.usable_scale(config, scale))
+    return CiphertextType.at(config, noise.axes, depth, ckks.require_usable_scale(config, scale))
 
 
 @encrypt.expands

@@ -38,7 +38,7 @@ from ringloom.serialization.views import (
     too_sparse,
     without_repeats,
 )
-from ringloom.values.provenance import mark_origin, owner_of, resolved, seeds_of
+from ringloom.values.provenance import key_id_of, mark_origin, resolved, seeds_of
 from ringloom.values.types import PolyType
 
 # A function that reads a tensor's elements from the file into the CPU tensor that it is given.
@@ -74,7 +74,7 @@ def save_compilation(
     views, storages = describe_views([chosen[symbol] for symbol in symbols])
     tensors, written = [], set()
     for symbol, view in zip(symbols, views, strict=True):
-        entry = view.fields() | {"key_id": owner_of(chosen[symbol])}
+        entry = view.fields() | {"key_id": key_id_of(chosen[symbol])}
         if view not in written:
             entry |= _write_elements(writer, program, symbol, view, chosen[symbol])
         written.add(view)

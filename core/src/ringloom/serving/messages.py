@@ -21,8 +21,8 @@ import torch
 from ringloom.config import CkksConfig
 from ringloom.errors import FormatError, ParameterError, StateError
 from ringloom.ir import Interface
+from ringloom.ir.ciphertext_types import input_type, result_type
 from ringloom.ir.port import Port
-from ringloom.ir.states import input_type, result_type
 from ringloom.ir.structure import leaves
 from ringloom.serialization.container import Contents, Reader, reading
 from ringloom.serialization.packing import packed_bytes

@@ -24,7 +24,7 @@ from ringloom.values.types import (
     SwitchingKeyType,
     reduced_step,
 )
-from ringloom.values.value import Value, common_owner
+from ringloom.values.value import Value, common_key_id
 
 K = TypeVar("K", bound=SwitchingKeyType)
 
@@ -154,7 +154,7 @@ class EvaluationKeys:
         self.config: CkksConfig = CkksConfig.parse(config or items[0].config)
         """The parameters that the keys were made with."""
 
-        self.key_id = common_owner(self.config, items, "EvaluationKeys")
+        self.key_id = common_key_id(self.config, items, "EvaluationKeys")
         """The random identifier of the secret key that the keys come from, or None if unknown."""
 
         self._device: torch.device | None = None

@@ -25,7 +25,7 @@ def mark_origin(
     return data
 
 
-def owner_of(data: torch.Tensor) -> str | None:
+def key_id_of(data: torch.Tensor) -> str | None:
     """Return the identifier of the secret key that `data` belongs to, if it is known."""
     key_id: str | None = getattr(data, "ringloom_key_id", None)
     return key_id
@@ -70,7 +70,7 @@ def resolved(data: torch.Tensor) -> torch.Tensor:
     if (storage := storage_of(data)) is None:
         return data
     corner = leading_corner(storage.load(), data.shape)
-    return mark_origin(corner, owner_of(data), seeds_of(data))
+    return mark_origin(corner, key_id_of(data), seeds_of(data))
 
 
 def mark_secret(data: torch.Tensor) -> torch.Tensor:
@@ -90,4 +90,4 @@ def holds_secret(data: torch.Tensor) -> bool:
 def stand_in_for(data: torch.Tensor, storage: Storage) -> torch.Tensor:
     """Return a new stand-in for the tensor in `storage`, with the shape and origin of `data`."""
     blank = torch.empty(data.shape, dtype=data.dtype, device="meta")
-    return mark_origin(stand_in(blank, storage), owner_of(data), seeds_of(data))
+    return mark_origin(stand_in(blank, storage), key_id_of(data), seeds_of(data))

@@ -5,11 +5,10 @@ give a wrong result. Each encrypted input and result therefore carries a `Purpos
 receives it compares with the expected one. This guards against mistakes, not against forgery.
 """
 
-import sys
+import inspect
 import warnings
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
-from types import FrameType
 
 from ringloom.errors import PurposeWarning, StateError
 
@@ -73,8 +72,8 @@ def first_level_outside_ringloom() -> int:
     Python shows a warning only once for each source line. A warning that pointed at a line of
     Ringloom would therefore be hidden for all later calls.
     """
-    level = 1
-    frame: FrameType | None = sys._getframe(1)
+    level = 0
+    frame = inspect.currentframe()
     while frame and frame.f_globals.get("__name__", "").startswith("ringloom."):
         frame = frame.f_back
         level += 1

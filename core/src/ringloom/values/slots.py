@@ -9,7 +9,7 @@ from ringloom.config.arguments import as_items
 from ringloom.errors import StateError
 from ringloom.values.storage import Resident, active_recorder
 from ringloom.values.types import Axes, CiphertextType, Domain, PlaintextType, S, stacked
-from ringloom.values.value import Value, common_owner
+from ringloom.values.value import Value, common_key_id
 
 
 class SlotsValue(Value[S]):
@@ -53,7 +53,7 @@ class SlotsValue(Value[S]):
             found = sorted({type(item).__name__ for item in items})
             raise StateError(f"stack_batch: expected {cls.__name__}s, found {', '.join(found)}")
         config = items[0].config
-        key_id = common_owner(config, items, "stack_batch")
+        key_id = common_key_id(config, items, "stack_batch")
         if recorder := active_recorder.get():
             result: Self = recorder.record("ckks.stack", items, {})[0]
             return result
@@ -76,7 +76,7 @@ class Plaintext(SlotsValue[PlaintextType], holds=PlaintextType):
     """
 
     __slots__ = ()
-    _has_owner = False
+    _has_key_id = False
 
 
 class Ciphertext(SlotsValue[CiphertextType], holds=CiphertextType):

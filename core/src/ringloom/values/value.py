@@ -29,7 +29,7 @@ class Value(Generic[T_co]):
     """
 
     __slots__ = ("config", "key_id", "packing", "purpose", "rows", "seeds", "storage", "type")
-    _has_owner: ClassVar[bool] = True  # Whether such a value belongs to a secret key.
+    _has_key_id: ClassVar[bool] = True  # Whether such a value belongs to a secret key.
 
     def __init_subclass__(cls, holds: type[ValueType] | None = None) -> None:
         """Register the subclass as the one that `wrap` creates for types of the class `holds`."""
@@ -54,7 +54,7 @@ class Value(Generic[T_co]):
         self.type = type
         """All that is known without the data, such as the shape, primes, depth and scale."""
 
-        self.key_id = key_id if self._has_owner else None
+        self.key_id = key_id if self._has_key_id else None
         """The random identifier of the secret key that this value belongs to, or None."""
 
         self.seeds = seeds
@@ -163,10 +163,10 @@ def check_kind(config: CkksConfig, context: str, value: Any, *kinds: type[Value[
     if not isinstance(value, kinds):
         expected = " or ".join(kind.__name__ for kind in kinds)
         raise StateError(f"{context}: expected a {expected}, found {type(value).__name__}")
-    common_owner(config, [value], context)
+    common_key_id(config, [value], context)
 
 
-def common_owner(config: CkksConfig, values: Iterable[Value[Any]], context: str) -> str | None:
+def common_key_id(config: CkksConfig, values: Iterable[Value[Any]], context: str) -> str | None:
     """Return the `key_id` that `values` share, or None if none of them has one.
 
     Raise a `StateError` unless all are values that were made with `config` and with one secret key.

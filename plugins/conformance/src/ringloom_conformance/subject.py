@@ -11,6 +11,7 @@ from torch import Tensor
 from ringloom import CkksConfig
 from ringloom.backend import Executable, OperationBackend
 from ringloom.backend.registry import find
+from ringloom.backend.selection import BackendError
 from ringloom.errors import LinkError
 from ringloom.plugin import Backend, Decline, Kernel, Request, Runner
 from ringloom_conformance.samples import Case, link
@@ -114,7 +115,7 @@ class Subject:
 
     def caused(self, error: LinkError) -> bool:
         """Tell whether the backend failed to answer, and did not just decline."""
-        return str(error).startswith(f"backend {self.name} ")
+        return isinstance(error, BackendError) and error.backend_name == self.name
 
     def ran_own_kernel(self, executable: Executable) -> bool:
         """Return whether the subject took a case's operation whole. A runner always does."""

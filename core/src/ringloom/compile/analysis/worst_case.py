@@ -84,11 +84,11 @@ class WorstCase:
 
     def linear(self, linear_map: LinearMap, x: Bounds) -> Bounds:
         matrix = _as_matrix_if_small(linear_map)
-        sizes = matrix.reweighed(np.abs)
+        sizes = matrix.map_entries(np.abs)
         centre, radius = matrix.times((x.low + x.high) / 2), sizes.times((x.high - x.low) / 2)
         # The new covariance is bounded by Gershgorin's theorem, after each row of the matrix is
         # scaled to give unit variance.
-        rows = np.sqrt(matrix.reweighed(np.square).times(x.covariance_bound))
+        rows = np.sqrt(matrix.map_entries(np.square).times(x.covariance_bound))
         shares = sizes.transposed_times(np.divide(1, rows, np.zeros_like(rows), where=rows > 0))
         deviation = np.minimum(rows, sizes.times(x.deviation))
         covariance_bound = rows * sizes.times(x.covariance_bound * shares)

@@ -27,15 +27,26 @@ from ringloom.compile.pipeline import Pass, as_compilation, as_pipeline, copy_of
 from ringloom.compile.rewriting import has_encrypted_tensors
 from ringloom.compile.stages import stage
 from ringloom.config.arguments import as_integer, as_items
-from ringloom.errors import MaterialError, ParameterError, SpecializationMiss, StateError, printable
+from ringloom.errors import (
+    BudgetError,
+    MaterialError,
+    ParameterError,
+    SpecializationMiss,
+    StateError,
+    printable,
+)
 from ringloom.ir import Compilation, Program
 from ringloom.ir.structure import leaves, map_leaves
 from ringloom.values.messages import as_array
 from ringloom.values.purpose import OnMismatch
 from ringloom.values.slots import Ciphertext
-from ringloom.values.value import Value, common_owner
+from ringloom.values.value import Value, common_key_id
 
 Source = Callable[..., Any] | Compilation | Program
+
+# Linking and running start the messages of these errors with "link: " and "run: " themselves.
+_NAMED_BY_LINK = (BudgetError, MaterialError, StateError)
+_NAMED_BY_RUN = (ParameterError, StateError)
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,7 +159,7 @@ class Compiled:
         """Run the specialization for these arguments, and return its encrypted results."""
         arguments = self._arguments_by_name(args, kwargs)
         executable = self._specialization(arguments, self._compiles_on_miss).executable
-        with stage("run"):
+        with stage("run", already_named=_NAMED_BY_RUN):
             return executable.run(*self._operands(arguments, executable))
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -269,13 +280,13 @@ class Compiled:
                 described = compilation.program.material_descriptions
                 listed = "".join(f"\n  {symbol!r}: {described[symbol]}" for symbol in missing)
                 raise MaterialError(f"`keys` leaves these materials unresolved:{listed}")
-        with stage("link", compilation):
+        with stage("link", compilation, already_named=_NAMED_BY_LINK):
             executable = self._backend.link(compilation)
         if not serves_a_client:
             # The inputs were not encrypted by a Client for this Program. So, like an Engine, it
             # accepts a ciphertext whichever input or result that ciphertext was made as.
             executable = replace(executable, on_mismatch=OnMismatch.IGNORE)
-        with stage("run", compilation):
+        with stage("run", compilation, already_named=_NAMED_BY_RUN):
             executable.check_inputs(self._operands(arguments, executable))
         return Specialization(compilation, executable)
 
@@ -290,7 +301,7 @@ class Compiled:
         states = {} if is_packed else {name: x.type for name, x in ciphertexts.items()}
         config = self._goal.config or (values[0].config if values else None)
         if config:
-            common_owner(config, values, "fc.compile")
+            common_key_id(config, values, "fc.compile")
         return replace(self._goal, config=config, states=states)
 
 

@@ -11,7 +11,7 @@ from ringloom.errors import CaptureError
 from ringloom.ir import Builder, Ref
 from ringloom.values.provenance import mark_origin
 from ringloom.values.types import CiphertextType, SwitchingKeyType
-from ringloom.values.value import Value, binding_of, common_owner
+from ringloom.values.value import Value, binding_of, common_key_id
 
 
 class Recording(Recorder):
@@ -44,7 +44,7 @@ class Recording(Recorder):
     def check_compatible(self, value: Value[Any]) -> None:
         """Check that `value` is no secret, and has the parameters and secret key of the others."""
         others = [self._keyed_value] if self._keyed_value else []
-        common_owner(self.builder.config, [*others, value], "capture_eager")
+        common_key_id(self.builder.config, [*others, value], "the function's values")
         if value.type.is_secret:
             raise CaptureError("a secret key cannot be part of a Program. Decrypt outside it")
         if value.key_id:

@@ -26,7 +26,7 @@ _FLOAT_ERROR = 2.0**-49
 class Noise:
     """The `NoiseModel` of a packed Program with the given `depths`, at the given `scale`.
 
-    - `key_share` is the variance that a switching key's own error adds, as a multiple of a
+    - `key_noise_ratio` is the variance that a switching key's own error adds, as a multiple of a
       rounding's.
     - `of_bootstrap` returns the error of a bootstrap, given the bound on its values.
     - `covers_public_key` assumes that inputs are encrypted with the public key, which is noisier.
@@ -41,7 +41,7 @@ class Noise:
         self,
         depths: Depths,
         scale: float,
-        key_share: float,
+        key_noise_ratio: float,
         of_bootstrap: Callable[[float], Error],
         covers_public_key: bool = True,
         parties: int = 1,
@@ -53,7 +53,7 @@ class Noise:
         # The variance of rounding one scaled number to an integer.
         self._integer_rounding = 1 / 12 / scale**2
         self.rounding = parties * rounding_variance(degree) / scale**2
-        self._from_key = key_share * self.rounding
+        self._from_key = key_noise_ratio * self.rounding
         # A joint relinearization key is much noisier than a rotation key. Its noise is added at the
         # square of the scale, so the rescale that follows divides it by the scale again.
         if parties > 1:

@@ -25,7 +25,7 @@ from ringloom.ir import Compilation, Interface
 from ringloom.ir.interface import FLOODING_TAIL, flooding_factor, share_flooding_factor
 from ringloom.ir.structure import leaves
 from ringloom.ops.bootstrapping.error_model import Error, error_of
-from ringloom.ops.noise import key_share
+from ringloom.ops.noise import key_noise_ratio
 
 MOST_SCALE_BITS = 120
 # The bits of modulus that a scaled value must leave free: one for its sign, and a little for noise.
@@ -104,7 +104,9 @@ class Precision:
             return error_of(recipe, scale)
 
         scale = min([config.default_scale, *(state.scale for state in self._goal.states.values())])
-        return self._forecast(candidate, scale, key_share(config), functools.cache(bootstrap_error))
+        return self._forecast(
+            candidate, scale, key_noise_ratio(config), functools.cache(bootstrap_error)
+        )
 
     def require(self, candidate: Candidate, config: CkksConfig) -> Forecast:
         """Return the forecast under the caller's parameters, or raise if they miss the goal."""

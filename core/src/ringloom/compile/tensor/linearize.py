@@ -1,6 +1,6 @@
 """The pass that reduces tensor operations to linear maps, and elementwise sums and products.
 
-Rearrangements are worked out on arrays of indices: `numbers(shape)` holds each element's flat
+Rearrangements are worked out on arrays of indices: `flat_indices(shape)` holds each element's flat
 position, and moving that array about shows where each element of the result comes from.
 """
 
@@ -17,7 +17,7 @@ from ringloom.compile.rewriting import Replacement, Rewriter, needs_unpacked_ten
 from ringloom.errors import TransformError
 from ringloom.ir import Compilation, Node, Ref, Report
 from ringloom.ops import tensor
-from ringloom.ops.linear_maps.base import numbers
+from ringloom.ops.linear_maps.base import flat_indices
 from ringloom.ops.linear_maps.layers import Convolution, MatrixProduct
 from ringloom.ops.linear_maps.views import Gather, Spread, Sum
 from ringloom.values.sparse import Indices, SparseMatrix
@@ -80,7 +80,7 @@ class _Linearizer(Rewriter):
                 return self.linear(self[x], Sum(x.type.axes, shape), shape)
             case tensor.roll:
                 rolled = np.roll(
-                    numbers(x.type.axes or (1,)), attributes["step"], attributes["axis"]
+                    flat_indices(x.type.axes or (1,)), attributes["step"], attributes["axis"]
                 )
                 return self._gather(self[x], rolled.reshape(shape))
             case tensor.gather:
@@ -116,11 +116,11 @@ class _Linearizer(Rewriter):
         items = [ref for ref in node.operands if ref.type.size]
         cuts = np.cumsum([ref.type.axes[axis] for ref in items])[:-1]
         fixed, parts = np.zeros(math.prod(shape)), []
-        for ref, rows in zip(items, np.split(numbers(shape), cuts, axis), strict=True):
+        for ref, rows in zip(items, np.split(flat_indices(shape), cuts, axis), strict=True):
             if ref in self.constants:
                 fixed[rows] = self.constants[ref]
             else:
-                placing = SparseMatrix.of(len(fixed), rows.size, rows, numbers(rows.shape), 1)
+                placing = SparseMatrix.of(len(fixed), rows.size, rows, flat_indices(rows.shape), 1)
                 parts.append(self.linear(self[ref], placing, shape))
         parts += [self.elementwise(fixed, shape)] if fixed.any() or not parts else []
         return functools.reduce(functools.partial(tensor.add, self.builder), parts)
@@ -137,10 +137,10 @@ class _Linearizer(Rewriter):
         terms = node.results[0].type.size * left[-1]
         _check_terms(node, terms)
         if terms > _MOST_TERMS_AT_ONCE and min(left[-2], right[-1]) > 1:
-            return self._by_shifts(node, numbers(left), numbers(right))
+            return self._by_shifts(node, flat_indices(left), flat_indices(right))
         # Explicit gathers and a sum save depth, as they can fold into the layers around them.
         if self._saves_depth:
-            rows, columns = numbers(left), numbers(right).swapaxes(-1, -2)
+            rows, columns = flat_indices(left), flat_indices(right).swapaxes(-1, -2)
             return self._bilinear(node, rows[..., None, :], columns[..., None, :, :])
         if math.prod(right[:-2]) == 1:
             left, right = (math.prod(left[:-1]), left[-1]), right[-2:]
@@ -165,7 +165,7 @@ class _Linearizer(Rewriter):
         _check_terms(node, layer.products)
         windows = layer.input_windows()
         by_group = layer.groups, len(layer.weights) // layer.groups, *[1] * (len(shape) - 2), -1
-        return self._bilinear(node, windows, numbers(weights.type.axes).reshape(by_group))
+        return self._bilinear(node, windows, flat_indices(weights.type.axes).reshape(by_group))
 
     def _bilinear(self, node: Node, left: Indices, right: Indices) -> Ref:
         """Write each element of the node's result as a sum of products of its operands' elements.
@@ -202,7 +202,7 @@ class _Linearizer(Rewriter):
             np.where((i < m) & (j < k), left[..., i % m, (i + j) % k], -1),
             np.where((i < k) & (j < n), right[..., (i + j) % k, j % n], -1),
         )
-        grid, inside = numbers((*batch, *i.shape)), (i < m) & (j < n)
+        grid, inside = flat_indices((*batch, *i.shape)), (i < m) & (j < n)
         x, y = (
             tensor.in_order(b, self._gather(self[ref], np.broadcast_to(skew, grid.shape)))
             for ref, skew in zip(node.operands, skews, strict=True)

@@ -160,7 +160,7 @@ def _variance_before_reduction(recipe: Recipe) -> float:
 
 def _key_switch_variance(config: CkksConfig) -> float:
     """Return the variance that a key switch's rounding and its key's error add, at scale 1."""
-    return noise.rounding_variance(config.N) * (1 + noise.key_share(config))
+    return noise.rounding_variance(config.N) * (1 + noise.key_noise_ratio(config))
 
 
 def _transform_variances(
@@ -179,7 +179,7 @@ def _transform_variances(
     config, rounding = recipe.config, noise.rounding_variance(recipe.config.N)
     roundings = diagonals = 0.0
     for transform, gain in zip(transforms, gains, strict=True):
-        roundings += noise.key_share(config) * rounding / amplitude**2
+        roundings += noise.key_noise_ratio(config) * rounding / amplitude**2
         amplitude *= gain
         roundings += rounding / amplitude**2
         terms = len(transform.steps) * transform.stage.period(config)

@@ -40,7 +40,7 @@ def bootstrap(
     recipe = Recipe(config, slots, periodic, bound, key_size, second_pass_bits, scale)
     if not 0 <= ckks.require_relinearized(x).depth <= config.max_depth:
         raise StateError(f"expected a ciphertext at depth 0 to {config.max_depth}, found {x.depth}")
-    result = CiphertextType.at(config, x.axes, 0, ckks.usable_scale(config, scale))
+    result = CiphertextType.at(config, x.axes, 0, ckks.require_usable_scale(config, scale))
     bootstrap_plan.check_resolution(config.log_n, scale, bound)
     check_scale(recipe, entry_scale(recipe, x))
     given = {key.name: key for key in earliest_keys(keys)}

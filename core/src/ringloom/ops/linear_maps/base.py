@@ -55,7 +55,7 @@ class LinearMap(ABC):
         most callers want `entries`, which flattens the chunks and leaves those items out.
         """
 
-    def reweighed(self, function: EntryFunction) -> "LinearMap":
+    def map_entries(self, function: EntryFunction) -> "LinearMap":
         """Return the map whose matrix has `function` applied to each entry.
 
         `function` is the absolute value or the square, which the compiler uses to propagate ranges
@@ -152,14 +152,14 @@ class Sparse(LinearMap):
     def transposed_times(self, y: Floats) -> Floats:
         return self.matrix.transposed_times(y)
 
-    def reweighed(self, function: EntryFunction) -> LinearMap:
+    def map_entries(self, function: EntryFunction) -> LinearMap:
         return Sparse.of(replace(self.matrix, weights=function(self.matrix.weights)))
 
     def raw_entries(self) -> Iterator[Entries]:
         yield self.matrix.rows, self.matrix.columns, self.matrix.weights
 
 
-def numbers(shape: tuple[int, ...]) -> Indices:
+def flat_indices(shape: tuple[int, ...]) -> Indices:
     """Return an array of `shape` that holds each element's index in the flattened tensor."""
     return np.arange(np.prod(shape, dtype=np.int64)).reshape(shape)
 

@@ -61,11 +61,11 @@ class Chain(LinearMap):
     def times_each(self, xs: torch.Tensor) -> torch.Tensor:
         return self.outer.times_each(self.inner.times_each(xs))
 
-    def reweighed(self, function: EntryFunction) -> LinearMap:
+    def map_entries(self, function: EntryFunction) -> LinearMap:
         if self.outer.is_view or isinstance(self.inner, Scale):
             # Each entry is then a single product, so `function` can be applied to its factors.
-            return Chain(self.outer.reweighed(function), self.inner.reweighed(function))
-        return Sparse.of(self.matrix).reweighed(function)
+            return Chain(self.outer.map_entries(function), self.inner.map_entries(function))
+        return Sparse.of(self.matrix).map_entries(function)
 
     def raw_entries(self) -> Iterator[Entries]:
         if isinstance(self.outer, Scale):
@@ -108,8 +108,8 @@ class Total(LinearMap):
     def times_each(self, xs: torch.Tensor) -> torch.Tensor:
         return self.first.times_each(xs) + self.second.times_each(xs)
 
-    def reweighed(self, function: EntryFunction) -> LinearMap:
-        return Sparse.of(self.matrix).reweighed(function)
+    def map_entries(self, function: EntryFunction) -> LinearMap:
+        return Sparse.of(self.matrix).map_entries(function)
 
     def raw_entries(self) -> Iterator[Entries]:
         yield self.matrix.rows, self.matrix.columns, self.matrix.weights

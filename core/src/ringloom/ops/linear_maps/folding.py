@@ -90,8 +90,8 @@ class Restricted(LinearMap):
         ys = self.inner.times_each(_without_bits(xs, self.column_bits))
         return _without_bits(ys, self.row_bits)
 
-    def reweighed(self, function: EntryFunction) -> LinearMap:
-        return replace(self, inner=self.inner.reweighed(function))
+    def map_entries(self, function: EntryFunction) -> LinearMap:
+        return replace(self, inner=self.inner.map_entries(function))
 
     def raw_entries(self) -> Iterator[Entries]:
         for rows, columns, weights in self.inner.entries():

@@ -18,7 +18,7 @@ from ringloom.ops.linear_maps.base import (
     EntryFunction,
     LinearMap,
     as_tensor_like,
-    numbers,
+    flat_indices,
 )
 from ringloom.values.sparse import Floats, Indices
 from ringloom.values.types import Axes
@@ -77,7 +77,7 @@ class Convolution(LinearMap):
         batch = xs.reshape(-1, *self.shape[1:])
         return self._convolved(batch, as_tensor_like(self.weights, xs)).reshape(len(xs), -1)
 
-    def reweighed(self, function: EntryFunction) -> LinearMap:
+    def map_entries(self, function: EntryFunction) -> LinearMap:
         return replace(self, weights=function(self.weights))
 
     def scaled(self, inputs: Floats, results: Floats) -> "Convolution":
@@ -100,7 +100,7 @@ class Convolution(LinearMap):
         """
         shape, kernel = self.shape, self.weights.shape[2:]
         padding = [(n, n) for n in (0, 0, *self.padding)]
-        padded = np.pad(numbers(shape), padding, constant_values=-1)
+        padded = np.pad(flat_indices(shape), padding, constant_values=-1)
         spans = [(size - 1) * gap + 1 for size, gap in zip(kernel, self.dilation, strict=True)]
         steps = (slice(None, None, step) for step in (1, 1, *self.stride, *self.dilation))
         windows = sliding_window_view(padded, spans, tuple(range(2, len(shape))))[tuple(steps)]
@@ -116,7 +116,7 @@ class Convolution(LinearMap):
     def raw_entries(self) -> Iterator[Entries]:
         windows = self.input_windows()
         filters, positions = len(self.weights) // self.groups, windows.shape[3:-1]
-        rows = numbers((self.shape[0], self.groups, filters, *positions, 1))
+        rows = flat_indices((self.shape[0], self.groups, filters, *positions, 1))
         weights = self.weights.reshape(self.groups, filters, *[1] * len(positions), -1)
         step = max(CHUNK // windows.size, 1)
         for start in range(0, filters, step):
@@ -166,7 +166,7 @@ class MatrixProduct(LinearMap):
         weights = as_tensor_like(self.weights, xs).reshape(weights_shape)
         return (weights @ x if self.weights_first else x @ weights).reshape(len(xs), -1)
 
-    def reweighed(self, function: EntryFunction) -> LinearMap:
+    def map_entries(self, function: EntryFunction) -> LinearMap:
         return replace(self, weights=function(self.weights))
 
     @property
@@ -180,9 +180,9 @@ class MatrixProduct(LinearMap):
         left, right = self._matrix_shapes
         if self.weights_first:
             weights = self.weights.reshape(left)[..., None]
-            columns = numbers(right)[..., None, :, :]
+            columns = flat_indices(right)[..., None, :, :]
         else:
-            columns = numbers(left)[..., None]
+            columns = flat_indices(left)[..., None]
             weights = self.weights.reshape(right)[..., None, :, :]
         # `rows`, `columns` and `weights` broadcast to `[*batch, i, k, j]`, with one entry for each
         # product `left[i, k] * right[k, j]`.

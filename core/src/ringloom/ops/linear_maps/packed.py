@@ -151,8 +151,8 @@ class Placed(LinearMap):
         zeros = ys.new_zeros(len(ys), self.height)
         return zeros.index_copy_(1, torch.from_numpy(self.target.positions), ys)
 
-    def reweighed(self, function: EntryFunction) -> LinearMap:
-        return replace(self, inner=self.inner.reweighed(function))
+    def map_entries(self, function: EntryFunction) -> LinearMap:
+        return replace(self, inner=self.inner.map_entries(function))
 
     def raw_entries(self) -> Iterator[Entries]:
         for rows, columns, weights in self.inner.raw_entries():
@@ -195,8 +195,8 @@ class RowByRow(LinearMap):
     def times_each(self, xs: torch.Tensor) -> torch.Tensor:
         return self.inner.times_each(xs.reshape(-1, self.inner.width)).reshape(len(xs), -1)
 
-    def reweighed(self, function: EntryFunction) -> LinearMap:
-        return replace(self, inner=self.inner.reweighed(function))
+    def map_entries(self, function: EntryFunction) -> LinearMap:
+        return replace(self, inner=self.inner.map_entries(function))
 
     def raw_entries(self) -> Iterator[Entries]:
         for rows, columns, weights in self.inner.entries():

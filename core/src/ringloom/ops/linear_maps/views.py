@@ -14,7 +14,13 @@ import numpy as np
 import torch
 
 from ringloom.errors import MaterialError
-from ringloom.ops.linear_maps.base import Entries, EntryFunction, LinearMap, as_tensor_like, numbers
+from ringloom.ops.linear_maps.base import (
+    Entries,
+    EntryFunction,
+    LinearMap,
+    as_tensor_like,
+    flat_indices,
+)
 from ringloom.values.sparse import Floats, Indices
 from ringloom.values.types import Axes
 
@@ -68,7 +74,7 @@ class Scale(LinearMap):
             len(xs), -1
         )
 
-    def reweighed(self, function: EntryFunction) -> LinearMap:
+    def map_entries(self, function: EntryFunction) -> LinearMap:
         return Scale(self.shape, np.asarray(function(self.weights)))
 
     def raw_entries(self) -> Iterator[Entries]:
@@ -145,7 +151,7 @@ class Spread(Picking):
 
     @property
     def sources(self) -> Indices:
-        return np.broadcast_to(numbers(self.shape), self.to).ravel()
+        return np.broadcast_to(flat_indices(self.shape), self.to).ravel()
 
 
 @dataclass(frozen=True, eq=False)
@@ -181,7 +187,7 @@ class Slice(Picking):
     def sources(self) -> Indices:
         at = self.start + self.step * np.arange(self.count)
         inside = (at >= 0) & (at < self.shape[self.axis])
-        picked = np.moveaxis(numbers(self.shape), self.axis, -1)[..., np.where(inside, at, 0)]
+        picked = np.moveaxis(flat_indices(self.shape), self.axis, -1)[..., np.where(inside, at, 0)]
         return np.moveaxis(np.where(inside, picked, -1), -1, self.axis).ravel()
 
 
@@ -215,7 +221,7 @@ class Sum(LinearMap):
         return xs.reshape(len(xs), *self.shape).sum_to_size(len(xs), *self.to).reshape(len(xs), -1)
 
     def raw_entries(self) -> Iterator[Entries]:
-        yield numbers(self.to), numbers(self.shape), _ONE
+        yield flat_indices(self.to), flat_indices(self.shape), _ONE
 
 
 def _check_broadcasts(small: Axes, large: Axes) -> None:

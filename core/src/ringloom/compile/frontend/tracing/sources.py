@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from types import CodeType, FrameType, TracebackType
@@ -36,7 +35,7 @@ class Sources:
 
     def current(self) -> str | None:
         """Return the source of the operation that is being traced."""
-        return self._source(user_line(), _frames_from(sys._getframe(1)))
+        return self._source(user_line(), _frames_from(inspect.currentframe()))
 
     def of_failure(self, failure: TracebackType | None) -> str | None:
         """Return the source at which the function raised the exception with this traceback."""
