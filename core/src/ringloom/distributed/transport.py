@@ -244,7 +244,7 @@ class Ranks(Transport):
             sent[used:].zero_()  # Reused memory may hold old data that must not be sent.
         found = self.empty(largest.new_empty((self.size, largest.numel())), self.home)
         with self._using_group() as group:
-            options = self._options(dist.distributed_c10d.AllgatherOptions())
+            options = self._options(torch._C._distributed_c10d.AllgatherOptions())
             self._wait(group._allgather_base(found.view(-1), sent, options))
         self.received_bytes += sum(x.nbytes for rank, x in likes.items() if rank != self.rank)
         arrived = {rank: found[rank, : x.numel()].view(x.shape) for rank, x in likes.items()}
@@ -270,7 +270,7 @@ class Ranks(Transport):
         mine = torch.frombuffer(padded, dtype=torch.uint8).to(self.home)
         found = [torch.empty_like(mine) for _ in range(self.size)]
         with self._using_group() as group:
-            options = self._options(dist.distributed_c10d.AllgatherOptions())
+            options = self._options(torch._C._distributed_c10d.AllgatherOptions())
             group.allgather([found], [mine], options).wait(self._timeout)
         return [item.cpu().numpy().tobytes() for item in found]
 
