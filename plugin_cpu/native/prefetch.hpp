@@ -16,11 +16,13 @@ struct Prefetch {
     const char *begin, *end;
   };
   static constexpr std::size_t kUnit = 256;  // The bytes that are prefetched at once.
-  // The clock advances by kTicks for each vector instruction.
+  // The clock advances by kTicks for each vector instruction. kNever is a wait too long to run out,
+  // which is set once nothing is left to prefetch.
   static constexpr std::ptrdiff_t kTicks = 16, kNever = std::ptrdiff_t{1} << 56;
 
   // Advances the clock by this many vector instructions, and issues the prefetches that are due. It
-  // is always inlined, so that the linker cannot give one instruction set's copy to another.
+  // is always inlined. Otherwise the C++ linker would keep one copy for all instruction sets, and
+  // the AVX2 kernels might call one that was compiled for AVX-512.
   [[gnu::always_inline]] void report_work(std::size_t instructions) {
     wait -= kTicks * static_cast<std::ptrdiff_t>(instructions);
     while (__builtin_expect(wait < 0, 0)) {

@@ -1,8 +1,10 @@
 """Converts CSV cells to numbers, in the formats that spreadsheets write.
 
 Examples are `1,234.5`, `1.234,5`, `12%`, `$12` and `TRUE`. All numbers in a file must use the same
-decimal mark, called `mark` below. If the file does not show which mark that is, it is refused,
-because a wrong guess would change values by a factor of 1,000.
+decimal mark, called `mark` below. Unless `--decimal` gives the mark, it is detected from the
+numbers. A number such as `1,234` fits both marks, and is refused if no other number decides,
+because a wrong guess would change it by a factor of 1,000. The exception is a comma-separated file,
+where an undecided `1.234` is taken to have a decimal point.
 """
 
 import contextlib
@@ -126,7 +128,7 @@ class TextTable:
                 f"{ambiguous} is ambiguous, since its mark may set off decimals or thousands, and "
                 "no other number shows which. Pass --decimal . or --decimal ,"
             )
-        return ".", "the separator"
+        return ".", "the default"
 
     def _parse_column(self, column: int, mark: str, reason: str) -> Floats:
         """Return one column as numbers. `reason` says what implies `mark`, for error messages."""
@@ -168,6 +170,6 @@ class TextTable:
         for row, unit in enumerate(units):
             if unit not in allowed:
                 raise FormatError(
-                    f"{self._describe_cell(row, column)} is not in {units[first]}, as line "
-                    f"{self.lines[first]} is. Write the whole column in one unit"
+                    f"{self._describe_cell(row, column)} is not in {units[first]}, but the cell on "
+                    f"line {self.lines[first]} is. Write the whole column in one unit"
                 )

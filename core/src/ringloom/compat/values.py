@@ -100,7 +100,8 @@ class _Tagged(ExplainsMissingNames):
 class _Packed(ExplainsMissingNames):
     """The base of plaintexts and ciphertexts, which have a level, a scale degree and slots.
 
-    - `level_state` is the level and scale degree that OpenFHE would report.
+    - `level_state` holds the level and the scale degree, which is the power of the scale that the
+      value carries. `GetLevel` reports that level times the number of primes in a level.
     - `slot_count` is the number of values. They repeat over all the ring's slots.
     - `is_pinned` tells whether FIDESlib's cache must keep the value in memory. The pin carries over
       to any Ringloom value that replaces the present one.
@@ -130,8 +131,8 @@ class _Packed(ExplainsMissingNames):
     def SetSlots(self, slots: int) -> None:
         """Change the number of slots that a decryption returns.
 
-        With more slots the values repeat. With fewer, each is the mean of the old slots whose
-        numbers are equal modulo the new count.
+        With more slots the values repeat. With fewer, slot i is the mean of the old slots i,
+        i + `slots`, i + 2 `slots` and so on.
         """
         self.slot_count = self._runtime.as_slot_count(slots)
 
@@ -186,7 +187,7 @@ class Plaintext(_Packed):
         return self._runtime.device.type == "cuda"
 
     def GetLogError(self) -> float:
-        """Return the bits of the estimated error, in units of 2^-ScalingModSize."""
+        """Return log2 of the estimated error times the scale, 2^ScalingModSize."""
         return float(self._runtime.options["ScalingModSize"] - self.GetLogPrecision())
 
     def GetCKKSDataType(self) -> Any:
@@ -254,7 +255,7 @@ class Plaintext(_Packed):
         encoded, runtime = self.native, self._runtime
         if encoded is None or encoded.depth != depth:
             # The old encoding is freed first, so that the two are never in memory together.
-            self.native = None
+            self.native = encoded = None
             encoded = runtime.engine.encode(
                 self.tiled_message(), depth=depth, device=runtime.device
             )
@@ -289,7 +290,7 @@ class Ciphertext(_Packed, _Tagged):
     ) -> None:
         """Overwrite this ciphertext with the weighted sum of the first `n` of `ctxs`.
 
-        This is a call of fideslib_py.
+        This method is part of fideslib_py's interface.
         """
         count = as_integer(n, "n", 1, len(ctxs))
         self.overwrite_with(

@@ -71,7 +71,10 @@ class Pipeline(list[Pass | str]):
 
 
 def name_of(step: Any) -> str:
-    """Return a pass's name: the string itself, a function's name, or a class's in snake case."""
+    """Return a pass's name.
+
+    That is a string itself, a function's name or, for an instance, its class's name in snake case.
+    """
     name = step if isinstance(step, str) else getattr(step, "__name__", None)
     return name or re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(step).__name__).lower()
 
@@ -97,7 +100,7 @@ def _resolve(step: Pass | str) -> Pass:
             raise ParameterError(f"no plugin has a pass {step!r}; they offer {list(offered)}")
         return offered[step]
     if isinstance(step, type) or not callable(step):
-        raise ParameterError(f"a pass is a function, or an instance of its class; found {step!r}")
+        raise ParameterError(f"a pass must be a function or a callable instance; found {step!r}")
     return step
 
 
@@ -122,7 +125,7 @@ def _run_pass(name: str, step: Pass, before: Compilation) -> Compilation:
             pass
         case _:
             raise TransformError(
-                "a pass returns a Compilation, that and a Report, or None; found "
+                "a pass returns a Compilation, a (Compilation, Report) pair, or None; found "
                 f"{type(outcome).__name__}"
             )
     counts = {

@@ -92,7 +92,7 @@ class Feeder:
             )
         return min(found, default=None)
 
-    def compute_public(self, known: Mapping[int, torch.Tensor]) -> dict[int, torch.Tensor]:
+    def compute_clear(self, known: Mapping[int, torch.Tensor]) -> dict[int, torch.Tensor]:
         """Return `known` together with every clear tensor that the Program computes from those.
 
         Both dicts are indexed by `Ref.index`.

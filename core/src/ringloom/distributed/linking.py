@@ -43,8 +43,8 @@ Parts = dict[int, dict[int, Storage]]
 class _LinkedShard:
     """One shard's Program, linked for its device.
 
-    `start(inputs)` begins a run, which pauses at each exchange. `budgeted` is set under a
-    Residency.
+    `start(inputs)` begins a run, which pauses at each exchange. `budgeted` is the Program as it is
+    linked within a Residency's memory budgets, or None if there is no Residency.
     """
 
     program: Program
@@ -56,9 +56,10 @@ class _LinkedShard:
 class ShardedCall:
     """A Program that is linked on all the shards of this process.
 
-    An instance is the `stored` call of the Executable that its `executable` method returns. On
-    several ranks, all of them must construct it and call it together. They compare their Programs
-    each time, so that a mismatch is an error on every rank and not a hang.
+    Calling an instance runs the Program on the `Storage` objects of its inputs, and `executable`
+    wraps that call in an Executable. On several ranks, all of them must construct it and call it
+    together. They compare their Programs each time, so that a mismatch is an error on every rank
+    and not a hang.
 
     With `eager`, the Program is one eager call, and the ranks do not communicate while they link
     it. One rank may have it in its cache already, and would not take part.
@@ -82,7 +83,8 @@ class ShardedCall:
         # The bound tensors are dropped, so that only the shards' parts of them stay in memory.
         self._unbound = replace(compilation, material_bindings={}, workspace={})
 
-        # A CkksDeviceResources serves one device, so the shards do not use the workspace's.
+        # The entry under WORKSPACE_KEY is a CkksDeviceResources. It serves only one device, so it
+        # is left out of the shards' workspace.
         shard_workspace = {key: item for key, item in workspace.items() if key != WORKSPACE_KEY}
         with self._agreement.together("link", skip=eager) as facts:
             self._program = program = splitter.expanded(compilation.program)
@@ -105,9 +107,9 @@ class ShardedCall:
         key_ids, summaries_by_rank = zip(*facts, strict=True)
         self._key_id = common_key_id(key_ids)
 
-        self._varying, self._constant = fed_values(program)
+        self._refs_fed_each_run, self._refs_fed_at_link = fed_values(program)
         sources = self._material_sources(summaries_by_rank)
-        self._public_constants, parts = self._feed_constants(bound, sources)
+        self._clear_constants, parts = self._feed_constants(bound, sources)
         # The bindings serve only for pickling, and a sharding over several ranks cannot be pickled.
         self._bindings = {
             symbol: self._binding_to_keep(ref, tensors[symbol], parts.get(ref.index))
@@ -131,7 +133,10 @@ class ShardedCall:
     def __call__(
         self, inputs: Sequence[Storage] | None, key_id: str | None
     ) -> tuple[list[Storage], str | None]:
-        """Run under the locks, and return the sharded results and their secret key's id."""
+        """Run the Program, and return the sharded results and their secret key's id.
+
+        The run holds the sharding's run lock, and the Residency's too if there is one.
+        """
         run_locked: StoredCall = functools.partial(self._shards.run_lock.run, self._run)
         if budgeted := self._first_shard.budgeted:
             # All shards have the same Residency, whose lock must be taken before the sharding's.
@@ -150,7 +155,8 @@ class ShardedCall:
             holders = [rank for rank in range(len(summaries)) if placement.holds(rank)]
             if len(holders) == 1 and summaries[holders[0]] is not None:
                 source = holders[0]  # The only rank that needs it has it, so nothing is sent.
-            # A clear material counts only on rank 0, which does all the encoding.
+            # A clear material must come from rank 0, which does all the encoding. If only another
+            # rank has it, it is treated as unbound.
             if source == 0 or (source is not None and not ref.type.on_host):
                 sources[symbol] = source
         require_bound(self._program, sources)
@@ -164,26 +170,26 @@ class ShardedCall:
         Return the clear constants that this process has, by `Ref.index`, and the shards' parts.
         """
         feeder = self._feeder
-        public = {}
+        clear = {}
         parts = {}
         for symbol, ref in self._program.materials.items():
             if not ref.type.on_host:
                 parts[ref.index] = feeder.parts(ref, bound.get(symbol), sources[symbol], keep=True)
             elif symbol in bound:
-                public[ref.index] = bound[symbol].load()
-        public = feeder.compute_public(public)
-        for ref in self._constant:
+                clear[ref.index] = bound[symbol].load()
+        clear = feeder.compute_clear(clear)
+        for ref in self._refs_fed_at_link:
             if ref.index not in parts:
-                parts[ref.index] = feeder.parts(ref, feeder.encode(ref, public), 0, keep=True)
-        return public, parts
+                parts[ref.index] = feeder.parts(ref, feeder.encode(ref, clear), 0, keep=True)
+        return clear, parts
 
     def _binding_to_keep(
         self, ref: Ref, data: torch.Tensor, parts: dict[int, Storage] | None
     ) -> torch.Tensor:
-        """Return a placeholder for the bound tensor `data`, which refers only to the shards' parts.
+        """Return a placeholder to keep in place of the bound tensor `data`.
 
-        The caller's whole tensor can then be freed. A clear tensor, which has no parts, and a
-        tensor that is already a placeholder are returned unchanged.
+        The placeholder refers only to the shards' parts, so the caller's whole tensor can be freed.
+        A clear tensor, which has no parts, and an existing placeholder are returned unchanged.
         """
         if parts is None or storage_of(data):
             return data
@@ -205,8 +211,8 @@ class ShardedCall:
         return _LinkedShard(local, budgeted.manifest, budgeted.stepwise, budgeted)
 
     def _budget_types(self, local: Program) -> BudgetTypes:
-        """Return the types of the whole values behind the shard's Program `local`."""
-        types = {ref.index: ref.type for ref in (*self._varying, *self._constant)}
+        """Return the unsharded type of each input, material and output of a shard's Program."""
+        types = {ref.index: ref.type for ref in (*self._refs_fed_each_run, *self._refs_fed_at_link)}
         outputs = leaves(self._program.outputs)
         return BudgetTypes(
             inputs=[types[index] for index in local.inputs["parts"]],
@@ -247,7 +253,8 @@ class ShardedCall:
             is_lacking = inputs is None or any(storage is None for storage in inputs)
             if is_lacking and 0 in self._transport.devices:
                 raise StateError(
-                    f"run: expected the inputs {list(self._program.inputs)}, found none"
+                    f"run: rank 0 must be given all the inputs {list(self._program.inputs)}, but "
+                    "at least one is missing"
                 )
             given = itertools.zip_longest(self._program.input_refs, inputs or ())
             facts.append([key_id, [self._feeder.summary(ref, storage) for ref, storage in given]])
@@ -262,12 +269,12 @@ class ShardedCall:
         feeder = self._feeder
         given = list(itertools.zip_longest(self._program.input_refs, inputs or ()))
         storages = {ref.index: storage for ref, storage in given}
-        public = self._public_constants
-        if public_inputs := {ref.index: x.load() for ref, x in given if x and ref.type.on_host}:
-            public = feeder.compute_public(public | public_inputs)
+        clear = self._clear_constants
+        if clear_inputs := {ref.index: x.load() for ref, x in given if x and ref.type.on_host}:
+            clear = feeder.compute_clear(clear | clear_inputs)
         parts = {}
-        for ref in self._varying:
-            storage = storages[ref.index] if ref.index in storages else feeder.encode(ref, public)
+        for ref in self._refs_fed_each_run:
+            storage = storages[ref.index] if ref.index in storages else feeder.encode(ref, clear)
             parts[ref.index] = feeder.parts(ref, storage, 0, keep=False)
         return parts
 
@@ -275,8 +282,9 @@ class ShardedCall:
 def _part_as_binding(local: Program, symbol: str, part: Storage) -> torch.Tensor:
     """Return a tensor that binds `part` to the material `symbol` of a shard's Program.
 
-    The part may come from a larger key than the Program needs, so only its leading corner is bound.
-    A part that a Residency manages is not loaded: the tensor is a placeholder for it.
+    The part may come from a larger key than the Program needs, so each axis is cut to the length
+    that the Program needs. A part that a Residency manages is not loaded:
+    the tensor is a placeholder for it.
     """
     like = local.materials[symbol].type.blank(local.config)
     if isinstance(part, Resident):

@@ -38,7 +38,10 @@ class Placement:
         return self.axis is None or bool(self.positions[shard])
 
     def part(self, tensor: torch.Tensor, shard: int) -> torch.Tensor:
-        """Return the shard's part of `tensor`. It is a view if the positions are evenly spaced."""
+        """Return the part of `tensor` that `shard` holds, which must not be empty.
+
+        The part is a view if the shard's positions are evenly spaced.
+        """
         if self.axis is None:
             return tensor
         held = self.positions[shard]
@@ -49,7 +52,10 @@ class Placement:
         return torch.stack([tensor.select(self.axis, position) for position in held], self.axis)
 
     def blank_part(self, like: torch.Tensor, shard: int) -> torch.Tensor:
-        """Return a tensor with the shape and dtype of the shard's part of `like`."""
+        """Return a tensor with the shape and dtype of the shard's part of `like`.
+
+        The placement must split the tensor along an axis.
+        """
         return like.narrow(self.axis or 0, 0, len(self.positions[shard]))
 
     def pieces(self) -> list[tuple[int, int, int]]:
@@ -100,7 +106,8 @@ def gather_parts(
 ) -> dict[int, torch.Tensor]:
     """Join all shards' parts into a new whole tensor on each of the shards `targets`.
 
-    `parts` has the parts in this process, and the result has the targets in this process, by shard.
+    `placement` must split the tensor along an axis. `parts` maps each shard in this process to its
+    part. The result maps each target in this process to its whole tensor.
     """
     holders = filter(placement.holds, range(transport.size))
     likes = {holder: placement.blank_part(like, holder) for holder in holders}

@@ -166,13 +166,13 @@ class Ranks(Transport):
             raise ParameterError(f"expected a process group that has this rank, found {group!r}")
         seconds = as_real(timeout, "timeout")
         if not 0.001 <= seconds <= 1e9:
-            raise ParameterError(f"timeout must be a positive number of seconds, found {timeout}")
+            raise ParameterError(f"timeout must be from 0.001 to 1e9 seconds, found {timeout}")
         # A group joins its worker threads only when it is freed. If a sharding kept it alive after
         # `destroy_process_group`, one of them could abort the process as the interpreter exits.
         self._weak_group = weakref.ref(group)
         self._timeout = timedelta(seconds=seconds)
         self.rank: int = group.rank()
-        # The configuration lists NCCL even for a group that was made without naming a backend.
+        # Unlike `get_backend`, this also finds NCCL in a group that was made with no backend named.
         self._has_nccl = "cuda:nccl" in dist.get_backend_config(group).split(",")
         super().__init__(group.size(), {self.rank: as_device("cuda" if self._has_nccl else "cpu")})
 
@@ -256,8 +256,8 @@ class Ranks(Transport):
     def _wait(self, work: Any) -> None:
         """Wait for a transfer of tensors.
 
-        NCCL is given no timeout, because it would then block the host and poll. Without one, only
-        the current CUDA stream waits.
+        Under NCCL, `wait` is called with no timeout, so that only the current CUDA stream waits.
+        With a timeout, `wait` would block the host and poll.
         """
         if self._has_nccl:
             work.wait()

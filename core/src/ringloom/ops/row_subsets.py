@@ -1,10 +1,10 @@
 """Key products on any subset of the limbs, for Programs that are split by limb over devices.
 
 Each device, or shard, holds only some limbs (rows) of every key and computes only those limbs of a
-result. A key is therefore a plain polynomial here, `[2, digit, limb, N]` on exactly the limbs of
-the result, with those of special primes first. An operand that exists only modulo Q has just the
-result's limbs of Q, which are the last ones. A shard that holds no limb of Q leaves that operand
-out.
+result. A key is therefore typed as a `PolyType` here, `[2, digit, limb, N]` on exactly the limbs of
+the result, with those of special primes first. The addends of `switch_rows` and the ciphertext of
+`hoisted_rows` have no special primes, so they hold only the result's last limbs, those of Q. A
+shard with no limb of Q leaves them out.
 """
 
 from ringloom.config import CkksConfig
@@ -62,7 +62,7 @@ def hoisted_rows(
     terms: hoisting.Terms,
     factor: int,
 ) -> list[PolyType]:
-    """Return the limbs of the results of `rns.hoisted_sums` that `diagonals` has.
+    """Compute `rns.hoisted_sums` on only those limbs that `diagonals` has.
 
     `raised` is the mod-up of the ciphertext's second component, on those limbs. `keys_and_x` lists
     a key for each Galois element in `elements` and then, if there are limbs of Q, the ciphertext x
@@ -76,8 +76,13 @@ def hoisted_rows(
             f"expected a key for each of {len(elements)} automorphisms and at most one ciphertext, "
             f"found {len(keys_and_x)} such operands"
         )
-    if not raised.axes or raised.primes != diagonals.primes:
-        raise StateError("expected raised digits [digit, *batch, limb, N] on the diagonals' primes")
+    if not raised.axes:
+        raise StateError("expected raised digits [digit, *batch, limb, N], found no digit axis")
+    if raised.primes != diagonals.primes:
+        raise StateError(
+            f"the raised digits are on the primes {raised.primes}, but the diagonals are on "
+            f"{diagonals.primes}"
+        )
     for key, element in zip(keys, elements, strict=True):
         _check_key(config, key, raised.axes[0], raised.primes, element)
     axes = row_views.checked_axes((2, *raised.axes[1:]))
@@ -134,11 +139,17 @@ def _check_key(
 ) -> None:
     """Check that `key` has `digits` many digits on `primes`, and that `element` is valid."""
     if key.poly != PolyType((2, digits), primes, Domain.NTT):
-        raise StateError(f"expected a key of {digits} digits on the result's rows")
+        raise StateError(
+            f"expected a key of {digits} digits in the NTT domain, on the result's rows; "
+            f"found {key.poly}"
+        )
     rns.automorphism.infer(config, [key], {"element": element})
 
 
 def _check_last_rows(x: PolyType, axes: Axes, primes: Primes) -> None:
     """Check that x has these `axes`, is in the NTT domain, and is on the last of `primes`."""
     if x.poly != PolyType(axes, primes[-len(x.primes) :], Domain.NTT):
-        raise StateError(f"expected an operand with axes {list(axes)} on the last rows of the key")
+        raise StateError(
+            f"expected an operand with axes {list(axes)} in the NTT domain, on the last rows of "
+            f"the key; found {x.poly}"
+        )

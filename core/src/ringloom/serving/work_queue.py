@@ -18,8 +18,9 @@ T = TypeVar("T")
 class WorkQueue:
     """Runs slow work on a fixed number of threads, and limits the runs that are accepted.
 
-    There is one place for each worker and for each run that may wait. `runs` lists the session of
-    every run that holds a place. Only the event loop's thread may use a WorkQueue.
+    The queue has as many places as there are workers plus runs that may wait, and each accepted run
+    holds one place until it ends. `runs` lists the session of every such run. Only the event loop's
+    thread may use a WorkQueue.
     """
 
     def __init__(self, limits: Limits) -> None:
@@ -43,8 +44,8 @@ class WorkQueue:
             )
         if (own := self.runs.count(session)) >= max(self._places // 2, 1):
             raise ServingError(
-                f"this session has {own} unfinished runs, which is the limit for one. Try again "
-                "when one has ended",
+                f"this session has {own} unfinished runs, which is the limit per session. Try "
+                "again when one of them has ended",
                 HTTPStatus.TOO_MANY_REQUESTS,
             )
         self.runs.append(session)

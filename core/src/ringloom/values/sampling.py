@@ -49,8 +49,9 @@ class Sampler:
     parent's numbers. With `insecure_seed`, the AES keys are derived from that seed instead, which
     makes tests repeatable.
 
-    `axes` is the shape of a batch of polynomials. Small integer coefficients come as
-    `[*axes, 1, N]`, which is the layout of an `IntegerType` with one word.
+    `axes` is the shape of a batch of polynomials. `ternary` and `error` return signed int64
+    coefficients as `[*axes, 1, N]`. That is the layout of an `IntegerType` whose coefficients each
+    fit one machine word.
     """
 
     def __init__(self, config: CkksConfig, insecure_seed: int | None = None) -> None:

@@ -1,4 +1,8 @@
-"""A subject, which is one backend or runner under test, and the record of how it did."""
+"""A subject, which is one backend or runner under test, and the record of how it did.
+
+A runner has no kernels of its own. It wraps an executable that backends have linked, for example to
+replay it as a CUDA graph.
+"""
 
 import functools
 import math
@@ -46,9 +50,9 @@ class OperationRecord:
 class Subject:
     """A backend or runner under test, with a record for each operation.
 
-    `backend` is what the tests link with. For a backend, that is a wrapper which records its
-    answers and guards its results' memory. On the CPU, the reference runs whatever it declines. For
-    a runner, it is the runner on top of the `wrapped` backends.
+    `backend` is what the tests link with. A tested backend is wrapped, to record its refusals and
+    to put guard words around its results. On the CPU, the reference backend runs the operations
+    that the tested one declines. A tested runner is combined with the `wrapped` backends.
 
     `asked` has the names of all the operations that the backend has been offered.
     """
@@ -94,7 +98,8 @@ class Subject:
     def faults(self, operation: str) -> list[str]:
         """Return the faults to report for an operation.
 
-        A fault of its expansion is left out if one of the kernels in that is known to be wrong.
+        These are the faults of the operation's own kernel, if there are any. Otherwise they are the
+        faults of its expansion, except those that involve a kernel already known to be wrong.
         """
         record = self.records[operation]
         blamed = {name for name, other in self.records.items() if other.wrong}
@@ -114,7 +119,7 @@ class Subject:
         return executable if self.name in (*manifest.backends, *manifest.runners) else None
 
     def caused(self, error: LinkError) -> bool:
-        """Tell whether the backend failed to answer, and did not just decline."""
+        """Tell whether `error` is a fault of the tested backend, and not just its declining."""
         return isinstance(error, BackendError) and error.backend_name == self.name
 
     def ran_own_kernel(self, executable: Executable) -> bool:
@@ -167,7 +172,8 @@ def require_equal(found: Iterable[Tensor], expected: Iterable[Tensor], what: str
     for number, (given, wanted) in enumerate(zip(found, expected, strict=True), 1):
         if (given.shape, given.dtype) != (wanted.shape, wanted.dtype):
             raise ContractViolation(
-                f"{what} {number} is {given.dtype} of shape {list(given.shape)}"
+                f"{what} {number} is {given.dtype} of shape {list(given.shape)}, but should be "
+                f"{wanted.dtype} of shape {list(wanted.shape)}"
             )
         if not torch.equal(given := given.cpu(), wanted):
             differs = given != wanted

@@ -1,4 +1,8 @@
-"""Checks every size of ring, long digits, and operands that reach the bounds of lazy reduction."""
+"""Checks extreme sizes and values.
+
+The NTT runs at every ring size, and other operations on large rings. The tests also use a
+key-switching digit of very many primes, and operands that reach the bounds of lazy reduction.
+"""
 
 import pytest
 
@@ -9,8 +13,9 @@ from ringloom_conformance.harness import Harness
 from ringloom_conformance.rings import with_prime_sizes
 from ringloom_conformance.samples import Case, sample
 
-# Each entry has the bits of Q's primes, the bits of P, and the word. The widths are mixed because a
-# backend may choose its arithmetic for each prime, or by the widest of them all.
+# Each entry has the bits of Q's primes, the bits of P, and the residues' dtype. The widths are
+# mixed because a backend may choose its arithmetic for each prime, or by the widest of them all.
+# The CPU engine changes its arithmetic above 46 and 50 bits, and no prime has more than 61.
 PRIMES = {"narrow": ([46], 50, "int64"), "wide": ([47], 61, "int64"), "int32": ([30], 31, "int32")}
 
 
