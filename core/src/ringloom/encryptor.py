@@ -1,4 +1,4 @@
-"""The `Encryptor`, and the encryption of a compiled Program's inputs that it shares with `Client`.
+"""Encryption of a compiled Program's inputs: `Encryptor`, and its common base with `Client`.
 
 The Program's Interface has a port for each input, which gives the tensor's shape, its range of
 values and its layout in the slots. A table is an input with any number of rows. Its rows are
@@ -25,7 +25,7 @@ from ringloom.values.value import check_kind
 
 
 class InputEncryption(ABC):
-    """The base of `Client` and `Encryptor`, which checks an Interface and encrypts its inputs.
+    """Checks an Interface and encrypts its inputs, as the base of `Client` and `Encryptor`.
 
     A subclass supplies the key, which is the secret key or the public one.
     """
@@ -53,11 +53,11 @@ class InputEncryption(ABC):
         """Encrypt tensors as inputs of the Program.
 
         Given all the encrypted inputs in order, it returns one ciphertext, or a tuple if there are
-        several. Given any of them by name, it returns a dict for `run(**...)`. Public inputs are
-        not given here, and go straight to `run`.
+        several. Given any of them by name, it returns a dict to pass as keywords to the
+        executable's `run`. Public inputs, which are not encrypted, go straight to `run`.
 
-        A tensor with another shape than the one that was compiled for, or with a value outside that
-        range, raises a ParameterError.
+        A tensor raises a ParameterError if it lacks the shape that its input was compiled for, or
+        has a value outside that input's range.
         """
         names = [name for name, port in self.interface.inputs.items() if port.is_encrypted]
         if tensors and named:
@@ -89,7 +89,7 @@ class InputEncryption(ABC):
     def encrypt_array(self, name: str, array: Floats) -> Ciphertext:
         """Encrypt `array` as the input `name`. The caller must have checked it with `Port.admit`.
 
-        The ciphertext is labelled with its layout and with the input that it was made as.
+        The ciphertext's `packing` identifies its slot layout, and its `purpose` names this input.
         """
         interface, port = self.interface, self.interface.inputs[name]
         slots = interface.config.num_slots
@@ -113,30 +113,34 @@ class InputEncryption(ABC):
         """
         port, config, key = self.interface.inputs[name], self._engine.config, self._encryption_key
         block = block_for(self.interface, len(table))
-        state = input_type(self.interface, name, len(table))
-        if (nbytes := state.nbytes(config)) > MAX_CLIENT_BYTES:
+        value_type = input_type(self.interface, name, len(table))
+        if (nbytes := value_type.nbytes(config)) > MAX_CLIENT_BYTES:
             raise ParameterError(
                 f"encrypt: {len(table):,} rows of input {name!r} would take {nbytes:,} bytes, and "
                 f"the limit is {MAX_CLIENT_BYTES:,}. Encrypt the table in several parts"
             )
         allocate = self._engine.backend.registry.serving(key.device)[0].allocate
-        data = allocate(state.shape(config), config.dtype, key.device, False)
+        data = allocate(value_type.shape(config), config.dtype, key.device, False)
         seeds: list[bytes] = []
         for number in with_progress(range(block.count(len(table))), "encrypting"):
             for part, message in enumerate(block.message(port, table, number, config.num_slots)):
-                ciphertext = self._encrypt_message(name, message, state)
+                ciphertext = self._encrypt_message(name, message, value_type)
                 data[:, number, part] = ciphertext.data
                 seeds += ciphertext.seeds
-        return Ciphertext(config, state, Resident(data), key.key_id, tuple(seeds), rows=len(table))
+        return Ciphertext(
+            config, value_type, Resident(data), key.key_id, tuple(seeds), rows=len(table)
+        )
 
-    def _encrypt_message(self, name: str, message: Floats, state: CiphertextType) -> Ciphertext:
+    def _encrypt_message(
+        self, name: str, message: Floats, value_type: CiphertextType
+    ) -> Ciphertext:
         try:
             return self._engine.encrypt_message(
-                message, self._encryption_key, depth=state.depth, scale=state.scale
+                message, self._encryption_key, depth=value_type.depth, scale=value_type.scale
             )
         except ParameterError as error:
-            # The input is within its declared bound. It can still be too large for the parameters
-            # only if those were chosen from samples that were smaller than the bound.
+            # The input is within its declared bound. So it can be too large for the parameters only
+            # if they were chosen from samples whose values were smaller than that bound.
             raise ParameterError(
                 f"encrypt: input {name!r} has a value of magnitude {abs(message).max():.3g}, "
                 "which its bound allows but the parameters do not hold, as they were chosen for "
@@ -152,8 +156,9 @@ class Encryptor(InputEncryption):
     - `interface` is the `interface` of a lowered Compilation.
     - `public_key` comes from `Client.public_key()` or `multiparty.joint_keys`. Ciphertexts are made
       on its device.
-    - `security_bits` is the level that the parameters must meet. None turns the check off.
-    - `backend` chooses what computes.
+    - `security_bits` is the security level that the parameters must meet. None skips the check.
+    - `backend` is the `OperationBackend` that runs the encryption. By default it chooses among the
+      installed plugins.
 
     `interface` and `public_key` are kept as attributes.
     """
@@ -177,8 +182,8 @@ class Encryptor(InputEncryption):
         if not _allows_public_key(self.interface):
             raise ParameterError(
                 "this model's error bound holds only for inputs that are encrypted with the secret "
-                "key, as the public key adds more noise. Its author must lower it again, with a "
-                "larger scale if the parameters are given"
+                "key, as the public key adds more noise. Lower the model again. If you choose its "
+                "parameters yourself, give them a larger scale"
             )
         self.public_key = public_key
 
@@ -193,9 +198,10 @@ class Encryptor(InputEncryption):
 def _allows_public_key(interface: Interface) -> bool:
     """Tell whether the interface's error bound holds for inputs encrypted with the public key.
 
-    The public key adds more noise than the secret key. The bound allows for that if the interface
-    says so, and also if all inputs have the layout of `encrypt_message`, since the forecast always
-    assumes the public key for those. An interface with no bound has none to break.
+    The public key adds more noise than the secret key. The bound allows for that noise if
+    `covers_public_key` is set. It also does if all encrypted inputs have the layout of
+    `encrypt_message`, since the compiler always assumes the public key for those. The result is
+    also true for an interface with no error bound.
     """
     names = (name for name, port in interface.inputs.items() if port.is_encrypted)
     has_default_layouts = not any(input_tag(interface, name) for name in names)

@@ -40,9 +40,9 @@ def broadcast(
     not be a secret key or a sharded value. The result is on the CPU under gloo, and on the current
     GPU under NCCL.
 
-    `group` is a torch.distributed process group, by default the world, and ranks are numbered
-    within it. `timeout` is how many seconds to wait for another rank. The value's parameters must
-    meet `security_bits`, and None skips that check.
+    `group` is a torch.distributed process group, by default the group of all ranks, and ranks are
+    numbered within it. `timeout` is how many seconds to wait for another rank. The value's
+    parameters must meet `security_bits`, and None skips that check.
     """
     ranks = Ranks(group, timeout)
     with ranks.together(f"broadcast from {source}") as headers:
@@ -60,7 +60,7 @@ def scatter(
     timeout: float = DEFAULT_TIMEOUT,
     security_bits: int | None = 128,
 ) -> Any:
-    """Send one value or key set from the rank `source` to each rank, and return this rank's.
+    """Send each rank its own value or key set from the rank `source`, and return this rank's item.
 
     On the source, `values` has one item for each rank, and rank i receives a copy of `values[i]`.
     Every rank must make the call. `group`, `timeout` and `security_bits` are as in `broadcast`.
@@ -123,8 +123,9 @@ def all_reduce(value: Any, *, group: Any = None, timeout: float = DEFAULT_TIMEOU
         for field in ("parameters", "entries"):
             if header[field] != headers[0][field]:
                 raise StateError(
-                    "all_reduce: expected values of one state, parameter set and secret key, found "
-                    f"{headers[0][field]} on rank 0 and {header[field]} on rank {rank}"
+                    "all_reduce: expected values with the same type, packing, parameters and "
+                    f"secret key, found {headers[0][field]} on rank 0 and {header[field]} on rank "
+                    f"{rank}"
                 )
     data = value.storage.load()
     everyone = range(ranks.size)
@@ -154,7 +155,7 @@ def _transfer(ranks: Ranks, item: Any, header: Header, source: int, targets: Seq
     def receive(number: int, config: CkksConfig, value_type: ValueType) -> Storage:
         data = values[number].storage.load() if values else None
         like = value_type.blank(config)
-        # A rank that is no target gets the empty tensor `like`, and its result is discarded.
+        # A rank that is not a target uses `like`, which has no data. Its result is discarded.
         found = ranks.send(data, like, source, targets).get(ranks.rank, like)
         return Resident(found.clone() if found is data else found)
 

@@ -17,8 +17,9 @@ from ringloom.values.provenance import holds_secret, leading_corner
 from ringloom.values.storage import Resident, Storage
 from ringloom.values.types import CiphertextType
 
-# What a rank tells the others about a value: a `_Form`, and a number, a hash or None that
-# identifies the contents. It travels as JSON.
+# What a rank tells the others about a value, as JSON: a `_Form`, and a fingerprint. That is the
+# serial number of a sharded value, the hash of a clear tensor, the sum of a ciphertext's residues,
+# or None if the contents are not compared.
 Summary = Sequence[Any]
 
 
@@ -30,8 +31,8 @@ class _Form(StrEnum):
 class Feeder:
     """Compares, encodes and distributes the values that the shards' Programs take.
 
-    A value that is already sharded stays where it is. A whole value is sent out from one rank that
-    has it. Rank 0 does all the encoding, so that the shards get parts of exactly the same
+    A value that this sharding holds already stays where it is. Any other is sent out from one rank
+    that has it. Rank 0 does all the encoding, so that the shards get parts of exactly the same
     plaintext.
     """
 
@@ -41,11 +42,11 @@ class Feeder:
         self._config = program.config
         self._constants = constants
         nodes = [node for node in program.operations if runs_on_host(node.operation)]
-        self._public_nodes = [node for node in nodes if node.operation not in ENCODINGS]
+        self._clear_nodes = [node for node in nodes if node.operation not in ENCODINGS]
         self._encodings = {n.results[0].index: n for n in nodes if n.operation in ENCODINGS}
 
     def summary(self, ref: Ref, storage: Storage | None) -> Summary | None:
-        """Return what the ranks compare about the value `ref`, or None if this one lacks it."""
+        """Return what the ranks compare about the value `ref`, or None if this rank lacks it."""
         if storage is None:
             return None
         if isinstance(storage, Sharded):
@@ -81,8 +82,8 @@ class Feeder:
         found = {rank: tuple(summary) for rank, summary in enumerate(summaries) if summary}
         if len(set(found.values())) > 1:
             raise StateError(
-                f"{what} differs among the ranks. Give each the same one, or the same sharded "
-                "one, or give it on one rank only"
+                f"{what} differs among the ranks. Give every rank the same value, either sharded "
+                "on all of them or whole on all of them. Or give a whole value on rank 0 only"
             )
         is_sharded = any(form == _Form.SHARDED for form, _ in found.values())
         if is_sharded and len(found) < len(summaries):
@@ -93,27 +94,27 @@ class Feeder:
         return min(found, default=None)
 
     def compute_clear(self, known: Mapping[int, torch.Tensor]) -> dict[int, torch.Tensor]:
-        """Return `known` together with every clear tensor that the Program computes from those.
+        """Return `known` together with every clear tensor that the Program computes from it.
 
         Both dicts are indexed by `Ref.index`.
         """
         values = dict(known)
-        for node in self._public_nodes:
+        for node in self._clear_nodes:
             ready = all(ref.index in values for ref in node.operands)
             if ready and node.results[0].index not in values:
                 operands = [values[ref.index] for ref in node.operands]
                 values[node.results[0].index] = on_public_tensors(node)(*operands)
         return values
 
-    def encode(self, ref: Ref, public: Mapping[int, torch.Tensor]) -> Storage | None:
+    def encode(self, ref: Ref, clear: Mapping[int, torch.Tensor]) -> Storage | None:
         """Return the encoded value `ref` in the process that has shard 0, and None in the others.
 
-        `public` has the clear tensors by `Ref.index`, the message among them.
+        `clear` has the clear tensors by `Ref.index`, and must include the message to encode.
         """
         if 0 not in self._transport.devices:
             return None
         node = self._encodings[ref.index]
-        message = public[node.operands[0].index]
+        message = clear[node.operands[0].index]
         return Resident(self._constants.encode(ref.type, node.attributes["scale"], message))
 
     def parts(
@@ -127,7 +128,8 @@ class Feeder:
         if isinstance(storage, Sharded) and storage.shards is self._shards:
             return storage.parts
         like = ref.type.blank(self._config)
-        # A key may be larger than the Program needs, so only its leading corner is sent.
+        # A key for an earlier depth is larger than the Program needs. Only the start of each of
+        # its axes is sent.
         data = None if storage is None else leading_corner(storage.load(), like.shape)
         if keep:
             whole = None if data is None else Resident(data)

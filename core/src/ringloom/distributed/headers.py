@@ -18,7 +18,7 @@ from ringloom.values.types import ValueType
 from ringloom.values.value import Value, check_tensor, wrap
 
 Header = dict[str, Any]
-# `receive(number, config, value_type)` returns the storage of the value with that position.
+# `receive(number, config, value_type)` returns the storage of a header's value at index `number`.
 Receive = Callable[[int, CkksConfig, ValueType], Storage]
 
 
@@ -33,14 +33,20 @@ def sendable_values(item: Any) -> list[Value[Any]]:
     for value in values:
         data = value.storage.load() if isinstance(value.storage, Resident) else None
         if value.type.is_secret or (data is not None and holds_secret(data)):
-            raise MaterialError("a secret key is never sent or sharded. Decrypt where it is")
+            raise MaterialError(
+                "a secret key is never sent or sharded, nor is a value that shares memory with "
+                "one. Decrypt in the process that holds the key"
+            )
         if data is not None:
             check_tensor(value.config, value.type, data, value.type.noun)
     return values
 
 
 def header_of(item: Any) -> Header:
-    """Return the header of a value or key set: everything about it except its tensors."""
+    """Return the header of a value or key set.
+
+    It has the parameters, and the `type`, `key_id`, `packing` and `purpose` of each value.
+    """
     values = sendable_values(item)
     return {
         "parameters": item.config.dumps(),

@@ -5,7 +5,8 @@ by limb, which would lose the backends' fused kernels. The expansions here give 
 switch then takes two exchanges between shards: one of the polynomial that is decomposed into
 digits, and one of the rows whose primes are divided out.
 
-Each function in `_EXPANSIONS` takes a Builder and the operands of the operation that it replaces.
+Each function in `_EXPANSIONS` takes a Builder, and then the operands and attributes of the
+operation that it replaces.
 """
 
 import math
@@ -31,8 +32,8 @@ class LimbExpander(SelectiveExpander):
     """An expander that uses this module's expansions in place of the standard ones."""
 
     def expansion_of(self, node: Node) -> Expansion | None:
-        # Two cases keep their standard expansion. With several keys, that of `rotate_many` shares
-        # one decomposition among them. With no key, `hoisted_sums` has no key switch at all.
+        # Two cases keep their standard expansion. One is `rotate_many` with several keys, which
+        # then share one mod-up. The other is `hoisted_sums` with no key, which has no key switch.
         keys = sum(isinstance(ref.type, RotationKeyType) for ref in node.operands)
         shares_digits = node.operation is key_switching.rotate_many and keys > 1
         if shares_digits or (node.operation is hoisting.hoisted_sums and not keys):
@@ -103,12 +104,12 @@ def _key_product(
 
 
 def _special_modulus(b: Builder, x: Ref, key: Ref) -> int:
-    """Return P: the product of the special primes with which x is switched."""
+    """Return P: the product of the special primes that a key switch of `x` by `key` uses."""
     return math.prod(key.type.special_primes_for(b.config, x.type.primes))
 
 
 def _key_rows(b: Builder, key: Ref, primes: Primes) -> Ref:
-    """Emit a view of the digits and rows of `key` that switch a polynomial on these primes of Q."""
+    """Emit a view of the digits and rows of `key` that a polynomial modulo `primes` needs."""
     rows = row_views.on_rows(b, key, key.type.special_primes_for(b.config, primes) + primes)
     return row_views.narrow(b, rows, axis=1, start=0, stop=len(key.type.runs(primes)))
 

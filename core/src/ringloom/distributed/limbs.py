@@ -22,7 +22,7 @@ from ringloom.values.types import DiagonalsType, PolyType, ValueType
 # gathered, and only the shard's own rows of the other operands.
 _CONVERSIONS = (rns.convert, basis.extend, basis.divide_out, row_subsets.switch_rows)
 # The operations of which a shard can compute its own rows of the result with no further expansion.
-_BY_ROW = (
+_ROW_OPERATIONS = (
     *rns.PRIMITIVES,
     *_CONVERSIONS,
     basis.sum_products,
@@ -35,9 +35,9 @@ _BY_ROW = (
 class ByLimb(Sharding):
     """A Sharding that divides the RNS limbs of every value and key among the shards.
 
-    With n shards, each holds every n-th prime, so the shares stay even as rescales drop primes. Key
-    switches and rescales need communication. Use it when one problem does not fit one device. The
-    arguments are those of `Sharding`.
+    With n shards, each holds the limbs of every n-th prime, so their loads stay even as rescales
+    drop primes. Key switches and rescales need communication. Use this sharding when a single
+    calculation does not fit one device. The arguments are those of `Sharding`.
     """
 
     def _placement(self, config: CkksConfig, value_type: ValueType) -> Placement:
@@ -55,19 +55,23 @@ class ByLimb(Sharding):
 
 
 class _LimbSplitter(Splitter):
-    """Emits each operation on the shard's own rows, which its Program sees as bare polynomials."""
+    """Emits each operation on the shard's own rows.
+
+    In the shard's Program, the part of a ciphertext, plaintext or key has a `PolyType`, which gives
+    its primes but no depth or scale.
+    """
 
     expander = LimbExpander
 
     @staticmethod
     def can_split(node: Node) -> bool:
-        return node.operation in _BY_ROW
+        return node.operation in _ROW_OPERATIONS
 
     def part_type(self, value_type: Any) -> ValueType:
         if not isinstance(value_type, PolyType | DiagonalsType):
             return value_type  # type: ignore[no-any-return]
-        plain = value_type.poly if isinstance(value_type, PolyType) else value_type
-        return replace(plain, primes=self._own_rows(value_type, value_type.primes))
+        rows_type = value_type.poly if isinstance(value_type, PolyType) else value_type
+        return replace(rows_type, primes=self._own_rows(value_type, value_type.primes))
 
     def emit(self, node: Node) -> Sequence[Ref | None]:
         if not (self.can_split(node) or run_by_core(node.operation)):
@@ -83,11 +87,11 @@ class _LimbSplitter(Splitter):
         attributes = {
             name: self._own_attribute(result, name, x) for name, x in node.attributes.items()
         }
-        present = list(filter(None, operands))
-        if node.operation is row_views.join and len(present) == 1:
-            return present
+        own_operands = list(filter(None, operands))
+        if node.operation is row_views.join and len(own_operands) == 1:
+            return own_operands
         return self.builder.emit(
-            node.operation, present, attributes, implementation=node.implementation
+            node.operation, own_operands, attributes, implementation=node.implementation
         )
 
     def _own_attribute(self, result: Any, name: str, value: Any) -> Any:

@@ -57,12 +57,12 @@ class ShardedCall:
     """A Program that is linked on all the shards of this process.
 
     Calling an instance runs the Program on the `Storage` objects of its inputs, and `executable`
-    wraps that call in an Executable. On several ranks, all of them must construct it and call it
-    together. They compare their Programs each time, so that a mismatch is an error on every rank
-    and not a hang.
+    wraps that call in an Executable. If there are several ranks, all of them must construct their
+    instances together, and call them together. They compare their Programs each time, so that a
+    mismatch is an error on every rank and not a hang.
 
     With `eager`, the Program is one eager call, and the ranks do not communicate while they link
-    it. One rank may have it in its cache already, and would not take part.
+    it. A rank that has the executable in its cache already does not link, so would never answer.
     """
 
     def __init__(
@@ -81,7 +81,7 @@ class ShardedCall:
         self._residency: Residency | None = workspace.get(RESIDENCY_KEY)
         self._agreement = ProgramAgreement(transport, compilation.program)
         # The bound tensors are dropped, so that only the shards' parts of them stay in memory.
-        self._unbound = replace(compilation, material_bindings={}, workspace={})
+        self._unbound_compilation = replace(compilation, material_bindings={}, workspace={})
 
         # The entry under WORKSPACE_KEY is a CkksDeviceResources. It serves only one device, so it
         # is left out of the shards' workspace.
@@ -117,29 +117,31 @@ class ShardedCall:
             if symbol in tensors and transport.is_one_process
         }
 
-        self._linked: dict[int, _LinkedShard] = {}
+        self._linked_shards: dict[int, _LinkedShard] = {}
         with self._agreement.together("link", skip=eager) as facts:
             for shard, linker in reversed(linkers.items()):
                 transport.allocators[linker.device] = linker.memory_backend.allocate
-                local = splitter(shards, config, shard).split(program)
-                self._linked[shard] = self._link_shard(shard, local, linker, parts)
+                shard_program = splitter(shards, config, shard).split(program)
+                self._linked_shards[shard] = self._link_shard(shard, shard_program, linker, parts)
             facts.append(None)  # The ranks need only learn whether any of them failed.
-        self._first_shard = self._linked[min(self._linked)]
+        self._first_shard = self._linked_shards[min(self._linked_shards)]
 
     def executable(self) -> Executable:
         manifest = replace(self._first_shard.manifest, shards=self._transport.size)
-        return executable_on_storage(self._unbound, manifest, self, self._key_id, self._bindings)
+        return executable_on_storage(
+            self._unbound_compilation, manifest, self, self._key_id, self._bindings
+        )
 
     def __call__(
         self, inputs: Sequence[Storage] | None, key_id: str | None
     ) -> tuple[list[Storage], str | None]:
         """Run the Program, and return the sharded results and their secret key's id.
 
-        The run holds the sharding's run lock, and the Residency's too if there is one.
+        The run holds the sharding's run lock, and also the run lock of any Residency.
         """
         run_locked: StoredCall = functools.partial(self._shards.run_lock.run, self._run)
         if budgeted := self._first_shard.budgeted:
-            # All shards have the same Residency, whose lock must be taken before the sharding's.
+            # All shards have the same Residency, whose run lock must be taken first.
             run_locked = functools.partial(budgeted.run_in_turn, run_locked)
         return run_locked(inputs, key_id)
 
@@ -154,7 +156,7 @@ class ShardedCall:
             placement = self._shards.placement(self._config, ref.type)
             holders = [rank for rank in range(len(summaries)) if placement.holds(rank)]
             if len(holders) == 1 and summaries[holders[0]] is not None:
-                source = holders[0]  # The only rank that needs it has it, so nothing is sent.
+                source = holders[0]  # Only this rank needs the material, so nothing is sent.
             # A clear material must come from rank 0, which does all the encoding. If only another
             # rank has it, it is treated as unbound.
             if source == 0 or (source is not None and not ref.type.on_host):
@@ -186,38 +188,41 @@ class ShardedCall:
     def _binding_to_keep(
         self, ref: Ref, data: torch.Tensor, parts: dict[int, Storage] | None
     ) -> torch.Tensor:
-        """Return a placeholder to keep in place of the bound tensor `data`.
+        """Return a stand-in to keep in place of the bound tensor `data`.
 
-        The placeholder refers only to the shards' parts, so the caller's whole tensor can be freed.
-        A clear tensor, which has no parts, and an existing placeholder are returned unchanged.
+        A stand-in is a tensor with no data that refers to a `Storage`. This one refers only to the
+        shards' parts, so the caller's whole tensor can be freed. `data` is returned unchanged if it
+        is a stand-in already, or a clear tensor, which has no parts.
         """
         if parts is None or storage_of(data):
             return data
         return stand_in_for(data, self._shards.from_parts(self._config, ref.type, parts))
 
-    def _link_shard(self, shard: int, local: Program, linker: Linker, parts: Parts) -> _LinkedShard:
-        """Link `local`, the Program of `shard`, with that shard's parts of the constants bound."""
+    def _link_shard(
+        self, shard: int, shard_program: Program, linker: Linker, parts: Parts
+    ) -> _LinkedShard:
+        """Link the Program of `shard`, with that shard's parts of the constants bound to it."""
         materials = {
-            symbol: _part_as_binding(local, symbol, parts[int(symbol)][shard])
-            for symbol in local.materials
+            symbol: _part_as_binding(shard_program, symbol, parts[int(symbol)][shard])
+            for symbol in shard_program.materials
         }
         if self._residency is None:
-            schedule, manifest = linker.schedule(local, materials)
-            return _LinkedShard(local, manifest, schedule.stepwise)
-        budget_types = self._budget_types(local)
+            schedule, manifest = linker.schedule(shard_program, materials)
+            return _LinkedShard(shard_program, manifest, schedule.stepwise)
+        budget_types = self._budget_types(shard_program)
         budgeted = self._residency.link_budgeted(
-            linker, local, materials, self._eager, budget_types
+            linker, shard_program, materials, self._eager, budget_types
         )
-        return _LinkedShard(local, budgeted.manifest, budgeted.stepwise, budgeted)
+        return _LinkedShard(shard_program, budgeted.manifest, budgeted.stepwise, budgeted)
 
-    def _budget_types(self, local: Program) -> BudgetTypes:
+    def _budget_types(self, shard_program: Program) -> BudgetTypes:
         """Return the unsharded type of each input, material and output of a shard's Program."""
         types = {ref.index: ref.type for ref in (*self._refs_fed_each_run, *self._refs_fed_at_link)}
         outputs = leaves(self._program.outputs)
         return BudgetTypes(
-            inputs=[types[index] for index in local.inputs["parts"]],
-            materials={symbol: types[int(symbol)] for symbol in local.materials},
-            outputs=[outputs[number].type for number in local.outputs],
+            inputs=[types[index] for index in shard_program.inputs["parts"]],
+            materials={symbol: types[int(symbol)] for symbol in shard_program.materials},
+            outputs=[outputs[number].type for number in shard_program.outputs],
         )
 
     def _run(
@@ -227,7 +232,7 @@ class ShardedCall:
         parts = self._feed_inputs(inputs)
         runs = {
             shard: linked.start([parts[index][shard] for index in linked.program.inputs["parts"]])
-            for shard, linked in self._linked.items()
+            for shard, linked in self._linked_shards.items()
         }
         del parts  # From here on, only the runs keep the parts of the inputs alive.
         outputs_by_shard = run_in_lockstep(self._transport, runs)
@@ -235,19 +240,19 @@ class ShardedCall:
         outputs = leaves(self._program.outputs)
         output_parts: list[dict[int, Storage]] = [{} for _ in outputs]
         for shard in sorted(outputs_by_shard):
-            numbers = self._linked[shard].program.outputs
+            numbers = self._linked_shards[shard].program.outputs
             for number, part in zip(numbers, outputs_by_shard[shard], strict=True):
                 output_parts[number][shard] = part
         results: list[Storage] = [
-            self._shards.from_parts(self._config, ref.type, own)
-            for ref, own in zip(outputs, output_parts, strict=True)
+            self._shards.from_parts(self._config, ref.type, result_parts)
+            for ref, result_parts in zip(outputs, output_parts, strict=True)
         ]
         return results, key_id
 
     def _compare_inputs(self, inputs: Sequence[Storage] | None, key_id: str | None) -> str | None:
         """Check that rank 0 has all the inputs, and that other ranks' copies agree with them.
 
-        Return the identifier of their secret key, if it is known.
+        Return the identifier of the inputs' secret key, or None if it is not known.
         """
         with self._agreement.together("run") as facts:
             is_lacking = inputs is None or any(storage is None for storage in inputs)
@@ -279,14 +284,14 @@ class ShardedCall:
         return parts
 
 
-def _part_as_binding(local: Program, symbol: str, part: Storage) -> torch.Tensor:
+def _part_as_binding(shard_program: Program, symbol: str, part: Storage) -> torch.Tensor:
     """Return a tensor that binds `part` to the material `symbol` of a shard's Program.
 
     The part may come from a larger key than the Program needs, so each axis is cut to the length
-    that the Program needs. A part that a Residency manages is not loaded:
-    the tensor is a placeholder for it.
+    that the material has. A part that a Residency manages is not loaded. The result is then a
+    stand-in: a tensor with no data that refers to the part.
     """
-    like = local.materials[symbol].type.blank(local.config)
+    like = shard_program.materials[symbol].type.blank(shard_program.config)
     if isinstance(part, Resident):
         return leading_corner(part.load(), like.shape)
     return stand_in(like, part)

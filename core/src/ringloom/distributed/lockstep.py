@@ -17,6 +17,7 @@ def run_in_lockstep(
 ) -> dict[int, list[Storage]]:
     """Drive each shard's run to its end, and return the outputs by shard.
 
+    A run is a generator that executes one shard's Program, and pauses at each exchange of data.
     All shards have the same sequence of exchanges. Each run in turn advances to its next exchange,
     the exchange is carried out, and the runs resume with its result. No threads are needed.
     """

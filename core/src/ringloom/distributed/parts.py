@@ -38,7 +38,7 @@ class Placement:
         return self.axis is None or bool(self.positions[shard])
 
     def part(self, tensor: torch.Tensor, shard: int) -> torch.Tensor:
-        """Return the part of `tensor` that `shard` holds, which must not be empty.
+        """Return the part of `tensor` that `shard` holds. The shard must hold some of it.
 
         The part is a view if the shard's positions are evenly spaced.
         """
@@ -63,12 +63,14 @@ class Placement:
 
         Each is a triple of the shard, the start within that shard's part, and the length.
         """
-        places = sorted(
+        locations = sorted(
             (position, shard, start)
             for shard, held in enumerate(self.positions)
             for start, position in enumerate(held)
         )
-        runs = (list(run) for _, run in itertools.groupby(places, key=lambda place: place[1]))
+        runs = (
+            list(run) for _, run in itertools.groupby(locations, key=lambda location: location[1])
+        )
         return [(run[0][1], run[0][2], len(run)) for run in runs]
 
 
@@ -83,10 +85,10 @@ def scatter_parts(
     like: torch.Tensor,
     source: int,
 ) -> dict[int, torch.Tensor]:
-    """Send each shard its part of the tensor that the shard `source` has.
+    """Send each shard its part of `tensor`, which the shard `source` has.
 
-    Return the parts of the shards in this process, which may be views of `tensor`. In a process
-    that does not have the source, `tensor` is None.
+    Return the part of each shard in this process that holds one. A part may be a view of `tensor`.
+    In a process that does not have the source, `tensor` is None.
     """
     if placement.axis is None:
         return transport.send(tensor, like, source, range(transport.size))

@@ -21,8 +21,8 @@ class ByRotation(Sharding):
     """A Sharding that divides the rotation keys among the shards.
 
     Each shard does the rotations whose keys it holds, and sends the results to the others. Every
-    other value is copied to every shard, and every other operation is repeated there. Use it when
-    the rotation keys do not fit one device. The arguments are those of `Sharding`.
+    other value is copied to every shard, and every other operation is repeated there. Use this
+    sharding when the rotation keys do not fit one device. The arguments are those of `Sharding`.
     """
 
     def _placement(self, config: CkksConfig, value_type: ValueType) -> Placement:
@@ -52,32 +52,33 @@ class _RotationSplitter(Splitter):
             return self._hoisted_sums(node, owners)
         if node.operation not in _ONE_KEY_PER_RESULT:
             return self.builder.copy(node, [self.whole(ref) for ref in node.operands])
-        present = [*filter(None, map(self.part, node.operands))]
-        own_results = iter(self.builder.copy(node, present) if self.shard in owners else ())
+        own_operands = [*filter(None, map(self.part, node.operands))]
+        own_results = iter(self.builder.copy(node, own_operands) if self.shard in owners else ())
         return [
             self.broadcast(next(own_results) if owner == self.shard else None, result.type, owner)
             for result, owner in zip(node.results, owners, strict=True)
         ]
 
     def _hoisted_sums(self, node: Node, owners: list[int]) -> Sequence[Ref]:
-        """Emit the terms of a `hoisted_sums` whose keys are here, and add up all shards' sums.
+        """Emit this shard's terms of a `hoisted_sums`, and add up the partial sums of all shards.
 
-        `owners` has the shard of each of the node's keys.
+        A term belongs to the shard that holds its key. `owners` has that shard for each of the
+        node's keys.
         """
-        # The terms that need no rotation have key -1, and shard 0 computes them.
-        key_id_of = dict(enumerate(owners)) | {-1: 0}
-        keys = [key for key, owner in key_id_of.items() if owner == self.shard]
+        # The terms that need no rotation have the key index -1, and shard 0 computes them.
+        owner_of_key = dict(enumerate(owners)) | {-1: 0}
+        keys = [key for key, owner in owner_of_key.items() if owner == self.shard]
         sums = hoisting.partial_sums(self.builder, node, [*map(self.part, node.operands)], keys)
         terms = node.attributes["terms"]
         totals = []
         for number, result in enumerate(node.results):
-            contributors = {key_id_of[key] for sum_number, key in terms if sum_number == number}
+            contributors = {owner_of_key[key] for sum_number, key in terms if sum_number == number}
             totals.append(self.add_up(sums.get(number), result.type, sorted(contributors)))
         return totals
 
 
 def _owner(size: int, step: int) -> int:
-    """Return which of `size` shards holds the rotation key for `step`, which is not negative.
+    """Return which of `size` shards holds the rotation key for `step`, where `step >= 0`.
 
     The baby steps of a transform are consecutive multiples of a power of two, so `step % size`
     could put all of them on one shard. Write `size` as `odd * power_of_two` instead. The shard is

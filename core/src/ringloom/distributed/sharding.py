@@ -41,8 +41,9 @@ class Sharding(Placer):
     - `devices` lists the shards' devices in this process. A device may repeat, and an integer is a
       GPU's number.
     - `group` is a torch.distributed process group, whose ranks are the shards if `devices` is not
-      given. The default is the world. All ranks must make the same calls in the same order. The
-      sharding does not keep the group alive, and cannot communicate once the group is destroyed.
+      given. It defaults to the group of all ranks. All ranks must make the same calls in the same
+      order. The sharding does not keep the group alive, and cannot communicate once the group is
+      destroyed.
     - `timeout` is how many seconds a rank waits for another before it raises an ExecutionError.
     """
 
@@ -73,15 +74,17 @@ class Sharding(Placer):
     def shard(self, value: Any = None, *, source: int = 0) -> Any:
         """Return a copy of a value or key set that is spread over the shards.
 
-        On ranks, all of them must make the call, and only the `value` of the rank `source` is used.
-        A secret key is refused.
+        If the shards are ranks, every rank must make the call, and only the `value` of the rank
+        `source` is used. A secret key is refused.
         """
         transport = self._transport
         with transport.together(f"{self._name}.shard from {source}") as headers:
             source = as_integer(source, "source", 0, transport.size - 1)
             values = sendable_values(value) if source in transport.devices else []
             if any(isinstance(x.storage, Divided) for x in values) and not transport.is_one_process:
-                raise ParameterError("the value is sharded already. Gather it first")
+                raise ParameterError(
+                    "the value is sharded already. Make it whole first, with its sharding's gather"
+                )
             headers.append(header_of(value) if source in transport.devices else None)
 
         def receive(number: int, config: CkksConfig, value_type: ValueType) -> Storage:
@@ -93,8 +96,8 @@ class Sharding(Placer):
     def gather(self, value: Any) -> Any:
         """Return a whole, unsharded copy of a value or key set.
 
-        In one process, a sharded value is gathered on the first device. On ranks, all of them must
-        make the call, and each gets a copy.
+        In one process, a sharded value is gathered on the first device. If the shards are ranks,
+        every rank must make the call, and each gets a copy.
         """
         # Copying a value loads its storage, and loading a sharded storage gathers it.
         copies: list[Any] = [copy.copy(member) for member in sendable_values(value)]
@@ -105,7 +108,7 @@ class Sharding(Placer):
     def bytes_by_shard(self, value: Any) -> list[int]:
         """Return a list of how many bytes of a value or key set each shard holds.
 
-        For a value that is not sharded yet, these are the bytes that `shard` would give each.
+        For a value that is not sharded yet, these are the bytes that `shard` would put there.
         """
         totals = [0] * self.size
         for item in sendable_values(value):
@@ -167,13 +170,13 @@ class Sharding(Placer):
         return call.executable()
 
     def adopt(self, value: Value[Any], remake: Remake | None = None, seconds: float = 0) -> None:
-        """Shard a new value in place, if that is safe.
+        """Replace the storage of a new value by sharded storage, if its kind allows that.
 
-        On several ranks, only an encoded constant, which comes with `remake`, is sharded. A new key
-        or ciphertext is random, and so differs from rank to rank. In one process, evaluation keys
-        and ciphertexts are sharded too, but secrets and public keys never are.
+        An encoded constant, for which the caller gives `remake`, is always sharded. Evaluation keys
+        and ciphertexts are sharded only if all the shards are in this process: they are random, and
+        so would differ from rank to rank. Secrets and public keys are never sharded.
         """
-        # A plain Value with no `remake` is the randomness of an encryption.
+        # An instance of `Value` itself is a temporary, such as the integers that decoding reads.
         stays_whole = (
             value.type.is_secret or isinstance(value.type, PublicKeyType) or type(value) is Value
         )
@@ -188,9 +191,11 @@ class Sharding(Placer):
         key_type: ValueType,
         key: torch.Tensor,
     ) -> Storage:
-        """Return sharded storage for a Server's key, with its parts under any Residency.
+        """Return sharded storage for a key that a Server passes as an input to each run.
 
-        On ranks, the key of rank 0 is used, unless the key is sharded already.
+        If this sharding holds the key already, with the same shape, that storage is returned.
+        Otherwise the key is sent out from shard 0, and the workspace's Residency, if there is one,
+        manages the parts.
         """
         own = storage_of(key)
         if isinstance(own, Sharded) and own.sharding is self and own.like.shape == key.shape:

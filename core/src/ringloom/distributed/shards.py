@@ -18,10 +18,11 @@ from ringloom.values.types import CiphertextType, ValueType
 class Shards:
     """The state that a Sharding shares with its values and executables.
 
-    - `sharding` is the public object.
+    - `sharding` is that Sharding.
     - `transport` moves tensors between the shards.
     - `placement(config, value_type)` says which part of such a value each shard holds.
-    - `run_lock` is held for each run, so that the exchanges of two threads' runs cannot interleave.
+    - `run_lock` is held while a Program runs, so that two threads cannot interleave their
+      exchanges of data between the shards.
     - `serial_numbers` numbers the sharded values in the order in which they are made.
     """
 
@@ -42,8 +43,8 @@ class Shards:
     ) -> "Sharded":
         """Return a sharded copy of the value that the shard `source` has in `storage`.
 
-        The parts share no memory with the original. All ranks must make this call, and `storage` is
-        used only on the source's.
+        The parts share no memory with the original. All ranks must make this call. `storage` is
+        used only in the process that has the shard `source`.
         """
         placement = self.placement(config, value_type)
         like = value_type.blank(config)
@@ -62,7 +63,7 @@ class Shards:
     def from_parts(
         self, config: CkksConfig, value_type: ValueType, parts: dict[int, Storage]
     ) -> "Sharded":
-        """Return the storage of a value whose parts, given by shard, are already in place."""
+        """Return the storage of a value from `parts`, which are on their shards already."""
         return Sharded(self, self.placement(config, value_type), value_type.blank(config), parts)
 
 
@@ -70,8 +71,8 @@ class Sharded(Divided):
     """The storage of a value whose tensor is divided among shards.
 
     `parts` has the storage of each part in this process, by shard. `like` has the whole tensor's
-    shape and dtype, but no data. `serial_number` identifies the value across ranks: they make the
-    same calls in the same order, so it is the same on all of them.
+    shape and dtype, but no data. `serial_number` identifies the value across ranks. They make
+    the same calls in the same order, so they all give the value the same number.
     """
 
     def __init__(

@@ -28,15 +28,16 @@ class Splitter(ABC):
     """Builds the Program of the shard numbered `shard`. Each kind of sharding has a subclass.
 
     Call `expanded` on the whole Program, and then `split` on the result. The shard's Program refers
-    to the whole one by numbers:
+    to that expanded whole Program by numbers:
 
     - Its one input, "parts", is a dict from a `Ref.index` in the whole Program to the shard's part.
     - The symbol of each of its materials is such an index, as a string.
     - Its output is a dict from a position among the whole Program's flattened outputs to the
       shard's part.
 
-    Operations on clear tensors and encodings are left out. They run once, before the shards do, so
-    that all shards get parts of exactly the same plaintext.
+    The shard's Program leaves out encoding, and the operations on clear tensors. Those are done
+    before the shards run, and each plaintext is encoded only once, so that all shards get parts of
+    exactly the same one.
     """
 
     expander = SelectiveExpander
@@ -70,11 +71,13 @@ class Splitter(ABC):
     def split(self, program: Program) -> Program:
         """Return this shard's Program, given the result of `expanded`. Call this once."""
         b = self.builder
-        varying, constant = fed_values(program)
-        self._parts |= dict.fromkeys(ref.index for ref in (*varying, *constant))
-        here = {ref.index: self.part_type(ref.type) for ref in varying if self.holds(ref.type)}
-        self._parts |= b.input("parts", here)
-        for ref in (ref for ref in constant if self.holds(ref.type)):
+        run_refs, link_refs = fed_values(program)
+        self._parts |= dict.fromkeys(ref.index for ref in (*run_refs, *link_refs))
+        input_types = {
+            ref.index: self.part_type(ref.type) for ref in run_refs if self.holds(ref.type)
+        }
+        self._parts |= b.input("parts", input_types)
+        for ref in (ref for ref in link_refs if self.holds(ref.type)):
             self._parts[ref.index] = b.material(str(ref.index), self.part_type(ref.type))
         for node in program.operations:
             _check_can_shard(node)
@@ -91,7 +94,10 @@ class Splitter(ABC):
 
     @abstractmethod
     def emit(self, node: Node) -> Sequence[Ref | None]:
-        """Emit this shard's share of `node`, and return its part of each result, or None."""
+        """Emit this shard's work for `node`, and return the shard's part of each result.
+
+        The list has None for a result of which the shard holds no part.
+        """
 
     def placement(self, value_type: ValueType) -> Placement:
         return self._shards.placement(self.config, value_type)
@@ -105,7 +111,7 @@ class Splitter(ABC):
         return self._parts[ref.index]
 
     def whole(self, ref: Ref) -> Ref:
-        """Return all of the whole Program's `ref`, gathering it on the first request."""
+        """Return the undivided value of the whole Program's `ref`, gathering it on first use."""
         if ref.index not in self._wholes:
             self._wholes[ref.index] = self.gather(
                 self.part(ref), ref.type, self.placement(ref.type)
@@ -115,7 +121,8 @@ class Splitter(ABC):
     def gather(self, part: Ref | None, whole: ValueType, placement: Placement) -> Ref:
         """Join the shards' parts into a value of type `whole`, with an exchange if needed.
 
-        `part` is this shard's, and `placement` says how the value is divided.
+        `part` is this shard's part, or None if it has none. `placement` says how the value is
+        divided.
         """
         if part and (placement.axis is None or self.shard_count == 1):
             return self.cast(part, whole)
@@ -130,7 +137,7 @@ class Splitter(ABC):
         return self.gather(value if source == self.shard else None, whole, placement)
 
     def add_up(self, term: Ref | None, whole: ValueType, sources: Sequence[int]) -> Ref:
-        """Emit the sum of the `term` of each shard in `sources`, which every shard then has."""
+        """Emit the sum of the `term` of each shard in `sources`. Every shard gets the sum."""
         terms = (self.broadcast(term, whole, source) for source in sources)
         return self.cast(functools.reduce(functools.partial(rns.add, self.builder), terms), whole)
 
@@ -142,19 +149,19 @@ class Splitter(ABC):
 def fed_values(program: Program) -> tuple[list[Ref], list[Ref]]:
     """Return the values that must be distributed to the shards: at each run, and once at link time.
 
-    The first list has the inputs and the encodings that depend on them. The second has the
-    materials and the other encodings. Clear tensors are in neither, because the shards never see
-    them.
+    The first list has the inputs, and the encoded values that depend on them. The second has the
+    materials and the other encoded values. Clear tensors are in neither, because the shards never
+    see them.
     """
-    varying = {ref.index: ref for ref in program.input_refs}
-    constant = {ref.index: ref for ref in program.materials.values()}
+    run_refs = {ref.index: ref for ref in program.input_refs}
+    link_refs = {ref.index: ref for ref in program.materials.values()}
     for node in program.operations:
         if runs_on_host(node.operation):
-            kind = varying if any(ref.index in varying for ref in node.operands) else constant
-            kind[node.results[0].index] = node.results[0]
+            refs = run_refs if any(ref.index in run_refs for ref in node.operands) else link_refs
+            refs[node.results[0].index] = node.results[0]
     return (
-        [ref for ref in varying.values() if not ref.type.on_host],
-        [ref for ref in constant.values() if not ref.type.on_host],
+        [ref for ref in run_refs.values() if not ref.type.on_host],
+        [ref for ref in link_refs.values() if not ref.type.on_host],
     )
 
 

@@ -29,7 +29,9 @@ _FIRST_MESSAGE_BYTES = 512
 
 
 class Transport(ABC):
-    """A way for `size` shards to communicate. All processes must make the same calls in order.
+    """A way for `size` shards to communicate.
+
+    All processes must make the same calls in the same order.
 
     - `devices` maps the number of each shard in this process to its device.
     - `received_bytes` counts the tensor data that those shards have received from other shards.
@@ -54,7 +56,7 @@ class Transport(ABC):
 
     @abstractmethod
     def share(self, call: str, facts: Any) -> list[Any]:
-        """Send the JSON data `facts` to all shards, and return a list of every shard's.
+        """Send the JSON data `facts` to all shards, and return a list of each shard's facts.
 
         `call` names what the caller is doing. If the ranks give different names, they are out of
         step, and all of them raise a StateError.
@@ -78,9 +80,9 @@ class Transport(ABC):
     ) -> dict[int, dict[int, torch.Tensor]]:
         """Send several shards' parts to each of the shards `targets`.
 
-        `likes` gives the shape of the part of each shard that has one, and `parts` has those in
-        this process. In the result, `result[target][source]` is a part, for each target in this
-        process.
+        `likes` maps each shard that has a part to a tensor with that part's shape and dtype.
+        `parts` has the parts of the shards in this process. For each target in this process,
+        `result[target][source]` is the part from the shard `source`.
         """
         arrived: dict[int, dict[int, torch.Tensor]] = {}
         for source, like in likes.items():
@@ -99,7 +101,7 @@ class Transport(ABC):
 
     @contextlib.contextmanager
     def together(self, call: str) -> Iterator[list[Any]]:
-        """Run a block on all ranks, and then share one item of JSON data from each.
+        """Run a `with` block on all ranks, and then share the JSON item that each has appended.
 
         If the block raises a RingloomError on any rank, every rank raises, so that none is left
         waiting.
@@ -132,7 +134,9 @@ class Devices(Transport):
             for x in as_items(devices, "devices")
         ]
         if not named:
-            raise ParameterError("expected one or more devices, such as ['cpu', 'cpu'] or [0, 2]")
+            raise ParameterError(
+                "expected one or more devices, such as ['cpu', 'cpu'] or [0, 2], found none"
+            )
         super().__init__(len(named), dict(enumerate(map(as_device, named))))
 
     def share(self, call: str, facts: Any) -> list[Any]:
@@ -163,12 +167,14 @@ class Ranks(Transport):
         if group is None:
             group = dist.group.WORLD
         if not isinstance(group, dist.ProcessGroup):
-            raise ParameterError(f"expected a process group that has this rank, found {group!r}")
+            raise ParameterError(
+                f"expected a process group of which this process is a member, found {group!r}"
+            )
         seconds = as_real(timeout, "timeout")
         if not 0.001 <= seconds <= 1e9:
             raise ParameterError(f"timeout must be from 0.001 to 1e9 seconds, found {timeout}")
-        # A group joins its worker threads only when it is freed. If a sharding kept it alive after
-        # `destroy_process_group`, one of them could abort the process as the interpreter exits.
+        # A group joins its worker threads only when it is freed. If a sharding kept the group alive
+        # after `destroy_process_group`, such a thread could abort the process as Python exits.
         self._weak_group = weakref.ref(group)
         self._timeout = timedelta(seconds=seconds)
         self.rank: int = group.rank()
@@ -231,7 +237,7 @@ class Ranks(Transport):
         if len(likes) == 1 or len(targets) < self.size:
             return super().gather(parts, likes, targets)
         _refuse_graph_capture()
-        # All ranks must send equally many words, so each pads its part to the largest.
+        # All ranks must send equally many elements, so each pads its part to the largest.
         largest = max(likes.values(), key=torch.Tensor.numel)
         mine = parts.get(self.rank)
         if mine is not None and self._can_send_as_is(mine) and mine.numel() == largest.numel():
@@ -289,8 +295,9 @@ class Ranks(Transport):
         group = self._weak_group()
         if group is None or _is_destroyed(group):
             raise ExecutionError(
-                "the process group of this sharding has been destroyed. Finish with its values and "
-                "executables before destroy_process_group, or make a sharding on a new group"
+                "the process group of this sharding has been destroyed. Finish using the "
+                "sharding's values and executables before destroy_process_group, or make a "
+                "sharding on a new group"
             )
         if cause := _failures.get(group):
             raise ExecutionError(f"this process group failed earlier, so make a new one: {cause}")

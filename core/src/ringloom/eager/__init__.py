@@ -2,8 +2,9 @@
 
 Start with `engine.py`, which has the arithmetic. The Engine inherits its other methods from
 `key_generation.py` and `encryption.py`, and `key_holder.py` adds `CkksEngine`, which keeps its own
-keys. Every method hands an operation from `ringloom.ops` to the `Dispatcher` in `dispatch.py`. That
-runs it as a Program of one operation or, while a function is being captured, records it.
+keys. The methods hand operations from `ringloom.ops` to the `Dispatcher` in `dispatch.py`. The
+Dispatcher runs each as a Program of one operation or, while a function is being captured, records
+it.
 """
 
 from ringloom.eager.engine import Engine

@@ -40,7 +40,7 @@ class EngineBase:
         return self.dispatcher.backend
 
     def _device_for(self, device: Device, key: Value[Any] | None = None) -> torch.device:
-        """Return a new value's device: `device` if given, else the key's, else the default."""
+        """Return a new value's device: `device`, or else `key.device`, or else the default."""
         if device is not None:
             return as_device(device)
         return self._default_device if key is None else key.device

@@ -40,7 +40,7 @@ class DirectCalls:
         attributes: dict[str, Any],
         key_id: str | None,
     ) -> list[Any]:
-        """Run an operation, and return its results as values of the secret key `key_id`."""
+        """Run an operation, and return its results, labelled with the secret key's id `key_id`."""
         device = self.check_operands(operation, operands, one_device=True)
         executable = self.executable(operation, operands, attributes, device)
         tensors = executable.call([value.storage.load() for value in operands])
@@ -109,7 +109,7 @@ def _link(
     overwrite_first: bool,
     placer: Placer | None,
 ) -> Executable:
-    """Link a Program of one operation. The cache calls this when it has no executable for it."""
+    """Link a Program of one operation. The cache calls this function on a miss."""
     if placer:
         return placer.link_placed(backend.registry, backend.workspace, compilation, eager=True)
     return link_plainly(backend.registry, backend.workspace, compilation, overwrite_first)

@@ -73,7 +73,7 @@ class Dispatcher:
         return self._direct.run(operation, operands, attributes, key_id)
 
     def apply_in_place(self, operation: Operation, *operands: Value[Any], **attributes: Any) -> Any:
-        """Run or record an operation whose result replaces its first operand, and return that."""
+        """Run or record an operation that overwrites its first operand, and return that operand."""
         key_id = common_key_id(self.config, operands, operation.name)
         target = operands[0]
         if recorder := active_recorder.get():
@@ -91,9 +91,10 @@ class Dispatcher:
     ) -> Any:
         """Encode a constant `message` on `device` now, and return the encoded value.
 
-        `operation` is an encoding operation, such as that of a matrix's diagonals. This uses the
+        `operation` is an encoding operation, such as `ckks.encode_diagonals`. This method uses the
         linker's own encoder, so the result has the same bits as in a captured and linked Program.
-        The backend's placers take the value over, and are told how to encode it again.
+        Any placers in the backend's workspace take over the value's storage, and get a function
+        that encodes it again.
         """
         if watcher := active_watcher.get():
             watcher.on_host_step("encodes a message")

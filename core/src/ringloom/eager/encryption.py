@@ -26,9 +26,9 @@ from ringloom.values.value import Value, check_kind
 from ringloom.values.watching import active_watcher
 
 # To save time, decoding first reads only enough limbs for slot values up to 2^8, then enough for
-# 2^48, and only then all limbs. Each short attempt reads 40 spare bits, and counts as a success if
-# no coefficient uses them. A coefficient that is too large for the limbs that were read wraps
-# around, and passes that check with probability 2^-39.
+# 2^48, and only then all limbs. Each of the first two attempts reads limbs for 40 spare bits, and
+# succeeds if no coefficient uses those bits. A coefficient that is too large for the limbs that
+# were read wraps around, and passes that check with probability 2^-39.
 _ATTEMPTED_VALUE_BITS = (8, 48)
 _CHECK_BITS = 40
 
@@ -53,7 +53,7 @@ class Encryption(EngineBase):
         - `device` is where to put the plaintext. It defaults to the CPU, or to a `CkksEngine`'s own
           device.
         """
-        state = self._checked_depth_and_scale("encode", depth, scale)
+        attributes = self._checked_depth_and_scale("encode", depth, scale)
         source: Value[Any]
         if isinstance(message, Value) and isinstance(message.type, MessageType):
             # During capture, this placeholder stands for a message that is a Program's input.
@@ -66,10 +66,10 @@ class Encryption(EngineBase):
             operation = ckks.encode
         else:
             _report_host_step("encodes a message")
-            words = encoding.encode(self.config, as_message(self.config, message), **state)
+            words = encoding.encode(self.config, as_message(self.config, message), **attributes)
             source = integer_operand(self.config, words, self._device_for(device), IntegerType)
             operation = ckks.embed
-        plaintext: Plaintext = self.dispatcher.apply(operation, source, **state)
+        plaintext: Plaintext = self.dispatcher.apply(operation, source, **attributes)
         return plaintext
 
     def decode(self, plaintext: Plaintext, *, is_real: bool = False) -> torch.Tensor:
@@ -114,13 +114,14 @@ class Encryption(EngineBase):
         """
         _refuse_capture("encrypt_message", "every run would reuse its noise")
         check_kind(self.config, "encrypt_message", key, PublicKey, SecretKey)
-        state = self._checked_depth_and_scale("encrypt_message", depth, scale)
+        attributes = self._checked_depth_and_scale("encrypt_message", depth, scale)
         target_device = self._device_for(device, key)
-        words = encoding.encode(self.config, as_message(self.config, message), **state)
+        words = encoding.encode(self.config, as_message(self.config, message), **attributes)
         batch = tuple(words.shape[:-2])
         seeds: tuple[bytes, ...] = ()
         if isinstance(key, PublicKey):
-            # The operands are the ternary mask, an error for each component, and the message.
+            # The operands are a random ternary polynomial that multiplies the key, an error for
+            # each component, and the message.
             draws = self.sampler.ternary(batch), self.sampler.error((2, *batch)), words
             operands: list[Value[Any]] = [
                 integer_operand(self.config, draw, target_device) for draw in draws
@@ -128,7 +129,7 @@ class Encryption(EngineBase):
             operation = rlwe.encrypt
         else:
             # The ciphertext is (m + e - a s, a), for an error e and a uniform polynomial a.
-            result_type = CiphertextType.at(self.config, (2, *batch), **state)
+            result_type = CiphertextType.at(self.config, (2, *batch), **attributes)
             words[..., :1, :] += self.sampler.error(batch)
             operands = [
                 uniform_operand(
@@ -137,10 +138,10 @@ class Encryption(EngineBase):
                 integer_operand(self.config, words, target_device),
             ]
             operation = rlwe.sample
-            state = {"to": result_type}
+            attributes = {"to": result_type}
             seeds = operands[0].seeds
         result: Ciphertext = self.dispatcher.run(
-            operation, [key.to(target_device), *operands], state
+            operation, [key.to(target_device), *operands], attributes
         )[0]
         result.seeds = seeds
         return result
@@ -187,40 +188,40 @@ class Encryption(EngineBase):
         `operation` is `rlwe.read` for a plaintext or `rlwe.decrypt` for a ciphertext. Both return
         the coefficients as mixed-radix digits over the first `rows` primes.
         """
-        _refuse_capture("decrypting or decoding", "a Program never sees a clear value")
+        _refuse_capture("decrypting or decoding", "a Program has no secret key and no decoder")
         _report_host_step("decrypts or decodes")
-        state = operands[0].type
-        prefix_moduli = list(itertools.accumulate(state.primes[:-1], operator.mul))
+        value_type = operands[0].type
+        prefix_moduli = list(itertools.accumulate(value_type.primes[:-1], operator.mul))
         needed_moduli = (
-            math.ceil(state.scale) << (bits + _CHECK_BITS) for bits in _ATTEMPTED_VALUE_BITS
+            math.ceil(value_type.scale) << (bits + _CHECK_BITS) for bits in _ATTEMPTED_VALUE_BITS
         )
         limb_counts = [1 + bisect.bisect_left(prefix_moduli, needed) for needed in needed_moduli]
-        for rows in dict.fromkeys((*limb_counts, len(state.primes))):
+        for rows in dict.fromkeys((*limb_counts, len(value_type.primes))):
             (digits,) = self.dispatcher.run(operation, operands, {"rows": rows})
-            integers = encoding.MixedRadix(digits.data, state.primes[:rows])
-            share = integers.share_of_modulus()
-            if np.abs(share).max() < 2.0**-_CHECK_BITS:
+            integers = encoding.MixedRadix(digits.data, value_type.primes[:rows])
+            fractions = integers.share_of_modulus()
+            if np.abs(fractions).max() < 2.0**-_CHECK_BITS:
                 break
         else:
-            # All limbs were read, and the coefficients still come close to the modulus.
-            if encoding.looks_like_noise(share):
-                raise StateError(_noise_report(state))
-        return encoding.decode(self.config, integers.divided_by(state.scale), is_real)
+            # All limbs were read, and some coefficient is still at least 2^-40 of the modulus.
+            if encoding.looks_like_noise(fractions):
+                raise StateError(_noise_report(value_type))
+        return encoding.decode(self.config, integers.divided_by(value_type.scale), is_real)
 
 
-def _noise_report(state: CiphertextType | PlaintextType) -> str:
+def _noise_report(value_type: CiphertextType | PlaintextType) -> str:
     """Return the error message for a value of this type that decodes to random noise."""
-    capacity_bits = math.log2(math.prod(state.primes)) - math.log2(state.scale) - 1
+    capacity_bits = math.log2(math.prod(value_type.primes)) - math.log2(value_type.scale) - 1
     return (
         f"the decoded coefficients look like random noise. Likely causes: a value passed "
-        f"2^{capacity_bits:.1f}, the most that depth {state.depth} holds at this scale, or "
-        "overflowed earlier; a bound key tensor is for another step or secret; or the data was "
-        "corrupted"
+        f"2^{capacity_bits:.1f}, the most that depth {value_type.depth} holds at this scale, or "
+        "overflowed earlier; a key tensor that was bound to a Program is for another rotation "
+        "step or secret key; or the data was corrupted"
     )
 
 
 def _report_host_step(action: str) -> None:
-    """Tell any active watcher, such as a CUDA graph's capture, of a step that runs on the CPU."""
+    """Report a step on the CPU to any active watcher. A CUDA graph's capture refuses such steps."""
     if watcher := active_watcher.get():
         watcher.on_host_step(action)
 

@@ -139,25 +139,25 @@ class KeyGeneration(EngineBase):
         Of several types that differ only in depth, the one with the earliest depth is made. The
         other arguments are as for `create_evaluation_keys`.
         """
-        keys = types.earliest_keys(wanted)
-        made = []
-        for key in keys:
-            types.check_key_is_safe(self.config, key)
+        key_types = types.earliest_keys(wanted)
+        keys = []
+        for key_type in key_types:
+            types.check_key_is_safe(self.config, key_type)
         # A bootstrap has one key that switches to a sparse secret and one that switches back. Both
         # need the same sparse secret, so it is drawn once, and is discarded after this call.
         sparse = functools.cache(lambda: self.sampler.sparse_ternary(SPARSE_WEIGHT))
-        total = sum(key.nbytes(self.config) for key in keys)
+        total = sum(key_type.nbytes(self.config) for key_type in key_types)
         quiet = total < _PROGRESS_BYTES if progress is None else not progress
         with tqdm(desc="making keys", total=total, unit="B", unit_scale=True, disable=quiet) as bar:
-            for key in keys:
+            for key_type in key_types:
                 needs_sparse = isinstance(
-                    key, types.EncapsulationKeyType | types.DecapsulationKeyType
+                    key_type, types.EncapsulationKeyType | types.DecapsulationKeyType
                 )
-                made.append(
-                    self._create_key(key, secret, device, sparse() if needs_sparse else None)
+                keys.append(
+                    self._create_key(key_type, secret, device, sparse() if needs_sparse else None)
                 )
-                bar.update(made[-1].nbytes)
-        return EvaluationKeys(made, config=self.config).to(self._device_for(device, secret))
+                bar.update(keys[-1].nbytes)
+        return EvaluationKeys(keys, config=self.config).to(self._device_for(device, secret))
 
     def _create_key(
         self,

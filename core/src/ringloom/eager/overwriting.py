@@ -21,9 +21,9 @@ def call_in_place(
     """Run the operation `name` on `data` and `others`, and leave the result in `data`.
 
     `link(overwrite_first)` must return the linked operation. `overwrite_first` is true if a kernel
-    may write straight into `data`, which needs `data` to be contiguous and no different tensor
-    among `others` to overlap it. If the result is a new tensor, it is copied into `data`. Return
-    the executable that ran.
+    may write straight into `data`. For that, `data` must be contiguous, and each of `others` must
+    either be `data` itself or not overlap it. If the result is a new tensor, it is copied into
+    `data`. Return the executable that ran.
     """
     overwrite_first = data.is_contiguous() and not any(_may_overlap(data, x) for x in others)
     executable = link(overwrite_first)
@@ -52,7 +52,7 @@ def check_fits_in_place(name: str, target: ValueType, result: ValueType) -> None
 
 
 def mark_overwritten(target: Value[Any], result: ValueType) -> None:
-    """Give an overwritten value the type `result`, and clear the notes on its old contents."""
+    """Give an overwritten value the type `result`, and reset its seeds, packing and purpose."""
     target.type = result
     target.seeds = ()
     target.packing = None

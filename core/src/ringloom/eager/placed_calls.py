@@ -1,8 +1,8 @@
 """Runs one operation at a time under a placer, which decides where tensors are kept.
 
 There are two kinds of placer. A Residency keeps values within memory budgets by evicting them, and
-a sharding spreads each value over several devices. A placer links each operation itself, and adopts
-every value that was made without it, which means that it takes over that value's storage.
+a sharding spreads each value over several devices. A placer links each operation itself. It can
+also adopt a value that was made elsewhere, which means that it takes over that value's storage.
 """
 
 import functools
@@ -56,7 +56,7 @@ class PlacedCalls:
         attributes: dict[str, Any],
         key_id: str | None,
     ) -> list[Any]:
-        """Run an operation under `placer`, and return its results as values of the key `key_id`."""
+        """Run an operation under `placer`, and return its results, labelled with `key_id`."""
         return self._under_residency_lock(
             self._run, placer, operation, operands, attributes, key_id
         )
@@ -75,7 +75,7 @@ class PlacedCalls:
     def hand_over(
         self, value: Value[Any], key: str, remake: Remake | None = None, seconds: float = 0
     ) -> None:
-        """Let the placer at `key` in the backend's workspace adopt `value`, if there is one.
+        """If the backend's workspace has a placer named `key`, let that placer adopt `value`.
 
         `remake` computes the value's tensor again, which takes about `seconds`. With it, a
         Residency can evict the tensor without saving it.
@@ -84,7 +84,10 @@ class PlacedCalls:
             placer.adopt(value, remake, seconds)
 
     def _under_residency_lock(self, work: Callable[..., T], *arguments: Any) -> T:
-        """Call `work`. Under a Residency, first wait until none of its executables is running."""
+        """Call `work`, holding the run lock of the backend's Residency if there is one.
+
+        Eager calls share that lock, so this waits only for the Residency's linked Programs.
+        """
         residency = placer_in(self._backend.workspace, RESIDENCY_KEY)
         return residency.run_eager_call(work, *arguments) if residency else work(*arguments)
 
@@ -97,7 +100,8 @@ class PlacedCalls:
         key_id: str | None,
     ) -> list[Any]:
         """Do the work of `run`, once the Residency's lock, if there is one, is held."""
-        # An operation that involves a secret or draws randomness is never sharded.
+        # The `rlwe` operations make keys, encrypt, decrypt and decode. They are never sharded, as
+        # most of them have a secret key or secret noise among their operands.
         is_unsharded = operation.name.startswith("rlwe.")
         linking_placer = (
             placer_in(self._backend.workspace, RESIDENCY_KEY) if is_unsharded else placer
@@ -114,11 +118,15 @@ class PlacedCalls:
         results = self._call(executable, operands, key_id)
         if operation is ckks.embed and placer.workspace_key == RESIDENCY_KEY:
             # Tell the Residency how to make this plaintext again from its integer coefficients,
-            # and how long that takes. If it is evicted, that can be cheaper than saving it.
+            # and how long that takes. Making it again can be cheaper than saving it at eviction.
             seconds = time.perf_counter() - start
             words = operands[0].data
-            unplaced = self._direct.executable(operation, operands, attributes, words.device)
-            placer.adopt(results[0], functools.partial(_embed, unplaced, words.cpu()), seconds)
+            direct_executable = self._direct.executable(
+                operation, operands, attributes, words.device
+            )
+            placer.adopt(
+                results[0], functools.partial(_embed, direct_executable, words.cpu()), seconds
+            )
         if is_unsharded:
             for value in results:
                 self.hand_over(value, SHARDING_KEY)
@@ -128,8 +136,8 @@ class PlacedCalls:
     def _call(self, executable: Executable, operands: Operands, key_id: str | None) -> list[Any]:
         """Call a linked operation on the operands' storage, and wrap its results as values.
 
-        An executable that a placer linked has `stored`, which takes and returns storage objects.
-        Any other takes and returns tensors.
+        An executable that a placer linked is called through its `stored` function, which takes and
+        returns `Storage` objects. Any other executable takes and returns tensors.
         """
         inputs = [value.storage for value in operands]
         if executable.stored:
@@ -149,7 +157,7 @@ class PlacedCalls:
     ) -> None:
         """Do the work of `overwrite`, once the Residency's lock, if there is one, is held."""
         if placer.workspace_key == SHARDING_KEY:
-            # The shards are not written to. The target takes over the storage of a new result.
+            # The target's old parts are not overwritten. It takes the storage of a new result.
             target = operands[0]
             (result,) = self.run(placer, operation, operands, attributes, key_id)
             check_fits_in_place(operation.name, target.type, result.type)

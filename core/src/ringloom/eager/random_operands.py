@@ -34,8 +34,8 @@ def uniform_operand(
 ) -> Value[PolyType]:
     """Return new uniformly random polynomials modulo `primes`, in the NTT domain.
 
-    `axes` is the shape of the array of polynomials. The value keeps the public seeds that they were
-    expanded from, so that a file can store the seeds in their place.
+    `axes` is the shape of the array of polynomials. The value keeps the public seeds from which the
+    polynomials were generated, so that a file can store the seeds instead of the polynomials.
     """
     data, seeds = sampler.uniform(axes, primes)
     uniform = PolyType(axes, primes, Domain.NTT)

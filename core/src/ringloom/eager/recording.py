@@ -27,7 +27,7 @@ class Symbolic:
     """The storage of a placeholder, which is a ciphertext, plaintext or key with no data.
 
     The placeholder stands for `ref`, a value in the Program that `recorder` is building. `device`
-    is the device that it reports.
+    is the device that the placeholder claims to be on.
     """
 
     recorder: object
@@ -53,7 +53,7 @@ class Recorder:
         self._device = device
 
     def placeholder(self, ref: Ref, key_id: str | None = None) -> Any:
-        """Return a value with no data that stands for `ref`, under the secret key `key_id`."""
+        """Return a value with no data that stands for `ref`, with the secret key's id `key_id`."""
         return wrap(self.builder.config, ref.type, Symbolic(self, ref, self._device), key_id)
 
     def ref(self, value: Value[Any]) -> Ref:
