@@ -1,8 +1,9 @@
 """The `Client`, which holds the secret key for a compiled Program and decrypts its results.
 
-A client knows the Program only by its Interface. That has a port for each input and result, which
-gives the tensor's shape, its range of values and its layout in the slots. A release is a decryption
-with flooding noise added, so that the result can be shown to others.
+A client knows the Program only by its Interface, which has a port for each input and result. A
+port gives the tensor's shape, its range of values and its layout in the slots. A table is a tensor
+with any number of rows. A release is a decryption with flooding noise added, so that the result can
+be shown to others.
 """
 
 import math
@@ -28,13 +29,14 @@ from ringloom.values.slots import Ciphertext
 from ringloom.values.sparse import Floats
 from ringloom.values.value import check_kind, common_key_id
 
-# A released number is rounded to a grid that is this many bits finer than the noise's deviation.
+# A released number is rounded to a grid that is this many bits finer than the standard deviation of
+# the flooding noise.
 _GRID_BITS = 8
-_LEFT_ITS_INTERVAL = (
+_INTERVAL_FAILURE = (
     "this input took an activation or a bootstrap outside the interval that it was compiled for"
 )
-# A released number may lie this many deviations of the flooding noise outside its range. The chance
-# that the noise alone takes it further is 2^-62.
+# A released number may lie outside its range by the model's error bound, plus this many standard
+# deviations of the flooding noise. The chance that the noise exceeds that many is 2^-62.
 _RANGE_DEVIATIONS = 9
 
 
@@ -52,12 +54,13 @@ class Client(InputEncryption):
       key is kept as the attribute `secret_key`.
     - `released` is the number of releases that the key made before it was loaded from a file.
       Clients that hold one SecretKey, or copies or forks of it, share one count.
-    - `security_bits` is the level that the parameters must meet. None turns the check off.
+    - `security_bits` is the security level that the parameters must meet. None turns the check off.
     - `backend` and `device` choose what computes, and where.
     - `min_noise_bound` is the smallest `interface.noise_bound` to accept. That bound sizes the
       flooding noise, so an interface that understates it would weaken `release`.
-    - With `strict`, a ciphertext that was made as another result than the one it is given as is
-      refused. Otherwise it gives a PurposeWarning. A model of tables is always strict.
+    - `strict` refuses a ciphertext that is passed as one result but records that it was made as
+      something else, such as another result. Without `strict`, that gives a PurposeWarning. A
+      model that takes tables is always strict.
     """
 
     def __init__(
@@ -84,7 +87,7 @@ class Client(InputEncryption):
             secret_key = self._engine.create_secret_key(device=as_device(device))
         check_kind(self._engine.config, "Client", secret_key, SecretKey)
         self.secret_key = secret_key.to(device)
-        # The counter is made here, because a forked child shares it only if it already exists.
+        # The release counter is made now, since a forked child shares only one that already exists.
         self._counter = self.secret_key.release_count() if interface.releases else None
         counted = self._counter.value if self._counter else 0
         # These are the releases that the caller reports beyond those that the counter has seen.
@@ -111,8 +114,8 @@ class Client(InputEncryption):
         result to others, use `release`.
 
         A value outside the range that was compiled for gives a PrecisionWarning, or a StateError if
-        it is far outside. A result that fails the check of `fc.lower(check_ranges=True)` raises a
-        StateError too.
+        its magnitude is more than twice the largest in that range. A result that fails the check of
+        `fc.lower(check_ranges=True)` raises a StateError too.
         """
         tensors = []
         for path, value, port in self._checked_results(result):
@@ -124,8 +127,8 @@ class Client(InputEncryption):
         """Decrypt like `decrypt`, and add flooding noise so that others may see the tensors.
 
         The noise hides the ciphertext's own noise, from which the secret key could be learnt. A key
-        may make only as many releases as `fc.lower(releases=n)` allowed for. A further one raises a
-        StateError, and so does a value outside the range that was compiled for.
+        may make only as many releases as `fc.lower(releases=n)` allowed for. A further release
+        raises a StateError, and so does a value outside the range that was compiled for.
 
         A release is counted before anything is decrypted. It therefore counts even if its values
         are then refused, since a refusal depends on the key too.
@@ -162,7 +165,7 @@ class Client(InputEncryption):
 
     def _checked_results(self, result: Any) -> list[tuple[str, Ciphertext, Port]]:
         maker = advice(python="Each Client", command="Each keygen")
-        remedy = f"{maker} makes a new one: decrypt with the secret key that encrypted the input"
+        remedy = f"{maker} makes a new key: decrypt with the secret key that encrypted the input"
         key_id = self.secret_key.key_id
         return checked_results(self.interface, result, self._on_mismatch, key_id, remedy)
 
@@ -182,7 +185,7 @@ class Client(InputEncryption):
                 return interface.noise_bound * factor
         raise StateError(
             f"release: the Program was lowered with releases={interface.releases}, and this key "
-            f"has made {self.released}. Lower it with more, and make a new key"
+            f"has made {self.released}. Lower it with more releases, and make a new key"
         )
 
     def _decrypt(self, value: Ciphertext, port: Port) -> torch.Tensor:
@@ -193,14 +196,14 @@ class Client(InputEncryption):
         except StateError as error:
             if not port.checks:
                 raise
-            raise StateError(f"{_LEFT_ITS_INTERVAL}, or else {error}") from None
+            raise StateError(f"{_INTERVAL_FAILURE}, or else {error}") from None
         if port.is_table:
             return self._decode_table(message.numpy(), port, value.rows or 0)
         # The last ciphertext holds the range check: a sum of `port.checks` terms, each of which is
         # at most 1 if its activation's or bootstrap's input stayed in its interval.
         if port.checks and not message[-1].abs().max() <= port.checks + CHECK_MARGIN:
             raise StateError(
-                f"{_LEFT_ITS_INTERVAL}, so the result may be wrong. Compile with samples more like "
+                f"{_INTERVAL_FAILURE}, so the result may be wrong. Compile with samples more like "
                 "this input"
             )
         return port.from_slots(message)
@@ -218,7 +221,7 @@ class Client(InputEncryption):
             if not sums.max() <= block.checks + CHECK_MARGIN:
                 row = min(int(sums.argmax()), rows - 1)
                 raise StateError(
-                    f"at row {row}, {_LEFT_ITS_INTERVAL}, so the result may be wrong. Compile with "
+                    f"at row {row}, {_INTERVAL_FAILURE}, so the result may be wrong. Compile with "
                     "samples more like this row"
                 )
         return block.table(port, message, rows)
@@ -247,11 +250,11 @@ def checked_results(
     """Check a Program's results against its interface, without the secret key.
 
     It returns `(path, ciphertext, port)` for each result. The path names the result in errors, by
-    its place in the lists and dicts of `result`.
+    its position in the lists and dicts of `result`.
 
-    `on_mismatch` says whether to warn or to raise if a ciphertext was made as another result. If
-    `key_id` is given, each result must be encrypted under that secret key, and `remedy` ends the
-    error for one that is not.
+    `on_mismatch` says whether to warn or to raise if a ciphertext records that it was made as
+    something other than the result that it is passed as. If `key_id` is given, each result must be
+    encrypted under that secret key, and `remedy` ends the error for a result that is not.
     """
     outputs = interface.outputs
     matches = match_leaves(outputs, result, "the result")
@@ -261,12 +264,12 @@ def checked_results(
             raise StateError(f"{path}: expected a Ciphertext, found {type(value).__name__}")
         common_key_id(interface.config, [value], path)
         purpose = interface.result_purposes[number]
-        state = result_type(interface, number, value.rows)
-        if (value.type, value.packing) != (state, port.tag(value.config.num_slots)):
+        expected_type = result_type(interface, number, value.rows)
+        if (value.type, value.packing) != (expected_type, port.tag(value.config.num_slots)):
             made_as = f" It was made as {value.purpose}." if value.purpose else ""
             raise StateError(
                 f"{path} is not what this interface's Program returns, so its layout is "
-                f"unknown.{made_as} Decrypt the very result of run, which is {purpose}"
+                f"unknown.{made_as} Decrypt the unchanged result of run, which is {purpose}"
             )
         if value.key_id and key_id and value.key_id != key_id:
             raise StateError(

@@ -26,20 +26,20 @@ _CACHED_ENCODINGS = 2
 
 
 class LinearTransform:
-    """A circuit that multiplies the slots of a ciphertext by a public matrix, in one depth.
+    """A circuit that multiplies the slots of a ciphertext by a public matrix, using one depth.
 
     Make one with `from_matrix` or `from_diagonals`, and call it as `transform(evaluator, x)`. It
     computes the sum over k of `diagonals[k] * torch.roll(x, k)`, by the baby-step giant-step
-    method. `required_keys` lists its rotation keys, and `config` is its parameters.
+    method. `required_keys` lists its rotation keys, and `config` is its CKKS parameters.
 
-    The diagonals are encoded at the first call. The encodings for the last two depths or scales of
-    `x` are cached.
+    The diagonals are encoded during a call, to suit the depth, scale and device of `x`. The two
+    most recently used encodings are cached.
     """
 
     def __init__(self, diagonals: Diagonals, config: CkksConfig, depth: int) -> None:
         """Take `diagonals`, which maps each rotation step to one period of its diagonal.
 
-        All periods must have the same length, a power of two.
+        All periods must have the same length, a power of two. `depth` is as for `from_matrix`.
         """
         self.config = config
         nonzero = {k: d for k, d in diagonals.items() if d.any()} or {0: np.zeros(1)}
@@ -65,11 +65,12 @@ class LinearTransform:
         `matrix` is real or complex, with at most as many rows and columns as `config` has slots.
         The transform reads x from the first slots, and leaves zeros after its result.
 
-        With `periodic`, the number of columns must be a power of two, and x must repeat over all
-        slots. The result is padded with zeros to a power of two, and repeats too. This needs half
-        the diagonals, and stores only one period of each.
+        With `periodic`, the number of columns must be a power of two, and x must repeat with that
+        period over all slots. The result is padded with zeros to a power of two, and repeats too.
+        An n by n matrix then needs n diagonals rather than up to 2n - 1, and only one period of
+        each is stored.
 
-        `depth` is the earliest depth at which the transform will run. A later one gives smaller
+        `depth` is the earliest depth at which the transform will run. A later depth gives smaller
         keys.
         """
         config = CkksConfig.parse(config)
@@ -108,10 +109,13 @@ class LinearTransform:
         """
         config = CkksConfig.parse(config)
         if not isinstance(diagonals, Mapping):
-            raise ParameterError("expected a mapping from each rotation step to its diagonal")
+            raise ParameterError(
+                "expected a mapping from each rotation step to its diagonal, found "
+                f"{type(diagonals).__name__}"
+            )
         given = [(reduced_step(config, k), as_message(config, d)) for k, d in diagonals.items()]
         if any(diagonal.ndim > 1 for _, diagonal in given):
-            raise ParameterError("a diagonal is a number or a vector, with no batch axis")
+            raise ParameterError("each diagonal must be a number or a vector, with no batch axis")
         length = max((d.size for _, d in given), default=1) if periodic else config.num_slots
         merged: Diagonals = {}
         for step, diagonal in given:

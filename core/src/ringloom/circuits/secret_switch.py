@@ -20,6 +20,7 @@ def create_key(engine: Engine, old: SecretKey, new: SecretKey) -> RotationKey:
     axes = key_type.axes[1:]
     uniform = uniform_operand(engine.config, engine.sampler, axes, key_type.primes, new.device)
     noise = integer_operand(engine.config, engine.sampler.error(axes), new.device)
+    # The operands of one operation must share a `key_id`, so the old secret is relabelled.
     source = wrap(engine.config, old.type, old.storage, new.key_id)
     operands = [new, uniform, noise, source]
     key: RotationKey = engine.dispatcher.run(rlwe.hide_digits, operands, {"to": key_type})[0]
@@ -30,6 +31,6 @@ def create_key(engine: Engine, old: SecretKey, new: SecretKey) -> RotationKey:
 def switch(engine: Engine, x: Ciphertext, key: RotationKey) -> Ciphertext:
     """Return `x` encrypted under the new secret of `key`.
 
-    The key does not record its old secret, so the caller must check that `x` is under that one.
+    The key does not record its old secret, so the caller must check that `x` is under that secret.
     """
     return engine.rotate_with_key(wrap(engine.config, x.type, x.storage, key.key_id), key)

@@ -16,10 +16,10 @@ class SlotSum:
     `evaluator.sum_slots(x, count, stride)`, and uses no depth.
 
     `config` is the CKKS parameters. `depth` is the earliest depth at which the circuit will run,
-    and a later one gives smaller keys.
+    and a later depth gives smaller keys.
 
     `required_keys` lists the rotation keys for the fastest sum, in which some rotations are
-    hoisted. The keys for the steps `-stride * 2**k` alone are enough for a slower one.
+    hoisted. The keys for the steps `-stride * 2**k` alone are enough for a slower sum.
     """
 
     def __init__(self, config: Any, count: int, stride: int = 1, *, depth: int = 0) -> None:

@@ -5,8 +5,13 @@ are in `http_commands` (`serve` and `query`), `joint_commands` (`joint`), `info_
 (`backends` and `inspect`) and `bench_command` (`bench`).
 
 The commands share `options` for their flags and `files` for reading and writing. The `csv_` modules
-read and write CSV, and reading starts at `csv_input`. `workloads` and `contender` define the
-benchmark.
+handle CSV: `csv_input` reads a file and `csv_output` writes one. `workloads` and `contender` define
+the benchmark.
+
+A model's interface is what a client needs to know of it, without the weights. The interface has a
+`Port` for each input and result, which gives its shape and range and whether it is encrypted. A
+table is an input or result with any number of rows. A release is a decryption with flooding noise
+added, so that its result may be shown to others.
 """
 
 import warnings

@@ -25,7 +25,7 @@ _NAMES = (*workloads.NAMES, "bootstrap")
 )
 @click.option(
     "--device",
-    help="The device to run on. By default, that of the first --backend, or else the CPU.",
+    help="The device to run on. By default, the first --backend's device, or else the CPU.",
 )
 @click.option(
     "--work",
@@ -64,26 +64,31 @@ def bench(
     """Time the main CKKS operations on this machine.
 
     PRESET names a parameter set, and is slots8192_scale40_depth7_int64 by default. For each
-    workload, the output has the median, least and most time, and the largest error in the decrypted
-    result.
+    workload, the output has the median, shortest and longest time, and the largest error in the
+    decrypted result.
     """
     config, backend = _config_for(preset, bootstrap), OperationBackend(backend_names)
     if backend.registry.runners:
         raise click.UsageError(
-            "--backend names a runner, which applies only to linked Programs, and bench times "
-            "single eager calls. Name only backends"
+            "--backend names a runner, which runs a whole linked Program, as a CUDA graph does. "
+            "bench times single eager calls, so name only backends"
         )
-    place = as_device(
+    torch_device = as_device(
         device or (backend.registry.backends[0].device_type if backend_names else "cpu")
     )
     torch.set_num_threads(threads or torch.get_num_threads())
-    contender = Ringloom(config, backend, place)
-    preferred = backend.registry.serving(place)[0]
-    if unfit := [name for name in work if name in contender.lacks]:
-        raise click.UsageError(f"{config} lacks the depth, slots or --bootstrap for {unfit[0]}")
-    report = {"backend": preferred.name, **preferred.details, "threads": torch.get_num_threads()}
+    contender = Ringloom(config, backend, torch_device)
+    first_backend = backend.registry.serving(torch_device)[0]
+    if unsupported := [name for name in work if name in contender.lacks]:
+        lacking = "--bootstrap" if unsupported[0] == "bootstrap" else "the depth or slots"
+        raise click.UsageError(f"{config} lacks {lacking} for {unsupported[0]}")
+    report = {
+        "backend": first_backend.name,
+        **first_backend.details,
+        "threads": torch.get_num_threads(),
+    }
     show = (lambda line: None) if as_json else click.echo
-    show(f"{config} on {preferred.name}, {place}, {torch.get_num_threads()} threads")
+    show(f"{config} on {first_backend.name}, {torch_device}, {torch.get_num_threads()} threads")
     show(f"{'work':16} {'median ms':>10} {'least':>10} {'most':>10} {'error':>8}")
     results = {}
     for name in work or [name for name in _NAMES if name not in contender.lacks]:

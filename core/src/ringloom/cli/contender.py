@@ -29,7 +29,7 @@ class Ringloom(Contender):
         self.engine, self._device = Engine(config, backend=backend), device
         self._secret = self.engine.create_secret_key(device=device)
         self._public = self.engine.create_public_key(self._secret)
-        self._keys: dict[int, RotationKey] = {}
+        self._rotation_keys: dict[int, RotationKey] = {}
         lacks = [name for name, depth in _DEPTH_NEEDED.items() if depth > config.max_depth]
         if config.num_slots < DIMENSION:
             lacks.append("matvec64")
@@ -74,15 +74,17 @@ class Ringloom(Contender):
         return self.engine.multiply_relinearize_rescale(a, b, self._evaluator.keys.relinearization)
 
     def set_rotation_keys(self, steps: Sequence[int]) -> None:
-        self._keys.clear()
+        self._rotation_keys.clear()
         # The benchmark rotates left, whereas a positive step of the Engine rotates right.
-        self._keys = {step: self.engine.create_rotation_key(-step, self._secret) for step in steps}
+        self._rotation_keys = {
+            step: self.engine.create_rotation_key(-step, self._secret) for step in steps
+        }
 
     def rotate(self, ct: Ct, step: int) -> Ct:
-        return self.engine.rotate_with_key(ct, self._keys[step])
+        return self.engine.rotate_with_key(ct, self._rotation_keys[step])
 
     def rotate_many(self, ct: Ct, steps: Sequence[int]) -> list[Ct]:
-        return self.engine.rotate_many_with_keys(ct, [self._keys[step] for step in steps])
+        return self.engine.rotate_many_with_keys(ct, [self._rotation_keys[step] for step in steps])
 
     def chebyshev(self, ct: Ct, coefficients: Vector) -> Ct:
         return self._evaluator.chebyshev(ct, coefficients.tolist())
@@ -99,12 +101,12 @@ class Ringloom(Contender):
 
     def _with_keys(self, circuit: LinearTransform | Bootstrap) -> Callable[[Ct], Ct]:
         """Generate a circuit's keys, and return the circuit as a function of one ciphertext."""
-        self._keys.clear()
+        self._rotation_keys.clear()
         keys = self.engine.create_evaluation_keys(self._secret, circuits=[circuit], progress=False)
         return functools.partial(circuit, Evaluator(self.engine, keys))
 
     def _bootstrap(self) -> Job:
-        """Prepare the job that bootstraps a full ciphertext from the last depth."""
+        """Prepare the job that bootstraps a ciphertext from the last depth, using every slot."""
         config = self.engine.config
         x = np.random.default_rng(0).uniform(-1, 1, config.num_slots)
         refresh, ct = self._with_keys(Bootstrap(config)), self.drop_to_last(self.encrypt(x))

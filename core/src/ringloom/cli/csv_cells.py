@@ -23,9 +23,9 @@ _SEPARATOR_LINE = re.compile(r'"?sep=([,;|: \t])"?[,;\t]*$', re.IGNORECASE | re.
 _SAMPLE_LINES = 100
 
 # `show` quotes a cell or a list of cells for a message, and shortens a long one.
-_short = reprlib.Repr()
-_short.maxstring, _short.maxlist = 60, 8
-show = _short.repr
+_short_repr = reprlib.Repr()
+_short_repr.maxstring, _short_repr.maxlist = 60, 8
+show = _short_repr.repr
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Sheet:
 
     `cells` is a `[row, column]` array of strings, in which short rows are padded with "". Row i
     starts on line `lines[i]` of the file, counted from 1, and has `lengths[i]` cells before that
-    padding.
+    padding. In a file of one column, a row with one empty cell is kept too.
     """
 
     cells: NDArray[Any]
@@ -69,7 +69,7 @@ def read_sheet(data: bytes, names: Sequence[str], options: CsvOptions) -> Sheet:
     `names` are the column names that the model expects, if it has any. They help to detect the
     separator.
     """
-    text, separator = _decoded(data, options.encoding), options.separator
+    text, separator = _decode_text(data, options.encoding), options.separator
     if declared := _SEPARATOR_LINE.match(text):
         text, separator = text[declared.end() :], separator or declared[1]
     separator = separator or _likely_separator(text, names)
@@ -80,8 +80,8 @@ def read_sheet(data: bytes, names: Sequence[str], options: CsvOptions) -> Sheet:
         # In a file of one column, pandas writes a missing value as "". Such a row is kept, so
         # that the missing value is reported.
         has_text = lengths == 1
-    # Given no header and a name for every column, pandas does not rename repeated columns or turn
-    # one into the index.
+    # With `header=None`, and `names` that number all the columns, pandas does not rename repeated
+    # columns or turn a column into the index.
     frame = load_pandas().read_csv(
         io.StringIO(text),
         sep=separator,
@@ -97,10 +97,10 @@ def read_sheet(data: bytes, names: Sequence[str], options: CsvOptions) -> Sheet:
     return Sheet(frame.to_numpy()[rows], lines[rows], lengths[rows], separator)
 
 
-def _decoded(data: bytes, encoding: str) -> str:
+def _decode_text(data: bytes, encoding: str) -> str:
     remedy = (
-        "Save it as CSV in UTF-8, or name its encoding: --encoding cp1252 for a Western Windows, "
-        "or --encoding utf-16 for a spreadsheet's Unicode text"
+        "Save it as CSV in UTF-8, or name its encoding: --encoding cp1252 for Windows in a "
+        "Western European language, or --encoding utf-16 for a spreadsheet's Unicode text"
     )
     try:
         text = io.TextIOWrapper(io.BytesIO(data), encoding).read()
@@ -113,7 +113,7 @@ def _decoded(data: bytes, encoding: str) -> str:
 
 
 def _likely_separator(text: str, names: Sequence[str]) -> str:
-    """Return the separator with which some row has the most of the expected column `names`.
+    """Return the separator that yields the most of the expected column `names` in a single row.
 
     A tie goes to the first of `_SEPARATORS` that splits at least half of the lines, or else to the
     comma.

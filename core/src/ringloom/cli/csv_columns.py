@@ -12,6 +12,7 @@ from ringloom.cli.csv_cells import Sheet, counted, name_key, show
 from ringloom.cli.csv_numbers import looks_like_data
 from ringloom.errors import FormatError
 
+# The search for the header passes over at most this many rows, such as titles, at a file's start.
 _MAX_TITLE_ROWS = 100
 # pandas saves its index in a column with an empty name, which becomes "Unnamed: 0" if that file is
 # read and saved again.
@@ -24,7 +25,7 @@ class Selection:
 
     - `data` has the rows below the header, with all their columns.
     - `positions` has the index in `data` of each of the model's columns, in the model's order.
-    - `titles` has what error messages call each of those columns.
+    - `titles` has each of those columns' quoted name, or else its number, for error messages.
     - `warning` states an assumption that the user should confirm, if one was made.
     """
 
@@ -37,8 +38,8 @@ class Selection:
 def select_by_name(sheet: Sheet, names: Sequence[str]) -> Selection:
     """Select the columns called `names`, and ignore any others.
 
-    The header is the row that contains the most of those names. Rows above it, such as titles, are
-    skipped, unless they look like data, which is an error.
+    The header is the row near the top that contains the most of those names. Rows above it, such
+    as titles, are skipped. One that has the header's length and looks like data is an error.
     """
     wanted = set(map(name_key, names))
     candidates = range(min(len(sheet.lines), _MAX_TITLE_ROWS + 1))
@@ -48,7 +49,7 @@ def select_by_name(sheet: Sheet, names: Sequence[str]) -> Selection:
     missing = [name for name, found in zip(names, matches, strict=True) if not found]
     if len(missing) == len(names):
         raise FormatError(
-            f"no line names the model's columns, {show(list(names))}, and line {line} has "
+            f"no line names the model's columns, {show(list(names))}. Line {line} has "
             f"{show(header)}. Add a header, or pass --no-header if the file has just those "
             "columns, in that order"
         )
@@ -74,11 +75,11 @@ def select_by_name(sheet: Sheet, names: Sequence[str]) -> Selection:
 
 
 def select_by_position(sheet: Sheet, has_header: bool | None, any_row_count: bool) -> Selection:
-    """Select all columns in order, except a saved pandas index and empty columns at the sides.
+    """Select all columns in order, except a saved pandas index and empty first or last columns.
 
     `has_header` is the user's `--header` or `--no-header`, or None to detect a header.
     `any_row_count` says that the model accepts any number of rows. A header that is mistaken for
-    data would then go unnoticed, so an ambiguous first row of 0, 1, 2, ... is refused.
+    data would then go unnoticed, so a first row of 0, 1, 2, ... is refused if `has_header` is None.
     """
     start, found_header = _table_start(sheet, has_header)
     table = sheet.rows_from(start)
@@ -100,6 +101,7 @@ def select_by_position(sheet: Sheet, has_header: bool | None, any_row_count: boo
     titles = [show(first[i]) if found_header and first[i] else str(i + 1) for i in positions]
     warning = None
     names = [first[i] for i in positions] if found_header else []
+    # An empty list counts from zero too, so a file with no header gives no warning.
     if has_header is None and not _counts_from_zero(names):
         warning = (
             f"the model has no column names, so the columns that line {table.lines[0]} calls "
@@ -130,7 +132,7 @@ def _is_mostly_data(sheet: Sheet, row: int, positions: list[int]) -> bool:
 
 
 def _counts_from_zero(cells: list[str]) -> bool:
-    """Return whether the cells are 0, 1, 2, ..., which is how pandas heads unnamed columns."""
+    """Return whether the cells are 0, 1, 2, ..., as pandas names columns by default."""
     return cells == [str(number) for number in range(len(cells))]
 
 
@@ -158,16 +160,17 @@ def _table_start(sheet: Sheet, has_header: bool | None) -> tuple[int, bool]:
 
 
 def _data_rows(table: Sheet, has_header: bool) -> Sheet:
-    """Return the rows below the header, if there is one.
+    """Return the rows below the header, or all rows if there is no header.
 
     Rows of unequal length are refused, since their cells may have shifted into the wrong columns.
+    So is an empty line between the rows of a single column, since it may be a missing value.
     """
     if len(ragged := np.flatnonzero(table.lengths != table.lengths[0])):
         line, length = table.lines[ragged[0]], table.lengths[ragged[0]]
         raise FormatError(
             f"line {line} has {counted(length, 'cell')}, and line {table.lines[0]} has "
-            f"{table.lengths[0]}. Give every row the same cells, put quotes around a cell that "
-            f"contains {table.separator!r}, or pass another --separator"
+            f"{table.lengths[0]}. Give every row the same number of cells, put quotes around a "
+            f"cell that contains {table.separator!r}, or pass another --separator"
         )
     data = table.rows_from(int(has_header))
     if not len(data.lines):

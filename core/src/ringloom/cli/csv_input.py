@@ -21,19 +21,23 @@ from ringloom.errors import FormatError, PurposeWarning
 from ringloom.ir.port import Port
 from ringloom.values.sparse import Floats
 
-_TOTAL = re.compile(r"(?:.* |sub)?totals?|totals? .*|sum|summe|gesamt|totale?|totaal|somme|suma")
-_SUMMARY = re.compile(r"average|avg|mean|median|min|max|count|std")
+# These two patterns match the lower-case label of a row that summarizes the other rows.
+_TOTAL_LABEL = re.compile(
+    r"(?:.* |sub)?totals?|totals? .*|sum|summe|gesamt|totale?|totaal|somme|suma"
+)
+_STATISTIC_LABEL = re.compile(r"average|avg|mean|median|min|max|count|std")
 _TOTALS_REMEDY = "Delete the line, or pass --no-totals if it is data"
-# Sums are compared with this relative tolerance, because a spreadsheet saves them rounded as shown.
+# Sums are compared with this relative tolerance, because a spreadsheet saves a number with only the
+# digits that it displays.
 _SUM_TOLERANCE = 1e-3
 
 
 def read_csv(data: bytes, source: str, port: Port, options: CsvOptions) -> Any:
     """Return the numbers in the CSV file `data`, for the model's input that `port` describes.
 
-    The result is an array in the port's shape. For an encrypted matrix or a table of single
-    numbers, it is instead a pandas DataFrame or Series indexed by line number, so that a later
-    error about a value can name its line. `source` is the file's name for messages.
+    The result is an array in the port's shape. An encrypted input with two axes gives a pandas
+    DataFrame instead, and a table with one axis gives a Series. Both are indexed by line number, so
+    that a later error about a value can name its line. `source` is the file's name for messages.
     """
     pandas = load_pandas()
     try:
@@ -89,21 +93,22 @@ def _check_size(selection: Selection, port: Port) -> None:
         raise FormatError(
             f"the model was compiled for shape {list(port.shape)}, which is "
             f"{counted(wanted, 'row')}, and lines {rows.lines[0]} to {rows.lines[-1]} have "
-            f"{height}. Give it that many, and pass --header if the first names the columns"
+            f"{height}. Correct the number of rows, or pass --header if the first row names the "
+            "columns"
         )
 
 
 def _refuse_labelled_totals(selection: Selection) -> None:
     """Refuse a row whose label, in a column that the model does not use, marks it as a summary.
 
-    A label such as "Total" is refused in any row. One such as "Average" could be a category, so it
-    is refused only if it is in the last row and in no other.
+    A label such as "Total" is refused in any row. A label such as "Average" could be a category, so
+    it is refused only if it is in the last row and in no other.
     """
     rows = selection.data
     for position in sorted(set(range(rows.lengths[0])) - set(selection.positions)):
         labels = [cell.strip(" :").lower() for cell in rows.cells[:, position]]
-        row = next((row for row, label in enumerate(labels) if _TOTAL.fullmatch(label)), None)
-        if row is None and _SUMMARY.fullmatch(labels[-1]) and labels.count(labels[-1]) == 1:
+        row = next((row for row, label in enumerate(labels) if _TOTAL_LABEL.fullmatch(label)), None)
+        if row is None and _STATISTIC_LABEL.fullmatch(labels[-1]) and labels.count(labels[-1]) == 1:
             row = len(labels) - 1
         if row is not None:
             raise FormatError(

@@ -4,7 +4,7 @@ Examples are `1,234.5`, `1.234,5`, `12%`, `$12` and `TRUE`. All numbers in a fil
 decimal mark, called `mark` below. Unless `--decimal` gives the mark, it is detected from the
 numbers. A number such as `1,234` fits both marks, and is refused if no other number decides,
 because a wrong guess would change it by a factor of 1,000. The exception is a comma-separated file,
-where an undecided `1.234` is taken to have a decimal point.
+where `1.234` is taken to have a decimal point unless another number shows otherwise.
 """
 
 import contextlib
@@ -26,7 +26,7 @@ _BOOLEANS = {"true": 1.0, "false": 0.0}
 _CURRENCY = "[$\u00a3\u00a5\u20a0-\u20bf]"
 _SIGN = "[-+\u2212]"
 # These spaces and apostrophes may separate groups of thousands.
-_GROUPING = " '\u00a0\u2009\u202f\u2019"
+_GROUP_MARKS = " '\u00a0\u2009\u202f\u2019"
 _STARTS_AS_NUMBER = re.compile(rf"(?:{_SIGN}|{_CURRENCY}|[\s(<>~.,'])*\d")
 # This matches placeholders for a missing value, such as `NaN`, `n/a` and a spreadsheet's `#DIV/0!`.
 _NO_VALUE = re.compile(r"[-+]?(?:nan|inf|infinity)|n/?a|<na>|null|none|[-?.]+|#\S+[!?]|#n/a|##+")
@@ -38,7 +38,7 @@ def _number_pattern(mark: str, other_mark: str) -> re.Pattern[str]:
     `other_mark` may separate thousands. The number may have a sign, an exponent, and either a
     currency sign before it or a currency or percent sign after it.
     """
-    grouped = rf"[1-9]\d{{0,2}}(?P<group>[{other_mark}{_GROUPING}])\d{{3}}(?:(?P=group)\d{{3}})*"
+    grouped = rf"[1-9]\d{{0,2}}(?P<group>[{other_mark}{_GROUP_MARKS}])\d{{3}}(?:(?P=group)\d{{3}})*"
     return re.compile(
         rf"(?P<sign>{_SIGN})?(?:(?P<prefix>{_CURRENCY})\s*(?(sign)|(?P<late_sign>{_SIGN})?))?"
         rf"(?=[{mark}]?\d)(?P<whole>{grouped}|\d*)(?:[{mark}](?P<fraction>\d*))?"
@@ -47,7 +47,9 @@ def _number_pattern(mark: str, other_mark: str) -> re.Pattern[str]:
 
 
 _NUMBER_PATTERNS = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
-_PLAIN = {mark: re.compile(rf"[-+0-9eE{mark} ]*") for mark in _NUMBER_PATTERNS}
+# For each mark, this matches text with only the characters of numbers that `float` can read once a
+# decimal comma is replaced by a point.
+_BARE_NUMBERS = {mark: re.compile(rf"[-+0-9eE{mark} ]*") for mark in _NUMBER_PATTERNS}
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ class Number:
 
 
 def parse_number(cell: str, mark: str) -> Number | None:
-    """Return the finite number in a cell with the decimal mark `mark`, or None if it has none."""
+    """Parse a cell, taking `mark` as the decimal mark. Return None if it is not a finite number."""
     cell = cell.strip()
     if cell.lower() in _BOOLEANS:
         return Number(_BOOLEANS[cell.lower()])
@@ -125,8 +127,8 @@ class TextTable:
                     ambiguous = self._describe_cell(row, column)
         if ambiguous:
             raise FormatError(
-                f"{ambiguous} is ambiguous, since its mark may set off decimals or thousands, and "
-                "no other number shows which. Pass --decimal . or --decimal ,"
+                f"{ambiguous} is ambiguous, since its point or comma may separate decimals or "
+                "thousands, and no other number shows which. Pass --decimal . or --decimal ,"
             )
         return ".", "the default"
 
@@ -135,7 +137,7 @@ class TextTable:
         cells = self.cells[:, column]
         # Most columns have no units or thousands separators, and `float` reads those many times
         # faster.
-        if _PLAIN[mark].fullmatch("".join(cells)):
+        if _BARE_NUMBERS[mark].fullmatch("".join(cells)):
             with contextlib.suppress(ValueError):
                 values = np.array([float(cell.replace(",", ".")) for cell in cells])
                 if np.isfinite(values).all():

@@ -18,7 +18,8 @@ _CSV_SUFFIXES = (".csv", ".tsv")
 class CsvOptions:
     """The CSV options of one command, which apply to every CSV file that it reads or writes.
 
-    - `assume_csv` treats every file not named `.npy` as CSV, and not only `.csv` and `.tsv` files.
+    - `assume_csv` treats a file as CSV unless its suffix is `.npy`. Otherwise only `.csv` and
+      `.tsv` files are CSV.
     - `separator` is the character between cells, and `decimal` is the decimal mark.
     - `header` says whether the file has a row of column names.
     - `no_totals` turns off the check that refuses a row that looks like totals.
@@ -58,7 +59,9 @@ def _checked_separator(_context: Any, _flag: Any, value: str | None) -> str | No
     if value in ("tab", r"\t"):
         return "\t"
     if value is not None and value not in (",", ";", "|", ":", " ", "\t"):
-        raise click.BadParameter("expected one of , ; | : or a space, or the word tab")
+        raise click.BadParameter(
+            f"expected one of , ; | : or a space, or the word tab; found {value!r}"
+        )
     return value
 
 
@@ -66,7 +69,9 @@ def _checked_encoding(_context: Any, _flag: Any, value: str) -> str:
     try:
         io.TextIOWrapper(io.BytesIO(), value)
     except (LookupError, ValueError):
-        raise click.BadParameter("expected a text encoding, such as cp1252 or utf-16") from None
+        raise click.BadParameter(
+            f"expected a text encoding, such as cp1252 or utf-16; found {value!r}"
+        ) from None
     return value
 
 
@@ -75,8 +80,8 @@ _FORMAT_FLAGS = (
         "--csv",
         "assume_csv",
         is_flag=True,
-        help="Treat pipes, and files not named .npy, as CSV. By default, only .csv and .tsv "
-        "files are CSV.",
+        help="Treat every pipe or file as CSV, unless its name ends in .npy. By default, only "
+        ".csv and .tsv files are CSV.",
     ),
     click.option(
         "--separator",
@@ -112,7 +117,7 @@ def csv_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def csv_output_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Add the CSV options but `--no-totals`, for a command that writes CSV and reads none."""
+    """Add the CSV options except `--no-totals`, for a command that writes CSV and reads none."""
 
     @functools.wraps(command)
     def with_options(*args: Any, **flags: Any) -> Any:

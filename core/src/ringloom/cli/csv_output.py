@@ -13,9 +13,10 @@ from ringloom.errors import ParameterError
 from ringloom.ir.port import Port
 from ringloom.values.sparse import Floats
 
-# This matches each place in a name where a formula could begin, and an apostrophe is inserted
-# there. Such a place is the name's start or just after a separator, because a spreadsheet that
-# expects another separator starts a new cell there, even within quotes.
+# This matches each position in a column's name where a formula could begin, so that an apostrophe
+# can be inserted there. A formula can begin at the name's start. It can also begin after a comma,
+# semicolon, tab or line break, where a spreadsheet that assumes a different separator from the
+# file's may start a new cell, even within quotes.
 _BEFORE_FORMULA = re.compile(r'^(?=[\t\r]|\s*[-=+@])|(?<=[,;\t\r\n])(?="*[-=+@])')
 
 

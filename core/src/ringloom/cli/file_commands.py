@@ -179,8 +179,9 @@ def run(
     arguments = read_arguments(compilation, inputs, device, csv)
     if missing := prepare_material_bindings(compilation, keys=_load(keys, EvaluationKeys, device)):
         raise MaterialError(
-            f"{missing} are neither in {printable(model)} nor in {printable(keys)}. The model "
-            "must be saved with its weights, and the keys made by keygen for that very model"
+            f"the keys or weights {missing} are neither in {printable(model)} nor in "
+            f"{printable(keys)}. The model must be saved with its weights, and the keys made by "
+            "keygen for that same model"
         )
     executable = OperationBackend(backends).link(compilation, strict=strict)
     _write_values(leaves(executable.run(*arguments)), outputs, overwrite)
@@ -224,8 +225,8 @@ def decrypt(
     outputs private unless you pass --release, since exact decryptions can reveal the secret key.
 
     A model allows each key a limited number of releases. They are counted in a folder beside the
-    secret key, which must stay with that key. If the outputs of a release cannot be written, run
-    the command again: that does not count as another release.
+    secret key's file, and the folder must stay with that file. If the outputs of a release cannot
+    be written, run the command again: that does not count as another release.
     """
     files.check_array_names(outputs, csv)
     files.check_names([interface, secret, *results], outputs, overwrite)
@@ -275,8 +276,8 @@ def _release_and_record(client: Client, result: Any, ledger: ReleaseLedger) -> l
 def _input_names_for(interface: Interface, chosen: Sequence[str], count: int) -> Sequence[str]:
     """Return the name of the model's input for each of the `count` files given to `encrypt`.
 
-    `chosen` holds the values of `--input`. Without any, the files must be all encrypted inputs in
-    order.
+    `chosen` holds the values of `--input`. If it is empty, there must be one file for each
+    encrypted input, in the model's order.
     """
     names = [name for name, port in interface.inputs.items() if port.is_encrypted]
     if not chosen and count != len(names):
@@ -286,12 +287,13 @@ def _input_names_for(interface: Interface, chosen: Sequence[str], count: int) ->
         )
     if unknown := [name for name in chosen if name not in names]:
         raise ParameterError(
-            f"--input {printable(unknown[0])} is none of the encrypted inputs {names}. Public "
+            f"--input {printable(unknown[0])} is not one of the encrypted inputs {names}. Public "
             "inputs go straight to run"
         )
     if chosen and not len(chosen) == len(set(chosen)) == count:
         raise ParameterError(
-            f"expected --input {count} times, with another name for each file, found {list(chosen)}"
+            f"expected --input {count} times, with a different name for each file, found "
+            f"{list(chosen)}"
         )
     return chosen or names
 

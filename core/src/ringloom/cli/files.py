@@ -44,12 +44,13 @@ _ARRAY_ADVICE = {
     ".xls": "Save the sheet as CSV",
     ".ods": "Save the sheet as CSV",
 }
+# An output name with one of these suffixes is refused, since results are not written that way.
 _OTHER_FORMATS = {*_ARRAY_ADVICE, ".json", ".parquet", ".pkl", ".h5", ".safetensors"}
 
 
 @dataclass(frozen=True)
 class Output:
-    """The contents to write to the file or pipe `name`. A `secret` file is private to its owner."""
+    """The contents to write to the file or pipe `name`. Only its owner can read a `secret` file."""
 
     name: str
     contents: Contents | bytes
@@ -131,7 +132,10 @@ def array_bytes(tensor: torch.Tensor) -> bytes:
 
 
 def check_array_names(names: Sequence[str], options: CsvOptions = DEFAULT_CSV) -> None:
-    """Check that results can be written in the format that each output name's suffix implies."""
+    """Refuse an output name whose suffix implies a format other than .npy or CSV.
+
+    If an output is CSV, this also checks that pandas is installed.
+    """
     for name in names:
         suffix = Path(name).suffix.lower()
         if suffix in _OTHER_FORMATS or (suffix == ".txt" and not options.is_csv(name)):
@@ -163,9 +167,9 @@ def check_output_count(outputs: Sequence[str], count: int) -> None:
 def check_names(inputs: Sequence[str], outputs: Sequence[str], overwrite: bool) -> None:
     """Check that a command can use these input and output names, before it does any work.
 
-    Standard input and output can each serve one file, and binary output must not go to a terminal.
-    Each output file must differ from the other files and lie in an existing folder. If it exists,
-    it needs `overwrite` and must hold no key.
+    At most one input may be standard input. At most one output may be standard output, which must
+    then not be a terminal. Each output file must differ from all other inputs and outputs, and lie
+    in an existing folder. If the file exists, it needs `overwrite` and must hold no key.
     """
     if list(inputs).count(STANDARD_STREAM) > 1:
         raise ParameterError("only one file can come from standard input")
@@ -176,7 +180,10 @@ def check_names(inputs: Sequence[str], outputs: Sequence[str], overwrite: bool) 
     files = [name for name in outputs if not _is_stream(name)]
     sources = {as_path(name) for name in inputs if name != STANDARD_STREAM}
     if len(set(map(as_path, files)) - sources) < len(files):
-        raise ParameterError("each output needs a file of its own, which is not one of the inputs")
+        raise ParameterError(
+            "each output needs a file of its own, which is not one of the inputs; the outputs are "
+            f"{', '.join(map(printable, files))}"
+        )
     for name in files:
         _check_replaceable(name, overwrite)
         if not as_path(name).parent.is_dir():
@@ -191,7 +198,7 @@ def write_outputs(outputs: Sequence[Output], overwrite: bool) -> None:
             _write_to_stream(output)
         else:
             files.append(output)
-    # `check_names` has checked this, but a file may have appeared while the command worked.
+    # `check_names` made the same check, but a file may have appeared while the command worked.
     for output in files:
         _check_replaceable(output.name, overwrite)
     new = [NewFile(as_path(x.name), _filler(x.contents), x.secret) for x in files]

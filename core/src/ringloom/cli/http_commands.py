@@ -35,13 +35,16 @@ from ringloom.serving.limits import Limits
 from ringloom.serving.protocol import is_loopback, require_packages
 from ringloom.values.slots import Ciphertext
 
-_POSITIVE = click.IntRange(min=1)
+_POSITIVE_INT = click.IntRange(min=1)
 
 _Command = Callable[..., None]
 
 
 def _token_options(command: _Command) -> _Command:
-    """Add `--token` and `--token-file` to a command, which receives either one as `token`."""
+    """Add `--token` and `--token-file` to a command, which receives the access token as `token`.
+
+    If both are given, `--token-file` is used.
+    """
 
     @click.option(
         "--token-file", type=options.FILE, help="A file that holds the server's access token."
@@ -101,24 +104,27 @@ def _limit_option(
 )
 @options.device
 @options.backends
-@_limit_option("--workers", _POSITIVE, "How many runs of the model execute at the same time.")
+@_limit_option("--workers", _POSITIVE_INT, "How many runs of the model execute at the same time.")
 @_limit_option("--max-queued-runs", click.IntRange(min=0), "How many runs may wait for a worker.")
-@_limit_option("--max-sessions", _POSITIVE, "How many sessions the store may hold.")
+@_limit_option("--max-sessions", _POSITIVE_INT, "How many sessions the store may hold.")
 @_limit_option(
     "--max-stored-bytes",
-    _POSITIVE,
+    _POSITIVE_INT,
     "How many bytes of keys, stored inputs and unfinished uploads the store may hold.",
 )
-@_limit_option("--max-uploads", _POSITIVE, "How many uploads may be in progress at the same time.")
+@_limit_option(
+    "--max-uploads", _POSITIVE_INT, "How many uploads may be in progress at the same time."
+)
 @_limit_option(
     "--max-rows",
-    _POSITIVE,
-    "How many rows of a table one request may have. By default, as many as fit 64 MiB.",
+    _POSITIVE_INT,
+    "How many rows of a table one request may have. By default, as many as fit in 64 MiB.",
 )
 @_limit_option(
     "--key-sets-in-memory",
-    _POSITIVE,
-    "How many sessions' keys stay in memory. By default, as many as fit 4 GiB, and at least one.",
+    _POSITIVE_INT,
+    "How many sessions' keys stay in memory. By default, as many as fit in 4 GiB, and at least "
+    "one.",
 )
 @_limit_option(
     "--session-seconds", click.IntRange(1, 10**10), "How long an unused session is kept."
@@ -171,9 +177,10 @@ def serve(
 def _link_on_temporary_thread(link: Callable[[], Server]) -> Server:
     """Call `link` on a thread that then exits, and return its result.
 
-    Linking starts a team of OpenMP threads, which lives as long as the thread that started it. On
-    the main thread, that team would stay beside the worker's own. When a process has more OpenMP
-    threads than cores, they sleep between parallel loops, and waking them slows every run.
+    Linking starts a team of OpenMP threads, which lives as long as the thread that started it. If
+    the main thread linked, its team would remain alongside the team of each thread that runs the
+    model. When a process has more OpenMP threads than cores, they sleep between parallel loops,
+    and waking them slows every run.
     """
     # Python's own handler would delay Ctrl-C until the thread has finished linking.
     handler = signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -231,8 +238,8 @@ def _link_model(model: str, device: str, backends: Sequence[str]) -> Server:
 )
 @click.option(
     "--interface",
-    help="Refuse a server that has another interface than this: a saved interface, a saved model "
-    "or a fingerprint.",
+    help="Refuse a server whose interface differs from this one. Give a saved interface, a saved "
+    "model, or the fingerprint that serve prints.",
 )
 @_token_options
 @click.option(
@@ -281,7 +288,7 @@ def query(
         replies = [] if only_changes_session else _send_inputs(connection, inputs, csv)
         if delete_session:
             connection.delete_session()
-    # Decryption comes after the connection is closed, so the server cannot tell whether it failed.
+    # The connection is closed first, so that the server cannot tell whether decryption failed.
     if replies:
         result = decrypt_replies(connection.client, replies)
         if outputs:
@@ -341,7 +348,10 @@ def _write_results(
 
 
 def _print_results(interface: Interface, result: Any) -> None:
-    """Print each result, rounded to the decimals that the model's error bound makes meaningful."""
+    """Print each result, rounded to the decimals that the model's error bound makes meaningful.
+
+    A model with no error bound gets 6 decimals.
+    """
     decimals = max(math.ceil(-math.log10(interface.error_bound)), 0) if interface.error_bound else 6
     results = list(match_leaves(interface.outputs, result, "result"))
     for (path, tensor), port in zip(results, leaves(interface.outputs), strict=True):

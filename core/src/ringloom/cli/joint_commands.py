@@ -2,7 +2,8 @@
 
 Several parties each hold one part of a secret key. They generate the public and evaluation keys in
 three rounds, in each of which every party writes one file and sends it to the others. To decrypt a
-result, they exchange decryption shares in the same way.
+result, they exchange decryption shares in the same way. In this module, a message is one of those
+files, and a session is the agreement on the model and the parties that `start` writes.
 """
 
 import errno
@@ -39,14 +40,14 @@ _output = click.option(
 )
 
 
-class _InOrderOfUse(click.Group):
+class _DefinitionOrderGroup(click.Group):
     """A command group whose help lists the commands in the order of their definition."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
 
-@click.group(cls=_InOrderOfUse)
+@click.group(cls=_DefinitionOrderGroup)
 def joint() -> None:
     """Generate a key that several parties share, and decrypt with it.
 
@@ -73,7 +74,7 @@ def start(interface: str, parties: Sequence[str], output: str) -> None:
     INTERFACE is the saved model, or its saved interface. The model must have been lowered with the
     argument 'parties' set to the number of parties.
     """
-    _check_new([interface], [output])
+    _check_new_outputs([interface], [output])
     session = Session.start(load_interface(origin_of(interface), None), parties)
     files.write_outputs([Output(output, session.to_bytes())], overwrite=False)
 
@@ -171,7 +172,7 @@ def keys(
     names = [name for name in (public_key, keys) if name is not None]
     if not names:
         raise click.UsageError("Give --public-key, --keys or both.")
-    _check_new([session, *messages], names)
+    _check_new_outputs([session, *messages], names)
     loaded = Session(session, max_client_bytes=max_client_bytes)
     made = multiparty.joint_keys(
         loaded, messages, backend=OperationBackend(backends), device=device
@@ -200,8 +201,8 @@ def share(
 ) -> None:
     """Make your decryption share of a model's results.
 
-    RESULTS are the files from 'ringloom run'. The model allows only a limited number of releases,
-    and sharing results that you have not shared before uses up one.
+    RESULTS are the files from 'ringloom run'. The model allows only a limited number of joint
+    decryptions, called releases. Sharing results that you have not shared before uses up one.
     """
     party = Party(state, backend=OperationBackend(backends), device=device)
 
@@ -258,10 +259,13 @@ def decrypt(
     if state is None:
         tensors = multiparty.decrypt(loaded, result, shares, backend=backend, device=device)
     else:
-        _check_outside(state, outputs)
+        _check_outside_state(state, outputs)
         party = Party(state, backend=backend, device=device)
         if party.session.identifier != loaded.identifier:
-            raise ParameterError(f"{printable(state)} holds {party}, and SESSION is {loaded}")
+            raise ParameterError(
+                f"{printable(state)} holds {party}, and SESSION is {loaded}. Give a --state folder "
+                "from the same session"
+            )
         tensors = party.decrypt(result, shares)
     new = [
         Output(name, files.result_bytes(name, tensor, port, csv), secret=state is not None)
@@ -278,7 +282,7 @@ def _write_message(
     An existing file with exactly those bytes is accepted, so that a command can safely be run
     again.
     """
-    _check_outside(state, [output])
+    _check_outside_state(state, [output])
     if not files.is_existing_file(output):
         files.check_names(inputs, [output], overwrite=False)
         files.write_outputs([Output(output, make_message())], overwrite=False)
@@ -286,19 +290,19 @@ def _write_message(
         raise OSError(errno.EEXIST, "File exists with other contents; choose another name", output)
 
 
-def _check_new(inputs: Sequence[str], outputs: Sequence[str]) -> None:
+def _check_new_outputs(inputs: Sequence[str], outputs: Sequence[str]) -> None:
     """Check the file names of a command that never replaces a file."""
     files.refuse_existing(outputs)
     files.check_names(inputs, outputs, overwrite=False)
 
 
-def _check_outside(state: str, outputs: Sequence[str]) -> None:
+def _check_outside_state(state: str, outputs: Sequence[str]) -> None:
     """Refuse an output that lies inside the party's folder, `state`."""
     for name in outputs:
         if name != files.STANDARD_STREAM and as_path(name).is_relative_to(as_path(state)):
             raise ParameterError(
                 f"{printable(name)} is in the party's folder, which must hold only its own "
-                "records. Choose another place"
+                "records. Write it outside that folder"
             )
 
 

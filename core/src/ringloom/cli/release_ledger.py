@@ -17,14 +17,14 @@ from ringloom.values.slots import Ciphertext
 
 
 class ReleaseLedger:
-    """The folder that counts one key's releases, opened to release the ciphertexts `replies`.
+    """Counts one key's releases in `folder`. An instance serves one release, that of `replies`.
 
-    Release number n is a file called n. Creating it is atomic, so two processes cannot take the
-    same number.
+    `replies` are the encrypted results of a run. Release number n is recorded as a file called n.
+    Creating that file is atomic, so two processes cannot take the same number.
 
-    Until the command has written its output files, the release's file holds a hash of the replies
-    and the noisy results. If the command fails and is run again, it writes those same numbers,
-    which reveals nothing new and needs no further release. Afterwards the file is emptied.
+    At first the file holds a hash of the replies, followed by the noisy results. If the command
+    fails and is run again, it writes those same results, which reveals nothing new and needs no
+    further release. Once the command has written its outputs, the file is emptied.
     """
 
     def __init__(self, folder: Path, interface: Interface, replies: Sequence[Ciphertext]) -> None:
@@ -47,8 +47,8 @@ class ReleaseLedger:
     def record(self, outputs: list[bytes] | None) -> None:
         """Count one release on disk, or raise `StateError` if the model allows no more.
 
-        Call this before anything is shown. `outputs` are the results as .npy bytes, or None if the
-        release ended in an error, which must be counted too.
+        Call this before any result is shown. `outputs` are the results as .npy bytes, or None if
+        the release ended in an error, which must be counted too.
         """
         data = b"" if outputs is None else self._replies_hash + msgpack.packb(outputs)
         self._folder.mkdir(mode=0o700, exist_ok=True)

@@ -3,9 +3,9 @@
 A library takes part by implementing `Contender`. `Workloads` turns that into one `Job` for each
 operation, and `measure` times a job and checks its result.
 
-Inputs are fresh ciphertexts whose slots all hold seeded real numbers, uniform on [-1, 1]. Keys and
-plaintexts are made before the timing starts. Every timed call leaves its inputs unchanged and
-allocates its result.
+Inputs are fresh ciphertexts whose slots all hold seeded real numbers, uniform on [-1, 1]. The keys
+and plaintexts that an operation uses are made before the timing starts. Every timed call leaves its
+inputs unchanged and allocates its result.
 
 The comparison with other libraries loads this file on Python 3.10 without Ringloom, so it may
 import no package but NumPy.
@@ -173,7 +173,7 @@ class Workloads:
         return Job(lambda: self._library.decrypt(self._encrypted_x), np.asarray, self._x)
 
     def decrypt_dropped(self) -> Job:
-        """Drop to the last level and then decrypt, which is the fastest way in other libraries."""
+        """Drop to the last level and then decrypt, which is how other libraries decrypt fastest."""
         return Job(
             lambda: self._library.decrypt(self._library.drop_to_last(self._encrypted_x)),
             np.asarray,
@@ -184,14 +184,15 @@ class Workloads:
         return Job(run, self._library.decrypt, expected)
 
 
+# The names of the workloads, which are the public methods of `Workloads`.
 NAMES = tuple(name for name in vars(Workloads) if not name.startswith("_"))
 
 
 def measure(job: Job, seconds: float) -> dict[str, float]:
     """Time a job, and return its times in milliseconds, its number of runs and its errors.
 
-    After one warm-up call, the job runs at least 3 times, and up to 200 times until `seconds` have
-    passed.
+    After one warm-up call, the job is repeated until `seconds` have passed, but at least 3 times
+    and at most 200. The errors are those of the last result.
     """
     result, times = job.run(), list[float]()
     deadline = time.perf_counter() + seconds

@@ -31,8 +31,9 @@ class Arithmetic(Context):
     a number. OpenFHE's variants of a call behave as follows:
 
     - An `InPlace` form puts the result in its first ciphertext.
-    - A `Mutable` form is the plain call. OpenFHE's may change the levels of its operands.
-    - A `NoCheck` form checks its operands all the same.
+    - A `Mutable` form is the same as the ordinary call. In OpenFHE it may change the levels of its
+      operands, but here it does not.
+    - A `NoCheck` form still checks its operands.
     """
 
     @_two_operands
@@ -81,7 +82,7 @@ class Arithmetic(Context):
     EvalMultMutableInPlace = EvalMultInPlace
 
     def EvalMultNoCheck(self, ciphertext: Ciphertext, scalar: int) -> Ciphertext:
-        """Multiply by an integer, which takes no level."""
+        """Multiply by an integer, without using up a level."""
         x = self._checked("EvalMultNoCheck", ciphertext, Ciphertext)
         value = self.runtime.engine.multiply_scalar(x.native, as_integer(scalar, "scalar"), scale=1)
         return Ciphertext(self, value, x.level_state, x.slot_count)
@@ -142,7 +143,8 @@ class Arithmetic(Context):
     def Rescale(self, ciphertext: Ciphertext) -> Ciphertext:
         """Return a copy with the level and scale degree that OpenFHE's rescale would give.
 
-        Ringloom rescales by itself, so only those reported numbers change.
+        Ringloom rescales products automatically, so only those reported numbers change. As in
+        OpenFHE, they change only under the scaling technique FIXEDMANUAL.
         """
         x = self._checked("Rescale", ciphertext, Ciphertext)
         return copy_with_state(self, x, self._levels.rescaled(x.level_state))
@@ -154,7 +156,10 @@ class Arithmetic(Context):
     def LevelReduce(
         self, ciphertext: Ciphertext, evalKey: Any = None, levels: int = 1
     ) -> Ciphertext:
-        """Return a copy that reports a later level. As in OpenFHE, only FIXEDMANUAL does so."""
+        """Return a copy whose reported level is higher by `levels`.
+
+        As in OpenFHE, the level changes only under the scaling technique FIXEDMANUAL.
+        """
         x, count = (
             self._checked("LevelReduce", ciphertext, Ciphertext),
             as_integer(levels, "levels", 0),
@@ -172,7 +177,7 @@ class Arithmetic(Context):
     def Compress(
         self, ciphertext: Ciphertext, towersLeft: int = 1, noiseScaleDeg: int = 1
     ) -> Ciphertext:
-        """Return a smaller ciphertext, which keeps only `towersLeft` of OpenFHE's limbs."""
+        """Return a smaller ciphertext, with `towersLeft` limbs as OpenFHE counts them."""
         x = self._checked("Compress", ciphertext, Ciphertext)
         degree = as_integer(noiseScaleDeg, "noiseScaleDeg", 1)
         kept = self._levels.from_towers(as_integer(towersLeft, "towersLeft", degree), "towersLeft")
@@ -195,7 +200,7 @@ class Arithmetic(Context):
             self._checked(call, other, type(other))
             state, slots = other.level_state, other.slot_count
         else:
-            # A number counts as a plaintext of one slot, at level 0 and degree 1.
+            # A number counts as a plaintext of one slot, at level 0 and scale degree 1.
             state, slots = LevelState(0, 1), 1
             operand = complex(
                 self.runtime.as_data_type(as_complex(other, f"{call}: the other operand"))
@@ -229,7 +234,7 @@ class Arithmetic(Context):
     def _checked_ciphertexts(self, call: str, ciphertexts: Any) -> list[Ciphertext]:
         """Return the argument as a list of one or more ciphertexts that this context can use."""
         if not (items := as_items(ciphertexts, f"{call}: the ciphertexts")):
-            raise ParameterError(f"{call}: expected one or more ciphertexts")
+            raise ParameterError(f"{call}: expected one or more ciphertexts, found none")
         return [self._checked(call, x, Ciphertext) for x in items]
 
     def _relinearized(self, x: Ciphertext) -> Any:

@@ -1,8 +1,11 @@
-"""The CryptoContext's bootstrap calls, which both libraries have.
+"""The CryptoContext's bootstrap calls, which both OpenFHE and FIDESlib have.
 
 A program first sets up a bootstrap for a number of slots, then makes its keys, and then calls it.
 The work is done by an `AttachedBootstrap`, which has primes and keys of its own. Its result is put
-at the level where OpenFHE's bootstrap would leave it, because programs budget their levels by that.
+at the level where OpenFHE's bootstrap would leave it, because programs plan for that level.
+
+A bootstrap has two linear transforms: from coefficients to slots, and from slots to coefficients.
+The latter is called the transform to coefficients below.
 """
 
 import math
@@ -26,13 +29,13 @@ from ringloom.errors import MaterialError, ParameterError, StateError
 from ringloom.ops.chebyshev import interpolate
 from ringloom.values.keys import EvaluationKeys
 
-# A second pass magnifies the first pass's error by a number of bits within these limits.
+# A second pass multiplies the first pass's error by 2^bits, with `bits` within these limits.
 _MIN_SECOND_PASS_BITS, _MAX_SECOND_PASS_BITS = 12, 30
-# One pass here is as precise as OpenFHE's, but it takes values up to 2^6. Its error can therefore
-# be magnified by this many bits more than the `precision` that the caller states.
+# One pass here is as precise as one pass in OpenFHE, but accepts values up to 2^6. Its error can
+# therefore be magnified by this many bits more than the `precision` that the caller states.
 _EXTRA_SECOND_PASS_BITS = 4
-# The functional bootstrap computes exp(i pi y / 2) in this many depths. They allow a series of
-# degree 15, which is within 1e-15 of it.
+# The functional bootstrap computes exp(i pi y / 2), for y in [-1, 1], in this many depths. They
+# allow a Chebyshev series of degree 15, whose error is about 2e-15.
 _EXPONENTIAL_DEPTH = 4
 
 
@@ -41,7 +44,8 @@ class Variant(StrEnum):
 
     - `STANDARD` raises the modulus first, and ends with the transform to coefficients.
     - `SLOTS_ENCODING`, which `BTSlotsEncoding=True` selects, begins with that transform.
-    - `FUNCTIONAL` begins with it too, and is followed by a series. It serves `EvalFEFuncBootstrap`.
+    - `FUNCTIONAL` begins with that transform too. It serves `EvalFEFuncBootstrap`, which evaluates
+      a Fourier series on the bootstrapped values.
     """
 
     STANDARD = "standard"
@@ -53,10 +57,11 @@ class Variant(StrEnum):
 class Setup:
     """One bootstrap that has been set up, with its keys.
 
-    - `level_budget` is OpenFHE's pair of levels for the two linear transforms.
+    - `level_budget` has the numbers of levels that OpenFHE would spend on the two transforms.
     - `depth` is the Ringloom depth at which `circuit` returns a ciphertext.
-    - `keys` has the circuit's key set for each secret key, by that key's tag.
-    - `correction_factor` is the one that the program gave, or 0 for OpenFHE's default.
+    - `keys` has the circuit's key set for each secret key, by the secret's tag (its `key_id`).
+    - `correction_factor` is the program's `correctionFactor`, or 0 for OpenFHE's default. It does
+      not affect the circuit.
     """
 
     slots: int
@@ -74,7 +79,7 @@ class Bootstrapping(Series):
     `bootstrap_setups` has one Setup for each number of slots.
     """
 
-    # EvalBootstrapKeyGen also makes ordinary keys for these indexes. See `companion_indexes`.
+    # EvalBootstrapKeyGen also makes rotation keys for these indexes. See `companion_indexes`.
     _SPARE_ROTATIONS: ClassVar[tuple[int, ...]] = ()
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -121,7 +126,8 @@ class Bootstrapping(Series):
         """Return the ciphertext with its levels restored. Its values must be within 64 of zero.
 
         With `numIterations=2`, a second pass bootstraps the error of the first and subtracts it.
-        `precision` is then the number of bits that one pass gives.
+        `precision` is then the precision of one pass, in bits. If a bootstrap would gain no levels,
+        the result is simply a copy.
         """
         x = self._checked("EvalBootstrap", ciphertext, Ciphertext)
         twice = as_integer(numIterations, "numIterations", 1, 2) == 2
@@ -132,12 +138,12 @@ class Bootstrapping(Series):
             # A bootstrap would leave x no more levels than it already has.
             return x.Clone()
         if setup.variant is Variant.STANDARD:
-            return self._refreshed(setup, x, bits if twice else None)
-        result = self._refreshed(setup, x)
+            return self._run_bootstrap(setup, x, bits if twice else None)
+        result = self._run_bootstrap(setup, x)
         if not twice:
             return result
         # This variant's circuit has no second pass of its own, so the pass is composed here.
-        error = self._refreshed(setup, self.EvalMultNoCheck(self.EvalSub(x, result), 1 << bits))
+        error = self._run_bootstrap(setup, self.EvalMultNoCheck(self.EvalSub(x, result), 1 << bits))
         return self.EvalAdd(self.EvalMult(error, 2.0**-bits), result)
 
     # The set-up, and not the call, decides whether the transform to coefficients comes first.
@@ -156,7 +162,7 @@ class Bootstrapping(Series):
         skd: Any = SecretKeyDist.SPARSE_TERNARY,
         firstModSize: int = 60,
     ) -> int:
-        """Return the levels that OpenFHE's `EvalFEFuncBootstrap` takes, with its series."""
+        """Return the levels that OpenFHE's `EvalFEFuncBootstrap` takes, including its series."""
         refresh = parameters.functional_bootstrap_depth(levelBudget, skd)
         return refresh + openfhe_series_depth(coefficients)
 
@@ -170,7 +176,7 @@ class Bootstrapping(Series):
     def EvalFEFuncBootstrap(
         self, ciphertext: Ciphertext, coefficients: Sequence[complex]
     ) -> Ciphertext:
-        """Bootstrap x, and return a function of it that is given as a Fourier series.
+        """Bootstrap the ciphertext x, and return a function of x given as a Fourier series.
 
         The values of x must be within 1/2 of zero. The result is twice the real part of the sum of
         `coefficients[k] * exp(i pi k x)`.
@@ -181,10 +187,10 @@ class Bootstrapping(Series):
     def EvalFEFuncBootstrapPrecompute(
         self, ciphertext: Ciphertext, coefficients: Sequence[complex]
     ) -> SeriesPowers:
-        """Bootstrap x and compute exp(i pi x), which several Fourier series can then share."""
+        """Bootstrap the ciphertext x and compute exp(i pi x), which Fourier series can share."""
         call = "EvalFEFuncBootstrapPrecompute"
         x = self._checked(call, ciphertext, Ciphertext)
-        fresh = self._refreshed(self._setup_serving(call, x, is_functional=True), x)
+        fresh = self._run_bootstrap(self._setup_serving(call, x, is_functional=True), x)
         degree = 2**_EXPONENTIAL_DEPTH - 1
         series = interpolate(lambda y: np.exp(0.5j * np.pi * y), degree)
         return SeriesPowers(
@@ -204,11 +210,11 @@ class Bootstrapping(Series):
         return self.EvalAdd(x, self.EvalRotate(x, conjugation_index(self._config)))
 
     def _counted_as_rescaled(self, x: Ciphertext) -> Ciphertext:
-        """Return `x` with the level that it would have at degree 1, whatever the technique."""
+        """Return `x` with the level that OpenFHE would report after rescaling to scale degree 1."""
         state = LevelState(x.level_state.level_after_rescales, 1)
         return Ciphertext(self, x.native, state, x.slot_count)
 
-    def _refreshed(
+    def _run_bootstrap(
         self, setup: Setup, x: Ciphertext, second_pass_bits: int | None = None
     ) -> Ciphertext:
         """Run the circuit of `setup` on `x`, with a second pass if `second_pass_bits` is given."""
@@ -228,21 +234,21 @@ class Bootstrapping(Series):
         return self._counted_as_rescaled(result) if is_rescaled else result
 
     def matching_setup(self, level_budget: Sequence[int], slots: int, variant: Variant) -> Setup:
-        """Return a Setup with these options: the context's own if it has one, or else a new one.
+        """Return the Setup in `bootstrap_setups` that has these options, or else a new Setup.
 
-        A new one is not stored in `bootstrap_setups`, so a caller can still refuse it.
+        A new Setup is not stored, so the caller can make further checks before it stores it.
         """
         count = self.runtime.as_slot_count(slots or self._config.num_slots)
         max_depth = self._config.max_depth
         # A transform has log2(slots) butterfly stages, and cannot use more levels than that.
         stages = max(count.bit_length() - 1, 1)
         budget = tuple(min(max(n, 1), stages) for n in parameters.as_level_budget(level_budget))
-        held = self.bootstrap_setups.get(count)
-        if held and (held.level_budget, held.variant) == (budget, variant):
-            return held
+        existing = self.bootstrap_setups.get(count)
+        if existing and (existing.level_budget, existing.variant) == (budget, variant):
+            return existing
         distribution = self.runtime.options["SecretKeyDist"]
         # `needed` is the levels that OpenFHE's bootstrap takes. A transform to coefficients that
-        # comes first takes its levels from the input, so they are not missing from the result.
+        # comes first spends levels of the input, so it does not count towards the result's depth.
         if variant is Variant.FUNCTIONAL:
             needed = parameters.functional_bootstrap_depth(budget, distribution)
             depth = needed - budget[1] - _EXPONENTIAL_DEPTH
@@ -278,7 +284,11 @@ class Bootstrapping(Series):
         return self.bootstrap_setups[count]
 
     def _setup_serving(self, call: str, x: Ciphertext, is_functional: bool) -> Setup:
-        """Return the smallest Setup with enough slots for `x`, and keys for its secret key."""
+        """Return the Setup with the fewest slots that can bootstrap `x`.
+
+        It must have enough slots and have keys for the secret key of `x`. Its variant must be
+        `FUNCTIONAL` exactly if `is_functional` is set. `call` is the call to name in errors.
+        """
         for slots, setup in sorted(self.bootstrap_setups.items()):
             suits_call = (setup.variant is Variant.FUNCTIONAL) == is_functional
             if suits_call and slots >= x.slot_count and x.GetKeyTag() in setup.keys:
@@ -295,11 +305,11 @@ class Bootstrapping(Series):
         )
 
     def companion_indexes(self) -> list[int]:
-        """Return the rotation indexes whose ordinary keys `EvalBootstrapKeyGen` also makes.
+        """Return the rotation indexes that `EvalBootstrapKeyGen` passes to `EvalRotateKeyGen`.
 
-        In OpenFHE, a bootstrap's keys also serve conjugation and many rotations. Here they have
-        other primes, and serve no other call. These keys take their place, and other rotations are
-        composed from them.
+        In OpenFHE, a bootstrap's keys also serve conjugation and many rotations. Here a bootstrap's
+        keys have different primes from the context, so they serve no other call. The keys for these
+        indexes make up for that, and other rotations are composed from them.
         """
         return [conjugation_index(self._config), *self._SPARE_ROTATIONS]
 
