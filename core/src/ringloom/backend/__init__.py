@@ -11,6 +11,19 @@ through these steps, which `linker.py` ties together:
 
 `contract.py` defines what a plugin provides, and `discovery.py` loads the installed plugins.
 `placement.py` is the interface through which memory budgets and shardings take over linking.
+
+The package uses these terms:
+
+- A Compilation is a Program together with the tensors that are bound to its materials.
+- A backend is a plugin's set of kernels for one type of device. A runner is a plugin's wrapper
+  around a whole Executable, such as one that replays it as a CUDA graph.
+- A clear, or public, tensor holds ordinary numbers that are neither encoded nor encrypted. It stays
+  on the host, which is the CPU.
+- A Residency evicts tensors to keep within a memory budget.
+- A sharding splits values into shards, over several devices or over processes called ranks. An
+  exchange is an operation in which a shard gathers data from the others.
+- A storage handle, of the type `Storage`, stands for a tensor that may be evicted or sharded. Its
+  `load` returns the tensor.
 """
 
 from ringloom.backend.executable import Executable

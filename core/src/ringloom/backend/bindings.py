@@ -34,7 +34,8 @@ def checked_bindings(compilation: Compilation) -> Bindings:
     """Check that every material is bound, on one device and under one secret key.
 
     The device is that of the bound keys, plaintexts and ciphertexts. Clear tensors do not count,
-    because they are read on the host. If nothing else is bound, it is `compilation.device`.
+    because they are read on the host. If all the materials are clear tensors, or there are none,
+    the device is `compilation.device`.
     """
     program = compilation.program
     tensors = checked_tensors(compilation)

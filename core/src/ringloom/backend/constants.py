@@ -48,7 +48,7 @@ class Constants:
         self._embeddings = embeddings
 
     def shared_encoding(self, node: Node, tensor: torch.Tensor) -> torch.Tensor:
-        """Return the encoding `node`'s result for the message `tensor`, through the cache."""
+        """Encode the message `tensor` as `node` specifies, or return an equal cached encoding."""
         message = as_message(self._config, tensor)
         form = node.results[0].type, node.attributes["scale"]
         cache = self._resources.encoding_cache
@@ -62,10 +62,11 @@ class Constants:
         owner: Hashable,
         make_handle: Callable[[Callable[[], torch.Tensor]], T],
     ) -> T:
-        """Return a handle that encodes a message on demand, for use under a memory budget.
+        """Return a storage handle that encodes a message on demand, for use under a memory budget.
 
-        The handle is `make_handle(encode)`, where `encode()` returns the encoded tensor. If `owner`
-        already has a handle for an equal message, type and scale, that one is returned instead.
+        The handle is `make_handle(encode)`, where `encode()` returns the message encoded at `scale`
+        as the type `result`. `owner` is the object that manages the handle's memory. If it already
+        has a handle for an equal message, type and scale, that handle is returned instead.
         `encode` may be called again at any time, so the contents of `message` must never change.
         """
         return self._resources.encoding_cache.get_or_make(
@@ -132,9 +133,10 @@ class Constants:
 
 @functools.lru_cache(maxsize=64)
 def _subring(config: CkksConfig, degree: int) -> CkksConfig:
-    """Return parameters with the primes of `config`, on a smaller ring of at least `degree`.
+    """Return parameters with the primes of `config`, on the subring with N = `degree`.
 
-    The subring's roots of unity are powers of the full ring's, so the two NTTs agree. The security
+    That N is raised to `_MIN_SUBRING_DEGREE` if necessary, but never exceeds `config.N`. The
+    subring's roots of unity are powers of the full ring's, so the two NTTs agree. The security
     check is skipped, because only public values are computed in the subring.
     """
     log_n = min(max(degree, _MIN_SUBRING_DEGREE), config.N).bit_length() - 1

@@ -32,8 +32,9 @@ Kernel = Callable[..., object]
 """The type of a function that computes one operation, called as `kernel(*operands, *results)`.
 
 All the arguments are tensors. The kernel fills the results, which arrive contiguous and
-uninitialised, and changes nothing else. Its return value is ignored. Several threads may call it
-at once.
+uninitialised, and changes nothing else. If the operation is marked `in_place`, the result may
+instead be the same tensor as an operand. The kernel's return value is ignored, and several threads
+may call the kernel at once.
 """
 
 Allocator = Callable[[tuple[int, ...], torch.dtype, torch.device, bool], torch.Tensor]
@@ -84,8 +85,9 @@ class Request:
 class Decline:
     """What a function in `Backend.kernels` returns when it has no kernel for a Request.
 
-    Linking then asks the next backend. If all decline, it expands the operation into simpler ones.
-    `reason` appears in the executable's manifest and in link errors.
+    Linking then asks the next backend. If all decline, it expands the operation into simpler ones,
+    or raises a LinkError if the operation has no expansion. `reason` appears in the executable's
+    manifest and in link errors.
     """
 
     reason: str
@@ -119,8 +121,8 @@ class Backend:
     - `trim()` gives the memory that `allocate` has pooled back to the system.
     - `short_key_switch` declares that the kernels support key switches that use only some of the
       special primes, as `SwitchingKeyType.skipped_primes` describes. If it is false and the
-      parameters use such key switches, the backend is offered only their simpler component
-      operations.
+      parameters use such key switches, the backend is not offered whole key switches, but only the
+      simpler operations into which they expand.
     """
 
     name: str
@@ -137,9 +139,9 @@ class Backend:
 def native_details(module: ModuleType) -> dict[str, str]:
     """Return the `details` for a Backend whose kernels are in the compiled extension `module`.
 
-    They are the dict from `module.build_manifest()`, with the module's path added. If the
-    manifest's "contract version" is not Ringloom's, as after a stale build, this raises a
-    LinkError.
+    They are the dict from `module.build_manifest()`, with the module's path added. Raise a
+    LinkError if that dict's "contract version" differs from `CONTRACT_VERSION`, as it does for a
+    stale build.
     """
     manifest: dict[str, str] = module.build_manifest()
     if (version := manifest.get("contract version")) != str(CONTRACT_VERSION):
@@ -160,8 +162,8 @@ class Runner:
     - `wrap(executable)` is called at the end of linking, and returns the Executable to use instead.
       Usually that is `dataclasses.replace(executable, call=...)`.
     - `capture(function, example_inputs, warmup)` is optional. It records an eager function or an
-      Executable, and returns an object that replays it. `CudaGraphProgram.capture` calls that of
-      the runner named "cudagraph".
+      Executable, and returns an object that replays it. `CudaGraphProgram.capture` calls the
+      `capture` of the runner named "cudagraph".
     """
 
     name: str
@@ -173,8 +175,9 @@ class Runner:
 class Extension:
     """New operations and compiler passes. A plugin's `ringloom_extensions` hook returns these.
 
-    `operations` are defined with the `operation` decorator, and each is named `plugin.operation`.
-    `passes` maps names to passes, which a Pipeline can then list by those names.
+    `operations` are defined with the `operation` decorator. Their names start with the plugin's
+    name, as in `acme.double`. `passes` maps names to compiler passes, which a Pipeline (a sequence
+    of passes) can then list by those names.
     """
 
     operations: Sequence[Operation] = ()

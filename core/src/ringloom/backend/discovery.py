@@ -108,10 +108,13 @@ def _call_hooks(module: object) -> tuple[tuple[Any, ...], tuple[Any, ...], tuple
 
 
 def _collect(hook: pluggy.HookCaller, kind: type) -> tuple[Any, ...]:
-    """Call `hook` and return its items, which must be instances of `kind`."""
+    """Call `hook` and return the items that it lists, which must be instances of `kind`."""
     items = tuple(item for result in hook() for item in result)
     if not all(isinstance(item, kind) for item in items):
-        raise TypeError(f"{hook.name} must return a list of {kind.__name__}")
+        raise TypeError(
+            f"{hook.name} must return a list of {kind.__name__}, found items of the types "
+            f"{[type(item).__name__ for item in items]}"
+        )
     return items
 
 

@@ -23,8 +23,9 @@ from ringloom.values.storage import Resident, Storage, active_recorder
 from ringloom.values.types import SlotsType, ValueType, same_scale
 from ringloom.values.value import Value, check_tensor, common_key_id, wrap
 
-# A call on storage handles: `(inputs, key_id) -> (results, key_id)`, where `key_id` identifies the
-# secret key. `inputs` is None on a rank of a sharding that leaves the inputs to rank 0.
+# A function that runs a Program on storage handles: `(inputs, key_id) -> (results, key_id)`, where
+# `key_id` identifies the secret key. Under a sharding, `inputs` is None on a rank that was given no
+# inputs, and so receives its parts of them from rank 0.
 StoredCall = Callable[[Sequence[Storage] | None, str | None], tuple[list[Storage], str | None]]
 
 
@@ -37,21 +38,22 @@ class Executable:
 
     - `program` is the Program that it computes.
     - `manifest` records the device, and which backend took each operation.
-    - `interface` is what a Client needs to make its inputs. It is None unless `lower` compiled the
-      Program from tensor operations.
-    - `key_id` identifies the secret key that its bound keys belong to, or is None if that is
+    - `interface` is what a Client needs to encrypt the Program's inputs. It is None unless `lower`
+      compiled the Program from tensor operations.
+    - `key_id` identifies the secret key that the bound keys belong to, or is None if that is
       unknown.
     - `call` maps a flat list of input tensors to a flat list of result tensors, with no checks. A
-      plugin's runner substitutes its own with `dataclasses.replace`.
+      plugin's runner substitutes its own function, with `dataclasses.replace`.
 
     The other fields are internal:
 
-    - `stored` is set under a Residency or a sharding, and `run` then uses it in place of `call`. It
-      works on storage handles, so an evicted or sharded value is loaded only when a step needs it.
+    - `stored` runs the Program on storage handles, so that an evicted or sharded value is loaded
+      only when a step needs it. `run` uses it in place of `call`, unless it is None. It is set only
+      under a Residency or a sharding, and only if no runner wraps the Executable.
     - `on_mismatch` says whether `run` warns about, refuses or ignores a ciphertext that was
-      encrypted as a different input.
-    - `bindings` has the bound tensors by symbol. Under a Residency or a sharding they are
-      placeholders for the copies that it keeps, so that the caller's own tensors can be freed.
+      encrypted for another input or another model.
+    - `bindings` has the bound tensors by symbol. A Residency or a sharding keeps copies of its own,
+      and puts only placeholders for them here, so that the caller's tensors can be freed.
     - `linked_from` has what is needed to link again after unpickling.
     """
 
@@ -77,7 +79,10 @@ class Executable:
         new memory, and no input is changed.
         """
         if active_recorder.get():
-            raise CaptureError("an executable cannot run during capture. Call its source instead")
+            raise CaptureError(
+                "an executable cannot run during capture. Call the function that it was captured "
+                "from instead"
+            )
         if self.stored is None:
             tensors, key_id = self.unpack(*inputs, **named)
             return self.pack(self.call(tensors), key_id)
@@ -109,7 +114,7 @@ class Executable:
     def _checked_inputs(
         self, inputs: Sequence[Any], named: dict[str, Any]
     ) -> tuple[list[Storage], str | None]:
-        """Check the inputs, and return a flat list of their storages and their key's id."""
+        """Check the inputs, and return a flat list of their storage handles, and the `key_id`."""
         given = self._inputs_by_name(list(self.program.inputs), inputs, named)
         paths = [
             item
@@ -132,7 +137,7 @@ class Executable:
         storages = []
         for (path, value), expected, port in zip(paths, types, ports, strict=True):
             if expected.on_host:
-                storages.append(self._public_storage(path, value, expected, port))
+                storages.append(self._clear_input_storage(path, value, expected, port))
             else:
                 storages.append(self._value_storage(path, value, expected, port))
         if self.interface:
@@ -158,10 +163,10 @@ class Executable:
         return dict(zip(names, inputs, strict=False)) | named
 
     def _wrap_results(self, storages: Iterable[Storage], key_id: str | None) -> Any:
-        """Turn a flat list of storages into values, in the structure of the Program's outputs.
+        """Turn a flat list of storage handles into values, structured as the Program's outputs.
 
-        Each value is tagged with its packing and with which result it is, for `Client.decrypt` to
-        check.
+        If there is an Interface, each value gets tags for `Client.decrypt` to check: its packing
+        and, unless mismatches are ignored, its `purpose`, which says which result it is.
         """
         config, data = self.program.config, iter(storages)
         results = map_leaves(
@@ -178,8 +183,8 @@ class Executable:
     def __reduce__(self) -> tuple[Any, ...]:
         if self.linked_from is None or self.linked_from.call is not self.call:
             raise ParameterError(
-                "only an Executable as `link` returned it can be pickled, and this one's `call` "
-                "was replaced. Give the replacement to OperationBackend as a Runner"
+                "an Executable can be pickled only as OperationBackend.link returned it. If its "
+                "`call` was replaced, give the replacement to OperationBackend as a Runner instead"
             )
         return _unpickle, (self.on_mismatch, *pickled_parts(self.linked_from))
 
@@ -192,7 +197,7 @@ class Executable:
     def __repr__(self) -> str:
         return f"<Executable of {self.program} on {self.manifest.device}>"
 
-    def _public_storage(
+    def _clear_input_storage(
         self, path: str, value: Any, expected: ValueType, port: Port | None
     ) -> Storage:
         """Check a clear input and return a copy of it. `path` names the input in errors."""
@@ -227,7 +232,7 @@ class Executable:
                 f"{path} is not packed into its slots as this Program reads them.{made_as} "
                 f"Encrypt it with {remedy}"
             )
-        if not _matches(value.type, expected):
+        if not _same_type(value.type, expected):
             remedy = advice(
                 python="Bring it to that state, or capture the Program again with this input",
                 command="Encrypt it for this model",
@@ -253,9 +258,9 @@ def executable_on_storage(
     key_id: str | None,
     bindings: Mapping[str, torch.Tensor],
 ) -> Executable:
-    """Return an Executable that runs through `stored`, as those of a Residency or a sharding do.
+    """Return an Executable whose `run` calls `stored`, for a Residency or a sharding.
 
-    Its `call` adapts `stored` to plain tensors, for runners.
+    Its `call`, which runners use, wraps `stored` so that it takes and returns tensors.
     """
 
     def call(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
@@ -282,7 +287,7 @@ def _are_values(items: Iterable[Any]) -> bool:
     return all(isinstance(item, Value) for item in items)
 
 
-def _matches(found: ValueType, expected: ValueType) -> bool:
+def _same_type(found: ValueType, expected: ValueType) -> bool:
     """Tell whether two types are equal, allowing for rounding in their scales."""
     if isinstance(found, SlotsType) and isinstance(expected, SlotsType):
         close = same_scale(found.scale, expected.scale)

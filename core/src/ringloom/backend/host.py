@@ -1,6 +1,7 @@
 """The operations that Ringloom itself runs on the CPU, without asking a backend for a kernel.
 
-They are arithmetic on clear tensors, the computation of a matrix's diagonals, and encoding.
+They are arithmetic on clear tensors, the computation of a matrix's diagonals, and encoding. A node
+with such an operation is called a host node. A clear tensor is also called a public one.
 """
 
 import functools

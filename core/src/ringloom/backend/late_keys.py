@@ -38,8 +38,8 @@ class LinkedWithoutKeys:
     def with_keys(self, keys: Mapping[str, Storage], key_id: str | None) -> Executable:
         """Return an executable of the original Program that uses these keys.
 
-        `keys` maps each key's symbol to its storage, which must have exactly the shape that the
-        Program declares. `key_id` identifies their secret key.
+        `keys` maps each key's symbol to its storage handle. Each key must have exactly the shape
+        that the Program declares. `key_id` identifies the secret key that the keys belong to.
         """
         linked, compilation = self._linked, self.compilation
         ordered_keys = [keys[symbol] for symbol in self._symbols]
@@ -73,8 +73,8 @@ def _stored_call_with_keys(
 ) -> tuple[list[Storage], str | None]:
     """Call `call` on the inputs followed by the keys.
 
-    `inputs` is None on a rank of a sharding that leaves the inputs to rank 0. That rank still
-    passes its parts of the keys, after a None for each input.
+    Under a sharding, `inputs` is None on a rank that receives its parts of the inputs from rank 0.
+    Such a rank still passes its parts of the keys, after a None for each input.
     """
     given: Sequence[Any] = [None] * input_count if inputs is None else inputs
     return call([*given, *keys], key_id)

@@ -57,7 +57,7 @@ class Linker:
 
     @property
     def memory_backend(self) -> Backend:
-        """The device's preferred backend, which allocates the results that no kernel computes."""
+        """The device's preferred backend, which allocates the results that no backend computes."""
         return self.registry.serving(self.device)[0]
 
     def schedule(
@@ -66,7 +66,7 @@ class Linker:
         """Return the Schedule that computes `program`, and the Manifest of the choices made.
 
         `tensors` has the bound tensor of each material, by symbol. With `overwrite_first`, a run
-        may reuse the first input's memory for a result, as an in-place call wants.
+        may reuse the first input's memory for a result, as the Engine's in-place methods need.
         """
         selector = Selector(self.config, self.registry, self.device, self.workspace)
         selection = selector.select_kernels(program)
@@ -97,8 +97,8 @@ def _link_embedding(
 ) -> Executable:
     """Link the one-operation Program with which `Constants` finishes an encoding."""
     # The workspace's resources are for the full ring, and this Program may be in a subring.
-    plain = {name: value for name, value in workspace.items() if name != WORKSPACE_KEY}
-    return link_plainly(registry, plain, compilation)
+    without_resources = {name: value for name, value in workspace.items() if name != WORKSPACE_KEY}
+    return link_plainly(registry, without_resources, compilation)
 
 
 def _allocate(

@@ -24,11 +24,12 @@ from ringloom.values.purpose import OnMismatch
 
 
 class OperationBackend:
-    """A choice of plugins, with which it links Programs into Executables.
+    """Links Programs into Executables, with a chosen set of backends and runners.
 
     `backends` lists backends and runners in order of preference, by name or as objects, as in
-    `OperationBackend(["cudagraph", "cuda"])`. If it lists no backend, all the installed ones are
-    used, in order of priority. A runner is used only if it is listed.
+    `OperationBackend(["cudagraph", "cuda"])`. If it lists no backend, the installed ones are
+    used in order of priority, except for fallback backends that are not needed. A runner is used
+    only if it is listed.
 
     `workspace` is a dict of live objects that the backends can read. Ringloom itself looks in it
     for a Residency under "residency", and for a Sharding under "sharding".
@@ -49,14 +50,20 @@ class OperationBackend:
             backends = [backends]
         choices = as_items(backends, "backends")
         if not all(isinstance(choice, str | Backend | Runner) for choice in choices):
-            raise ParameterError(f"backends must be names, such as ['cpu']; found {choices}")
+            raise ParameterError(
+                f"backends must be names, such as ['cpu'], or Backend or Runner objects; found "
+                f"{choices}"
+            )
         self.registry = Registry(choices)
         self.workspace = dict(workspace or {})
         for key in (RESIDENCY_KEY, SHARDING_KEY):
             placer_in(self.workspace, key)  # This raises for an item of the wrong class.
         for key, item in self.workspace.items():
             if isinstance(item, Placer) and key != item.workspace_key:
-                raise ParameterError(f"workspace[{key!r}] belongs under {item.workspace_key!r}")
+                raise ParameterError(
+                    f"workspace[{key!r}] is a {type(item).__name__}, which belongs under "
+                    f"{item.workspace_key!r}"
+                )
 
     def link(self, compilation: Compilation | Program, *, strict: bool = False) -> Executable:
         """Return an Executable for a fully bound Compilation, or a Program with no materials.
@@ -66,8 +73,8 @@ class OperationBackend:
         missing or unsuitable key or weight, and a LinkError an operation that no backend can run.
 
         A ciphertext from a Client records which input of which model it was encrypted for. If it is
-        passed as another input, `run` gives a PurposeWarning. With `strict`, it raises a StateError
-        instead.
+        passed as another input, `run` gives a PurposeWarning. With `strict`, `run` raises a
+        StateError instead.
         """
         if isinstance(compilation, Program):
             compilation = Compilation(compilation)
@@ -87,21 +94,21 @@ class OperationBackend:
         """Return the reasons why an operation would not link on `device`, or `()` if it would.
 
         `operation` is best given as a node of `program.operations`. It may also be an operation or
-        its name. Those have no operand types, so the check is then only that some backend lists the
-        operation, or that Ringloom can expand or run it itself.
+        an operation's name. The operand types are then unknown, so the only check is that some
+        backend lists the operation, or that Ringloom can expand it or run it without a backend.
         """
         try:
-            place = as_device(device)
+            target = as_device(device)
             if isinstance(operation, Node):
                 program = _program_of(operation)
-                Selector(program.config, self.registry, place, self.workspace).select_kernels(
+                Selector(program.config, self.registry, target, self.workspace).select_kernels(
                     program
                 )
                 return ()
             found = find_operation(operation) if isinstance(operation, str) else operation
-            listed = any(found.name in b.kernels for b in self.registry.serving(place))
+            listed = any(found.name in b.kernels for b in self.registry.serving(target))
             usable = listed or found.expansion or run_by_core(found)
-            return () if usable else (f"no backend takes {found.name} on {place}",)
+            return () if usable else (f"no backend takes {found.name} on {target}",)
         except (LinkError, ParameterError) as error:
             return (str(error),)
 
@@ -114,7 +121,7 @@ def workspace_for(backend: OperationBackend, compilation: Compilation) -> dict[s
     program = compilation.program
     if not program.config or any(map(is_encrypted_tensor, program.input_refs)):
         remedy = advice(python="Run fc.lower first", command="Its author must compile it first")
-        raise LinkError(f"the Program is still one of logical tensors. {remedy}")
+        raise LinkError(f"the Program has not been lowered to CKKS operations. {remedy}")
     return backend.workspace | compilation.workspace
 
 
@@ -153,7 +160,7 @@ def finish_linking(
 def _with_runners(backend: OperationBackend, executable: Executable) -> Executable:
     """Wrap an executable in each runner, so that the first one listed is outermost.
 
-    `stored` is cleared, because `run` would otherwise use it and bypass the runner's `call`.
+    The field `stored` is cleared, or `run` would use that function and bypass the runner's `call`.
     """
     for runner in reversed(backend.registry.runners):
         executable = replace(runner.wrap(executable), stored=None)

@@ -35,7 +35,7 @@ class OperationCache:
     """
 
     def __init__(self, link: Callable[..., Executable], size: int = CACHED_OPERATIONS) -> None:
-        self._cached = functools.lru_cache(size)(functools.partial(_link_operation, link))
+        self._cached_link = functools.lru_cache(size)(functools.partial(_link_operation, link))
 
     def executable(
         self,
@@ -51,7 +51,7 @@ class OperationCache:
         `options` are passed on to `link`, and are part of the cache key.
         """
         items = tuple(operation.normalize(config, attributes).items()) if attributes else ()
-        return self._cached(config, operation, types, items, device, options)
+        return self._cached_link(config, operation, types, items, device, options)
 
 
 def _link_operation(

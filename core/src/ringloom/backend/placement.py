@@ -1,7 +1,7 @@
 """`Placer`, the interface through which a Residency or a sharding takes part in linking.
 
-Both live in packages above this one, so linking and eager calls know them only by this interface,
-and find them in a workspace.
+They are defined in `memory_budgets` and `distributed`, which import this package. Linking and eager
+calls therefore know them only by this interface, and find them in a workspace.
 """
 
 from abc import ABC, abstractmethod
@@ -34,7 +34,7 @@ class Placer(ABC):
     A Residency moves tensors in and out of memory to meet a budget, and a Sharding spreads them
     over devices. Each does so by giving values its own kind of storage handle, and by linking
     Programs to work on those handles. `workspace_key` is the key under which a workspace must hold
-    it.
+    the placer.
     """
 
     workspace_key: ClassVar[str]
@@ -47,15 +47,16 @@ class Placer(ABC):
         compilation: Compilation,
         eager: bool,
     ) -> Executable:
-        """Link a Compilation into an executable whose `stored` call works on this placer's handles.
+        """Link a Compilation into an Executable that runs on this placer's storage handles.
 
         `eager` is true for the one-operation Program of an eager call.
         """
 
     @abstractmethod
     def adopt(self, value: Value[Any], remake: Remake | None = None, seconds: float = 0) -> None:
-        """Take over a value that was made elsewhere, replacing its storage where appropriate.
+        """Give a value that was made elsewhere one of this placer's storage handles.
 
+        A placer leaves alone any value that it does not manage, such as an encryption's randomness.
         If `remake` is given, it computes the value's tensor again, which takes about `seconds`.
         """
 
@@ -67,7 +68,7 @@ class Placer(ABC):
         key_type: ValueType,
         key: torch.Tensor,
     ) -> Storage:
-        """Return a storage handle for `key`, which a Server passes as an input to each run."""
+        """Return a storage handle for `key`. A Server passes the handle as an input to each run."""
 
     def run_eager_call(self, work: Callable[..., T], *arguments: Any) -> T:
         """Return `work(*arguments)`, holding whatever lock this placer needs for one eager call.
@@ -78,7 +79,10 @@ class Placer(ABC):
 
 
 def placer_in(workspace: Mapping[str, Any], key: str) -> Placer | None:
-    """Return `workspace[key]` or None, after checking that it is the right kind of placer."""
+    """Return `workspace[key]`, or None if there is no such item.
+
+    Raise a ParameterError if the item is not a placer whose `workspace_key` is `key`.
+    """
     placer = workspace.get(key)
     if placer is not None and not (isinstance(placer, Placer) and key == placer.workspace_key):
         raise ParameterError(f"workspace[{key!r}] must be a {key}, found {type(placer).__name__}")

@@ -31,7 +31,7 @@ class Buffer:
     """One block of memory in the plan.
 
     - `nbytes` is what the block adds to a run's memory. It is 0 for inputs and materials.
-    - `owned` is true if the block belongs to the run, which may then overwrite, free or return it.
+    - `owned` is true if a run may overwrite, free or return the block.
     - `secret` is true if its contents depend on a secret, so that it must stay out of memory pools.
     - `registers` has the register of the whole block first, and then those of its views.
     - `last_use` is the position of the last step that touches it, or infinity for an output.
@@ -48,8 +48,8 @@ class Buffer:
 class PlannedCall:
     """A Step whose results have no memory assigned yet.
 
-    `allocate` will provide that memory, for each of `results`, which is empty for a view.
-    `in_place` says that the kernel allows its result to overwrite an operand.
+    `results` has the results that need memory, so it is empty for a view. `allocate` will provide
+    that memory. `in_place` says that the operation allows its result to overwrite an operand.
     """
 
     step: Step
@@ -105,7 +105,10 @@ class Planner:
         return Schedule(constants, [call.step for call in self._calls], outputs, peak_bytes, gpu)
 
     def _add_node(self, node: Node, chosen: KernelChoice | None) -> None:
-        """Compute `node` now if it is constant, and otherwise append a call for it."""
+        """Compute `node` now if `fold_constant` can, and otherwise append a call for it.
+
+        A cast needs neither, because its result shares its operand's register.
+        """
         operands = tuple(self._register_of[ref.index] for ref in node.operands)
         constant = all(self.contents[register] is not None for register in operands)
         if node.operation is row_views.cast:
@@ -139,7 +142,7 @@ class Planner:
         return True
 
     def new_constant(self, ref: Ref, data: Any) -> int:
-        """Return a new register for `ref`, which holds `data` in every run."""
+        """Return a new register for `ref`. The register holds `data` in every run."""
         register = self.new_register(ref, Buffer(0, owned=False, secret=False))
         self.contents[register] = data
         return register
@@ -199,7 +202,7 @@ class Planner:
         for position, call in enumerate(self._calls):
             for register in (*call.step.operands, *call.step.results):
                 self.buffer_of[register].last_use = max(self.buffer_of[register].last_use, position)
-        live = peak = 0
+        live_bytes = peak = 0
         for position, call in enumerate(self._calls):
             step = call.step
             touched = {self.buffer_of[register] for register in (*step.operands, *step.results)}
@@ -214,11 +217,11 @@ class Planner:
             else:
                 step.buffers = (reused,)
                 # The operand's bytes pass to the result, so they must not be counted twice.
-                live -= self.buffer_of[reused].nbytes
+                live_bytes -= self.buffer_of[reused].nbytes
                 self.buffer_of[reused].nbytes = 0
-            live += sum(buffer.nbytes for buffer in made)
-            peak = max(peak, live)
-            live -= sum(buffer.nbytes for buffer in dying)
+            live_bytes += sum(buffer.nbytes for buffer in made)
+            peak = max(peak, live_bytes)
+            live_bytes -= sum(buffer.nbytes for buffer in dying)
             step.frees = tuple(register for buffer in dying for register in buffer.registers)
         return peak
 
@@ -227,6 +230,7 @@ class Planner:
 
         `dying` has the buffers that the run owns and does not use after this call. The operand must
         be one of those, have the result's shape, and not be read through a view by the same call.
+        A secret result may overwrite only a secret operand.
         """
         result = self.buffer_of[call.step.results[0]]
         for register in call.step.operands:
@@ -254,7 +258,7 @@ class Planner:
         return functools.partial(call.allocate, shape, dtype, self.device, secret)
 
     def new_register(self, ref: Ref, buffer: Buffer) -> int:
-        """Return a new, empty register for `ref`, which refers to `buffer`."""
+        """Return a new, empty register for `ref`. The register refers to `buffer`."""
         register = self._register_of[ref.index] = len(self.contents)
         self.contents.append(None)
         self.buffer_of.append(buffer)
@@ -270,7 +274,7 @@ class Planner:
 def _live_steps(selection: Selection) -> list[tuple[Node, KernelChoice | None]]:
     """Return the steps that the outputs depend on.
 
-    Every exchange is kept too, because the other shards wait for this one to take part.
+    Every exchange is kept too, because the other shards wait for this shard to take part in it.
     """
     nodes = [node for node, _ in selection.steps]
     live, _ = live_code(

@@ -59,6 +59,7 @@ def _pick(node: Node) -> Kernel:
 
 
 def copy(source: torch.Tensor, result: torch.Tensor) -> None:
+    """Copy `source` into `result`. This is the kernel that gives an output memory of its own."""
     result.copy_(source)
 
 

@@ -11,7 +11,7 @@ from ringloom.errors import LinkError, advice
 from ringloom.ops.rns import PRIMITIVES
 
 # Where each of the project's own plugins is in a checkout, for the advice on installing it.
-_FOLDERS = {
+_PLUGIN_FOLDERS = {
     "cpu": "plugin_cpu",
     "cuda": "plugin_cuda",
     "cudagraph": "plugin_cudagraph",
@@ -31,15 +31,15 @@ class Implementation:
 class Registry:
     """The user's choice of backends and runners, with names resolved to plugins.
 
-    If `choices` has any backend, only those are used, in the given order. Otherwise all the
-    installed backends are. `runners` has only the runners that were chosen.
+    If `choices` has any backend, only those are used, in the given order. Otherwise the
+    installed backends are, as `backends` describes. `runners` has only the chosen runners.
     """
 
     def __init__(self, choices: list[str | Backend | Runner]) -> None:
         self._choices = choices
         found = [find(choice) if isinstance(choice, str) else choice for choice in choices]
         self.runners = tuple(item for item in found if isinstance(item, Runner))
-        self._named = tuple(item for item in found if isinstance(item, Backend))
+        self._chosen_backends = tuple(item for item in found if isinstance(item, Backend))
 
     def __reduce__(self) -> tuple[type["Registry"], tuple[object, ...]]:
         """Pickle only the choices, so that the receiver looks names up in its own plugins."""
@@ -52,8 +52,8 @@ class Registry:
         Installed backends are sorted by priority and then by name. A fallback backend is left out
         if an ordinary one has all the primitive operations for its type of device.
         """
-        if self._named:
-            return self._named
+        if self._chosen_backends:
+            return self._chosen_backends
         installed = [backend for plugin in discovery.plugins() for backend in plugin.backends]
         served = {b.device_type for b in installed if not b.fallback and _has_primitives(b)}
         usable = (b for b in installed if not (b.fallback and b.device_type in served))
@@ -72,8 +72,8 @@ class Registry:
         """Return the backends for `device`, most preferred first, or raise if there is none."""
         if backends := tuple(b for b in self.backends if b.device_type == device.type):
             return backends
-        if self._named:
-            listed = ", ".join(f"{b.name} is for {b.device_type}" for b in self._named)
+        if self._chosen_backends:
+            listed = ", ".join(f"{b.name} is for {b.device_type}" for b in self._chosen_backends)
             remedy = advice(python="Move them with .to()", command="Give that --device")
             raise LinkError(f"the operands are on {device}, but {listed}. {remedy}")
         raise LinkError(
@@ -81,8 +81,11 @@ class Registry:
         )
 
     def assigned(self, name: str) -> Backend:
-        """Return the backend that an operation is assigned to, even if it was not chosen."""
-        backend = next((backend for backend in self._named if backend.name == name), None)
+        """Return the backend called `name`, for a node that is assigned to it by that name.
+
+        It may be any installed backend, even one that is not among the user's choices.
+        """
+        backend = next((backend for backend in self._chosen_backends if backend.name == name), None)
         found = backend or find(name)
         if not isinstance(found, Backend):
             raise LinkError(f"{name!r} is a runner, so it cannot implement an operation")
@@ -97,7 +100,9 @@ def find(name: str) -> Backend | Runner:
     for scope in (name, None):
         for plugin in discovery.plugins(scope):
             if plugin.name == name and plugin.state != discovery.State.READY:
-                raise LinkError(f"{name!r} is {plugin.state}: {plugin.reason}") from plugin.cause
+                raise LinkError(
+                    f"the plugin {name!r} is {plugin.state}: {plugin.reason}"
+                ) from plugin.cause
             provided: list[Backend | Runner] = [*plugin.backends, *plugin.runners]
             if item := next((item for item in provided if item.name == name), None):
                 return item
@@ -119,6 +124,8 @@ def _installation_advice(name: str) -> str:
     listed = f"Installed plugins: {', '.join(states) or 'none'}"
     if discovery.plugins(name):
         return listed
-    if name not in _FOLDERS:
+    if name not in _PLUGIN_FOLDERS:
         return f"Install a plugin that provides it. {listed}"
-    return f"Install ringloom-{name} (`pip install ./{_FOLDERS[name]}` in a checkout). {listed}"
+    return (
+        f"Install ringloom-{name} (`pip install ./{_PLUGIN_FOLDERS[name]}` in a checkout). {listed}"
+    )

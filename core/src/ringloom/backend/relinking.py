@@ -28,8 +28,8 @@ class SupportsLink(Protocol[Linked_co]):
 class LinkedFrom(Generic[Linked_co]):
     """The backend and the Compilation from which an Executable was linked.
 
-    `call` is the Executable's `call` as linking made it. If someone has replaced that since,
-    linking again would not reproduce the Executable, and pickling is refused.
+    `call` is the Executable's `call` as linking made it. If the Executable has another `call`
+    by now, linking again would not reproduce the Executable, so pickling is refused.
     """
 
     backend: SupportsLink[Linked_co]
@@ -39,12 +39,13 @@ class LinkedFrom(Generic[Linked_co]):
 
 @dataclass(frozen=True, eq=False)
 class PickledBinding:
-    """A bound tensor as a NumPy array, with its device and what it records of its origin.
+    """A bound tensor as a NumPy array, with the device and the tags that the tensor had.
 
     Pickling the tensor itself would write all the storage behind a view. Under `multiprocessing` it
     would also move that storage to shared memory, while other threads may be reading it.
 
-    `key_id` identifies the tensor's secret key, and `seeds` are those of its uniformly random part.
+    The tags are `key_id`, which identifies the tensor's secret key, and `seeds`, from which the
+    tensor's uniformly random part can be generated again.
     """
 
     elements: NDArray[Any]
@@ -54,7 +55,7 @@ class PickledBinding:
 
     @classmethod
     def of(cls, symbol: str, binding: torch.Tensor) -> "PickledBinding":
-        """Convert the tensor bound to `symbol`, unless it shares memory with a secret key."""
+        """Convert the tensor bound to `symbol`, or raise if it shares memory with a secret key."""
         data = resolved(binding)
         if holds_secret(data):
             raise MaterialError(

@@ -47,7 +47,7 @@ class Step:
 
     def run(self, registers: list[Any]) -> None:
         """Run the step on `registers`, which it updates."""
-        # A whole step may take only 5 us, so this uses loops: a comprehension costs a call.
+        # A whole step may take only 5 us, so this avoids the function call of a comprehension.
         tensors = []
         for register in self.operands:
             tensors.append(registers[register])
@@ -78,7 +78,7 @@ class Step:
             raise ExecutionError(f"{self.label} failed: {error}") from error
 
     def finish(self, registers: list[Any], results: list[torch.Tensor]) -> None:
-        """Put results that are already computed into their registers, and clear `frees`."""
+        """Put finished results into their registers, and clear the registers listed in `frees`."""
         for register, result in zip(self.results, results, strict=True):
             registers[register] = result
         for register in self.frees:
@@ -89,8 +89,8 @@ class Step:
 class Schedule:
     """The steps of a linked Program. Calling it with the input tensors returns the output tensors.
 
-    - `registers` is the list that each run starts from a copy of. It holds the constants, and None
-      elsewhere. The inputs go into the first registers.
+    - `registers` holds the constants, and None elsewhere. Each run copies this list, and puts its
+      inputs into the first registers.
     - `outputs` has the registers of the outputs.
     - `peak_bytes` is the most memory that the steps' results take at one time.
     - `gpu` is the device if that is a CUDA device, and otherwise None.

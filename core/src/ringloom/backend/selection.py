@@ -118,10 +118,14 @@ class Selector(Expander):
     def accept(self, node: Node) -> bool:
         """Add `node` to the steps and return True, or return False to have it expanded.
 
-        Raise a LinkError if no backend takes it and it cannot or must not be expanded.
+        `node.implementation` names the backend that the node is assigned to, if any. Raise a
+        LinkError if that backend declines it, or if all decline a node that has no expansion.
         """
         if any(map(is_encrypted_tensor, node.operands)):
-            raise LinkError(f"{node.label} is on an encrypted tensor. Run fc.lower first")
+            raise LinkError(
+                f"{node.label} takes an encrypted tensor, which is not yet lowered to ciphertexts. "
+                "Run fc.lower first"
+            )
         if run_by_core(node.operation):
             if node.implementation is not None:
                 raise LinkError(
@@ -178,7 +182,7 @@ class Selector(Expander):
 def _may_skip_special_primes(node: Node) -> bool:
     """Tell whether a kernel for `node` must support key switches with only some special primes.
 
-    `rns.key_product` need not, because its operand always has all the special primes.
+    A kernel for `rns.key_product` need not, because its operand always has all the special primes.
     """
     if not node.config.has_short_key_switch or node.operation is basis.key_product:
         return False
@@ -202,6 +206,8 @@ def _ask(backend: Backend, request: Request, node: Node) -> Kernel | Decline:
         message = f"backend {backend.name} failed on {node.label}: {error}"
         raise BackendError(message, backend.name) from error
     if not (callable(answer) or isinstance(answer, Decline)):
-        message = f"backend {backend.name} gave {answer!r} for {node.label}, not a kernel"
+        message = (
+            f"backend {backend.name} gave {answer!r} for {node.label}, not a kernel or a Decline"
+        )
         raise BackendError(message, backend.name)
     return answer

@@ -47,7 +47,7 @@ class TableExecutable(Executable):
     """An Executable that loops over the blocks of its tables.
 
     `parts` has an Executable for each kind of block, in the order of `interface.blocks`. A
-    ciphertext that was encrypted as a different input is always refused, with or without `strict`.
+    ciphertext that was encrypted for another input is refused, even if `link` had `strict=False`.
     """
 
     parts: tuple[Executable, ...] = ()
@@ -61,11 +61,11 @@ class TableExecutable(Executable):
             peak_bytes=max(part.manifest.peak_bytes for part in parts),
         )
         key_id = next(filter(None, (part.key_id for part in parts)), None)
-        # A part that uses no key has no `key_id` of its own. It gets that of the others, so that
-        # every part refuses inputs under another secret key.
-        owned = tuple(replace(part, key_id=key_id) for part in parts)
+        # A part that uses no key has no `key_id` of its own. It gets the other parts' `key_id`, so
+        # that every part refuses inputs under another secret key.
+        keyed_parts = tuple(replace(part, key_id=key_id) for part in parts)
         program, interface = compilation.program, compilation.interface
-        return cls(program, manifest, _refuse_tensor_call, key_id, interface, parts=owned)
+        return cls(program, manifest, _refuse_tensor_call, key_id, interface, parts=keyed_parts)
 
     def run(self, /, *inputs: Any, **named: Any) -> Any:
         """Run each block in turn, and return results with as many rows as the input tables."""

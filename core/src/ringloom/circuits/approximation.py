@@ -18,9 +18,9 @@ from ringloom.ops.polynomial import MAX_DEGREE
 from ringloom.values.slots import Ciphertext
 from ringloom.values.sparse import Floats
 
-# The number of points at which a fit is made or its error is measured.
+# A fit is made, or its error is measured, on a grid of at least this many points.
 _GRID = 4096
-# Each polynomial of a sign is fitted up to this value, as noise can take its input beyond 1.
+# The polynomials that approximate sign(x) are fitted up to this x, as noise can take x beyond 1.
 _OVERSHOOT = 1.001
 
 
@@ -58,7 +58,7 @@ class Chebyshev:
             xs = np.interp(points, (-1, 1), self.interval).tolist()
             values = np.array([complex(function(x)) for x in xs])
             if not np.isfinite(values).all():
-                raise ParameterError(f"the function is not finite all over {self.interval}")
+                raise ParameterError(f"the function is not finite at some point of {self.interval}")
             return values
 
         series: Any = interpolate(sampled, degree)
@@ -81,7 +81,8 @@ class Sign:
     The result is within `error` of -1 or 1 wherever the magnitude of x is from `gap` to `bound`.
     Within the gap it passes smoothly through 0, and beyond the bound it is meaningless. The
     polynomials are odd minimax fits of degree 15 or less, and a smaller gap or error needs more of
-    them. `gap` must be at least 2^-20 times `bound`, and `error` at least 2^-24.
+    them. `gap` must be below `bound` and at least 2^-20 times `bound`. `error` must be at least
+    2^-24.
 
     The attribute `error` is the error that the polynomials achieve, without CKKS noise, and `depth`
     is the number of rescales that they use.
@@ -114,11 +115,12 @@ class ReLU:
         bound, wanted = as_real(bound, "bound"), as_real(error, "error")
         if not 0 < 2**-18 * bound <= wanted:
             raise ParameterError(
-                f"error must be at least 2^-18 times bound, found error {error} and bound {bound}"
+                f"error must be at least 2^-18 times bound, which must be positive; found error "
+                f"{error} and bound {bound}"
             )
         x = bound * np.geomspace(2.0**-24, 1, 8 * _GRID)
         # The sign may be wrong near 0, where the product with x makes its error small. The search
-        # starts from a wide gap, which is cheap, and narrows it until the error on x is met.
+        # starts from a wide gap, which is cheap, and narrows it until the ReLU is within `error`.
         gap = min(16 * wanted, bound / 2)
         while True:
             self._sign = _CompositeSign(gap=gap, error=min(2 * wanted / bound, 0.5), bound=bound)
@@ -145,16 +147,18 @@ class ReLU:
 class _CompositeSign:
     """The composition of odd minimax polynomials with which `Sign` and `ReLU` approximate sign(x).
 
-    Each polynomial, or stage, maps the interval from `low` to 1 into a narrower one near 1. Every
-    stage but the last has degree 15. The last has the lowest of the degrees 3, 7 and 15 that brings
-    the result within `error` of 1. The arguments and attributes are those of `Sign`.
+    The input is divided by `bound`, so its positive values lie from `gap / bound` to 1. Each
+    polynomial, or stage, maps that interval into a narrower one near 1. Every stage but the last
+    has degree 15. The last has the lowest of the degrees 3, 7 and 15 that brings the result within
+    `error` of 1. The arguments, and the attributes `error` and `depth`, are as in `Sign`.
     """
 
     def __init__(self, gap: float, error: float, bound: float) -> None:
         self._bound, wanted = as_real(bound, "bound"), as_real(error, "error")
         if not 0 < 2**-20 * self._bound <= as_real(gap, "gap") < self._bound:
             raise ParameterError(
-                f"gap must be from 2^-20 times bound up to bound; found gap {gap} and bound {bound}"
+                f"gap must be positive, below bound and at least 2^-20 times bound; found gap "
+                f"{gap} and bound {bound}"
             )
         if not wanted >= 2**-24:
             raise ParameterError(f"error must be at least 2^-24, found {error}")
@@ -178,7 +182,8 @@ class _CompositeSign:
     ) -> Ciphertext:
         """Return `factor * sign(x) + shift`.
 
-        `needed_depth` is the depth of the caller's whole circuit. It is checked before any work.
+        `needed_depth` is the depth of the caller's whole circuit. If `x` has fewer depths left, a
+        StateError is raised before any polynomial is evaluated.
         """
         x = evaluator.finish_product("Sign", x)
         if x.depth + needed_depth > evaluator.config.max_depth:

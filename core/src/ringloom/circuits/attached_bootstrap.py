@@ -2,9 +2,9 @@
 
 OpenFHE fixes the modulus chain before a program asks for a bootstrap. So the bootstrap runs under a
 second, inner set of parameters. The inner set shares the ring and the secret with the caller's
-outer set, and also the primes that a refreshed ciphertext has. Above those it has primes of its
-own. A ciphertext on shared primes is valid under both sets, so it passes from one to the other with
-no arithmetic.
+outer set, and also the primes that a refreshed ciphertext has. Its other primes, which the
+bootstrap uses up, are its own. A ciphertext that has only shared primes is valid under both sets,
+so it passes from one to the other with no arithmetic.
 """
 
 from collections.abc import Sequence
@@ -31,8 +31,9 @@ class AttachedBootstrap:
 
     - `slots` is the period with which the message repeats over the ring's slots.
     - `bound` is the largest magnitude of a slot.
-    - `level_budget` gives the depths of the transform into slots and of that to coefficients.
-    - `security_bits` is the level that the inner parameters must meet, or None for a toy.
+    - `level_budget` gives the number of depths for the transform into slots (CoeffToSlot), and the
+      number for the transform to coefficients (SlotToCoeff).
+    - `security_bits` is the security that the inner parameters must reach, or None for no check.
     - `coefficients_first` puts the transform to coefficients before the modulus is raised, instead
       of at the end.
 
@@ -68,20 +69,20 @@ class AttachedBootstrap:
                 self.config, slots=slots, periodic=True, bound=plan.bound, key_size="fast"
             )
         )
-        # With coefficients first, the modular reduction is fitted to values all over the bound, so
-        # its slope near 0 is slightly below 1. The values here are mostly far within the bound,
+        # With `coefficients_first`, the modular reduction is fitted to all values up to the bound,
+        # so its slope near 0 is slightly below 1. Most messages are far smaller than the bound,
         # and become more precise if the result's scale corrects for that slope.
         self._gain = GAIN_NEAR_ZERO if coefficients_first else 1.0
 
     def create_keys(self, secret: SecretKey) -> EvaluationKeys:
         """Make the bootstrap's keys, under the inner parameters, for a secret of the outer ones."""
         # This Engine has no workspace, so no memory budget or sharding applies to the secret.
-        plain = Engine(
+        unmanaged_engine = Engine(
             self._outer_engine.config,
             backend=OperationBackend(self._outer_engine.backend.registry.backends),
         )
         # The secret's coefficients are -1, 0 or 1, so its residues modulo one prime determine it.
-        row = plain.dispatcher.apply(rns.inverse_ntt, secret).data[:1].long()
+        row = unmanaged_engine.dispatcher.apply(rns.inverse_ntt, secret).data[:1].long()
         ternary = integer_operand(
             self.config, row - secret.type.primes[0] * (row > 1), secret.device
         )
@@ -106,8 +107,8 @@ class AttachedBootstrap:
         """Return the refreshed `x`, using keys from `create_keys`.
 
         With `second_pass_bits`, the first pass's error is bootstrapped too, and subtracted. That
-        error must be at least so many bits smaller than the bound. There is no second pass with
-        `coefficients_first`.
+        error must be at most `bound / 2**second_pass_bits`. With `coefficients_first`, the
+        parameters are made for one pass only, so `second_pass_bits` must be None.
         """
         outer, inner = self._outer_engine.config, self.config
         x = self._outer_engine.drop_to_depth(x, self.latest_depth)
@@ -119,7 +120,10 @@ class AttachedBootstrap:
 
 
 def _reinterpreted(config: CkksConfig, x: Ciphertext, depth: int, scale: float) -> Ciphertext:
-    """Return a copy of `x` that is labelled with other parameters, which have the same primes."""
+    """Return a copy of `x` with the same residues, labelled with `config`, `depth` and `scale`.
+
+    `config` must have the primes of `x` at that depth.
+    """
     assert x.type.primes == config.primes_at(depth)
     return Ciphertext(
         config, replace(x.type, depth=depth, scale=scale), Resident(x.data.clone()), x.key_id

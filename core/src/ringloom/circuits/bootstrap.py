@@ -1,7 +1,7 @@
 """The `Bootstrap` circuit, which refreshes a ciphertext whose depths are used up.
 
-The mathematics is in `ops/bootstrapping/`. This module checks the options, reports what is known in
-advance, and runs the operation.
+The mathematics is in `ops/bootstrapping/`. This module checks the options, forecasts the keys,
+error and time, and runs the operation.
 """
 
 import copy
@@ -29,10 +29,12 @@ from ringloom.values.storage import Resident
 from ringloom.values.types import CiphertextType, RotationKeyType
 from ringloom.values.value import wrap
 
-# A bootstrap caches a Dispatcher for this many pairs of an Engine and a device. Each Dispatcher
-# caches this many linked Programs: one for each depth, scale and batch shape of the input.
+# A Dispatcher links and runs single operations. A bootstrap caches one for each of this many pairs
+# of an Engine and a device.
 _CACHED_DISPATCHERS = 2
+# Each Dispatcher caches this many linked Programs: one for each depth, scale and shape of input.
 _CACHED_PROGRAMS = 4
+# `estimate_seconds` times this many rotations, and takes the fastest.
 _TIMED_ROTATIONS = 5
 
 
@@ -46,9 +48,9 @@ class Bootstrap:
     - `slots` is the number of leading slots to refresh: a power of two, by default all. Fewer are
       faster. The other slots must be zero.
     - With `periodic`, the other slots must instead repeat the leading ones.
-    - `bound` is the largest magnitude of a slot, by default that of the parameters. A smaller bound
-      gives a smaller error.
-    - `keys` is `"fast"`, or `"small"` for about half the key bytes and more time.
+    - `bound` is the largest magnitude of a slot, by default the bound that `config` was made for. A
+      smaller bound gives a smaller error.
+    - `keys` is `"fast"`, or `"small"` for keys of about half the size and a slower bootstrap.
 
     These attributes are known before any key is made, as are `error_bound` and `estimate_seconds`:
 
@@ -84,7 +86,7 @@ class Bootstrap:
 
     @functools.cached_property
     def error_bound(self) -> float:
-        """The most that one bootstrap adds to the error of a slot.
+        """A statistical bound on the error that one bootstrap adds to a slot.
 
         It is the largest bias for values within `bound`, plus 12 standard deviations of the noise.
         """
@@ -115,7 +117,7 @@ class Bootstrap:
         for _ in range(_TIMED_ROTATIONS):
             start = time.perf_counter()
             (result,) = engine.dispatcher.run(key_switching.rotate, values, {})
-            result.data[0, 0, 0].item()  # Reading a word waits for a GPU to finish.
+            result.data[0, 0, 0].item()  # Reading an element waits for a GPU to finish.
             seconds.append(time.perf_counter() - start)
         return min(seconds) * bootstrap_work / work_of(config, key_switching.rotate, sample, {})
 
@@ -131,13 +133,13 @@ class Bootstrap:
 def bootstrap_recipe(
     config: CkksConfig, *, slots: int, periodic: bool, bound: float, key_size: str
 ) -> Recipe:
-    """Return the Recipe that fixes a bootstrap's steps and keys, if the parameters can serve it.
+    """Return the Recipe that fixes a bootstrap's steps and keys, or raise a ParameterError.
 
-    The arguments are those of `Bootstrap`, which calls `key_size` just `keys`.
+    The arguments are those of `Bootstrap`, where `key_size` has the name `keys`.
     """
     plan = bootstrap_plan.plan_of(config)
-    # The first pass leaves a different error in every slot, whatever the message. A second pass
-    # that is to remove this error must therefore refresh all slots.
+    # `plan.messages` is set if SlotToCoeff runs first. The first pass then leaves a different error
+    # in every slot, whatever the message, so a second pass must refresh all slots to remove it.
     needs_all_slots = plan.messages and plan.iterations == 2
     recipe = Recipe(
         config,
@@ -161,8 +163,8 @@ class BootstrapRunner:
     """Runs the operation `ckks.bootstrap` for one Recipe, and caches its encoded diagonals.
 
     The diagonals of a bootstrap's linear transforms are large. The Engine's cache of linked
-    Programs would keep them for as long as the Engine lives, so the runner links in Dispatchers of
-    its own, which are freed with it.
+    Programs would keep them for as long as the Engine lives, so this object links through
+    Dispatchers of its own, and the diagonals are freed together with this object.
     """
 
     def __init__(self, recipe: Recipe) -> None:

@@ -5,7 +5,7 @@ of 2k. Such doublings reach any power of two. Any other count is put together fr
 for the bits that are set in it, as in exponentiation by squaring.
 
 Two successive doublings can be replaced by a radix-4 step, which adds the rotations by k, 2k and
-3k terms. Those three are hoisted, so they share one decomposition into digits.
+3k terms. Those three are hoisted, so they share one mod-up.
 """
 
 from collections.abc import Iterator
@@ -19,17 +19,21 @@ from ringloom.values.slots import Ciphertext
 
 
 def as_count_and_stride(config: CkksConfig, count: int, stride: int) -> tuple[int, int]:
-    """Return both as integers, after checking that the sum would read no slot twice."""
+    """Return `count` and `stride` as integers, after checking them.
+
+    The stride must not be 0, and the terms must span less than one full turn of the slots.
+    """
     count, stride = as_integer(count, "count", 1), as_integer(stride, "stride")
     if not 0 < count * abs(stride) < config.num_slots + abs(stride):
         raise ParameterError(
-            f"{count} terms with stride {stride} must be distinct slots among {config.num_slots}"
+            f"the terms must be distinct slots: stride must not be 0, and (count - 1) * |stride| "
+            f"must be below {config.num_slots}; found count {count} and stride {stride}"
         )
     return count, stride
 
 
 def doubling_steps(count: int) -> list[int]:
-    """Return the rotations that a sum of `count` terms can use, in multiples of its stride.
+    """Return the rotations that a sum of `count` terms can use, in multiples of `-stride`.
 
     Only the powers of two among them are required. The others allow radix-4 steps.
     """
@@ -67,7 +71,7 @@ def sum_by_doubling(
 def _radix_4_sizes(count: int) -> Iterator[int]:
     """Yield each number of terms k from which a partial sum can go straight to 4k.
 
-    It cannot if the bit 2k is set in `count`, because the total then needs the sum of 2k terms.
+    It cannot if `count & 2k` is nonzero, because the total then needs the sum of 2k terms.
     """
     size = 1
     while 4 * size <= count:

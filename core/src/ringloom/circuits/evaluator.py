@@ -27,7 +27,8 @@ class Evaluator:
 
     If two operands are at different depths, the one at the earlier depth moves to the other's, and
     arrives at exactly the scale that the operation needs. Messages and numbers are encoded at that
-    scale. So operands at `config.scale_at(depth)` give a result at its own depth's scale too.
+    scale. Each depth has a standard scale, `config.scale_at(depth)`. If the operands have the
+    standard scales of their depths, so does the result.
 
     ```python
     evaluator = fh.Evaluator(engine, keys)
@@ -121,7 +122,7 @@ class Evaluator:
         """Return a ciphertext whose slot i is `x[i] + x[i + stride] + ...`, with `count` terms.
 
         The indices wrap around, and the sum uses no depth. It needs the rotation keys for the steps
-        `-stride * 2**k`, for each power of two below `count`. `circuits.SlotSum` declares those,
+        `-stride * 2**k`, for each `2**k` below `count`. `circuits.SlotSum` declares those keys,
         and further ones that make the sum faster.
         """
         count, stride = as_count_and_stride(self.config, count, stride)
@@ -131,7 +132,8 @@ class Evaluator:
     def polynomial(self, x: Ciphertext, coefficients: Sequence[complex]) -> Ciphertext:
         """Return the sum of `coefficients[k] * x**k`, slot by slot.
 
-        This uses ceil(log2(degree + 1)) depths and, from degree 2 on, the relinearization key.
+        This uses ceil(log2(degree + 1)) depths and, from degree 2 on, the relinearization key. It
+        uses one more depth if the scale of `x` is too far from the standard scale for that degree.
         """
         x, series = self.finish_product("polynomial", x), _coefficients(coefficients)
         return self._series(x, series, chebyshev=False)
@@ -145,7 +147,7 @@ class Evaluator:
         in the interval, because a series grows very fast outside it.
 
         This uses the depths of `polynomial`. From degree 2 on, mapping the interval onto [-1, 1]
-        takes one more, unless 2 over its length is an integer.
+        takes one more, unless `2 / (high - low)` is an integer for its ends `low` and `high`.
         """
         x, series = self.finish_product("chebyshev", x), _coefficients(coefficients)
         low, high = as_interval(interval)
@@ -164,8 +166,9 @@ class Evaluator:
     def _series(self, x: Ciphertext, series: list[complex], chebyshev: bool) -> Ciphertext:
         """Evaluate a series in powers of `x`, or in Chebyshev polynomials on [-1, 1].
 
-        If the scale of x is some bits off its depth's usual scale, that of x^k is off by k times as
-        many. Where that would be too much, x first moves to the next depth, at the usual scale.
+        If the scale of x is b bits off its depth's standard scale, that of x^k is k b bits off. If
+        `polynomial.near_own_scale` finds that too far, x first moves to the next depth, at the
+        standard scale.
         """
         keys = [self.keys.relinearization] if len(series) > 2 else []
         if keys and not polynomial.near_own_scale(self.config, x.type, len(series) - 1):
@@ -192,14 +195,15 @@ class Evaluator:
         return x, message if message.ndim else complex(message)
 
     def finish_product(self, name: str, x: Ciphertext) -> Ciphertext:
-        """Return `x` relinearized and rescaled, if it is a raw product from the Engine.
+        """Return `x` relinearized and rescaled, if it is a product that still needs those steps.
 
         Any other ciphertext is returned as it is. `name` is the operation to name in an error.
         """
         check_kind(self.engine.config, name, x, Ciphertext)
         if x.type.components == 3:
             x = self._relinearized(x)
-        # A scale so large that it leaves almost no room for another factor needs a rescale.
+        # An unrescaled product is recognised by its scale, which is so large that a further factor
+        # would have to be encoded at a scale below SCALE_SLACK.
         while 0 <= x.depth < self.config.max_depth and self._factor_scale(x) < ckks.SCALE_SLACK:
             x = self.engine.rescale_to_next_depth(x)
         return x
@@ -210,7 +214,7 @@ class Evaluator:
     def _factor_scale(self, x: Ciphertext | Plaintext) -> float:
         """Return the scale at which to encode a factor for `x`.
 
-        It is chosen so that the product, once it is rescaled, has the usual scale of the next
+        It is chosen so that the product, once it is rescaled, has the standard scale of the next
         depth.
         """
         try:
@@ -222,7 +226,10 @@ class Evaluator:
         )
 
     def _aligned_for_product(self, x: Any, y: Any) -> tuple[Any, Any]:
-        """Move the operand at the earlier depth to the other's, at the scale of a factor for it."""
+        """Return both operands at one depth.
+
+        The one at the earlier depth moves, and gets the `_factor_scale` for the other operand.
+        """
         if x.depth < y.depth:
             return self._move(x, y.depth, self._factor_scale(y)), y
         if y.depth < x.depth:

@@ -32,7 +32,7 @@ class LazyEvaluator(Evaluator):
         return self.finish_product("the operand", x)
 
     def at_depth(self, x: Ciphertext, depth: int) -> Ciphertext:
-        """Return a copy of x at `depth`. If x has to move there, it gets that depth's scale."""
+        """Return a copy of `finished(x)` at `depth`, with the standard scale if it had to move."""
         x = self.finished(x)
         if x.depth == depth:
             return self.engine.drop_to_depth(x, depth)
@@ -45,7 +45,7 @@ class LazyEvaluator(Evaluator):
 
 
 def _are_aligned_products(x: Any, y: Any) -> bool:
-    """Tell whether both are ciphertexts of three components, at the same depth and scale."""
+    """Tell whether `x` and `y` are ciphertexts of three components, at one depth and scale."""
     if not all(isinstance(z, Ciphertext) and z.type.components == 3 for z in (x, y)):
         return False
     return bool(x.depth == y.depth and same_scale(x.scale, y.scale))
