@@ -12,19 +12,20 @@ from ringloom.memory_budgets.accounts import as_budget
 
 
 class Caches(Bootstrapping):
-    """The layer of fideslib's CryptoContext that manages its three caches.
+    """The layer of FIDESlib's CryptoContext with the caches of keys, plaintexts and ciphertexts.
 
     Each cache is one budget of the context's Residency, which evicts values from the device to stay
     within it, and reloads them when they are used. A budget is a number of bytes, or None for no
     limit. A pinned value is never evicted.
     """
 
+    # The budget that `SetRotationKeyCache` was given, which leaves out the relinearization keys.
     _key_budget: int | None = None
 
     def LoadContext(self, publicKey: PublicKey) -> None:
         """Evict the rotation keys until they are needed, if their cache has a budget.
 
-        FIDESlib needs this call to send keys to the GPU. Here they are usable once they are made.
+        FIDESlib needs this call to send keys to the GPU. Here a key is usable once it is made.
         """
         self._checked("LoadContext", publicKey, PublicKey)
         if self._key_budget is not None:
@@ -105,11 +106,11 @@ class Caches(Bootstrapping):
     def TrimGPUMemoryPool(self) -> None:
         self._residency.trim()
 
-    # FIDESlib has a second pool for this call to clear, and Ringloom has only one.
+    # FIDESlib has a second memory pool for this call to clear, and Ringloom has only one.
     ClearAuxiliaryPolyPool = TrimGPUMemoryPool
 
     def add_keys(self, keys: Iterable[Any]) -> None:
-        """Store the keys, pin any relinearization key, and widen the budget by its size."""
+        """Store the keys. A relinearization key is pinned, and its size is added to the budget."""
         for key in keys:
             if key.type.name == "relinearization":
                 self._residency.pin(key)

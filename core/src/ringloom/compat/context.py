@@ -50,7 +50,8 @@ class Context(ExplainsMissingNames):
     word for the identifier of a secret key.
 
     OpenFHE keeps evaluation keys in tables that the whole process shares, whereas here they belong
-    to a context. `live` holds weak references to the contexts on which OpenFHE's static calls act.
+    to a context. `live` holds weak references to the contexts of both libraries, so that OpenFHE's
+    static calls can find those of `compat.openfhe`.
     """
 
     live: ClassVar["weakref.WeakSet[Context]"] = weakref.WeakSet()
@@ -64,7 +65,7 @@ class Context(ExplainsMissingNames):
         self.runtime = Runtime(options, device, workspace)
         # Almost every call needs these two, which never change.
         self._config, self._levels = self.runtime.config, self.runtime.levels
-        # Flooding without a noise estimate is refused here, and not at the first Decrypt.
+        # This refuses noise flooding without a noise estimate now, and not at the first Decrypt.
         decryption.flooding_deviation(options)
         self.keys_by_tag: dict[str, dict[str, Any]] = defaultdict(dict)
         self._evaluators: dict[str, LazyEvaluator] = {}
@@ -117,7 +118,8 @@ class Context(ExplainsMissingNames):
     ) -> Plaintext:
         """Return a plaintext of the list `value`, padded with zeros to `slots`.
 
-        The values are checked here, and encoded only when the plaintext is used.
+        A `slots` of 0 stands for the batch size. The values are checked here, and encoded only when
+        the plaintext is used.
         """
         if not isinstance(params, ParmType | None):
             raise ParameterError(f"params must be None or GetElementParams(), found {params!r}")
@@ -191,7 +193,8 @@ class Context(ExplainsMissingNames):
         for key in needed:
             if key.name not in self.keys_by_tag[tag]:
                 raise MaterialError(
-                    f"a key is missing for this ciphertext's secret key. Call {key.made_by}"
+                    "an evaluation key is missing for this ciphertext's secret key. "
+                    f"Call {key.made_by}"
                 )
         if tag not in self._evaluators:
             keys = EvaluationKeys(self.keys_by_tag[tag].values(), config=self._config)
@@ -205,7 +208,7 @@ def _key_first(call: str, x: Any, y: Any, key_kinds: Any, kind: type) -> tuple[A
         x, y = y, x
     if not (isinstance(x, key_kinds) and isinstance(y, kind)):
         raise StateError(
-            f"{call}: expected its key and a {kind.__name__}, found {type(x).__name__} and "
-            f"{type(y).__name__}"
+            f"{call}: expected a {kind.__name__} and a PrivateKey (or, to encrypt, a PublicKey), "
+            f"found {type(x).__name__} and {type(y).__name__}"
         )
     return x, y

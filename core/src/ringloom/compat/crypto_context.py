@@ -16,10 +16,12 @@ from ringloom.errors import MaterialError, NotSupportedError
 class CryptoContext(KeyTables):
     """OpenFHE's context for CKKS, which makes keys and has all the operations.
 
-    Get one from `GenCryptoContext` or `DeserializeCryptoContext`. Its methods have the names and
-    arguments of OpenFHE's, and `docs/migrating.md` lists where they behave differently.
+    Get one from `GenCryptoContext` or `DeserializeCryptoContext`. Its methods have the same names
+    and arguments as in OpenFHE, and `docs/migrating.md` lists where they behave differently.
     """
 
+    # `EvalBootstrapKeyGen` also makes rotation keys for these indexes. A rotation that has no key
+    # of its own is composed from them.
     _SPARE_ROTATIONS = (1, 16, 256, 4096)
     _key_generation_level = 0
 

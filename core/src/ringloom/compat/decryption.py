@@ -42,8 +42,8 @@ def revealed_values(
     """Return the values that `Decrypt` gives the caller, and their bits of precision.
 
     `copies` is the decoded slots, with a row for each repetition of the message. The values are the
-    mean of the rows, plus any flooding noise. `REAL` values also get noise of the size of their
-    estimated error. `COMPLEX` values have no such estimate, so their precision is None.
+    mean of the rows, plus any flooding noise. `REAL` values also get noise of about the size of
+    their estimated error. `COMPLEX` values have no such estimate, so their precision is None.
     """
     values, flooding = copies.mean(axis=0), flooding_deviation(options)
     if options["CKKSDataType"] is CKKSDataType.COMPLEX:
@@ -51,13 +51,14 @@ def revealed_values(
             values = values + flooding * _noise(config, copies, 2 * len(values)).view(complex)
         return values, None
     # The true values are real, so the imaginary parts are pure error. Fewer than four of them give
-    # a poor estimate, so then those of all repetitions are used, scaled to the error of their mean.
+    # a poor estimate. In that case the imaginary parts of every row are used, scaled to the size
+    # that the error has in a mean of the rows.
     errors = values.imag if len(values) >= 4 else copies.imag / math.sqrt(len(copies))
     deviation = max(float(np.sqrt(np.square(errors).mean())), 2.0**-120)
     if _precision_bits(deviation) < _LEAST_PRECISION:
         raise StateError(
             f"Decrypt: the error is about {deviation:.2g}, so the result means nothing. A "
-            "value may have outgrown its modulus, or the interval of a series"
+            "value may have outgrown its modulus, or left the interval of a series"
         )
     if _precision_bits(deviation + flooding) < _LEAST_PRECISION:
         raise StateError(
@@ -76,7 +77,7 @@ def _precision_bits(deviation: float) -> int:
 def _noise(config: CkksConfig, copies: Message, count: int) -> Any:
     """Return `count` standard normal numbers, which are seeded by the decoded slots.
 
-    The slots include the ciphertext's error, so the seed is as secret as that is. Decrypting a
+    The slots include the ciphertext's error, so the seed is as secret as the error. Decrypting a
     ciphertext again gives the same noise, which therefore cannot be averaged away.
     """
     seed = int.from_bytes(hashlib.sha256(copies.tobytes()).digest())

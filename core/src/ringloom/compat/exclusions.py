@@ -1,4 +1,4 @@
-"""The names of OpenFHE's and fideslib_py's modules that are left out, and why."""
+"""The classes, functions and constants of OpenFHE and fideslib_py that are left out, and why."""
 
 import fnmatch
 from dataclasses import dataclass
@@ -46,7 +46,7 @@ THRESHOLD = Exclusion(
     "ShareKeys RecoverSharedKey *ThresholdNumOfParties",
 )
 RAW_POLYNOMIALS = Exclusion(
-    "It works on raw polynomials, and Ringloom's have other primes and scales than OpenFHE's",
+    "It works on raw polynomials, which have other primes and scales in Ringloom than in OpenFHE",
     "DCRTPoly PolyVector ?etElements* RemoveElement CloneEmpty KeySwitchDownFirstElement Format "
     "SetFormat Decode GetPlaintextForDecrypt",
 )

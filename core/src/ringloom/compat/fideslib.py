@@ -1,6 +1,6 @@
 """The interface of fideslib_py, the Python binding of FIDESlib, implemented on Ringloom.
 
-Import this module in its place. `docs/migrating.md` lists the differences.
+Import this module in place of `fideslib_py`. `docs/migrating.md` lists the differences.
 """
 
 import os
@@ -81,8 +81,8 @@ class CCParams(options.CCParams):
 class CryptoContext(Caches):
     """The context of fideslib_py, which makes keys and has all the operations.
 
-    Get one from `GenCryptoContext`. Its methods have the names and arguments of fideslib_py's, and
-    `docs/migrating.md` lists where they behave differently.
+    Get one from `GenCryptoContext`. Its methods have the same names and arguments as in
+    fideslib_py, and `docs/migrating.md` lists where they behave differently.
     """
 
     def __init__(self, params: CCParams) -> None:
@@ -96,11 +96,11 @@ class CryptoContext(Caches):
     GetChebyshevCoefficients = staticmethod(chebyshev_coefficients)
 
     def SetDevices(self, devices: Iterable[int]) -> None:
-        """Move the keys to other devices. Ciphertexts that exist stay where they are."""
-        if (places := _devices_for(_as_device_numbers(devices))) == self._devices:
+        """Move the context and its keys to other devices. Existing ciphertexts are not moved."""
+        if (chosen := _devices_for(_as_device_numbers(devices))) == self._devices:
             return
-        backend = OperationBackend(workspace=_workspace(places, self._residency))
-        self._devices, self.runtime.device = places, places[0]
+        backend = OperationBackend(workspace=_workspace(chosen, self._residency))
+        self._devices, self.runtime.device = chosen, chosen[0]
         self.runtime.engine = Engine(self._config, backend=backend)
         self._evaluators.clear()
         for keys in self.keys_by_tag.values():
@@ -144,7 +144,10 @@ class CryptoContext(Caches):
         """
         if params is not None:
             if slots:
-                raise ParameterError("give the slots once: as the fourth argument, or by name")
+                raise ParameterError(
+                    "give the slots once, as the fourth argument or as `slots`; found "
+                    f"{params!r} and {slots!r}"
+                )
             slots = params
         return super().MakeCKKSPackedPlaintext(value, noiseScaleDeg, level, None, slots)
 
@@ -238,12 +241,13 @@ class CryptoContext(Caches):
         return self.EvalRotate(ciphertext, conjugation_index(self._config))
 
     def MultByMonomial(self, ciphertext: Ciphertext, power: int) -> Ciphertext:
-        """Multiply by X^power, for a multiple of N/2. That multiplies each slot by a power of i."""
+        """Multiply by X^power, where `power` must be k N/2. That multiplies each slot by i^k."""
         x = self._checked("MultByMonomial", ciphertext, Ciphertext)
         quarter_turns, rest = divmod(as_integer(power, "power"), self._config.num_slots)
         if rest:
             raise NotSupportedError(
-                f"MultByMonomial is supported only for multiples of N/2. {RAW_POLYNOMIALS.reason}"
+                f"MultByMonomial takes only multiples of N/2 = {self._config.num_slots}, so the "
+                f"power {power} is not supported. {RAW_POLYNOMIALS.reason}"
             )
         value = self.runtime.engine.multiply_scalar(
             x.native, (1, 1j, -1, -1j)[quarter_turns % 4], scale=1
@@ -283,7 +287,10 @@ class CryptoContext(Caches):
             setup = self._setup_serving("EvalBootstrap", x, is_functional=False)
             headroom = self.runtime.options["FirstModSize"] - self.runtime.options["ScalingModSize"]
             if (bits := self._correction_factor_of(setup) - headroom) < 0:
-                raise ParameterError(f"prescaled needs a correctionFactor of at least {headroom}")
+                raise ParameterError(
+                    f"prescaled needs a correctionFactor of at least {headroom}, which is "
+                    f"FirstModSize - ScalingModSize; found {bits + headroom}"
+                )
             x = self.EvalMultNoCheck(x, 1 << bits)
         return super().EvalBootstrap(x, numIterations, precision)
 
@@ -309,7 +316,8 @@ def GenCryptoContext(params: CCParams) -> CryptoContext:
 def accumulate_rotation_indices(n: int, stride: int = 1, bstep: int = 4) -> list[int]:
     """Return the rotation indexes whose keys `AccumulateSum` needs for `n` terms, `stride` apart.
 
-    `bstep` is the radix of FIDESlib's sum, a power of two. The keys for any radix serve here.
+    `bstep` is the radix of FIDESlib's sum, a power of two. Ringloom's `AccumulateSum` works with
+    the keys of any radix.
     """
     radix = options.power_of_two(as_integer(bstep, "bstep", 2), "bstep")
     steps = radix_steps(as_integer(n, "slots", 1), radix)
@@ -327,12 +335,12 @@ def GetGPUMemoryPoolStats(device: int = 0) -> dict[str, Any]:
     """Return the memory in use on the GPU `device`, in the form of FIDESlib's pool statistics.
 
     There is one bucket with chunks of one byte, so its `live_chunks` is the bytes that torch has
-    allocated. Without a GPU, it is the bytes in the caches of all contexts.
+    allocated. Without a GPU, `live_chunks` is the bytes in the caches of all contexts.
     """
     number = as_integer(device, "device", 0)
-    (place,) = _devices_for([number] if _uses_gpus() else [])
-    if place.type == "cuda":
-        live, reserved = torch.cuda.memory_allocated(place), torch.cuda.memory_reserved(place)
+    (chosen,) = _devices_for([number] if _uses_gpus() else [])
+    if chosen.type == "cuda":
+        live, reserved = torch.cuda.memory_allocated(chosen), torch.cuda.memory_reserved(chosen)
     else:
         residencies = filter(None, (context.runtime.residency for context in CryptoContext.live))
         live = reserved = sum(
@@ -369,12 +377,15 @@ def _uses_gpus() -> bool:
 
 
 def _devices_for(numbers: list[int]) -> list[torch.device]:
-    """Return the torch device for each GPU number, or the CPU alone for an empty list."""
+    """Return the torch device for each GPU number, or the CPU alone for an empty list.
+
+    With RINGLOOM_DEVICE=cpu, the device for every number is the CPU.
+    """
     if _forces_cpu() or not numbers:
         return [torch.device("cpu")] * max(len(numbers), 1)
     if absent := [n for n in numbers if n >= torch.cuda.device_count()]:
         raise ParameterError(
-            f"SetDevices asks for GPU {absent[0]}, and torch sees {torch.cuda.device_count()}. Set "
+            f"there is no GPU {absent[0]}, as torch sees {torch.cuda.device_count()} GPUs. Set "
             "RINGLOOM_DEVICE=cpu to run this program unchanged, with a CPU shard for each device"
         )
     return [torch.device("cuda", number) for number in numbers]

@@ -1,9 +1,10 @@
 """Saves and loads the contexts, ciphertexts, public keys and private keys of `compat.openfhe`.
 
-Each file is a Ringloom container. Its record names the OpenFHE class that it holds, and has the
-context's options and bootstrap set-ups, so that a loader can make the context again. Each Ringloom
-value is nested in it as a complete file of its own. `key_files.py` uses the same form for
-evaluation keys.
+Each file has Ringloom's format: a map of fields, called its record, and bulk data. The record
+names the OpenFHE class that the file holds. It also has the context's options and its bootstrap
+set-ups, such as `EvalBootstrapSetup` makes, so that a loader can make the context again. The data
+has each Ringloom value as a complete nested file. `key_files.py` uses the same form for evaluation
+keys.
 """
 
 import warnings
@@ -36,8 +37,9 @@ _NATIVE_CLASSES: dict[str, Any] = {
     "PrivateKey": keys.SecretKey,
 }
 
-# The fingerprints of the parameters that this process gave to GenCryptoContext. Files with these
-# parameters load without the security check, so only the caller can turn it off, and never a file.
+# The fingerprints of the parameters of the contexts that `openfhe.GenCryptoContext` has made in
+# this process. Files with these parameters load without the security check. Loading a file never
+# adds to this set, so a file cannot turn the check off.
 trusted_fingerprints: set[str] = set()
 
 
@@ -75,7 +77,7 @@ def save(path: PathLike, contents: Contents, secret: bool = False) -> bool:
 
 
 def is_readable(path: PathLike) -> bool:
-    """Tell whether a file can be opened, and warn if not. OpenFHE's loaders then return False."""
+    """Tell whether a file can be opened, and warn if not. A pipe is taken to be readable."""
     try:
         # A pipe is not tried, because opening and closing it would end the process that writes it.
         if not as_given_path(path).is_fifo():
@@ -103,11 +105,15 @@ def load(file: Origin, holds: str, context_class: Any, security_bits: int | None
 def load_ciphertext(file: Origin, context: Bootstrapping) -> Ciphertext:
     """Load a ciphertext into `context`.
 
-    It must have the context's parameters, whose security was checked when the context was made.
+    The file must have the context's parameters and scaling technique. Security is not checked here,
+    because it was checked when the context was made.
     """
     record, options, values = unpacked(file, "Ciphertext", None)
     if options["ScalingTechnique"] is not context.GetScalingTechnique():
-        raise FormatError("the ciphertext has another scaling technique than the context")
+        raise FormatError(
+            f"the ciphertext has the scaling technique {options['ScalingTechnique'].name}, and the "
+            f"context has {context.GetScalingTechnique().name}"
+        )
     ciphertext: Ciphertext = _single_value(context, "Ciphertext", record, values)
     return ciphertext
 
@@ -119,10 +125,14 @@ def _single_value(context: Bootstrapping, holds: str, record: Record, values: li
         or not isinstance(value := values[0], _NATIVE_CLASSES[holds])
         or value.config != context.runtime.config
     ):
-        raise FormatError(f"the file does not hold one {holds} of its own context")
+        raise FormatError(
+            f"the file must hold exactly one {holds}, with the parameters of the context that it "
+            "is loaded into"
+        )
     if holds != "Ciphertext":
         return (PublicKey if holds == "PublicKey" else PrivateKey)(context, value)
-    # A list that is too short is padded with zeros, and a degree of 0 is refused below.
+    # The record's `state` is [level, degree, slots]. Missing entries are read as 0, which is
+    # refused below for the degree, and stands for the batch size in the slots.
     level, degree, count = (*record.counts("state"), 0, 0, 0)[:3]
     state = LevelState(level, degree)
     if (
@@ -130,7 +140,11 @@ def _single_value(context: Bootstrapping, holds: str, record: Record, values: li
         or value.type.axes not in ((2,), (3,))
         or not 0 <= value.depth <= context.runtime.levels.depth(state)
     ):
-        raise FormatError("the ciphertext does not fit its level and scale degree")
+        raise FormatError(
+            "expected a ciphertext with 2 or 3 components and no batch, a scale degree of at least "
+            f"1, and a depth that its level allows; found the axes {list(value.type.axes)}, the "
+            f"degree {degree}, the depth {value.depth} and the level {level}"
+        )
     return Ciphertext(
         context,
         value,
@@ -162,7 +176,7 @@ def setups_in(record: Record) -> list[SetupRequest]:
     for entry in record.records("bootstraps"):
         variant = entry.optional("variant", str) or Variant.STANDARD
         if variant not in list(Variant):
-            raise FormatError(f"it has an unknown variant of the bootstrap, {variant!r:.40}")
+            raise FormatError(f"the file has an unknown variant of the bootstrap, {variant!r:.40}")
         budget, count = entry.counts("level_budget"), entry.get("slots", int)
         requests.append(SetupRequest(budget, count, Variant(variant)))
     return requests
@@ -171,7 +185,8 @@ def setups_in(record: Record) -> list[SetupRequest]:
 def merged_setups(context: Bootstrapping, requests: list[SetupRequest]) -> dict[int, Setup]:
     """Return the context's bootstrap set-ups together with a file's, by their slot counts.
 
-    A file never replaces a set-up, because the bootstrap keys of other clients depend on it.
+    A file never replaces a set-up, because other secret keys may have bootstrap keys for it. So a
+    different set-up for the same slot count is an error.
     """
     setups = dict(context.bootstrap_setups)
     for request in requests:
@@ -182,7 +197,7 @@ def merged_setups(context: Bootstrapping, requests: list[SetupRequest]) -> dict[
                 f"the file's {found.variant} bootstrap for {found.slots} slots has the level "
                 f"budget {list(found.level_budget)}, and the context's {held.variant} one has "
                 f"{list(held.level_budget)}. Make the keys with the context's set-up, or load them "
-                "into a context of their own with its DeserializeEvalAutomorphismKey"
+                "into a separate context by calling DeserializeEvalAutomorphismKey on that context"
             )
     return setups
 
@@ -190,7 +205,8 @@ def merged_setups(context: Bootstrapping, requests: list[SetupRequest]) -> dict[
 def packed_values(holds: str, context: Any, values: list[Any], **fields: Any) -> Contents:
     """Return the contents of a file with these Ringloom values and their context's options.
 
-    `holds` names what the file is for, and `fields` are added to its record.
+    `holds` names the OpenFHE class or the kind of key that the file holds. `fields` are added to
+    the file's record.
     """
     writer = Writer()
     blobs = (
@@ -220,8 +236,8 @@ def unpacked(
 ) -> tuple[Record, dict[str, Any], list[Any]]:
     """Read a file from `packed_values`, and return its record, options and Ringloom values.
 
-    The file must hold what `holds` names. Its options must claim `security_bits`, unless this
-    process has itself made a context with its parameters.
+    The file must hold what `holds` names. Its options must claim at least `security_bits` of
+    security, unless that argument is None or the file's parameters are in `trusted_fingerprints`.
     """
     with reading(file) as reader:
         record, params = reader.record, CCParams()
@@ -236,9 +252,11 @@ def unpacked(
         options = params.option_values()
         config = parameters.config_for(options)
         if config.dumps() != record.get("parameters", dict):
-            raise FormatError("its parameters are not those that its options stand for")
-        level = parameters.security_bits(options) or 0
-        if level < (security_bits or 0) and config.fingerprint not in trusted_fingerprints:
+            raise FormatError(
+                "its parameters differ from those that Ringloom chooses for its options"
+            )
+        claimed = parameters.security_bits(options) or 0
+        if claimed < (security_bits or 0) and config.fingerprint not in trusted_fingerprints:
             raise FormatError(
                 f"its context does not claim {security_bits}-bit security. For experiments only, "
                 "pass security_bits=None"

@@ -1,10 +1,10 @@
-"""Saves and loads the evaluation keys of `compat.openfhe`, in the files of `files.py`.
+"""Saves and loads the evaluation keys of `compat.openfhe`, in the format of `files.py`.
 
-OpenFHE keeps two kinds of key apart, and `kind` is one of them. Product keys are the
-relinearization keys. Rotation keys include the conjugation key and the keys of bootstraps. A
-bootstrap's keys have parameters of their own, and all other keys are called ordinary.
+OpenFHE keeps two kinds of key apart, and the argument `kind` chooses between them. `PRODUCT_KEYS`
+are the relinearization keys. `ROTATION_KEYS` also include the conjugation key and the keys of
+bootstraps. A bootstrap's keys have parameters of their own, and all other keys are called ordinary.
 
-A tag identifies a secret key. Where a function takes one, the empty tag stands for all.
+A tag identifies a secret key. As an argument, the empty tag stands for all secret keys.
 """
 
 import itertools
@@ -36,7 +36,7 @@ def ordinary_keys(context: Bootstrapping, kind: str, tag: str) -> list[Any]:
 
 
 def rotation_key_map(context: Bootstrapping, tag: str) -> EvalKeyMap:
-    """Return the context's rotation keys for a tag. As in OpenFHE, they include a bootstrap's."""
+    """Return the context's rotation keys for a tag. As in OpenFHE, they include bootstrap keys."""
     of_bootstraps = [
         keys
         for setup in context.bootstrap_setups.values()
@@ -50,7 +50,7 @@ def packed_keys(context: Bootstrapping, kind: str, tag: str) -> Contents:
     """Return the contents of a file with the context's keys of this kind and tag."""
     if kind == ROTATION_KEYS:
         return packed_map(rotation_key_map(context, tag))
-    return files.packed_values(kind, context, _by_owner(ordinary_keys(context, kind, tag)))
+    return files.packed_values(kind, context, _sets_by_tag(ordinary_keys(context, kind, tag)))
 
 
 def packed_map(key_map: EvalKeyMap) -> Contents:
@@ -59,7 +59,7 @@ def packed_map(key_map: EvalKeyMap) -> Contents:
 
 
 def packed_eval_keys(keys: Sequence[EvalKey]) -> Contents:
-    """Return the contents of a file with these keys, and the tag that each switches from."""
+    """Return the contents of a file with these keys, and the `source_tag` of each."""
     context = keys[0].context
     values = [checked_argument(context, "Serialize", key, EvalKey).native for key in keys]
     sources = [{"tag": key.source_tag} for key in keys]
@@ -68,7 +68,7 @@ def packed_eval_keys(keys: Sequence[EvalKey]) -> Contents:
 
 def key_sets(key_map: EvalKeyMap) -> list[EvaluationKeys]:
     """Return a map's keys as sets: the ordinary keys of each secret key, then each bootstrap's."""
-    return [*_by_owner(key_map.ordinary_keys), *key_map.bootstrap_keys]
+    return [*_sets_by_tag(key_map.ordinary_keys), *key_map.bootstrap_keys]
 
 
 def load_eval_keys(file: Origin, context_class: Any, security_bits: int | None) -> list[EvalKey]:
@@ -77,12 +77,18 @@ def load_eval_keys(file: Origin, context_class: Any, security_bits: int | None) 
     context = files.context_for(options, context_class)
     sources = [entry.optional("tag", str) for entry in record.records("sources")]
     if not values or len(sources) != len(values):
-        raise FormatError("the file does not state the purpose of each of its keys")
+        raise FormatError(
+            f"the file must hold one or more keys and a source entry for each, found {len(values)} "
+            f"keys and {len(sources)} entries"
+        )
     for value, source in zip(values, sources, strict=True):
         switches_secret = isinstance(value, RotationKey) and value.step == 0
         fits = isinstance(value, RelinearizationKey) if source is None else switches_secret
         if not fits or value.config != context.runtime.config:
-            raise FormatError("the file holds something other than its context's keys")
+            raise FormatError(
+                "each key in the file must have the file's parameters, and be a relinearization "
+                "key or, if it has a source tag, a key from KeySwitchGen"
+            )
     return [EvalKey(context, value, source) for value, source in zip(values, sources, strict=True)]
 
 
@@ -113,7 +119,10 @@ def contexts_with(config: Any, contexts: Sequence[Bootstrapping]) -> list[Bootst
     """Return those contexts that have the parameters `config`. Raise if there is none."""
     found = [context for context in contexts if context.runtime.config == config]
     if not found:
-        raise ParameterError("the keys are for other parameters than the context's")
+        raise ParameterError(
+            "found no context for the keys. Make or load one with the options that the keys were "
+            "made under, since a context with other parameters cannot use them"
+        )
     return found
 
 
@@ -128,7 +137,10 @@ def install(
     for setups, item in itertools.product(merged, sets):
         is_ordinary = isinstance(item, EvaluationKeys) and item.config == contexts[0].runtime.config
         if not is_ordinary and not any(s.circuit.fits(item) for s in setups.values()):
-            raise FormatError("the file holds something other than its context's keys")
+            raise FormatError(
+                "expected only sets of evaluation keys, each with the parameters of the context or "
+                "of one of its bootstraps"
+            )
     for context, setups in zip(contexts, merged, strict=True):
         context.bootstrap_setups.update(setups)
         for item in sets:
@@ -138,7 +150,7 @@ def install(
                 setup.keys[str(item.key_id)] = item
 
 
-def _by_owner(keys: Iterable[Any]) -> list[EvaluationKeys]:
+def _sets_by_tag(keys: Iterable[Any]) -> list[EvaluationKeys]:
     """Group the keys into one set for each secret key."""
     owned = defaultdict(list)
     for key in keys:

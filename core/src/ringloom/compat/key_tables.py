@@ -27,7 +27,7 @@ class on_contexts(Generic[T]):
     """A descriptor for a method that can be called on one context or on the class.
 
     The wrapped function takes a list of contexts first. For `cc.ClearEvalMultKeys()` that list is
-    `[cc]`, and for `CryptoContext.ClearEvalMultKeys()` it has every context that exists.
+    `[cc]`, and for `CryptoContext.ClearEvalMultKeys()` it is `live_contexts()`.
     """
 
     def __init__(self, function: Callable[..., T]) -> None:
@@ -52,22 +52,22 @@ class on_contexts(Generic[T]):
 
 
 def live_contexts() -> list["KeyTables"]:
-    """Return the contexts of `compat.openfhe` that exist, without those of `compat.fideslib`."""
+    """Return the contexts of `compat.openfhe` that exist and have not been released."""
     return [context for context in KeyTables.live if isinstance(context, KeyTables)]
 
 
 def context_holding(contexts: Contexts, kind: str, tag: str) -> "KeyTables":
     """Return the context that holds keys of this kind for the secret key `tag`.
 
-    If several do, the one with the most keys is chosen. With an empty tag, only one context may
-    have keys of the kind.
+    If several do, the one with the most such keys is chosen, not counting bootstrap keys. With an
+    empty tag, it is an error if more than one context has keys of the kind.
     """
     found = [context for context in contexts if any(tag in ("", t) for t in _tags(context, kind))]
     if not found:
         raise ParameterError(f"there are no {kind}" + (f" for the tag {tag!r}" if tag else ""))
     if len(found) > 1 and not tag:
         raise ParameterError(
-            f"{len(found)} contexts have {kind}. Give one secret key's GetKeyTag()"
+            f"{len(found)} contexts have {kind}. Choose by passing a secret key's GetKeyTag()"
         )
     return max(found, key=lambda context: len(key_files.ordinary_keys(context, kind, tag)))
 
@@ -103,7 +103,7 @@ def _forget(contexts: Contexts, kind: str) -> None:
 
 
 def _check_tag(given: str, keys: Iterable[Any]) -> None:
-    """Raise unless all the keys have the tag `given`, or that is empty."""
+    """Raise if a key has another tag than `given`. An empty `given` accepts all keys."""
     for key in keys:
         if given not in ("", key.key_id):
             raise MaterialError(f"the keys have the tag {key.key_id!r}, not {given!r}")
@@ -186,7 +186,7 @@ def _existing_indices(contexts: Contexts, keyTag: str = "") -> list[int]:
 
 
 def _indices_without_key(contexts: Contexts, keyTag: str, indices: Iterable[int]) -> set[int]:
-    """Return those Galois elements among `indices` for which no context has the keys."""
+    """Return the Galois elements among `indices` for which no context has keys under `keyTag`."""
 
     def has_keys(context: KeyTables, element: int) -> bool:
         if not 0 < element < context.GetCyclotomicOrder():
@@ -214,7 +214,8 @@ def _clear_all_keys(contexts: Contexts) -> None:
 class KeyTables(Bootstrapping):
     """The layer of OpenFHE's CryptoContext that has its static calls on evaluation keys.
 
-    The keys for sums are rotation keys, so each `Sum` call equals its `Automorphism` call.
+    The keys for sums are rotation keys, so `GetEvalSumKeyMap` is the same call as
+    `GetEvalAutomorphismKeyMap`, and likewise for the other `Sum` calls.
     """
 
     SerializeEvalMultKey = on_contexts(_save_product_keys)

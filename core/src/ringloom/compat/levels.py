@@ -1,11 +1,11 @@
-"""OpenFHE's levels and scale degrees, which this package tracks only in order to report them.
+"""OpenFHE's levels and scale degrees, which this package tracks beside Ringloom's depths.
 
 OpenFHE rescales lazily. A value has a level, which counts the rescales done so far, and a scale
 degree, which is the power of the scaling factor in its scale. A product of two fresh values has
 level 0 and degree 2, and its rescale gives level 1 and degree 1.
 
-Ringloom's Evaluator rescales each product at once. Programs still read OpenFHE's numbers, and rely
-on its limit on depth, so each call also works out what they would be.
+Ringloom's Evaluator rescales each product at once. Programs still read OpenFHE's level and degree,
+and rely on OpenFHE's limit on depth, so each call also works out those two numbers.
 """
 
 from dataclasses import dataclass
@@ -41,7 +41,7 @@ class LevelRules:
     towers_per_level: int = 1
 
     def from_towers(self, towers: int, name: str) -> int:
-        """Convert a caller's count of towers to levels. `name` is the argument's, for errors."""
+        """Convert a caller's count of towers to levels. Errors call the argument `name`."""
         if towers % self.towers_per_level:
             raise ParameterError(
                 f"{name} must be a multiple of the composite degree {self.towers_per_level}, "
@@ -79,7 +79,10 @@ class LevelRules:
         return state
 
     def fresh(self, level: int, degree: int) -> LevelState:
-        """Return the state of a new plaintext, for which the caller asked this level and degree."""
+        """Return the state of a new plaintext, given the level and degree that the caller asks for.
+
+        Under FLEXIBLEAUTOEXT, level 0 always gets degree 2.
+        """
         if self.extra_levels and level == 0:
             return LevelState(level, 2)
         return LevelState(level, degree)
@@ -107,7 +110,8 @@ class LevelRules:
     def compressed(self, x: LevelState, levels_kept: int, highest_degree: int) -> LevelState:
         """Return the state after `Compress`.
 
-        That call rescales down to `highest_degree`, and drops all but `levels_kept` levels.
+        That call rescales until the degree is at most `highest_degree`, and then drops levels until
+        at most `levels_kept` are left.
         """
         degree = min(x.degree, highest_degree)
         last = self.max_depth + self.extra_levels + 1 - levels_kept
@@ -120,5 +124,5 @@ class LevelRules:
         return LevelState(x.level_after_rescales + depths - 1, 2) if depths else x
 
     def after_bootstrap(self, depth: int) -> LevelState:
-        """Return the state of a bootstrap's result at this Ringloom depth. Its degree is 2."""
+        """Return the state, always of degree 2, of a bootstrap's result at this Ringloom depth."""
         return LevelState(depth + self.extra_levels - 1, 2)

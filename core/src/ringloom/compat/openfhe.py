@@ -37,7 +37,7 @@ from ringloom.compat.values import (
 )
 from ringloom.errors import ParameterError
 
-_OTHER_SCHEMES = ("BinFHEContext", "CCParamsBFVRNS", "CCParamsBGVRNS", "SchSwchParams")
+_OTHER_SCHEME_CLASSES = ("BinFHEContext", "CCParamsBFVRNS", "CCParamsBGVRNS", "SchSwchParams")
 
 __all__ = [
     "BINARY",
@@ -124,7 +124,7 @@ def ClearEvalMultKeys() -> None:
 
 
 def ClearEvalSumKeys() -> None:
-    """Remove the rotation keys, which include those for sums, from all contexts."""
+    """Remove all rotation, conjugation and bootstrap keys from all contexts, not only sum keys."""
     CryptoContext.ClearEvalAutomorphismKeys()
 
 
@@ -137,7 +137,7 @@ def ReleaseAllContexts() -> None:
 
 
 def EnablePrecomputeCRTTablesAfterDeserializaton() -> None:
-    """Do nothing, because tables are always made when an operation first needs them."""
+    """Do nothing, because Ringloom makes its tables of constants when they are first needed."""
 
 
 DisablePrecomputeCRTTablesAfterDeserializaton = EnablePrecomputeCRTTablesAfterDeserializaton
@@ -152,11 +152,11 @@ def _refuse(name: str, *args: Any) -> NoReturn:
     raise not_supported(name)
 
 
-# These exported names are generated: the enums, the other schemes' classes and the loaders.
-_GENERATED = {
+# The exports that are generated: the enums, other schemes' classes and the `Deserialize` functions.
+_GENERATED_EXPORTS = {
     **options.ENUM_NAMES,
-    **{name: functools.partial(_refuse, name) for name in _OTHER_SCHEMES},
+    **{name: functools.partial(_refuse, name) for name in _OTHER_SCHEME_CLASSES},
     **LOADERS,
 }
-__all__ += list(_GENERATED)
-globals().update(_GENERATED)
+__all__ += list(_GENERATED_EXPORTS)
+globals().update(_GENERATED_EXPORTS)

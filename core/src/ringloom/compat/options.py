@@ -81,7 +81,7 @@ class DecryptionNoiseMode(IntEnum):
 
 
 class ExecutionMode(IntEnum):
-    """The values for `SetExecutionMode`. A run that estimates the noise adds no flooding."""
+    """The values for `SetExecutionMode`. `EXEC_NOISE_ESTIMATION` turns noise flooding off."""
 
     EXEC_EVALUATION = 0
     EXEC_NOISE_ESTIMATION = 1
@@ -118,13 +118,13 @@ ENUMS: tuple[type[IntEnum], ...] = (
     SCHEME,
     PlaintextEncodings,
 )
-# Both libraries export each enum, and also each of its members, as a name of the module.
+# `compat.openfhe` and `compat.fideslib` export each enum, and each of its members, by name.
 ENUM_NAMES: dict[str, Any] = {kind.__name__: kind for kind in ENUMS} | {
     name: member for kind in ENUMS for name, member in kind.__members__.items()
 }
 
-# These members exist so that programs can import them. Using one raises an error with this reason.
-_REFUSED = {
+# These members exist so that programs can import them. Using one raises an error with its reason.
+_REFUSAL_REASONS = {
     **dict.fromkeys(
         ("HEStd_128_quantum", "HEStd_192_quantum", "HEStd_256_quantum"),
         "There is no table of parameters for it. Use a classic level",
@@ -148,39 +148,44 @@ def member_of(kind: type[IntEnum]) -> Check:
     def check(value: Any, name: str) -> Any:
         if not isinstance(value, kind):
             raise ParameterError(f"{name} must be one of {list(kind.__members__)}, found {value!r}")
-        if value.name in _REFUSED:
-            raise NotSupportedError(f"{value.name} is not supported. {_REFUSED[value.name]}")
+        if value.name in _REFUSAL_REASONS:
+            raise NotSupportedError(
+                f"{value.name} is not supported. {_REFUSAL_REASONS[value.name]}"
+            )
         return value
 
     return check
 
 
 def power_of_two(value: Any, name: str) -> int:
-    """Return `value` as an integer, if it is a power of two or 0, which stands for a default."""
+    """Return `value` as an integer, if it is a power of two up to 2^17, or 0 for a default."""
     if (number := as_integer(value, name, 0, 1 << 17)).bit_count() > 1:
         raise ParameterError(f"{name} must be a power of two, found {number}")
     return number
 
 
-def _count(low: int, high: int) -> Check:
+def _integer_check(low: int, high: int) -> Check:
     """Return a check for an integer from `low` to `high`."""
     return lambda value, name: as_integer(value, name, low, high)
 
 
-def _deviation(value: Any, name: str) -> float:
-    """Accept a standard deviation of the errors that is no larger than the one Ringloom uses."""
+def _as_deviation(value: Any, name: str) -> float:
+    """Accept a standard deviation for the error polynomials, above 0 and up to `_DEVIATION`."""
     if not 0 < (number := as_real(value, name)) <= _DEVIATION:
-        raise NotSupportedError(f"{name} {number} is not supported: it is always {_DEVIATION}")
+        raise NotSupportedError(
+            f"{name} {number} is not supported. Ringloom's deviation is always {_DEVIATION}, so "
+            f"give a value above 0 and at most {_DEVIATION}"
+        )
     return number
 
 
-def _bits(value: Any, name: str) -> float:
+def _as_bits(value: Any, name: str) -> float:
     if not -256 <= (number := as_real(value, name)) <= 256:
-        raise ParameterError(f"{name} is a number of bits from -256 to 256, found {number}")
+        raise ParameterError(f"{name} must be a number of bits from -256 to 256, found {number}")
     return number
 
 
-def _enum(default: IntEnum) -> tuple[Any, Check]:
+def _enum_option(default: IntEnum) -> tuple[Any, Check]:
     """Return the entry in `OPTIONS` for an enum option with this default."""
     return default, member_of(type(default))
 
@@ -188,28 +193,28 @@ def _enum(default: IntEnum) -> tuple[Any, Check]:
 # Each option has a default and a check.
 # Files leave out the options that have their default, so a default must never change.
 OPTIONS: dict[str, tuple[Any, Check]] = {
-    "MultiplicativeDepth": (1, _count(0, 255)),
-    "ScalingModSize": (50, _count(15, 119)),
-    "FirstModSize": (60, _count(15, 120)),
+    "MultiplicativeDepth": (1, _integer_check(0, 255)),
+    "ScalingModSize": (50, _integer_check(15, 119)),
+    "FirstModSize": (60, _integer_check(15, 120)),
     "RingDim": (0, power_of_two),
     "BatchSize": (0, power_of_two),
-    "NumLargeDigits": (0, _count(0, 256)),
-    "DigitSize": (0, _count(0, 120)),
-    "MaxRelinSkDeg": (2, _count(1, 255)),
-    "StandardDeviation": (3.19, _deviation),
-    "CompositeDegree": (1, _count(1, 16)),
-    "RegisterWordSize": (64, _count(8, 128)),
-    "NoiseEstimate": (0.0, _bits),
-    "DesiredPrecision": (25.0, _bits),
-    "StatisticalSecurity": (30, _count(0, 256)),
-    "NumAdversarialQueries": (1, _count(1, 1 << 32)),
-    "SecurityLevel": _enum(SecurityLevel.HEStd_128_classic),
-    "ScalingTechnique": _enum(ScalingTechnique.FLEXIBLEAUTOEXT),
-    "KeySwitchTechnique": _enum(KeySwitchTechnique.HYBRID),
-    "SecretKeyDist": _enum(SecretKeyDist.UNIFORM_TERNARY),
-    "CKKSDataType": _enum(CKKSDataType.REAL),
-    "DecryptionNoiseMode": _enum(DecryptionNoiseMode.FIXED_NOISE_DECRYPT),
-    "ExecutionMode": _enum(ExecutionMode.EXEC_EVALUATION),
+    "NumLargeDigits": (0, _integer_check(0, 256)),
+    "DigitSize": (0, _integer_check(0, 120)),
+    "MaxRelinSkDeg": (2, _integer_check(1, 255)),
+    "StandardDeviation": (3.19, _as_deviation),
+    "CompositeDegree": (1, _integer_check(1, 16)),
+    "RegisterWordSize": (64, _integer_check(8, 128)),
+    "NoiseEstimate": (0.0, _as_bits),
+    "DesiredPrecision": (25.0, _as_bits),
+    "StatisticalSecurity": (30, _integer_check(0, 256)),
+    "NumAdversarialQueries": (1, _integer_check(1, 1 << 32)),
+    "SecurityLevel": _enum_option(SecurityLevel.HEStd_128_classic),
+    "ScalingTechnique": _enum_option(ScalingTechnique.FLEXIBLEAUTOEXT),
+    "KeySwitchTechnique": _enum_option(KeySwitchTechnique.HYBRID),
+    "SecretKeyDist": _enum_option(SecretKeyDist.UNIFORM_TERNARY),
+    "CKKSDataType": _enum_option(CKKSDataType.REAL),
+    "DecryptionNoiseMode": _enum_option(DecryptionNoiseMode.FIXED_NOISE_DECRYPT),
+    "ExecutionMode": _enum_option(ExecutionMode.EXEC_EVALUATION),
 }
 
 

@@ -1,4 +1,4 @@
-"""Chooses Ringloom parameters for OpenFHE's options, and gives the depth of its bootstrap."""
+"""Chooses Ringloom parameters for OpenFHE's options, and gives the depth of OpenFHE's bootstrap."""
 
 import contextlib
 import math
@@ -19,8 +19,8 @@ Options = Mapping[str, Any]
 BOOTSTRAP_BOUND = 64
 
 # The values of log2(N) that are tried.
-_RINGS = range(10, 18)
-_SPARSE = (SecretKeyDist.SPARSE_TERNARY, SecretKeyDist.SPARSE_ENCAPSULATED)
+_LOG_RINGS = range(10, 18)
+_SPARSE_SECRETS = (SecretKeyDist.SPARSE_TERNARY, SecretKeyDist.SPARSE_ENCAPSULATED)
 # The Hamming weight of OpenFHE's sparse secrets.
 _SPARSE_WEIGHT = 192
 # The levels that the modular reduction in OpenFHE's bootstrap takes, for each kind of secret.
@@ -46,18 +46,22 @@ def config_for(options: Options) -> CkksConfig:
     """Return the Ringloom parameters that meet OpenFHE's options.
 
     Unless `RingDim` is set, the ring is the smallest that works and is no smaller than OpenFHE's
-    choice. A program that leaves the batch size at its default then has at least as many slots.
+    choice. A program that leaves the batch size at its default then has at least as many slots as
+    it would have in OpenFHE.
     """
-    ring, batch, level = options["RingDim"], options["BatchSize"], security_bits(options)
-    if not (ring or level):
+    ring, batch, bits = options["RingDim"], options["BatchSize"], security_bits(options)
+    if not (ring or bits):
         raise ParameterError("with HEStd_NotSet, choose the ring with SetRingDim")
     if ring and 2 * batch > ring:
         raise ParameterError(
             f"a batch of {batch} does not fit the {ring // 2} slots of RingDim {ring}"
         )
     if options["FirstModSize"] < options["ScalingModSize"]:
-        raise ParameterError("FirstModSize must be at least ScalingModSize")
-    *smaller, largest = [ring.bit_length() - 1] if ring else _candidate_rings(options, level or 0)
+        raise ParameterError(
+            f"FirstModSize must be at least ScalingModSize, which is {options['ScalingModSize']}; "
+            f"found {options['FirstModSize']}"
+        )
+    *smaller, largest = [ring.bit_length() - 1] if ring else _candidate_rings(options, bits or 0)
     for log_n in smaller:
         with contextlib.suppress(ParameterError):
             return _config_on_ring(options, log_n)
@@ -79,14 +83,17 @@ def bootstrap_depth(
     """Return the number of levels that OpenFHE's bootstrap takes.
 
     Call it with `(levelBudget, keyDist)` or `(depth, levelBudget, keyDist)`. `levelBudget` is the
-    levels of the two linear transforms, `keyDist` is a `SecretKeyDist`, and `depth` is that of the
-    series in the modular reduction.
+    levels of the two linear transforms, `keyDist` is a `SecretKeyDist`, and `depth` is the levels
+    of the series in the modular reduction.
     """
     arguments += tuple(named for named in (depth, levelBudget, keyDist) if named is not None)
     if len(arguments) not in (2, 3):
-        raise ParameterError("GetBootstrapDepth takes a level budget and a secret key distribution")
+        raise ParameterError(
+            "GetBootstrapDepth takes (levelBudget, keyDist) or (depth, levelBudget, keyDist), "
+            f"found {len(arguments)} arguments"
+        )
     *series_depth, budget, secret = arguments
-    sparse = member_of(SecretKeyDist)(secret, "keyDist") in _SPARSE
+    sparse = member_of(SecretKeyDist)(secret, "keyDist") in _SPARSE_SECRETS
     reduction = _SPARSE_REDUCTION if sparse else _UNIFORM_REDUCTION
     if series_depth:
         reduction = as_integer(series_depth[0], "depth", 0) + (0 if sparse else 5)
@@ -94,8 +101,8 @@ def bootstrap_depth(
 
 
 def functional_bootstrap_depth(budget: Sequence[int], secret: Any) -> int:
-    """Return the levels that OpenFHE's functional bootstrap takes, without its series."""
-    return bootstrap_depth(budget, secret) - (secret in _SPARSE)
+    """Return the levels that OpenFHE's `EvalFEFuncBootstrap` takes, before the caller's series."""
+    return bootstrap_depth(budget, secret) - (secret in _SPARSE_SECRETS)
 
 
 def default_correction_factor(
@@ -105,6 +112,7 @@ def default_correction_factor(
 
     That factor is the number of bits by which a bootstrap keeps its values below the first modulus.
     OpenFHE's authors fitted the linear formulas to their measurements. `ring` is N.
+    `coefficients_first` is set for a bootstrap that begins with the transform to coefficients.
     """
     size = 2 * math.log2(ring) + math.log2(slots)
     if options["ScalingTechnique"] in (ScalingTechnique.FIXEDMANUAL, ScalingTechnique.FIXEDAUTO):
@@ -121,10 +129,11 @@ def as_level_budget(budget: Sequence[int]) -> tuple[int, ...]:
     return levels
 
 
-def _candidate_rings(options: Options, level: int) -> list[int]:
-    """Return each log2(N) that holds the batch, and OpenFHE's modulus at `level` bits of security.
+def _candidate_rings(options: Options, bits: int) -> list[int]:
+    """Return log2(N) for each ring that is large enough for the options, in ascending order.
 
-    They are in ascending order. If there is none, the largest ring is returned alone.
+    Such a ring has slots for the batch, and has `bits` bits of security with the modulus that
+    OpenFHE would choose. If no ring is that secure, the largest is returned alone.
     """
     depth, scale, first = (
         options[n] for n in ("MultiplicativeDepth", "ScalingModSize", "FirstModSize")
@@ -137,12 +146,14 @@ def _candidate_rings(options: Options, level: int) -> list[int]:
     openfhe_bits = first + depth * scale + 20 * extra + 60 * math.ceil(widest / 60)
     fitting = [
         n
-        for n in _RINGS
-        if openfhe_bits <= max_modulus_bits(n, level) and 2 * options["BatchSize"] <= 1 << n
+        for n in _LOG_RINGS
+        if openfhe_bits <= max_modulus_bits(n, bits) and 2 * options["BatchSize"] <= 1 << n
     ]
-    if 2 * options["BatchSize"] > 1 << _RINGS[-1]:
-        raise ParameterError(f"a batch has at most {1 << _RINGS[-2]} slots")
-    return fitting or [_RINGS[-1]]
+    if 2 * options["BatchSize"] > 1 << _LOG_RINGS[-1]:
+        raise ParameterError(
+            f"BatchSize must be at most {1 << _LOG_RINGS[-2]}, found {options['BatchSize']}"
+        )
+    return fitting or [_LOG_RINGS[-1]]
 
 
 def _config_on_ring(options: Options, log_n: int) -> CkksConfig:
@@ -153,9 +164,10 @@ def _config_on_ring(options: Options, log_n: int) -> CkksConfig:
     depth, asked = options["MultiplicativeDepth"], options["ScalingModSize"]
     headroom = max(options["FirstModSize"] - asked + 1, 3)
     if depth >= _SPARSE_REDUCTION + 2:
-        # A chain this deep may be bootstrapped later, which needs more room above the scale.
+        # A chain this deep may be bootstrapped later, which needs a base with more bits beyond the
+        # scale.
         headroom = max(headroom, BOOTSTRAP_BOUND.bit_length() + COEFFICIENT_RATIO_BITS)
-    if options["SecretKeyDist"] in _SPARSE:
+    if options["SecretKeyDist"] in _SPARSE_SECRETS:
         # Ringloom's secret is always uniform, which gives larger rounding errors than a sparse
         # one. The scale gains the bits that make up for that.
         asked += max(math.ceil((log_n - math.log2(1.5 * _SPARSE_WEIGHT)) / 2), 0)

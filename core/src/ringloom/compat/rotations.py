@@ -1,6 +1,6 @@
 """The CryptoContext's calls for rotations, conjugation and other automorphisms, and their keys.
 
-OpenFHE names these in two ways:
+OpenFHE numbers automorphisms in two ways:
 
 - A rotation index k moves the values k slots to the left, so it is Ringloom's step -k. The special
   index 2N - 1 conjugates.
@@ -46,14 +46,14 @@ class Rotations(Arithmetic):
         x, index = self._checked("EvalRotate", ciphertext, Ciphertext), as_integer(index, "index")
         if is_identity(self._config, index):
             return x.Clone()
-        steps = self._rotation_sequence(x.GetKeyTag(), index)
-        evaluator = self._evaluator(x, *(key_for_index(self._config, step) for step in steps))
+        indexes = self._rotation_sequence(x.GetKeyTag(), index)
+        evaluator = self._evaluator(x, *(key_for_index(self._config, k) for k in indexes))
         value = x.native
-        for step in steps:
-            if is_conjugation(self._config, step):
+        for k in indexes:
+            if is_conjugation(self._config, k):
                 value = evaluator.conjugate(value)
             else:
-                value = evaluator.rotate(value, -step)
+                value = evaluator.rotate(value, -k)
         return Ciphertext(self, value, x.level_state, x.slot_count)
 
     def EvalRotateInPlace(self, ciphertext: Ciphertext, index: int) -> None:
@@ -123,11 +123,12 @@ class Rotations(Arithmetic):
         return functools.reduce(self.EvalRotate, indexes_of_automorphism(self._config, i) or [0], x)
 
     def _rotation_sequence(self, tag: str, index: int) -> list[int]:
-        """Return the rotations to apply in turn, in order to rotate by `index`.
+        """Return the rotation indexes to apply in turn, in order to rotate by `index`.
 
         Normally that is `index` alone. But OpenFHE's bootstrap keys are ordinary rotation keys, so
-        a program that has made them may rotate by indexes for which it asked no key. Here such a
-        rotation is composed from the keys that exist, largest first, with a warning.
+        a program that has made them may rotate by indexes for which it never asked for a key. If
+        the secret key `tag` has bootstrap keys and a key for index 1, such a rotation is composed
+        from the indexes that have keys, largest first, with a warning.
         """
         has_own_key = has_key_for_index(self, tag, index) or is_conjugation(self._config, index)
         if has_own_key or not (self._has_bootstrap_keys(tag) and has_key_for_index(self, tag, 1)):
@@ -135,16 +136,16 @@ class Rotations(Arithmetic):
         slots = self._config.num_slots
         keys = self.keys_by_tag[tag].values()
         sizes = [-key.step % slots for key in keys if isinstance(key, RotationKey)]
-        steps, remaining = [], index % slots
+        indexes, remaining = [], index % slots
         for size in sorted(sizes, reverse=True):
             count, remaining = divmod(remaining, size)
-            steps += [size] * count
+            indexes += [size] * count
         warnings.warn(
-            f"the rotation by {index} has no key of its own, so it takes {len(steps)} others. "
-            f"Call EvalRotateKeyGen with index {index} to make it one",
+            f"the rotation by {index} has no key of its own, so it is composed of {len(indexes)} "
+            f"rotations. Call EvalRotateKeyGen with index {index} to do it in one",
             stacklevel=3,
         )
-        return steps
+        return indexes
 
     def _has_bootstrap_keys(self, tag: str) -> bool:
         """Tell whether the secret key `tag` has bootstrap keys. `Bootstrapping` overrides this."""
@@ -185,7 +186,7 @@ def is_identity(config: CkksConfig, index: int) -> bool:
 
 
 def key_for_index(config: CkksConfig, index: int) -> NeededKey:
-    """Return the key that the rotation index needs."""
+    """Return the name of the key that the rotation index needs, and the call that makes it."""
     if is_conjugation(config, index):
         return NeededKey("conjugation", f"EvalAutomorphismKeyGen with index {index}")
     step = reduced_step(config, -index)
@@ -206,10 +207,10 @@ def indexes_of_automorphism(config: CkksConfig, element: int) -> list[int]:
     element = as_integer(element, "an automorphism's index", 1, order - 1)
     if element % 2 == 0:
         raise ParameterError(f"an automorphism's index must be odd, found {element}")
-    # Every power of 5 is 1 modulo 4, so an element that is 3 modulo 4 is the negative of one.
+    # Every power of 5 is 1 modulo 4, so an element that is 3 modulo 4 is minus a power of 5.
     conjugates = element % 4 == 3
-    steps = _logarithms_of_five(order)[order - element if conjugates else element]
-    indexes = [steps] if steps else []
+    rotation = _logarithms_of_five(order)[order - element if conjugates else element]
+    indexes = [rotation] if rotation else []
     if conjugates:
         indexes.append(conjugation_index(config))
     return indexes

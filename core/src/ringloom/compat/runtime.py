@@ -22,8 +22,8 @@ class Runtime:
       parameters that were chosen for them.
     - `levels` has the rules by which OpenFHE would count levels under these options.
     - `is_real` tells whether the data type is `REAL`, and not `COMPLEX`.
-    - `residency` keeps values within memory budgets. It comes from the backend's `workspace`, and
-      only `compat.fideslib` has one.
+    - `residency` keeps values within memory budgets. It comes from the backend's `workspace`. Only
+      `compat.fideslib` supplies a Residency, so in `compat.openfhe` this is None.
     """
 
     def __init__(
@@ -56,7 +56,9 @@ class Runtime:
         """Check a caller's number of slots, and return it. Zero stands for the batch size."""
         count = power_of_two(slots, "slots") or self.batch_size
         if count > self.config.num_slots:
-            raise ParameterError(f"the ring has {self.config.num_slots} slots, not {count}")
+            raise ParameterError(
+                f"slots must be at most the ring's {self.config.num_slots}, found {count}"
+            )
         return count
 
     def as_data_type(self, values: Any) -> Any:
@@ -70,5 +72,8 @@ class Runtime:
     def require_residency(self) -> Residency:
         """Return the Residency, for a call that only `compat.fideslib` supports."""
         if self.residency is None:
-            raise NotSupportedError("offloading is in ringloom.compat.fideslib, and not in openfhe")
+            raise NotSupportedError(
+                "offloading needs a context from ringloom.compat.fideslib, and this one is from "
+                "ringloom.compat.openfhe"
+            )
         return self.residency

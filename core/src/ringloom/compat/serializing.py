@@ -1,7 +1,8 @@
 """OpenFHE's module-level functions that save and load, which `compat.openfhe` exports.
 
-Everything is saved in Ringloom's format, which OpenFHE cannot read. So `sertype` matters only for
-strings: `BINARY` gives the file's bytes, and `JSON` gives those bytes in Base64.
+Everything is saved in Ringloom's format, which OpenFHE cannot read. So `sertype` matters only to
+the functions that return the data instead of writing a file: `BINARY` gives the file's bytes, and
+`JSON` gives those bytes in Base64.
 """
 
 import base64
@@ -24,7 +25,7 @@ from ringloom.serialization.sources import Origin, Stream
 
 
 class _Format(Enum):
-    """OpenFHE's `sertype`. A string is bytes for `BINARY`, and those in Base64 for `JSON`."""
+    """OpenFHE's `sertype`. `Serialize` returns bytes for `BINARY`, and Base64 text for `JSON`."""
 
     BINARY = 1
     JSON = 2
@@ -33,7 +34,14 @@ class _Format(Enum):
 BINARY, JSON = _Format
 
 # The OpenFHE classes that have loaders of their own.
-_SAVED = ("CryptoContext", "Ciphertext", "PublicKey", "PrivateKey", "EvalKey", "EvalKeyMap")
+_LOADABLE_CLASSES = (
+    "CryptoContext",
+    "Ciphertext",
+    "PublicKey",
+    "PrivateKey",
+    "EvalKey",
+    "EvalKeyMap",
+)
 
 
 def SerializeToFile(filename: PathLike, obj: Any, sertype: _Format) -> bool:
@@ -87,7 +95,8 @@ def SerializeEvalBootstrapKey(
     setup, held = cc.existing_setup(slots), cc.keys_by_tag[keyTag]
     if keyTag not in setup.keys:
         raise MaterialError(
-            f"call EvalBootstrapKeyGen for {setup.slots} slots, with that secret key"
+            f"call EvalBootstrapKeyGen for {setup.slots} slots, with the secret key whose tag is "
+            f"{keyTag!r}"
         )
     names = {key_for_index(cc.runtime.config, index).name for index in cc.companion_indexes()}
     ordinary = [key for name, key in held.items() if name in names]
@@ -98,7 +107,7 @@ def SerializeEvalBootstrapKey(
 def DeserializeEvalBootstrapKey(
     filename: PathLike, sertype: _Format, cc: Any, keyTag: Any, slots: int = 0
 ) -> bool:
-    """Load all the keys in a file into the context `cc`, and return whether it could be opened.
+    """Load all of a file's keys into the context `cc`, and return whether the file was readable.
 
     OpenFHE's other overload takes a tag and a list of indices in place of `cc` and `keyTag`. The
     keys then go to every context that has their parameters.
@@ -112,7 +121,8 @@ def _from_file(
 ) -> tuple[Any, bool]:
     """Load a file, and return `(object, True)`, or `(None, False)` if it cannot be opened.
 
-    The file's context must claim `security_bits`, unless this process made one like it.
+    The file's context must claim at least `security_bits` of security. The check is skipped for
+    None, and if `GenCryptoContext` has made a context with the same parameters in this process.
     """
     if not files.is_readable(filename):
         return None, False
@@ -125,13 +135,14 @@ def _from_string(
 ) -> Any:
     """Return the object that `Serialize` turned into `data`.
 
-    Its context must claim `security_bits`, unless this process made one like it.
+    The object's context must claim at least `security_bits` of security. The check is skipped for
+    None, and if `GenCryptoContext` has made a context with the same parameters in this process.
     """
     return _loaded(what, _as_stream(data), security_bits)
 
 
 def _loaded(what: str, file: Origin, security_bits: int | None) -> Any:
-    """Load the object whose OpenFHE class is named by `what`."""
+    """Load an object of the OpenFHE class `what`, or a list of keys for "EvalKeyMapVector"."""
     if what == "EvalKeyMap":
         return key_files.load_map(file, CryptoContext, security_bits)
     if what == "EvalKeyMapVector":
@@ -139,7 +150,10 @@ def _loaded(what: str, file: Origin, security_bits: int | None) -> Any:
     if what == "EvalKey":
         key, *others = key_files.load_eval_keys(file, CryptoContext, security_bits)
         if others:
-            raise FormatError("it holds a list of keys. Use DeserializeEvalKeyMapVectorString")
+            raise FormatError(
+                f"expected one EvalKey, found a list of {1 + len(others)}. Use "
+                "DeserializeEvalKeyMapVectorString"
+            )
         return key
     return files.load(file, what, CryptoContext, security_bits)
 
@@ -174,7 +188,7 @@ def _as_stream(data: bytes | str) -> Stream:
 
 
 def _loader(load: Callable[..., Any], what: str) -> Callable[..., Any]:
-    """Return `load` for the class named `what`, with its docstring."""
+    """Return `load` with its first argument fixed to `what`, keeping the docstring of `load`."""
     loader = functools.partial(load, what)
     loader.__doc__ = load.__doc__
     return loader
@@ -182,7 +196,7 @@ def _loader(load: Callable[..., Any], what: str) -> Callable[..., Any]:
 
 # The functions `DeserializeCiphertext`, `DeserializeCiphertextString` and so on, by their names.
 LOADERS: dict[str, Any] = {
-    **{f"Deserialize{what}": _loader(_from_file, what) for what in _SAVED},
-    **{f"Deserialize{what}String": _loader(_from_string, what) for what in _SAVED},
+    **{f"Deserialize{what}": _loader(_from_file, what) for what in _LOADABLE_CLASSES},
+    **{f"Deserialize{what}String": _loader(_from_string, what) for what in _LOADABLE_CLASSES},
     "DeserializeEvalKeyMapVectorString": _loader(_from_string, "EvalKeyMapVector"),
 }

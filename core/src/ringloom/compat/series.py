@@ -17,7 +17,7 @@ from ringloom.compat.values import Ciphertext
 from ringloom.config.arguments import as_complexes, as_items, as_real
 from ringloom.errors import ParameterError, StateError
 
-# The highest degree that OpenFHE evaluates in 0, 1, 2, ... levels.
+# Entry k is the highest degree of a series for which OpenFHE reports k levels.
 _HIGHEST_DEGREES = (0, 1, 2, 4, 5, 13, 27, 59, 119, 247, 495, 1007, 2031, 4031, 8127, 16255, 32639)
 
 
@@ -26,7 +26,7 @@ def chebyshev_coefficients(
 ) -> list[float]:
     """Return the coefficients of the Chebyshev series that interpolates `func` on [a, b].
 
-    The first is twice NumPy's, because OpenFHE halves it when it evaluates a series.
+    The first coefficient is doubled, because OpenFHE halves it when it evaluates a series.
     """
     first, *rest = Chebyshev(func, degree, (a, b)).coefficients.tolist()
     return [2 * first, *rest]
@@ -42,10 +42,10 @@ def chebyshev_in_the_clear(
 
 
 def openfhe_series_depth(vec: Sequence[complex], isNormalized: bool = False) -> int:
-    """Return the levels that OpenFHE takes for a series with the coefficients `vec`.
+    """Return the levels that OpenFHE reports for a series with the coefficients `vec`.
 
-    With `isNormalized`, the argument is already in [-1, 1], which saves a level. Ringloom never
-    takes more levels than this.
+    With `isNormalized`, the series is on [-1, 1], which saves a level. From degree 5 on, Ringloom
+    never takes more levels than this.
     """
     if not (count := len(as_complexes(vec, "the coefficients"))):
         raise ParameterError("a series needs at least one coefficient")
@@ -56,9 +56,9 @@ def openfhe_series_depth(vec: Sequence[complex], isNormalized: bool = False) -> 
 class SeriesPowers:
     """A ciphertext that has been prepared for several series, by a call such as `EvalPowers`.
 
-    OpenFHE stores the argument's powers in it. This class stores only the `argument`, and the
-    `interval` of a Chebyshev series. `made_by` names the call that made it, so that the matching
-    `WithPrecomp` call can refuse the result of any other.
+    OpenFHE precomputes the ciphertext's powers. This class stores only the ciphertext, as
+    `argument`, and the `interval` of a Chebyshev series. `made_by` names the call that prepared the
+    ciphertext, so that each `WithPrecomp` call can refuse what was prepared for another.
     """
 
     made_by: str
@@ -70,7 +70,7 @@ class Series(Sums):
     """The layer of a CryptoContext that evaluates polynomials.
 
     Ringloom chooses the algorithm itself, so a call's `Linear` and `PS` (Paterson-Stockmeyer) forms
-    equal the plain one.
+    are the same as the call without a suffix.
     """
 
     def EvalPoly(self, ciphertext: Ciphertext, coefficients: Sequence[complex]) -> Ciphertext:
@@ -161,7 +161,7 @@ class Series(Sums):
     def _series(
         self, call: str, x: Ciphertext, series: list[Any], interval: tuple[float, float] | None
     ) -> Ciphertext:
-        """Evaluate a Chebyshev series on `interval` or, if that is None, a series in powers."""
+        """Evaluate a Chebyshev series on `interval` or, if that is None, a power series."""
         x = self._checked(call, x, Ciphertext)
         degree = max((k for k, c in enumerate(series) if c), default=0)
         depths = series_depth(degree, interval or (-1, 1))

@@ -75,7 +75,7 @@ class Sums(Rotations):
         """Add up the rows, so that each slot gets the sum of its column.
 
         In spite of its name, `numRows` is the length of a row. The matrix spans all the ring's
-        slots, and not only one batch, unless `subringDim` is given.
+        slots, and not only one batch. If `subringDim` is given, it spans `subringDim / 4` slots.
         """
         self._add_missing_keys("EvalSumRows", evalSumKeyMap)
         count, remedy = self._row_count(numRows, subringDim), f"EvalSumRowsKeyGen with {numRows}"
@@ -99,18 +99,19 @@ class Sums(Rotations):
     def EvalMerge(self, ciphertextVec: Sequence[Ciphertext]) -> Ciphertext:
         """Return a ciphertext whose slot i is the first value of ciphertext i.
 
-        This needs the rotation key for each index -i.
+        This takes a level, and needs the rotation key for each index -i.
         """
         firsts = [
             self._keep_every(x, x.slot_count)
             for x in self._checked_ciphertexts("EvalMerge", ciphertextVec)
         ]
-        return self.EvalAddMany([self.EvalRotate(x, -place) for place, x in enumerate(firsts)])
+        return self.EvalAddMany([self.EvalRotate(x, -i) for i, x in enumerate(firsts)])
 
     def _sum(self, call: str, x: Ciphertext, count: int, stride: int, remedy: str) -> Ciphertext:
         """Return the sums of `count` slots that are `stride` apart.
 
-        `call` is the OpenFHE call to name in errors, and `remedy` the one that makes its keys.
+        `call` is the OpenFHE call to name in errors. If a key is missing, the error tells the
+        caller to make the call `remedy`.
         """
         x, stride = self._checked(call, x, Ciphertext), as_integer(stride, "stride")
         steps = (step * stride for step in doubling_steps(count) if step.bit_count() == 1)
@@ -119,7 +120,7 @@ class Sums(Rotations):
         return Ciphertext(self, value, x.level_state, x.slot_count)
 
     def _keep_every(self, x: Ciphertext, distance: int) -> Ciphertext:
-        """Zero all the slots but those whose number is a multiple of `distance`."""
+        """Zero all the slots but those whose position is a multiple of `distance`."""
         mask = (np.arange(x.slot_count) % distance == 0).astype(float)
         return self.EvalMult(x, self.MakeCKKSPackedPlaintext(mask, slots=x.slot_count))
 
@@ -140,7 +141,7 @@ class Sums(Rotations):
 def _rounded_term_count(count: int) -> int:
     """Return the number of terms that OpenFHE sums when it is asked for `count`.
 
-    It rounds the count up to a multiple of the largest power of four below it.
+    OpenFHE rounds `count` up to a multiple of the largest power of four that is below `count`.
     """
     unit: int = 4 ** (max((count - 1).bit_length() - 1, 0) // 2)
     return ((count - 1) // unit + 1) * unit

@@ -101,10 +101,10 @@ class _Packed(ExplainsMissingNames):
     """The base of plaintexts and ciphertexts, which have a level, a scale degree and slots.
 
     - `level_state` holds the level and the scale degree, which is the power of the scale that the
-      value carries. `GetLevel` reports that level times the number of primes in a level.
+      value carries. `GetLevel` reports the level times the number of OpenFHE's primes in a level.
     - `slot_count` is the number of values. They repeat over all the ring's slots.
-    - `is_pinned` tells whether FIDESlib's cache must keep the value in memory. The pin carries over
-      to any Ringloom value that replaces the present one.
+    - `is_pinned` tells whether FIDESlib's cache must keep the value in memory. When `native` is
+      replaced, as by an `InPlace` call, the new Ringloom value is pinned too.
     """
 
     def __init__(self, context: OwningContext, state: LevelState, slots: int) -> None:
@@ -141,7 +141,7 @@ class Plaintext(_Packed):
     """A vector of numbers, from `MakeCKKSPackedPlaintext` or from `Decrypt`.
 
     It is encoded when it is first used. `native` caches the encoding for the depth of its last use,
-    and is None until then.
+    and is None before the first use and after `UnloadFromDevice`.
     """
 
     def __init__(
@@ -187,7 +187,7 @@ class Plaintext(_Packed):
         return self._runtime.device.type == "cuda"
 
     def GetLogError(self) -> float:
-        """Return log2 of the estimated error times the scale, 2^ScalingModSize."""
+        """Return log2(estimated error * 2^ScalingModSize). Only `REAL` data has an estimate."""
         return float(self._runtime.options["ScalingModSize"] - self.GetLogPrecision())
 
     def GetCKKSDataType(self) -> Any:
@@ -365,7 +365,7 @@ class EvalKeyMap(ExplainsMissingNames):
 
     A program can save it, insert it into a context, or pass it to a call that takes a key map.
     `ordinary_keys` lists the Ringloom keys under the context's parameters. `bootstrap_keys` has a
-    key set for each bootstrap, since those have other parameters.
+    key set for each bootstrap and secret key, since a bootstrap has parameters of its own.
     """
 
     def __init__(
@@ -389,15 +389,19 @@ class KeyPair:
 
 
 def checked_argument(context: OwningContext, call: str, item: Any, kind: type[T]) -> T:
-    """Return `item`, if it is a `kind` from `context` or from one with the same parameters.
+    """Return `item`, if it is a `kind` from `context` or from a compatible context.
 
-    `call` is the OpenFHE call to name in an error.
+    Compatible contexts have the same parameters, level rules and data type. `call` is the OpenFHE
+    call to name in an error.
     """
     if not isinstance(item, kind):
         raise StateError(f"{call}: expected a {kind.__name__}, found {type(item).__name__}")
     owner: OwningContext = getattr(item, "context", context)
     if not context.runtime.is_compatible(owner.runtime):
-        raise StateError(f"{call}: the {kind.__name__} is from a context with other parameters")
+        raise StateError(
+            f"{call}: the {kind.__name__} is from a context with other parameters, another scaling "
+            "technique or another data type"
+        )
     return item
 
 

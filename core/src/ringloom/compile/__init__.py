@@ -1,4 +1,4 @@
-"""The compiler: turns a PyTorch model, or a function of Engine calls, into a Program that links.
+"""The compiler: turns a PyTorch model, or a function of Engine calls, into a linkable Program.
 
 A Program is a graph of operations with no keys and no data. `capture` traces a model into a Program
 of tensor operations, and `lower` runs the passes that turn those into CKKS operations. To read the

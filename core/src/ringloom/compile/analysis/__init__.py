@@ -1,7 +1,8 @@
 """Estimates the ranges and errors of a tensor Program's values, before any key exists.
 
-Start with `walk.py`, which runs a Program with something else in place of each value: bounds that
-hold for all inputs (`worst_case.py`), or the user's example inputs (`sampled.py`). `forecast.py`
-turns such a run into error bounds. Throughout, "bias" is the deterministic error that polynomial
-approximations cause, and "noise" is the random error of encryption.
+Start with `walk.py`, which runs a Program without encryption. Each tensor is represented either by
+bounds that hold for all inputs (`worst_case.py`), or by its values on the user's example inputs,
+called samples (`sampled.py`). `forecast.py` turns such a run into error bounds. Throughout, "bias"
+is the deterministic error that polynomial approximations cause, and "noise" is the random error of
+encryption.
 """

@@ -23,8 +23,8 @@ from ringloom.ops.activations import Approximation
 from ringloom.ops.noise import TAIL
 from ringloom.values.sparse import Floats
 
-# A composed ReLU feeds one polynomial into the next. Each accepts arguments this far beyond [-1,
-# 1].
+# ReLU can be approximated by a composition of polynomials, called its stages. Each stage accepts
+# arguments that are this far outside [-1, 1].
 _STAGE_MARGIN = 1e-3
 
 
@@ -34,11 +34,14 @@ class Forecast:
 
     - `biases` bounds, for each result, the error from polynomial approximations.
     - `noises` bounds, for each result, the error from encryption noise.
-    - `bias_strain` is the approximation error at an activation's input, divided by the margin of
-      its interval, for the activation where that ratio is largest. Above 1, the input can leave the
-      interval on which the polynomial is valid.
-    - `noise_strain` is the same ratio for noise.
-    - `magnitudes` has the largest absolute element of each encrypted value, by `Ref.index`.
+    - `bias_strain` is the approximation error at an activation's input, divided by the margin
+      between the input's range and the ends of the interval on which the polynomial is valid. It is
+      taken at the activation where that ratio is largest. Above 1, the input can leave the
+      interval.
+    - `noise_strain` is the same ratio for noise, at the input of an activation or of a later stage.
+    - `magnitudes` has the largest absolute element of each encrypted value, by `Ref.index`. If a
+      value's operation encodes an unencrypted operand, other than a linear map's weights, that
+      operand's elements count too.
     - `flooding` bounds the noise that `Client.release` or a joint decryption adds to any result.
     """
 
@@ -67,9 +70,11 @@ class Forecast:
 
 
 def forecast(compilation: Compilation, noise: NoiseModel | None = None) -> Forecast:
-    """Return the forecast for a linearized Program. Without `noise`, it has only the biases.
+    """Return the forecast for a Program that has been through the pass `Linearize`.
 
-    With samples, it runs on an evenly spaced subset, and on up to as many outliers.
+    Without `noise`, the forecast leaves out encryption noise. With samples, the Program runs on an
+    evenly spaced subset of them, and on at most as many outliers, which are the samples that make
+    some value unusually large.
     """
     constants = noise.constants if noise else Constants(compilation)
     model: ErrorModel[Any] = WorstCase()
@@ -82,7 +87,7 @@ def forecast(compilation: Compilation, noise: NoiseModel | None = None) -> Forec
     magnitudes = {ref.index: walk.magnitude(walk[ref]) for ref in inputs}
     for node in walk:
         if is_encrypted_tensor(result := node.results[0]):
-            # A public operand is encoded at this node's depth, so its magnitude counts there too.
+            # An operand in the clear is encoded at this node's depth, so its magnitude counts too.
             clear = [] if is_linear(node) else [r for r in node.operands if not r.type.encrypted]
             magnitudes[result.index] = max(walk.magnitude(walk[ref]) for ref in (result, *clear))
         if node.operation is tensor.approximate:
@@ -100,7 +105,7 @@ def forecast(compilation: Compilation, noise: NoiseModel | None = None) -> Forec
 
 
 def approximated_results(compilation: Compilation) -> list[Floats]:
-    """Run all the samples through the polynomials, with no noise, and return each result.
+    """Return each result on all the samples, with polynomials for the activations and no noise.
 
     Each result is `[row, entry]`, as from `as_rows`.
     """
@@ -115,9 +120,9 @@ def approximated_results(compilation: Compilation) -> list[Floats]:
 
 
 def as_rows(value: Floats, shape: tuple[int, ...]) -> Floats:
-    """Reshape the first version of a `Sampled` value to `[row, entry]`.
+    """Reshape version 0 of a `Sampled` value, `[version, sample, element]`, to `[row, entry]`.
 
-    The entries are the last axis of the tensor's `shape`. The rows run over the samples and all its
-    other axes.
+    The entries are the last axis of the tensor's `shape`. The rows run over the samples and the
+    tensor's other axes.
     """
     return np.array(value[0], dtype=float).reshape(-1, shape[-1] if shape else 1)
