@@ -1,8 +1,10 @@
 """Facts about a model's inputs and results that a captured Program's types cannot hold.
 
-These are column names, a range for each feature, and which inputs are tables (inputs with any
-number of rows). Capture stores them in the Compilation's `workspace`, where the passes read them. A
-`Port` describes one input or result: its shape, its range and, after packing, its slot layout.
+These are column names, a range for each element, and which inputs are tables. A table is an input
+with any number of rows, and a feature is one position in a row. Capture stores the facts in the
+Compilation's `workspace`, where the passes read them.
+
+A `Port` describes one input or result: its shape, its range and, after packing, its slot layout.
 """
 
 from collections.abc import Mapping
@@ -13,7 +15,7 @@ from ringloom.ir.features import Columns
 from ringloom.ir.port import Port
 from ringloom.values.types import Axes
 
-# The workspace key of the `Declared`.
+# The workspace key under which `capture` stores a `Declared`.
 DECLARED_KEY = "declared inputs"
 # The workspace key of the user's example inputs: an array `[sample, element]` for each input's
 # name.
@@ -61,7 +63,7 @@ class Declared:
         return replace(port, columns=own.columns, ranges=own.ranges)
 
     def named_result(self, port: Port) -> Port:
-        """Return a result's port with `result_columns`, if their number fits its last axis."""
+        """Return a result's port with `result_columns`, if its last axis has that many entries."""
         columns = self.result_columns
         fits = columns and port.shape[-1:] == (len(columns),)
         return replace(port, columns=columns) if fits else port

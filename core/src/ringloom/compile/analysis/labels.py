@@ -1,11 +1,13 @@
 """A classifier's labels on the samples, for the goal `agreement`.
 
-A label is the position of the largest entry on a result's last axis. If that axis has one entry,
-the label tells whether the entry is above a threshold: 1/2 for a probability, and otherwise 0. A
-label's lead is the amount by which its score beats the runner-up's.
+The entries on a result's last axis are the scores of the classes, and a label is the position of
+the largest score. If that axis has one entry, the label tells whether the entry is above a
+threshold. The threshold is 1/2 if the entry lies in [0, 1] for every sample, and otherwise 0. A
+label's lead is the amount by which its score beats the next best score.
 
-The goal allows some labels to change. That allowance is split between the error of the polynomials,
-which is measured, and encryption noise, which is bounded.
+`agreement` is the share of labels that must equal those of the exact model, so the rest may change.
+That allowance is split between the error of the polynomials, which is measured, and encryption
+noise, which is bounded.
 """
 
 import math
@@ -19,9 +21,11 @@ from ringloom.values.sparse import Floats, Indices
 # A label counts as kept if at least this share of its lead remains with the polynomials in place.
 # Noise may use up that remainder.
 _LEAD_KEPT = 1 / 16
-# The share of the allowed label changes that is set aside for noise. It covers the smallest leads.
+# The share of the allowed label changes that is set aside for noise. It is spent on the labels with
+# the smallest leads, which noise is then free to change.
 _SHARE_FOR_NOISE = 0.2
-# The allowance is cut by this many standard deviations of a count, as new inputs differ by chance.
+# The number of changed labels varies by chance on new inputs, so the allowance is cut by this many
+# standard deviations of that number.
 _SAMPLING_DEVIATIONS = 2
 
 
@@ -29,8 +33,9 @@ _SAMPLING_DEVIATIONS = 2
 class Labels:
     """The labels that the exact model gives on the samples.
 
-    `thresholds` and `labels` have an item for each result: its threshold, and the label of each row
-    of each sample. `leads` has the lead of each of those rows, for all results in one array.
+    `thresholds` and `labels` have an item for each result: its threshold, and the label of each of
+    its rows. A row is one vector of scores, and a sample may give several. `leads` has the lead of
+    each row, for all results in one array.
     """
 
     thresholds: list[float]
@@ -58,7 +63,7 @@ class Labels:
         )
 
     def noise_tolerance(self, agreement: float) -> float:
-        """Return the largest noise on each entry that changes no more labels than noise may."""
+        """Return the largest noise on an entry that stays within noise's share of the allowance."""
         return float(np.sort(self.leads)[self._losses_for_noise(agreement)] * _LEAD_KEPT / 2)
 
     def _losses_for_noise(self, agreement: float) -> int:

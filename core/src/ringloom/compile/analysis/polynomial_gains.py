@@ -1,7 +1,8 @@
 """How much an activation's polynomial amplifies noise.
 
 Noise in the argument is multiplied by the polynomial's slope. Evaluating the polynomial also adds
-noise, which is measured here in roundings: multiples of the deviation that one rescale adds.
+noise, which is measured here in roundings: multiples of the standard deviation of the noise that
+one rescale adds.
 """
 
 import functools
@@ -14,7 +15,8 @@ from numpy.polynomial import chebyshev
 from ringloom.ops.activations import Approximation
 from ringloom.values.sparse import Floats
 
-# Slopes are sampled at Chebyshev points, and densely near 0, where a composed ReLU is steepest.
+# Slopes are sampled at Chebyshev points, and densely near 0, where the approximate step function
+# inside a ReLU's polynomial is steepest.
 _NEAR_ZERO = np.geomspace(2.0**-24, 1, 4096)
 _GRID = np.concatenate([np.cos(np.linspace(0, np.pi, 8193)), _NEAR_ZERO, -_NEAR_ZERO])
 
@@ -40,7 +42,7 @@ def series_gain(series: Sequence[float]) -> float:
 
 @functools.lru_cache(maxsize=256)
 def _gains(polynomial: Approximation) -> tuple[float, float]:
-    """Return `argument_gain` and `rounding_gain`, by the chain rule over the stages."""
+    """Return `argument_gain` and `rounding_gain`, by the chain rule over the composed series."""
     y: Floats = _GRID
     slope, own_noise = np.ones_like(y), np.zeros_like(y)
     for stage in polynomial.stages:

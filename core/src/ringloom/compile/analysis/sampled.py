@@ -17,10 +17,10 @@ from ringloom.values.types import Axes
 
 # The forecast is 3 a + 6 n, where a is the largest approximation error on the samples, and n the
 # largest simulated noise. The factors allow for inputs and noise that the samples did not show.
-_BIAS_MARGIN, _NOISE_MARGIN = 3, 6
-# The number of intervals in the lookup table that replaces a polynomial on large arrays.
+_BIAS_FACTOR, _NOISE_FACTOR = 3, 6
+# The number of intervals in the interpolation table that replaces a polynomial on large arrays.
 _TABLE_STEPS = 1 << 16
-# When errors are measured, a table may err by at most this share of the polynomial's own error.
+# When errors are measured, interpolation may err by at most this share of the polynomial's error.
 _TABLE_ERROR = 1e-3
 
 
@@ -28,12 +28,13 @@ class Sampled:
     """An `ErrorModel` whose values are arrays `[version, sample, element]`.
 
     Version 0 is exact. Version 1 uses the polynomials in place of the activations, and version 2
-    also has simulated noise. Their differences are the bias and the noise. A value stores only the
-    versions that can differ so far, and a missing one equals the last that it has.
+    also has simulated noise. So the bias is version 1 less version 0, and the noise is version 2
+    less version 1. An array stores only the versions that can differ so far, and each missing
+    version equals the last stored one.
 
-    `samples` has an array `[sample, element]` for each input. With `has_margin`, `range` widens
-    what the samples show. With `exact=False`, the only version is the one with polynomials, and
-    large arrays always go through a lookup table.
+    `samples` has an array `[sample, element]` for each input. With `has_margin`, the method `range`
+    widens the samples' range by `with_margin`. With `exact=False`, the only version is the one with
+    polynomials, and on large arrays a polynomial is always interpolated in a table of its values.
     """
 
     def __init__(
@@ -113,20 +114,21 @@ class Sampled:
     def errors(self, x: Floats) -> tuple[float, float]:
         with np.errstate(invalid="ignore"):
             bias, noise = np.abs(np.diff(_versions(x, 3), axis=0)).max(axis=(1, 2))
-        return _BIAS_MARGIN * float(bias), _NOISE_MARGIN * float(noise)
+        return _BIAS_FACTOR * float(bias), _NOISE_FACTOR * float(noise)
 
     def strains(self, x: Floats, slack: float) -> tuple[float, float]:
         """Return the bias and the noise of a polynomial's argument, each divided by its margin.
 
-        An element's bias may use half of its distance to the end of [-1, 1], or half of `slack` if
-        that is more. Its noise may use as much, but no more than half of `SLACK`.
+        The margin for an element's bias is half of the element's distance to the nearer end of
+        [-1, 1], or half of `slack` if that is more. The margin for its noise is the same, but at
+        most half of `SLACK`. The two ratios are multiplied by the safety factors of `errors`.
         """
         x = _versions(x, 3)
         with np.errstate(invalid="ignore"):
             room = np.maximum(1 - np.abs(x[0]), slack) / 2
             bias = (np.abs(x[1] - x[0]) / room).max()
             noise = (np.abs(x[2] - x[1]) / np.minimum(room, SLACK / 2)).max()
-        return _BIAS_MARGIN * float(bias), _NOISE_MARGIN * float(noise)
+        return _BIAS_FACTOR * float(bias), _NOISE_FACTOR * float(noise)
 
 
 def _versions(x: Floats, count: int) -> Floats:
@@ -150,10 +152,10 @@ def _evaluate(polynomial: Approximation, x: Floats, tolerance: float) -> Floats:
         pieces = np.array_split(x.ravel(), x.size // (1 << 13) + 1)
         return np.concatenate([polynomial(piece) for piece in pieces]).reshape(x.shape)
     table, values = torch.from_numpy(_table(polynomial)[0].astype(x.dtype)), torch.tensor(x).ravel()
-    places = (values.nan_to_num().clamp(-1, 1) + 1) * (_TABLE_STEPS / 2)
-    below = places.int().clamp_(max=_TABLE_STEPS - 1)
+    positions = (values.nan_to_num().clamp(-1, 1) + 1) * (_TABLE_STEPS / 2)
+    below = positions.int().clamp_(max=_TABLE_STEPS - 1)
     ends = table.index_select(0, below), table[1:].index_select(0, below)
-    result = torch.lerp(*ends, places - below).numpy().reshape(x.shape)
+    result = torch.lerp(*ends, positions - below).numpy().reshape(x.shape)
     outside = ~(np.abs(x) <= 1 - SLACK / 2)
     result[outside] = polynomial(x[outside].astype(float))
     return result
@@ -161,7 +163,10 @@ def _evaluate(polynomial: Approximation, x: Floats, tolerance: float) -> Floats:
 
 @functools.lru_cache(maxsize=64)
 def _table(polynomial: Approximation) -> tuple[Floats, float]:
-    """Return the values at evenly spaced points of [-1, 1], and the interpolation's error bound."""
+    """Return the values at evenly spaced points of [-1, 1], and the interpolation's error bound.
+
+    The bound leaves out the points near the ends, where `_evaluate` does not interpolate.
+    """
     table = polynomial(np.linspace(-1, 1, _TABLE_STEPS + 1))
     edge = int(_TABLE_STEPS * SLACK / 4) - 1
     return table, float(np.abs(np.diff(table[edge:-edge], 2)).max() / 4)

@@ -1,4 +1,4 @@
-"""Access to the user's example inputs, called samples, in chunks that fit time and memory."""
+"""Access to the user's example inputs, called samples, in chunks of bounded work and memory."""
 
 import math
 from collections.abc import Iterator
@@ -17,6 +17,7 @@ from ringloom.values.sparse import Floats
 # An array `[sample, element]` for each input's name.
 Samples = dict[str, Floats]
 
+# The workspace key under which `InferRanges` stores its `Findings`.
 FINDINGS_KEY = "sample findings"
 
 # The limits on the number of samples in a chunk.
@@ -26,7 +27,8 @@ _LEAST_AT_ONCE, _MOST_AT_ONCE = 8, 64
 _ELEMENTS_AT_ONCE, _PRODUCTS_AT_ONCE = 1 << 21, 1 << 30
 # If all the samples together take more products than this, they run in single precision.
 _MOST_PRODUCTS_IN_DOUBLES = 1 << 32
-# The number of noisy elements that the forecast would like to see of each result.
+# The error forecast aims to simulate the noise of this many elements of each result, counted over
+# all the samples that it runs.
 _NOISE_DRAWS = 1 << 12
 
 
@@ -54,10 +56,10 @@ def samples_of(compilation: Compilation) -> Samples | None:
 
 
 def spaced_rows(constants: Constants, samples: Samples) -> list[int]:
-    """Return the positions of evenly spaced samples, at most one chunk, that represent them all.
+    """Return the positions of evenly spaced samples, no more than fit in one chunk.
 
-    If there are few samples and a result is small, positions repeat, so that the result still gets
-    enough draws of simulated noise.
+    If there are few samples and a result is small, positions repeat, so that the result gets more
+    draws of simulated noise.
     """
     smallest = min(ref.type.size for ref in leaves(constants.program.outputs))
     count = min(_chunk_size(constants), max(_count(samples), math.ceil(_NOISE_DRAWS / smallest)))
@@ -65,7 +67,7 @@ def spaced_rows(constants: Constants, samples: Samples) -> list[int]:
 
 
 def in_chunks(constants: Constants, samples: Samples) -> Iterator[Samples]:
-    """Yield all the samples in chunks, in single precision if the network is large."""
+    """Yield all the samples in chunks, in single precision if together they take much work."""
     is_large = _count(samples) * _products(constants) > _MOST_PRODUCTS_IN_DOUBLES
     dtype, step = np.float32 if is_large else np.float64, _chunk_size(constants)
     for start in range(0, _count(samples), step):

@@ -21,11 +21,11 @@ from ringloom.ops.linear_maps.base import LinearMap
 from ringloom.values.sparse import Floats
 from ringloom.values.types import Axes
 
-# The number of inputs on which gradients are taken.
+# The number of probes, which are the example inputs on which gradients are taken.
 _PROBES = 4
-# The least gain, as a share of the largest, when errors are taken relative to each activation's
-# magnitude. A floor is needed for two reasons. The few probes may miss an activation's effect. And
-# an error that cancels in the results could still take the next activation out of its interval.
+# A gain times the magnitude of its activation's output is at least this share of the largest such
+# product. A floor is needed for two reasons. The few probes may miss an activation's effect. And an
+# error that cancels in the results could still take the next activation out of its interval.
 _LEAST_GAIN = 2.0**-6
 
 
@@ -33,7 +33,9 @@ def gains_of(compilation: Compilation) -> dict[int, float]:
     """Return each activation's gain, by the index of its result. The largest gain is 1.
 
     A gain is the norm of the gradient of a random signed sum of the Program's results with respect
-    to the activation's output. It is taken on a few samples, or on random inputs if there are none.
+    to the activation's output, with each element weighted by `_error_profile`. It is taken on a few
+    samples, or on random inputs if there are none. If the gradients are all zero or any is not
+    finite, every gain is 1.
     """
     random, producer_of = np.random.default_rng(0), producers(compilation.program)
     values: dict[int, torch.Tensor] = {}
@@ -61,8 +63,9 @@ def gains_of(compilation: Compilation) -> dict[int, float]:
 def _error_profile(node: Node, x: torch.Tensor, ends: Range | None) -> torch.Tensor:
     """Return the expected approximation error at each element of `x`, as a share of the largest.
 
-    The error of a function with a pole is largest at the end of the range `ends` nearest to the
-    pole, and falls in proportion to the distance. For any other function it is uniform.
+    `ends` is the range of the argument `x`. For a function with a pole, the error is largest at the
+    end nearest to the pole, and is inversely proportional to the distance from the pole. For any
+    other function, or if `ends` is None, the error is taken to be uniform.
     """
     function = activation(node.attributes["function"])
     if not function.poles or ends is None:

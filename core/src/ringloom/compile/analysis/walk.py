@@ -1,8 +1,10 @@
 """Abstract interpretation of a tensor Program.
 
 A `Walk` runs the operations in order, but a `Model` decides what stands for each value: intervals,
-sample values or autograd tensors. The Program must be linearized, so that it has only sums,
-products, linear maps and activations. Models see every tensor flattened to one axis.
+sample values or autograd tensors. A `Model` sees every tensor flattened to one axis.
+
+The Program must have been through the pass `Linearize`. Its only calculations are then sums,
+products, linear maps, table lookups and activations.
 """
 
 from collections.abc import Iterator
@@ -54,7 +56,7 @@ class Model(Protocol[V]):
         """Return the rows of `table` at the positions `ids`."""
 
     def activate(self, function: str, x: V) -> V:
-        """Return the exact function of that name, applied to each element."""
+        """Return the exact activation named `function`, applied to each element of `x`."""
 
     def approximate(self, polynomial: Approximation, x: V) -> V:
         """Return an activation's polynomial at `x`, which is already mapped to [-1, 1]."""
@@ -79,7 +81,7 @@ class ErrorModel(Model[V], Protocol[V]):
         """Return `x` with its value and bias zeroed, but its noise kept, where `mask` is not 0."""
 
     def range(self, x: V) -> Range:
-        """Return the least and the greatest element, without errors."""
+        """Return a range that covers all the elements of `x`, ignoring bias and noise."""
 
     def errors(self, x: V) -> tuple[float, float]:
         """Return a bound on any element's bias, and one on any element's noise."""
@@ -87,16 +89,17 @@ class ErrorModel(Model[V], Protocol[V]):
     def strains(self, x: V, slack: float) -> tuple[float, float]:
         """Return the bias and the noise of a polynomial's argument, each divided by its margin.
 
-        `slack` is the part of [-1, 1] that was left free for errors at each end. If a ratio is
-        above 1, the argument can leave the interval.
+        `slack` is the width that was left free for errors at each end of [-1, 1]. The bias and the
+        noise each get half of the free room as their margin. If a ratio is above 1, the argument
+        `x` can leave the interval.
         """
 
 
 class NoiseModel(Protocol):
-    """The noise that encryption adds under some parameters. `levels/noise.py` implements it.
+    """The noise that CKKS adds to one Program's values, under one set of parameters.
 
     Each variance is that of one element. `rounding` is the variance that one rescale adds, and
-    `constants` are those of the Program that the model was made for.
+    `constants` has the values of the Program's constants. `levels/noise.py` has the implementation.
     """
 
     constants: Constants
@@ -106,7 +109,7 @@ class NoiseModel(Protocol):
         """Return the variance of a freshly encrypted input whose magnitude is `size`."""
 
     def of_operand(self, node: Node, ref: Ref, size: float) -> float:
-        """Return the variance that the operand `ref` gains before `node` computes with it."""
+        """Return the variance that operand `ref`, of magnitude `size`, gains on entering `node`."""
 
     def of_result(self, node: Node, sizes: list[float], size: float) -> float:
         """Return the variance that `node` adds, given its operands' and its result's magnitudes."""
@@ -196,8 +199,8 @@ class Walk(Generic[V]):
 class ErrorWalk(Walk[V]):
     """A Walk that adds encryption noise to the inputs and at each operation.
 
-    `noise` gives the variances, and needs a packed Program. If it is None, the walk tracks only the
-    error of the polynomials.
+    `noise` gives the variances, which exist only for a Program that has been through `Pack`. If
+    `noise` is None, the walk tracks only the error of the polynomials.
     """
 
     def __init__(
@@ -216,7 +219,7 @@ class ErrorWalk(Walk[V]):
                 self._values[ref.index] = model.noisy(self[ref], variance)
 
     def magnitude(self, value: V) -> float:
-        """Return the largest absolute element of a value, without errors."""
+        """Return the largest absolute element of a value, ignoring bias and noise."""
         return float(np.abs(self._error_model.range(value)).max())
 
     def _result(self, node: Node) -> V:
@@ -246,10 +249,11 @@ class ErrorWalk(Walk[V]):
 def _padding_corrections(compilation: Compilation) -> set[int]:
     """Return the indices of the constants that `Pack` adds to bring padding slots back to zero.
 
-    A polynomial p turns a padding slot's 0 into p(0), so `Pack` adds a vector that is -p(0) on the
-    padding. Such a vector is recognised as a public `tensor.subtract` that is added directly to a
-    polynomial's result. A subtraction in the user's model cannot be mistaken for one, because it
-    first passes through the linear map that lays it out in slots.
+    A padding slot is one that holds no element of the tensor. A polynomial p turns its 0 into p(0),
+    so `Pack` adds a correction that is -p(0) on the padding. A correction is recognised as an
+    unencrypted `tensor.subtract` that is added directly to a polynomial's result. The result of a
+    subtraction in the user's model never matches, because it first passes through the linear map
+    that lays it out in slots.
     """
     if not compilation.interface:
         return set()

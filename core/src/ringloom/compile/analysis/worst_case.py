@@ -28,8 +28,8 @@ class Bounds:
     - `covariance_bound` is the diagonal of a matrix D for which D minus the noise's covariance
       matrix is positive semidefinite.
 
-    The last is needed because elements may share noise, which then adds up faster than independent
-    noise. A weighted sum may safely treat `covariance_bound` as the variances of independent terms.
+    `covariance_bound` is needed because elements may share noise, which then adds up faster than
+    independent noise. A weighted sum may safely treat it as the variances of independent terms.
     """
 
     low: Floats
@@ -40,7 +40,7 @@ class Bounds:
 
     @classmethod
     def exact(cls, low: Floats, high: Floats) -> "Bounds":
-        """Return bounds with no error."""
+        """Return bounds on an exact value, which has no bias and no noise."""
         zero = np.zeros(len(low))
         return cls(low, high, zero, zero, zero)
 
@@ -155,7 +155,8 @@ def _with_summed_errors(x: Bounds, y: Bounds, low: Floats, high: Floats) -> Boun
     """Return the range [low, high] with the errors of `x` and `y` added together.
 
     However two noises with covariances A and B are correlated, the covariance of their sum is at
-    most A / s + B / (1 - s) for any s in (0, 1). Here s is x's share of the two largest deviations.
+    most A / s + B / (1 - s) for any s in (0, 1). Here s = a / (a + b), where a and b are the square
+    roots of the largest `covariance_bound` of `x` and of `y`.
     """
     first, second = math.sqrt(x.covariance_bound.max()), math.sqrt(y.covariance_bound.max())
     covariance_bound = x.covariance_bound + y.covariance_bound

@@ -1,10 +1,13 @@
 """The pass that turns packed tensor operations into CKKS operations.
 
-It does not manage scales itself. It calls the ordinary `Evaluator` on placeholder ciphertexts that
-have a depth and a scale but no data, and records the operations that the Evaluator performs.
+The pass leaves most scales to the ordinary `Evaluator`. It calls the Evaluator on placeholder
+ciphertexts that have a depth and a scale but no data, and records the operations that result.
 
 A packed vector that is longer than a ciphertext is split into several, called its parts. For a
 model of tables, a block of rows runs together, and `lanes` is the number of rows in the block.
+
+The range check is an extra ciphertext in the first result. It shows the client whether an
+activation's or a bootstrap's input left its interval, as `levels/range_check.py` explains.
 """
 
 import functools
@@ -54,25 +57,27 @@ class AssignScales:
 
     It adds the rescales and relinearizations, declares the evaluation keys as unbound materials,
     and emits the range check if `check_ranges` was given. For a model of tables, it emits the
-    operations once for each block size, and each input and the result become a tuple with an item
-    for each.
+    operations once for each block size, which is the number of rows that run together. Each input
+    and the result then become a tuple with an item for each block size.
 
     It needs the layouts from `Pack` and the parameters from `SelectParameters`. The report has the
-    `depth` of the deepest result and, for tables, a decision with the work of each block size.
+    `depth` of the deepest result and, for tables, a line with the work of each block size.
     """
 
     def __call__(self, compilation: Compilation) -> Outcome:
         if not has_encrypted_tensors(compilation.program):
             return compilation, Report()
         if not (compilation.interface and compilation.program.config):
+            missing = "CKKS parameters" if compilation.interface else "slot layouts"
             raise TransformError(
-                "the Program has no slot layouts or no parameters yet. Run Pack and "
-                "SelectParameters first"
+                f"the Program has no {missing} yet. Run Pack and SelectParameters first"
             )
         config = compilation.program.config
         plans = block_plans(compilation, Depths(compilation, config.num_slots, config.max_depth))
-        parts = [_emit_program(compilation, compilation.interface, plan) for plan in plans]
-        result = join_block_programs(parts, plans) if Declared.of(compilation).tables else parts[0]
+        programs = [_emit_program(compilation, compilation.interface, plan) for plan in plans]
+        result = (
+            join_block_programs(programs, plans) if Declared.of(compilation).tables else programs[0]
+        )
         depth = max(ref.type.depth for ref in leaves(result.program.outputs))
         blocks = result.interface.blocks if result.interface else ()
         decisions = tuple(f"a block of {b.rows} rows: about {b.work} key switches" for b in blocks)
@@ -97,8 +102,8 @@ class _Emitter(Rewriter):
     """Replaces each encrypted vector by a list of ciphertexts, and each operation by CKKS ones.
 
     It emits every ciphertext of a vector. `RemoveDeadCode` later drops those that no result needs.
-    Afterwards `ports` and `result_ports` describe the inputs and results with their ciphertext
-    types.
+    After the rewrite, `ports` and `result_ports` describe the inputs and results with their
+    ciphertext types.
     """
 
     def __init__(self, compilation: Compilation, interface: Interface, depths: Depths) -> None:
@@ -128,13 +133,14 @@ class _Emitter(Rewriter):
             refs = [ckks.take(self.builder, x, index=i) for x in refs for i in range(size)]
         if len(refs) != port.layout.ciphertexts(self._slots):
             raise StateError(
-                f"input {name!r} of shape {list(port.shape)} is not {state.describe()}: it needs "
-                f"{port.layout.ciphertexts(self._slots)} ciphertexts, and that has {len(refs)}"
+                f"input {name!r} of shape {list(port.shape)} needs "
+                f"{port.layout.ciphertexts(self._slots)} ciphertexts, but the argument has "
+                f"{len(refs)}: it is {state.describe()}"
             )
         parts = [
             self._evaluator.finish_product(name, self.recorder.placeholder(ref)) for ref in refs
         ]
-        # Parts that hold nothing but padding are not sent, so they are made here.
+        # The client does not send parts that hold only the zeros of padding, so they are made here.
         zeros = self._evaluator.multiply(parts[0], 0)
         self._parts[old.index] = parts + [zeros] * (self._part_count(old) - len(parts))
 
@@ -143,7 +149,7 @@ class _Emitter(Rewriter):
             return None
         x, count = node.operands[0], self._part_count(result)
         if node.operation is tensor.bootstrap:
-            parts = self._bootstrapped(self._parts[x.index], node.attributes["bound"])
+            parts = self._bootstrap_parts(self._parts[x.index], node.attributes["bound"])
             if self._goal.check_ranges and result.index in self._unchecked_bootstraps:
                 self._check_bound(parts, node.attributes["bound"])
         elif node.operation is tensor.within:
@@ -210,27 +216,30 @@ class _Emitter(Rewriter):
         return [self.recorder.placeholder(message) for message in messages]
 
     def _polynomial(self, x: Ciphertext, stages: Sequence[Sequence[float]]) -> Ciphertext:
-        """Evaluate an activation. If it has several stages, their result multiplies `x`."""
+        """Evaluate the composed Chebyshev series `stages`, times `x` if there are several."""
         if self._goal.check_ranges and (doublings := range_check.doublings(stages)):
             self._add_check(x, doublings)
         y = functools.reduce(self._evaluator.chebyshev, stages, x)
         return self._evaluator.multiply(x, y) if len(stages) > 1 else y
 
     def _check_bound(self, bootstrapped: Parts, bound: float) -> None:
-        """Add a term to the range check for each result of a bootstrap with this bound."""
+        """Add a term to the range check for each part that a bootstrap for `bound` returned."""
         limit = recipe_for(self._config, self._depths, self._goal, bound).bound
         doublings = range_check.bootstrap_doublings(self._config.max_depth)
         for x in bootstrapped:
             self._add_check(self._evaluator.multiply(x, 1 / limit), doublings)
 
     def _add_check(self, x: Ciphertext, doublings: int) -> None:
-        """Add T_(2^doublings)(x) to the range check. It is at most 1 while `x` is in [-1, 1]."""
+        """Add the Chebyshev polynomial T_(2^doublings)(x) to the range check, as one more term.
+
+        That term's magnitude is at most 1 while `x` is in [-1, 1].
+        """
         for _ in range(doublings):
             x = self._apply(double_angle, x, self._evaluator.keys.relinearization)
         self._checks.append(x)
 
     def _moved_to_depth(self, x: Ciphertext, depth: int) -> Ciphertext:
-        """Return `x` at `depth` and that depth's usual scale, unless it is already as deep."""
+        """Return `x` at `depth` and the scale `scale_at(depth)`, unless `x` is already as deep."""
         if x.depth >= depth:
             return x
         moved: Ciphertext = self._apply(
@@ -242,7 +251,7 @@ class _Emitter(Rewriter):
         return [self._moved_to_depth(x, max(part.depth for part in parts)) for x in parts]
 
     def _linear(self, node: Node) -> Parts:
-        """Emit a linear map by its plan, and return the parts of its result."""
+        """Emit a linear map by its planned rotations, and return the parts of its result."""
         plan, parts = self._depths.plans[node.results[0].index], self._parts[node.operands[0].index]
         if isinstance(plan, RotateAndAddPlan):
             return emit_rotate_and_add(self._evaluator, plan, parts, self._depths.lanes)
@@ -256,7 +265,7 @@ class _Emitter(Rewriter):
         )
         return emission.emit(parts, [self[ref] for ref in node.operands[1:]])
 
-    def _bootstrapped(self, parts: Parts, bound: float) -> Parts:
+    def _bootstrap_parts(self, parts: Parts, bound: float) -> Parts:
         """Bootstrap the parts in pairs, since two real ciphertexts share most of the work."""
         b, recorder = self.builder, self.recorder
         recipe = recipe_for(self._config, self._depths, self._goal, bound)

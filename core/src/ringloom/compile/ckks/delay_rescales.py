@@ -1,4 +1,7 @@
-"""The pass for lazy relinearization and rescaling: a sum of products is finished only once."""
+"""The pass for lazy relinearization and rescaling, which does both once for a sum of products.
+
+To finish a product is to relinearize and rescale it.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,11 +18,11 @@ from ringloom.values.types import same_scale
 class DelayRescales:
     """Adds products first, and then relinearizes and rescales their sum once.
 
-    For `a * b + c * d` that saves a key switch and a rescale. It applies where both terms have the
-    same scale and no other use. It rounds less often, so the results' bits may change.
+    For `a * b + c * d` that saves a key switch and a rescale. The pass applies where both terms
+    have the same scale and no other use. It rounds less often, so the results' bits may change.
 
-    It works on CKKS operations, from `AssignScales` or `capture_eager`. The report counts the sums
-    `merged`.
+    The pass works on CKKS operations, from `AssignScales` or `capture_eager`. The report's `merged`
+    counts the additions and subtractions that it changed.
     """
 
     def __call__(self, compilation: Compilation) -> Outcome:
@@ -85,12 +88,12 @@ class _Delayer(Rewriter):
         return self._defer(node, _Unfinished(lambda: total, x.scale, x.key or y.key, x.rescales))
 
     def _starting_from(self, old: Ref, key: Ref | None, rescales: bool) -> _Unfinished:
-        """Return the old value as one that still needs the given steps."""
+        """Return the new Program's copy of `old`, as a value that still needs these steps."""
         ref = self[old]
         return _Unfinished(lambda: ref, ref.type.scale, key, rescales)
 
     def _remember(self, node: Node, unfinished: _Unfinished) -> None:
-        """Offer the node's unfinished result to its user, if it has only one."""
+        """Keep the node's unfinished result for a later node, if the result has only one use."""
         if self._uses[node.results[0].index] == 1:
             self._unfinished[node.results[0].index] = unfinished
 

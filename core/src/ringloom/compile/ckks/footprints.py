@@ -21,11 +21,12 @@ from ringloom.ops.work import direct_work
 class Footprint:
     """What one operation costs.
 
-    - `work` counts modular products, and `bootstraps` the ciphertexts that it bootstraps.
-    - `scratch_bytes` is its peak memory beyond its operands and results.
-    - `transforms` has the bytes of each encoded linear transform of a bootstrap. Transforms that
-      linking stores only once have the same key.
-    - `weight_bytes` is the size of all other plaintexts that it encodes.
+    - `work` counts modular products.
+    - `bootstraps` counts the ciphertexts that are bootstrapped.
+    - `scratch_bytes` is the operation's peak memory beyond its operands and results.
+    - `transforms` has the bytes of each encoded linear transform of a bootstrap. Equal transforms
+      have the same key in this mapping, because linking stores them only once.
+    - `weight_bytes` is the size of all other plaintexts that the operation encodes.
     """
 
     work: float = 0.0
@@ -36,7 +37,7 @@ class Footprint:
 
 
 class Footprints:
-    """Computes footprints, and caches that of a composite by its operand types and attributes."""
+    """Computes footprints. Composites with equal operand types and attributes share a result."""
 
     def __init__(self) -> None:
         self._known: dict[Hashable, Footprint] = {}
@@ -97,7 +98,7 @@ def peak_with_scratch(held: list[int], footprints: list[Footprint]) -> int:
 
 
 def input_bytes(program: Program) -> dict[int, int]:
-    """Return the bytes of each input by its index, leaving out clear values on the host."""
+    """Return the bytes of each input by its index, leaving out unencoded tensors and messages."""
     refs = (ref for ref in program.input_refs if not ref.type.on_host)
     return {ref.index: ref.type.nbytes(program.config) for ref in refs}
 
@@ -105,8 +106,9 @@ def input_bytes(program: Program) -> dict[int, int]:
 def live_bytes(program: Program, count_inputs: bool) -> list[int]:
     """Return, for each operation, the bytes of the values that are alive while it runs.
 
-    Materials, encoded plaintexts and clear values on the host are not counted. A view takes no
-    memory, but keeps the value that it refers to alive.
+    Inputs are counted only with `count_inputs`. Materials, the results of encoding, and unencoded
+    tensors and messages are never counted. A view takes no memory, but keeps the value that it
+    refers to alive.
     """
     sizes = input_bytes(program) if count_inputs else {}
     held = sum(sizes.values())
@@ -135,7 +137,11 @@ def live_bytes(program: Program, count_inputs: bool) -> list[int]:
 
 
 def _of_encoding(node: Node, stage: Hashable | None) -> Footprint:
-    """Return an encoding's footprint. `stage` identifies its bootstrap transform, if it has one."""
+    """Return the footprint of a node that encodes plaintexts.
+
+    `stage` identifies the bootstrap transform whose diagonals the node encodes, or is None if the
+    node encodes anything else.
+    """
     result = node.results[0].type
     size = result.nbytes(node.config)
     if stage is None:
@@ -144,7 +150,7 @@ def _of_encoding(node: Node, stage: Hashable | None) -> Footprint:
 
 
 def _raised_digits_bytes(node: Node) -> int:
-    """Return the scratch of a hoisted sum, which keeps its input's digits modulo QP, or else 0."""
+    """Return the bytes of the raised digits that a `hoisted_sums` node keeps, or 0 for others."""
     if node.operation is not hoisting.hoisted_sums or len(node.operands) < 3:
         return 0
     digits = len(node.operands[2].type.runs(node.operands[0].type.primes))

@@ -16,14 +16,14 @@ _MOST_PRODUCTS = 64
 
 @dataclass(frozen=True)
 class Fuse:
-    """Replaces sequences of operations by composites that a backend can run in one pass.
+    """Replaces sequences of operations by composites that a backend can run as one kernel.
 
     A multiply, relinearize and rescale become `multiply_relinearize_rescale`, and a sum of products
     with plaintexts becomes `sum_plaintext_products`. The intermediate values must have no other
     use. The results' bits do not change.
 
-    It works on CKKS operations, from `AssignScales` or `capture_eager`. The report counts the
-    fusions as `fused`.
+    The pass works on CKKS operations, from `AssignScales` or `capture_eager`. The report's `fused`
+    counts the fusions.
     """
 
     def __call__(self, compilation: Compilation) -> Outcome:
@@ -38,7 +38,7 @@ class _Fuser(Rewriter):
         super().__init__(compilation)
         self.fused = 0
         self._producers, self._uses = producers(self.program), use_counts(self.program)
-        # The [ciphertext, plaintext] pairs of each value that is a sum of such products.
+        # For each sum of products with plaintexts, the [ciphertext, plaintext] pair of each term.
         self._products: dict[int, list[list[Ref]]] = {}
 
     def rule(self, node: Node) -> Replacement:
@@ -62,12 +62,16 @@ class _Fuser(Rewriter):
         return None
 
     def _remember(self, node: Node, pairs: list[list[Ref]]) -> None:
-        """Offer the node's products to its user, if it has only one."""
+        """Keep the node's products for a later addition, if its result has only one use."""
         if self._uses[node.results[0].index] == 1:
             self._products[node.results[0].index] = pairs
 
     def _fusable_producer(self, old: Ref, operation: Operation) -> Node | None:
-        """Return the node that computes `old`, if it is an unassigned `operation` with one use."""
+        """Return the node that computes `old`, or None if that node cannot be fused.
+
+        The node must be an `operation` with no `implementation` chosen for it, and `old` must have
+        only one use.
+        """
         node = self._producers.get(old.index)
         fits = node and node.operation is operation and node.implementation is None
         return node if fits and self._uses[old.index] == 1 else None

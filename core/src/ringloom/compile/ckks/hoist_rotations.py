@@ -15,18 +15,19 @@ _MOST_AT_ONCE = 32
 
 @dataclass(frozen=True)
 class HoistRotations:
-    """Groups the rotations of one ciphertext into `rotate_many`, which decomposes it only once.
+    """Groups the rotations of one ciphertext into `rotate_many`, which shares one mod-up.
 
-    The results' bits do not change. It works on CKKS operations, from `AssignScales` or
+    The results' bits do not change. The pass works on CKKS operations, from `AssignScales` or
     `capture_eager`. The report counts the `groups`, and the `rotations` in them.
     """
 
     def __call__(self, compilation: Compilation) -> Outcome:
         computed, by_operand = producers(compilation.program), defaultdict(list)
         for node in compilation.program.operations:
-            is_unassigned = node.operation is key_switching.rotate and node.implementation is None
-            # A group runs at its first rotation, when a key that a node computes may not exist yet.
-            if is_unassigned and node.operands[1].index not in computed:
+            is_candidate = node.operation is key_switching.rotate and node.implementation is None
+            # A group runs in place of its first rotation. A key that another node computes may not
+            # exist by then, so a rotation with such a key joins no group.
+            if is_candidate and node.operands[1].index not in computed:
                 by_operand[node.operands[0].index].append(node)
         groups = [
             group

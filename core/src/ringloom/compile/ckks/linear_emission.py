@@ -1,8 +1,11 @@
 """Emits the CKKS operations of a packed linear map, following its plan from `packing/plans.py`.
 
-A vector's "parts" are the ciphertexts that hold it. `lanes` is the number of a table's rows that
-share each ciphertext, or 1 without a table. A plan is made for one row, so each rotation here goes
-`lanes` times as far as the plan says.
+A vector's "parts" are the ciphertexts that hold it. A "block" here is the piece of the matrix that
+takes one part of the operand (the source) to one part of the result (the target). The plan may also
+rotate a block's source before its diagonals apply, or its result after. Those are the "shifts".
+
+`lanes` is the number of a table's rows that share each ciphertext, or 1 without a table. A plan is
+made for one row, so each rotation here goes `lanes` times as far as the plan says.
 """
 
 import functools
@@ -23,7 +26,7 @@ from ringloom.values.slots import Ciphertext
 def emit_rotate_and_add(
     evaluator: Evaluator, plan: RotateAndAddPlan, parts: list[Ciphertext], lanes: int
 ) -> list[Ciphertext]:
-    """Add to the vector each of the plan's rotations of it in turn, and return the new parts."""
+    """Replace the vector x by x + rotate(x, step) for each planned step, and return its parts."""
     for step in plan.part_steps:
         parts = [evaluator.add(x, parts[(at - step) % len(parts)]) for at, x in enumerate(parts)]
     for step in plan.steps:
@@ -61,7 +64,7 @@ class LinearEmission:
         for block in plan.blocks:
             x, key = sources[block.source][block.before], (block.target, block.after)
             terms = (
-                [self._transformed(x, block, arrays)]
+                [self._apply_diagonals(x, block, arrays)]
                 if plan.depth
                 else self._integer_terms(x, block)
             )
@@ -101,12 +104,14 @@ class LinearEmission:
             terms.append(rotated if factor == 1 else self._evaluator.multiply(rotated, factor))
         return terms
 
-    def _transformed(self, x: Ciphertext, block: BlockPlan, arrays: Sequence[Ref]) -> Ciphertext:
+    def _apply_diagonals(
+        self, x: Ciphertext, block: BlockPlan, arrays: Sequence[Ref]
+    ) -> Ciphertext:
         """Apply one block's diagonals to `x`, and rescale."""
         b, config, recorder = self._builder, self._builder.config, self._recorder
         ckks.require_depth_left(config, x.type)
         scale = config.scale_at(x.depth + 1)
-        # Weights at this scale leave the rescaled product at the next depth's usual scale.
+        # Weights at this scale leave the rescaled product at exactly `scale`.
         weight_scale = scale * math.prod(config.group_at(x.depth)) / x.scale
         if block.steps == (0,) and block.scalars:
             product = ckks.multiply_scalar(

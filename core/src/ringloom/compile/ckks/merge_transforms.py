@@ -23,8 +23,8 @@ class MergeTransforms:
     transform for each row of its kernel, and from a wide layer, with one for each ciphertext of its
     operand. Merging needs no new key, and rounds less often.
 
-    It works on CKKS operations, from `AssignScales` or `capture_eager`. The report counts the
-    additions `merged`.
+    The pass works on CKKS operations, from `AssignScales` or `capture_eager`. The report's `merged`
+    counts the additions that it replaced.
     """
 
     def __call__(self, compilation: Compilation) -> Outcome:
@@ -40,7 +40,7 @@ class _Merger(Rewriter):
         super().__init__(compilation)
         self.merged = 0
         self._uses = use_counts(self.program)
-        # The transforms that make up each value that is a sum of transforms and has a single use.
+        # For each value that is a sum of transforms and has a single use, the nodes of its terms.
         self._terms: dict[int, list[Node]] = {}
 
     def rule(self, node: Node) -> Replacement:
@@ -69,7 +69,11 @@ class _Merger(Rewriter):
 
 
 def _can_merge(transforms: list[Node]) -> bool:
-    """Tell whether the operands have one shape and depth, and the merged steps all have keys."""
+    """Tell whether the transforms can become one `sum_transforms`.
+
+    There must be at most `_MOST_TRANSFORMS`, on ciphertexts of one shape and depth, and their keys
+    must cover every rotation that the merged transform needs.
+    """
     shapes = {(node.operands[0].type.axes, node.operands[0].type.depth) for node in transforms}
     if len(shapes) > 1 or len(transforms) > _MOST_TRANSFORMS:
         return False

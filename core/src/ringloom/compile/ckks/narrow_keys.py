@@ -10,7 +10,11 @@ from ringloom.ir.structure import leaves
 from ringloom.ops.bootstrapping.operation import bootstrap, recipe_of
 from ringloom.values import types
 
-_NARROWED = (types.RelinearizationKeyType, types.RotationKeyType, types.ConjugationKeyType)
+_NARROWABLE_KEY_TYPES = (
+    types.RelinearizationKeyType,
+    types.RotationKeyType,
+    types.ConjugationKeyType,
+)
 
 
 @dataclass(frozen=True)
@@ -18,16 +22,18 @@ class NarrowKeys:
     """Shrinks each evaluation key to serve only from the first depth at which it is used.
 
     A key for a later depth has fewer limbs and digits, so the client makes and sends less. A key
-    that is already bound is replaced by a view of its smaller part.
+    that is already bound is replaced by a view of the limbs and digits that are still needed.
 
-    It works on CKKS operations, and should follow every pass that changes where keys are used. The
-    report counts the `keys`, and has a decision for each one that shrank.
+    The pass works on CKKS operations, and should follow every pass that changes where keys are
+    used. The report's `keys` counts all the keys, and it has a line for each key that shrank.
     """
 
     def __call__(self, compilation: Compilation) -> Outcome:
         program, config = compilation.program, compilation.program.config
         keys = {
-            ref.index: ref for ref in program.materials.values() if isinstance(ref.type, _NARROWED)
+            ref.index: ref
+            for ref in program.materials.values()
+            if isinstance(ref.type, _NARROWABLE_KEY_TYPES)
         }
         first_depths = {
             ref.index: ref.type.depth for ref in leaves(program.outputs) if ref.index in keys
@@ -54,7 +60,7 @@ class NarrowKeys:
 
 
 def _first_depth(node: Node, key: types.SwitchingKeyType) -> int:
-    """Return the earliest depth at which `node` uses a key, or the key's own depth if unknown."""
+    """Return the earliest depth at which `node` uses `key`, or `key.depth` if that is unknown."""
     if node.operation is bootstrap:
         uses = (wanted.depth for wanted in recipe_of(node).required_keys if wanted.name == key.name)
         return next(uses, key.depth)

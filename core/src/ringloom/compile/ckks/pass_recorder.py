@@ -16,7 +16,7 @@ class PassRecorder(Recorder):
     """Records the calls of its `evaluator` as nodes of the Program that a Rewriter is building.
 
     Each key that the calls need is declared as a material that serves from `key_depth` on. The pass
-    `NarrowKeys` later shrinks it to the depths that use it.
+    `NarrowKeys` later shrinks each key to the depths at which it is used.
     """
 
     def __init__(self, rewriter: Rewriter, key_depth: int) -> None:

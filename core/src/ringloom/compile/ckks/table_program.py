@@ -1,7 +1,7 @@
 """Joins the Programs for a table's block sizes into one, with one set of keys and weights.
 
 A table's rows run in blocks, and `levels/block_sizes.py` may choose two block sizes. Keeping both
-in one Program means that files, bindings and key sets need no second form.
+in one Program lets it be saved, bound and given keys like a Program with no table.
 """
 
 from collections.abc import Sequence
@@ -20,8 +20,9 @@ from ringloom.ir.structure import leaves, map_leaves
 def join_block_programs(parts: Sequence[Compilation], plans: Sequence[Depths]) -> Compilation:
     """Return one Compilation that holds each of `parts`, with an Interface for whole tables.
 
-    `parts` and `plans` have an item for each block size. Each part's Interface still describes a
-    single row, with the ciphertext types of that part's block.
+    For each block size, `parts` has the Compilation that was emitted for it, and `plans` has its
+    planned depths and work. The Interface of each of `parts` still describes a single row, but has
+    the ciphertext types of a whole block.
     """
     declared = Declared.of(parts[0])
     if not declared.is_normalized:
@@ -63,7 +64,7 @@ def _with_table_ports(interface: Interface, declared: Declared) -> Interface:
 def _side_by_side(programs: Sequence[Program]) -> Program:
     """Return a Program whose inputs and result are tuples, with an item for each of `programs`.
 
-    The Programs come from one Compilation, so a symbol means the same material in each.
+    The Programs come from one Compilation, so a name means the same material in each.
     """
     builder = Builder(programs[0].config)
     inputs = {

@@ -1,4 +1,8 @@
-"""Works out an input's ranges from the `bound` and `samples` that describe it."""
+"""Works out an input's ranges from the `bound` and `samples` that describe it.
+
+Those are arguments of `fc.encrypted` and `fc.message`. A feature is one position in a row of the
+input. The ends of a bound are its `low` and its `high`.
+"""
 
 from typing import Any
 
@@ -46,7 +50,8 @@ def parse_bound(bound: Any, shape: Axes, columns: Columns | None) -> Range | Ele
     """Check the `bound` of an input with this shape, and return it as one range or several.
 
     A number `b` gives `(-b, b)`, and a pair of numbers gives that range. A pair with an array in it
-    gives a range for each element. `columns` orders an end whose entries have names.
+    gives a range for each element. If such an array has column names, as a pandas Series does, its
+    entries are put in the order of `columns`.
     """
     if _is_array(bound):
         items = as_items(bound, "bound")
@@ -57,7 +62,7 @@ def parse_bound(bound: Any, shape: Axes, columns: Columns | None) -> Range | Ele
         ends = [-as_real(bound, "bound"), as_real(bound, "bound")]
     if len(ends) != 2 or not ends[0] < ends[1]:
         raise ParameterError(
-            f"bound must be positive, or (low, high) with low < high: {bound!r:.200}"
+            f"bound must be positive, or (low, high) with low < high, found {bound!r:.200}"
         )
     return ends[0], ends[1]
 

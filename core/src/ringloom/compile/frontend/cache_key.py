@@ -1,8 +1,9 @@
 """The key under which `fc.compile` caches the Program that it compiled for a call.
 
-The key holds everything about the arguments except the contents of their tensors: the structure,
-shapes, depths, scales, devices and static values. Each fact has a label, so that the error for a
-cache miss can say what differed.
+The key holds the facts about the arguments that the Program depends on, such as their nesting,
+shapes, depths, scales and devices. It never holds the contents of a tensor. A static argument,
+which is any other than a tensor or a CKKS value, is held whole. Each fact has a label, so that the
+error for a cache miss can say what differed.
 """
 
 from collections.abc import Mapping
@@ -20,8 +21,8 @@ from ringloom.values.value import Value
 # Pairs of a label, such as "x: depth", and the hashable value that the call has for it.
 CacheKey = tuple[tuple[str, object], ...]
 
-# Arguments of these types are compared by their repr, and other static ones by identity.
-_BY_VALUE = (bool, int, float, complex, str, bytes, range, type(None), np.generic, torch.dtype)
+# Static arguments of these types are compared by their repr, and all others by identity.
+_REPR_TYPES = (bool, int, float, complex, str, bytes, range, type(None), np.generic, torch.dtype)
 
 
 @dataclass(frozen=True)
@@ -58,10 +59,13 @@ def cache_key_of(arguments: Mapping[str, Any]) -> CacheKey:
 
 
 def differences(prepared: CacheKey, given: CacheKey) -> list[str]:
-    """Return a phrase, such as "x: depth is 1, not 0", for each fact that two keys differ in."""
+    """Return a phrase for each fact in which the two keys differ.
+
+    For example, "x: depth is 1, not 0" means that `given` has depth 1 and `prepared` has depth 0.
+    """
     old, new = dict(prepared), dict(given)
     return [
-        f"{fact} is {_shown(new, fact)}, not {_shown(old, fact)}"
+        f"{fact} is {_fact_text(new, fact)}, not {_fact_text(old, fact)}"
         for fact in {**new, **old}
         if old.get(fact, ...) != new.get(fact, ...)
     ]
@@ -72,7 +76,7 @@ def is_public_tensor(value: Any) -> bool:
 
 
 def _facts(leaf: Any) -> dict[str, object]:
-    """Return the facts about one value, tensor or other object that a Program depends on."""
+    """Return the cache key's facts about one CKKS value, tensor or static object."""
     if isinstance(leaf, Value):
         facts = {"parameters": leaf.config, "device": leaf.device, "packing": leaf.packing}
         if not isinstance(state := leaf.type, SlotsType):
@@ -91,7 +95,7 @@ def _facts(leaf: Any) -> dict[str, object]:
             "kind": "a complex tensor" if is_complex else "a tensor",
             "shape": tuple(leaf.shape),
         }
-    return {"value": repr(leaf) if isinstance(leaf, _BY_VALUE) else _identified(leaf)}
+    return {"value": repr(leaf) if isinstance(leaf, _REPR_TYPES) else _identified(leaf)}
 
 
 def _outline(tree: Any) -> str:
@@ -99,6 +103,6 @@ def _outline(tree: Any) -> str:
     return repr(map_leaves(lambda leaf: ..., tree)).replace("Ellipsis", "_")
 
 
-def _shown(facts: dict[str, object], fact: str) -> str:
+def _fact_text(facts: dict[str, object], fact: str) -> str:
     """Return a fact's value as short text for an error."""
     return str(facts[fact])[:200] if fact in facts else "absent"

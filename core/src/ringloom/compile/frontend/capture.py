@@ -42,9 +42,9 @@ def capture(function: Callable[..., Any], *, inputs: Inputs) -> Compilation:
     """Trace a PyTorch function or `nn.Module`, and return a Compilation to pass to `lower`.
 
     The function runs on tensors that have no data, and each operator that it applies becomes a
-    tensor operation in the Program. It must return tensors that depend on an encrypted input, or
-    lists, tuples and dicts of them. Anything that cannot be recorded, such as a branch on an
-    input's value, raises a `CaptureError` that names the source line.
+    tensor operation in the Program. The function must return tensors that depend on an encrypted
+    input, or lists, tuples and dicts of them. Anything that cannot be recorded, such as a branch on
+    an input's value, raises a `CaptureError` that names the source line.
 
     `inputs` describes the arguments with `encrypted`, `message` and `static`, as a list in their
     order or as a mapping by parameter name. At least one must be encrypted. An argument that is a
@@ -52,8 +52,9 @@ def capture(function: Callable[..., Any], *, inputs: Inputs) -> Compilation:
     the function uses, such as a weight, is copied into the Compilation, so later changes to it have
     no effect.
 
-    If the model has `feature_names_in_`, those name the last axis of its only input. If it has
-    `result_names_`, those name the last axis of its only result.
+    If the model has one input, its attribute `feature_names_in_` names the entries on that input's
+    last axis. If it has one result, `result_names_` does the same for the result. Either attribute
+    is ignored if the number of names is not the length of the axis.
     """
     with stage("capture"), on_host():
         described = _with_feature_names(function, named_inputs(function, inputs))
@@ -112,7 +113,10 @@ def named_inputs(function: Callable[..., Any], inputs: Inputs) -> dict[str, Desc
             zip(positional_names(parameters_of(function), len(inputs)), inputs, strict=True)
         )
     else:
-        raise CaptureError("`inputs` is a list or a mapping, such as [fc.encrypted((1, 64))]")
+        raise CaptureError(
+            "`inputs` must be a list or a mapping, such as [fc.encrypted((1, 64))], found "
+            f"{type(inputs).__name__}"
+        )
     for name, item in ((name, item) for name, tree in named.items() for item in leaves(tree)):
         if not isinstance(item, Input | Static):
             raise CaptureError(
@@ -221,7 +225,7 @@ def _restoring_counters(function: Callable[..., Any]) -> Iterator[None]:
     try:
         yield
     except CaptureError:
-        # Inference mode can also write to a buffer that was made in inference mode.
+        # A buffer that was made in inference mode can be written only in that mode.
         with torch.inference_mode():
             for data, before in counters:
                 data.copy_(before)
@@ -229,7 +233,7 @@ def _restoring_counters(function: Callable[..., Any]) -> Iterator[None]:
 
 
 def _traced_argument(trace: Trace, name: str, tree: Description, dtype: torch.dtype) -> Any:
-    """Return what the function is given for one argument, in its description's structure."""
+    """Return one argument's traced tensors and static values, nested as its description is."""
     names = iter(by_leaf(name, tree, tree))
     return map_leaves(lambda item: _traced_input(trace, next(names), item, dtype), tree)
 
@@ -252,7 +256,7 @@ def _traced_input(trace: Trace, name: str, item: Input | Static, dtype: torch.dt
 def _run(function: Callable[..., Any], arguments: dict[str, Any], trace: Trace) -> Any:
     """Call the function while tracing, and return its result.
 
-    Any exception, except for running out of memory, becomes a `CaptureError` that ends with the
+    Any exception, except for running out of memory, becomes a `CaptureError` that names the
     user's source line.
     """
     if list(arguments) == positional_names(parameters_of(function), len(arguments)):
@@ -268,16 +272,16 @@ def _run(function: Callable[..., Any], arguments: dict[str, Any], trace: Trace) 
     except (MemoryError, torch.OutOfMemoryError):
         raise
     except Exception as error:
-        place = str(trace.sources.of_failure(error.__traceback__))
+        location = str(trace.sources.of_failure(error.__traceback__))
         cause = error if isinstance(error, CaptureError) else f"{type(error).__name__}: {error}"
-        names_place = error is trace.builder_error and place == trace.builder.source
-        message = str(cause) if names_place else f"{cause} (at {place})"
-        raise CaptureError(_escaped(message)) from error
+        has_location = error is trace.builder_error and location == trace.builder.source
+        message = str(cause) if has_location else f"{cause} (at {location})"
+        raise CaptureError(_escape_controls(message)) from error
     finally:
         calls.clear_tensors.restore()
 
 
-def _escaped(text: str) -> str:
+def _escape_controls(text: str) -> str:
     """Escape control characters, which Python's and torch's errors copy from a user's names."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 

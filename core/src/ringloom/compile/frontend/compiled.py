@@ -44,7 +44,8 @@ from ringloom.values.value import Value, common_key_id
 
 Source = Callable[..., Any] | Compilation | Program
 
-# Linking and running start the messages of these errors with "link: " and "run: " themselves.
+# Errors of these classes already start with "link: " when linking raises them, and with "run: "
+# when running does, so `stage` must not add that prefix again.
 _NAMED_BY_LINK = (BudgetError, MaterialError, StateError)
 _NAMED_BY_RUN = (ParameterError, StateError)
 
@@ -81,10 +82,10 @@ class Compiled:
       `Compilation` or a `Program`.
     - `inputs` describes a PyTorch function's arguments, as for `capture`. Without it, a ciphertext
       from `encrypt_message` counts as a tensor of all its slots, a tensor is a public input, and
-      anything else is static. No range is known then, so activations cannot be compiled.
-    - `config` has the parameters. By default they are those of the arguments.
-    - `keys` has the evaluation keys, in any form that `prepare_material_bindings` accepts. If one
-      is missing, the call raises a `MaterialError` that lists it.
+      anything else is static. No input's range is known then, so activations cannot be compiled.
+    - `config` has the CKKS parameters. By default they are those of the arguments.
+    - `keys` has the evaluation keys, in any form that `prepare_material_bindings` accepts. If any
+      are missing, the call raises a `MaterialError` that lists them.
     - `backend` is the `OperationBackend` to link with.
     - `pipeline` replaces the default passes, and `precision_bits` is the goal for the error, both
       as for `lower`.
@@ -175,7 +176,7 @@ class Compiled:
             cache = {cache_key: item.executable for cache_key, item in self._cache.items()}
         left_out = ("_lock", "_signature", "__wrapped__", *functools.WRAPPER_ASSIGNMENTS)
         state = {name: item for name, item in vars(self).items() if name not in left_out}
-        return state | {"_cache": cache, "_source": _picklable(self._source)}
+        return state | {"_cache": cache, "_source": _picklable_source(self._source)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -223,7 +224,7 @@ class Compiled:
             if name in given
         }
 
-    def _flattened(self, arguments: dict[str, Any]) -> dict[str, Any]:
+    def _argument_parts(self, arguments: dict[str, Any]) -> dict[str, Any]:
         """Return the arguments with lists, tuples and dicts split into parts such as `state.0`."""
         described = self._described or {}
         parts: dict[str, Any] = {}
@@ -233,7 +234,7 @@ class Compiled:
 
     def _operands(self, arguments: dict[str, Any], executable: Executable) -> list[Any]:
         """Return the parts of the arguments that are the executable's inputs, in its order."""
-        parts = self._flattened(arguments)
+        parts = self._argument_parts(arguments)
         return [parts[name] for name in executable.program.inputs]
 
     def _specialization(self, arguments: dict[str, Any], may_compile: bool) -> Specialization:
@@ -253,9 +254,14 @@ class Compiled:
     def _miss_error(self, cache_key: CacheKey) -> SpecializationMiss:
         """Return the error for a cache miss, which says how the nearest cached call differs."""
         nearest = min((differences(old, cache_key) for old in self._cache), key=len, default=None)
-        found = f"against the nearest, {'; '.join(nearest[:8])}" if nearest else "there is none yet"
+        found = (
+            f"compared with the nearest cached call, {'; '.join(nearest[:8])}"
+            if nearest
+            else "the cache has none yet"
+        )
         return SpecializationMiss(
-            f"none is prepared for these arguments: {found}. Call prepare with them first"
+            f"no Program is prepared for these arguments: {found}. Call prepare with these "
+            "arguments first"
         )
 
     def _specialize(self, arguments: dict[str, Any]) -> Specialization:
@@ -271,7 +277,7 @@ class Compiled:
         is_lowered = compilation.interface and not has_encrypted_tensors(compilation.program)
         serves_a_client = True
         if self._pipeline is not None or not is_lowered:
-            goal = self._goal_for(self._flattened(arguments), values)
+            goal = self._goal_for(self._argument_parts(arguments), values)
             serves_a_client = bool(is_lowered) or not goal.states
             compilation = lower_to(compilation, goal, self._pipeline)
         compilation.device = values[0].device if values else compilation.device
@@ -283,18 +289,18 @@ class Compiled:
         with stage("link", compilation, already_named=_NAMED_BY_LINK):
             executable = self._backend.link(compilation)
         if not serves_a_client:
-            # The inputs were not encrypted by a Client for this Program. So, like an Engine, it
-            # accepts a ciphertext whichever input or result that ciphertext was made as.
+            # The inputs were not encrypted by a Client for this Program. So the executable, like an
+            # Engine, does not check which input or result each ciphertext was made for.
             executable = replace(executable, on_mismatch=OnMismatch.IGNORE)
         with stage("run", compilation, already_named=_NAMED_BY_RUN):
             executable.check_inputs(self._operands(arguments, executable))
         return Specialization(compilation, executable)
 
     def _goal_for(self, arguments: dict[str, Any], values: list[Value[Any]]) -> Goal:
-        """Return the goal of lowering, completed with the parameters and the inputs' states.
+        """Return the goal of lowering, completed with the CKKS parameters and ciphertext types.
 
-        `values` are all the CKKS values among the arguments. If no ciphertext has a layout from a
-        Client, the Program is compiled for the depths and scales that these ciphertexts have.
+        `values` are all the CKKS values among the arguments. If none of the ciphertexts was packed
+        by a Client, the Program is compiled for the depths and scales that they have.
         """
         ciphertexts = {name: x for name, x in arguments.items() if isinstance(x, Ciphertext)}
         is_packed = any(x.packing for x in ciphertexts.values())
@@ -306,9 +312,9 @@ class Compiled:
 
 
 def _checked_argument(argument: str, description: Description | None, value: Any) -> Any:
-    """Check an argument's `value` against its description.
+    """Check the `value` of the argument named `argument` against its description.
 
-    Return the value with each public tensor in it converted to an array. `argument` is its name.
+    Return the value with each public tensor in it converted to an array.
     """
     parts = iter(by_leaf(argument, description, value).items())
 
@@ -331,7 +337,8 @@ class _Decorated:
     """The pickled form of a function that is decorated with `@fc.compile`.
 
     pickle stores a function by its name, but this function's name refers to the `Compiled` that
-    wraps it. So this stores the name, as `module:qualname`, and unwraps what it refers to.
+    wraps it. So `name` stores that name as `module:qualname`, and `function` looks up the
+    `Compiled` and unwraps it.
     """
 
     name: str
@@ -340,7 +347,7 @@ class _Decorated:
         return pkgutil.resolve_name(self.name).__wrapped__
 
 
-def _picklable(source: Any) -> Any:
+def _picklable_source(source: Any) -> Any:
     """Return a `_Decorated` for a function under `@fc.compile`, and any other source as it is."""
     if not inspect.isfunction(source):
         return source

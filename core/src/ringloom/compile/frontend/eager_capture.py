@@ -22,8 +22,8 @@ def capture_eager(
     """Record the Engine, Evaluator and circuit calls of a function, and return a Compilation.
 
     The function is called once as `function(**arguments)`, on placeholders with no data, so no
-    arithmetic runs. It must return ciphertexts, or lists, tuples and dicts of them. The Compilation
-    has CKKS operations, so it can be linked without `lower`.
+    arithmetic runs. The function must return ciphertexts, or lists, tuples and dicts of them. The
+    Compilation has CKKS operations, so it can be linked without `lower`.
 
     `arguments` maps parameter names to examples. A ciphertext, plaintext or key, or a list, tuple
     or dict of them, becomes an input of the Program, with the example's depth, scale and shape. The
@@ -31,8 +31,8 @@ def capture_eager(
     Program.
 
     A key, plaintext or ciphertext that the function takes from elsewhere becomes a material: a
-    named constant of the Program, which is bound to that value. `material_names` maps the symbols
-    that you choose to such values. The others get default symbols.
+    constant of the Program that is bound to that value under a name, called its symbol. To choose
+    symbols, pass `material_names` as `{symbol: value}`. All other materials get default symbols.
     """
     with stage("capture_eager"):
         return _record(function, arguments, _checked_material_names(material_names))
@@ -41,7 +41,7 @@ def capture_eager(
 def _record(
     function: Callable[..., Any], arguments: Mapping[str, Any], names: Mapping[str, Value[Any]]
 ) -> Compilation:
-    """Do the work of `capture_eager`, whose `material_names` are the checked `names`."""
+    """Do the work of `capture_eager`. `names` is its `material_names`, already checked."""
     call = bind_by_name(function, arguments)
     inputs = {name: arguments[name] for name in _in_parameter_order(call, arguments)}
     inputs = {name: tree for name, tree in inputs.items() if _is_input(name, tree)}
@@ -62,8 +62,8 @@ def _record(
     program = recording.builder.finish(map_leaves(lambda x: _output_ref(recording, x), result))
     if unused := recording.unused_names:
         raise CaptureError(
-            f"material_names has {unused}, which the function never took from "
-            "outside its arguments. Name the very objects that it uses"
+            f"`material_names` has {unused}, whose values the function never took from outside its "
+            "arguments. Give the same objects that the function uses, not copies of them"
         )
     return Compilation(program, recording.bindings, device=examples[0].device)
 
@@ -73,7 +73,9 @@ def bind_by_name(
 ) -> inspect.BoundArguments:
     """Bind named arguments to a function's parameters, including the positional-only ones."""
     if not isinstance(arguments, Mapping):
-        raise CaptureError("`arguments` must map parameter names to values")
+        raise CaptureError(
+            f"`arguments` must map parameter names to values, found {type(arguments).__name__}"
+        )
     try:
         signature, named = inspect.signature(function), dict(arguments)
         by_position = [p for p in signature.parameters.values() if p.kind is p.POSITIONAL_ONLY]
@@ -110,7 +112,9 @@ def _checked_material_names(
     ):
         raise CaptureError("`material_names` must map symbols to keys, plaintexts or ciphertexts")
     if len(set(map(id, names.values()))) < len(names):
-        raise CaptureError("`material_names` gives one value several symbols")
+        raise CaptureError(
+            "`material_names` gives one value several symbols. Keep only one of them"
+        )
     return names
 
 

@@ -30,9 +30,10 @@ def capture_call(
 ) -> Compilation:
     """Capture `function` for the `arguments` of one call, which are given by name.
 
-    `described` has the `inputs` that `fc.compile` was given, if any. With those, or for a module or
-    one of torch's built-in functions, the function is PyTorch code. Any other function is tried as
-    Engine calls first and, if that fails as PyTorch code would, as PyTorch code.
+    `described` has the `inputs` that `fc.compile` was given, or is None. The function is captured
+    as PyTorch code if it has such descriptions, is a module, or is built into torch. Any other
+    function is first captured as Engine calls. If that raises an error that is typical of PyTorch
+    code running on ciphertexts, the function is captured again as PyTorch code.
     """
     if described is not None:
         inputs = {
@@ -126,6 +127,7 @@ def _infer_description(name: str, value: Any) -> Input | Static:
     if any(isinstance(leaf, Value) or is_public_tensor(leaf) for leaf in leaves(value)):
         raise CaptureError(
             f"argument {name!r} must be one tensor, or one ciphertext from encrypt_message. For a "
-            "Client's ciphertext, give fc.compile the `inputs` that its interface came from"
+            "ciphertext from a Client, or a list, tuple or dict, give fc.compile the `inputs` that "
+            "describe the function's arguments"
         )
     return Static(value)

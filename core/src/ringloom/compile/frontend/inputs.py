@@ -113,7 +113,8 @@ def encrypted(shape: Any, *, bound: Any = None, samples: Any = None) -> Input:
       samples, and these are much tighter than the worst case of a bound.
 
     With samples and no bound, the input's range is that of the samples, widened by a quarter of its
-    width at each end. With neither, the bound is 1. An input outside its range is refused.
+    width at each end. For a table, each feature gets its own such range. With neither samples nor a
+    bound, the bound is 1. An input outside its range is refused.
     """
     return _make_input(shape, True, bound, samples)
 
@@ -151,10 +152,15 @@ def by_leaf(name: str, description: Any, argument: Any) -> dict[str, Any]:
     else:
         return {name: argument}
     if not fits:
-        raise StateError(
-            f"input {name!r} must be a {type(description).__name__} of {len(keys)} items, as it "
-            f"is described, found {type(argument).__name__}"
-        )
+        expected = f"{type(description).__name__} of {len(keys)} items"
+        if isinstance(description, dict):
+            expected += f" with the keys {list(keys)!r:.200}"
+        found = type(argument).__name__
+        if isinstance(argument, dict):
+            found += f" with the keys {list(argument)!r:.200}"
+        elif isinstance(argument, list | tuple):
+            found += f" of length {len(argument)}"
+        raise StateError(f"input {name!r} must be a {expected}, as it is described, found {found}")
     parts: dict[str, Any] = {}
     for key in keys:
         parts |= by_leaf(f"{name}.{key}", description[key], argument[key])
@@ -177,8 +183,9 @@ def _make_input(shape: Any, is_encrypted: bool, bound: Any, samples: Any) -> Inp
     if is_table and overall is None:
         ranges = sampled_ranges(stack[:, 0])
     overall = overall or with_margin(float(stack.min()), float(stack.max()))
-    # A table is compiled for the usual range of each feature. For an encrypted matrix of fixed
-    # shape, the usual ranges are advisory: they serve only to warn about an unusual input.
+    # If `bound` gave only one range for all elements, a table is compiled for the narrower range
+    # that `usual_ranges` finds for each feature. For an encrypted matrix of fixed shape, those
+    # ranges are advisory: they serve only to warn about an unusual input.
     if is_table:
         ranges = ranges or usual_ranges(stack[:, 0], overall)
     elif is_encrypted and len(tensor.axes) == 2 and not ranges:
@@ -239,15 +246,16 @@ def _stacked_samples(samples: Any, shape: Axes, is_table: bool) -> Floats:
 def _check_samples(stack: Floats, samples: Any, port: Port) -> None:
     """Check that the stacked samples lie within the bound, which `port` holds.
 
-    `samples` is the user's original object, whose labels an error uses to name the cell.
+    `samples` is the user's original object, whose row labels an error uses to name the bad cell.
     """
     if port.ranges and (outside := port.ranges.outside(stack)).any():
         number, *_, last = (int(i) for i in np.argwhere(outside)[0])
-        place = cell_name((number, last), port.columns, samples)
-        raise ParameterError(f"samples: {place} is {stack[outside][0]:.6g}, outside its bound")
+        cell = cell_name((number, last), port.columns, samples)
+        raise ParameterError(f"samples: {cell} is {stack[outside][0]:.6g}, outside its bound")
     if (worst := port.farthest_outside(stack)) is not None:
         raise ParameterError(
-            f"a sample has the value {worst:.6g}, outside {show_range(port.range)}"
+            f"a sample has the value {worst:.6g}, outside {show_range(port.range)}, which is the "
+            "range that `bound` gives"
         )
 
 

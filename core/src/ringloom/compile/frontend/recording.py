@@ -17,9 +17,9 @@ from ringloom.values.value import Value, binding_of, common_key_id
 class Recording(Recorder):
     """Records a user's function, and turns each value from outside it into a material.
 
-    A material is a named constant of the Program, such as a key or a plaintext. `names` maps the
-    symbols that the user chose to such values, and the others get symbols from their kinds.
-    `bindings` collects each material's tensor by its symbol.
+    A material is a constant of the Program, such as a key or a plaintext, and its name is called
+    its symbol. `names` is `{symbol: value}` for the symbols that the user chose, and every other
+    material gets a default symbol. `bindings` collects each material's tensor by its symbol.
     """
 
     def __init__(self, config: CkksConfig, device: torch.device, names: Mapping[str, Any]) -> None:
@@ -30,7 +30,7 @@ class Recording(Recorder):
         self._names = {id(value): symbol for symbol, value in names.items()}
         # The materials so far, by `id`. Each value is kept alive, so that its `id` is not reused.
         self._materials: dict[int, tuple[Value[Any], Ref]] = {}
-        self._counts: dict[str, int] = {}  # The last number given to each stem of a symbol.
+        self._counts: dict[str, int] = {}  # The last number that each default stem was given.
         # Any value seen so far that belongs to a secret key. All others must share that key.
         self._keyed_value: Value[Any] | None = None
 
@@ -42,7 +42,7 @@ class Recording(Recorder):
         return super().record(operation, operands, attributes)
 
     def check_compatible(self, value: Value[Any]) -> None:
-        """Check that `value` is no secret, and has the parameters and secret key of the others."""
+        """Check that `value` is not secret, and shares earlier values' parameters and key."""
         others = [self._keyed_value] if self._keyed_value else []
         common_key_id(self.builder.config, [*others, value], "the function's values")
         if value.type.is_secret:
@@ -73,8 +73,8 @@ class Recording(Recorder):
     def _new_symbol(self, value: Value[Any]) -> str:
         """Return an unused default symbol, such as `plaintext.0` or `rotation_3`.
 
-        Symbols with one stem are numbered from 0, except that the first key of a name has no
-        number.
+        A symbol is a stem, such as `plaintext`, and a number that counts from 0 for each stem. An
+        evaluation key's stem is its name, such as `rotation_3`, and its number 0 is left out.
         """
         is_key = isinstance(value.type, SwitchingKeyType)
         stem = value.type.name if is_key else value.type.symbol_stem

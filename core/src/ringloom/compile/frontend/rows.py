@@ -19,8 +19,9 @@ from ringloom.values.sparse import Floats
 from ringloom.values.types import Axes
 
 TRIAL_ROWS = 5  # The number of rows in the second capture.
-_TOLERANCE = 1e-9  # This is relative to a result's largest magnitude.
-_REMEDY = "Give the first axis a fixed size to work across rows"
+# Two results agree if they differ by at most this share of the first one's largest magnitude.
+_TOLERANCE = 1e-9
+_REMEDY = "To compute across rows, give the input's first axis a fixed size"
 
 
 def row_shapes(several: Compilation) -> tuple[Axes, ...]:
@@ -32,8 +33,8 @@ def row_shapes(several: Compilation) -> tuple[Axes, ...]:
     for path, ref in match_leaves(outputs, outputs, "the result"):
         if ref.type.axes[:1] != (TRIAL_ROWS,):
             raise CaptureError(
-                f"with any number of rows, {path} must have a row for each of them, and for "
-                f"{TRIAL_ROWS} rows it has shape {list(ref.type.axes)}. {_REMEDY}"
+                f"an input has any number of rows, so {path} must have a row for each of them, but "
+                f"for {TRIAL_ROWS} rows it has shape {list(ref.type.axes)}. {_REMEDY}"
             )
     return tuple(ref.type.axes[1:] for ref in leaves(outputs))
 
@@ -55,8 +56,8 @@ def check_rows(one: Compilation, several: Compilation, inputs: Mapping[str, Inpu
         )
         if not is_same:
             raise CaptureError(
-                "with any number of rows, each row of a result must depend on that row alone, but "
-                "this function's result for a row changes when other rows are present. "
+                "an input has any number of rows, so the result for a row must depend on that row "
+                "alone, but this function's result for a row changes when other rows are present. "
                 f"{_REMEDY}"
             )
 
@@ -64,8 +65,9 @@ def check_rows(one: Compilation, several: Compilation, inputs: Mapping[str, Inpu
 def _example(item: Input, random: np.random.Generator) -> Floats:
     """Return an example of an input, which for a table has `TRIAL_ROWS` rows.
 
-    It comes from the samples if they serve, and is otherwise random within the input's range. A
-    table's rows must differ, or mixing them would not show.
+    The example comes from the samples, or is random within the input's range if there are none. A
+    table's rows must all differ, or mixing them would not show. So a table also gets random rows if
+    it has too few samples, or if two of the chosen ones are equal.
     """
     shape = (TRIAL_ROWS, *item.type.axes[1:]) if item.is_table else item.type.axes
     if item.samples is not None and not item.is_table:
