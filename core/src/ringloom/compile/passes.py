@@ -1,8 +1,8 @@
 """The compiler's passes, from which `default_pipeline()` and custom pipelines are made.
 
 Each pass is a class. Calling an instance on a Compilation returns the next Compilation and a
-`Report`. The passes on tensors, up to `Pack`, leave a Program unchanged if it is already packed or
-has no encrypted tensors.
+`Report`. `Pack` and the passes from the `tensor` subpackage leave a Program unchanged if it is
+already packed or has no encrypted tensors.
 """
 
 from ringloom.compile.ckks.assign_scales import AssignScales

@@ -21,17 +21,17 @@ Pass = Callable[[Compilation], Compilation | Outcome | None]
 class Pipeline(list[Pass | str]):
     """A list of passes for `lower` to run in order.
 
-    A pass is a callable that takes a Compilation. It returns the next Compilation, a pair of that
-    and a `Report`, or None to keep the Compilation that it was given. An item may also be a string,
-    which names a pass that a plugin provides.
+    A pass is a callable that takes a Compilation. It returns the next Compilation, a pair
+    `(compilation, report)`, or None to keep the Compilation that it was given. An item of the list
+    may also be a string, which names a pass that a plugin provides.
     """
 
     @property
     def names(self) -> list[str]:
         """The passes' names, in order.
 
-        A function has its own name, and an instance has its class's name in snake case, such as
-        `fold_constants`.
+        A string is its own name, a function has its `__name__`, and an instance has its class's
+        name in snake case, such as `fold_constants`.
         """
         return [name_of(item) for item in self]
 
@@ -51,10 +51,11 @@ class Pipeline(list[Pass | str]):
         return Pipeline(item for at, item in enumerate(self) if at not in dropped)
 
     def run(self, compilation: Compilation) -> Compilation:
-        """Run each pass in order, and return the last Compilation with a report added for each.
+        """Run each pass in order, and return the last Compilation, which has each pass's report.
 
         If a pass fails, the error's `stage` names the pass, and the error's `compilation` is what
-        that pass was given.
+        that pass was given. Any exception but a RingloomError or a MemoryError is first turned into
+        a `TransformError`.
         """
         steps = [(name_of(item), _resolve(item)) for item in self]
         with stage_progress(self.names, "lowering") as start_stage:
@@ -71,10 +72,7 @@ class Pipeline(list[Pass | str]):
 
 
 def name_of(step: Any) -> str:
-    """Return a pass's name.
-
-    That is a string itself, a function's name or, for an instance, its class's name in snake case.
-    """
+    """Return the name of one item of a pipeline, as `Pipeline.names` describes it."""
     name = step if isinstance(step, str) else getattr(step, "__name__", None)
     return name or re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(step).__name__).lower()
 
@@ -97,7 +95,9 @@ def _resolve(step: Pass | str) -> Pass:
         extensions = [item for plugin in discovery.plugins() for item in plugin.extensions]
         offered = {name: found for item in extensions for name, found in item.passes.items()}
         if step not in offered:
-            raise ParameterError(f"no plugin has a pass {step!r}; they offer {list(offered)}")
+            raise ParameterError(
+                f"no plugin has a pass {step!r}; the plugins offer {list(offered)}"
+            )
         return offered[step]
     if isinstance(step, type) or not callable(step):
         raise ParameterError(f"a pass must be a function or a callable instance; found {step!r}")
@@ -107,7 +107,8 @@ def _resolve(step: Pass | str) -> Pass:
 def _run_pass(name: str, step: Pass, before: Compilation) -> Compilation:
     """Run one pass on a copy of `before`, and append its report.
 
-    The Interface's `required_keys` are refreshed, since any pass may add or remove keys.
+    The `required_keys` of the result's `interface` are recomputed, since any pass may change which
+    keys the Program uses.
     """
     given = copy_of(before)
     try:

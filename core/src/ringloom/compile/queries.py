@@ -94,7 +94,10 @@ def product_shape(node: Node) -> Axes | None:
 
 
 def marked_range(producer: Node | None) -> Range | None:
-    """Return the range that a `tensor.within` node states, or None for any other node or None."""
+    """Return the (low, high) that `producer` states for its value, if it is a `tensor.within` node.
+
+    Otherwise return None. `producer` may itself be None, as it is for an input.
+    """
     if producer is None or producer.operation is not tensor.within:
         return None
     return producer.attributes["low"], producer.attributes["high"]
@@ -127,8 +130,8 @@ def last_uses(program: Program) -> dict[int, list[int]]:
 def depth_of(node: Node, constants: Constants) -> int:
     """Return the number of depths (rescales) that a tensor operation uses.
 
-    A product by an integer uses none. A linear map counts as one, although its plan for a
-    particular ring may turn out to need none.
+    A product by a constant that is a single integer uses none. A linear map counts as one, although
+    it may turn out to need none once it is packed for a particular ring.
     """
     if node.operation is tensor.multiply:
         numbers = map(constants.number, node.operands)
@@ -141,8 +144,8 @@ def depth_of(node: Node, constants: Constants) -> int:
 def input_ports(compilation: Compilation) -> dict[str, Port]:
     """Return the Port (shape, range and any slot layout) of each input, by name.
 
-    After packing they come from the Interface. Before, an input's range is that of the first
-    `tensor.within` on it.
+    After packing, the Ports come from `compilation.interface`. Before packing, an input's range is
+    that of the first `tensor.within` on it.
     """
     if compilation.interface:
         return dict(compilation.interface.inputs)
@@ -155,7 +158,8 @@ def input_ports(compilation: Compilation) -> dict[str, Port]:
     for name, ref in program.inputs.items():
         if not isinstance(ref, Ref) or not isinstance(ref.type, TensorType):
             raise TransformError(
-                f"beside encrypted tensors, each input must be one tensor, and {name!r} is not"
+                "in a Program with encrypted tensors, each input must be a single tensor, and "
+                f"{name!r} is not"
             )
         port = Port(ref.type.axes, bounds.get(ref.index))
         ports[name] = Declared.of(compilation).added_to(name, port)

@@ -35,10 +35,12 @@ class Rewriter:
     `rewriter[ref]` redirects all later uses of `ref`. A material (a weight or a key) is copied with
     its binding when it is first used, so unused ones are dropped.
 
-    The argument `builder` is the Builder to write to. By default it is a new one with the same
-    parameters. The other attributes are `old`, the Compilation being copied; `program`, its
-    Program; `constants`, which reads its public tensors; and `bindings`, the tensors of the new
-    Program's materials by symbol.
+    The argument `builder` is the Builder to write to. By default it is a new one with the old
+    Program's CKKS parameters. The other attributes are:
+
+    - `old`, the Compilation being copied, and `program`, the old Program.
+    - `constants`, which reads the old Program's constant public tensors.
+    - `bindings`, the tensors of the new Program's materials, by name (symbol).
     """
 
     def __init__(self, compilation: Compilation, builder: Builder | None = None) -> None:
@@ -52,7 +54,10 @@ class Rewriter:
         self._numbers: dict[float, Ref] = {}
 
     def __getitem__(self, old: Ref) -> Ref:
-        """Return the new Program's value for `old`, emitting it first if it was deferred."""
+        """Return the new Program's value for `old`.
+
+        If a rule replaced `old` by a function, the first use calls that function.
+        """
         if old.index in self._deferred:
             # The deferred nodes get the source location of the node that they replace.
             current_source = self.builder.source
@@ -81,7 +86,8 @@ class Rewriter:
         - A function with no arguments replaces the node's first result. It is called only when that
           result is first used, and returns the new Ref.
 
-        `output` maps each result of the old Program to that of the new. By default it is indexing.
+        `output` is called on each result `ref` of the old Program, and returns the new Program's
+        result. The default returns `self[ref]`.
         """
         for name in self.program.inputs:
             self.copy_input(name)
@@ -126,16 +132,19 @@ class Rewriter:
         return ref if array.ndim else self._numbers.setdefault(float(array), ref)
 
     def elementwise(self, values: Floats, shape: Axes) -> Ref:
-        """Add a constant that broadcasts to `shape`, storing only the axes on which it varies."""
+        """Add `values`, one for each element of `shape`, as a constant that broadcasts to `shape`.
+
+        Only the axes along which the values vary are stored.
+        """
         compact = compacted(values if values.shape == shape else np.reshape(values, shape))
         return self.constant(compact.reshape(()) if compact.size == 1 else compact)
 
     def reshape(self, x: Ref, shape: Axes) -> Ref:
-        """Return the new value `x` in `shape`, with no operation if it has that shape already."""
+        """Reshape `x`, a value of the new Program. If it already has `shape`, add no operation."""
         return x if x.type.axes == shape else tensor.reshape(self.builder, x, shape=shape)
 
     def linear(self, x: Ref, matrix: LinearMap | SparseMatrix, shape: Axes) -> Ref:
-        """Append an operation that applies `matrix` to the flattened `x` and returns `shape`.
+        """Append an operation that applies `matrix` to the flattened `x`, with a result of `shape`.
 
         The map's weights become constants of the new Program.
         """
@@ -161,7 +170,8 @@ def needs_unpacked_tensors(
     @functools.wraps(run)
     def guarded(self: P, compilation: Compilation) -> tuple[Compilation, Report]:
         if compilation.interface or not has_encrypted_tensors(compilation.program):
-            return compilation, Report(diagnostics=("the Program has no logical tensors",))
+            reason = "the Program is already packed, or has no encrypted tensors"
+            return compilation, Report(diagnostics=(reason,))
         return run(self, compilation)
 
     return guarded

@@ -13,10 +13,11 @@ from ringloom.config.parameters import CkksConfig, config_of
 from ringloom.config.primes import PrimeSupply, bits
 from ringloom.errors import ParameterError
 
-# Each stage of the two transforms gets this many extra bits if the ring has room. The original
-# chain often has a large scale, whose precision the bootstrap should keep.
+# Each stage of CoeffToSlot and SlotToCoeff gets this many extra bits if the ring has room. The
+# original chain often has a large scale, whose precision the bootstrap should keep.
 _SPARE_BITS = 8
-# If SlotToCoeff runs first, the modular reduction gets the same bits as it has in the other order.
+# The bits of each group of primes of the modular reduction, if SlotToCoeff runs first. They are the
+# same as when it runs last.
 _REDUCTION_BITS = 60
 
 
@@ -51,7 +52,7 @@ def attached_config(
         if found := request.fastest(config.log_n, groups):
             return config_of(request, config.log_n, found)
     raise ParameterError(
-        f"this bootstrap needs {math.ceil(sum(map(bits, groups)))} bits of Q, and special primes; "
-        f"N=2^{config.log_n} allows {request.limit(config.log_n)} in all. Use a larger ring or a "
-        "smaller level budget"
+        f"this bootstrap needs {math.ceil(sum(map(bits, groups)))} bits of Q, plus the special "
+        f"primes, but N=2^{config.log_n} allows only {request.limit(config.log_n)} bits of QP. Use "
+        "a larger ring or a smaller level budget"
     )

@@ -26,7 +26,7 @@ _SPARSE_LIMITS = {14: 77, 15: 164, 16: 349, 17: 349}
 
 
 def security_level(config: Parameters) -> int | None:
-    """Return 128 if the key into the sparse secret has 128-bit security, and otherwise None."""
+    """Return 128 if the key that switches to the sparse secret has 128-bit security, or None."""
     size = math.prod(sparse_key_primes(config)).bit_length()
     return 128 if size <= _SPARSE_LIMITS.get(config.log_n, 0) else None
 
@@ -50,7 +50,9 @@ def check_chain(config: Parameters, security_bits: int | None) -> None:
     assert plan is not None
     check_security_bits(security_bits)
     if config.log_n < MIN_LOG_N:
-        raise ParameterError(f"a bootstrap needs at least {1 << MIN_LOG_N - 1} slots")
+        raise ParameterError(
+            f"a bootstrap needs at least {1 << MIN_LOG_N - 1} slots, found {1 << config.log_n - 1}"
+        )
     if config.max_depth < 1:
         raise ParameterError(
             f"a bootstrap with level_budget {plan.level_budget} needs a chain of depth "
@@ -61,13 +63,14 @@ def check_chain(config: Parameters, security_bits: int | None) -> None:
     if security_bits and not security_level(config):
         raise ParameterError(
             f"a bootstrap's sparse secret allows {_SPARSE_LIMITS.get(config.log_n, 0)} "
-            f"bits at N=2^{config.log_n}, and its key needs {bits(sparse_key_primes(config)):.0f}. "
-            "Use more slots, or a smaller scale or bound"
+            f"bits of modulus at N=2^{config.log_n}, and the key that switches to that secret "
+            f"needs {bits(sparse_key_primes(config)):.0f}. Use more slots, or a smaller scale or "
+            "bound"
         )
 
 
 def _check_widths(config: Parameters, plan: BootstrapPlan) -> None:
-    """Check the bits of each of the bootstrap's groups of primes, for the least usable precision.
+    """Check that each of the bootstrap's groups of primes has the bits for `LEAST_PRECISION_BITS`.
 
     A group of the modular reduction must match that step's scale, or squarings would make the scale
     drift. Any other group need only be large enough.

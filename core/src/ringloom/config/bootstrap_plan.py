@@ -31,24 +31,27 @@ SPARSE_WEIGHT = 32
 MIN_LOG_N = 6  # The smallest ring that can bootstrap has N = 2^6.
 MAX_STAGE_BITS = 8  # One stage of a transform merges at most this many layers of the FFT.
 
-# The modular reduction evaluates a series of degree 30, and then doubles its angle three times.
+# The modular reduction approximates a sine. It evaluates a series of degree 30, which takes 5
+# depths, and then doubles the angle three times, which takes one depth each time.
 SERIES_DEPTH = 5
 DOUBLE_ANGLES = 3
 
-# These constants are for a bootstrap that runs SlotToCoeff last. Its values are at most 2^-8 of the
-# base, where a sine differs from a straight line by a relative 2^-13.3, so the worst input keeps
-# 13 bits. The sine needs a large scale, because its rounding errors grow about 2^25 times before
-# they reach the slots.
+# These constants are for a bootstrap that runs SlotToCoeff last. The coefficients that it refreshes
+# are at most 2^-8 of the base. At that size a sine differs from a straight line by a relative
+# 2^-13.3, so the worst input keeps 13 bits. The sine needs a large scale, because its rounding
+# errors grow about 2^25 times before they reach the slots.
 COEFFICIENT_RATIO_BITS = 8
 _WORST_BITS = 13
 _SINE_SCALE_BITS = 60
 
-# These constants are for a bootstrap that runs SlotToCoeff first. A fourth squaring cancels the
-# sine's cubic term, so its values can be as large as 2^-6 of the base.
+# These constants are for a bootstrap that runs SlotToCoeff first. It doubles each angle by a
+# squaring, and a fourth squaring cancels the sine's cubic term. The values that it refreshes can
+# therefore be as large as 2^-6 of the base.
 SLOT_RATIO_BITS = 6
 SQUARINGS = DOUBLE_ANGLES + 1
-# Its primes are sized for a number of correct bits in the worst slot: by default, and at least.
+# By default, such a bootstrap's primes are sized to keep this many correct bits in the worst slot.
 PRECISION_BITS = 20
+# A chain whose primes would keep fewer bits than this is refused.
 LEAST_PRECISION_BITS = 8
 
 
@@ -71,10 +74,10 @@ class BootstrapPlan:
     """The options of a bootstrap that decide which primes it needs.
 
     - `bound` is the largest magnitude of a slot that is bootstrapped.
-    - `level_budget` is the number of depths for CoeffToSlot, and the number for SlotToCoeff.
+    - `level_budget` is a pair: the numbers of depths for CoeffToSlot and for SlotToCoeff.
     - `iterations` is 1, or 2 to bootstrap the error of the first pass as well.
-    - `messages` is "real" or "complex" for a bootstrap that runs SlotToCoeff first. None selects
-      the order in which SlotToCoeff runs last.
+    - `messages` is the kind of values to refresh, "real" or "complex", and either makes SlotToCoeff
+      run first. With None, SlotToCoeff runs last and the values may be complex.
     """
 
     bound: float
@@ -88,9 +91,10 @@ class BootstrapPlan:
         fields = asdict(source) if isinstance(source, cls) else source
         required = {"bound", "level_budget", "iterations"}
         if not isinstance(fields, Mapping) or set(fields) - {"messages"} != required:
+            found = list(fields) if isinstance(fields, Mapping) else type(fields).__name__
             raise ParameterError(
                 "bootstrap must be a mapping with the keys bound, level_budget, iterations and "
-                "optionally messages, as in the result of CkksConfig.dumps()"
+                f"optionally messages, as in the result of CkksConfig.dumps(); found {found!s:.100}"
             )
         bound = check_bound(as_real(fields["bound"], "bound"))
         levels = as_integers(fields["level_budget"], "level_budget")
@@ -115,7 +119,7 @@ class BootstrapPlan:
 
     @property
     def depth(self) -> int:
-        """The number of depths between raising the modulus and depth 0, which is `-min_depth`."""
+        """The number of depths from raising the modulus to depth 0: `-CkksConfig.min_depth`."""
         return sum(self.level_budget) + self.reduction_depth - self.depth_below
 
     @property
@@ -138,13 +142,13 @@ class BootstrapPlan:
     ) -> Widths:
         """Return the bits of primes that each depth of this bootstrap needs.
 
-        `precision` is the number of correct bits wanted in the worst slot. It and `word` matter
-        only if SlotToCoeff runs first.
+        `precision` is the number of correct bits wanted in the worst slot. `scale_bits`, `word` and
+        `precision` matter only if SlotToCoeff runs first.
 
-        A stage's weights are rounded to integers whose size is about its group of primes times its
-        gain, the factor by which it scales the values. A stage that shrinks the values therefore
-        needs that many more bits. The rounding errors add up over the stage's diagonals, of which
-        there are about twice its radix.
+        A stage's weights are rounded to integers of about the product of its primes times its gain,
+        which is the factor by which the stage scales the values. A stage that shrinks the values by
+        b bits therefore needs b more bits of primes. The rounding errors add up over the stage's
+        diagonals, and a stage of radix r has about 2r diagonals.
         """
         if self.messages:
             return self._widths_if_first(log_n, scale_bits, base_bits, word, precision)
@@ -169,7 +173,7 @@ class BootstrapPlan:
         into_radix, back_radix = self._radix_bits(log_n)
         reduction = precision + _bits_lost_in_reduction(log_n)
         if word == "int32":
-            # A group is then two primes, and small primes that are 1 modulo 2N are too scarce.
+            # A group is two int32 primes. Below log_n + 11 bits, too few primes are 1 modulo 2N.
             reduction = max(reduction, 2 * (log_n + 11))
         into_shrink = max(base_bits + 5 + (log_n - 1) / 2 - reduction, 0)
         into_bits = math.ceil(
@@ -177,7 +181,7 @@ class BootstrapPlan:
         )
         back_bits = math.ceil(precision + 4 + (log_n + back_radix) / 2)
         # The first stage of SlotToCoeff also shrinks values of size `bound` to fit the base. It
-        # gets some spare bits, so that a Bootstrap with a larger bound can use the same primes.
+        # gets some spare bits, so that the same primes also serve a bootstrap with a larger bound.
         at_base = base_bits - SLOT_RATIO_BITS + (log_n - 1) / 2
         first_shrink = max(math.ceil(scale_bits + math.log2(self.bound) + 5 - at_base), 0)
         back_widths = (back_bits + first_shrink, *[back_bits] * (back_stages - 1))
@@ -278,16 +282,17 @@ def check_resolution(log_n: int, scale: float, bound: float) -> None:
     if (needed := log_n + _WORST_BITS - math.log2(bound)) > math.log2(scale) + 0.25:
         raise ParameterError(
             f"values up to {bound} need scale_bits of at least {math.ceil(needed)} at "
-            f"N=2^{log_n}, or rounding outweighs a bootstrap's own error"
+            f"N=2^{log_n}, or rounding outweighs a bootstrap's own error; found a scale of "
+            f"2^{math.log2(scale):.1f}"
         )
 
 
 def sparse_key_primes(config: Parameters) -> tuple[int, ...]:
     """Return the primes of the encapsulation key, which switches to a bootstrap's sparse secret.
 
-    The sparse secret is secure only at a small modulus. The key therefore has only the fewest last
-    special primes whose product exceeds the base 2^6 times (or all, if fewer do not), followed by
-    the base.
+    The sparse secret is secure only at a small modulus. The key therefore has only the last few
+    special primes, followed by the base. It takes as few special primes as make their product
+    exceed 2^6 times the base, or all of them if no fewer are enough.
     """
     base, special = config.q_groups[0], config.p_moduli
     tails = (special[-count:] for count in range(1, len(special)))

@@ -5,8 +5,8 @@ each rescale divides by one of the others. P is the product of the special prime
 splits the primes of Q into runs, the digits, and P must be wider than each. Fewer digits need a
 larger P, and security limits the bits of QP, so the search tries each number of digits.
 
-A name such as `slots8192_scale40_depth7_int64` stands for whatever this search returns, so its
-results must never change.
+A name such as `slots8192_scale40_depth7_int64` stands for whatever this search returns, so the
+search's results must never change.
 """
 
 import itertools
@@ -21,7 +21,7 @@ from ringloom.errors import ParameterError
 
 Group = tuple[int, ...]  # A group is some primes that are used together, as in one rescale.
 
-MAX_PRIMES = 512
+MAX_PRIMES = 512  # Q and P together may have at most this many primes.
 PRIME_BITS = {"int64": 61, "int32": 31}  # No prime may be wider than this.
 # The search takes only "fast" primes of up to these bits, which the CPU engine has vector code for.
 _FAST_PRIME_BITS = {"int64": 50, "int32": 31}
@@ -49,8 +49,8 @@ class ChainRequest:
     """What a chain must provide, on a ring that is still to be chosen.
 
     The fields up to `security_bits` are the arguments of `CkksConfig.for_depth`. `bootstrap` adds
-    the primes of a bootstrap. If that runs SlotToCoeff first, `base_bits` is ignored, and the base
-    and the bootstrap's primes are sized to keep `bootstrap_precision` bits.
+    the primes of a bootstrap. If the bootstrap runs SlotToCoeff first, `search` ignores
+    `base_bits`, and sizes the base and the bootstrap's primes to keep `bootstrap_precision` bits.
     """
 
     depth: int
@@ -78,19 +78,20 @@ class ChainRequest:
             least += sum(widths.into_slots) + sum(widths.to_coefficients)
         if least < (limit := self.limit(log_n)):
             supply = PrimeSupply(1 << log_n)
-            steps = self._scaling_groups(log_n, supply, self.depth, self.scale_bits)
-            # The bootstrap's groups come before the user's, except a SlotToCoeff that runs first.
+            groups = self._scaling_groups(log_n, supply, self.depth, self.scale_bits)
+            # List the groups in the order of their use. The bootstrap's groups come before the
+            # user's, except those of a SlotToCoeff that runs first.
             reserved = self.bootstrap_groups(log_n, supply)
             before = plan.depth if plan else 0
-            steps = [*reserved[:before], *steps, *reserved[before:]]
+            groups = [*reserved[:before], *groups, *reserved[before:]]
             # Try a base with one more prime too: smaller primes allow narrower digits, and so a
             # smaller P.
             fewest = math.ceil(self.base_bits / _FAST_PRIME_BITS[self.word])
-            bases = [base for n in (fewest, fewest + 1) if (base := self._base(log_n, steps, n))]
+            bases = [base for n in (fewest, fewest + 1) if (base := self._base(log_n, groups, n))]
             if not bases:
                 raise self._too_few_primes(log_n, f"a base of {self.base_bits} bits")
             for base in bases:
-                if best := self.fastest(log_n, (base, *reversed(steps))):
+                if best := self.fastest(log_n, (base, *reversed(groups))):
                     return best
         split = f" in {self.digits} digits" if self.digits else ""
         if self.bootstrap:
@@ -133,8 +134,8 @@ class ChainRequest:
         scale = nominal
         for _ in range(depth):
             # At scale 2^50 every fast prime is smaller than the scale, so the scale drifts upwards.
-            # When it would drift too far, a group with one more prime is used. That group aims
-            # 1/64 too high, which leaves the scale low enough for single primes to serve again.
+            # When it would drift too far, a group with one more prime is used. Its product is
+            # aimed 1/64 too high, which leaves the scale low enough for single primes again.
             target = int(scale * scale / nominal)
             for product, size in ((target, count), (target + target // 64, count + 1)):
                 group = supply.nearest(product, size, 1 << fast)
@@ -189,15 +190,21 @@ class ChainRequest:
             groups += [tuple(primes[i::stages]) for i in range(stages)]
         return groups
 
-    def _base(self, log_n: int, steps: list[Group], count: int) -> Group | None:
-        """Return a base of `count` primes not in `steps`, or None if none is near `base_bits`."""
-        supply = PrimeSupply(1 << log_n, _flat(steps))
+    def _base(self, log_n: int, groups: list[Group], count: int) -> Group | None:
+        """Return a base of `count` primes that are not in `groups`.
+
+        Return None if no such primes have a product of about `base_bits` bits.
+        """
+        supply = PrimeSupply(1 << log_n, _flat(groups))
         target = 1 << self.base_bits
         base = supply.nearest(target, count, 1 << _FAST_PRIME_BITS[self.word])
         return base if base and 0.75 < math.prod(base) / target < 8 else None
 
     def _chains(self, log_n: int, q_groups: tuple[Group, ...]) -> Iterator[Chain]:
-        """Yield a chain for each number of digits whose special primes fit the security limit."""
+        """Yield a chain for each number of digits whose special primes fit the security limit.
+
+        If the request fixes `digits`, only that number is tried.
+        """
         q_moduli = _flat(q_groups)
         room = (1 << self.limit(log_n)) // math.prod(q_moduli)
         fast = _FAST_PRIME_BITS[self.word]
@@ -211,7 +218,8 @@ class ChainRequest:
             digits = even_digits(q_moduli, count)
             widest = math.ceil(widest_digit_bits(q_moduli, digits) - 0.125)
             prime_count = math.ceil((widest + _LEAST_MARGIN_BITS) / fast)
-            # P must exceed `least`, which is 7/8 of the least margin, and be at most `ceiling`.
+            # P must be at most `ceiling`, and exceed `least`, which is 7/8 of the P that would have
+            # exactly the least margin.
             ceiling = min(1 << min(widest + _AMPLE_MARGIN_BITS, prime_count * fast), room)
             least = 7 << (widest + _LEAST_MARGIN_BITS - 3)
             if ceiling > least and len(q_moduli) + prime_count <= MAX_PRIMES:
@@ -232,7 +240,8 @@ def covering_primes(special: Group, digits: tuple[Group, ...]) -> Group:
     """Return the fewest last primes of `special` with which a key switch adds little noise.
 
     `digits` has the primes of each digit. The product of the result exceeds the Euclidean norm of
-    the digits' moduli by `SHORT_MARGIN_BITS`. If no shorter run does, all of `special` is returned.
+    the digits' moduli by at least `SHORT_MARGIN_BITS`. If no fewer primes are enough, all of
+    `special` is returned.
     """
     least_square = sum(math.prod(digit) ** 2 for digit in digits) << 2 * SHORT_MARGIN_BITS
     tails = (special[-count:] for count in range(1, len(special)))

@@ -50,15 +50,16 @@ class CkksConfig:
     Unusable or insecure parameters raise a `ParameterError`.
 
     Depth counts the rescales behind a value, from 0 up to `max_depth`. A bootstrap has groups of
-    its own at the end of `q_groups`, and their depths are negative. One that was made with
-    `messages` also owns the groups next to the base, whose depths lie past `max_depth`.
+    its own at the end of `q_groups`, and their depths are negative. A bootstrap from
+    `for_bootstrap(messages=...)` also owns the groups next to the base, whose depths lie past
+    `max_depth`.
     """
 
     log_n: int
     """log2 of the ring's degree N."""
 
     q_groups: tuple[tuple[int, ...], ...]
-    """The primes of Q: first the base, then a group for each rescale. The last group goes first."""
+    """The primes of Q: the base, then a group for each rescale. Rescales remove the last group."""
 
     p_moduli: tuple[int, ...]
     """The special primes of key switching, whose product is P."""
@@ -115,16 +116,19 @@ class CkksConfig:
         """Return the parameters that `source` stands for.
 
         `source` is a `Preset`, a name such as "slots8192_scale40_depth7_int64", a mapping from
-        `dumps`, or a `CkksConfig`, which is returned as it is. All but the last are checked against
-        `security_bits`. Nothing in `source` can lower that level, so untrusted data is safe to
-        parse.
+        `dumps`, or a `CkksConfig`. A `CkksConfig` is returned as it is, with no check. The other
+        forms are checked against `security_bits`, and nothing in them can lower that level, so
+        untrusted data is safe to parse.
         """
         if isinstance(source, CkksConfig):
             return source
         if isinstance(source, Mapping):
             if set(source) - {"bootstrap"} != set(_FIELDS):
                 found = ", ".join(sorted(map(str, source)))
-                raise ParameterError(f"parameters need {', '.join(_FIELDS)}; found {found}")
+                raise ParameterError(
+                    f"parameters need {', '.join(_FIELDS)} as keys, and optionally bootstrap; "
+                    f"found {found}"
+                )
             return cls(**source, security_bits=security_bits)
         name = source.name if isinstance(source, Preset) else source
         match = _NAME.fullmatch(name.replace("-", "_")) if isinstance(name, str) else None
@@ -210,7 +214,8 @@ class CkksConfig:
 
         - `bound` is the largest magnitude that a slot may have when it is bootstrapped.
         - `level_budget` is the number of depths for the bootstrap's two transforms, CoeffToSlot and
-          SlotToCoeff. The default is (4, 3). More depths are faster, and need a larger modulus.
+          SlotToCoeff. The default is (4, 3). More depths make the transforms faster, but need a
+          larger modulus.
         - `iterations=2` doubles the bootstrap's time, and adds about 10 bits of precision.
         - `messages` is "real" or "complex": the kind of values to refresh. Both keep 20 bits of
           every slot, relative to `bound`. The default, None, gives a slower bootstrap of complex
@@ -253,7 +258,7 @@ class CkksConfig:
 
     @functools.cached_property
     def max_depth(self) -> int:
-        """The last depth that a calculation can reach: the number of rescales of a fresh value."""
+        """The last depth that a calculation can reach: how often a fresh value can be rescaled."""
         below = self.bootstrap.depth_below if self.bootstrap else 0
         return bootstrap_plan.base_depth(self) - below
 
@@ -419,7 +424,10 @@ class CkksConfig:
 
 
 def _on_ring(request: chain.ChainRequest, slots: int | None) -> CkksConfig:
-    """Return parameters for `request` with `slots` slots, or on the smallest ring if None."""
+    """Return parameters for `request` with `slots` slots.
+
+    With `slots=None`, take the smallest ring from N = 2^10 on for which the search succeeds.
+    """
     if slots is not None:
         return searched(request, _log_n_for(slots))
     for log_n in range(_MIN_SECURE_LOG_N, _MAX_LOG_N):

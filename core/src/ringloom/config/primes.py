@@ -66,7 +66,7 @@ class PrimeSupply:
             sides = self.below(min(target, limit - 1)), self.above(target, limit)
             options: list[tuple[int, ...]] = [(p,) for s in sides for p in itertools.islice(s, 1)]
         else:
-            # Small primes lie far apart, so a pair tries 8 first primes to get a close product.
+            # Small primes lie far apart, so for a pair, try 8 choices of the first prime.
             firsts = self.below(min(root(target, count), limit - 1))
             options = []
             for first in list(itertools.islice(firsts, 8 if count == 2 else 1)):

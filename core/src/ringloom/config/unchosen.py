@@ -1,7 +1,7 @@
 """`UNCHOSEN`, the placeholder in `Program.config` until the compiler has chosen parameters.
 
 A Program that was captured from PyTorch has no CKKS parameters yet. Test for that with
-`if program.config`. Unlike None, the placeholder gives a helpful error to code that forgets to.
+`if program.config`. Unlike None, the placeholder gives a helpful error to code that omits the test.
 """
 
 from typing import NoReturn, cast
@@ -11,7 +11,7 @@ from ringloom.errors import StateError
 
 
 class _Unchosen:
-    """A false object, on which reading any public attribute raises a `StateError`."""
+    """An object that tests false. Reading any public attribute of it raises a `StateError`."""
 
     def __bool__(self) -> bool:
         return False

@@ -1,10 +1,11 @@
 """Values and Programs that are spread over several devices.
 
 A shard is one of a list of devices in this process, or one rank (process) of a torch.distributed
-group. Start with `sharding.py`, which has the public base class. `batches.py`, `rotations.py` and
-`limbs.py` are the three ways to divide the work. `splitting.py` derives each shard's Program from
-the whole one, and `linking.py` links and runs those. `transport.py` moves tensors between shards.
-Apart from all that, `collectives.py` sends whole values between ranks.
+group. Start with `sharding.py`, which has the base class `Sharding`. Its subclasses in
+`batches.py`, `rotations.py` and `limbs.py` are the three ways to divide the work. `splitting.py`
+derives each shard's Program from the undivided Program, and `linking.py` links and runs the shards'
+Programs. `transport.py` moves tensors between shards. `collectives.py` needs no `Sharding`: it
+sends undivided values between ranks.
 """
 
 from ringloom.distributed.batches import ByBatch

@@ -12,7 +12,10 @@ from ringloom.ir import Program
 
 
 class ProgramAgreement:
-    """Compares hashes of a Program and its parameters whenever the ranks share facts."""
+    """Checks that all ranks have the same Program and parameters, by comparing their hashes.
+
+    The hashes travel with the ranks' facts, which are any JSON data that the ranks must exchange.
+    """
 
     def __init__(self, transport: Transport, program: Program) -> None:
         self._transport = transport
@@ -23,9 +26,9 @@ class ProgramAgreement:
     def together(self, call: str, skip: bool = False) -> Iterator[list[Any]]:
         """Share facts as `Transport.together` does, and raise if the ranks' Programs differ.
 
-        The block appends this rank's facts to the list, which afterwards has an item for each rank.
-        With `skip`, or if all shards are in this process, nothing is sent and the list keeps its
-        one item.
+        The `with` block must append this rank's facts to the yielded list, as one item. Afterwards
+        the list has an item for each rank. With `skip`, or if all shards are in this process,
+        nothing is sent and the list keeps its one item. `call` names the caller in errors.
         """
         facts: list[Any] = []
         if skip or self._transport.is_one_process:
@@ -43,7 +46,10 @@ class ProgramAgreement:
 
 
 def common_key_id(key_ids: Iterable[str | None]) -> str | None:
-    """Return the secret key's id that the ranks report, ignoring None. Raise if they differ."""
+    """Return the id of the secret key that the ranks report, or None if none reports one.
+
+    Entries that are None are ignored. Two different ids raise a `StateError`.
+    """
     known = sorted({key_id for key_id in key_ids if key_id is not None})
     if len(known) > 1:
         raise StateError(

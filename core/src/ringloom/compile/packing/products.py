@@ -30,11 +30,11 @@ from ringloom.values.types import Axes
 _BATCH, _ROW, _INNER, _COLUMN = range(4)
 # The charge for each depth that a scheme or a change of layout uses, in key switches.
 _CONVERSION_DEPTH_COST = 8
-# A cube may take this many times as many slots as it has terms. A cube of a few ciphertexts may
-# take more.
+# A padded cube may take this many times as many slots as it has terms. `cheapest_scheme` also
+# accepts any candidate whose cube fits in four ciphertexts.
 _MOST_PADDING = 8
-# A matrix-vector product with at least this many terms takes a fixed scheme if the matrix's layout
-# is free, because pricing the others would be slow.
+# If the matrix has no layout yet, a matrix-vector product with at least this many terms goes
+# straight to `_by_diagonals`, because comparing the costs of all the schemes would be slow.
 _LONG_VECTOR = 1 << 16
 
 
@@ -42,8 +42,8 @@ _LONG_VECTOR = 1 << 16
 class Scheme:
     """The slot positions of a product's two operands, its cube of terms and its result.
 
-    Each has the cube's four axes, with length 1 on an axis that it lacks. An axis may be longer
-    than the product's own, and is then padded with zeros.
+    Each field has the cube's four axes, with length 1 on an axis that its tensor lacks. An axis may
+    be longer than the product needs, and is then padded with zeros.
     """
 
     left: Places
@@ -56,7 +56,10 @@ class Scheme:
         return Scheme(*map(_transposed, (self.right, self.left, self.cube, self.result)))
 
     def layouts(self, shape: Axes) -> list[Layout]:
-        """Return the layouts of the left operand, the right one and the result."""
+        """Return the layouts of the left operand, the right one and the result.
+
+        `shape` is the cube's shape without padding. Elements beyond it are left out.
+        """
         own = tuple(map(slice, shape))
         return [
             Layout(places.period, places.positions.reshape(places.shape)[own].ravel())
@@ -75,7 +78,7 @@ class Scheme:
 
 
 def operand_shapes(shape: Axes) -> list[Axes]:
-    """Return the shapes of the left operand, the right one and the result."""
+    """Return the shapes of the left operand, the right one and the result, given the cube's."""
     batch, rows, inner, columns = shape
     return [(batch, rows, inner), (batch, inner, columns), (batch, rows, columns)]
 
@@ -125,6 +128,7 @@ def cheapest_scheme(
 
 
 def _conversion(source: Layout, target: Layout, slots: int) -> PackedForm:
+    """Return the packed map that moves a tensor from the layout `source` to `target`."""
     places = (Places.of(layout, (layout.size,)) for layout in (source, target))
     return packed_map(Placed(Scale.by(source.size), *places), slots)
 
@@ -137,10 +141,10 @@ def _candidates(shape: Axes, left: Places, right: Places, slots: int) -> Iterato
 
 
 def _by_inner_products(shape: Axes, left: Places, right: Places) -> Scheme:
-    """Return the scheme whose plane t is the left operand times the right one's columns, rotated.
+    """Return the scheme whose plane t pairs the left operand's row i with the right's column i + t.
 
-    The rotation is by t columns, and the scheme suits `q @ k.T`. The sums of plane t move to where
-    the left operand has its column t, so the result is skewed.
+    The scheme suits `q @ k.T`. The sums of plane t move to where the left operand has its column t,
+    so the result is skewed.
     """
     _, rows, inner, columns = shape
     grid, skew = _grid(left), (0, -1, 0, 1)
@@ -154,8 +158,8 @@ def _by_inner_products(shape: Axes, left: Places, right: Places) -> Scheme:
 def _by_skewed_rows(shape: Axes, left: Places, right: Places) -> Scheme | None:
     """Return the scheme whose plane t uses the right operand with its rows rotated by t.
 
-    It suits a skewed left operand, such as attention weights from `_by_inner_products`. There is
-    none if the left operand has more rows than columns.
+    It suits a skewed left operand, such as attention weights from `_by_inner_products`. Return
+    None if the left operand has more rows than columns.
     """
     _, rows, inner, _ = shape
     if rows > inner:
@@ -176,7 +180,7 @@ def _by_outer_products(shape: Axes, left: Places, right: Places) -> Scheme:
 def _by_two_skews(shape: Axes) -> Scheme | None:
     """Return the scheme that skews both operands and multiplies their shifts (Jiang et al., 2018).
 
-    It pads all sides to one length, so there is none for matrices that are far from square.
+    It pads all sides to one length. Return None if the matrices are too far from square for that.
     """
     side = power_of_two(max(shape[_ROW:]))
     padded = shape[_BATCH], side, side, side
@@ -194,9 +198,10 @@ def _by_two_skews(shape: Axes) -> Scheme | None:
 
 
 def _by_diagonals(shape: Axes, slots: int) -> Scheme | None:
-    """Return the scheme of Halevi and Shoup for a matrix times a vector, or None if it is unfit.
+    """Return the scheme of Halevi and Shoup for a matrix times a vector.
 
     The matrix is stored by diagonals, and each diagonal multiplies one rotation of the vector.
+    Return None for a batch, for several columns, or if the padded cube would be too large.
     """
     batch, rows, inner, columns = shape
     if batch > 1 or columns > 1:
@@ -256,6 +261,7 @@ def _transposed(places: Places) -> Places:
 
 
 def _swapped(sizes: Axes) -> Axes:
+    """Return `sizes` with the entries of the row and column axes swapped."""
     return sizes[_BATCH], sizes[_COLUMN], sizes[_INNER], sizes[_ROW]
 
 

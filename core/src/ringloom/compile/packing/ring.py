@@ -7,12 +7,17 @@ from ringloom.ir import Compilation
 from ringloom.ir.graph import is_encrypted_tensor
 
 _TYPICAL_SCALE_BITS = 36
-# The values of log2 N to guess from. A Program too deep for the last one will bootstrap on it.
+# The values of log2 N to guess from. A Program too deep for all of them is assumed to bootstrap on
+# the largest.
 _RINGS = range(13, 17)
 
 
 def likely_slots(compilation: Compilation, constants: Constants) -> int:
-    """Return the slot count of the given parameters, or of the least ring that holds the depth."""
+    """Return the number of slots that the Program will probably have.
+
+    If the parameters are already fixed, the number is exact. Otherwise it is that of the smallest
+    secure ring for the Program's depth, at a typical scale.
+    """
     if config := Goal.of(compilation).config or compilation.program.config:
         return config.num_slots
     depths: dict[int, int] = {}

@@ -32,17 +32,18 @@ Polynomials = tuple[Approximation, ...]
 class ApproximateActivations:
     """Replaces each activation by the shortest polynomial that keeps the results precise enough.
 
-    It needs the ranges that `InferRanges` marks. Together the polynomials may use half of the
-    allowed error, which leaves the other half for encryption noise. Each is a Chebyshev series, or
-    for a very precise ReLU a composition of several.
+    It needs the ranges that `InferRanges` marks. Together the polynomials may use half of the error
+    that the goal (the precision asked of `lower`) allows, which leaves the other half for
+    encryption noise. Each polynomial is a Chebyshev series, or for a very precise ReLU a
+    composition of several.
 
     An activation's own tolerance is a common tolerance divided by its gain, which is how strongly
     its error shows in the results. All activations then contribute about equally. The common
     tolerance is found by bisection on a grid that does not depend on the goal, so a looser goal
     never gets a longer polynomial.
 
-    The report has that `tolerance`, and a decision for each activation with its interval, degree,
-    depth and error.
+    The report has the common `tolerance`, and a decision for each activation with its interval,
+    degree, depth and error.
     """
 
     @needs_unpacked_tensors
@@ -76,7 +77,7 @@ class _Search:
 
     def run(self) -> float:
         """Return the loosest tolerance that meets the goal, or raise if the tightest does not."""
-        # Without the inputs' ranges there is no forecast, so the goal's tolerance is used directly.
+        # Without the inputs' ranges there is no error forecast, so take half the goal's tolerance.
         if not has_ranges(self._compilation):
             return min(self._goal.tolerance(None), 1.0) / 2
         error_ranges = [fitting.error_range(*target) for target in self._targets]
@@ -95,7 +96,7 @@ class _Search:
         chosen = self.polynomials_for(_tolerance(tight))
         if tight == tightest and (cause := unmet_goal(chosen)):
             shown = "; ".join(map(_describe, self._nodes[:_MOST_SHOWN], chosen))
-            remedy = "Ask for less, or give the inputs samples or a smaller bound"
+            remedy = "Ask for less precision, or give the inputs samples or a smaller bound"
             if any(polynomial.function == "relu" for polynomial in chosen):
                 remedy += ", or replace a ReLU by SiLU"
             raise TransformError(
@@ -109,7 +110,10 @@ class _Search:
         return tuple(fitting.fit(*target, tolerance / gain) for target, gain in pairs)
 
     def substituted(self, chosen: Polynomials) -> Compilation:
-        """Return the Compilation with each activation as a map to [-1, 1] and its polynomial."""
+        """Return the Compilation with each activation replaced by its polynomial in `chosen`.
+
+        The argument is first mapped from the polynomial's interval to [-1, 1].
+        """
         new = Rewriter(self._compilation)
         polynomials = {n.results[0].index: p for n, p in zip(self._nodes, chosen, strict=True)}
 
@@ -129,8 +133,9 @@ class _Search:
     def _without_range_marks(self, ref: Ref) -> Ref:
         """Return an activation's argument from before the `tensor.within` nodes that mark it.
 
-        Skipping the marks lets the map to [-1, 1] fold into the preceding layer. A second mark that
-        is directly on an input stays, because it states that input's bound.
+        Skipping the marks lets the map to [-1, 1] fold into the preceding layer. The mark from
+        `InferRanges` is always skipped. A second mark before it is skipped too, unless it is
+        directly on an input, where it states that input's bound.
         """
         ref = self._producers[ref.index].operands[0]
         producer = self._producers.get(ref.index)
@@ -157,7 +162,10 @@ class _Search:
                     f"which allows {bits}"
                 )
         if found.bias_strain > 1:
-            return "stay within each other's intervals, and the best ones leave them"
+            return (
+                "keep each later activation's argument inside its interval, and the errors of the "
+                "best ones can push an argument outside"
+            )
         if goal.agreement is not None and (labels := Findings.of(result).labels):
             kept = labels.kept_share(approximated_results(result))
             if kept < (needed := labels.needed_share(goal.agreement)):

@@ -4,6 +4,7 @@ The usual softmax first subtracts each row's maximum, which CKKS cannot compute 
 that step, the denominators of exp(x) may span too many powers of two for a polynomial reciprocal.
 Those of exp(x / 2^k) span 2^k times fewer. Squaring softmax(y) and normalising it again gives
 softmax(2 y), so k such rounds turn softmax(x / 2^k) into softmax(x) (Cho et al., arXiv 2410.11184).
+The "first denominators" are each row's sum of exponentials, before any squaring.
 
 A softmax node has two operands: the scores, and a public offset that is added to them. A very
 negative offset masks a score out, as in attention.
@@ -30,14 +31,15 @@ from ringloom.ops import tensor
 from ringloom.ops.linear_maps.views import Spread, Sum
 from ringloom.values.sparse import Floats
 
-# The first round's largest denominator may be at most 2^8 times its smallest.
+# The largest of a softmax's first denominators may be at most 2^8 times the smallest.
 _MAX_DENOMINATOR_RATIO_BITS = 8
+# The largest k that is tried.
 _MOST_SQUARINGS = 8
 
 
 @dataclass(frozen=True)
 class _Method:
-    """How one softmax is computed. Its first exponent is x / 2^squarings - shift.
+    """How one softmax of the scores x is computed. It starts from exp(x / 2^squarings - shift).
 
     If `is_centred`, each row's mean is first subtracted from x. `shift` brings the first
     denominators near 1.
@@ -48,7 +50,8 @@ class _Method:
     shift: float = 0.0
 
     def __str__(self) -> str:
-        return f"{self.squarings} squarings{', less the mean' if self.is_centred else ''}"
+        centring = ", after subtracting each row's mean" if self.is_centred else ""
+        return f"{self.squarings} squarings{centring}"
 
 
 _CHEAPEST_FIRST = list(
@@ -62,7 +65,8 @@ class ExpandSoftmax:
 
     It takes no maximum. It computes the softmax of x / 2^k, and then squares and normalises that k
     times. It chooses the least k for which the first denominators span at most a factor of 2^8, and
-    subtracts each row's mean if that allows a smaller k.
+    subtracts each row's mean if that allows a smaller k. The first denominators are the rows' sums
+    of exp(x / 2^k). If no k up to 8 is enough, or the range of an input is unknown, k is 0.
 
     It needs a Program from `Linearize`, and must run before `InferRanges`. The report has a
     decision for each softmax, with its k.
@@ -80,10 +84,10 @@ class ExpandSoftmax:
 
 
 class _Expander(Rewriter):
-    """Rewrites each softmax by its method in `methods`, or with no squaring if it has none there.
+    """Rewrites each softmax by its entry in `methods`. One that has no entry gets no squarings.
 
     Afterwards `operands` has each softmax's scores and offset in the new Program, by the index of
-    its result in the old one.
+    the softmax's result in the old Program.
     """
 
     def __init__(self, compilation: Compilation, methods: Mapping[int, _Method]) -> None:
@@ -106,22 +110,22 @@ class _Expander(Rewriter):
             mean = self._times(self._sum(x, axis), 1 / length)
             x = tensor.subtract(b, x, self._spread(mean, x))
             logarithm = tensor.add(b, mean, logarithm)
-        share = 2.0**-method.squarings
-        exponent = tensor.add(b, self._times(x, share), self.constant(-method.shift))
+        shrink = 2.0**-method.squarings
+        exponent = tensor.add(b, self._times(x, shrink), self.constant(-method.shift))
         terms = tensor.apply(b, exponent, function="exp")
         if node.operands[1] not in self.constants or np.ptp(self.constants[node.operands[1]]):
-            weights = tensor.apply(b, self._times(offset, share), function="exp")
+            weights = tensor.apply(b, self._times(offset, shrink), function="exp")
             terms = tensor.multiply(b, terms, weights)
         totals = [self._sum(terms, axis)]
         for _ in range(method.squarings):
             shares = self._normalised(terms, totals[-1])
             terms = tensor.multiply(b, shares, shares)
-            # The squares of shares sum to between 1 / length and 1. The marked range is wider by a
-            # factor of 2 at each end, to allow for the error of the previous reciprocal.
+            # A row's shares sum to 1, so their squares sum to between 1 / length and 1. The marked
+            # range is wider by a factor of 2 at each end, for the error of the last reciprocal.
             totals.append(tensor.within(b, self._sum(terms, axis), low=0.5 / length, high=2.0))
         if node.operation is tensor.softmax:
             return self.reshape(self._normalised(terms, totals[-1]), node.results[0].type.axes)
-        logarithm = tensor.add(b, logarithm, self.constant(method.shift / share))
+        logarithm = tensor.add(b, logarithm, self.constant(method.shift / shrink))
         for doublings, total in enumerate(reversed(totals)):
             term = self._times(tensor.apply(b, total, function="log"), 2.0**doublings)
             logarithm = tensor.add(b, term, logarithm)
@@ -130,8 +134,9 @@ class _Expander(Rewriter):
     def _offset(self, node: Node) -> tuple[Ref, Floats]:
         """Return the softmax's offset in the new Program, and what was subtracted from it.
 
-        A constant offset loses each row's maximum, so that its exponential is at most 1. An offset
-        that is an input loses nothing, and is checked at run time to leave a score in each row.
+        Each row's maximum is subtracted from a constant offset, so that its exponential is at most
+        1. Nothing is subtracted from an offset that depends on an input. A check at run time
+        refuses such an offset if it masks every score of a row.
         """
         x, offset = node.operands
         if offset not in self.constants:
@@ -160,9 +165,10 @@ class _Expander(Rewriter):
 
 
 def _choose_methods(compilation: Compilation, nodes: list[Node]) -> dict[int, _Method]:
-    """Return the cheapest method for each softmax whose first denominators span a small range.
+    """Return a method for each softmax, by the index of its result.
 
-    A softmax that no method suits is left out.
+    It is the cheapest method whose first denominators span at most `_MAX_DENOMINATOR_RATIO_BITS`
+    bits. A softmax with no such method is left out.
     """
     axes = {node.results[0].index: _axis(node) for node in nodes}
     lows = {index: np.full(len(_CHEAPEST_FIRST), math.inf) for index in axes}
@@ -192,16 +198,16 @@ def _operand_bounds(compilation: Compilation) -> Iterator[tuple[int, _Interval, 
     is yielded once for each chunk of samples. Otherwise the ends are worst-case bounds.
     """
     expander = _Expander(compilation, {})
-    plain = expander.rewrite(expander.rule)
-    constants, samples = Constants(plain), samples_of(plain)
+    expanded = expander.rewrite(expander.rule)
+    constants, samples = Constants(expanded), samples_of(expanded)
     wanted = {ref.index: ref for pair in expander.operands.values() for ref in pair}
     models: Iterable[Model[Any]] = [WorstCase()]
     if samples:
         models = map(Sampled, in_chunks(constants, samples))
     for model in models:
-        walk = Walk(plain, model, constants)
+        walk = Walk(expanded, model, constants)
         found: dict[int, Any] = {}
-        for refs in itertools.chain([plain.program.input_refs], (n.results for n in walk)):
+        for refs in itertools.chain([expanded.program.input_refs], (n.results for n in walk)):
             found |= {ref.index: walk[ref] for ref in refs if ref.index in wanted}
         for index, pair in expander.operands.items():
             values = (found[ref.index] if ref.index in found else walk[ref] for ref in pair)

@@ -18,14 +18,15 @@ from ringloom.ops.activations import POLE_SLACK, SLACK, Approximation, activatio
 from ringloom.values.messages import MAX_MAGNITUDE
 from ringloom.values.sparse import Floats
 
-# A function's Chebyshev coefficients are computed from its values at this many points.
+# A function's Chebyshev coefficients are computed from its values at this many points, plus one.
 _NODES = 1 << 14
+# The highest degree of one series: in general, and for a ReLU.
 _MOST_DEGREE, _MOST_RELU_DEGREE = 2047, 511
-# The least error of a composed ReLU, as a share of the bound on its argument.
+# The least error of a ReLU that is composed of several series, relative to its argument's bound.
 _FINEST_RELU = 2.0**-18
-# The largest factor by which an interval is stretched to [-1, 1].
+# The map from an interval to [-1, 1] has at most this slope, unless a pole narrows the interval.
 _STEEPEST_SLOPE = 1024
-# Errors are reported as at least this, so that their logarithms are finite.
+# `error_range` returns no error below this, so that the errors' logarithms are finite.
 _NEGLIGIBLE = 2.0**-200
 
 
@@ -33,9 +34,9 @@ def fit(function: str, low: float, high: float, tolerance: float) -> Approximati
     """Return the shortest polynomial within `tolerance`, or the most precise one if none is.
 
     It is usually a truncated Chebyshev series. A ReLU that no series approximates well enough
-    becomes x times a composed step function. A function with a pole is interpolated instead of
-    truncated. Its error then falls with the distance from the pole, so that a reciprocal has the
-    same relative precision over its whole range.
+    becomes x times a step function, and that step is a composition of several series. A function
+    with a pole is interpolated instead of truncated. The error then falls with the distance from
+    the pole, so that a reciprocal has the same relative precision over its whole range.
     """
     centre, half = _interval(function, low, high)
     series, errors = _series(function, centre, half)
@@ -91,8 +92,8 @@ def _series(function: str, centre: float, half: float) -> tuple[Floats, Floats]:
     values = activation(function)(centre + half * chebyshev.extrema(_NODES))
     if not (peak := np.abs(values).max()) <= MAX_MAGNITUDE:
         raise TransformError(
-            f"{function} reaches {peak:.3g} on {show_range((centre - half, centre + half))}, and a "
-            "value is at most 2^53. Give the inputs samples or tighter bounds"
+            f"{function} reaches {peak:.3g} on {show_range((centre - half, centre + half))}, but "
+            "no value may exceed 2^53. Give the inputs samples or tighter bounds"
         )
     series = chebyshev.through_extrema(values)
     series[np.abs(series) <= 2.0**-52 * peak] = 0

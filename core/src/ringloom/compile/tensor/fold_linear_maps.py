@@ -27,9 +27,11 @@ from ringloom.values.types import Axes
 _MOST_TERMS = 16
 # To save a depth, a merged map may have this many times the entries of the separate maps together.
 _MAX_GROWTH = 1.5
-# A matrix with at most this many rows may become dense, since it has no more diagonals than rows.
+# A map with at most this many rows, and no more rows than columns, may become dense by a merge.
+# Packing needs no more diagonals for such a map than it has rows.
 _FEW_ROWS = 128
-# Maps with more products than this are not merged, because merging lists all their entries.
+# A map that takes more multiplications than this is not merged into an explicit matrix, because
+# that would list all its entries.
 _MOST_PRODUCTS = 1 << 24
 
 
@@ -40,7 +42,8 @@ class FoldLinearMaps:
     A scale, a batch norm, a slice or a pooling thereby becomes part of a neighbouring layer's
     weights. Two maps stay separate if their product would be much denser than they are.
 
-    It needs a Program from `Linearize`. The report's `folded` counts the merges.
+    It needs a Program from `Linearize`. The report's `folded` counts the attempts to merge a value
+    into an operation that uses it.
     """
 
     @needs_unpacked_tensors
@@ -102,7 +105,7 @@ class _Folder(Rewriter):
     """Builds the affine form of each value, and emits a form only when its value is needed.
 
     Packing computes large convolutions row by row (see `packing/convolution.py`), which needs them
-    to remain convolutions. Those absorb only a factor for each channel.
+    to remain convolutions. Such a convolution can absorb only a factor for each channel.
     """
 
     def __init__(self, compilation: Compilation) -> None:
@@ -111,7 +114,7 @@ class _Folder(Rewriter):
         self._uses = use_counts(self.program)
         self._forms: dict[int, _Affine] = {}
         maps = map(self.constants.new_linear_map, filter(is_linear, self.program.operations))
-        self._is_by_rows = row_length(maps, Goal.of(compilation)) is not None
+        self._packs_by_rows = row_length(maps, Goal.of(compilation)) is not None
 
     def rule(self, node: Node) -> Replacement:
         result = node.results[0]
@@ -119,13 +122,17 @@ class _Folder(Rewriter):
             return None
         if len(form.terms) > _MOST_TERMS:
             return self._emit(form, result.type.axes)
-        # Folding a value into several users would repeat its work, unless it is only a view.
+        # Folding a value into several operations would repeat its work, unless it is only a view.
         if self._uses[result.index] == 1 or form.is_view:
             self._forms[result.index] = form
         return lambda: self._emit(form, result.type.axes)
 
     def _form_of_node(self, node: Node) -> _Affine | None:
-        """Return the form of a node's result, or None if it is not affine in encrypted values."""
+        """Return the form of a node's result, or None if the node cannot be folded.
+
+        That is so if the node is not affine, or has an operand that is not a constant and is either
+        public or broadcast.
+        """
         x, (result,), size = node.operands[0], node.results, node.results[0].type.size
         if node.operation is tensor.reshape:
             return self._take_form(x)
@@ -165,7 +172,7 @@ class _Folder(Rewriter):
 
     def _may_merge(self, *maps: LinearMap) -> bool:
         """Tell whether these maps may be merged into one explicit matrix."""
-        is_kept_whole = self._is_by_rows and any(map(is_image_layer, maps))
+        is_kept_whole = self._packs_by_rows and any(map(is_image_layer, maps))
         return not is_kept_whole and all(item.products <= _MOST_PRODUCTS for item in maps)
 
     def _operand_form(self, old: Ref, shape: Axes) -> _Affine:
@@ -174,7 +181,7 @@ class _Folder(Rewriter):
         return self._take_form(old)
 
     def _take_form(self, old: Ref) -> _Affine:
-        """Return the form of the old value, and count one of its uses as folded."""
+        """Return the form of the old Program's value `old`, and count one of its uses as folded."""
         if old.index not in self._forms:
             return _Affine.of(self[old])
         self.folded += 1
@@ -182,9 +189,10 @@ class _Folder(Rewriter):
         return self._forms[old.index] if self._uses[old.index] else self._forms.pop(old.index)
 
     def _composed(self, outer: LinearMap, old: Ref, result_shape: Axes | None) -> _Affine:
-        """Return the form of `outer` applied to the old value, merged with its form if possible.
+        """Return the form of `outer` applied to the old Program's value `old`.
 
-        If `result_shape` is None, the result keeps the operand's.
+        `outer` is merged into the form of `old` if possible. With `result_shape=None`, the result
+        has the same shape as the operand.
         """
         inner = self._take_form(old)
         if merged := self._merged(
@@ -196,13 +204,17 @@ class _Folder(Rewriter):
         )
 
     def _merged(self, outer: LinearMap, inner: _Affine, result_shape: Axes) -> _Affine | None:
-        """Return `outer` merged into `inner`, or None if the merged maps would cost too much."""
+        """Return `outer` merged into `inner`.
+
+        Return None if the merged maps would cost too much, or if a convolution that goes row by row
+        would no longer be a convolution.
+        """
         maps = [term.map for term in inner.terms]
         if isinstance(outer, Scale) or (len(maps) == 1 and isinstance(maps[0], Scale)):
             merged = inner.followed_by(outer, result_shape)
             layers_before = sum(map(is_image_layer, (outer, *maps)))
             layers_after = sum(is_image_layer(term.map) for term in merged.terms)
-            return None if self._is_by_rows and layers_after < layers_before else merged
+            return None if self._packs_by_rows and layers_after < layers_before else merged
         if not self._may_merge(outer, *maps):
             return None
         matrix, matrices = outer.matrix, [item.matrix for item in maps]
@@ -224,7 +236,7 @@ class _Folder(Rewriter):
         return None
 
     def _emit(self, form: _Affine, shape: Axes) -> Ref:
-        """Append the operations that compute a form. A diagonal map becomes a plain product."""
+        """Append the operations that compute a form. A diagonal map is an elementwise product."""
         b, total = self.builder, None
         for term in [term for term in form.terms if not _is_zero(term.map)] or form.terms[:1]:
             weights = _as_diagonal(term.map)

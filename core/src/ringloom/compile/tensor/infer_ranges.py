@@ -35,7 +35,8 @@ from ringloom.ops.activations import activation
 from ringloom.values.messages import MAX_MAGNITUDE
 from ringloom.values.sparse import Floats
 
-# The margin changes an end's distance from a pole by at most this factor.
+# A pole is a point where an activation is not smooth or not defined. Widening a sampled range
+# changes each end's distance from a pole by at most this factor.
 _MOST_POLE_MARGIN = 2
 
 
@@ -45,12 +46,13 @@ class InferRanges:
 
     The marks are `tensor.within` operations, which `ApproximateActivations` and `Pack` read.
     Without samples, a range is the worst case for the inputs' bounds. If every input has samples,
-    it is the range that they reach plus a margin, but no wider than the worst case. The pass then
-    also records the unusually large samples for the error forecast and, for the goal `agreement`,
-    the samples' labels.
+    it is the range that the samples reach plus a margin, but no wider than the worst case. The pass
+    then also records, for the error forecast, which samples give unusually large values. If `lower`
+    was given `agreement`, it records each sample's class label too.
 
-    It needs a Program from `Linearize` and `ExpandSoftmax`, and does nothing if an input has no
-    bound. The report's `from` is `"samples"` or `"bounds"`, and its decisions list the ranges.
+    It needs a Program from `Linearize` and `ExpandSoftmax`, and does nothing if an input has
+    neither a bound nor samples. The report's `from` is `"samples"` or `"bounds"`, and its decisions
+    list the ranges.
     """
 
     @needs_unpacked_tensors
@@ -64,16 +66,16 @@ class InferRanges:
         program = compilation.program
         ranges, findings = _find_ranges(compilation)
         results = match_leaves(program.outputs, program.outputs, "result")
-        labels = {_Site(ref.index): path for path, ref in results}
+        site_names = {_Site(ref.index): path for path, ref in results}
         for node in filter(is_activation, program.operations):
-            labels[_argument_of(node)] = f"the argument of {_label(node)}"
+            site_names[_argument_of(node)] = f"the argument of {_label(node)}"
             _check_domain(node, ranges[_argument_of(node)])
         for site, (low, high) in ranges.items():
             if not max(-low, high) <= MAX_MAGNITUDE:
                 raise TransformError(
-                    f"{labels[site]} may reach {show_range((low, high))}, and a value is at most "
-                    "2^53. Give the inputs samples or tighter bounds, and a divisor a bound of "
-                    "(low, high) that leaves out 0"
+                    f"{site_names[site]} may reach {show_range((low, high))}, but no value may "
+                    "exceed 2^53. Give the inputs samples or tighter bounds. An input that is a "
+                    "divisor needs a bound of (low, high) that leaves out 0"
                 )
         noted = {FINDINGS_KEY: findings} if findings else {}
         new = Rewriter(replace(compilation, workspace=compilation.workspace | noted))
@@ -93,15 +95,16 @@ class InferRanges:
         return new.rewrite(mark, marked), Report(
             stats={"from": "samples" if samples_of(compilation) else "bounds"},
             diagnostics=tuple(diagnostics),
-            decisions=tuple(f"{labels[i]}: {show_range(ends)}" for i, ends in ranges.items()),
+            decisions=tuple(f"{site_names[i]}: {show_range(ends)}" for i, ends in ranges.items()),
         )
 
 
 @dataclass(frozen=True)
 class _Site:
-    """A use of the value `index`: as the argument of `function`, or as a result if that is None.
+    """A use of the value `index` that needs a range.
 
-    The function matters because the margin must avoid its poles.
+    The value is the argument of the activation `function`, or with `function=None` a result of the
+    Program. The function matters because a widened range must avoid the function's poles.
     """
 
     index: int
@@ -129,8 +132,8 @@ def _check_domain(node: Node, ends: Range) -> None:
 def _with_pole_aware_margin(low: float, high: float, function: str | None) -> Range:
     """Widen a sampled range, without letting it approach a pole of `function` too closely.
 
-    Towards a pole, the margin at most halves the distance to it. Away from the pole, the distance
-    grows by the same factor, or by the usual margin if that is more.
+    The nearer end's distance from the pole is divided by a factor of at most 2. The farther end's
+    distance is multiplied by that factor, or grows by the usual margin if that is more.
     """
     below, above = activation(function).room_around(low, high) if function else (math.inf,) * 2
     nearest, width = min(below, above), extent((low, high))
@@ -145,7 +148,7 @@ def _with_pole_aware_margin(low: float, high: float, function: str | None) -> Ra
 
 
 def _find_ranges(compilation: Compilation) -> tuple[dict[_Site, Range], Findings | None]:
-    """Return the range at each site and, if there are samples, what else they showed."""
+    """Return the range at each site and, if there are samples, their outliers and class labels."""
     constants, outputs = Constants(compilation), leaves(compilation.program.outputs)
     worst = _observe_ranges(Walk(compilation, WorstCase(), constants), WorstCase())
     if not (samples := samples_of(compilation)):
@@ -179,9 +182,9 @@ def _find_ranges(compilation: Compilation) -> tuple[dict[_Site, Range], Findings
 def _outliers(sizes: list[Floats], spaced: list[int]) -> list[int]:
     """Return the positions of the samples that the evenly spaced ones fail to represent.
 
-    `sizes` has, for each encrypted value, its magnitude in each sample. A sample is an outlier if
-    some value peaks there, more than `MARGIN` above its peak on the `spaced` samples. The worst
-    comes first.
+    `sizes` has, for each encrypted value, its magnitude in each sample. `spaced` has the positions
+    of the evenly spaced samples. A sample is an outlier if some value peaks there, at more than
+    `1 + MARGIN` times that value's peak on the spaced samples. The worst outlier comes first.
     """
     with np.errstate(all="ignore"):
         peaks = [(size.max() / size[spaced].max(), int(size.argmax())) for size in sizes]
@@ -194,7 +197,10 @@ def _observe_ranges(
     model: ErrorModel[Any],
     measure: Callable[[Ref, Any], None] = lambda ref, value: None,
 ) -> dict[_Site, Range]:
-    """Run the walk, calling `measure` on each encrypted value, and return each site's range."""
+    """Step through the Program with `walk`, and return each site's range under `model`.
+
+    `measure` is called on each encrypted value, with what `model` computed for it.
+    """
     program, ranges = walk.program, {}
     for ref in filter(is_encrypted_tensor, program.input_refs):
         measure(ref, walk[ref])

@@ -1,4 +1,4 @@
-"""The pass that reduces tensor operations to linear maps, and elementwise sums and products.
+"""The pass that reduces tensor operations to linear maps, elementwise sums and products.
 
 Rearrangements are worked out on arrays of indices: `flat_indices(shape)` holds each element's flat
 position, and moving that array about shows where each element of the result comes from.
@@ -23,10 +23,11 @@ from ringloom.ops.linear_maps.views import Gather, Spread, Sum
 from ringloom.values.sparse import Indices, SparseMatrix
 from ringloom.values.types import Axes
 
-# A product or convolution of two inputs may have at most 2^26 scalar products.
+# A matrix product or convolution whose operands both depend on inputs may have at most 2^26 terms.
+# A term is a product of two elements.
 _MAX_TERM_BITS = 26
-# A matrix product with more scalar products than this is computed one shift at a time, so that they
-# are not all in memory together.
+# A product of two matrices with more terms than this is computed in parts, by `_by_shifts`, so that
+# its terms are not all in memory together.
 _MOST_TERMS_AT_ONCE = 1 << 22
 
 
@@ -36,7 +37,8 @@ class Linearize:
 
     Afterwards the operands of an elementwise operation have the same shape, except that a constant
     may broadcast. Activations and softmax stay whole. So does a product of two matrices that both
-    depend on inputs, whose method `Pack` chooses. Its operands get one batch axis each.
+    depend on inputs, whose method `Pack` chooses, and its operands get one batch axis each. Such a
+    product is written out here only if it is very large, or if depth must be saved.
 
     It needs a captured Program, best after `FoldConstants`. The report counts the `linear_maps`.
     """
@@ -90,7 +92,7 @@ class _Linearizer(Rewriter):
         return None
 
     def _spread(self, old: Ref, shape: Axes) -> Ref:
-        """Return the old value broadcast to `shape`. A constant is stored without its repeats."""
+        """Return the old Program's `old` broadcast to `shape`. A constant stores no repeats."""
         if old in self.constants:
             return self.elementwise(np.broadcast_to(self.constants[old], shape), shape)
         if old.type.size == math.prod(shape):
@@ -126,7 +128,10 @@ class _Linearizer(Rewriter):
         return functools.reduce(functools.partial(tensor.add, self.builder), parts)
 
     def _matmul(self, node: Node) -> Ref:
-        """Write a matrix product as a linear map if one side is constant, or else as a product."""
+        """Rewrite a matrix product. It becomes a linear map if one side is constant.
+
+        Otherwise it stays a `tensor.matmul`, unless it is very large or depth must be saved.
+        """
         (x, y), shape = node.operands, node.results[0].type.axes
         if y in self.constants:
             return self.linear(self[x], MatrixProduct(x.type.axes, self.constants[y], False), shape)
@@ -156,7 +161,7 @@ class _Linearizer(Rewriter):
         return self.linear(x, Spread(shape, full), stacked)
 
     def _convolution(self, node: Node) -> Ref:
-        """Write a convolution as a linear map, or as sums of products if its weights can vary."""
+        """Write a convolution as a linear map if its weights are constant, or else by products."""
         (x, weights), shape = node.operands, node.results[0].type.axes
         if weights in self.constants:
             layer = Convolution(x.type.axes, self.constants[weights], **node.attributes)
@@ -220,9 +225,9 @@ class _Linearizer(Rewriter):
 
 
 def _check_terms(node: Node, count: int) -> None:
-    """Refuse a product of two inputs that has too many scalar products."""
+    """Refuse a matrix product or convolution if `count`, its number of terms, is too large."""
     if count > 1 << _MAX_TERM_BITS:
         raise TransformError(
-            f"{node.label} has {count} products, and the limit is 2^{_MAX_TERM_BITS}. Use a "
-            "smaller layer or a smaller batch"
+            f"{node.label} has {count} products of elements, and the limit is "
+            f"2^{_MAX_TERM_BITS}. Use a smaller layer or a smaller batch"
         )

@@ -1,4 +1,4 @@
-"""The pass that makes a model of tables take each feature mapped to [-1, 1]."""
+"""The pass that lets each feature of a table be encrypted as a number in [-1, 1]."""
 
 from dataclasses import dataclass, replace
 
@@ -16,9 +16,10 @@ from ringloom.ops import tensor
 class NormalizeFeatures:
     """Makes the Program expect each feature of a table mapped from its own range to [-1, 1].
 
-    A table is an input with any number of rows. The Client applies that map before it encrypts, so
-    features of very different sizes, such as an income and a ratio, get the same precision. This
-    pass inserts the inverse map, which `FoldLinearMaps` later merges into a first linear layer.
+    A table is an input with any number of rows. The Client maps each feature to [-1, 1] before it
+    encrypts, so features of very different sizes, such as an income and a ratio, get the same
+    precision. This pass inserts the inverse map, which `FoldLinearMaps` later merges into a first
+    linear layer.
 
     It runs first, on a captured Program, and does nothing without a table. The report counts the
     `tables` that it normalized.

@@ -14,8 +14,9 @@ from ringloom.ir import Compilation, Node, Ref, Report
 from ringloom.ir.graph import is_encrypted_tensor
 from ringloom.ops import tensor
 
-# The depth given to an unencrypted factor. It sorts first, and a product of two such is free.
-_PUBLIC = -1
+# The depth given to a public (unencrypted) factor. Public factors sort first, and a product of two
+# of them uses no depth.
+_PUBLIC_DEPTH = -1
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class _Balancer(Rewriter):
         self._producers, uses = producers(self.program), use_counts(self.program)
         self._depths: dict[int, int] = {}
         products = [node for node in self.program.operations if self._is_product(node)]
-        # These products are used only by another product, so they are part of its chain.
+        # These products are used only once, by another product, so they are part of its chain.
         self._intermediates = {node.results[0].index for node in products} & {
             ref.index for node in products for ref in node.operands if uses[ref.index] == 1
         }
@@ -61,19 +62,20 @@ class _Balancer(Rewriter):
         factors = self._factors(node)
         weights = np.asarray(math.prod(self.constants[r] for r in factors if r in self.constants))
         weights = np.broadcast_to(weights, result.type.axes)
-        varying = [ref for ref in factors if ref not in self.constants]
+        variables = [ref for ref in factors if ref not in self.constants]
         is_integer = (weights == round(weights.flat[0])).all()
-        # One integer multiplies the finished product for free. Any other constant is a factor.
-        depths = [self._depth(ref) for ref in varying]
+        # If all the weights are the same integer, they are multiplied in last, which uses no depth.
+        # Any other weights count as one more factor.
+        depths = [self._depth(ref) for ref in variables]
         if not is_integer:
-            depths.append(_PUBLIC)
+            depths.append(_PUBLIC_DEPTH)
         pairs, least = _pairing(depths)
         if least >= written_depth:
             return None
         self._depths[result.index] = least
         self.decisions.append(f"{node.label}: depth {least}, not {written_depth}")
         constant = self.elementwise(weights, result.type.axes)
-        values = [self[ref] for ref in varying]
+        values = [self[ref] for ref in variables]
         if not is_integer:
             values.append(constant)
         for first, second in pairs:
@@ -84,7 +86,7 @@ class _Balancer(Rewriter):
         return node.operation is tensor.multiply and is_encrypted_tensor(node.results[0])
 
     def _depth(self, ref: Ref) -> int:
-        return self._depths.get(ref.index, 0 if is_encrypted_tensor(ref) else _PUBLIC)
+        return self._depths.get(ref.index, 0 if is_encrypted_tensor(ref) else _PUBLIC_DEPTH)
 
     def _factors(self, node: Node) -> list[Ref]:
         """Return all the factors of the chain of products that ends at `node`."""
@@ -107,6 +109,6 @@ def _pairing(depths: list[int]) -> tuple[list[tuple[int, int]], int]:
     pairs: list[tuple[int, int]] = []
     while len(heap) > 1:
         (_, first), (depth, second) = heapq.heappop(heap), heapq.heappop(heap)
-        heapq.heappush(heap, (depth + (depth != _PUBLIC), len(depths) + len(pairs)))
+        heapq.heappush(heap, (depth + (depth != _PUBLIC_DEPTH), len(depths) + len(pairs)))
         pairs.append((first, second))
     return pairs, heap[0][0]
