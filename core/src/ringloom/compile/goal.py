@@ -25,7 +25,7 @@ class Goal:
     - `states` has, by input name, the type (depth, scale and batch shape) of each ciphertext that
       `fc.compile` was called with, if those came from `encrypt_message` and not from a Client.
     - `saves_depth` is true on the second attempt, after the given chain proved too short. The
-      passes then never spend a depth to save work or memory.
+      passes then prefer less depth to less work or memory.
     """
 
     config: CkksConfig | None = None
@@ -70,5 +70,5 @@ class Goal:
 
 
 def extent(ends: Range) -> float:
-    """Return the width of a range. If the width is 0, return the value's magnitude, or 1 for 0."""
+    """Return the width of a range, or for a range of one value its magnitude, or 1 for (0, 0)."""
     return (ends[1] - ends[0]) or abs(ends[1]) or 1.0

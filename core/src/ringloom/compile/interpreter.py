@@ -65,9 +65,10 @@ def evaluate(source: Compilation | Program, /, *inputs: Any) -> Any:
 
 
 def _checked_arrays(ports: Mapping[str, Port], given: dict[str, Any]) -> dict[str, Any]:
-    """Convert the inputs to arrays, checking their shapes and matching their columns by name.
+    """Convert each input that has a Port to an array, checking its shape and any column names.
 
-    Ranges are not checked, because a clear value cannot overflow.
+    Named columns are put in the Port's order. Ranges are not checked, because a clear value cannot
+    overflow.
     """
     arrays = dict(given)
     for name, port in ports.items():
@@ -85,7 +86,10 @@ def _common_rows(ports: Mapping[str, Port], arrays: dict[str, Any]) -> int:
 
 
 def _evaluate_rows(compilation: Compilation, declared: Declared, given: dict[str, Any]) -> Any:
-    """Evaluate a model of tables once for each row. Before `AssignScales` it takes a single row."""
+    """Evaluate a model of tables, which are inputs with any number of rows, once for each row.
+
+    This is for a Program from before `AssignScales`, which takes only a single row.
+    """
     arrays, tables = _checked_arrays(declared.inputs, given), declared.tables
     for name, port in tables.items():
         if declared.is_normalized and port.ranges:
@@ -148,9 +152,10 @@ def _evaluate_once(compilation: Compilation, inputs: Iterable[Any]) -> Any:
 
 
 def _input_array(config: CkksConfig, ref: Ref, value: Any, port: Port | None, path: str) -> Any:
-    """Return an input in the form that the Program computes on: laid out in slots, once packed.
+    """Return an input as the array that the Program computes on, or a key as its type.
 
-    `path` names the input in error messages.
+    After the pass `Pack`, the array has the slot layout of `port`. `path` names the input in error
+    messages.
     """
     if isinstance(ref.type, SwitchingKeyType):
         return ref.type
@@ -254,7 +259,8 @@ def _identity(node: Node, x: Message, *keys: Any) -> Message:
 
 
 # What each CKKS operation does to slot values. Each function takes the node and then its operands.
-# Operations that only change the depth, the scale or the representation are the identity.
+# Operations that only change the depth, the scale or the representation leave the values as they
+# are.
 _CLEAR_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "ckks.add": lambda node, x, y: x + y,
     "ckks.add_plaintext": lambda node, x, y: x + y,

@@ -21,8 +21,8 @@ from ringloom.ir.interface import MAX_PARTIES
 
 _MAX_PRECISION_BITS = 200
 _NO_RELEASES = (
-    "the flooding of a release grows with the size of the result, so releases need a fixed number "
-    "of rows. Give the first axis a size in place of None"
+    "the flooding noise of a release or a joint decryption grows with the size of the result, so "
+    "releases need a fixed number of rows. Give each input's first axis a size in place of None"
 )
 _NEEDS_A_CLIENT = "an input with any number of rows must come from Client.encrypt"
 
@@ -99,14 +99,15 @@ def lower(
 
     - `config`: parameters to use, in any form that `CkksConfig.parse` takes. They are checked for
       depth, range and precision. By default, the cheapest secure parameters found are used.
-    - `releases`: the number of calls of `Client.release` for whose flooding noise bits are
-      reserved.
+    - `releases`: the number of calls of `Client.release` to plan for. Each adds flooding noise to a
+      result to hide the secret key, and the parameters reserve precision for that noise.
     - `bootstraps`: `"auto"` bootstraps where that is necessary or cheaper, and `"never"` does not.
     - `keys`: `"fast"` prefers less time, and `"small"` prefers fewer bytes of evaluation keys.
     - `check_ranges`: if true, the Program also checks that the input of each activation and
       bootstrap stayed in its interval, and decryption refuses a result that fails the check.
     - `parties`: 2 to 16 makes the parameters suit a joint key from `ringloom.multiparty`. Each
-      joint decryption counts as a release, so at least one is reserved.
+      joint decryption counts as a release, so at least one release is reserved. No bootstraps are
+      placed.
     - `pipeline`: the passes to run in place of `default_pipeline()`.
 
     A goal that cannot be met raises a `TransformError`, which says what is needed and what is
@@ -117,7 +118,7 @@ def lower(
         goal = replace(goal, precision_bits=None)
     share = None if agreement is None else as_real(agreement, "agreement")
     if share is not None and not 0 < share <= 1:
-        raise ParameterError(f"agreement is a share above 0 and at most 1, found {share}")
+        raise ParameterError(f"agreement must be above 0 and at most 1, found {share}")
     goal = replace(
         goal,
         relative_bits=None if relative_bits is None else _as_bits(relative_bits, "relative_bits"),
@@ -137,14 +138,14 @@ def _check_suits_joint_keys(compilation: Compilation, goal: Goal) -> None:
     """Refuse samples and range checks, which are unsafe with a key that several parties hold."""
     if samples_of(compilation):
         raise TransformError(
-            "a joint key needs a noise bound that holds for every input, since the flooding that "
-            "hides each party's secret is sized by it. One from samples holds only for inputs "
-            "like them. Describe each input with `bound=` and no `samples=`"
+            "a joint key needs a noise bound that holds for every input, since that bound sizes "
+            "the flooding noise that hides each party's secret. A bound from samples holds only "
+            "for similar inputs. Describe each input with `bound=` and no `samples=`"
         )
     if goal.check_ranges:
         raise TransformError(
-            "check_ranges would show all parties a sum of hidden values, and a joint key does not "
-            "need it: its ranges come from bounds, so no input can leave them"
+            "check_ranges would show all parties a sum of hidden values. Leave it out: with a "
+            "joint key, all ranges come from the inputs' bounds, and hold for every valid input"
         )
 
 
@@ -157,7 +158,9 @@ def goal_for(config: Any, precision_bits: float, releases: int) -> Goal:
 
 def _as_bits(value: Any, name: str) -> float:
     if abs(bits := as_real(value, name)) > _MAX_PRECISION_BITS:
-        raise ParameterError(f"{name} must be within {_MAX_PRECISION_BITS} of zero, found {bits}")
+        raise ParameterError(
+            f"{name} must be from -{_MAX_PRECISION_BITS} to {_MAX_PRECISION_BITS}, found {bits}"
+        )
     return bits
 
 
@@ -175,7 +178,7 @@ def lower_to(
     """Run `pipeline`, or the default one, for a Goal that has already been checked.
 
     If the caller's modulus chain is too short for the cheapest Program, the passes run a second
-    time and save depth instead of work. If that fails too, the first error is raised.
+    time and save depth instead of work. If that fails too, the first run's error is raised.
     """
     compilation = as_compilation(source)
     if Declared.of(compilation).tables and (goal.releases or goal.states):
@@ -190,7 +193,7 @@ def lower_to(
 
 
 def _run(pipeline: Pipeline, compilation: Compilation, goal: Goal) -> Compilation:
-    """Run the passes with `goal` in the workspace, and remove the entries that only passes need."""
+    """Run the passes with `goal` in the workspace, then remove the entries that only they need."""
     start = copy_of(compilation)
     start.workspace |= {GOAL_KEY: goal, PLANS_KEY: {}}
     result = pipeline.run(start)

@@ -42,8 +42,9 @@ def prepare_material_bindings(
     `resources` is a `CkksDeviceResources` through which several Compilations share their encoded
     weights. It also sets the Compilation's device.
 
-    No existing binding is overwritten and no key is generated. Keys from another secret key than
-    those already bound raise a `MaterialError`. After any error, nothing has changed.
+    No existing binding is overwritten and no key is generated. A `MaterialError` is raised if the
+    bindings would come from two secret keys, or if keys are already bound and the new ones all come
+    from other secret keys. After any error, nothing has changed.
     """
     if not isinstance(compilation, Compilation):
         raise MaterialError(f"expected a Compilation, found {type(compilation).__name__}")
@@ -82,7 +83,7 @@ def prepare_material_bindings(
 
 
 def _match_by_symbol(program: Program, named: Mapping[str, Any]) -> dict[str, torch.Tensor]:
-    """Return the tensor for each of the Program's symbols in `named`, after checking its type."""
+    """Return a tensor for each Program symbol in `named`. A bare tensor is not type-checked."""
     found = {}
     for symbol, item in named.items():
         if not isinstance(item, torch.Tensor):
@@ -118,7 +119,8 @@ def _check_usable(program: Program, value: Any) -> None:
     """Refuse anything but a non-secret value with the Program's parameters."""
     if not isinstance(value, Value):
         raise MaterialError(
-            f"expected a key, found {type(value).__name__}. Give a tensor under its symbol"
+            f"expected a key or another CKKS value, found {type(value).__name__}. A torch tensor "
+            "is accepted too, but only in a mapping, under its symbol"
         )
     if value.type.is_secret:
         raise MaterialError("a secret key is never a material. Pass only evaluation keys")
@@ -130,7 +132,7 @@ def _check_usable(program: Program, value: Any) -> None:
 
 
 def _serves(found: ValueType, wanted: ValueType) -> bool:
-    """Tell whether `found` can be bound as `wanted`. A key also serves depths after its own."""
+    """Tell whether `found` can be bound as `wanted`. A key serves its own and later depths."""
     return found.serves(wanted) if isinstance(found, SwitchingKeyType) else found == wanted
 
 
@@ -144,8 +146,9 @@ def _binding_for(value: Value[Any], wanted: ValueType) -> torch.Tensor:
 def serving_part(key: torch.Tensor, wanted: Any) -> torch.Tensor:
     """Return the part of a switching key's tensor that is the same key for a later depth.
 
-    `wanted` is the type of that smaller key. It uses a prefix of the digits and of the limbs, so
-    the result is a view that copies nothing. It keeps the record of its secret key and its seeds.
+    `wanted` is the type of that smaller key. Such a key has a prefix of the digits and of the
+    limbs, so the result is a view that copies nothing. The view keeps the identifier of the secret
+    key, and the seeds of its digits' uniform polynomials.
     """
     digits = len(wanted.digits)
     part = stand_in(key[:, :digits, : len(wanted.primes)], storage_of(key))

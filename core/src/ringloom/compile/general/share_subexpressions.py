@@ -25,13 +25,15 @@ class ShareSubexpressions:
     """Merges nodes that have the same operation, operands and attributes into one.
 
     It works at any stage. Constants with equal contents count as the same operand, and the operands
-    of a sum or a product match in either order. The report's `shared` counts the nodes removed.
+    of an elementwise sum or product match in either order. The report's `shared` counts the nodes
+    removed.
     """
 
     def __call__(self, compilation: Compilation) -> Outcome:
         new = Rewriter(compilation)
         made: dict[object, tuple[Ref, ...]] = {}
-        # Constants are compared by a hash. One whose type no other material has needs none.
+        # Constants are compared by a hash of their contents. Hashing is skipped for a constant
+        # whose type is unique among the materials.
         contents: dict[int, object] = {}
         types = Counter(ref.type for ref in compilation.program.materials.values())
         for symbol, ref in compilation.program.materials.items():

@@ -19,19 +19,21 @@ from ringloom.ir import Compilation
 
 # A larger block is used only if it divides the work for each row by at least this factor.
 _LEAST_GAIN = 2
-# If the linear maps have more products than this, planning them for each block size is too slow.
+# If the linear maps have more multiplications in all than this, planning them for each block size
+# is too slow.
 _MOST_PRODUCTS = 1 << 16
 # The most ciphertexts that one value of a larger block may take.
 _MOST_CIPHERTEXTS = 256
-# The most pairs of a source and a target ciphertext in all linear maps. Each is an operation.
+# The most pairs of a source and a target ciphertext that a larger block's linear maps may have in
+# all. Each pair becomes an operation.
 _MOST_PAIRS = 4096
 
 
 def block_plans(compilation: Compilation, smallest: Depths) -> list[Depths]:
-    """Return the `Depths` of each block size to compile, given that of the smallest block.
+    """Return a `Depths` for each block size to compile. `smallest` describes the smallest block.
 
-    The result has the smallest block, a larger one, or both. A Program with no table gets only
-    `smallest`.
+    The result has the smallest block, a larger one, or both. The smallest is left out if a whole
+    larger block takes no more work. A Program with no table gets only `smallest`.
     """
     if not _may_have_larger_blocks(compilation, smallest):
         return [smallest]
@@ -41,8 +43,8 @@ def block_plans(compilation: Compilation, smallest: Depths) -> list[Depths]:
         pairs = sum(len(x.blocks) for x in plan.plans.values() if isinstance(x, MatrixPlan))
         if max(plan.parts.values()) > _MOST_CIPHERTEXTS or pairs > _MOST_PAIRS:
             break
-        # Splitting a vector over ciphertexts can make a plain rotation need masks, and so another
-        # depth. Such a block size would not fit the same parameters.
+        # Splitting a vector over ciphertexts can turn a single rotation into a map that needs
+        # masks, and so another depth. Such a block size might not fit the same parameters.
         if all(depth <= smallest.of_value[index] for index, depth in plan.of_value.items()):
             options.append(plan)
         lanes *= 2
@@ -65,8 +67,8 @@ def _work_per_row(plan: Depths) -> float:
 def _may_have_larger_blocks(compilation: Compilation, smallest: Depths) -> bool:
     """Tell whether a second block size is possible and quick enough to plan.
 
-    It is not possible with bootstraps, which would need keys for each size, or with an encrypted
-    input that is not a table, which has only one layout.
+    Bootstraps rule it out, because they would need keys for each size. So does an encrypted input
+    that is not a table, because such an input has only one layout.
     """
     if smallest.bootstraps or len(Declared.of(compilation).tables) < len(smallest.inputs):
         return False

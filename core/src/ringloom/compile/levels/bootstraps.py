@@ -1,8 +1,9 @@
 """Chooses the bootstrap for a packed Program: its parameters, its settings and its error.
 
 A `Recipe` holds the settings of one bootstrap operation. A bootstrap's `bound` is the largest
-magnitude that it accepts. A level budget is the number of levels that each of its two linear
-transforms may use. For high precision it runs two passes, where the second corrects the first.
+magnitude that it accepts. A level budget is the number of depths that each of its two linear
+transforms may use. For high precision, a bootstrap runs two passes, and the second corrects the
+error of the first.
 """
 
 import contextlib
@@ -20,14 +21,14 @@ from ringloom.ops.bootstrapping import reduction
 from ringloom.ops.bootstrapping.error_model import Error
 from ringloom.ops.bootstrapping.recipe import SECOND_PASS_BITS, Recipe
 
-# A bootstrap's precision is set to log2(scale / N) less this many bits. Relative to its bound, its
-# noise is then about ten times that of a rescale, which is less than an activation's polynomial
-# adds.
+# A bootstrap aims at a precision of log2(scale / N) less this many bits. Its noise, divided by its
+# bound, is then about ten times the noise of a rescale. Evaluating an activation's polynomial adds
+# more noise than that.
 _BITS_BELOW_SCALE = 4
-# The options for how many FFT layers are merged into one stage, as pairs for the transform from
-# coefficients to slots and the one back. Larger stages take more work themselves, but each stage
-# saved is one prime less in every step that precedes it.
-_LEVELS_PER_STAGE = (4, 5), (4, 7), (3, 7)
+# The options for the most FFT layers that are merged into one stage, which is a matrix product that
+# uses one depth. Each pair is for CoeffToSlot and SlotToCoeff. Larger stages take more work
+# themselves, but a stage that is saved takes one prime off every operation that ran before it.
+_LAYERS_PER_STAGE = (4, 5), (4, 7), (3, 7)
 
 
 def least_scale_bits(log_n: int) -> int:
@@ -38,14 +39,14 @@ def least_scale_bits(log_n: int) -> int:
 def bootstrapped_configs(depths: Depths, max_depth: int, scale_bits: int) -> list[CkksConfig]:
     """Return secure parameters that can run the Program's bootstraps, one for each level budget.
 
-    They have `max_depth` depths between bootstraps. A budget that does not fit the ring is left
-    out.
+    The parameters have `max_depth` depths between bootstraps. A budget is left out if the ring has
+    no secure parameters for it.
     """
     log_n = depths.slots.bit_length()
     precision, iterations = _precision(log_n, scale_bits)
-    levels = (depths.slots if iterations == 2 else _slots_in_use(depths)).bit_length() - 1
+    layers = (depths.slots if iterations == 2 else _slots_in_use(depths)).bit_length() - 1
     budgets = dict.fromkeys(
-        tuple(max(math.ceil(levels / most), 1) for most in pair) for pair in _LEVELS_PER_STAGE
+        tuple(max(math.ceil(layers / most), 1) for most in pair) for pair in _LAYERS_PER_STAGE
     )
     largest = max(step.node.attributes["bound"] for step in depths.bootstraps)
     bound = _at_least_min_bound(largest, log_n, 2.0**scale_bits)
@@ -62,8 +63,8 @@ def bootstrapped_configs(depths: Depths, max_depth: int, scale_bits: int) -> lis
 def recipe_for(config: CkksConfig, depths: Depths, goal: Goal, bound: float) -> Recipe:
     """Return the settings of a bootstrap for values up to `bound`.
 
-    All of a Program's bootstraps use the same slot count, so that they share their keys. It is that
-    of the longest value bootstrapped, or all slots if there are two passes.
+    All of a Program's bootstraps use the same slot count, so that they share their keys. The count
+    covers the longest value that is bootstrapped, or all slots if there are two passes.
     """
     plan = bootstrap_plan.plan_of(config)
     has_two_passes = plan.iterations == 2

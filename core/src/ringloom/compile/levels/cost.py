@@ -1,7 +1,8 @@
 """The cost model by which parameters and bootstrap placements are compared.
 
-`cost_of` prices a Program under real parameters. The `rough_` functions serve bootstrap placement,
-which runs before there are any, and use units of their own.
+`cost_of` prices a Program under a given `CkksConfig`, in modular multiplications. Bootstraps are
+placed before any parameters exist, so placement uses the `rough_` functions. Their unit is the work
+of a key switch for one prime.
 """
 
 import functools
@@ -19,14 +20,16 @@ from ringloom.values.types import CiphertextType, RotationKeyType
 # The work charged to each run for a byte of keys, by the option `keys`. A key must be generated,
 # sent and stored, and is assumed to serve only a few runs.
 _WORK_PER_KEY_BYTE = {"fast": 8.0, "small": 64.0}
-# Two real ciphertexts are bootstrapped together. The second adds this share of the first's time.
+# Two ciphertexts with real messages are bootstrapped together. The second adds this share of a
+# single bootstrap's time.
 _SECOND_OF_A_PAIR = 0.4
-# The cost of the smallest secure bootstrap with its keys. A cheaper Program cannot gain from one.
+# The cost of the smallest secure bootstrap with its keys, in the units of `cost_of`. A Program that
+# costs less than this cannot gain from bootstrapping.
 LEAST_BOOTSTRAP_COST = 3e9
 
 
 def cost_of(config: CkksConfig, depths: Depths, goal: Goal) -> float:
-    """Return the modular products of one run, plus a charge for the bytes of its keys."""
+    """Return the modular multiplications of one run, plus a charge for the bytes of its keys."""
     work = _key_switch_work(config, 0)
     # The earliest depth at which each rotation step is used, which decides the size of its key.
     first_uses: dict[int, int] = {}
@@ -63,12 +66,12 @@ def rough_bootstrap(max_depth: int, parts: int) -> float:
 
 
 def _bootstrap_equivalents(parts: int) -> float:
-    """Return the time to bootstrap `parts` ciphertexts in pairs, in single bootstraps."""
+    """Return the time to bootstrap `parts` ciphertexts in pairs, where one alone takes 1."""
     return math.ceil(parts / 2) + _SECOND_OF_A_PAIR * (parts // 2)
 
 
 @functools.lru_cache(maxsize=1024)
 def _key_switch_work(config: CkksConfig, depth: int) -> float:
-    """Return the modular products of one rotation at `depth`."""
+    """Return the modular multiplications of one rotation at `depth`."""
     x = CiphertextType.at(config, (2,), depth, 1.0)
     return work_of(config, key_switching.rotate, [x, RotationKeyType.of(config, depth, 1)], {})

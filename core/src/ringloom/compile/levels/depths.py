@@ -39,13 +39,15 @@ class Step:
 class Depths:
     """The depths and work of a packed Program's operations, on a ring with `slots` slots.
 
-    An operation runs at the earliest depth that it can. But in a Program with bootstraps, it runs
-    at the latest that `max_depth` allows, where ciphertexts and weights have the fewest primes.
+    An operation runs at the earliest depth that it can. But if the Program has bootstraps and fits
+    a given `max_depth`, it runs at the latest depth possible, where ciphertexts and weights have
+    the fewest primes.
 
     - `steps` has the operations on encrypted values in order, and `bootstraps` those that
       bootstrap.
     - `of_value` has the depth of each encrypted value, and `parts` its number of ciphertexts.
-    - `inputs` has the depth at which each encrypted input arrives, and `outputs` lists the results.
+    - `inputs` has the depth at which each encrypted input arrives, and `outputs` lists the indices
+      of the Program's results.
     - `plans` has the plan of each linear map's rotations, by the map's result.
     - `deepest` is the number of depths that the modulus chain must have.
     - `lanes` is the number of a table's rows that run together, or 1 without a table. By default it
@@ -133,7 +135,7 @@ class Depths:
                 latest[index] = min(latest.get(index, max_depth), end - step.depth)
 
     def _step(self, node: Node) -> Step:
-        """Return a node's Step, and record its number of ciphertexts and any plan."""
+        """Return a node's Step, and record its result's entries in `parts` and `plans`."""
         result = node.results[0]
         parts = self.parts[result.index] = self._parts_of(result.type.size)
         depth, work = depth_of(node, self.constants), 0.0
@@ -170,7 +172,10 @@ class Depths:
 
 
 def _lanes_of_whole_vectors(compilation: Compilation, slots: int) -> int:
-    """Return the most rows of a table for which every vector fits one ciphertext, or else 1."""
+    """Return the most rows of a table for which every vector fits one ciphertext.
+
+    The result is 1 if the Program has no table, or if even a single row does not fit.
+    """
     if not Declared.of(compilation).tables:
         return 1
     program = compilation.program

@@ -19,12 +19,13 @@ from ringloom.ops.activations import Approximation
 from ringloom.ops.bootstrapping.error_model import Error
 from ringloom.ops.noise import ERROR_VARIANCE, TAIL, joint_relinearization_gain, rounding_variance
 
-# The relative error of the FFT that encodes in doubles, and between two scales that count as equal.
+# The relative error from floating point. It covers the FFT of encoding, which runs in doubles, and
+# the difference between two scales that count as equal.
 _FLOAT_ERROR = 2.0**-49
 
 
 class Noise:
-    """The `NoiseModel` of a packed Program with the given `depths`, at the given `scale`.
+    """The `walk.NoiseModel` of a packed Program with the given `depths`, at the given `scale`.
 
     - `key_noise_ratio` is the variance that a switching key's own error adds, as a multiple of a
       rounding's.
@@ -53,48 +54,55 @@ class Noise:
         # The variance of rounding one scaled number to an integer.
         self._integer_rounding = 1 / 12 / scale**2
         self.rounding = parties * rounding_variance(degree) / scale**2
-        self._from_key = key_noise_ratio * self.rounding
+        self._key_noise = key_noise_ratio * self.rounding
         # A joint relinearization key is much noisier than a rotation key. Its noise is added at the
         # square of the scale, so the rescale that follows divides it by the scale again.
         if parties > 1:
-            self.rounding += self._from_key * joint_relinearization_gain(degree, parties) / scale**2
+            self.rounding += (
+                self._key_noise * joint_relinearization_gain(degree, parties) / scale**2
+            )
         self.bound_of_rounding = TAIL * math.sqrt(self.rounding)
-        self._key_switch = self.rounding + self._from_key
-        self._encoding = degree * self._integer_rounding
+        self._key_switch_noise = self.rounding + self._key_noise
+        self._encoding_noise = degree * self._integer_rounding
 
     def of_input(self, port: Port, size: float) -> float:
         """Return the variance of a freshly encrypted input whose magnitude is `size`.
 
-        Encryption with the public key adds one rounding, and with the secret key far less. An input
-        in the layout of `encrypt_message` may come from either, so it always gets the larger.
+        Encryption with the public key adds one rounding, and with the secret key far less. The
+        smaller noise is assumed only if `covers_public_key` is false and the input must come from a
+        Client. An input in the layout of `encrypt_message` may have been encrypted with either key.
         """
         fresh = self.rounding
         is_from_a_client = self._depths.lanes > 1 or port.tag(self._depths.slots)
         if is_from_a_client and not self._covers_public_key:
-            fresh = 12 * ERROR_VARIANCE * self._encoding / 2
-        return fresh + self._encoding + (_FLOAT_ERROR * size) ** 2
+            fresh = 12 * ERROR_VARIANCE * self._encoding_noise / 2
+        return fresh + self._encoding_noise + (_FLOAT_ERROR * size) ** 2
 
     def of_operand(self, node: Node, ref: Ref, size: float) -> float:
-        """Return the variance that the operand `ref` gains before `node` computes with it."""
+        """Return the variance that `ref`, of magnitude `size`, gains before `node` uses it."""
         depths = self._depths
         if is_linear(node):
             plan = depths.plans[node.results[0].index]
             if isinstance(plan, RotateAndAddPlan):
                 # The result has at most one key switch's noise for each term that it sums.
-                return self._key_switch if plan.steps else 0.0
-            # The noise of the baby steps' keys and of the source's shifts arises before the weights
-            # multiply it.
-            return self._from_key * plan.depth + self._of_shifts(plan.source_shifts())
+                return self._key_switch_noise if plan.steps else 0.0
+            # The baby steps' keys and the rotations in `source_shifts` add their noise before the
+            # weights multiply the operand.
+            return self._key_noise * plan.depth + self._of_shifts(plan.source_shifts())
         if ref.index in depths.of_value and depths.of_value[ref.index] < depths.entry(node):
             # Moving to a later depth multiplies by a rounded constant, and rescales.
             return self.rounding + self._integer_rounding * size**2
         return 0.0
 
     def of_result(self, node: Node, sizes: list[float], size: float) -> float:
-        """Return the variance that `node` adds, given its operands' and its result's magnitudes."""
+        """Return the variance that `node` adds to its result.
+
+        `sizes` has the magnitude of each operand, and `size` is the magnitude of the result.
+        """
         depths, largest = self._depths, size
         if node.operation in (tensor.add, tensor.subtract):
-            # Operands may cancel, so the floating-point error is relative to the largest of all.
+            # Operands may cancel, so the floating-point error is relative to the largest of the
+            # operands and the result.
             largest = max(size, *sizes)
         variance = (_FLOAT_ERROR * largest) ** 2
         if is_linear(node):
@@ -106,7 +114,7 @@ class Noise:
             if ref.index not in depths.of_value:
                 # A public operand is rounded when it is encoded. In a product, that error is
                 # multiplied by the other operand, unless the factor is an integer and so exact.
-                encoded = self._integer_rounding if ref.type.size == 1 else self._encoding
+                encoded = self._integer_rounding if ref.type.size == 1 else self._encoding_noise
                 if node.operation is not tensor.multiply:
                     variance += encoded
                 elif rescales:
@@ -118,8 +126,11 @@ class Noise:
         return self._bootstrap_error(bound)
 
     def _of_shifts(self, shifts: dict[int, list[int]]) -> float:
-        """Return the variance of the longest chain of rotations from one shift to the next."""
-        return self._key_switch * (max(map(len, shifts.values()), default=1) - 1)
+        """Return the variance from a plan's `source_shifts` or `target_shifts`.
+
+        A ciphertext is rotated from each of its shifts to the next, so the longest list decides.
+        """
+        return self._key_switch_noise * (max(map(len, shifts.values()), default=1) - 1)
 
     def _of_matrix(self, plan: Plan, size: float) -> float:
         """Return the variance that a linear map adds to its noisiest ciphertext.
@@ -138,7 +149,7 @@ class Noise:
                 weights = (
                     c for step, c in zip(block.steps, block.scalars or (), strict=True) if step
                 )
-                variance = self._key_switch * sum(c**2 for c in weights)
+                variance = self._key_switch_noise * sum(c**2 for c in weights)
             totals[block.target] += variance
         largest = max(totals.values(), default=0) + self._of_shifts(plan.target_shifts())
-        return plan.copies * largest + (plan.copies - 1) * self._key_switch
+        return plan.copies * largest + (plan.copies - 1) * self._key_switch_noise

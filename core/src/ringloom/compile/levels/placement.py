@@ -25,9 +25,10 @@ _STATES_KEPT = 24
 
 @dataclass(frozen=True)
 class PlacedBootstrap:
-    """A bootstrap just before `step`, of the value with index `value`, which is then at `depth`.
+    """A bootstrap of the value with index `value`, just before the operation `step`.
 
-    That step and all later ones use the bootstrapped value.
+    `depth` is the value's depth before the bootstrap. `step` and all later operations use the
+    bootstrapped value.
     """
 
     value: int
@@ -64,7 +65,10 @@ _History = tuple[PlacedBootstrap, "_History"] | None
 
 
 def place(depths: Depths, max_depth: int) -> Placement:
-    """Return the cheapest placement found. No single step may use more than `max_depth` depths."""
+    """Return the cheapest placement found for a chain of `max_depth` depths.
+
+    The caller must ensure that no single operation uses more than `max_depth` depths.
+    """
     prices = {i: cost.rough_bootstrap(max_depth, parts) for i, parts in depths.parts.items()}
     uses = Counter(index for step in depths.steps for index in step.operands)
     states = [
@@ -76,8 +80,9 @@ def place(depths: Depths, max_depth: int) -> Placement:
         return state.cost + sum(prices[i] * d for i, d in state.depths.items()) / max_depth
 
     for step in depths.steps:
-        # If a step uses no depth, is its only operand's last user and does not grow it, then a
-        # bootstrap after the step is as good as one before it. So only the later one is tried.
+        # Suppose that a step uses no depth, is the last user of its only operand, and gives no more
+        # ciphertexts than it takes. A bootstrap after the step is then as good as one before it, so
+        # only the later position is tried.
         may_wait = not step.depth and len(step.operands) == uses[step.operands[0]] == 1
         may_wait &= depths.parts[step.result] <= depths.parts[step.operands[0]]
         uses.subtract(step.operands)
@@ -127,7 +132,7 @@ def _successors(
 def with_bootstraps(
     compilation: Compilation, placement: Placement, magnitudes: Mapping[int, float]
 ) -> Compilation:
-    """Return the Compilation with a `tensor.bootstrap` inserted for each of the placement's.
+    """Return the Compilation with a `tensor.bootstrap` for each bootstrap of `placement`.
 
     `magnitudes` has the largest absolute element of each value, which sets the bootstrap's bound.
     """
@@ -146,7 +151,7 @@ def with_bootstraps(
 
 
 def bound_for(consumer: Node, magnitude: float) -> float:
-    """Return the bound of a bootstrap whose result goes to `consumer`.
+    """Return the bound of a bootstrap of values up to `magnitude`, whose result `consumer` uses.
 
     A polynomial's argument is already in [-1, 1]. Any other bound is rounded up to a power of two,
     because bootstraps with equal bounds share their encoded transforms.

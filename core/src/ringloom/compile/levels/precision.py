@@ -58,17 +58,19 @@ class Precision:
         self._tolerances = [goal.tolerance(ends) for ends in self._ranges]
         self._interface = interface
         self.covers_public_key = True
+        # The most noise on a result that the goal `agreement` allows.
         self._noise_for_labels = math.inf
         if goal.agreement is not None:
             if (labels := Findings.of(compilation).labels) is None:
                 raise TransformError(
-                    "agreement needs samples for each input, and the pass InferRanges"
+                    "agreement needs the class labels that the pass InferRanges finds from the "
+                    "inputs' samples, and there are none. Run that pass first"
                 )
             self._noise_for_labels = labels.noise_tolerance(goal.agreement)
 
     @property
     def needs_forecast(self) -> bool:
-        """Whether a forecast must be made: the inputs have ranges, or the goal depends on one."""
+        """True if all inputs have ranges, or if the goal has `releases` or `relative_bits`."""
         goal = self._goal
         return (
             has_ranges(self._compilation) or bool(goal.releases) or goal.relative_bits is not None
@@ -109,7 +111,7 @@ class Precision:
         )
 
     def require(self, candidate: Candidate, config: CkksConfig) -> Forecast:
-        """Return the forecast under the caller's parameters, or raise if they miss the goal."""
+        """Return the forecast under `config`. Raise if it overflows or misses the goal."""
         found = self.forecast_under(candidate, config)
         if cause := self.overflow(candidate, config, found):
             raise TransformError(f"{cause}. Use more base_bits, or leave config out")
@@ -132,16 +134,16 @@ class Precision:
             if bits_of(size) > room:
                 return (
                     f"a value at depth {depth} may reach {size:.3g}, and {config} holds "
-                    f"{2**room:.3g} there"
+                    f"values up to {2**room:.3g} there"
                 )
         return None
 
     def least_scale(self, candidate: Candidate, least: int) -> tuple[int, Forecast]:
         """Return the bits of the smallest scale that meets the goal, and the forecast for it.
 
-        The bits are at least `least`. There are no primes yet, so the keys' own noise is left out
-        and each bootstrap is assumed to have its intended error. Noise is about inversely
-        proportional to the scale, so each guess is corrected by the bits that it misses or spares.
+        No scale below 2^`least` is tried. There are no primes yet, so the keys' own noise is left
+        out and each bootstrap is assumed to have its `bootstraps.intended_error`. Noise is about
+        inversely proportional to the scale, so each guess is corrected by its `missing_bits`.
         """
         log_n = candidate.depths.slots.bit_length()
         bits, lowered = max(least, _FIRST_GUESS_BITS), False
@@ -160,8 +162,8 @@ class Precision:
     def missing_bits(self, found: Forecast) -> float:
         """Return the bits by which the noise must shrink. It is at most 0 if the goal is met.
 
-        The noise must fit both the results' tolerances and the margins of the activations'
-        intervals.
+        The noise must fit the results' tolerances, the limit that `agreement` sets, and the margins
+        of the activations' intervals.
         """
         excess = found.noise_strain
         for bias, noise, tolerance in zip(
@@ -175,7 +177,7 @@ class Precision:
         self,
         candidate: Candidate,
         scale: float,
-        share_of_keys: float,
+        ratio_of_key_noise: float,
         of_bootstrap: Callable[[float], Error],
     ) -> Forecast:
         """Return the forecast with flooding, taking the worst over a table's block sizes."""
@@ -185,7 +187,7 @@ class Precision:
             noise = Noise(
                 depths,
                 scale,
-                share_of_keys,
+                ratio_of_key_noise,
                 of_bootstrap,
                 self.covers_public_key,
                 self._goal.parties,
@@ -215,8 +217,9 @@ class Precision:
     def _require_ranges(self) -> None:
         if not has_ranges(self._compilation):
             raise TransformError(
-                "an input has no bound, so the error has no forecast. Give each input one, with "
-                "fc.encrypted or tensor.within, or give a config that needs no bootstrap"
+                "an input has no bound, so the error has no forecast. Give each input a bound, "
+                "with fc.encrypted or tensor.within. Or give a config that needs no bootstrap, and "
+                "ask for no releases or relative_bits"
             )
 
     def _out_of_reach(self, candidate: Candidate, found: Forecast) -> TransformError:
@@ -236,7 +239,7 @@ class Precision:
         allowed = min(*self._tolerances, self._noise_for_labels)
         return TransformError(
             f"{self._goal} needs an error below {allowed:.2g}, and the least that any scale gives "
-            f"is {best}, {how}. Ask for less, or give samples or tighter bounds"
+            f"is {best}, {how}. Ask for less precision, or give samples or tighter bounds"
         )
 
 

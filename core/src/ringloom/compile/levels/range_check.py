@@ -1,9 +1,10 @@
-"""Sizes the encrypted check that no activation's or bootstrap's input left its interval.
+"""Works out the depth, magnitude and noise of the range check that `check_ranges` asks for.
 
-The Chebyshev polynomial T_(2^k) is at most 1 in magnitude on [-1, 1]. Outside, it grows at least as
-fast as the activation's error. It takes k doublings, each of which maps y to 2 y^2 - 1. The Program
+The check shows whether the input of any activation or bootstrap left its interval. The Chebyshev
+polynomial T_(2^k) is at most 1 in magnitude on [-1, 1]. Outside, it grows at least as fast as the
+activation's error. Computing it takes k doublings, each of which maps y to 2 y^2 - 1. The Program
 evaluates one such term for each ciphertext that enters an activation, and returns their sum. The
-client refuses the result if the sum exceeds the number of terms.
+client refuses the result if the sum exceeds the number of terms by more than `CHECK_MARGIN`.
 
 A bootstrap loses precision beyond its bound, so its result gets a term too, unless an activation
 checks the same value. `ckks/assign_scales.py` emits the check.
@@ -24,7 +25,10 @@ _SPARE_BITS = 20
 
 
 def doublings(stages: Sequence[Sequence[float]]) -> int:
-    """Return the doublings for an activation's term: the depth of its first Chebyshev series."""
+    """Return the doublings for an activation's term: the depth of its first Chebyshev series.
+
+    `stages` has the coefficients of each series that the activation applies in turn.
+    """
     return (len(stages[0]) - 1).bit_length()
 
 
@@ -42,11 +46,11 @@ def unchecked_bootstraps(depths: Depths) -> set[int]:
 def with_room_for_the_check(
     magnitudes: Mapping[int, float], depths: Depths, is_chain_given: bool
 ) -> dict[int, float]:
-    """Return `magnitudes` with the deepest value's raised, so that the modulus holds the check.
+    """Return a copy of `magnitudes` that also makes room in the modulus for the check's sum.
 
-    Both the check's sum and the first result, which is stacked with it, end at the deepest depth.
-    `_SPARE_BITS` are added only if the compiler chooses a chain without bootstraps, since other
-    chains cannot be widened.
+    Both the check's sum and the first result, which is stacked with it, end at the last depth. So
+    the magnitude of the deepest value is raised to cover both. `_SPARE_BITS` are added only if the
+    compiler chooses a chain without bootstraps, since other chains cannot be widened.
     """
     checked = unchecked_bootstraps(depths) | {
         step.result for step in depths.steps if step.node.operation is tensor.approximate
@@ -61,10 +65,10 @@ def with_room_for_the_check(
 
 
 def check_strain(depths: Depths, rounding: float) -> float:
-    """Return the noise of the check's sum, divided by the margin that the client allows for it.
+    """Return a bound on the noise of the check's sum, divided by `CHECK_MARGIN`.
 
     Above 1, noise alone could fail the check. `rounding` is the variance of one rescale, and each
-    doubling amplifies noise up to 4 times.
+    doubling amplifies noise up to 4 times. Only the activations' terms are counted.
     """
     gains = (
         depths.parts[step.result] * (4 ** doublings(step.node.attributes["stages"]) / 3) ** 2

@@ -31,19 +31,21 @@ from ringloom.ir.structure import leaves
 
 # The values of log2 N that are tried.
 _RINGS = range(11, 18)
-# The smallest scale that is tried has this many bits more than N.
+# Without bootstraps, the smallest scale that is tried is N times 2 to this power.
 _LEAST_SCALE_ABOVE_N = 7
-# A larger ring can only win by needing fewer key-switching digits or fewer ciphertexts. With at
-# most this many digits, the first saving cannot make up for its size.
+# A larger ring can only win by needing fewer key-switching digits or fewer ciphertexts. Once a ring
+# needs at most this many digits, saving digits cannot make up for a larger N.
 _FEW_DIGITS = 4
 # The fewest depths that a bootstrap uses itself.
 _BOOTSTRAP_DEPTH = 12
-# On each ring, only this many of the best placements by rough cost get real parameters and a price.
+# On each ring, only this many of the best placements by rough cost get a `CkksConfig` and a price
+# from `cost.cost_of`.
 _CHAINS_PRICED = 5
 # Scales are tried up to this many bits above the estimated least.
 _MOST_EXTRA_BITS = 16
 _NO_JOINT_BOOTSTRAP = (
-    "A joint key cannot bootstrap, because a sum of the parties' sparse secrets is too large for it"
+    "A joint key cannot bootstrap: a bootstrap needs a sparse secret, and the sum of the parties' "
+    "sparse secrets is too large"
 )
 
 
@@ -57,13 +59,13 @@ class SelectParameters:
 
     Without `config`, it takes the cheapest 128-bit parameters that it finds for the goals, with or
     without bootstraps. With `config`, it checks the depth, the values' sizes and the precision, and
-    adds bootstraps if the chain is too short and supports them. It records the parameters and the
-    error bound in the Interface.
+    adds bootstraps if the chain is too short, supports them, and the goal allows them. It records
+    the parameters and the error bound in the Interface.
 
     It needs the layouts from `Pack`. A Program that already has CKKS operations keeps its
     parameters. The report has `log_n`, `scale_bits`, `depth`, `bootstraps` and `flooding_bits`, the
-    precision reserved for releases. Its decisions are the parameters, and the place of and reason
-    for each bootstrap.
+    bits of precision reserved for releases. The report's decisions list the parameters, and say
+    where each bootstrap is and why.
     """
 
     def __call__(self, compilation: Compilation) -> Outcome:
@@ -107,7 +109,7 @@ class SelectParameters:
 
 
 def _check_fixed_parameters(interface: Interface | None, goal: Goal) -> Report:
-    """Return the report for a Program of CKKS operations, or raise if the goal would change it."""
+    """Return the report for a Program of CKKS operations, or raise if it does not meet the goal."""
     error, releases = (interface.error_bound, interface.releases) if interface else (None, 0)
     ports = leaves(interface.outputs) if interface else []
     is_met = all((error or 0) <= goal.tolerance(port.range) for port in ports)
@@ -116,22 +118,22 @@ def _check_fixed_parameters(interface: Interface | None, goal: Goal) -> Report:
     lacks_parties = goal.parties not in (1, interface.parties if interface else 1)
     cause = None
     if lacks_parties:
-        cause = f"parties={goal.parties} would need others, chosen for that joint key"
+        cause = f"parties={goal.parties} would need other parameters, chosen for that joint key"
     elif goal.releases > releases:
         cause = (
-            f"releases={goal.releases} would need an error bound with room for their flooding, "
-            f"where it has room for {releases}"
+            f"releases={goal.releases} would need an error bound with room for more flooding "
+            f"noise. The present bound is for releases={releases}"
         )
     elif lacks_check:
         cause = "check_ranges would need a range check, which cannot be added to CKKS operations"
     elif needs_forecast:
         cause = f"{goal} would need an error bound from a new forecast"
     elif not is_met:
-        cause = f"{goal} would need an error bound below the {error:.2g} that it has"
+        cause = f"{goal} would need an error bound below the present {error:.2g}"
     if cause:
         raise TransformError(
-            f"the Program's parameters are fixed, and {cause}. Lower the Compilation from "
-            "fc.capture instead"
+            f"the Program's parameters are fixed, and {cause}. Lower the Compilation that "
+            "fc.capture returned instead"
         )
     return Report(diagnostics=("the Program keeps its parameters, and gets no new forecast",))
 
@@ -211,7 +213,10 @@ class _Search:
         return cost.cost_of(choice.config, choice.candidate.depths, self._goal)
 
     def _without_bootstraps(self, depth: int) -> tuple[list[_Choice], int]:
-        """Return a choice for each ring that is worth trying, and the last scale's bits."""
+        """Return a choice for each ring that is worth trying and holds a Program of `depth`.
+
+        The second item is the last estimate of the least scale's bits, for an error message.
+        """
         bits = 0
         choices: list[_Choice] = []
         for log_n in _RINGS:
@@ -235,10 +240,11 @@ class _Search:
     def _losing_lower_bound(
         self, candidate: Candidate, bits: int, known: list[_Choice]
     ) -> _Choice | None:
-        """Return the ring's cheapest conceivable choice if even that loses to one in `known`.
+        """Return the candidate's choice at the scale 2^`bits`, if it cannot beat all of `known`.
 
-        The ring can then be skipped without a forecast, which takes far longer than pricing. None
-        means that the ring may win.
+        `bits` is a lower bound on the scale's bits, and `known` has the choices on smaller rings.
+        If even this choice loses to the best of those, the ring can be skipped without a forecast,
+        which takes far longer than pricing. None means that the ring may win.
         """
         best = min(known, key=self._cost, default=None)
         if best is None or best.forecast is None:
@@ -302,9 +308,10 @@ class _Search:
         return Candidate(compilation, Depths(compilation, depths.slots, placed.max_depth), placed)
 
     def _first_fit(self, candidate: Candidate, chains: Iterator[CkksConfig]) -> _Choice | None:
-        """Return the first of `chains`, which have growing scales, that is precise enough.
+        """Return a choice with the first of `chains` that is precise enough, or None.
 
-        The result is None if there is none, or if a value would overflow in that chain.
+        `chains` must come in order of growing scale. The result is also None if a value would
+        overflow in the first chain that is precise enough.
         """
         least_bits = 0.0
         for config in chains:
@@ -325,8 +332,8 @@ def _deepest_step(depths: Depths) -> int:
 def _scales_from(least: int) -> range:
     """Return the scale bits to try, from `least` upwards.
 
-    The least may fail because too few primes have that size, or because the keys add too much
-    noise.
+    The smallest scale may fail because too few primes have that size, or because the keys add too
+    much noise.
     """
     return range(least, min(least + _MOST_EXTRA_BITS, MOST_SCALE_BITS) + 1)
 

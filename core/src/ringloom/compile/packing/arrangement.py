@@ -3,7 +3,8 @@
 Tensors that are combined element by element must have the same layout, so they form a group. Only a
 linear map or a matrix product can change the layout. Inputs, large layers and matrix products fix
 some groups' layouts at the start. Any other group gets its layout when it is first asked for: the
-one that is cheapest for the linear maps that compute it.
+one that is cheapest for the linear maps that compute it. A matrix product's layouts come from its
+scheme, which says which slot holds each term of the product (see `products.py`).
 """
 
 from collections import Counter, defaultdict
@@ -43,7 +44,8 @@ from ringloom.ops.linear_maps.views import Gather
 from ringloom.values.sparse import Indices
 from ringloom.values.types import Axes
 
-# For a 2D input with at least this many rows, a column-major layout is considered too.
+# A column-major layout is considered for a 2D input that has at least this many rows and does not
+# fit one ciphertext.
 _MANY_ROWS = 64
 
 
@@ -66,16 +68,17 @@ class Arrangement:
             if not _chooses_layout(node):
                 for ref in filter(is_encrypted_tensor, node.operands):
                     self._parents[self._group_of(node.results[0])] = self._group_of(ref)
-        # These three are keyed by group: the linear maps that compute it, its layout once chosen,
-        # and the layout that the Program's result should have if the group holds one.
+        # These three are keyed by group. `_maps` has the linear maps that compute the group, and
+        # `_layouts` its layout once chosen. For a group with a result of the Program,
+        # `_wanted_layouts` has the layout that this result must end in, or None if any will do.
         self._maps: dict[int, list[Node]] = defaultdict(list)
         for node in self._linear:
             self._maps[self._group_of(node.results[0])].append(node)
         self._layouts: dict[int, Layout] = {}
-        self._wanted: dict[int, Layout | None] = {}
-        # The matrix products whose scheme was chosen together with their inputs' layouts.
+        self._wanted_layouts: dict[int, Layout | None] = {}
+        # The schemes that were chosen together with the inputs' layouts, by the product's result.
         self._schemes: dict[int, products.Scheme] = {}
-        self._masked = self._masked_maps()
+        self._masked_results = self._masked_maps()
         self._message_slots = _slots_of_messages(compilation)
         self.slots = likely_slots(compilation, constants)
         self._goal = Goal.of(compilation)
@@ -88,16 +91,19 @@ class Arrangement:
         if (group := self._group_of(ref)) not in self._layouts:
             ready = [n for n in self._maps[group] if self._group_of(n.operands[0]) in self._layouts]
             if not ready:
-                raise TransformError(f"{ref.type.describe()} comes from no input and no linear map")
+                raise TransformError(
+                    f"cannot choose a slot layout for {ref.type.describe()}, because it is "
+                    "computed from no input and no linear map whose operand has a layout"
+                )
             self._layouts[group] = cheapest_layout(
-                [*map(self.map_of, ready)], self.slots, self._wanted.get(group)
+                [*map(self.map_of, ready)], self.slots, self._wanted_layouts.get(group)
             )
         return self._layouts[group]
 
     def map_of(self, node: Node, source: Layout | None = None) -> MapToPack:
         """Describe a linear node for packing. `source` overrides the layout of its operand."""
         (result,), x = node.results, node.operands[0]
-        logical, masked = self._constants.new_linear_map(node), result.index in self._masked
+        logical, masked = self._constants.new_linear_map(node), result.index in self._masked_results
         shapes = x.type.axes, result.type.axes
         return MapToPack(logical, source or self[x], *shapes, masked, self._goal.saves_depth)
 
@@ -116,7 +122,7 @@ class Arrangement:
         return scheme
 
     def as_message(self, ref: Ref) -> Layout | None:
-        """Return the tensor's layout under `encrypt_message`, if the inputs use that layout."""
+        """Return the tensor's layout under `encrypt_message`, or None if the inputs use another."""
         slots = self._message_slots
         return Layout.of_message(ref.type.axes, slots) if slots else None
 
@@ -136,7 +142,10 @@ class Arrangement:
         self._layouts.setdefault(self._group_of(ref), layout)
 
     def _fix_layouts(self) -> None:
-        """Set the layouts that large layers, matrix products and inputs need, in that priority."""
+        """Set the layouts that large layers, matrix products, inputs and `tensor.in_order` need.
+
+        Where those conflict, the earlier in that list wins. This also fills `_wanted_layouts`.
+        """
         for node in self._linear:
             (result,), x = node.results, node.operands[0]
             if self.row_length and (layer := self.image_layer(node)):
@@ -156,10 +165,10 @@ class Arrangement:
         for ref in (node.results[0] for node in self._nodes if node.operation is tensor.in_order):
             self._set_if_free(ref, Layout.in_order(ref.type.size))
         for ref in filter(is_encrypted_tensor, leaves(self._program.outputs)):
-            self._wanted.setdefault(self._group_of(ref), self.as_message(ref))
+            self._wanted_layouts.setdefault(self._group_of(ref), self.as_message(ref))
 
     def _input_layout(self, ref: Ref) -> Layout:
-        """Return the layout that suits the maps that read an input, which a Client then packs."""
+        """Return the layout for a Client to pack an input in, chosen for the maps that read it."""
         group, shape = self._group_of(ref), ref.type.axes
         if group in self._layouts:
             return self._layouts[group]
@@ -184,7 +193,8 @@ class Arrangement:
         readers = Counter(self._group_of(ref) for node in choosers for ref in node.operands)
         for node in self._nodes:
             if shape := product_shape(node):
-                # An input with several readers gets a neutral layout, as no one scheme suits all.
+                # No one scheme suits all readers of an input. So an input with several readers is
+                # laid out in row-major order, with each axis padded to a power of two.
                 for source, _ in filter(None, map(self._free_input_behind, node.operands)):
                     layout = aligned(source.type.axes)
                     if readers[self._group_of(source)] > 1 and _is_allowed(layout):
@@ -192,7 +202,7 @@ class Arrangement:
                 self._lay_out_for_product(node, shape)
 
     def _lay_out_for_product(self, node: Node, shape: Axes) -> None:
-        """Choose a product's scheme, and give its free inputs the layouts that the scheme wants."""
+        """Lay out a product's inputs that have no layout yet, to suit its cheapest scheme."""
         origins = list(map(self._free_input_behind, node.operands))
         if not any(origins):
             return
@@ -211,9 +221,11 @@ class Arrangement:
                 self._layouts[self._group_of(source)] = Layout(layout.period, positions)
 
     def _free_input_behind(self, operand: Ref) -> tuple[Ref, Indices] | None:
-        """Return the input that `operand` is, or is a permutation of, if that has no layout yet.
+        """Return the input that decides the layout of `operand`, if neither has a layout yet.
 
-        The second item has, for each element of the operand, its position in that input.
+        The operand must be in the input's group, or in the group of a permutation of the input.
+        Otherwise the result is None. The second item has, for each element of the operand, the
+        index of the matching element of the input.
         """
         inputs = {
             self._group_of(ref): ref for ref in self._program.input_refs if ref.type.encrypted
@@ -232,9 +244,9 @@ class Arrangement:
     def _masked_maps(self) -> set[int]:
         """Return the results of the linear maps that need not leave zeros in their padding.
 
-        Such a map is used only as one factor of an elementwise product, so the other factor's zero
-        padding clears the product's. If both factors qualify, the one with the smaller operand is
-        chosen, as it is the likelier to be a broadcast.
+        Such a map is used only as one factor of an elementwise product, whose padding is zero
+        anyway because of the other factor. If both factors qualify, the one with the smaller
+        operand is chosen, as it is the likelier to be a broadcast.
         """
         uses, producer_of, masked = use_counts(self._program), producers(self._program), set[int]()
         for node in (node for node in self._nodes if node.operation is tensor.multiply):
@@ -258,8 +270,8 @@ class Arrangement:
 def _slots_of_messages(compilation: Compilation) -> int | None:
     """Return the slot count if the inputs use the layout of `encrypt_message`, and otherwise None.
 
-    They do if `fc.compile` was called with such ciphertexts, or if each input's last axis fills the
-    slots exactly.
+    The inputs use it if `fc.compile` was called with such ciphertexts, or if parameters were given
+    and each encrypted input's last axis fills their slots exactly. Tables never use it.
     """
     if Declared.of(compilation).tables:
         return None

@@ -27,17 +27,17 @@ from ringloom.ops.linear_maps.packed import Placed, Places, RowByRow
 from ringloom.ops.linear_maps.views import Slice
 from ringloom.values.types import Axes
 
-# One convolution with more products than this makes the whole network go row by row.
+# If any 2D convolution has more multiplications than this, all of them are computed row by row.
 _LARGE = 1 << 20
-# The axis of an image's rows, and of a kernel's.
-_ROWS = 2
+# The height axis, both of an image and of a convolution's weights.
+_HEIGHT_AXIS = 2
 
 
 def is_image_layer(linear_map: LinearMap) -> TypeGuard[Convolution]:
     """Tell whether a map is a 2D convolution that can gain from going row by row.
 
-    A pooling is also a Convolution, but is excluded. It has a single filter, and so few diagonals
-    in any layout.
+    A pooling is also a Convolution, but is excluded. It has a single filter, so it has few
+    diagonals in any layout.
     """
     return (
         isinstance(linear_map, Convolution)
@@ -47,9 +47,10 @@ def is_image_layer(linear_map: LinearMap) -> TypeGuard[Convolution]:
 
 
 def row_length(maps: Iterable[LinearMap], goal: Goal) -> int | None:
-    """Return the number of slots for each row of pixels, or None not to go row by row.
+    """Return the number of slots for each row of pixels, or None if nothing goes row by row.
 
-    `maps` are all the linear maps of the Program.
+    `maps` are all the linear maps of the Program. The result is None if no convolution is large, if
+    the goal is to save depth, or if an image would exceed the size limit for an encrypted tensor.
     """
     layers = [item for item in maps if is_image_layer(item)]
     if goal.saves_depth or not any(layer.products > _LARGE for layer in layers):
@@ -76,7 +77,7 @@ def by_rows(layer: Convolution, length: int) -> Iterator[tuple[Slice, Axes, RowB
     moved_shape = batch, channels, height, width
     source = _places((1, channels, 1, width), length)
     target = _places((1, filters, 1, layer.result_shape[3]), length)
-    for row in range(layer.weights.shape[_ROWS]):
+    for row in range(layer.weights.shape[_HEIGHT_AXIS]):
         start = row * layer.dilation[0] - layer.padding[0]
         one_row = replace(
             layer,
@@ -86,7 +87,7 @@ def by_rows(layer: Convolution, length: int) -> Iterator[tuple[Slice, Axes, RowB
             padding=(0, layer.padding[1]),
         )
         count = _places(moved_shape, length).period // length
-        moving = Slice(layer.shape, _ROWS, start, layer.stride[0], height)
+        moving = Slice(layer.shape, _HEIGHT_AXIS, start, layer.stride[0], height)
         yield moving, moved_shape, RowByRow(Placed(one_row, source, target), count)
 
 

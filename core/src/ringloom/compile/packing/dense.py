@@ -18,6 +18,7 @@ from ringloom.ops.linear_maps.base import LinearMap
 from ringloom.ops.linear_maps.layers import MatrixProduct
 from ringloom.ops.linear_maps.packed import Placed, Places, RowByRow
 
+# Only a layer with at least this many weights is computed row by row.
 _MANY_WEIGHTS = 1 << 14
 # An encoded diagonal is stored compactly only if it repeats at least this often in a plaintext.
 _LEAST_REPEATS = 8
@@ -31,23 +32,27 @@ class WideLayer:
 
     @classmethod
     def of(cls, linear_map: LinearMap, slots: int) -> "WideLayer | None":
-        """Return the map as a WideLayer if it gains from this method, and otherwise None."""
+        """Return the map as a WideLayer if it gains from going row by row, and otherwise None."""
         if not isinstance(linear_map, MatrixProduct) or not linear_map.acts_on_rows:
             return None
         layer = cls(linear_map)
         return layer if layer.is_worthwhile(slots) else None
 
     def is_worthwhile(self, slots: int) -> bool:
-        """Tell whether the layer is large, fits, and gets shorter diagonals by going row by row."""
+        """Tell whether the layer is large and gets shorter diagonals by going row by row.
+
+        It must also have more rows than `_stretch`, and stay within the size limit for an encrypted
+        tensor.
+        """
         is_large = self.product.weights.size >= _MANY_WEIGHTS and self._stretch > 1
-        diagonals_shrink = _LEAST_REPEATS * self._length <= slots < _LEAST_REPEATS * self.period
-        fits = self._stretch < self._rows and self.period <= 1 << MAX_ENCRYPTED_BITS
+        diagonals_shrink = _LEAST_REPEATS * self._row_slots <= slots < _LEAST_REPEATS * self.period
+        fits = self._stretch < self._row_count and self.period <= 1 << MAX_ENCRYPTED_BITS
         return is_large and diagonals_shrink and fits
 
     @property
     def period(self) -> int:
         """The length of the packed vector, which is the same for the operand and the result."""
-        return power_of_two(self._rows) * self._length
+        return power_of_two(self._row_count) * self._row_slots
 
     @property
     def widens(self) -> bool:
@@ -66,24 +71,24 @@ class WideLayer:
 
     @property
     def row_by_row(self) -> RowByRow:
-        """The map from the packed vector of `source` to that of `target`."""
-        sides = (Places(self._length, (size,), (1,)) for size in self.product.weights.shape)
+        """The layer as a map from a vector in the layout `source` to one in the layout `target`."""
+        sides = (Places(self._row_slots, (size,), (1,)) for size in self.product.weights.shape)
         one_row = replace(self.product, shape=self.product.weights.shape[:1])
-        return RowByRow(Placed(one_row, *sides), power_of_two(self._rows))
+        return RowByRow(Placed(one_row, *sides), power_of_two(self._row_count))
 
     @property
-    def _rows(self) -> int:
+    def _row_count(self) -> int:
         return self.product.width // len(self.product.weights)
 
     @property
-    def _length(self) -> int:
+    def _row_slots(self) -> int:
         """The slots that each row takes: the longer row length, padded to a power of two."""
         return power_of_two(max(self.product.weights.shape))
 
     @property
     def _stretch(self) -> int:
         """The long row length divided by the short one, both padded to powers of two."""
-        return self._length // power_of_two(min(self.product.weights.shape))
+        return self._row_slots // power_of_two(min(self.product.weights.shape))
 
     def _layout(self, columns: int) -> Layout:
         """Return the layout of rows with `columns` elements.
@@ -92,6 +97,6 @@ class WideLayer:
         `_stretch`. All the rows of one section then move equally far from a tightly packed layout,
         so that move takes few diagonals.
         """
-        within, pile = np.divmod(np.arange(self._rows), self._stretch)
-        starts = pile * (self.period // self._stretch) + within * self._length
+        place_in_section, section = np.divmod(np.arange(self._row_count), self._stretch)
+        starts = section * (self.period // self._stretch) + place_in_section * self._row_slots
         return Layout(self.period, np.add.outer(starts, np.arange(columns)).ravel())

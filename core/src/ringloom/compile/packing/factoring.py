@@ -23,8 +23,9 @@ _MOST_ENTRIES = 1 << 23
 def factors_of(placed: Placed, slots: int, masked: bool) -> list[LinearMap] | None:
     """Return maps that equal `placed` when applied in order, or None if nothing factors out.
 
-    They are the summing rotations, the remaining matrix and the copying rotations. With `masked`,
-    the copies may also land in the result's padding.
+    The maps are any summing rotations, the remaining matrix and any copying rotations. With
+    `masked`, the copies may also land in the result's padding. A map that is too large to search
+    gives None too.
     """
     if placed.products > _MOST_ENTRIES:
         return None
@@ -46,7 +47,7 @@ def factors_of(placed: Placed, slots: int, masked: bool) -> list[LinearMap] | No
     if not summed and not repeated:
         return None
     factors: list[LinearMap] = [Restricted(placed, sum(repeated), sum(summed))]
-    # The longest steps come first, since those of whole ciphertexts are plain additions.
+    # The longest steps come first, since a step by whole ciphertexts needs no key switch.
     if summed:
         factors.insert(0, RotateAndAdd(placed.width, tuple(-bit for bit in reversed(summed))))
     if repeated:
@@ -56,11 +57,11 @@ def factors_of(placed: Placed, slots: int, masked: bool) -> list[LinearMap] | No
 
 def _bits(period: int) -> list[int]:
     """Return the powers of two below `period`, which is itself a power of two."""
-    return [1 << place for place in range(period.bit_length() - 1)]
+    return [1 << exponent for exponent in range(period.bit_length() - 1)]
 
 
 def _candidate_bits(lines: Indices, places: Indices, weights: Floats, bits: list[int]) -> list[int]:
-    """Return the `bits` at which the first entry has an equal one on its line."""
+    """Return the `bits` at which the first entry pairs up, as `_paired_bits` defines that."""
     if not len(lines):
         return []
     partners = places[(lines == lines[0]) & (weights == weights[0])] ^ places[0]
@@ -74,7 +75,8 @@ def _paired_bits(
 
     `entries` are arrays of lines, places and weights. Two entries pair up if they have the same
     line and weight, and their places differ only in that bit. The one with the lower place remains.
-    An entry needs no partner at a place where `matters` is false.
+    `matters` has a flag for each place. An entry needs no partner if the partner's place is higher
+    and its flag is false.
     """
     lines, places, weights = entries
     order = np.argsort(lines * len(matters) + places, kind="stable")

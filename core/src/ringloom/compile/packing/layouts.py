@@ -28,16 +28,17 @@ from ringloom.ops.linear_maps.packed import Placed, Places
 from ringloom.values.sparse import Indices, SparseMatrix
 from ringloom.values.types import Axes
 
-# The charge for using a depth, and for converting a result to another layout afterwards.
+# The charges, in key switches, for using a depth and for converting a result to another layout.
 _DEPTH_COST, _CONVERSION_COST = 4, 64
 # The charge for a depth when depth must be saved. It outweighs any amount of work.
 _SCARCE_DEPTH_COST = 1 << 30
-# A map is tested for being a plain sum of rotations only if its diagonals have at most this many
-# entries.
+# A map is tested for being a sum of rotations, with no masks, only if its diagonals have at most
+# this many entries.
 _MOST_FILLED_ENTRIES = 1 << 23
-# A map is factored only if it takes more than this work, and factoring cuts that to under this
-# share. A smaller gain is not worth it, because plain diagonals share their baby steps and keys.
-_LEAST_WORK_TO_FACTOR, _WORTH_FACTORING = 6, 0.75
+# A map is factored only if its work exceeds `_LEAST_WORK_TO_FACTOR`, and factoring leaves less than
+# `_WORK_SHARE` of that work. A smaller gain is not worth it, because the diagonals of an unfactored
+# map share their baby steps and keys.
+_LEAST_WORK_TO_FACTOR, _WORK_SHARE = 6, 0.75
 
 
 @dataclass(frozen=True)
@@ -50,9 +51,10 @@ class PackedForm:
 
 
 def packed_map(placed: Placed, slots: int) -> PackedForm:
-    """Return the cheapest form of a map that only moves and adds elements."""
+    """Return the form in which to compute a map that only moves and adds elements."""
     form = DiagonalForm(placed, slots)
-    # If no diagonal has a zero, the map is a sum of whole rotations and needs no mask.
+    # If no diagonal has a zero, the map is a sum of rotations of the whole vector, and needs no
+    # mask.
     if placed.products == form.diagonal_count * form.length:
         return PackedForm([placed], _work(form, False), 0)
     return cheapest_form(placed, slots, masked=False, form=form)
@@ -61,10 +63,11 @@ def packed_map(placed: Placed, slots: int) -> PackedForm:
 def cheapest_form(
     placed: Placed, slots: int, masked: bool, form: DiagonalForm | None = None
 ) -> PackedForm:
-    """Return the cheapest of three forms: a sum of rotations, a factored map, or the map itself.
+    """Return the map as a sum of rotations, as a factored map, or as it is.
 
-    `masked` allows the result's padding to hold anything. `form` is the map's DiagonalForm for
-    `slots`, if the caller has already computed it.
+    A sum of rotations uses no depth, so it is taken whenever one is found. The factored form is
+    taken if it is clearly cheaper than the map itself. `masked` allows the result's padding to hold
+    anything. `form` is the map's DiagonalForm for `slots`, if the caller has already computed it.
     """
     if placed.products <= _MOST_FILLED_ENTRIES:
         is_long = max(placed.height, placed.width) > slots
@@ -73,16 +76,16 @@ def cheapest_form(
             form = DiagonalForm(rotations, slots) if is_long else whole
             return PackedForm([rotations], _work(form, False), 0)
         form = form if is_long else whole
-    plain = PackedForm([placed], _work(form or DiagonalForm(placed, slots), True), 1)
-    return _factored_if_cheaper(plain, placed, slots, masked)
+    unfactored = PackedForm([placed], _work(form or DiagonalForm(placed, slots), True), 1)
+    return _factored_if_cheaper(unfactored, placed, slots, masked)
 
 
 def _as_rotations(placed: Placed, form: DiagonalForm, masked: bool) -> Sparse | None:
-    """Return the map as a sum of whole rotations times small integers, or None if it is not one.
+    """Return the map as a sum of rotations times small integers, or None if it is not one.
 
-    Such a sum needs no plaintext product, and so no depth. A diagonal may be filled in wherever it
-    meets the operand's padding, which is zero, and with `masked` wherever it writes to the result's
-    padding.
+    Such a sum needs no plaintext product, and so no depth. Each diagonal must be constant, but its
+    zeros may be ignored where they multiply the operand's padding, which is zero anyway. With
+    `masked`, they may instead be ignored where they write to the result's padding.
     """
     source, target, count = placed.source, placed.target, form.diagonal_count
     if not 0 < count <= MAX_ROTATIONS or count * form.length > _MOST_FILLED_ENTRIES:
@@ -100,18 +103,20 @@ def _as_rotations(placed: Placed, form: DiagonalForm, masked: bool) -> Sparse | 
     return Sparse.of(SparseMatrix.of(target.period, source.period, rows, columns, weights))
 
 
-def _factored_if_cheaper(plain: PackedForm, placed: Placed, slots: int, masked: bool) -> PackedForm:
-    """Return the map with its sums and broadcasts factored out, if that clearly beats `plain`."""
-    factors = factors_of(placed, slots, masked) if plain.work > _LEAST_WORK_TO_FACTOR else None
+def _factored_if_cheaper(
+    unfactored: PackedForm, placed: Placed, slots: int, masked: bool
+) -> PackedForm:
+    """Return the map with its sums and broadcasts factored out, if that clearly saves work."""
+    factors = factors_of(placed, slots, masked) if unfactored.work > _LEAST_WORK_TO_FACTOR else None
     if factors is None:
-        return plain
+        return unfactored
     work = sum(
         RotateAndAddPlan(factor, slots).work
         if isinstance(factor, RotateAndAdd)
         else _work(DiagonalForm(factor, slots), True)
         for factor in factors
     )
-    return PackedForm(factors, work, 1) if work < _WORTH_FACTORING * plain.work else plain
+    return PackedForm(factors, work, 1) if work < _WORK_SHARE * unfactored.work else unfactored
 
 
 def _work(form: DiagonalForm, has_products: bool) -> float:
@@ -153,9 +158,10 @@ class MapToPack:
 
 
 def cheapest_layout(maps: Sequence[MapToPack], slots: int, wanted: Layout | None = None) -> Layout:
-    """Return the cheapest common layout for the results of `maps`, which all have the same size.
+    """Return the cheapest of a few candidate layouts for the results of `maps` to share.
 
-    If `wanted` is given, any other layout is charged for its later conversion to `wanted`.
+    The results must all have the same size. If `wanted` is given, any other layout is charged for
+    its later conversion to `wanted`.
     """
     heaviest = sorted(maps, key=lambda item: -item.logical.products)[:2]
     offered = [*filter(None, [wanted]), *(x for item in heaviest for x in _candidate_layouts(item))]
@@ -168,7 +174,7 @@ def cheapest_layout(maps: Sequence[MapToPack], slots: int, wanted: Layout | None
 def layout_cost(
     maps: Sequence[MapToPack], layout: Layout, slots: int, wanted: Layout | None
 ) -> float:
-    """Return the maps' cost with this layout, plus charges for its length and any conversion."""
+    """Return the maps' cost in `layout`, plus charges for its period and for reaching `wanted`."""
     total = sum(item.cost(layout, slots) for item in maps) + _DEPTH_COST * max(
         layout.period / slots, 1
     )
@@ -197,11 +203,11 @@ def by_columns(shape: Axes) -> Layout:
 
 
 def _candidate_layouts(item: MapToPack) -> Iterator[Layout]:
-    """Yield the layouts worth pricing: row-major order, and those that follow the operand's."""
+    """Yield the layouts worth pricing: row-major, and any derived from the operand's layout."""
     height = item.logical.height
     yield Layout.in_order(height)
-    # A result element's anchor is the first slot that it reads. Placing it there keeps the
-    # rotations few.
+    # A result element's anchor is the lowest slot of the operand that it reads. Placing the element
+    # at its anchor keeps the rotations few.
     anchors = np.full(height, MAX_PERIOD)
     for rows, columns, _ in item.logical.entries():
         np.minimum.at(anchors, rows, item.source.positions[columns])
@@ -215,10 +221,11 @@ def _candidate_layouts(item: MapToPack) -> Iterator[Layout]:
 
 
 def _strided(anchors: Indices) -> Indices | None:
-    """Return distinct positions for result elements whose anchors collide, or None if too spread.
+    """Return distinct positions for result elements whose anchors collide.
 
-    An axis along which the anchors advance, such as a convolution's width, keeps that stride. The
-    other axes, such as its output channels, are fitted into the gaps.
+    `anchors` has the lowest slot that each element reads. An axis along which the anchors advance,
+    such as a convolution's width, keeps that stride. The other axes, such as its output channels,
+    are fitted into the gaps. The result is None if the strides would need too long a vector.
     """
     pattern, free = np.zeros([1] * anchors.ndim, np.int64), list(anchors.shape)
     for axis in reversed(range(anchors.ndim)):
@@ -237,7 +244,8 @@ def _strided(anchors: Indices) -> Indices | None:
 def _free_shifts(pattern: Indices, count: int) -> Indices:
     """Return `count` shifts at which copies of the positions `pattern` do not overlap.
 
-    The copies first fill the gaps of one block, whose length is a power of two, and then the next.
+    The copies first fill the gaps of one block of slots, and then those of the next. A block's
+    length is the least power of two that holds `pattern`.
     """
     block = 1 << int(pattern.max()).bit_length()
     spectrum = np.fft.rfft(np.bincount(pattern), 2 * block)

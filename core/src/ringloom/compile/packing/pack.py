@@ -1,8 +1,9 @@
 """The pass that turns each encrypted tensor into a vector whose length is a power of two.
 
-`arrangement.py` decides the layouts, and this module rewrites the operations to use them. Each
-linear map writes straight into the layout that its result needs. Positions that hold no element are
-padding. They always hold zeros, so no sum has to mask them.
+`arrangement.py` decides the layouts, and this module rewrites the operations to use them. A linear
+map writes straight into the layout that its result needs, unless it is computed row by row.
+Positions that hold no element are padding. They hold zeros, so no sum has to mask them. Only a
+value that is next multiplied by zeros in those positions may hold anything else.
 """
 
 import functools
@@ -80,7 +81,7 @@ class _Packer(Rewriter):
         self.layouts = Arrangement(compilation, self.constants)
         self._slots = self.layouts.slots
         self._producers, self._uses = producers(self.program), use_counts(self.program)
-        # The results of products by a scalar that has been moved into a matrix product's mask.
+        # The results of the multiplications by a scalar that `_absorb_factor` has dropped.
         self._absorbed: set[int] = set()
         self._users: dict[int, list[Node]] = defaultdict(list)
         for node in self.program.operations:
@@ -88,7 +89,7 @@ class _Packer(Rewriter):
                 self._users[ref.index].append(node)
 
     def copy_input(self, name: str) -> None:
-        """Declare an encrypted input as its packed vector, and convert it to its group's layout."""
+        """Declare an encrypted input as a packed vector, converted to the layout its users need."""
         old, layout = self.program.inputs[name], self.layouts.ports[name].layout
         if layout is None:
             return super().copy_input(name)
@@ -127,8 +128,8 @@ class _Packer(Rewriter):
                     b, y, tensor.subtract(b, on_elements, self.constant(value_at_zero))
                 )
             case tensor.within if x.index in self._producers and self._users[result.index]:
-                # This mark tightens the error forecast, so it stays, widened to include the
-                # padding's zeros.
+                # The range that this node states tightens the error forecast. So the node stays,
+                # with its range widened to include the padding's zeros.
                 low, high = node.attributes["low"], node.attributes["high"]
                 return tensor.within(b, self[x], low=min(low, 0.0), high=max(high, 0.0))
             case tensor.reshape | tensor.within | tensor.in_order:
@@ -164,7 +165,10 @@ class _Packer(Rewriter):
         return x
 
     def _product(self, node: Node, shape: Axes) -> Ref:
-        """Multiply two matrices: spread both into the cube of terms, multiply, and sum."""
+        """Multiply two matrices: spread both into the cube of terms, multiply, and sum.
+
+        The cube has a slot for each term `left[i, k] * right[k, j]`, as `products.py` describes.
+        """
         result = node.results[0]
         scheme = self.layouts.scheme_of(node, shape)
         *layouts, own = scheme.layouts(shape)
@@ -199,9 +203,10 @@ class _Packer(Rewriter):
         )
 
     def _absorb_factor(self, product: Ref) -> float | None:
-        """Return the scalar by which `product` is next multiplied, if any, and drop that operation.
+        """Return the scalar that multiplies `product` in its only use, and drop that operation.
 
-        The caller puts the scalar into the mask of the product's sum, which saves a depth.
+        The result is None if there is no such scalar. The caller multiplies the scalar into the
+        mask that the sum of the product's terms needs anyway, and so saves a depth.
         """
         while self._uses[product.index] == 1 and self._users[product.index]:
             (user,) = self._users[product.index]
@@ -238,7 +243,8 @@ class _Packer(Rewriter):
     def _operand(self, node: Node, old: Ref, layout: Layout) -> Ref:
         """Return an operand of an elementwise node in `layout`.
 
-        A uniform constant stays a scalar, unless adding it would spoil the padding.
+        A constant whose elements are all equal becomes a scalar, unless adding or subtracting that
+        scalar would make the padding nonzero.
         """
         shape = node.results[0].type.axes
         if old in self.constants:

@@ -3,7 +3,7 @@
 The diagonal method computes a map as a sum of rotations of its operand, each multiplied by one
 diagonal of the matrix. A "step" is the amount of one rotation. If the vectors span several
 ciphertexts, the matrix is cut into blocks, one for each pair of a source and a target ciphertext.
-`levels` prices these plans, and `ckks/linear_emission.py` carries them out.
+The package `levels` prices these plans, and `ckks/linear_emission.py` carries them out.
 """
 
 import functools
@@ -20,14 +20,15 @@ from ringloom.ops.linear_maps.diagonal_form import DiagonalForm
 from ringloom.ops.linear_maps.folding import RotateAndAdd
 from ringloom.values.sparse import Floats
 
-# A map is computed with no depth only if it is a sum of at most this many rotations, each times an
-# integer of at most `MAX_FACTOR`.
+# A map is computed with no depth only if each block is a sum of at most `MAX_ROTATIONS` rotations,
+# each times an integer whose magnitude is at most `MAX_FACTOR`.
 MAX_ROTATIONS = 64
 MAX_FACTOR = 1 << 20
 # A map that needs at most this many rotation keys is not rearranged to save keys.
 _FEW_KEYS = 12
-# A map with more products than this, and no repeated weights, is not searched for short periods.
-_MANY_WEIGHTS = 1 << 20
+# A map with more multiplications than this, and no repeated weights, is not searched for diagonals
+# that repeat.
+_MANY_PRODUCTS = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,8 @@ class BlockPlan:
     - `steps` has the rotation of each diagonal.
     - `period` is the number of slots after which the diagonals repeat.
     - `scalars` has each diagonal's value if every diagonal is constant, and is otherwise None.
-    - `before` is an extra rotation of the source, and `after` one of the block's result. `steps` do
-      not include them.
+    - `before` is an extra rotation of the source, and `after` an extra rotation of the block's
+      result. These two are called shifts, and `steps` do not include them.
     """
 
     target: int
@@ -50,7 +51,7 @@ class BlockPlan:
     after: int = 0
 
     def stretched_period(self, lanes: int) -> int:
-        """Return the period when `lanes` rows of a table share the slots. A constant's stays 1."""
+        """Return the period when `lanes` rows of a table share the slots. A period of 1 stays 1."""
         return self.period * lanes if self.period > 1 else 1
 
     def split(self, key_size: str) -> Steps:
@@ -61,7 +62,8 @@ class BlockPlan:
 class MatrixPlan:
     """The plan of a general linear map: its blocks and their rotations, but not its weights.
 
-    - `targets` is the number of ciphertexts in the result, and `height` the period of each.
+    - `targets` is the number of ciphertexts in the result, and `height` the number of slots after
+      which each of them repeats.
     - `copies` is the number of partial sums, `height` slots apart, that are added up at the end. It
       exceeds 1 if the result is shorter than the operand within a ciphertext.
     - `span` is the modulus of the steps: two that differ by `span` select the same diagonal.
@@ -72,11 +74,12 @@ class MatrixPlan:
         self.height, self.span, self.copies = form.height, form.span, form.copies
         self.targets, self._is_by_row = form.targets, form.is_by_row
         self.blocks: list[BlockPlan] = []
-        # Consecutive blocks may share their diagonals, so the latest are cached by their first row.
+        # Consecutive blocks may share their diagonals, so the last block's diagonals are kept,
+        # keyed by where they start in `form.table`.
         diagonals: dict[int, Floats] = {}
-        is_aperiodic = linear_map.products > _MANY_WEIGHTS and not linear_map.repeats_weights
+        is_aperiodic = linear_map.products > _MANY_PRODUCTS and not linear_map.repeats_weights
         for block in form.blocks:
-            # The diagonals cannot repeat, so building their large table would show nothing.
+            # Diagonals of unrelated weights do not repeat, so their large table is not built.
             if is_aperiodic:
                 self.blocks.append(
                     BlockPlan(block.target, block.source, block.steps, form.length, None)
@@ -92,17 +95,17 @@ class MatrixPlan:
         self._share_keys()
 
     def _share_keys(self) -> None:
-        """Take a common rotation out of each block, if that at least halves the number of keys.
+        """Take a shift out of each block's steps, if that leaves fewer than half of the keys.
 
-        Blocks often have the same steps except for an offset. Without their offsets they share
-        keys, and each offset is reached by a rotation from the previous one.
+        Blocks often have the same steps except for a common shift. Without their shifts they share
+        keys, and each shift is reached by a rotation from the previous one.
         """
-        plain, count = self.blocks, len(self.rotations("fast"))
-        if count <= _FEW_KEYS or len(plain) == 1 or self._is_by_row:
+        unshifted, count = self.blocks, len(self.rotations("fast"))
+        if count <= _FEW_KEYS or len(unshifted) == 1 or self._is_by_row:
             return
-        options = [(count / 2, plain)]
+        options = [(count / 2, unshifted)]
         for is_before in (True, False):
-            self.blocks = [_with_common_shift(block, self.span, is_before) for block in plain]
+            self.blocks = [_with_common_shift(block, self.span, is_before) for block in unshifted]
             options.append((len(self.rotations("fast")), self.blocks))
         _, self.blocks = min(options, key=lambda option: option[0])
 
@@ -122,7 +125,10 @@ class MatrixPlan:
         )
 
     def origin(self, block: BlockPlan) -> tuple[int, int]:
-        """Return the (target, source) of the first block with the same diagonals as `block`."""
+        """Return the (target, source) of the block whose encoded diagonals `block` uses.
+
+        That is the block itself, except that all blocks of a row-by-row map share those of (0, 0).
+        """
         return (0, 0) if self._is_by_row else (block.target, block.source)
 
     def shortest(self, step: int) -> int:
@@ -152,10 +158,10 @@ class MatrixPlan:
 
 
 class RotateAndAddPlan:
-    """The plan of a map that repeatedly adds a rotation of a vector to it, which uses no depth.
+    """The plan of a map that replaces x by x + roll(x, step) for each step. It uses no depth.
 
-    `steps` are the rotations within a ciphertext, which need keys. `part_steps` are those by whole
-    ciphertexts, counted in ciphertexts, which are plain additions.
+    `steps` are the rotations within a ciphertext, which need keys. `part_steps` are the rotations
+    by whole ciphertexts, counted in ciphertexts. Those need only additions.
     """
 
     depth = 0
@@ -217,8 +223,9 @@ def work_in_key_switches(
 ) -> float:
     """Estimate the time of a map, given the `steps` of each of its blocks.
 
-    With `has_products`, a block uses hoisted baby steps and giant steps. Without, each nonzero step
-    is one key switch. `copies` and `targets` are as in `MatrixPlan`.
+    `has_products` means that the rotations are multiplied by plaintext diagonals. A block then uses
+    hoisted baby steps and giant steps. Otherwise each nonzero step is one key switch. `copies` and
+    `targets` are as in `MatrixPlan`.
     """
     if has_products:
         work = sum(1 + len(own) / 8 + math.sqrt(len(own)) if any(own) else 0.25 for own in steps)
