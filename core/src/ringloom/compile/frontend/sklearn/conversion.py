@@ -17,7 +17,9 @@ from ringloom.errors import ParameterError
 # The methods that can be converted. The default is the first of these that an estimator has.
 _METHODS = ("predict_proba", "decision_function", "predict", "transform")
 # This matches the names of the methods above, and of the private methods that they compute with.
-_COMPUTING = re.compile(r"_?(?:predict|transform|forward|linear_pred|(?:\w+_)?decision_func)\w*")
+_COMPUTING_METHOD = re.compile(
+    r"_?(?:predict|transform|forward|linear_pred|(?:\w+_)?decision_func)\w*"
+)
 
 
 @dataclass(frozen=True)
@@ -46,11 +48,11 @@ def from_sklearn(estimator: Any, method: str | None = None) -> nn.Module:
     """Return a PyTorch module that computes `method` of a fitted scikit-learn estimator.
 
     `estimator` is a linear or logistic model, a linear SVM, an MLP, a scaler, a PCA, or a Pipeline
-    of those. Any other raises a `ParameterError`. The module holds a copy of the weights, takes a
-    tensor of shape `[..., features]`, computes in float64, and can be passed to `capture`.
+    of those. Any other estimator raises a `ParameterError`. The module holds a copy of the weights,
+    takes a tensor of shape `[..., features]`, computes in float64, and can be passed to `capture`.
 
-    `method` is the name of the method. The default is `predict` for a regressor, `transform` for a
-    transformer, and `predict_proba` for a classifier, or `decision_function` if it has no
+    `method` names the estimator's method. The default is `predict` for a regressor, `transform` for
+    a transformer, and `predict_proba` for a classifier, or `decision_function` if it has no
     probabilities. A classifier's `predict` is refused, since choosing a label needs comparisons.
     """
     if importlib.util.find_spec("sklearn") is None:
@@ -108,8 +110,8 @@ def _steps(estimator: Any, path: str, known: dict[type, Converter]) -> Iterator[
 
 
 def _overridden(estimator: Any, base: type) -> str | None:
-    """Return the name of a method of `base` that computes results and is overridden, or None."""
-    for name in filter(_COMPUTING.fullmatch, dir(base)):
+    """Return the name of a result-computing method of `base` that `estimator` overrides, if any."""
+    for name in filter(_COMPUTING_METHOD.fullmatch, dir(base)):
         is_method = inspect.isroutine(own := inspect.getattr_static(base, name))
         if is_method and inspect.getattr_static(estimator, name) is not own:
             return name
@@ -117,15 +119,15 @@ def _overridden(estimator: Any, base: type) -> str | None:
 
 
 def _result_names(steps: list[_Step], method: str) -> list[str]:
-    """Return the names of the result's columns: class labels, a transformer's names, or none."""
+    """Return the names of the result's columns. The result of `predict` has no names."""
     if method == "predict":
         return []
     if method != "transform":
         return score_names(steps[-1].estimator, method)
     names: Any = None
     for step in steps:
-        has_own = hasattr(step.estimator, "feature_names_in_")
-        names = step.estimator.get_feature_names_out(None if has_own else names)
+        has_own_names = hasattr(step.estimator, "feature_names_in_")
+        names = step.estimator.get_feature_names_out(None if has_own_names else names)
     return list(map(str, names))
 
 
@@ -133,11 +135,11 @@ def _label_advice(step: _Step) -> str:
     """Return advice on how to get a classifier's labels from its decrypted scores."""
     model = step.estimator
     if hasattr(model, "decision_function"):
-        # If the scores cannot be converted either, raise that error and do not recommend them.
+        # This raises an error if the scores cannot be converted either, so the advice is not given.
         step.layers("decision_function")
         start = 'Pass method="decision_function", and after decrypting'
         if scores_pairs(model):
-            return f"{start} count votes: a positive score is one for the first class of its pair"
+            return f"{start} count votes: a positive score votes for the first class of its pair"
         if has_one_score(model):
             return f"{start} take classes_[(scores.numpy() > 0).astype(int)]"
         several_labels = "scores > 0"

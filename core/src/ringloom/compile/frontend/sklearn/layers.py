@@ -39,7 +39,8 @@ class EstimatorModule(nn.Module):
         if tuple(x.shape[-1:]) != (self.n_features_in_,):
             raise ParameterError(
                 f"the estimator was fitted on {self.n_features_in_} features, and the input has "
-                f"shape {list(x.shape)}. Its last axis must have the features"
+                f"shape {list(x.shape)}. The input's last axis must have size "
+                f"{self.n_features_in_}"
             )
         result: Tensor = self.layers(x.double())
         return result
@@ -61,7 +62,10 @@ class Affine(nn.Module):
 
 
 class Rescale(nn.Module):
-    """Computes `(x - centre) * factor + offset`, with one number or one for each feature."""
+    """Computes `(x - centre) * factor + offset`. It is unrelated to the rescale of CKKS.
+
+    Each of the three constants is a single number, or a vector with one number for each feature.
+    """
 
     centre: Tensor
     factor: Tensor
@@ -99,7 +103,7 @@ class BothClasses(nn.Module):
 
 
 class Shares(nn.Module):
-    """Divides each row of positive numbers by its sum, so that it adds up to 1."""
+    """Divides each row of positive numbers by its sum, so that the row adds up to 1."""
 
     def forward(self, x: Tensor) -> Tensor:
         return x / x.sum(dim=-1, keepdim=True)

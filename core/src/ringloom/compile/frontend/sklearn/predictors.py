@@ -52,9 +52,10 @@ def generalized_linear_regressor(model: Any, method: str) -> list[nn.Module]:
 def linear_classifier(model: Any, method: str) -> list[nn.Module]:
     """Return the layers that compute a linear classifier's scores.
 
-    There is a score for each class, except that two classes have only the second one's score. As in
-    scikit-learn, that lone score has no axis of its own, unless `predict_proba` needs it for the
-    layers that follow.
+    There is a score for each class, or for each pair of classes in an `SVC` or `NuSVC`. A model of
+    two classes has a lone score, which is positive for the second class. As in scikit-learn, that
+    score has no axis of its own. For `predict_proba` it keeps an axis of size 1, which the later
+    layers need.
     """
     weight = copied(model.coef_).reshape(-1, model.n_features_in_)
     scores = Affine(weight.numpy(), model.intercept_)
@@ -84,7 +85,7 @@ def gradient_descent_classifier(model: Any, method: str) -> list[nn.Module]:
     if len(model.classes_) > 2:
         raise ParameterError(
             f"with loss={model.loss!r} and more than two classes, its probabilities jump where "
-            f"all scores are below -1, which no polynomial follows. {_USE_SCORES}"
+            f"all scores are below -1, and no polynomial follows a jump. {_USE_SCORES}"
         )
     return [*scores, nn.Hardtanh(), Rescale(centre=-1.0, factor=0.5), BothClasses()]
 
@@ -125,7 +126,10 @@ def multilayer_perceptron(model: Any, method: str) -> list[nn.Module]:
 
 
 def score_names(model: Any, method: str) -> list[str]:
-    """Return the names of a classifier's scores, or an empty list if a row has a lone score."""
+    """Return the names of the columns that a classifier's `method` gives.
+
+    The list is empty if `method` is `decision_function` and gives only one score per row.
+    """
     labels = list(map(str, model.classes_))
     if method == "decision_function" and has_one_score(model):
         return []
@@ -135,7 +139,7 @@ def score_names(model: Any, method: str) -> list[str]:
 
 
 def has_one_score(model: Any) -> bool:
-    """Tell whether a classifier has a single score per row, as one for two classes has."""
+    """Tell whether a classifier has a single score per row, as is usual with two classes."""
     if hasattr(model, "n_outputs_"):
         return bool(model.n_outputs_ == 1)
     return copied(model.coef_).numel() == int(model.n_features_in_)

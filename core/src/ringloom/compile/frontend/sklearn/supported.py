@@ -17,7 +17,8 @@ SUMMARY = (
     "PCA, and Pipelines of these"
 )
 
-# Each entry has a subpackage of scikit-learn, a converter, and the classes that it converts.
+# Each entry has a subpackage of scikit-learn, a converter, and the space-separated names of the
+# classes in that subpackage that the converter handles.
 _CLASSES: list[tuple[str, Converter, str]] = [
     (
         "linear_model",
@@ -53,7 +54,7 @@ _CLASSES: list[tuple[str, Converter, str]] = [
 
 
 def converters() -> dict[type, Converter]:
-    """Return the converter of each class that the installed scikit-learn has."""
+    """Return the converter of each supported class that the installed scikit-learn has."""
     found: dict[type, Converter] = {}
     for package, converter, names in _CLASSES:
         module = importlib.import_module(f"sklearn.{package}")

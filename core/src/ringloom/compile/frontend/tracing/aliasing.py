@@ -1,9 +1,10 @@
 """Tracks which traced tensors may share memory, so that no in-place write goes unnoticed.
 
-Capture knows neither the strides nor the dtype that a real input will have, and those decide
-whether `reshape`, `contiguous` and a cast make a copy. So each is assumed to share memory. A write
-is passed on to the tensors that are certain to share it, such as a slice and the tensor that it was
-cut from. For the others the value is then unknown, and reading them is refused.
+Capture knows neither the strides nor the dtype that an input would have in an ordinary run, and
+those decide whether `reshape`, `contiguous` and a cast make a copy. So the result of such a call is
+treated as possibly sharing memory with its operand. A write is passed on between tensors that are
+certain to share memory, such as a slice and the tensor that it was cut from. A tensor that only
+possibly shares the written memory then has an unknown value, and reading it is refused.
 
 This works with version counters. Tensors that may share memory share one count of writes, and each
 remembers how many of those writes it has seen.
@@ -26,11 +27,12 @@ class _Counter:
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """Says where each element of a tensor lies in a block of memory.
+    """Says where each element of a tensor lies in a block of memory. This is not a slot layout.
 
     A place is an offset into the block, counted in elements. `block` is an object that only
     identifies the block. `view_places` has the place of each element of a view, and is None for a
-    tensor that covers its whole block in order. A result that may be a copy starts a new block.
+    tensor that covers its whole block in order. The result of a reshape or of `contiguous()` starts
+    a new block if it would be a copy for a contiguous input.
     """
 
     shape: torch.Size
@@ -62,22 +64,22 @@ class Layout:
     def check_writable(self, operands: list["Layout"]) -> None:
         """Refuse an in-place write to this layout if torch leaves its result undefined.
 
-        That is so if its elements share places, or if one of the `operands` overlaps it other than
-        element for element.
+        The result is undefined if several elements of this layout share a place, or if one of the
+        `operands` overlaps this layout without having the same places in the same order.
         """
         if self.has_repeats:
             raise CaptureError(
                 "elements of this view share their memory, so it cannot be changed in place. "
-                "Use `x = x + y` in place of `x += y`"
+                "Use `x = x + y` instead of `x += y`"
             )
         for other in operands:
             if other is self or other.block is not self.block:
                 continue
-            is_in_step = torch.equal(other.places.flatten(), self.places.flatten())
-            if not is_in_step and torch.isin(other.places, self.places).any():
+            has_same_places = torch.equal(other.places.flatten(), self.places.flatten())
+            if not has_same_places and torch.isin(other.places, self.places).any():
                 raise CaptureError(
                     "an operand overlaps the tensor that is changed in place, so torch leaves the "
-                    "result undefined. Use `x = x + y` in place of `x += y`"
+                    "result undefined. Use `x = x + y` instead of `x += y`"
                 )
 
 
@@ -87,8 +89,8 @@ class Alias:
 
     `writes` counts the in-place writes to that memory, and is shared by all the tensors that may
     use it. `reshapes` counts in-place changes of shape, such as `t_`, and is shared only by tensors
-    that may be the very same Python object in a real run. `writes_seen` and `reshapes_seen` are the
-    counts that this tensor's value reflects.
+    that may be the very same Python object in an ordinary run. `writes_seen` and `reshapes_seen`
+    are the counts that this tensor's value reflects.
     """
 
     layout: Layout
@@ -116,11 +118,14 @@ class Alias:
         return replace(self, layout=Layout(self.layout.shape))
 
     def viewed(self, layout: Layout) -> "Alias":
-        """Return the Alias of a view, which shares the writes but not the changes of shape."""
+        """Return the Alias of a view, which shares `writes` but has its own `reshapes`."""
         return replace(self, layout=layout, reshapes=_Counter(), reshapes_seen=0)
 
     def written(self) -> "Alias":
-        """Count a write through this tensor, and return its new Alias. The others become stale."""
+        """Count a write through this tensor, and return the tensor's new Alias.
+
+        Every other Alias that shares `writes` has then missed a write.
+        """
         self.writes.count += 1
         return self.caught_up()
 
@@ -138,7 +143,7 @@ def stale_refusal() -> CaptureError:
     """Return the error for reading a tensor whose memory an in-place call may have changed."""
     return CaptureError(
         "this tensor may share its memory, through a view or a cast, with one that was changed in "
-        "place. Use `x = x + y` in place of `x += y`, and inplace=False, or clone() the tensor "
+        "place. Use `x = x + y` instead of `x += y`, and inplace=False, or clone() the tensor "
         "before changing it"
     )
 

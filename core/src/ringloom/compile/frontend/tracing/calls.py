@@ -1,9 +1,9 @@
 """Handles the PyTorch calls that capture must see before torch turns them into ATen operators.
 
 Some calls reach no ATen operator at all, such as a cast that changes nothing, an assignment to
-`.data`, or `torch.tensor` of a list. Others check dtypes first, which capture has only guessed for
-the inputs. In the functions below, `func` is the PyTorch function or method that was called, and
-`args` and `kwargs` are its arguments.
+`.data`, or `torch.tensor` of a list. Other calls check their operands' dtypes before they reach
+ATen, and might reject the dtype that capture guessed for an input. In the functions below, `func`
+is the PyTorch function or method that was called, and `args` and `kwargs` are its arguments.
 """
 
 from collections.abc import Callable
@@ -28,9 +28,9 @@ _CASTS = {
     *(Tensor.to, Tensor.type, Tensor.type_as, Tensor.contiguous),
     *(Tensor.double, Tensor.float, Tensor.half, Tensor.bfloat16),
 }
-# These build a tensor from data, and would try to read the values of a traced one.
+# These build a tensor from data, and would try to read the values of any traced tensor in it.
 _CONSTRUCTORS = {torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor}
-# These read or replace a tensor's memory without any ATen operator.
+# These read or replace a tensor's memory without any ATen operator. Each has its name for errors.
 _DIRECT_ACCESS = {
     Tensor.data.__set__: "assigning to .data",  # type: ignore[attr-defined]
     Tensor.apply_: "apply_",
@@ -38,6 +38,7 @@ _DIRECT_ACCESS = {
     Tensor.map2_: "map2_",
     Tensor.__deepcopy__: "deepcopy",
 }
+# These take attention masks, which must be known to be either boolean or additive.
 _ATTENTION = {functional.scaled_dot_product_attention, functional.multi_head_attention_forward}
 # torch requires all operands of these products to have the same dtype.
 _PRODUCTS = {
@@ -47,6 +48,7 @@ _PRODUCTS = {
     *(torch.inner, Tensor.inner, torch.linalg.multi_dot, torch.linalg.vecdot),
     *_ATTENTION,
 }
+# These run a recurrent layer or one of its cells. `_call_recurrent` prepares their arguments.
 _RECURRENT = {
     *(torch.rnn_tanh, torch.rnn_relu, torch.gru, torch.lstm),
     *(torch.rnn_tanh_cell, torch.rnn_relu_cell, torch.gru_cell, torch.lstm_cell),
@@ -137,7 +139,7 @@ def _call_with_traced(
 def _call_factory(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     """Call `zeros_like` or a similar factory on a traced tensor, and return an ordinary tensor.
 
-    The result has real data, so any operator can be applied to it.
+    The result has data, so any operator can be applied to it.
     """
     dtype = torch.float64 if args[0].is_floating_point() else args[0].dtype
     template = torch.empty((), dtype=dtype).expand(args[0].shape)
@@ -150,9 +152,9 @@ def _call_recurrent(
 ) -> Any:
     """Call a recurrent layer or cell, whose first two arguments are the input and the state.
 
-    Both are made traced tensors, since torch adds to their products in place. Both are also cast to
-    float64, for which torch runs the steps one by one. It might give float32 to a fused kernel,
-    which could not be traced.
+    Both are made traced tensors, since torch multiplies each by its weights, and then adds one
+    result to the other in place. Both are also cast to float64, for which torch runs the time steps
+    one by one. For float32, torch might choose a fused kernel, which could not be traced.
     """
 
     def traced(x: Any) -> Any:
@@ -170,7 +172,7 @@ def _call_recurrent(
 def _after_cast(func: Callable[..., Any], result: Traced, args: Any, kwargs: dict[str, Any]) -> Any:
     """Return a cast's result as a copy, as the same tensor, or as one that may be either.
 
-    The choice follows what the cast would do to a real tensor, as far as capture can know that.
+    The choice follows what the cast would do in an ordinary run, as far as capture can know that.
     """
     options = [*args[1:], *kwargs.values()]
     flags = [x for x in args if isinstance(x, bool)]  # `to` takes non_blocking, and then copy.
@@ -208,22 +210,25 @@ def _stacked(data: Any) -> Any:
         item = torch.as_tensor(data, dtype=torch.float64)
         return item.reshape(()) if torch.is_tensor(data) and item.numel() == 1 else item
     if data.numel() != 1:
-        raise CaptureError("a list of tensors makes a tensor only with torch.stack")
+        raise CaptureError(
+            "to build a tensor from a list, each tensor in the list must have one element, found "
+            f"shape {list(data.shape)}. Use torch.stack"
+        )
     return data.reshape(())
 
 
 def _with_one_dtype(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-    """Call `func`. If it is a product, first cast its floating-point operands to one dtype.
+    """Call `func`. If it is in `_PRODUCTS`, first cast its floating-point operands to one dtype.
 
     Capture only guesses an input's dtype, so a mismatch is not the user's fault. If the ordinary
-    tensors agree in dtype, the traced ones take that dtype. If they do not, as with `ones_like(x)`
-    and a float32 weight, all operands become float64.
+    tensors agree in dtype, the traced ones take that dtype. If they disagree, as `ones_like(x)` and
+    a float32 weight do, or if every operand is traced, all operands become float64.
     """
     if func in _PRODUCTS and kwargs.get("out") is None:
         floats = [x for x in leaves([args, kwargs]) if _is_float(x)]
         if len({x.dtype for x in floats}) > 1:
-            clear = {x.dtype for x in floats if not isinstance(x, Traced)}
-            dtype = clear.pop() if len(clear) == 1 else torch.float64
+            ordinary_dtypes = {x.dtype for x in floats if not isinstance(x, Traced)}
+            dtype = ordinary_dtypes.pop() if len(ordinary_dtypes) == 1 else torch.float64
             args, kwargs = map_leaves(lambda x: x.to(dtype) if _is_float(x) else x, [args, kwargs])
     return func(*args, **kwargs)
 

@@ -19,41 +19,44 @@ Storage = torch.UntypedStorage
 
 
 class ClearTensors:
-    """Tracks the ordinary tensors of one capture, and keeps the stand-ins of those written to.
+    """Tracks the ordinary tensors of one capture, and keeps the stand-ins for them.
 
     Only memory that the function itself allocated can take traced values, since a Program cannot
-    change a model's buffer or a global variable. Floating-point memory that took one is filled with
-    NaN until `restore`, so that code which reads it without going through torch does not silently
-    get the old values.
+    change a model's buffer or a global variable. Floating-point memory that took a traced value is
+    filled with NaN until `restore`, so that code which reads the memory without going through torch
+    does not silently get the old values.
     """
 
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
         # The storages that the function allocated during this capture.
-        self._allocated: weakref.WeakSet[Storage] = weakref.WeakSet()
+        self._new_storages: weakref.WeakSet[Storage] = weakref.WeakSet()
         # The source's and the result's storage of each floating-point cast.
         self._casts: list[tuple[weakref.ref[Storage], ...]] = []
-        # The storages that a cast links to one that took a traced value. Reading them is refused.
-        self._stale: weakref.WeakSet[Storage] = weakref.WeakSet()
+        # The storages that are linked by casts to a storage that took a traced value. In an
+        # ordinary run they might have been changed too, so reading them is refused.
+        self._stale_storages: weakref.WeakSet[Storage] = weakref.WeakSet()
         # For each storage that took a traced value, a traced vector of all its elements.
-        self._blocks: dict[Storage, Traced] = {}
+        self._vectors: dict[Storage, Traced] = {}
         # The memory that was filled with NaN, and a copy of what it held before.
-        self._saved: list[tuple[torch.Tensor, torch.Tensor]] = []
-        # The stand-ins, by the `id` of their tensor. That is kept alive, so its `id` is not reused.
+        self._backups: list[tuple[torch.Tensor, torch.Tensor]] = []
+        # Each ordinary tensor with its stand-in, by the tensor's `id`. Holding the tensor keeps
+        # that `id` from being reused.
         self._stand_ins: dict[int, tuple[torch.Tensor, Traced]] = {}
 
     def note_call(self, arguments: Any, result: Any) -> None:
-        """Remember the storages that a call allocated, which no argument of it had."""
+        """Remember the storages that a call allocated: those in `result` but not in `arguments`."""
         made = [x.untyped_storage() for x in leaves(result) if _has_memory(x)]
         if made:
             given = {x.untyped_storage() for x in leaves(arguments) if _has_memory(x)}
-            self._allocated.update(storage for storage in made if storage not in given)
+            self._new_storages.update(storage for storage in made if storage not in given)
 
     def note_cast(self, source: Any, result: Any) -> None:
         """Remember a cast between two ordinary floating-point tensors.
 
-        In a real run the two may share memory, since their dtypes may follow that of an input,
-        which capture has only guessed. So after a traced write to one, the other cannot be read.
+        In an ordinary run the two may share memory, since either dtype may come from an input, and
+        capture has only guessed the inputs' dtypes. So once one of the two takes a traced value,
+        the other cannot be read.
         """
         if all(_has_memory(x) and x.is_floating_point() for x in (source, result)):
             self._casts.append(tuple(weakref.ref(x.untyped_storage()) for x in (source, result)))
@@ -68,22 +71,25 @@ class ClearTensors:
             return
         storage = target.untyped_storage()
         is_shared_with_numpy = not storage.resizable()
-        if storage in self._blocks or storage not in self._allocated or is_shared_with_numpy:
+        if storage in self._vectors or storage not in self._new_storages or is_shared_with_numpy:
             return
         self._mark_casts_stale(storage)
         memory = target.detach().as_strided([storage.nbytes() // target.element_size()], [1], 0)
         values = memory.clone()
-        self._blocks[storage] = Traced.of_constant(self._trace, values)
+        self._vectors[storage] = Traced.of_constant(self._trace, values)
         if memory.is_floating_point():
-            self._saved.append((memory, values))
-            # Inference mode can also write to memory that was allocated in inference mode.
+            self._backups.append((memory, values))
+            # The memory may come from inference mode, and can then be written only in that mode.
             with torch.inference_mode():
                 memory.fill_(torch.nan)
 
     def with_stand_ins(self, tree: Any) -> Any:
-        """Return nested arguments or results, with a stand-in for each tensor that has one."""
-        tensors = [x for x in leaves(tree) if _has_memory(x)] if self._blocks else []
-        if any(x.untyped_storage() in self._stale for x in tensors):
+        """Return `tree`, with a stand-in for each tensor in it whose storage is traced.
+
+        Raise a `CaptureError` if a cast links one of the tensors to such a storage.
+        """
+        tensors = [x for x in leaves(tree) if _has_memory(x)] if self._vectors else []
+        if any(x.untyped_storage() in self._stale_storages for x in tensors):
             raise stale_refusal()
         if not any(map(self._is_taken_over, tensors)):
             return tree
@@ -92,7 +98,7 @@ class ClearTensors:
     def restore(self) -> None:
         """Put the original values back into the memory that was filled with NaN."""
         with torch.inference_mode():
-            for memory, values in self._saved:
+            for memory, values in self._backups:
                 memory.copy_(values)
 
     def _mark_casts_stale(self, written: Storage) -> None:
@@ -104,21 +110,21 @@ class ClearTensors:
                 storages = {storage for ref in pair if (storage := ref()) is not None}
                 if storages & related:
                     related |= storages
-        self._stale.update(related - {written})
+        self._stale_storages.update(related - {written})
 
     def _is_taken_over(self, x: Any) -> bool:
-        """Tell whether `x` is an ordinary tensor whose storage is traced with its dtype."""
+        """Tell whether `x` is an ordinary tensor whose storage has a traced vector of its dtype."""
         if not _has_memory(x):
             return False
-        block = self._blocks.get(x.untyped_storage())
-        return block is not None and block.dtype == x.dtype
+        vector = self._vectors.get(x.untyped_storage())
+        return vector is not None and vector.dtype == x.dtype
 
     def _stand_in(self, x: torch.Tensor) -> Traced:
-        """Return the stand-in for `x`, which is a view of the traced vector for its storage."""
+        """Return the stand-in for `x`: a view of the traced vector for the storage of `x`."""
         if id(x) not in self._stand_ins:
-            block = self._blocks[x.untyped_storage()]
+            vector = self._vectors[x.untyped_storage()]
             with torch.inference_mode(False):
-                self._stand_ins[id(x)] = x, block.strided_like(x)
+                self._stand_ins[id(x)] = x, vector.strided_like(x)
         return self._stand_ins[id(x)][1]
 
 

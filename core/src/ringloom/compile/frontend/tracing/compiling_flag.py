@@ -1,7 +1,8 @@
-"""Makes `torch.compiler.is_compiling()` true during a capture, as `torch.export` does.
+"""Makes `torch.compiler.is_compiling()` true while capturing a function that has a public input.
 
-That flag is how a model learns that its inputs have no values. Without it, Hugging Face's models
-and torch's `TransformerEncoder` read their mask to look for a shortcut, which cannot be captured.
+That flag is how a model learns that its inputs have no values, and `torch.export` sets it too.
+Without it, Hugging Face's models and torch's `TransformerEncoder` read their mask's values to look
+for a shortcut. Such a read cannot be captured.
 """
 
 import contextlib
@@ -12,7 +13,7 @@ import torch
 
 
 class _Flag:
-    """Counts the captures that need torch's flag, since all threads of a process share it.
+    """Counts the running captures that need torch's flag, which all threads of a process share.
 
     The first capture sets the flag, and the last one to end restores its earlier value.
     """
@@ -20,13 +21,13 @@ class _Flag:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._captures = 0
-        self._before = False
+        self._earlier_value = False
 
     @contextlib.contextmanager
     def raised(self) -> Iterator[None]:
         with self._lock:
             if not self._captures:
-                self._before = torch.compiler._is_compiling_flag
+                self._earlier_value = torch.compiler._is_compiling_flag
             self._captures += 1
             torch.compiler._is_compiling_flag = True
         try:
@@ -35,7 +36,7 @@ class _Flag:
             with self._lock:
                 self._captures -= 1
                 if not self._captures:
-                    torch.compiler._is_compiling_flag = self._before
+                    torch.compiler._is_compiling_flag = self._earlier_value
 
 
 _FLAG = _Flag()
@@ -44,6 +45,6 @@ _FLAG = _Flag()
 def compiling_flag_raised(has_public_input: bool) -> contextlib.AbstractContextManager[None]:
     """Return a context in which the flag is set, if the function has a public input.
 
-    Other threads see the flag too, so it is set only where an input could be a mask.
+    Other threads see the flag too, so it is not set needlessly. Only a public input can be a mask.
     """
     return _FLAG.raised() if has_public_input else contextlib.nullcontext()

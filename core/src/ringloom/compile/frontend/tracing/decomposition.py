@@ -1,4 +1,4 @@
-"""Finds how to compute an ATen operator that has no rule from simpler operators.
+"""Finds the decomposition into simpler operators for an ATen operator that has no rule.
 
 Most decompositions are torch's own, and the rest are the formulas in `operators/`. In this module,
 `func` is one overload of an operator, such as `torch.ops.aten.add.Tensor`.
@@ -44,8 +44,9 @@ def decomposition_of(func: Any) -> Rule | None:
     """Return a function that computes an operator from simpler ones, or None if there is none.
 
     The function takes the operator's arguments. Many of torch's decompositions end in its primitive
-    operators, the `prims`. Each of those is mapped back to its ATen equivalent. torch's
-    decompositions of random operators are not used, since a Program draws no random numbers.
+    operators, the `prims`. Each of those is computed by its formula if it has one, and otherwise by
+    its ATen equivalent. torch's decompositions of random operators are not used, since a Program
+    draws no random numbers.
     """
     if func.namespace == "prims":
         return FORMULAS.get(f"prims.{name_of(func)}") or getattr(func, "impl_aten", None)

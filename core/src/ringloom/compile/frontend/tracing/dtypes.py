@@ -13,17 +13,17 @@ from ringloom.compile.frontend.tracing.decomposition import name_of
 from ringloom.errors import CaptureError
 from ringloom.ir.structure import leaves, map_leaves
 
-_PREDICATES = ("eq", "ne", "gt", "ge", "lt", "le")
+_COMPARISONS = ("eq", "ne", "gt", "ge", "lt", "le")
 
 
 def result_dtype(func: Any, args: Any, kwargs: Any, traced: list[Any]) -> torch.dtype:
-    """Return the dtype for the result of the ATen operator `func`, whose rule has run.
+    """Return the dtype for the result of the ATen operator `func`, which has a rule.
 
     `traced` lists its traced operands. All floating-point dtypes mean the same in a Program, so
     torch's exact promotion is used only if no traced operand is floating-point.
     """
     name = name_of(func)
-    if name in _PREDICATES:
+    if name in _COMPARISONS:
         return torch.bool
     dtypes: list[torch.dtype] = [kwargs["dtype"]] if kwargs.get("dtype") else []
     if name in ("index", "_unsafe_index", "index_select", "index_put", "embedding"):
@@ -37,7 +37,11 @@ def result_dtype(func: Any, args: Any, kwargs: Any, traced: list[Any]) -> torch.
 
 
 def result_shapes(func: Any, args: Any, kwargs: Any) -> list[torch.Size]:
-    """Return the shapes of an operator's results, or an empty list if they need real data."""
+    """Return the shapes of an operator's results, by running it on tensors with no data.
+
+    The list is empty if that run fails, as it does for invalid arguments, or if the shapes depend
+    on the operands' values.
+    """
     args, kwargs = map_leaves(_on_meta, [args, kwargs])
     try:
         return [x.shape for x in leaves(func(*args, **kwargs)) if torch.is_tensor(x)]
@@ -69,8 +73,8 @@ def is_boolean(x: torch.Tensor) -> bool:
 def as_attention_mask(mask: Any) -> Any:
     """Return an argument of attention, cast to boolean if it was described by boolean samples.
 
-    Attention hides scores by a boolean mask, but adds a mask of numbers to them. So an input that
-    could be either is refused.
+    A boolean mask selects which scores to hide, while a mask of numbers is added to the scores. So
+    an input that could be either kind is refused.
     """
     contents = getattr(mask, "contents", Contents.NUMBERS)
     if contents is Contents.ZEROS_AND_ONES:

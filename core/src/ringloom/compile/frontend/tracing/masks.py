@@ -2,8 +2,9 @@
 
 Attention computes `softmax(scores + mask)`, where the mask holds values such as -1e9 or minus
 infinity. Adding those to a ciphertext would ruin its range. So the softmax operation takes the mask
-as a separate public offset. This module notes which encrypted values have a public addend, even
-after they are rearranged or scaled, and `operators/attention.py` splits that addend off.
+as a separate public offset. This module notes which encrypted values have a public addend, which is
+a public value that was added to them. It follows a possible mask even through rearranging and
+scaling. `operators/attention.py` then splits the addend off.
 
 Minus infinity is stored as the finite number `MASKED`. That is correct only in a softmax's offset,
 so any other use of it is refused.
@@ -24,7 +25,8 @@ _LEAST_MASK = 1e3  # A constant of at least this magnitude may be a mask, such a
 
 # A mask can be followed through these operations. Applied to an encrypted part plus a public
 # addend, each gives a result that splits in the same way. For `multiply`, that holds only if the
-# other factor is public.
+# other factor is public. Any public addend is followed through `ADDITIONS`, which includes
+# reshape, but only an addend that may be a mask is followed through `MOVES`.
 ADDITIONS = ("add", "subtract", "reshape")
 MOVES = ("gather", "cat", "roll", "multiply")
 
@@ -34,33 +36,34 @@ class Masks:
 
     def __init__(self) -> None:
         # Each set holds the `Ref.index` of its values.
-        self._infinite: set[int] = set()
-        self._may_hold_mask: set[int] = set()
-        self._with_addend: set[int] = set()
+        self._infinite_values: set[int] = set()
+        self._possible_masks: set[int] = set()
+        self._values_with_addend: set[int] = set()
 
     def is_infinite(self, x: Ref) -> bool:
         """Tell whether `x` may hold minus infinity, or may have it in its public addend."""
-        return x.index in self._infinite
+        return x.index in self._infinite_values
 
     def has_addend(self, x: Ref) -> bool:
         """Tell whether `x` is encrypted, with a public addend for a softmax to split off."""
-        return x.index in self._with_addend
+        return x.index in self._values_with_addend
 
     def note_public_input(self, x: Ref) -> None:
         """Record a public input. Its values are unknown, so it may be a mask."""
-        self._may_hold_mask.add(x.index)
+        self._possible_masks.add(x.index)
 
     def note_constant(self, x: Ref, values: Floats, is_infinite: bool) -> None:
         """Record a constant with these values. `is_infinite` says that it had minus infinity."""
         if is_infinite:
-            self._infinite.add(x.index)
+            self._infinite_values.add(x.index)
         if values.size and max(values.max(), -values.min()) >= _LEAST_MASK:
-            self._may_hold_mask.add(x.index)
+            self._possible_masks.add(x.index)
 
     def note_operation(self, name: str, operands: Sequence[Ref], result: Ref) -> None:
         """Pass what is known about the operands' masks on to the result of `tensor.<name>`.
 
-        Raise a `CaptureError` if the operation would compute with minus infinity.
+        Raise a `CaptureError` if an operand may hold minus infinity, and the operation cannot
+        pass that operand's mask on. A softmax or logsumexp accepts any mask.
         """
         if name in ("softmax", "logsumexp"):
             return
@@ -76,20 +79,19 @@ class Masks:
         if any(self.is_infinite(x) and x not in carried for x in operands):
             raise infinity_refusal()
         if any(map(self.is_infinite, carried)):
-            self._infinite.add(result.index)
+            self._infinite_values.add(result.index)
         may_hold_mask = any(
-            x.index in self._may_hold_mask for x in (carried if encrypted else operands)
+            x.index in self._possible_masks for x in (carried if encrypted else operands)
         )
         if may_hold_mask:
-            self._may_hold_mask.add(result.index)
-        # Any public addend is followed through `ADDITIONS`, but only a possible mask through
-        # `MOVES`. A small addend, such as a bias, may be what keeps the scores small, so once it is
-        # moved it stays a part of the encrypted scores.
+            self._possible_masks.add(result.index)
+        # A small addend, such as a bias, is not followed through `MOVES`, and so stays part of the
+        # encrypted scores. Those scores might have a wider range without it.
         is_added = name in ADDITIONS and any(
             self.has_addend(x) or not x.type.encrypted for x in operands
         )
         if encrypted and (may_hold_mask or is_added):
-            self._with_addend.add(result.index)
+            self._values_with_addend.add(result.index)
 
 
 def without_infinity(value: object) -> tuple[object, bool]:

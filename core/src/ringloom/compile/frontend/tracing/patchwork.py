@@ -12,8 +12,8 @@ class Patchwork:
     """The contents of a block of memory, as a patchwork of the pieces that were written to it.
 
     A piece is a value of the Program or a constant tensor, and a place is an offset into the block,
-    as in `Layout`. For each place, this stores the piece that was written there last, and the
-    position within that piece. At the start, the piece `whole` fills `places`.
+    counted in elements. For each place, two tables store the piece that was written there last, and
+    the position within that piece. At the start, the piece `whole` fills `places`.
 
     A write only updates those tables. A read emits operations, and only for the pieces that it
     touches. So a loop that fills a tensor costs no more than `torch.cat` of its parts.

@@ -2,12 +2,13 @@
 
 from ringloom.errors import CaptureError
 
-_BRANCH = "Compute both sides, and blend them with a steep sigmoid: s * a + (1 - s) * b"
-_OUTSIDE = (
-    "Return the values before it, and apply it after decrypting. If it applies to an input, apply "
-    "it before encrypting"
+# These pieces of advice are used in the tables and errors below.
+_BLEND_BRANCHES = "Compute both sides, and blend them with a steep sigmoid: s * a + (1 - s) * b"
+_AFTER_DECRYPTING = (
+    "Return its operand, and apply the operator after decrypting. If the operand is an input, "
+    "apply the operator before encrypting"
 )
-_RANDOM = (
+_NO_RANDOM = (
     "A Program draws no random numbers. If this is dropout, call model.eval() first, or pass it "
     "training=False. Give any other noise as an fc.message input"
 )
@@ -19,22 +20,25 @@ _BEFORE_THE_RUN = (
 
 # In these two tables, a key lists ATen operators, separated by spaces, and its value is the advice
 # for them. The operators in this first table fail whether their operand is encrypted or public.
-_STRUCTURAL = {
-    "native_dropout bernoulli rrelu_with_noise rand_like randn_like normal uniform": _RANDOM,
+_STRUCTURAL_ADVICE = {
+    "native_dropout bernoulli rrelu_with_noise rand_like randn_like normal uniform": _NO_RANDOM,
     "set resize": _ASSIGN,
     "as_strided": "An input's strides are unknown. Use slices, unfold or expand",
 }
 # This advice is for operators that have an encrypted operand.
-_ALTERNATIVES = {
+_ENCRYPTED_ADVICE = {
     "item _local_scalar_dense is_nonzero equal allclose": (
         "An encrypted value cannot be read, or decide a branch. Keep it as a tensor, and join "
-        f"tensors with torch.stack. For a branch: {_BRANCH}"
+        f"tensors with torch.stack. For a branch: {_BLEND_BRANCHES}"
     ),
-    "gt ge lt le eq ne where masked_fill": f"Encrypted values do not compare. {_BRANCH}",
-    "argmax argmin topk sort kthvalue median": f"{_OUTSIDE}. For the largest value alone, use amax",
-    "floor ceil trunc round floor_divide remainder fmod": _OUTSIDE,
+    "gt ge lt le eq ne where masked_fill": f"Encrypted values do not compare. {_BLEND_BRANCHES}",
+    "argmax argmin topk sort kthvalue median": (
+        f"{_AFTER_DECRYPTING}. For the largest value alone, use amax"
+    ),
+    "floor ceil trunc round floor_divide remainder fmod": _AFTER_DECRYPTING,
 }
-_DEFAULT = (
+# This is the advice for any other operator that has an encrypted operand.
+_DEFAULT_ADVICE = (
     "Write it with sums, products, smooth functions and ReLUs, or apply it before encrypting or "
     "after decrypting"
 )
@@ -45,9 +49,9 @@ _VALUE_READS = ("item", "_local_scalar_dense", "is_nonzero")
 class Refusal(CaptureError):
     """The error for an operator that cannot be captured.
 
-    `remedy` is the advice in its message. If the operator was a step in the decomposition of
-    another, that operator's error repeats the advice. `is_structural` is true if the operator would
-    fail on public operands too, as a random one does.
+    `remedy` is the advice in its message. If the operator was a step in the decomposition of an
+    outer operator, the outer one's error can repeat that advice. `is_structural` is true if the
+    failure has nothing to do with encryption or with the operands' values, as with dropout.
     """
 
     remedy: str | None = None
@@ -61,7 +65,7 @@ def refusal(name: str, is_public: bool = False, cause: Refusal | None = None) ->
     decomposition did, `cause` is that step's error.
     """
     shown = "item" if name in _VALUE_READS else name.lstrip("_")
-    structural = _advice(_STRUCTURAL, name)
+    structural = _advice(_STRUCTURAL_ADVICE, name)
     if structural is None and cause and cause.is_structural:
         structural = cause.remedy
     if structural:
@@ -70,7 +74,7 @@ def refusal(name: str, is_public: bool = False, cause: Refusal | None = None) ->
         return error
     if is_public:
         return _public_refusal(shown)
-    remedy = _advice(_ALTERNATIVES, name) or (cause and cause.remedy) or _DEFAULT
+    remedy = _advice(_ENCRYPTED_ADVICE, name) or (cause and cause.remedy) or _DEFAULT_ADVICE
     error = Refusal(f"{shown} has no encrypted form. {remedy}")
     error.remedy = remedy
     return error
@@ -81,8 +85,8 @@ def index_refusal(is_public: bool) -> CaptureError:
     if is_public:
         return CaptureError(
             "indices that arrive at run time can only look up along one axis, as in "
-            "table[ids.long()]. Multiply by a mask or a one-hot form in their place, or describe "
-            "them with fc.static"
+            "table[ids.long()]. Multiply by a mask or a one-hot form instead, or describe the "
+            "indices with fc.static"
         )
     return CaptureError(
         "indices cannot be encrypted. To look up by an input, give that input in one-hot form and "
@@ -96,14 +100,14 @@ def indices_refusal(name: str) -> Refusal:
         f"the indices of {name} cannot be captured. Use only its values, or return its operand "
         "and find the indices after decrypting"
     )
-    error.remedy = _OUTSIDE
+    error.remedy = _AFTER_DECRYPTING
     return error
 
 
-def _public_refusal(action: str) -> Refusal:
+def _public_refusal(name: str) -> Refusal:
     """Return the error for an operator that cannot be captured even on a public input."""
     error = Refusal(
-        f"{action} cannot be captured for a public input, whose values arrive only at run time. "
+        f"{name} cannot be captured for a public input, whose values arrive only at run time. "
         f"{_BEFORE_THE_RUN}"
     )
     error.remedy = _BEFORE_THE_RUN

@@ -24,8 +24,8 @@ CALL_FORMULAS: dict[Callable[..., Any], Rule] = {}
 def rule(names: str) -> Callable[[Function], Function]:
     """Return a decorator that registers a rule for the ATen operators in `names`.
 
-    The names are separated by spaces. Each covers all of an operator's overloads and its in-place
-    form.
+    The names are separated by spaces. A name covers the operator's in-place form and all its
+    overloads, except for any overload that torch defines in terms of other operators.
     """
     return _registering(RULES, names.split())
 

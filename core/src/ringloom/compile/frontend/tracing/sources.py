@@ -17,20 +17,21 @@ class Sources:
 
     A layer's path is the one that `named_modules` gives it. If the function refers to several
     models, each path starts with the name of its model's variable. `caller` is the code object that
-    calls the function. The search for layers stops there, since a module further up the stack is
-    not part of the model.
+    calls the function. The search of the call stack for a running layer stops at `caller`, since a
+    module further up the stack is not part of the model.
     """
 
     def __init__(self, function: Callable[..., Any], caller: CodeType) -> None:
         self._caller = caller
-        # The labels, by the `id` of their module, which is kept alive so that `id` is not reused.
+        # Each module with its label, such as `layer1.0.act (SiLU)`, by the module's `id`. Holding
+        # the module keeps that `id` from being reused.
         self._labels: dict[int, tuple[Module, str]] = {}
         models = _models_of(function)
         for variable, model in models.items():
             self._add_labels(model, variable if len(models) > 1 else "")
 
     def modules(self) -> list[Module]:
-        """Return all layers of the models that the function is, is a method of, or refers to."""
+        """Return all known layers: those that `_models_of` found, and any seen running since."""
         return [module for module, _ in self._labels.values()]
 
     def current(self) -> str | None:
@@ -87,7 +88,7 @@ def _module_of(frame: FrameType) -> Module | None:
 
 
 def _is_model(value: Any) -> bool:
-    """Tell whether `value` is an initialized module. Before `__init__`, one has no `_modules`."""
+    """Tell whether `value` is an initialized module. Only `__init__` gives it `_modules`."""
     return isinstance(value, Module) and "_modules" in vars(value)
 
 

@@ -2,9 +2,10 @@
 
 A `Ref` names one value of that Program, and its `type` gives the shape and whether it is encrypted.
 
-Operators that only move elements are captured with one trick. `numbered(x)` makes a real tensor of
-the positions of `x`'s elements, torch's own operator runs on that, and `Trace.gather` emits the
-rearrangement that the result shows. For a vector of three, `numbered(x).flip(0)` is `[3, 2, 1]`.
+Operators that only move elements are captured with one trick. `numbered(x)` makes an ordinary
+tensor of the positions of `x`'s elements, counted from 1. torch's own operator runs on those
+positions, and `Trace.gather` emits the rearrangement that the result shows. For a vector of three,
+`numbered(x).flip(0)` is `[3, 2, 1]`.
 """
 
 import functools
@@ -40,15 +41,16 @@ class Step:
 class Trace:
     """The Program under construction, with the methods by which rules add operations to it.
 
-    `names` maps the storage address of each of the model's weights to its name, which becomes the
-    symbol of its material. A material is a named constant of the Program. The attributes are:
+    A constant of the Program is called a material, and its name is called its symbol. `names` maps
+    the storage address of each of the model's weights to the weight's name, from which its symbol
+    is made. The attributes are:
 
     - `sources` finds the user's line and layer for each operation.
-    - `builder` holds the operations so far, and `bindings` holds each material's tensor.
+    - `builder` holds the operations so far, and `bindings` holds each material's tensor, by symbol.
     - `is_open` is false once the capture has ended.
     - `masks` tracks which values hold attention masks.
-    - `steps` has the `Step` that made each value, by its `Ref.index`.
-    - `decomposing` is the stack of ATen operators that are being decomposed, with the user's first.
+    - `steps` has the `Step` that made each result of `emit`, by the result's `Ref.index`.
+    - `decomposing` is the stack of ATen operators that are being decomposed, the outermost first.
     - `builder_error` is the last error that `emit` got from the builder. The builder has already
       added the source line to its message.
     """
@@ -62,34 +64,35 @@ class Trace:
         self.steps: dict[int, Step] = {}
         self.decomposing: list[Any] = []
         self.builder_error: RingloomError | None = None
-        self._names = dict(names)
+        self._weight_names = dict(names)
         self._host_copies: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
         self._constants: dict[object, Ref] = {}  # The materials, by their shape and contents.
-        self._values: dict[int, torch.Tensor] = {}  # The known constant values, by `Ref.index`.
+        self._known_values: dict[int, torch.Tensor] = {}  # The constants' data, by `Ref.index`.
         self._symbols = Symbols()
 
     def on_host(self, value: Any) -> Any:
-        """Return a CPU copy of a GPU tensor, the same one each time, and anything else as it is."""
+        """Return a GPU tensor's CPU copy, which is made only once, and anything else as it is."""
         if not (isinstance(value, torch.Tensor) and value.is_cuda):
             return value
         if id(value) not in self._host_copies:
             copy = value.detach().cpu()
             # The original is kept alive, so that its `id` is not reused.
             self._host_copies[id(value)] = value, copy
-            if name := self._names.get(value.untyped_storage().data_ptr()):
-                self._names[copy.untyped_storage().data_ptr()] = name
+            if name := self._weight_names.get(value.untyped_storage().data_ptr()):
+                self._weight_names[copy.untyped_storage().data_ptr()] = name
         return self._host_copies[id(value)][1]
 
     def operand(self, value: Any, stem: str = "constant") -> Ref:
         """Return a Ref as it is, and turn a number, array or tensor into a material.
 
-        The material holds a float64 copy, and equal constants share one material. Its symbol is the
-        weight's name if it has one, and otherwise starts with `stem`.
+        The material holds a float64 copy, with `MASKED` for minus infinity as `masks.py` explains.
+        Equal constants share one material. The symbol starts with the weight's name if `value` is a
+        weight of the model, and otherwise with `stem`.
         """
         if isinstance(value, Ref):
             return value
         if isinstance(value, torch.Tensor) and value.layout == torch.strided:
-            stem = self._names.get(value.untyped_storage().data_ptr(), stem)
+            stem = self._weight_names.get(value.untyped_storage().data_ptr(), stem)
             check_size(False, value.shape)
         value, is_infinite = without_infinity(value)
         array = as_real_array(value, repr(stem), functools.partial(check_size, False)).copy()
@@ -98,7 +101,7 @@ class Trace:
             symbol = self._symbols.new(stem)
             self._constants[key] = self.builder.material(symbol, TensorType(array.shape, False))
             self.bindings[symbol] = torch.from_numpy(array)
-            self._values[self._constants[key].index] = self.bindings[symbol]
+            self._known_values[self._constants[key].index] = self.bindings[symbol]
             self.masks.note_constant(self._constants[key], array, is_infinite)
         return self._constants[key]
 
@@ -119,8 +122,8 @@ class Trace:
 
     def value_of(self, x: Ref) -> torch.Tensor | None:
         """Return the tensor that `x` holds if it depends on no input, and otherwise None."""
-        if x.index in self._values:
-            return self._values[x.index]
+        if x.index in self._known_values:
+            return self._known_values[x.index]
         step = self.steps.get(x.index)
         if step is None:
             return None
@@ -131,11 +134,11 @@ class Trace:
             operands.append(value)
         operation, config = find_operation(f"tensor.{step.name}"), self.builder.config
         attributes = operation.normalize(config, step.attributes)
-        self._values[x.index] = in_the_clear(operation, config, **attributes)(*operands)
-        return self._values[x.index]
+        self._known_values[x.index] = in_the_clear(operation, config, **attributes)(*operands)
+        return self._known_values[x.index]
 
     def apply(self, function: str, x: Any) -> Ref:
-        """Emit an elementwise function, which has this name in `ops/activations.py`."""
+        """Emit `function(x)`, for the name of an elementwise function in `ops/activations.py`."""
         return self.emit("apply", x, function=function)
 
     def scaled(self, x: Any, factor: Any) -> Any:
@@ -179,7 +182,7 @@ def is_encrypted(x: Any) -> bool:
 
 
 def numbered(x: Ref) -> torch.Tensor:
-    """Return a real tensor of the shape of `x` that holds 1, 2, 3, ... in row-major order.
+    """Return an ordinary tensor of the shape of `x` that holds 1, 2, 3, ... in row-major order.
 
     Counting from 1 leaves 0 for the zeros that an operator such as padding inserts.
     """

@@ -6,8 +6,10 @@ arrive here in turn. In the functions below, `func` is the ATen operator, and `a
 are its arguments.
 
 A Program's values never change, so an in-place operator computes a new value and makes the tensor
-stand for that. Other tensors that share its memory must then follow. `aliasing.py` tracks which
-ones may share it, and a `Patchwork` records which parts of the memory were written.
+stand for that value. Other tensors that share the same memory must then see the write too.
+`aliasing.py` tracks which tensors may share memory, and a `Patchwork` records what was written to
+each part of it. An element's place is its offset in that memory, and a `Layout` holds the places of
+all of a tensor's elements.
 """
 
 from typing import Any
@@ -35,12 +37,13 @@ from ringloom.ir import Ref
 from ringloom.ir.structure import leaves, map_leaves
 
 # These operators share their operand's memory whatever its strides are. `view` is not among them,
-# since torch also sends it for a `reshape`, which copies for some strides.
+# since a `reshape` also arrives as `view`, and in an ordinary run a reshape may copy.
 _CERTAIN_VIEWS = {
     *("alias", "detach", "diagonal", "expand", "permute", "select", "slice", "split"),
     *("split_with_sizes", "squeeze", "t", "transpose", "unbind", "unfold", "unsqueeze"),
 }
-# These operators copy elements without changing them, so a result keeps its operand's `contents`.
+# These operators copy elements without changing them, so the result gets the `Traced.contents` of
+# the first traced operand.
 _COPIES = ("cat", "clone", "flip", "repeat", "stack", "tril", "triu", "_unsafe_view")
 # The NumPy ufuncs behind `+`, `-`, `*`, `/` and `@`, with their equivalents in torch.
 _NUMPY_OPERATORS: dict[str, Any] = {
@@ -56,17 +59,17 @@ class Traced(torch.Tensor):
     """A tensor with no data, which stands for a value of the Program that is being captured.
 
     - `owning_trace` is the Trace that it belongs to.
-    - `cached_ref` is its value in the Program. It is None while that value has yet to be read from
-      a patchwork, so use `ref_in` to get it.
-    - `alias` tracks the memory that it may share with other tensors.
-    - `view_root` is set only if it is certain to be a view, and is the tensor whose memory it
-      shows.
-    - `patchwork` holds the contents of its memory, once that is written in parts. A write to a view
-      goes into the patchwork of the view's root.
-    - `deferred_error` is set for a result that cannot be captured, such as the indices of a
-      maximum. It is raised only if that result is used.
-    - `contents` says whether it may be boolean. It is `NUMBERS` except for a public input and its
-      rearrangements.
+    - `cached_ref` is the tensor's value in the Program, or None while that value has yet to be read
+      from a patchwork. It can be out of date after an in-place write, so use `ref_in` instead.
+    - `alias` tracks the memory that the tensor may share with other tensors.
+    - `view_root` is the tensor that this one is a view of, through any chain of views. It is None
+      unless this tensor would be a view in every ordinary run.
+    - `patchwork` holds what was written to each part of the tensor's memory. It is made only
+      when needed. A write to a view goes into the patchwork of the view's root.
+    - `deferred_error` is the error to raise if this tensor is used. It is None except for a result
+      that cannot be captured, such as the indices of a maximum.
+    - `contents` says whether the tensor may be boolean in an ordinary run, whatever its dtype is
+      here. It is `NUMBERS` except for a public input and its rearrangements.
     """
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
@@ -95,7 +98,10 @@ class Traced(torch.Tensor):
 
     @staticmethod
     def without_value(trace: Trace, shape: Any, dtype: torch.dtype) -> "Traced":
-        """Return a traced tensor that stands for nothing yet. The caller must complete it."""
+        """Return a traced tensor that stands for nothing yet.
+
+        The caller must set its `cached_ref`, `patchwork`, `view_root` or `deferred_error`.
+        """
         self = torch.Tensor._make_wrapper_subclass(Traced, shape, dtype=dtype)
         self.owning_trace = trace
         self.cached_ref = None
@@ -112,7 +118,7 @@ class Traced(torch.Tensor):
         return self.cached_ref
 
     def possible_alias(self, is_contiguous: bool = False) -> "Traced":
-        """Return the result of a cast, which for real tensors may be this object or a copy.
+        """Return the result of a cast, which in an ordinary run may be this object or a copy.
 
         Capture does not know which, so it treats the two as sharing memory. `is_contiguous` says
         that the call was `contiguous()`, and not a cast to a dtype.
@@ -126,7 +132,7 @@ class Traced(torch.Tensor):
     def strided_like(self, x: torch.Tensor) -> "Traced":
         """Return a view of this vector with the shape, strides and storage offset of `x`.
 
-        This vector must stand for the whole storage of the real tensor `x`.
+        This vector must stand for the whole storage of the ordinary tensor `x`.
         """
         layout = self.alias.layout
         places = layout.places.as_strided(x.shape, x.stride(), x.storage_offset())
@@ -150,7 +156,7 @@ class Traced(torch.Tensor):
 
     @property
     def memory_owner(self) -> "Traced":
-        """The tensor whose patchwork holds this one's contents: its view root, or else itself."""
+        """The tensor whose patchwork records this one's memory: its view root, or else itself."""
         return self if self.view_root is None else self.view_root
 
     def ensure_patchwork(self) -> Patchwork:
@@ -184,11 +190,18 @@ class Traced(torch.Tensor):
         self.alias.check_current()
 
     def has_all_writes(self) -> bool:
-        """Tell whether every write to this tensor's memory has been applied to this tensor."""
+        """Tell whether every write to this tensor's memory has been applied to this tensor.
+
+        The answer is always no if several of its elements share a place, because `assign` passes no
+        writes on to such a root.
+        """
         return not self.alias.has_missed_a_write and not self.alias.layout.has_repeats
 
     def assign(self, value: Ref) -> None:
-        """Record an in-place write of `value` to this tensor, and pass it on to its view root."""
+        """Record an in-place write of `value` to this tensor, and pass it on to its view root.
+
+        A root whose elements share places does not get the write, and can no longer be read.
+        """
         self.cached_ref = value
         self.alias = self.alias.written()
         self.patchwork = None
@@ -212,7 +225,8 @@ class Traced(torch.Tensor):
         """Let a NumPy array or number be the other operand of `+`, `-`, `*`, `/` or `@`."""
         if ufunc.__name__ not in _NUMPY_OPERATORS or method != "__call__" or options:
             raise CaptureError(
-                f"NumPy's {ufunc.__name__} cannot be captured. Use torch's operators and functions"
+                f"this call of NumPy's {ufunc.__name__} cannot be captured. Use torch's operators "
+                "and functions"
             )
         tensors = (x if torch.is_tensor(x) else torch.as_tensor(np.array(x)) for x in operands)
         return _NUMPY_OPERATORS[ufunc.__name__](*tensors)
@@ -254,7 +268,7 @@ def _capture_pure(trace: Trace, func: Any, args: Any, kwargs: Any) -> Any:
         for part in _traced_in(result):
             part.contents = first.contents
     if name_of(func) == "_to_copy":
-        # A cast copies only if the real input's dtype differs, so it may share memory.
+        # In an ordinary run the operand may already have this dtype, and then no copy is made.
         result.alias = first.alias
     elif func.is_view:
         for view, layout in zip(leaves(result), _view_layouts(func, args, kwargs), strict=True):
@@ -288,7 +302,7 @@ def _capture_by_rule(rule: Rule, trace: Trace, func: Any, args: Any, kwargs: Any
 def _capture_by_decomposition(trace: Trace, func: Any, args: Any, kwargs: Any) -> Any:
     """Capture an operator that has no rule, by running the simpler operators that it consists of.
 
-    If one of those is refused, the error names this operator, since that is the one that the user
+    If one of those is refused, the error names `func`, so that the user sees the operator that they
     called.
     """
 
@@ -359,7 +373,7 @@ def _lazy_views(trace: Trace, func: Any, args: Any, kwargs: Any) -> Any:
 def _view_layouts(func: Any, args: Any, kwargs: Any) -> list[Layout]:
     """Return the memory layout of each result of a view operator.
 
-    They are found by running the operator on the tensor of its operand's memory offsets.
+    They are found by running the operator on the tensor of its operand's places.
     """
     viewed, *others = args
     layout: Layout = viewed.alias.layout
@@ -372,8 +386,9 @@ def _capture_in_place(trace: Trace, func: Any, args: Any, kwargs: Any) -> Traced
     target = args[0]
     if not isinstance(target, Traced):
         raise CaptureError(
-            "a tensor from outside the function, or one that NumPy shares, cannot take an input's "
-            "value in place. clone() it first, or use `x = x + y` in place of `x += y`"
+            "a value that depends on an input cannot be written in place into a tensor that is "
+            "from outside the function, or that NumPy shares. clone() it first, or use "
+            "`x = x + y` instead of `x += y`"
         )
     target.refresh(trace)
     pure = out_of_place(func)
@@ -386,13 +401,14 @@ def _capture_in_place(trace: Trace, func: Any, args: Any, kwargs: Any) -> Traced
         return _reshape_in_place(target, value, _view_layouts(func, args, kwargs)[0])
     if result.shape != target.shape:
         raise CaptureError(
-            f"{value.type.describe()} does not fit in place of a tensor of shape "
-            f"{list(target.shape)}. Use `x = x + y` in place of `x += y`"
+            f"{value.type.describe()} cannot be written in place into a tensor of shape "
+            f"{list(target.shape)}. Use `x = x + y` instead of `x += y`"
         )
     if not torch.can_cast(result.dtype, target.dtype):
         raise CaptureError(
-            f"a result of {result.dtype} does not fit in place of a tensor of {target.dtype}. "
-            "Use `x = x + y` in place of `x += y`, or make the tensor with the result's dtype"
+            f"a result of {result.dtype} cannot be written in place into a tensor of "
+            f"{target.dtype}. Use `x = x + y` instead of `x += y`, or make the tensor with the "
+            "result's dtype"
         )
     target.alias.layout.check_writable([x.alias.layout for x in _traced_in([args, kwargs])])
     target.assign(value)

@@ -1,9 +1,10 @@
 """How each of PyTorch's operators is captured, with one module for each family of operators.
 
 A function under `@rule` emits tensor operations into the Trace. One under `@formula` or
-`@call_formula` computes its operator with other torch operators. `../registry.py` gives their
-arguments. An operator that has none of these is left to torch's decompositions, which lead to
-operators that have. Start with `arithmetic.py`, which has the simplest rules.
+`@call_formula` computes its operator with other torch operators. `../registry.py` describes the
+three kinds. An operator with the name of a function in `ops/activations.py` has the default rule
+`smooth.activation`. Any other operator is left to torch's decompositions, and is refused unless
+those end in operators that have rules. Start with `arithmetic.py`, which has the simplest rules.
 
 A rule's parameters are `trace`, the ATen operator `func`, and then that operator's own arguments.
 A traced argument arrives as a `Ref`, which names a value of the Program.

@@ -53,7 +53,7 @@ def _div(trace: Trace, func: Any, x: Any, y: Any, rounding_mode: str | None = No
 
 @rule("reciprocal")
 def _reciprocal(trace: Trace, func: Any, x: Any) -> Any:
-    """Return `1 / x`. A constant is inverted in the clear, and a traced value by a polynomial."""
+    """Return `1 / x`. A constant is inverted at once, and a traced value by an emitted function."""
     if not isinstance(x, Ref):
         if ((divisor := torch.as_tensor(x, dtype=torch.float64)) == 0).any():
             raise CaptureError(
@@ -63,7 +63,8 @@ def _reciprocal(trace: Trace, func: Any, x: Any) -> Any:
         return 1 / divisor
     step = trace.steps.get(x.index)
     if step and step.name == "reshape":
-        # A norm is often reshaped for broadcasting. Look through that, to find its square root.
+        # A divisor is often a square root that was reshaped for broadcasting, as a norm is. Invert
+        # it before the reshape, so that the next case can see the square root.
         return trace.reshape(_reciprocal(trace, func, step.operands[0]), x.type.axes)
     if step and step.attributes.get("function") == "sqrt":
         # 1 / sqrt(x) is approximated by one polynomial in place of two.
@@ -82,19 +83,21 @@ def _pow(trace: Trace, func: Any, x: Any, exponent: Any) -> Any:
         base = torch.as_tensor(x, dtype=torch.float64)
         if (base <= 0).any():
             raise CaptureError(
-                "a power whose exponent is an input needs a positive base. Take the power after "
-                "decrypting"
+                "a power whose exponent depends on an input needs a positive base, found "
+                f"{float(base.min()):g}. Take the power after decrypting"
             )
         return trace.apply("exp", trace.emit("multiply", exponent, base.log()))
     if isinstance(exponent, Ref):
         raise CaptureError(
-            "the exponent of an input must be one fixed number. Describe it with fc.static, or "
-            "write exp(y * log(x)) for a positive x"
+            "a power's base and exponent cannot both depend on inputs, so the exponent must be one "
+            "fixed number. Describe it with fc.static, or write exp(y * log(x)) for a "
+            "positive x"
         )
     if torch.as_tensor(exponent).ndim:
         raise CaptureError(
-            "the exponent of an input must be one fixed number. Take each power by itself, and "
-            "join them with torch.stack"
+            "if a power's base depends on an input, the exponent must be one fixed number, found "
+            f"shape {list(torch.as_tensor(exponent).shape)}. Take each power by itself, and join "
+            "them with torch.stack"
         )
     exponent = float(exponent)
     if not math.isfinite(exponent):

@@ -1,8 +1,8 @@
 """Captures softmax, logsumexp and attention.
 
-The softmax and logsumexp operations take the scores and a separate public offset. So whatever
-public values were added to the scores, such as a mask of -1e9, are split off here and passed as
-that offset. They then never enter a ciphertext. `../masks.py` finds those addends.
+The softmax and logsumexp operations take the scores and a separate public offset. Public values
+that were added to the scores, such as a mask of -1e9, are split off here and passed as that offset,
+so they never enter a ciphertext. `../masks.py` decides which of these addends are split off.
 """
 
 from collections.abc import Sequence
@@ -30,7 +30,8 @@ def _softmax(trace: Trace, func: Any, x: Ref, dim: int, *options: Any) -> Ref:
 def _safe_softmax(trace: Trace, func: Any, x: Ref, dim: int, dtype: Any = None) -> Ref:
     """Capture the softmax of attention, which gives zeros for a row that is wholly masked.
 
-    Only a constant mask can be checked for such rows.
+    Such rows are found only in a constant mask. With a mask that arrives at run time, this is the
+    usual softmax.
     """
     scores, offset = _split_scores(trace, x)
     weights = trace.emit("softmax", scores, offset, axis=range(len(x.type.axes))[dim])
@@ -43,7 +44,7 @@ def _safe_softmax(trace: Trace, func: Any, x: Ref, dim: int, dtype: Any = None) 
 
 @rule("logsumexp")
 def _logsumexp(trace: Trace, func: Any, x: Ref, dim: Any, keepdim: bool = False) -> Ref:
-    """Capture `logsumexp`. Its operation takes one axis, so several are first merged into one."""
+    """Capture `logsumexp`. `tensor.logsumexp` takes one axis, so several are first merged."""
     shape = without_data(x).sum(dim, keepdim).shape
     if not x.type.axes:
         return x
@@ -94,8 +95,8 @@ def _is_left_aligned(x: Tensor, mask: Tensor) -> bool:
 def _split_scores(trace: Trace, x: Ref) -> tuple[Ref, Ref]:
     """Return `(scores, offset)` whose sum is `x`, where `offset` holds the public addends.
 
-    `scores` has the shape of `x`, and `offset` broadcasts to it. The operations between the
-    additions and `x` are emitted again, for each of the two parts.
+    `scores` has the shape of `x`, and `offset` broadcasts to it. Each operation from the first
+    addition up to `x` is emitted again, once for the encrypted part and once for the public part.
     """
     if trace.masks.is_infinite(x) and not x.type.encrypted:
         return trace.operand(torch.zeros(x.type.axes)), x

@@ -51,7 +51,8 @@ def _spread_out(
 ) -> Ref:
     """Return `x` with its pixels `stride` apart and zeros between them, for each spatial axis.
 
-    Each axis is also padded with `margins` zeros at both ends, and `extra` more at its far end.
+    Each axis is also padded with `margins` zeros at both ends, and `extra` more at its far end. A
+    negative margin crops the axis.
     """
     lengths = [(n - 1) * step + 1 for n, step in zip(x.type.axes[2:], stride, strict=True)]
     widths = []
@@ -78,7 +79,7 @@ def _mirrored(trace: Trace, weight: Any, groups: int) -> Any:
 
 
 def for_each_axis(sizes: Any, rank: int) -> list[int]:
-    """Return a size for each of `rank` spatial axes, given either all of them or one for all."""
+    """Return a size for each of `rank` spatial axes. If `sizes` has only one, it is repeated."""
     return list(sizes) * (rank // len(sizes))
 
 

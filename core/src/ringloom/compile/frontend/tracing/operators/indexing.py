@@ -1,8 +1,8 @@
 """Captures operators that read or write elements at indices.
 
 Constant indices are a fixed rearrangement, which is found by running the operator on the elements'
-positions. Indices from a public input, called ids here, arrive only at run time. They can look up
-slices along one axis, and nothing else. Encrypted indices are refused.
+positions. Indices from a public input, called ids here, arrive only at run time. They can only be
+used to read slices along one axis. Encrypted indices are refused.
 """
 
 import math
@@ -147,8 +147,8 @@ def _with_replaced(
 ) -> Ref:
     """Return `x` with some of its elements replaced by elements of `values`.
 
-    `write(old, new)` does that replacement on real tensors. It is run on the positions of the
-    elements, which are negated for `values`, so its result shows where each element comes from.
+    `write(old, new)` does that replacement on ordinary tensors. It is run on the positions of the
+    elements, negated for those of `values`, so its result shows where each element comes from.
     """
     positions = write(numbered(x), -numbered(values))
     return trace.emit(
@@ -161,6 +161,6 @@ def _with_replaced(
 def _with_added(trace: Trace, x: Ref, targets: Tensor, values: Ref, sources: Tensor) -> Ref:
     """Return `x` with the elements of `values` at `sources` added to its own at `targets`.
 
-    Both are positions in the flattened tensors, and count from 1.
+    `sources` and `targets` hold positions in the flattened tensors, and count from 1.
     """
     return trace.emit("add", x, trace.linear(values, targets - 1, sources - 1, 1, x.type.axes))

@@ -51,7 +51,7 @@ def converted(trace: Trace, x: Ref, dtype: torch.dtype) -> Ref:
     if x.type.encrypted:
         raise CaptureError(
             f"an encrypted value cannot become {dtype}. Keep it in floating point, and convert it "
-            "after decrypting. To look up by it, encrypt its one-hot form and use one_hot @ table"
+            "after decrypting. If it is an index, encrypt its one-hot form and use one_hot @ table"
         )
     if dtype == torch.bool:
         return _is_nonzero(trace, x)
@@ -189,8 +189,9 @@ def _is_minus_infinity(trace: Trace, x: Any) -> bool:
 def _masked_term(trace: Trace, x: Any, is_taken: Any, other: Any) -> Any:
     """Return one term of a `where`: `x` where `is_taken` holds, and 0 elsewhere.
 
-    `other` is the alternative to `x`. If that is minus infinity, adding it hides `x` anyway, so an
-    encrypted `x` is returned whole, which saves a product.
+    `other` is the value that the `where` takes elsewhere. If `other` is minus infinity, the sum of
+    the two terms hides `x` there anyway. An encrypted `x` is then returned unmasked, which saves a
+    product.
     """
     if is_encrypted(x) and _is_minus_infinity(trace, other):
         return x

@@ -17,9 +17,9 @@ from ringloom.compile.frontend.tracing.registry import call_formula, formula
 from ringloom.errors import CaptureError
 
 # torch divides by max(norm, eps), and on encrypted data that maximum costs a ReLU. So an eps up to
-# this size is left out. It would matter only for a norm so near the pole of `rsqrt` at 0 that
-# lowering refuses the range anyway.
-_NEGLIGIBLE_FLOOR = 1e-6
+# this size is left out. Such an eps would matter only for a norm so near the pole of `rsqrt` at 0
+# that `fc.lower` would refuse to approximate `rsqrt` there.
+_NEGLIGIBLE_EPS = 1e-6
 
 
 @formula("native_batch_norm")
@@ -41,8 +41,8 @@ def _batch_norm(
         y, _, _ = _standardized(x, [0, *range(2, x.ndim)], eps)
     elif training:
         raise CaptureError(
-            "a norm cannot update its running statistics. Call model.eval() before capturing it, "
-            "or pass it training=False"
+            "a captured normalization layer cannot update its running statistics. Call "
+            "model.eval() before capturing it, or pass it training=False"
         )
     else:
         y = (x - _by_channel(mean, x)) * _by_channel((variance.double() + eps).rsqrt(), x)
@@ -54,7 +54,10 @@ def _layer_norm(
     x: Tensor, shape: list[int], weight: Tensor | None, bias: Tensor | None, eps: float
 ) -> tuple[Tensor, Tensor, Tensor]:
     if list(x.shape[-len(shape) :]) != list(shape):
-        raise CaptureError(f"a layer norm over {list(shape)} does not fit {list(x.shape)}")
+        raise CaptureError(
+            f"a layer norm over {list(shape)} does not fit {list(x.shape)}. The input's shape must "
+            f"end in {list(shape)}"
+        )
     y, mean, factor = _standardized(x, list(range(x.ndim - len(shape), x.ndim)), eps)
     return _affine(y, weight, bias), mean, factor
 
@@ -76,9 +79,9 @@ def _group_norm(
 
 
 def _standardized(x: Tensor, axes: list[int], eps: float) -> tuple[Tensor, Tensor, Tensor]:
-    """Return `(y, mean, factor)`, where `y = (x - mean) * factor` has variance 1 over `axes`.
+    """Return `(y, mean, factor)`, where `y = (x - mean) * factor`.
 
-    `factor` is `1 / sqrt(variance + eps)`.
+    `factor` is `1 / sqrt(variance + eps)`. The mean and the variance are taken over `axes`.
     """
     mean = x.mean(axes, keepdim=True)
     deviations = x - mean
@@ -121,17 +124,17 @@ def _as_rows(x: Tensor, shape: tuple[int, ...], dim: int) -> Tensor:
     return rows.expand(*rows.shape[:-1], shape[dim])
 
 
-def _inverse_norm(x: Tensor, p: float, dim: Any, floor: float) -> Any:
-    """Return `1 / max(norm, floor)` for the p-norm of `x` along `dim`, which keeps size 1.
+def _inverse_norm(x: Tensor, p: float, dim: Any, eps: float) -> Any:
+    """Return `1 / max(norm, eps)` for the p-norm of `x` along `dim`. That axis stays, with size 1.
 
-    For a traced `x`, a floor up to `_NEGLIGIBLE_FLOOR` is left out.
+    For a traced `x`, an `eps` up to `_NEGLIGIBLE_EPS` is left out.
     """
-    # The norm of a constant is computed in the clear, so its floor costs nothing.
+    # The norm of a constant is computed during capture, so the maximum costs nothing.
     is_constant = type(x) in (Tensor, torch.nn.Parameter)
-    if is_constant or floor > _NEGLIGIBLE_FLOOR:
+    if is_constant or eps > _NEGLIGIBLE_EPS:
         if p == 2:
-            return x.double().square().sum(dim, keepdim=True).clamp_min(floor**2).rsqrt()
-        return 1 / torch.linalg.vector_norm(x, p, dim, keepdim=True).clamp_min(floor)
+            return x.double().square().sum(dim, keepdim=True).clamp_min(eps**2).rsqrt()
+        return 1 / torch.linalg.vector_norm(x, p, dim, keepdim=True).clamp_min(eps)
     if p == 2:
         return x.square().sum(dim, keepdim=True).rsqrt()
     return 1 / torch.linalg.vector_norm(x, p, dim, keepdim=True)
@@ -167,6 +170,8 @@ def _cov(
 def _deviations(x: Tensor) -> Tensor:
     """Return a matrix with one variable in each row, with each row's mean subtracted."""
     if x.ndim > 2:
-        raise CaptureError(f"expected a matrix with a variable in each row, found {list(x.shape)}")
+        raise CaptureError(
+            f"expected a matrix with a variable in each row, found shape {list(x.shape)}"
+        )
     rows = x if x.ndim == 2 else x.reshape(1, -1)
     return rows - rows.mean(1, keepdim=True)

@@ -34,28 +34,28 @@ def _avg_pool(
     padding: Any = (0,),
     *options: Any,
 ) -> Ref:
-    """Capture average pooling as a convolution with a window of ones, times a constant factor.
+    """Capture average pooling as a convolution with a window of ones, and a factor for each sum.
 
     A window's divisor depends on the padding and on several options. To get the same divisors as
-    torch, this pools a tensor of ones, and compares that with the number of real elements in each
-    window.
+    torch, this pools a tensor of ones. Each window's factor is that result, divided by the number
+    of the window's elements that are not padding.
     """
-    count = 2 if name_of(func) == "avg_pool2d" else 3
+    rank = 2 if name_of(func) == "avg_pool2d" else 3
     arguments = kernel, stride, padding, *options
     shape = func(without_data(x), *arguments).shape
-    kernel, stride, padding = (for_each_axis(n, count) for n in (kernel, stride or kernel, padding))
-    planes = trace.reshape(x, (-1, 1, *x.type.axes[-count:]))
+    kernel, stride, padding = (for_each_axis(n, rank) for n in (kernel, stride or kernel, padding))
+    planes = trace.reshape(x, (-1, 1, *x.type.axes[-rank:]))
     widths = []
-    for axis in range(-1, -count - 1, -1):
+    for axis in range(-1, -rank - 1, -1):
         reach = (shape[axis] - 1) * stride[axis] + kernel[axis]
         widths += [padding[axis], reach - padding[axis] - x.type.axes[axis]]
     check_size(x.type.encrypted, functional.pad(without_data(planes), widths).shape)
     averages = func(torch.ones(x.type.axes, dtype=torch.float64), *arguments)
     positions = functional.pad(numbered(planes), widths)
     window = torch.ones(1, 1, *kernel, dtype=torch.float64)
-    fixed = {"padding": [0] * count, "dilation": [1] * count, "groups": 1}
+    fixed = {"padding": [0] * rank, "dilation": [1] * rank, "groups": 1}
     sums = trace.emit("conv", trace.gather(planes, positions), window, stride=stride, **fixed)
-    convolve = torch.conv2d if count == 2 else torch.conv3d
+    convolve = torch.conv2d if rank == 2 else torch.conv3d
     sizes = convolve((positions > 0).double(), window, None, stride).view(averages.shape)
     return trace.emit("multiply", trace.reshape(sums, averages.shape), averages / sizes)
 
@@ -78,9 +78,9 @@ def _adaptive_avg_pool(trace: Trace, func: Any, x: Ref, size: Any) -> Ref:
 def _window_means(length: int, count: int) -> Tensor:
     """Return the `[length, count]` matrix whose columns each average one adaptive window."""
     check_size(False, (length, count))
-    places = torch.arange(length)[:, None]
+    positions = torch.arange(length)[:, None]
     starts, ends = _adaptive_windows(length, count)
-    return ((starts <= places) & (places < ends)).double() / (ends - starts)
+    return ((starts <= positions) & (positions < ends)).double() / (ends - starts)
 
 
 def _adaptive_windows(length: int, count: int) -> tuple[Tensor, Tensor]:
@@ -90,7 +90,7 @@ def _adaptive_windows(length: int, count: int) -> tuple[Tensor, Tensor]:
 
 
 def _max_pool(
-    count: int,
+    rank: int,
     x: Tensor,
     kernel: Any,
     stride: Any = (),
@@ -98,27 +98,27 @@ def _max_pool(
     dilation: Any = (1,),
     ceil_mode: bool = False,
 ) -> tuple[Tensor, Refusal]:
-    """Compute max pooling over `count` spatial axes. Its indices are refused if they are used.
+    """Compute max pooling over `rank` spatial axes. The indices of the maxima are refused if used.
 
-    A position in the padding is replaced by a real position of the same window, which leaves the
-    maximum as it is.
+    A position in the padding is replaced by a position of the same window that is inside `x`, which
+    leaves the maximum as it is.
     """
-    pool: Any = functional.max_pool2d if count == 2 else functional.max_pool3d
-    options = [for_each_axis(n, count) for n in (kernel, stride or kernel, padding, dilation)]
+    pool: Any = functional.max_pool2d if rank == 2 else functional.max_pool3d
+    options = [for_each_axis(n, rank) for n in (kernel, stride or kernel, padding, dilation)]
     shape = pool(torch.empty(x.shape, device="meta"), *options, ceil_mode).shape
     windows = []
-    for axis in range(-count, 0):
+    for axis in range(-rank, 0):
         size, step, margin, gap = (option[axis] for option in options)
         check_size(False, (size, shape[axis]))
-        places = torch.arange(size)[:, None] * gap + torch.arange(shape[axis]) * step - margin
-        is_inside = (places >= 0) & (places < x.shape[axis])
+        positions = torch.arange(size)[:, None] * gap + torch.arange(shape[axis]) * step - margin
+        is_inside = (positions >= 0) & (positions < x.shape[axis])
         if not is_inside.any(0).all():
             raise CaptureError(
                 "a window of this pooling lies wholly in the padding, so its maximum is minus "
                 "infinity. Use less padding"
             )
-        last = places.where(is_inside, 0).amax(0)
-        windows.append(places.where(is_inside, last)[is_inside.any(1)])
+        last = positions.where(is_inside, 0).amax(0)
+        windows.append(positions.where(is_inside, last)[is_inside.any(1)])
     return _window_maxima(x, windows), indices_refusal("max pooling")
 
 
@@ -128,13 +128,13 @@ formula("max_pool3d_with_indices")(functools.partial(_max_pool, 3))
 
 @formula("adaptive_max_pool2d adaptive_max_pool3d")
 def _adaptive_max_pool(x: Tensor, size: Any) -> tuple[Tensor, Refusal]:
-    """Compute adaptive max pooling. A shorter window is filled up with its last element."""
+    """Compute adaptive max pooling. A short window is padded with its last element."""
     check_size(False, (*x.shape[: -len(size)], *size))
     windows = []
     for length, count in zip(x.shape[-len(size) :], size, strict=True):
         starts, ends = _adaptive_windows(length, count)
-        places = starts + torch.arange(int((ends - starts).max()))[:, None]
-        windows.append(places.minimum(ends - 1))
+        positions = starts + torch.arange(int((ends - starts).max()))[:, None]
+        windows.append(positions.minimum(ends - 1))
     return _window_maxima(x, windows), indices_refusal("max pooling")
 
 
@@ -144,10 +144,10 @@ def _window_maxima(x: Tensor, windows: list[Tensor]) -> Tensor:
     `windows` has an index tensor for each of those axes. Its entry `[i, w]` is the position on that
     axis of element `i` of window `w`.
     """
-    count = len(windows)
+    rank = len(windows)
     indices: list[Any] = [...]
-    for axis, places in enumerate(windows):
-        shape = [1] * 2 * count
-        shape[axis], shape[count + axis] = places.shape
-        indices.append(places.view(shape))
-    return x[tuple(indices)].amax(list(range(-2 * count, -count)))
+    for axis, positions in enumerate(windows):
+        shape = [1] * 2 * rank
+        shape[axis], shape[rank + axis] = positions.shape
+        indices.append(positions.view(shape))
+    return x[tuple(indices)].amax(list(range(-2 * rank, -rank)))

@@ -50,8 +50,10 @@ def _sparse_product(trace: Trace, matrix: Tensor, x: Ref, is_on_left: bool) -> R
     sources = numbered(x) - 1
     sources = sources.view(len(sources), -1) if is_on_left else sources.T
     if matrix.ndim != 2 or matrix.dense_dim() or matrix.shape[1] != len(sources):
+        given_shape = matrix.shape if is_on_left else matrix.shape[::-1]
         raise CaptureError(
-            f"a sparse matrix of shape {list(matrix.shape)} does not fit {x.type.describe()}"
+            f"a sparse matrix of shape {list(given_shape)} does not fit {x.type.describe()}. The "
+            "matrix must have two axes, both sparse, and the product's inner sizes must be equal"
         )
     matrix = matrix.detach().to_sparse(layout=torch.sparse_coo).coalesce()
     height, count = len(matrix), sources.shape[1]

@@ -43,8 +43,8 @@ def _var(
     correction = 1 if correction is None else correction
     if count <= correction:
         raise CaptureError(
-            f"a variance with correction={correction:g} needs more elements than that, and this "
-            f"one has {count}. Take it over more elements, or pass correction=0"
+            f"a variance with correction={correction:g} needs more than {correction:g} elements, "
+            f"found {count}. Take it over more elements, or pass correction=0"
         )
     total = functools.partial(_total, trace, torch.ops.aten.sum.default)
     deviations = trace.emit("subtract", x, trace.scaled(total(x, dim, True), 1 / count))
@@ -77,7 +77,7 @@ def _prod(x: Tensor, dim: Any = None, keepdim: bool = False, dtype: Any = None) 
 def _cumprod(x: Tensor, dim: int, dtype: Any = None) -> Tensor:
     """Compute running products in log2(n) rounds.
 
-    After round k, each element is the product of the 2^k elements that end at it.
+    After round k, each element is the product of itself and up to 2^k - 1 elements before it.
     """
     y, span = _in_accumulator_dtype(x, dtype).reshape(x.shape or [1]).movedim(dim, -1), 1
     while span < y.shape[-1]:
@@ -95,7 +95,7 @@ def _cumsum(x: Tensor, dim: int, dtype: Any = None) -> Tensor:
 def terms_first(x: Tensor, dim: Any, keepdim: bool) -> tuple[Tensor, torch.Size]:
     """Return `x` with the axes `dim` of a reduction merged into a new first axis.
 
-    The second result is the shape of the reduction's result, which the remaining axes have.
+    Also return `shape`, the shape of the reduction's result. The tensor is `[terms, *shape]`.
     """
     shape = torch.empty(x.shape, device="meta").sum(dim, keepdim).shape
     axes = [dim] if isinstance(dim, int) else list(dim or range(x.ndim))

@@ -28,7 +28,10 @@ def _identity(trace: Trace, func: Any, x: Ref, **options: Any) -> Ref:
 def _view(trace: Trace, func: Any, x: Ref, *arguments: Any) -> Ref:
     """Capture an operator that changes the shape and keeps the order of the elements."""
     if any(isinstance(argument, torch.dtype) for argument in arguments):
-        raise CaptureError("an encrypted value has no bits to view. Convert it with .to(dtype)")
+        raise CaptureError(
+            "view(dtype) cannot be captured, since a Program's values have no bits to view. "
+            "Convert the tensor with .to(dtype)"
+        )
     return trace.reshape(x, func(without_data(x), *arguments).shape)
 
 
@@ -69,12 +72,12 @@ def _constant_pad(trace: Trace, func: Any, x: Ref, widths: Any, value: Any = 0) 
 def rearrange(trace: Trace, func: Any, x: Any, *arguments: Any, **options: Any) -> Any:
     """Capture any operator that only selects, repeats or moves elements, or inserts zeros.
 
-    The operator runs on a real tensor that holds the position of each element of `x`. Its result
-    shows where each element goes, and becomes a gather.
+    The operator runs on an ordinary tensor that holds the position of each element of `x`. Its
+    result shows where each of the result's elements comes from, and becomes a gather.
     """
     check_fixed(arguments, options)
     # A first run on meta tensors checks the result's size before anything is allocated. `index`
-    # keeps its real arguments for that run, since its result's shape depends on a mask's values.
+    # keeps its arguments' data for that run, since its result's shape depends on a mask's values.
     shapes_only = arguments if func is torch.ops.aten.index.Tensor else _on_meta(arguments)
     for part in leaves(func(without_data(x), *shapes_only, **options)):
         check_size(x.type.encrypted, part.shape)
@@ -96,7 +99,10 @@ def check_fixed(*indices: Any) -> None:
 
 @rule("zeros_like ones_like full_like empty_like new_zeros new_ones new_full new_empty")
 def _constant_like(trace: Trace, func: Any, x: Ref, *arguments: Any, **options: Any) -> Any:
-    """Return a real constant for a factory that needs only the shape of `x`. Empty means zeros."""
+    """Return an ordinary tensor for a factory that needs only the shape of `x`.
+
+    `empty_like` and `new_empty` give zeros.
+    """
     check_size(False, func(without_data(x), *arguments, **options | {"device": "meta"}).shape)
     result = func(torch.empty(x.type.axes, dtype=torch.float64), *arguments, **options)
     return result.zero_() if name_of(func) in ("empty_like", "new_empty") else result

@@ -1,7 +1,8 @@
 """Captures smooth elementwise functions, such as sigmoid, GELU and the logarithm.
 
-Lowering later replaces each function in `ops/activations.py` by a polynomial, which takes several
-depths. So other functions are written with just one of those where possible.
+`ops/activations.py` lists the basic functions. On encrypted data, `fc.lower` later replaces each by
+a polynomial, which takes several depths. So any other function is written with as few basic
+functions as possible.
 """
 
 import math
@@ -51,7 +52,10 @@ def _elu(
     relu(x))`. The costly ReLU is left out if `alpha s` is 1.
     """
     if input_scale <= 0:
-        raise CaptureError("CELU needs a positive alpha. Use ELU, and train the model again")
+        raise CaptureError(
+            f"CELU needs a positive alpha, found 1 / alpha = {input_scale:g}. Use ELU, and train "
+            "the model again"
+        )
     y = trace.scaled(trace.apply("elu", trace.scaled(x, input_scale)), alpha * scale)
     if math.isclose(alpha * input_scale, 1, rel_tol=1e-15):
         return y
@@ -71,8 +75,9 @@ def _softplus(
 ) -> Any:
     if threshold < _SOFTPLUS_THRESHOLD:
         raise CaptureError(
-            f"a softplus jumps at its threshold, visibly so at {threshold:g}. Leave the threshold "
-            f"at {_SOFTPLUS_THRESHOLD}"
+            f"torch's softplus jumps at its threshold, and capture ignores that jump only for a "
+            f"threshold of at least {_SOFTPLUS_THRESHOLD}, found {threshold:g}. Leave the "
+            f"threshold at {_SOFTPLUS_THRESHOLD}"
         )
     return trace.scaled(trace.apply("softplus", trace.scaled(x, beta)), 1 / beta)
 
@@ -88,7 +93,7 @@ def _logit(x: Tensor, eps: float | None = None) -> Tensor:
 
 
 # These operators are written in terms of functions that have a polynomial approximation.
-_SPELLINGS: dict[str, Callable[..., Any]] = {
+_SHORT_FORMULAS: dict[str, Callable[..., Any]] = {
     "acos": lambda x: math.pi / 2 - x.asin(),
     "erfc": lambda x: 1 - x.erf(),
     "exp2": lambda x: (x * math.log(2)).exp(),
@@ -100,5 +105,5 @@ _SPELLINGS: dict[str, Callable[..., Any]] = {
     "logaddexp": lambda x, y: y + functional.softplus(x - y),
     "tan": lambda x: x.sin() / x.cos(),
 }
-for _name, _spelling in _SPELLINGS.items():
-    formula(_name)(_spelling)
+for _name, _short_formula in _SHORT_FORMULAS.items():
+    formula(_name)(_short_formula)
