@@ -47,6 +47,21 @@ def test_one_set_of_keys_takes_any_number_of_rows(rows, deployment):
     assert distance(deployment(x), logistic(x)) < interface.error_bound < 2**-12
 
 
+def test_a_table_keeps_its_rows_when_it_is_sharded_and_gathered(deployment):
+    x, sharding = uniform(5, 12), fd.ByLimb(["cpu", "cpu"])
+    request = sharding.gather(sharding.shard(deployment.client.encrypt(x)))
+    assert request.rows == 5
+    result = deployment.client.decrypt(deployment.executable.run(request))
+    assert distance(result, logistic(x)) < 2**-12
+
+
+def test_a_table_that_an_engine_overwrites_is_no_longer_a_table(deployment, backend):
+    request = deployment.client.encrypt(uniform(5, 12))
+    engine = fh.eager.Engine(request.config, backend=backend)
+    assert engine.add_scalar(request, 1).rows is None
+    assert engine.add_scalar_(request, 1).rows is None
+
+
 def test_few_rows_share_one_ciphertext_and_many_have_one_for_each_column(deployment):
     assert deployment.compilation.interface.block_rows == (4, 64)
     assert deployment.client.encrypt(uniform(3, 12)).batch_shape == (1, 1)

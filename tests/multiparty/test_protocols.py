@@ -54,11 +54,12 @@ def test_the_forecast_follows_the_noise_where_rounding_dominates_it(count, backe
     def function(x):
         return (x * x).roll(1)
 
-    config = toy(2, slots=512, scale_bits=36)
-    compilation = lowered(function, (512,), config=config, parties=count, precision_bits=-8)
+    config = toy(2, slots=2048, scale_bits=36)
+    compilation = lowered(function, (2048,), config=config, parties=count, precision_bits=-8)
     group = Consortium.formed(compilation, tmp_path, backend=backend)
-    x = uniform(512).sign()
-    errors = client_of(group, group.parties).decrypt(group.run(x)) - function(x)
+    x, client = uniform(2048).sign(), client_of(group, group.parties)
+    # Keys and noise are random. This many slots and runs measure the deviation to about 1.5%.
+    errors = torch.cat([client.decrypt(group.run(x)) - function(x) for _ in range(8)])
     stated_deviation = compilation.interface.noise_bound / 12
     assert 0.45 < errors.square().mean().sqrt() / stated_deviation < 1.1
 

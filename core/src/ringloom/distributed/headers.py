@@ -45,7 +45,7 @@ def sendable_values(item: Any) -> list[Value[Any]]:
 def header_of(item: Any) -> Header:
     """Return the header of a value or key set.
 
-    It has the parameters, and the `type`, `key_id`, `packing` and `purpose` of each value.
+    It has the parameters, and the `type`, `key_id`, `packing`, `purpose` and `rows` of each value.
     """
     values = sendable_values(item)
     return {
@@ -53,6 +53,7 @@ def header_of(item: Any) -> Header:
         "is_set": not isinstance(item, Value),
         "entries": [[format_type(x.config, x.type), x.key_id, x.packing] for x in values],
         "purposes": [x.purpose and astuple(x.purpose) for x in values],
+        "rows": [x.rows for x in values],
     }
 
 
@@ -64,6 +65,7 @@ def from_header(header: Header, receive: Receive) -> Any:
         value_type = parse_type(config, text)
         values.append(wrap(config, value_type, receive(number, config, value_type), key_id))
         values[-1].packing = packing
+        values[-1].rows = header["rows"][number]
         if purpose := header["purposes"][number]:
             interface, role, name = purpose
             values[-1].purpose = Purpose(interface, Role(role), name)

@@ -52,11 +52,12 @@ def check_fits_in_place(name: str, target: ValueType, result: ValueType) -> None
 
 
 def mark_overwritten(target: Value[Any], result: ValueType) -> None:
-    """Give an overwritten value the type `result`, and reset its seeds, packing and purpose."""
+    """Give an overwritten value the type `result`, and forget what described its old contents."""
     target.type = result
     target.seeds = ()
     target.packing = None
     target.purpose = None
+    target.rows = None
 
 
 def _may_overlap(target: torch.Tensor, other: torch.Tensor) -> bool:
