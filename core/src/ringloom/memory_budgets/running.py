@@ -1,9 +1,15 @@
 """One run of a Plan within a Residency's budgets.
 
-For each task, the run makes room, loads the operands, allocates the results and starts prefetches,
-all under the store's `state_lock`. It then calls the kernel without that lock. To "borrow" an entry
-is to hold an alias of its tensor, which keeps the entry from being evicted. An entry is the
-evictable storage of one value, and a ledger counts the entries of one kind against their budget.
+A Plan (`planning.py`) is a list of tasks. A task is one kernel call, or one exchange of data
+between the shards of a Program that is split over several devices. It names its operands and
+results by register, which is an index into the run's list of values.
+
+For each kernel call, the run makes room, loads the operands, allocates the results and starts
+prefetches, all under the store's `state_lock`. It then calls the kernel without that lock.
+
+An entry is the evictable storage of one value, and a ledger counts the entries of one kind (keys,
+plaintexts or ciphertexts) against their budget. To "borrow" an entry is to hold an alias of its
+tensor, which keeps the entry from being evicted.
 """
 
 import bisect
@@ -30,7 +36,8 @@ from ringloom.values.watching import active_watcher
 
 T = TypeVar("T")
 
-# How long a step waits for another thread to release a tensor whose room the step needs.
+# How long a task that has no room waits for other threads to release their tensors, and how long it
+# sleeps between tries.
 _PATIENCE_SECONDS = 5.0
 _RETRY_SECONDS = 0.005
 # How many of the coming uses of keys are searched for a key to prefetch.
@@ -52,9 +59,9 @@ class _NoRoomError(Exception):
 class Run:
     """The state of one run: the storage in each register, and the position of the current task.
 
-    With `eager`, the run evicts the least recently used entries, and exceeds a budget if it must.
-    Otherwise it evicts the entries that the plan needs latest, prefetches, and never exceeds a
-    budget.
+    With `eager`, the run is a single call of the Engine. It evicts the least recently used entries,
+    and exceeds a budget if it must. Any other run evicts the entries whose next use is farthest
+    away, prefetches, and raises an ExecutionError if a task does not fit a budget.
 
     The caller must hold the store's `run_lock`. The `state_lock` is never held across a `yield`, so
     a paused run may be dropped at any point.
@@ -72,7 +79,7 @@ class Run:
         self._position = 0
 
     def stepwise(self) -> PausingRun:
-        """Run the tasks, as a generator that pauses at each exchange between shards."""
+        """Run the tasks, as a generator that pauses at each exchange and returns the outputs."""
         for position, task in enumerate(with_progress(self._plan.tasks, "running")):
             self._position = position
             if node := task.step.exchange:
@@ -90,7 +97,7 @@ class Run:
         return [self._registers[register] for register in self._plan.outputs]
 
     def _borrow(self, prepare: Callable[..., list[torch.Tensor]], task: Task) -> list[torch.Tensor]:
-        """Return the tensors from `prepare(task, entries, others)`, which runs under the lock.
+        """Return the tensors from `prepare(task, entries, others)`, called under `state_lock`.
 
         `entries` has the operands that this store manages, and `others` the tensors of the rest,
         both by the id of their storage. The rest are loaded before the lock is taken, because they
@@ -107,11 +114,11 @@ class Run:
         return self._retry_until_room(prepare, task, entries, others)
 
     def _retry_until_room(self, prepare: Callable[..., T], *arguments: Any) -> T:
-        """Return `prepare(*arguments)`, called under the lock, and retry if it finds no room.
+        """Return `prepare(*arguments)`, called under `state_lock`, and retry if it finds no room.
 
-        The first retry follows a cleanup of tracebacks and garbage. Further retries wait for other
-        threads to release their tensors. If that does not help in time, this raises an
-        ExecutionError.
+        The first retry follows a cleanup of tracebacks and garbage. There are further retries, for
+        up to `_PATIENCE_SECONDS`, only while another thread may hold some of the room. After the
+        last one, this raises an ExecutionError.
         """
         deadline = None
         while True:
@@ -130,7 +137,11 @@ class Run:
     def _operands_and_results(
         self, task: Task, entries: dict[int, Entry], others: dict[int, torch.Tensor]
     ) -> list[torch.Tensor]:
-        """Return the arguments of the task's kernel, and start to prefetch for later tasks."""
+        """Return the arguments of the task's kernel: its operands, and then its empty results.
+
+        This also starts to prefetch for later tasks, unless the run is eager or a watcher is
+        active. A watcher is active while a CUDA graph is being captured.
+        """
         operands = self._operands(task, entries, others)
         if watcher := active_watcher.get():
             watcher.on_call(self._plan, operands)
@@ -147,8 +158,8 @@ class Run:
     ) -> list[torch.Tensor]:
         """Return the task's operand tensors, and make room for its results.
 
-        The entries that are in memory are borrowed first, so that making room for the others cannot
-        evict them.
+        The entries that are in memory are borrowed first, so that making room for the absent
+        ones cannot evict them.
         """
         tensors = dict(others)
         absent = []
@@ -172,7 +183,7 @@ class Run:
         return operands
 
     def _receive(self, task: Task, gathered: torch.Tensor) -> None:
-        """Store the tensor that an exchange gathered as the task's result."""
+        """Store `gathered`, the tensor that an exchange delivered, as the task's result."""
         self._reserve(task, [])
         self._store_result(task.step.results[0], gathered)
 
@@ -192,7 +203,8 @@ class Run:
 
     def _store_result(self, register: int, tensor: torch.Tensor) -> None:
         """Put a new tensor into a register, as an entry if it counts against a budget."""
-        # A CUDA graph owns its results and rewrites them at each replay, so they get no entry.
+        # While a CUDA graph is being captured, results get no entry. The graph owns them, and
+        # rewrites them at each replay.
         kind = None if active_watcher.get() else self._plan.kinds[register]
         storage: Storage
         if kind:
@@ -204,7 +216,7 @@ class Run:
         self._register_of[id(storage)] = register
 
     def _prefetch(self, task: Task) -> None:
-        """Start to load `task.to_prefetch`, evicting only entries that are needed later."""
+        """Start to load each entry in `task.to_prefetch`, evicting only entries needed after it."""
         for register in task.to_prefetch:
             entry = self._registers[register]
             if self._can_prefetch(entry):
@@ -216,8 +228,9 @@ class Run:
         """Prefetch the next absent key, if that evicts only keys that this run has finished with.
 
         The baby steps of a linear transform use keys several times faster than they can be read.
-        This reads their keys early, during the giant steps before them. It starts a read only when
-        no other is under way, so that reading does not take CPU cores from the arithmetic.
+        This reads their keys early, during the giant steps of the previous transform. It starts a
+        read only when no other is under way, so that reading does not take CPU cores from the
+        arithmetic.
         """
         if self._store.ledgers["keys"].budget is None or is_reading():
             return
@@ -237,8 +250,9 @@ class Run:
     def _next_use(self, entry: object) -> float:
         """Return the position of the next task that reads `entry`, or infinity if there is none.
 
-        A constant that this run has finished with will be needed by the next run. Its position is
-        that of its first use there, counting on from the end of this run.
+        A constant of the plan, such as a key or a weight, is needed again by the next run. Once
+        this run has finished with it, the result is the position of its first use in the next run,
+        counting on from the end of this one.
         """
         register = self._register_of.get(id(entry), -1)
         uses = self._plan.uses.get(register, [])
@@ -254,7 +268,8 @@ def _no_room_error(task: Task, ledger: Ledger, nbytes: int) -> _NoRoomError:
     this_thread = {threading.get_ident()}
     return _NoRoomError(
         f"{task.step.label} needs {nbytes} more bytes of {ledger.name}, but "
-        f"{ledger.resident_bytes} of the budget's {ledger.budget} are in use, pinned or held as "
-        "tensors. Unpin or let go of some, or raise the budget",
+        f"{ledger.resident_bytes} of the budget's {ledger.budget} cannot be evicted, because their "
+        "values are in use, are pinned, or have a `.data` tensor that is still held. Unpin or let "
+        "go of some values, or raise the budget",
         any(entry.holding_threads - this_thread for entry in ledger.entries() if not entry.pinned),
     )

@@ -12,14 +12,15 @@ from ringloom.values import types
 
 
 class SplittingSelector(Selector):
-    """A Selector that halves each group of hoisted rotations until it fits the budgets.
+    """A Selector that halves each group of hoisted rotations until it fits or has one key.
 
-    Hoisted rotations share one digit decomposition, and need all their keys in memory at once. Each
-    half repeats the decomposition, which costs time but gives the same bits.
+    A Selector is the part of the linker that chooses a kernel for each node. Hoisted rotations
+    share one mod-up, and need all their keys in memory at once. Each half repeats the mod-up, which
+    costs time but gives the same bits.
 
-    `budgets` maps each kind of value to its budget in bytes. `sizes` maps a material's type to the
-    bytes of its storage, which can exceed the type's own size if the bound key is larger than
-    needed.
+    `budgets` maps each kind of value to its budget in bytes, or to None if it has no limit. `sizes`
+    maps a material's type to the bytes of the tensor that is bound to it. That can exceed the
+    type's own size, because a key may have been made for an earlier depth than the Program needs.
     """
 
     def __init__(
@@ -41,8 +42,8 @@ class SplittingSelector(Selector):
             key_count = len(node.operands) - 2
             exceeded = self._exceeded_budgets(node) if key_count > 1 else set()
             if len(node.results) < 3:
-                # Adding up the halves holds three sums at once, so a split would need more room
-                # for ciphertexts than the whole node does.
+                # Adding up the halves holds three sums at once, so splitting a node with fewer
+                # than three results would save no room for ciphertexts.
                 exceeded.discard("ciphertexts")
             if exceeded:
                 return self._sums_in_halves(node, key_count)

@@ -18,7 +18,7 @@ from ringloom.values.storage import Resident, Storage
 
 
 class Store:
-    """A Residency's ledgers, spill files and locks, and the maker of its entries.
+    """Holds a Residency's ledgers, spill files and locks, and makes its entries.
 
     An entry is the evictable storage of one value. `ledgers` has a Ledger for each kind of value,
     which counts the entries in memory against that kind's budget. There are two locks:
@@ -28,8 +28,8 @@ class Store:
     - `state_lock` is held for each change to an entry or a ledger, but not while a run's kernels
       compute.
 
-    To avoid deadlock, a thread takes `run_lock` first, then any sharding's lock, and `state_lock`
-    last.
+    To avoid deadlock, a thread takes `run_lock` first, then the lock of a Program that is sharded
+    over several devices, and `state_lock` last.
     """
 
     def __init__(self, directory: Path) -> None:
@@ -41,7 +41,10 @@ class Store:
         self._trims: set[Callable[[], object]] = set()
 
     def place(self, device: torch.device) -> Place:
-        """Return the Place of `device`. A CPU evicts to a file, and a GPU to pinned memory."""
+        """Return the Place of `device`, which holds its allocator and the tier that it evicts to.
+
+        A CPU evicts to a spill file, and a GPU to pinned host memory.
+        """
         if device not in self._places:
             tier = self.files if device.type == "cpu" else PinnedHost()
             self._places.setdefault(device, Place(device, tier, allocate_with_torch))
@@ -52,18 +55,21 @@ class Store:
         return isinstance(storage, Entry) and storage.ledger.state_lock is self.state_lock
 
     def allocate_from(self, backend: Backend, device: torch.device) -> None:
-        """Use the backend's pooled allocator for the tensors that come back to `device`."""
+        """Use the backend's pooled allocator for evicted tensors that are read back to `device`.
+
+        From then on, `trim` also trims that backend's pool.
+        """
         self._trims.add(backend.trim)
         self.place(device).allocate = backend.allocate
 
     def empty_entry(
         self, kind: str, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device
     ) -> Entry:
-        """Return an entry with no data, which the caller must give a saved copy or `remake`."""
+        """Return an entry with no data. The caller must call its `save_copy` or set `remake`."""
         return Entry(self.ledgers[kind], self.place(device), shape, dtype)
 
     def entry_for(self, kind: str, tensor: torch.Tensor) -> Entry:
-        """Return an entry that shares the memory of `tensor`, and counts from its first use."""
+        """Return an entry on the memory of `tensor`. Its ledger counts it from its first use."""
         entry = self.empty_entry(kind, tuple(tensor.shape), tensor.dtype, tensor.device)
         entry.memory = tensor.detach()
         entry.note_stream(tensor)
@@ -76,11 +82,13 @@ class Store:
         return entry
 
     def storage_for_binding(self, data: torch.Tensor, kind: str | None) -> Storage:
-        """Return the storage that an executable keeps for the bound tensor `data`.
+        """Return the storage that an executable keeps for `data`, the tensor of a material.
 
-        A placeholder for a managed value gives that value's entry. A plain tensor remains the
-        caller's, so an entry that shared its memory could never be evicted. If `kind` has a budget,
-        the executable therefore gets its own copy, which starts in the lower tier.
+        `data` may be a stand-in, which is a tensor that only refers to some value's storage. If
+        that storage is an entry, it is returned. An ordinary tensor remains the caller's, so an
+        entry that shared its memory could never be evicted. If `kind` has a budget, the executable
+        therefore gets its own copy, which starts in the lower tier. A `kind` of None means that the
+        value counts against no budget, and it gets no new entry.
         """
         if isinstance(storage := storage_of(data), Entry):
             return storage

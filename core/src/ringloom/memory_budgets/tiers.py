@@ -18,7 +18,7 @@ from ringloom.forking import at_fork
 
 
 class SavedCopy(Protocol):
-    """A tensor's bytes in a lower tier. Their space is freed when this object is."""
+    """A tensor's bytes in a lower tier. Freeing this object frees that space."""
 
     def read(self, into: torch.Tensor) -> None:
         """Copy the bytes into the contiguous tensor `into`."""
@@ -28,7 +28,7 @@ class SavedCopy(Protocol):
 
 
 class Tier(Protocol):
-    """A place to save evicted tensors.
+    """A store for evicted tensors, outside the memory that the budgets limit.
 
     `write_rate` and `read_rate` are its typical speeds in bytes a second. They decide whether a
     plaintext is cheaper to save or to encode again.
@@ -77,8 +77,8 @@ class _PinnedCopy:
 class SpillFiles:
     """The tier below RAM: a temporary file in `directory`, which is opened at the first write.
 
-    The file has no name, so only this process and its forks can reach it, and it disappears however
-    they end. After a fork, new copies go to a new file.
+    The file has no name, so only this process and its forks can reach it, and it disappears when
+    they end, even if they are killed. After a fork, new copies go to a new file.
     """
 
     write_rate, read_rate = 1e9, 4e9
@@ -126,8 +126,8 @@ class _File:
 
     The bookkeeping survives an interrupt at any point. `_claims` maps each range's offset to its
     latest claim, in the order of the file, and a single assignment to it takes a range. When an
-    owner dies, its claim is appended to `_freed` without running any Python code. An item of
-    `_freed` is only a hint: it is valid while the claim is still the latest for its range.
+    owner dies, its claim is appended to the queue for its size in `_freed`, without running any
+    Python code. A queued claim shows a free range only while it is still that range's latest.
 
     `fork_count` counts the process's forks. If it differs from `fork_count_at_open`, another
     process may share the file.
@@ -192,17 +192,18 @@ class _FileCopy:
 
 
 def _lifetime_token() -> object:
-    """Return an object whose weak references die only when the object's holder is really freed.
+    """Return a token for an object to keep, so that weak references can tell when it is freed.
 
-    A weak reference to the holder itself would not do. The garbage collector clears weak references
-    into a cycle before it runs the cycle's finalizers, and a finalizer may then keep a value alive.
-    The collector does not track NumPy arrays, so it never clears references to one early.
+    A weak reference to the object itself could die too early. The garbage collector clears weak
+    references into a cycle before it runs the cycle's finalizers, and a finalizer may then keep the
+    object alive. The token is a NumPy array, which the collector does not track, so references to
+    the token are never cleared early.
     """
     return np.empty(0)
 
 
 def _transfer(call: Callable[..., int], descriptor: int, tensor: torch.Tensor, offset: int) -> None:
-    """Read or write all of `tensor` at `offset`, by repeating `os.preadv` or `os.pwritev`."""
+    """Read or write all of `tensor` at `offset`, by `call`: `os.preadv` or `os.pwritev`."""
     rest = tensor.numpy().data.cast("B")
     while rest:
         if not (count := call(descriptor, [rest], offset)):

@@ -1,7 +1,7 @@
 """Clearing of tracebacks, so that their frames do not keep tensors alive.
 
 An interactive prompt keeps the last traceback, and a program may keep any exception. A tensor that
-one of its frames refers to cannot be evicted, and could leave the next run without room.
+a traceback's frame refers to cannot be evicted, and could leave the next run without room.
 """
 
 import gc
@@ -10,7 +10,7 @@ from types import TracebackType
 
 
 def release_frames(error: BaseException, handled_before: BaseException | None) -> None:
-    """Drop the local variables of the finished frames of `error` and of the exceptions behind it.
+    """Drop the local variables of the finished frames of `error` and of its chained exceptions.
 
     The walk along `__context__` stops at `handled_before`. That is the exception that the caller
     was already handling, and it is left as it is.

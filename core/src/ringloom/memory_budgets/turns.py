@@ -17,13 +17,15 @@ from ringloom.memory_budgets.tracebacks import release_frames
 
 T = TypeVar("T")
 
+# The longest that `Bell.wait` blocks.
 _RECHECK_SECONDS = 0.05
 
 
 class Bell:
     """A one-time signal that wakes waiting threads early.
 
-    Waiters also wake after a short timeout, so a `ring` that an interrupt skips only delays them.
+    Waiters also wake after a short timeout. If an interrupt skips the call of `ring`, they are
+    therefore only delayed.
     """
 
     __slots__ = ("_lock",)
@@ -37,7 +39,7 @@ class Bell:
         self._lock.release()
 
     def wait(self) -> None:
-        """Return at the ring or the timeout. The caller must then check its condition again."""
+        """Wait for `ring` or the timeout. The caller must then check its condition again."""
         if self._lock.acquire(timeout=_RECHECK_SECONDS):
             self._lock.release()
 
@@ -73,7 +75,8 @@ class TurnLock:
     """A fair, re-entrant lock, which can be held exclusively or shared.
 
     Threads get their turns in the order in which they ask. Shared turns may overlap each other. A
-    thread that already holds the lock goes on in the same turn.
+    thread that already holds the lock goes on in the same turn, which stays shared or exclusive as
+    it was.
 
     If the work raises, the frames in its traceback are cleared before the next turn starts, so that
     the exception keeps no tensor from being evicted.
@@ -92,7 +95,7 @@ class TurnLock:
                 return work(*arguments)
         ticket = _Ticket(shared)
         ticket.body = cast("GeneratorType[None, None, None]", self._serve(ticket, work, arguments))
-        del work, arguments  # A traceback keeps this frame, and must not keep their tensors.
+        del work, arguments  # A traceback keeps this frame, and must keep no tensor alive.
         next(ticket.body, None)
         result: T = ticket.result
         del ticket.result  # A waiting thread may keep the ticket, and must not keep the result.
@@ -119,7 +122,7 @@ class TurnLock:
         yield  # This line is never reached. It only makes the function a generator.
 
     def _wait(self, ticket: _Ticket) -> None:
-        """Block until all earlier tickets have ended. A shared one skips other shared ones."""
+        """Wait for all earlier tickets to end, or only the exclusive ones if `ticket` is shared."""
         for earlier in list(self._queue):
             if earlier is ticket:
                 return

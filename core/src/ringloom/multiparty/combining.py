@@ -29,8 +29,9 @@ def joint_keys(
     """Return the joint public key and evaluation keys of `session`.
 
     `messages` has every party's message from each of the three rounds, in any order, as bytes or
-    paths. A message that is missing, repeated, damaged or unlike its commitment is refused, and the
-    error names its sender. `backend` and `device` choose what computes, and where.
+    paths. It is an error if a message is missing, repeated or damaged, or if a key share does not
+    match its commitment, and the error names the sender. The arithmetic runs on `backend`, or on
+    the installed plugins if that is None, and on `device`.
     """
     ring = Ring(as_session(session).interface.config, backend, device)
     rounds = Round.COMMITMENT, Round.KEY_SHARE, Round.RELINEARIZATION
@@ -61,12 +62,11 @@ def decrypt(
     backend: OperationBackend | None = None,
     device: torch.device | str = "cpu",
 ) -> Any:
-    """Decrypt `result` with the parties' `shares`, and return it as real tensors.
+    """Decrypt `result` with the parties' `shares`, and return it as tensors of real numbers.
 
     `result` is what the model's `run` returned, and the tensors have its structure. `shares` has
     each party's `decryption_share(result)`, made with no receiver, as bytes or paths. For shares
-    that name a receiver, use `Party.decrypt`. `backend` and `device` choose what computes, and
-    where.
+    that name a receiver, use `Party.decrypt`. `backend` and `device` are as for `joint_keys`.
     """
     ring = Ring(as_session(session).interface.config, backend, device)
     reply = Reply(session.interface, result, None)
@@ -77,9 +77,9 @@ def decrypt(
 
 
 def share_check(reply: Reply, receiver: str | None) -> Callable[[Message], None]:
-    """Return a function that refuses a decryption share for another reply or another receiver.
+    """Return a function that raises unless a decryption share is for `reply` and `receiver`.
 
-    A `receiver` of None stands for all parties.
+    `reply` has the results of one run of the model. A `receiver` of None stands for all parties.
     """
 
     def check(message: Message) -> None:
@@ -87,7 +87,8 @@ def share_check(reply: Reply, receiver: str | None) -> Callable[[Message], None]
             raise StateError(f"{message} was made for another result")
         if message.receiver != receiver:
             remedy = advice(
-                python="A named receiver calls Party.decrypt, and otherwise anyone calls decrypt",
+                python="Shares for one party go to its Party.decrypt, and shares for all parties "
+                "go to multiparty.decrypt",
                 command="Give --state if, and only if, the shares name you as their receiver",
             )
             raise StateError(

@@ -1,7 +1,7 @@
 """Commitments, with which each party fixes its key share before it sees any other share.
 
-A commitment is the SHA-256 checksum of the message that holds the key share. Without it, the last
-party could choose a share that cancels the others, and so know the joint secret.
+A commitment is the SHA-256 checksum of the message that holds the key share. Without commitments,
+the last party could choose a share that cancels the others, and so know the joint secret.
 """
 
 import hashlib
@@ -18,7 +18,7 @@ def committed_digests(commitments: Sequence[Message]) -> list[bytes]:
     for message in commitments:
         found = message.digests
         if not (len(found) == 1 and isinstance(found[0], bytes) and len(found[0]) == _DIGEST_BYTES):
-            raise FormatError(f"{message} is damaged: it must hold one SHA-256")
+            raise FormatError(f"{message} is damaged: it must hold one SHA-256 checksum")
     return [message.digests[0] for message in commitments]
 
 
@@ -37,7 +37,8 @@ def first_difference(
 ) -> str | None:
     """Return the first party whose commitment in `others` differs from that in `digests`.
 
-    Both lists are in the order of `parties`. If they agree, the result is None.
+    Both lists are in the order of `parties`. A commitment that `others` lacks counts as different.
+    If none differs, the result is None.
     """
     for number, name in enumerate(parties):
         if number >= len(others) or others[number] != digests[number]:

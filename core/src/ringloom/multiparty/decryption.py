@@ -1,8 +1,9 @@
 """Joint decryption, in one round.
 
 For a ciphertext (c0, c1), party i makes the share c1 s_i + f_i, where s_i is its secret and f_i is
-flooding noise that hides it. Then c0 plus all the shares is the plaintext plus all the flooding.
-Each party adds the full amount of noise, because it cannot know that the others add any.
+flooding noise: new noise that is large enough to keep the share from revealing s_i. Then c0 plus
+all the shares is the plaintext plus all the flooding. Each party adds the full amount of noise,
+because it cannot know that the others add any.
 """
 
 import hashlib
@@ -28,14 +29,14 @@ from ringloom.values.types import PlaintextType, PolyType
 from ringloom.values.value import Value, wrap
 
 _WRONG_RESULT = (
-    "Either the server did not run this Program on admitted inputs, or a party did not follow the "
-    "protocol. The shares cannot show which"
+    "Either the server did not run this Program on inputs within its compiled ranges, or a party "
+    "did not follow the protocol. The shares cannot show which of these happened"
 )
 
 
 @dataclass(frozen=True)
 class ResultPart:
-    """One single ciphertext (c0, c1) out of a result, which may be a batch of them.
+    """One ciphertext (c0, c1) of a result. A result that is a batch has several such parts.
 
     A share depends only on c1. So `name`, which identifies the shares of this ciphertext in
     messages and records, is the SHA-256 of c1.
@@ -50,9 +51,9 @@ class ResultPart:
 class Reply:
     """All the results of one run of the model, checked and split into single ciphertexts.
 
-    `result` is what `run` returned. If `key_id` is given, it must be encrypted under that key.
-    `parts` maps the name of each single ciphertext to its ResultPart, and `digest` is a hash of
-    those names, which identifies the reply.
+    `result` is what the model's `run` returned, and must be encrypted under the key `key_id` unless
+    that is None. `parts` maps the name of each single ciphertext to its ResultPart. `digest`
+    identifies the reply, and is a hash of those names.
     """
 
     def __init__(self, interface: Interface, result: Any, key_id: str | None) -> None:
@@ -62,15 +63,15 @@ class Reply:
         for path, value, _ in self._results:
             if value.purpose is None or value.key_id is None:
                 raise StateError(
-                    f"{path} did not come from a run of this model, so the flooding may not cover "
-                    "its noise. Give the very result of run"
+                    f"{path} did not come from a run of this model, so the flooding noise may be "
+                    "too small to hide its error. Give what the model's run returned, unchanged"
                 )
         self._parts = [_parts_of(value) for _, value, _ in self._results]
         self.parts = {part.name: part for parts in self._parts for part in parts}
         self.digest = hashlib.sha256(" ".join(self.parts).encode()).digest()
 
     def decode(self, ring: Ring, shares_of: Callable[[ResultPart], Iterable[Polynomial]]) -> Any:
-        """Return the results as real tensors. `shares_of(part)` must give every party's share."""
+        """Return the decrypted results. `shares_of(part)` must give every party's share."""
         totals = {name: ring.sum(shares_of(part)) for name, part in self.parts.items()}
         tensors = []
         for (path, value, port), parts in zip(self._results, self._parts, strict=True):
@@ -85,7 +86,7 @@ class Reply:
         return in_result_structure(self._interface, tensors)
 
     def _within_range(self, path: str, tensor: torch.Tensor, port: Port) -> torch.Tensor:
-        """Return `tensor`, if it is within the range that the interface states for that result."""
+        """Return `tensor`, or raise if it is outside its range by more than the error bound."""
         if port.farthest_outside(tensor.numpy(), self._interface.error_bound or 0.0) is not None:
             raise StateError(
                 f"{path} is outside the {show_range(port.range)} that was compiled for. "
@@ -104,9 +105,9 @@ def make_share(interface: Interface, secrets: PartySecrets, part: ResultPart) ->
 def flooding_deviation(interface: Interface, depth: int) -> float:
     """Return the standard deviation of each coefficient of one party's flooding noise.
 
-    The interface fixes the deviation in a slot. That is converted with the largest scale among the
-    results at `depth`, and by the rule that a slot's real part has N/2 times a coefficient's
-    variance.
+    The interface fixes the deviation in a slot, in the units of the message. That is multiplied by
+    the largest scale among the results at `depth`. It is then divided by sqrt(N/2), because a
+    slot's real part has N/2 times a coefficient's variance.
     """
     ports, slots = leaves(interface.outputs), interface.config.num_slots
     scale: float = max(port.type.scale for port in ports if port.type.depth == depth)
@@ -117,7 +118,7 @@ def flooding_deviation(interface: Interface, depth: int) -> float:
 
 
 def _share(b: Builder, secret: Ref, c1: Ref, digits: Ref) -> Ref:
-    """Emit c1 s + f, where `digits` has the digits of the flooding noise f, lowest first."""
+    """Emit c1 s + f, where `digits` has the flooding noise f in base 256, lowest digit first."""
     primes = c1.type.primes
     # The digits of the flooding noise are combined by Horner's rule, modulo each prime.
     *lower, flooding = row_views.parts(b, rns.reduce(b, digits, primes=primes))

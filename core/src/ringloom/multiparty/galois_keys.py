@@ -1,8 +1,8 @@
 """Joint rotation and conjugation keys, in one round.
 
 Such a key is linear in the secret. So each party makes an ordinary key for its own secret, and all
-use the same uniform polynomials, the common polynomials, as its second component. The first
-components are the shares, and add up to the joint key's first component.
+these keys have the same second component: uniform polynomials, called the common polynomials. The
+first components are the shares, and add up to the joint key's first component.
 """
 
 from collections.abc import Collection, Iterator

@@ -1,4 +1,4 @@
-"""The storage in a party's folder, whose records are written once and never changed."""
+"""The `Journal`, which keeps a party's state as files that are written once and never changed."""
 
 import contextlib
 from collections.abc import Callable
@@ -37,7 +37,7 @@ class Journal:
         return self.read(name)
 
     def read(self, name: str) -> bytes:
-        """Return a record, after checking its checksum. A damaged one is never replaced."""
+        """Return the record `name`. If it is damaged, raise a FormatError and leave it as it is."""
         path = self.folder / name
         data = path.read_bytes()
         with reading(Stream(data, str(path))):

@@ -18,12 +18,15 @@ from ringloom.serialization.sources import Origin, Stream, name_of, opened
 from ringloom.serialization.values import read_entry
 from ringloom.values.types import PolyType
 
-# One message from each party, as bytes or paths. The keys of a mapping are ignored.
+# The parties' messages, each as bytes or a path. The keys of a mapping are ignored.
 Messages = Iterable[FileOrBytes] | Mapping[str, FileOrBytes]
 
 
 class Round(StrEnum):
-    """The rounds of the protocol, each named for what its messages hold. Files store the values."""
+    """The rounds of the protocol, each named for what its messages hold.
+
+    Files store these strings, so they must not change.
+    """
 
     COMMITMENT = "commitment"
     KEY_SHARE = "key share"
@@ -42,8 +45,9 @@ def write_message(
 ) -> bytes:
     """Return the bytes of a message from `sender` that holds these named polynomials.
 
-    `digests` are the hashes that the message refers to: commitments, or the reply that a decryption
-    share is for. `receiver` is the party that a decryption share is for, or None for all.
+    `digests` are the hashes that the message refers to: commitments or, in a decryption share, the
+    hash of the results to decrypt. `receiver` is the party that a decryption share is for, or None
+    for all parties.
     """
     writer, config = Writer(), session.interface.config
     entries = [
@@ -63,9 +67,10 @@ def write_message(
 class Message:
     """An open message whose checksum is correct.
 
-    `round`, `sender`, `receiver` and `digests` are as `write_message` was given them. `session` is
-    the session's identifier, and `digest` is the checksum of the message itself. The polynomials
-    stay in the file until `polynomial` reads them.
+    `round`, `sender`, `receiver` and `digests` are as `write_message` was given them. The attribute
+    `session` is the session identifier that the message states, and `digest` is the checksum of the
+    message itself. The polynomials stay in the file until `polynomial` reads them. The argument
+    `source` names the file in errors.
     """
 
     def __init__(self, session: Session, reader: Reader, source: str) -> None:
@@ -113,11 +118,11 @@ def received(
     without: str | None = None,
     check: Callable[[Message], None] = lambda message: None,
 ) -> Iterator[list[list[Message]]]:
-    """Open and check a caller's `messages`, and yield a list of them for each of `rounds`.
+    """Open and check a caller's `messages`, and yield them as one list for each of `rounds`.
 
-    Each list has exactly one message from every party, in the order of `session.parties`. The party
-    `without` is the exception, and must have sent none. `check` is called on each message and may
-    raise. It runs before any message is reported as missing.
+    Each list has exactly one message from every party, in the order of `session.parties`. The
+    exception is the party named `without`, the receiver of a decryption, which must have sent none.
+    `check` is called on each message and may raise. It runs before any is reported as missing.
     """
     found: dict[tuple[Round, str], Message] = {}
     damaged: list[FormatError] = []
@@ -131,7 +136,9 @@ def received(
             _check_belongs(session, message, rounds)
             check(message)
             if message.sender == without:
-                raise StateError(f"{message} is from the receiver itself, which sends none")
+                raise StateError(
+                    f"{message} is from the receiver itself. Give only the other parties' shares"
+                )
             if earlier := found.get((message.round, message.sender)):
                 raise StateError(f"{message} repeats {earlier}. Give each party's message once")
             found[message.round, message.sender] = message

@@ -1,7 +1,8 @@
 """The `Party`, which holds one part of the joint secret and makes its message for each round.
 
 The keys take three rounds: `commit`, `reveal` and `relinearize`. After that, each decryption takes
-one. Whatever must not be made twice is stored in the party's folder before it is returned.
+one. A party must never publish two versions of one share, so it stores each share in its folder
+before returning it.
 """
 
 import functools
@@ -45,7 +46,8 @@ class Party:
 
     `Party.join` makes a new party, with its state in a folder, and `Party(folder)` opens that
     again. Guard the folder as you would a secret key, and never use two copies of it. The
-    parameters must meet `security_bits`. `backend` and `device` choose what computes, and where.
+    session's CKKS parameters must meet `security_bits`. The arithmetic runs on `backend`, or on the
+    installed plugins if that is None, and on `device`.
 
     The keys take three rounds, each of which returns a message to send to all the other parties:
 
@@ -56,10 +58,10 @@ class Party:
     public_key, keys = joint_keys(session, commitments + key_shares + last_shares)
     ```
 
-    A round takes the previous round's messages from all parties, this one included, as bytes or
-    paths. Calling it again, even after a crash, returns the same bytes.
+    `reveal` and `relinearize` take the previous round's messages from all parties, this party
+    included, as bytes or paths. Repeating a round, even after a crash, returns the same bytes.
 
-    `session` is the party's Session, and `name` is its name there.
+    `session` is the party's Session, and `name` is the party's name in that Session.
     """
 
     def __init__(
@@ -98,7 +100,7 @@ class Party:
 
         This makes `folder` and a new secret in it. If the same party has already joined this
         session with that folder, its secret is kept. A folder of another party or session is
-        refused.
+        refused. `backend` and `device` are as for `Party`.
         """
         name, path = as_party_name(as_session(session), name), as_path(folder)
         path.mkdir(0o700, exist_ok=True)
@@ -106,8 +108,8 @@ class Party:
         journal = Journal(path)
         if _KEY_SHARE in journal and _SECRET not in journal:
             raise StateError(
-                f"{name_of(folder)} has a party's records but has lost its secret. Put that file "
-                "back, or start a new session in another folder"
+                f"{name_of(folder)} has a party's records but has lost its secret. Put the file "
+                f"{_SECRET!r} back, or start a new session in another folder"
             )
         fields = {"session_file": session.to_bytes(), "sender": name}
         record = joint_record(session.interface.config, "party's secret") | fields
@@ -124,7 +126,7 @@ class Party:
 
     @property
     def released(self) -> int:
-        """The number of releases that this party has spent: one for each result answered."""
+        """The number of releases spent: the results for which this party has made its shares."""
         return self._ledger.released
 
     def commit(self) -> bytes:
@@ -140,17 +142,18 @@ class Party:
         own = self._own_commitment()
         with received(self.session, messages, Round.COMMITMENT) as (commitment_messages,):
             digests = commitments.committed_digests(commitment_messages)
-            place = self.session.parties.index(self.name)
-            if digests[place] != own:
+            own_index = self.session.parties.index(self.name)
+            if digests[own_index] != own:
                 raise StateError(
-                    f"{commitment_messages[place]} is not the one that this party made"
+                    f"{commitment_messages[own_index]} is not the one that this party made"
                 )
-        # Only the first list is ever recorded, so the comparison catches a later one that differs.
+        # Only the first call's commitments are ever recorded, so the comparison below catches a
+        # later call with different ones.
         self._journal.record(_COMMITMENTS, lambda: self._message(Round.COMMITMENT, digests=digests))
         if name := commitments.first_difference(self.session.parties, digests, self._commitments()):
             raise StateError(
                 f"{self.name!r} has already revealed its share for another commitment from "
-                f"{name!r}. Give that one again, or start a new session"
+                f"{name!r}. Give the earlier commitment, or start a new session"
             )
         return self._journal.record(_KEY_SHARE, self._new_key_share)
 
@@ -158,7 +161,8 @@ class Party:
         """Round 3: take every party's key share, and return this party's last message.
 
         The message holds the second share of the relinearization key. It also confirms which
-        commitments the party saw, so it must be sent even if the model needs no such key.
+        commitments the party saw, so it must be sent even if the model needs no such key. This
+        round also stores the joint public key, for `public_key`.
         """
         digests = self._commitments()
         with received(self.session, messages, Round.KEY_SHARE) as (key_shares,):
@@ -190,25 +194,26 @@ class Party:
         read it, with `multiparty.decrypt`. With `to`, only the party of that name can, with
         `Party.decrypt`. The receiver of a result cannot be changed later.
 
-        A result that is new to this party spends one of the releases that `fc.lower(releases=n)`
-        allowed for.
+        A release is the decryption of what one run returned, and a model from
+        `fc.lower(releases=n)` allows n of them. A result that is new to this party spends one, and
+        is refused if none is left.
         """
         receiver = None if to is None else as_party_name(self.session, to)
         if receiver == self.name:
             remedy = advice(python="Party.decrypt", command="`ringloom joint decrypt --state`")
             raise ParameterError(
-                f"{self.name!r} is the receiver, and anyone could read the result if it sent a "
-                f"share. Give the other parties' shares to {remedy}"
+                f"{self.name!r} is the receiver, so it must not send a share: anyone could then "
+                f"read the result. Give the other parties' shares to {remedy}"
             )
         reply = self._reply(result)
         shares = self._shares(reply, receiver).items()
         return self._message(Round.DECRYPTION, shares, digests=[reply.digest], receiver=receiver)
 
     def decrypt(self, result: Any, shares: Messages) -> Any:
-        """Return `result` as real tensors, given the `shares` that the others made for this party.
+        """Decrypt `result` to tensors, given the `shares` that the others made for this party.
 
-        This party adds its own share in private. That share has flooding noise and spends a release
-        like any other, so the tensors may be shown to others.
+        This party adds its own share in private. Like any other share, it spends a release and has
+        the extra noise that hides the party's secret, so the tensors may be shown to others.
         """
         reply = self._reply(result)
         check = share_check(reply, self.name)
@@ -256,7 +261,7 @@ class Party:
             return record.digests
 
     def _reply(self, result: Any) -> decryption.Reply:
-        """Check that `result` is a result of the model under the joint key, and split it up."""
+        """Return `result` as a Reply, if it came from the model and is under the joint key."""
         self._require(_RELINEARIZATION, "relinearize")
         key_id = commitments.joint_key_id(self._commitments())
         return decryption.Reply(self.session.interface, result, key_id)

@@ -23,7 +23,8 @@ from ringloom.values.storage import Resident
 from ringloom.values.types import Axes, IntegerType, PolyType
 from ringloom.values.value import Value
 
-# Flooding noise is drawn as digits in this base. See `PartySecrets.flooding_digits`.
+# Flooding noise, the large noise in a decryption share, is drawn as digits in this base. See
+# `PartySecrets.flooding_digits`.
 FLOODING_RADIX = 256
 # The standard deviation of each digit but the highest. It is wide enough to fill the gaps between
 # the multiples of the radix that the next digit contributes.
@@ -33,7 +34,8 @@ _DIGIT_DEVIATION = 2 * FLOODING_RADIX
 class DerivedSampler(Sampler):
     """A Sampler whose draws are determined by `seed` and `label`.
 
-    The AES key of draw number i is the HMAC-SHA-256, under `seed`, of the text `f"{label} {i}"`.
+    A Sampler expands each draw from a new AES key. Here, the key of draw number i is the
+    HMAC-SHA-256, under `seed`, of the text `f"{label} {i}"`.
     """
 
     def __init__(self, config: CkksConfig, seed: bytes, label: str) -> None:
@@ -83,9 +85,9 @@ class PartySecrets:
         """Return N Gaussian integers of standard deviation `deviation`, as digits in base 256.
 
         The result has the axes `[digit, 1, N]`, with the lowest digit first. The integers can be
-        too large for a double, and rounding one would leave their low bits zero. The noise that
-        they should hide would then show in those bits. So each digit is a rounded Gaussian of its
-        own, which may be negative or exceed the base.
+        too long for a double's 53 bits, so a single rounded double would have zeros in its low
+        bits. The ciphertext's own noise, which flooding must hide, would then show in those bits.
+        So each digit is a rounded Gaussian of its own, which may be negative or exceed the base.
         """
         lower_digits = max(math.floor(math.log(deviation / _DIGIT_DEVIATION, FLOODING_RADIX)), 0)
         lower_variance = sum(

@@ -2,8 +2,8 @@
 
 Party i has its secret s_i and an ephemeral secret u_i. For each key-switching digit there is a
 uniform polynomial a that is common to all parties, and a gadget factor g, which is P on that
-digit's limbs and 0 on the others. Each e is a new error, and a name with no index is the sum over
-all parties.
+digit's limbs and 0 on the others. Each e is a new error. The names s, u, h, k and b, with no index,
+are the sums over all parties.
 
     first round:   h_i = e - a u_i + g s_i    and    k_i = e - a s_i
     second round:  b_i = e + s_i h - (u_i + s_i) k
@@ -11,6 +11,8 @@ all parties.
 The key is (b, k), because b + s k = g s^2 plus errors that are multiplied by s and u. Those errors
 are larger than an ordinary key's, and the division by P does not remove them. The rescale after
 each product does.
+
+In the code, a parameter `b` is a Builder, and not the polynomial b.
 """
 
 from collections.abc import Collection
@@ -30,7 +32,7 @@ _EPHEMERAL = "ephemeral secret"
 
 
 def make_first_share(session: Session, secrets: PartySecrets) -> dict[str, Polynomial]:
-    """Return this party's h_i and k_i by name, or nothing if the model needs no such key."""
+    """Return this party's h_i and k_i by name, or none if no relinearization key is needed."""
     if (key_type := _key_type(session)) is None:
         return {}
     ring, secret, digits = secrets.ring, secrets.secret_key, key_type.axes[1:]
@@ -68,7 +70,7 @@ def combine(
     key_shares: Collection[Message],
     second_shares: Collection[Message],
 ) -> list[RelinearizationKey]:
-    """Return a list with the joint key, or an empty list if the model needs no such key."""
+    """Return a list with the joint relinearization key, or an empty list if none is needed."""
     if (key_type := _key_type(session)) is None:
         return []
     b, k = (

@@ -29,13 +29,13 @@ class Session:
     """The agreement of some named parties to make one joint key, for one compiled model.
 
     `Session.start` makes a new session, and `Session(source)` loads one. `source` is what
-    `to_bytes` returned, or the path of a file that holds it. The parameters must meet
-    `security_bits`. The model's keys, one request and its reply must together take at most
-    `max_client_bytes`, where None means no limit.
+    `to_bytes` returned, or the path of a file that holds it. The model's CKKS parameters must meet
+    `security_bits`. Its keys and the encrypted inputs and results of one run must together take at
+    most `max_client_bytes`, where None means no limit.
 
     - `interface` is the model's Interface.
     - `parties` is the tuple of the parties' names.
-    - `identifier` is the checksum of the session's file, which every message repeats.
+    - `identifier` is the checksum of the session's file. Every message repeats that checksum.
     """
 
     def __init__(
@@ -66,7 +66,7 @@ class Session:
 
         The model must have been lowered with `fc.lower(..., parties=n)` for this many names, and
         its parameters must meet `security_bits`. Each session has a random nonce, so no two are
-        alike. It holds no secret, so anyone may start one.
+        alike. A session holds no secret, so anyone may start one.
         """
         if not isinstance(interface, Interface):
             raise ParameterError(
@@ -118,7 +118,7 @@ def joint_record(config: CkksConfig, holds: str) -> dict[str, Any]:
 def contents_name(reader: Reader) -> str:
     """Return what a file holds, such as `session` or `key share`.
 
-    For a Ringloom file that is not from the joint protocols, return its kind.
+    For a Ringloom file that is not from the joint protocols, return its `kind` field.
     """
     kind = reader.record.get("kind", str)
     return reader.record.get("holds", str) if kind == "joint" else kind

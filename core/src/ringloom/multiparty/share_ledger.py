@@ -1,4 +1,4 @@
-"""A party's record of its decryption shares, which stops it from answering too often."""
+"""A party's record of its decryption shares, which limits how many results it helps decrypt."""
 
 import itertools
 from collections.abc import Callable
@@ -15,11 +15,12 @@ class ShareLedger:
     """Records the decryption shares of the party `name`, and enforces its limit on releases.
 
     A release is the decryption of one reply, which is all the results of one run. The flooding
-    noise is sized for `interface.releases` of them. The ledger keeps two kinds of record in the
-    journal:
+    noise, which hides the party's secret in its shares, is sized for `interface.releases` releases.
+    The ledger keeps two kinds of record in the journal:
 
     - `release-N` says which reply the N-th release was, and for which receiver.
-    - `share-HASH` holds the share for the ciphertext whose c1 has that hash, and its receiver.
+    - `share-HASH` holds the share for the ciphertext whose c1 has that hash, and the share's
+      receiver.
 
     A release is recorded before any of its shares is made, and a share before it is returned.
     """
@@ -62,7 +63,7 @@ class ShareLedger:
                     return self._check_receiver(release, receiver)
         raise StateError(
             f"the model was lowered with releases={allowed}, and {self._name!r} has made them all. "
-            "Lower it with more, and start a new session"
+            "Lower the model with more releases, and start a new session"
         )
 
     def _share(
@@ -86,14 +87,14 @@ class ShareLedger:
         """Raise if `record` was made for another receiver.
 
         A result is private to its receiver only because the receiver withholds its own share. With
-        two receivers, each would publish the share that the other one withholds.
+        two receivers, each would publish its own share for the other, and then none is withheld.
         """
         if record.receiver != receiver:
             raise StateError(
                 f"{self._name!r} has already answered this result for "
                 f"{show_receiver(record.receiver)}, and a second answer for "
                 f"{show_receiver(receiver)} would let anyone read it. Encrypt the inputs again, "
-                "and run the model on those"
+                "and run the model on the new ciphertexts"
             )
 
 

@@ -1,8 +1,8 @@
 """Reconstructs parameters and operand types from the arguments of an operator's call.
 
 An operation's type rule needs a CkksConfig and typed operands, but an operator gets only bare
-tensors and tables, which are small tensors of primes or residues. A `Call` makes up a config that
-has exactly those primes, and treats every ciphertext and key as being at depth 0 of it.
+tensors and tables, which are small tensors of primes or residues. A `Call` makes up a config from
+the tables' primes, and treats every ciphertext and key as being at depth 0 of that config.
 """
 
 import itertools
@@ -37,8 +37,8 @@ class Call:
     """A hashable description of an operator's call, with all that its kernel depends on.
 
     `shapes` has the shape of each operand, and `dtype` is that of the residues. `settings` has the
-    other arguments as pairs (name, value), with each table as a tuple. Under tracing, a table's
-    contents are unknown and its value is its length.
+    other arguments as pairs (name, value), with each table as a tuple. While `torch.compile` traces
+    the call, a table's contents are unknown, and `settings` has only its length.
     """
 
     operator: Operator
@@ -52,7 +52,10 @@ class Call:
         config, kinds = self._config(settings), operation.kinds_of(len(self.shapes))
         steps = list(settings.get("steps", [settings["step"]] if "step" in settings else []))
         if len(steps) != kinds.count(RotationKeyType):
-            raise StateError(f"expected a step for each key, found {len(steps)} steps")
+            raise StateError(
+                f"expected a step for each key, found {len(steps)} steps for "
+                f"{kinds.count(RotationKeyType)} keys"
+            )
         types = [
             self._operand_type(config, kind, shape[:-2], shape[-2], settings, steps)
             for kind, shape in zip(kinds, self.shapes, strict=True)
@@ -72,12 +75,12 @@ class Call:
         lengths, supply = dict(self.settings), PrimeSupply(self._degree)
         limit = 1 << PRIME_BITS[self._word]
         tables: dict[str, Any] = {
-            name: _first(supply.above(8 * self._degree, limit), lengths[name])
+            name: _take_primes(supply.above(8 * self._degree, limit), lengths[name])
             for name in ("basis", "primes", "keep")
             if name in lengths
         }
         if "special" in lengths:
-            tables["special"] = _first(supply.below(limit), lengths["special"])
+            tables["special"] = _take_primes(supply.below(limit), lengths["special"])
         if "scalars" in lengths:
             tables["scalars"] = ((0, 0),) * lengths["scalars"]
         return replace(self, settings=tuple((lengths | tables).items()))
@@ -103,11 +106,17 @@ class Call:
         if self.operator.rescales:
             keep = settings["keep"]
             if keep != basis[: len(keep)] or keep == basis:
-                raise ParameterError("keep must be the first primes of basis, and not all of them")
+                raise ParameterError(
+                    "keep must be the first primes of basis, and not all of them; found keep "
+                    f"{list(keep)} and basis {list(basis)}"
+                )
             groups[len(keep) :] = [basis[len(keep) :]]
         digits = settings.get("digits", (1,) * len(primes))
         if sum(digits) < len(primes) or min(digits) < 1:
-            raise ParameterError(f"digits {list(digits)} do not cover {len(primes)} rows")
+            raise ParameterError(
+                f"digits {list(digits)} do not cover {len(primes)} rows with nonempty groups: "
+                f"expected sizes of 1 or more, whose sum is at least {len(primes)}"
+            )
         return CkksConfig(
             log_n=self._degree.bit_length() - 1,
             q_groups=groups,
@@ -121,10 +130,11 @@ class Call:
     def _spare_special_prime(self, primes: Primes) -> Primes:
         """Return a special prime for a call that gives none, since every config must have one.
 
-        It is below 2^50 unless `primes` are larger, which leaves a backend on its fast path.
+        Backends are fastest when all primes are below 2^50, so this one is too, unless one of
+        `primes` is already larger.
         """
         width = min(max(50, max(primes).bit_length()), PRIME_BITS[self._word])
-        return _first(PrimeSupply(self._degree, primes).below(1 << width), 1)
+        return _take_primes(PrimeSupply(self._degree, primes).below(1 << width), 1)
 
     def _operand_type(
         self,
@@ -135,10 +145,10 @@ class Call:
         settings: Mapping[str, Any],
         steps: list[int],
     ) -> Any:
-        """Return the type of one operand, which has the leading `axes` and `rows` limbs or words.
+        """Return the type of one operand, which has the shape `[*axes, rows, N]`.
 
-        `kind` is the class of type that the rule asks for. A rotation key removes its step from the
-        front of `steps`.
+        `kind` is the subclass of ValueType that the operation's type rule asks for. For a rotation
+        key, this removes the key's step from the front of `steps`.
         """
         if kind is IntegerType:
             return IntegerType(axes, rows)
@@ -148,11 +158,13 @@ class Call:
             return kind.of(config)
         if kind is CiphertextType:
             if axes[:1] not in ((2,), (3,)):
-                raise StateError(f"a ciphertext starts with 2 or 3 components, found {list(axes)}")
+                raise StateError(
+                    f"a ciphertext starts with 2 or 3 components, found leading axes {list(axes)}"
+                )
             return CiphertextType.at(config, axes, 0, 1.0)
         primes = config.moduli if self.operator.raised else settings["basis"]
         return PolyType(axes, primes, self.operator.domain)
 
 
-def _first(primes: Iterator[int], count: int) -> Primes:
+def _take_primes(primes: Iterator[int], count: int) -> Primes:
     return tuple(itertools.islice(primes, count))

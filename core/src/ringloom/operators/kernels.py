@@ -31,8 +31,10 @@ from ringloom.values.types import IntegerType, SwitchingKeyType, ValueType
 from ringloom.values.value import check_tensor
 
 _library = torch.library.Library("ringloom", "DEF")  # type: ignore[no-untyped-call]
-_installed = OperationBackend()
-_chosen: ContextVar[OperationBackend | None] = ContextVar("operators' backend", default=None)
+_default_backend = OperationBackend()
+_chosen_backend: ContextVar[OperationBackend | None] = ContextVar(
+    "operators' backend", default=None
+)
 
 
 @contextlib.contextmanager
@@ -50,18 +52,18 @@ def served_by(backend: OperationBackend) -> Iterator[None]:
     """
     if not isinstance(backend, OperationBackend):
         raise ParameterError(f"expected an OperationBackend, found {type(backend).__name__}")
-    token = _chosen.set(backend)
+    token = _chosen_backend.set(backend)
     try:
         yield
     finally:
-        _chosen.reset(token)
+        _chosen_backend.reset(token)
 
 
 def _run(operator: Operator, *arguments: Any) -> Any:
     """Run one call of `operator` on real tensors. This is the kernel for every device."""
     tensors, call = _describe_call(operator, arguments, _table_contents)
-    backend = _chosen.get() or _installed
-    link = functools.partial(_cache.executable, *_typed(call), tensors[0].device, backend)
+    backend = _chosen_backend.get() or _default_backend
+    link = functools.partial(_cache.executable, *_call_types(call), tensors[0].device, backend)
     executable = link(False)  # The argument says whether the result overwrites the first operand.
     first, *others = _checked_operands(operator, executable.program, tensors)
     if operator.mutates:
@@ -78,7 +80,9 @@ def _fake_kernel(operator: Operator, *arguments: Any) -> Any:
     It applies the same type rule as a real call, but can see only the lengths of the tables.
     """
     tensors, call = _describe_call(operator, arguments, lambda table: int(table.shape[0]))
-    program = one_operation(*_typed.__wrapped__(call, placeholders=True), tensors[0].device).program
+    program = one_operation(
+        *_call_types.__wrapped__(call, placeholders=True), tensors[0].device
+    ).program
     _checked_operands(operator, program, tensors)
     results = [
         tensors[0].new_empty(ref.type.shape(program.config), dtype=call.dtype)
@@ -111,8 +115,11 @@ def _describe_call(
             f"{operator.name}: expected tensors [*axes, limb, N] with no empty axis, found {found}"
         )
     if len(devices := {str(x.device) for x in tensors}) > 1:
-        raise StateError(f"{operator.name}: expected operands on one device: {sorted(devices)}")
-    # Integer polynomials are always int64, so their residues take the dtype of the primes.
+        raise StateError(
+            f"{operator.name}: expected operands on one device, found {sorted(devices)}"
+        )
+    # An operand of integers is always int64, so it cannot show the dtype of the residues. That is
+    # then taken from the table of primes.
     from_integers = IntegerType in operator.operation.operand_kinds.values()
     dtype = dtypes[0] if from_integers else tensors[0].dtype
     shapes = tuple(tuple(map(int, x.shape)) for x in tensors)
@@ -142,7 +149,7 @@ def _checked_operands(
     """Return the operands, after checking each against its type in `program`.
 
     A key that was made for an earlier depth has more digits and limbs than the call needs, and is
-    replaced by a view of the leading ones.
+    replaced by a view of its first digits and limbs.
     """
     config: CkksConfig = program.config
     fitted = []
@@ -153,14 +160,15 @@ def _checked_operands(
         fitted.append(data)
     if operator.mutates and (shape := program.outputs[0].type.shape(config)) != tensors[0].shape:
         raise StateError(
-            f"{operator.name}: a result of shape {list(shape)} does not fit in place of "
-            f"{list(tensors[0].shape)}. Use the form without the final underscore"
+            f"{operator.name}: a result of shape {list(shape)} does not fit in place of the "
+            f"first operand, of shape {list(tensors[0].shape)}. Use the operator whose name has no "
+            "final underscore"
         )
     return fitted
 
 
 @functools.lru_cache(CACHED_OPERATIONS)
-def _typed(
+def _call_types(
     call: Call, placeholders: bool = False
 ) -> tuple[CkksConfig, Operation, tuple[ValueType, ...], dict[str, Any]]:
     """Return the config, the operation, the operands' types and the attributes of a call.

@@ -1,9 +1,10 @@
 """The list of `torch.ops.ringloom` operators, and the schema of each.
 
 An operator exposes one operation from `ringloom.ops` on bare tensors. A tensor does not say which
-primes its limbs belong to, so the operator takes further arguments for that. Those that are small
-integer tensors on the CPU are called tables. The schema is derived from the signature of the
-operation's type rule, so exposing another operation takes one line in `_FUNCTIONAL`.
+primes its limbs belong to, so the operator takes further arguments for that. An argument that holds
+primes or residues, as a small integer tensor on the CPU, is called a table. The schema is derived
+from the signature of the operation's type rule, so exposing another operation takes one line in
+`_OUT_OF_PLACE_OPERATORS`.
 """
 
 import functools
@@ -32,9 +33,9 @@ class Operator:
     """One `torch.ops.ringloom` operator, which runs `operation` on bare tensors.
 
     - `domain` is the domain that its polynomial operands are taken to be in.
-    - `raised` means that they are on the primes of `special` followed by those of `basis`.
-      Otherwise they are on those of `basis` alone.
-    - `rescales` means that it takes the further table `keep`, the primes left after its rescale.
+    - `raised` means that those operands are on the primes of the table `special` followed by those
+      of the table `basis`. Otherwise they are on the primes of `basis` alone.
+    - `rescales` means that the operator takes the table `keep`, the primes left after its rescale.
     - `mutates` marks the in-place form, which overwrites its first operand and returns nothing.
     """
 
@@ -91,7 +92,7 @@ class Operator:
         return f"{self.name}({', '.join([first, *rest])}) -> {self.returns or '()'}"
 
 
-_FUNCTIONAL = (
+_OUT_OF_PLACE_OPERATORS = (
     *(
         Operator(
             primitive, Domain.COEFFICIENT if primitive in (rns.ntt, rns.convert) else Domain.NTT
@@ -114,6 +115,6 @@ _FUNCTIONAL = (
 # Every operator by its name. An operation that can work in place has both forms.
 OPERATORS = {
     operator.name: operator
-    for functional in _FUNCTIONAL
+    for functional in _OUT_OF_PLACE_OPERATORS
     for operator in (functional, replace(functional, mutates=functional.operation.in_place))
 }

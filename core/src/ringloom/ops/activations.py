@@ -1,8 +1,8 @@
 """The elementwise functions that `tensor.apply` accepts, and their polynomial approximations.
 
-An `Activation` records where a function turns and where it has poles, which is enough to find its
-range on any interval. An `Approximation` is the polynomial that replaces it on encrypted data. The
-compiler fits those in `compile/tensor/fitting.py`.
+An `Activation` records a function's local extrema and poles, which are enough to find its range on
+any interval. An `Approximation` is the polynomial that replaces the function on encrypted data. The
+compiler fits these polynomials in `compile/tensor/fitting.py`.
 """
 
 import functools
@@ -23,7 +23,8 @@ from ringloom.values.sparse import Floats
 Stages = tuple[tuple[float, ...], ...]
 
 # A polynomial is fitted on an interval a little wider than its argument's range, so that noise
-# cannot push the argument outside. The margin at each end is this fraction of the half-width.
+# cannot push the argument outside. The margin at each end is about this fraction of the interval's
+# half-width, and can be more for a narrow interval.
 SLACK = 1 / 64
 # Near a pole, the margin is at most this fraction of the distance from the range to the pole.
 POLE_SLACK = 1 / 4
@@ -35,9 +36,10 @@ class Activation:
 
     - `on_tensor` computes it elementwise.
     - `turning_points` are its local extrema. It is monotonic between these and its poles.
-    - `poles` are all points where it stops being smooth or defined, such as 0 for a square root.
+    - `poles` are the points where it is infinite or its domain ends, such as 0 for a square root.
+      A corner, such as ReLU's, is not a pole.
     - `period`, unless it is 0, is the distance at which the turning points repeat.
-    - `has_jumps` marks a discontinuous function, which may be applied to public tensors only.
+    - `has_jumps` marks a discontinuous function, which may be applied only to unencrypted tensors.
     """
 
     on_tensor: Callable[[torch.Tensor], torch.Tensor]
@@ -53,7 +55,7 @@ class Activation:
         """Return the function's minimum and maximum on each interval [`low[i]`, `high[i]`].
 
         They are minus and plus infinity if a pole is inside the interval, or if the function is
-        undefined there.
+        infinite at a pole on one of its ends, or is undefined somewhere on it.
         """
         points = [low, high]
         for point in self.turning_points:
@@ -76,11 +78,11 @@ class Activation:
         return max(below, 0.0), max(above, 0.0)
 
 
-_INCREASING = "asinh atan erf exp relu sigmoid sinh tanh"
-_WITH_A_POLE_AT_ZERO = "log reciprocal rsqrt sqrt"
+_INCREASING_NAMES = "asinh atan erf exp relu sigmoid sinh tanh"
+_POLE_AT_ZERO_NAMES = "log reciprocal rsqrt sqrt"
 _ACTIVATIONS = {
-    **{name: Activation(getattr(torch, name)) for name in _INCREASING.split()},
-    **{name: Activation(getattr(torch, name), poles=(0,)) for name in _WITH_A_POLE_AT_ZERO.split()},
+    **{name: Activation(getattr(torch, name)) for name in _INCREASING_NAMES.split()},
+    **{name: Activation(getattr(torch, name), poles=(0,)) for name in _POLE_AT_ZERO_NAMES.split()},
     "acosh": Activation(torch.acosh, poles=(1,)),
     "asin": Activation(torch.asin, poles=(-1, 1)),
     "atanh": Activation(torch.atanh, poles=(-1, 1)),

@@ -44,15 +44,20 @@ def _(b: Builder, *factors: Ref) -> Ref:
 
 @operation("rns.sum_tensor_products")
 def sum_tensor_products(config: CkksConfig, *pairs: PolyType, addends: int) -> PolyType:
-    """Return the sum of the products (x0 y0, x0 y1 + x1 y0, x1 y1) of several pairs x and y.
+    """Return the sum of the products (x0 y0, x0 y1 + x1 y0, x1 y1) of several operands x and y.
 
-    `pairs` lists all the x and then all the y. If `addends` is 1 rather than 0, one more operand
-    comes before them, and is added to the first two components of the sum. Every operand is
-    `[2, *batch, limb, N]` in the NTT domain, and the result is `[3, *batch, limb, N]`.
+    Each operand is a pair of polynomials, such as (x0, x1). `pairs` lists all the x and then all
+    the y. If `addends` is 1 rather than 0, one more operand comes before them, and is added to the
+    first two components of the sum. Every operand is `[2, *batch, limb, N]` in the NTT domain, and
+    the result is `[3, *batch, limb, N]`.
     """
     first = rns.require_domain(pairs[0].poly, Domain.NTT)
     if any(x.poly != first for x in pairs):
-        raise StateError("expected operands that all have the same axes, primes and domain")
+        found = [f"axes {list(x.axes)} on primes {x.primes} ({x.domain})" for x in pairs]
+        raise StateError(
+            "expected operands that all have the same axes, primes and domain, found "
+            f"{', '.join(dict.fromkeys(found))}"
+        )
     if first.axes[:1] != (2,):
         raise StateError(f"expected operands with 2 components, found axes {list(first.axes)}")
     if addends not in (0, 1):
@@ -86,7 +91,10 @@ def mod_up(
     """
     rns.require_domain(x, Domain.NTT)
     if sum(digits) < len(x.primes) or min(digits) < 1:
-        raise StateError(f"digits {digits} do not cover {len(x.primes)} rows")
+        raise StateError(
+            f"digits {digits} do not cover {len(x.primes)} rows with nonempty groups: expected "
+            f"sizes of 1 or more, whose sum is at least {len(x.primes)}"
+        )
     axes = row_views.checked_axes((len(split_digits(x.primes, digits)), *x.axes))
     return PolyType(axes, rns.require_known_primes(config, special + x.primes), Domain.NTT)
 
@@ -108,7 +116,10 @@ def extend(
     """
     rns.require_domain(x, Domain.COEFFICIENT)
     if sum(digits) != len(x.primes) or min(digits) < 1:
-        raise StateError(f"digits {digits} do not add up to {len(x.primes)} rows")
+        raise StateError(
+            f"digits {digits} do not add up to {len(x.primes)} rows in nonempty groups: expected "
+            f"sizes of 1 or more, whose sum is exactly {len(x.primes)}"
+        )
     return PolyType(
         row_views.checked_axes((len(digits), *x.axes)),
         rns.require_known_primes(config, primes),
@@ -134,14 +145,18 @@ def key_product(config: CkksConfig, raised: PolyType, key: SwitchingKeyType) -> 
     rns.require_domain(raised, Domain.NTT)
     digits = len(key.runs(raised.primes[len(key.special_primes) :]))
     if key.primes[: len(raised.primes)] != raised.primes or raised.axes[:1] != (digits,):
-        raise StateError(f"the digits were not raised for {key.describe()}")
+        raise StateError(
+            f"the digits were not raised for {key.describe()}: expected {digits} digits on the "
+            f"key's first primes, found axes {list(raised.axes)} on the primes {raised.primes}"
+        )
     return replace(raised.poly, axes=(2, *raised.axes[1:]))
 
 
 def digits_times_key(b: Builder, raised: Ref, key: Ref) -> Ref:
-    """Emit the key product from simpler operations, using the key's limbs that `raised` has too.
+    """Emit the key product from simpler operations, on the primes that `raised` has.
 
-    Unlike `key_product`, this takes any run of the key's limbs, and a key of a plain `PolyType`.
+    Unlike for `key_product`, those may be any run of the key's primes, and the key's type may be a
+    `PolyType` that is not a `SwitchingKeyType`.
     """
     digits, key = row_views.parts(b, raised), row_views.on_rows(b, key, raised.type.primes)
     pairs = [row_views.select(b, key, axis=1, index=index) for index in range(len(digits))]
@@ -180,9 +195,10 @@ def _(b: Builder, x: Ref, *, keep: Primes) -> Ref:
 def divide_out(config: CkksConfig, dropped: PolyType, kept: PolyType, *, element: int) -> PolyType:
     """Return some limbs of a mod-down, followed by the automorphism X -> X^element.
 
-    The operands are limbs of one polynomial. `dropped` has all those whose primes it is divided by,
-    in the coefficient domain. `kept` has any of the others, in the NTT domain. The result has the
-    primes and the domain of `kept`, so devices that hold different limbs can each compute theirs.
+    The operands are limbs of one polynomial. `dropped` has the limbs of all the primes to divide
+    by, in the coefficient domain. `kept` has any of the other limbs, in the NTT domain. The result
+    has the primes and the domain of `kept`, so devices that hold different limbs can each compute
+    their own limbs of the quotient.
     """
     rns.require_domain(dropped, Domain.COEFFICIENT)
     if dropped.axes != kept.axes:
@@ -222,7 +238,8 @@ def _rows_outside(b: Builder, x: Ref, keep: Primes) -> Ref:
 def _quotient(b: Builder, kept: Ref, remainder: Ref, dropped: Primes) -> Ref:
     """Emit (`kept` - `remainder`) / D, where D is the product of the primes `dropped`.
 
-    `remainder` is the polynomial's centred remainder modulo D, so this division is exact.
+    `kept` has some limbs of a polynomial, and `remainder` is that polynomial's centred remainder
+    modulo D, on the same primes. The division is therefore exact.
     """
     inverses = tuple((pow(math.prod(dropped), -1, q),) * 2 for q in kept.type.primes)
     return rns.multiply_scalars(b, rns.subtract(b, kept, remainder), scalars=inverses)

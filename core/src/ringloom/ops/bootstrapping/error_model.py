@@ -2,11 +2,12 @@
 
 The error has two parts. The bias is deterministic, and arises mainly because EvalMod is only nearly
 linear. The noise comes from rescales, key switches and the rounding of the transforms' diagonals.
-These are taken to be independent, so their variances add up. Each is divided by the square of the
-amplitude at its step, which is the integer that stands for one unit of the value there.
+These are taken to be independent, so their variances add up. Each variance is divided by the square
+of the amplitude at its step. The amplitude is the true scale there: the integer that stands for one
+unit of the value.
 
-Every variance is that of the real part of a slot. The steps, their two orders, and the names
-t = I + m and q0 are those of `expansion.py`.
+Every variance is that of the real part of a slot. `expansion.py` explains the steps and their two
+orders, the names t = I + m and q0, and the terms pass, bound, gain, trace, copies and padded.
 """
 
 import math
@@ -23,9 +24,9 @@ from ringloom.ops.bootstrapping.recipe import Recipe, Transform
 from ringloom.values import encoding
 from ringloom.values.messages import Message
 
-# The factor by which EvalMod's series amplifies a rounding error in its powers. The worst case is
-# T_2 = 2 x^2 - 1 near x = 0, where the series' derivative with respect to T_2 is a quarter of the
-# square of its angular frequency. T_4 and the higher powers add another tenth.
+# The factor by which EvalMod's series amplifies a rounding error in its terms T_k. The worst case
+# is T_2 = 2 x^2 - 1 near x = 0, where the series' derivative with respect to T_2 is a quarter of
+# the square of the series' angular frequency. T_4 and the higher terms add another tenth.
 _SERIES_GAIN = 1.1 * (2 * math.pi * reduction.INTEGER_RANGE / 2**DOUBLE_ANGLES) ** 2 / 4
 # The error in t that comes from computing the series and the diagonals in float64.
 _FLOAT64_ERROR = 2.0**-48
@@ -35,8 +36,8 @@ _FLOAT64_ERROR = 2.0**-48
 class Error:
     """The error that a bootstrap adds to a slot, in the units of the message.
 
-    `bias` is the largest deterministic error of any value within the bootstrap's bound. `deviation`
-    is the standard deviation of the noise, in the real and in the imaginary part alike.
+    `bias` is the largest deterministic error of any input up to `Recipe.bound` in magnitude.
+    `deviation` is the standard deviation of the noise, in the real and in the imaginary part alike.
     """
 
     bias: float
@@ -102,14 +103,14 @@ def _coefficients_first(recipe: Recipe, scale: float, bound: float) -> tuple[flo
     variance = roundings * (recipe.copies if recipe.is_padded else 1 / recipe.copies) + diagonals
 
     # EvalMod's noise is first counted in the angle 2 pi t, in units of one key switch's variance.
-    # Each later squaring up to the third doubles an error in the angle.
+    # Each of the first three squarings doubles any error that the angle already has.
     factor, integer = recipe.exponential_factors(bound)
     angle_noise = (_SERIES_GAIN * 2**DOUBLE_ANGLES / recipe.reduction_scale) ** 2
     for done in range(SQUARINGS):
         amplitude = factor**2**done * config.scale_at(done - SQUARINGS)
         angle_noise += 2 * (2 ** (DOUBLE_ANGLES - done) / amplitude) ** 2
     t_variance = _variance_before_reduction(recipe) + switch * angle_noise / (2 * math.pi) ** 2
-    # A value at the bound is 2^-6 in t.
+    # A value at the bound has m = 2^-6, so an error in t is multiplied by 2^6 times the bound.
     variance += t_variance * (bound * 2**SLOT_RATIO_BITS) ** 2
     # Taking the imaginary part doubles the last rounding, and adds a key switch.
     variance += (4 * rounding + switch) * (integer / recipe.scale) ** 2
@@ -131,12 +132,12 @@ def _coefficients_last(recipe: Recipe, scale: float, bound: float) -> tuple[floa
     t_to_slot = math.sqrt(recipe.slots) * recipe.base / amplitude
     gains = recipe.gains_from_sine(amplitude)
     sine_amplitude = recipe.scale / math.prod(gains)
-    # The mean square allows for all of the message being in one coefficient, and so in one block of
-    # a stage's slots.
+    # The mean square of 2 bound^2 allows for the worst case, in which the whole message is in one
+    # coefficient, and so in one block of a stage's slots.
     roundings, diagonals = _transform_variances(
         recipe, recipe.to_coefficients, gains, sine_amplitude, 2 * bound**2
     )
-    # sin a falls short of a by the fraction a^2 / 6.
+    # For the angle a = 2 pi m of a value at the bound, sin a is less than a by the fraction a^2/6.
     relative_bias = (2 * math.pi * amplitude * bound / recipe.base) ** 2 / 6
     bias = bound * relative_bias + _FLOAT64_ERROR * t_to_slot
     return bias, t_variance * t_to_slot**2 + roundings + diagonals

@@ -11,19 +11,26 @@ the chain.
 - EvalMod, the modular reduction, removes I from each slot. See `reduction.py`.
 - SlotToCoeff, named `to_coefficients`, is the inverse of CoeffToSlot.
 
-The parameters decide between two orders:
+The parameters decide between two orders, which are named for where SlotToCoeff comes:
 
-- Coefficients first, if their bootstrap plan has `messages`: SlotToCoeff, ModRaise, CoeffToSlot,
-  EvalMod. SlotToCoeff is cheap here, as it runs on the few primes that lie beyond `max_depth`. Each
-  m is the real or imaginary part of one slot, so a real message needs only one EvalMod.
+- Coefficients first, if `config.bootstrap.messages` is "real" or "complex": SlotToCoeff, ModRaise,
+  CoeffToSlot, EvalMod. SlotToCoeff is cheap here, as it runs on the few primes that are left at
+  `max_depth`. Each m is the real or imaginary part of one slot, so a real message needs only one
+  EvalMod.
 - Coefficients last, otherwise: ModRaise, CoeffToSlot, EvalMod, SlotToCoeff. This is the classic
   order, in which each m is a coefficient of the input's plaintext.
 
-A bootstrap of fewer than N/2 slots works in a subring. After ModRaise it takes the trace, a sum of
-rotations that adds up all the copies of those slots, and then uses smaller transforms.
+A bootstrap of n slots, where n is below N/2, works in a subring. The ring's slots are then blocks
+of n, called the copies. The message either repeats in every copy, or is padded: it fills the first
+copy, and the others are zero. After ModRaise the bootstrap takes the trace, a sum of rotations that
+adds up all the copies, and then uses smaller transforms.
 
-An optional second pass bootstraps the difference between the input and the first result, with a
-smaller bound, and adds it to that result.
+A pass is one run of the four steps, and its bound is the largest magnitude that a slot may have. An
+optional second pass, with a smaller bound, bootstraps the difference between the input and the
+first result. The refreshed difference is then added to the first result.
+
+A gain is a factor by which a step multiplies the true scale of its value. `recipe.py` computes the
+gains.
 """
 
 import math
@@ -43,8 +50,8 @@ from ringloom.values.types import reduced_step
 # A placeholder for the scale in the types of intermediate ciphertexts, whose true scale only the
 # Recipe tracks. It is small enough to fit any base modulus.
 _NOMINAL_SCALE = 2.0**18
-# A ciphertext with more batch axes than this is not stacked further. A value has a limited number
-# of axes, and a key switch needs one of them for its digits.
+# `_reduce_each` does not stack ciphertexts that have more batch axes than this. Stacking adds an
+# axis, a key switch adds another for its digits, and a value has a limited number of axes.
 _MOST_BATCH_AXES = 8
 
 
@@ -105,8 +112,8 @@ class Expansion:
         # fills only one copy, so it is multiplied by their number.
         factor = gain * recipe.copies if recipe.is_padded else gain
         y = row_views.cast(b, rns.times(b, x, factor), to=x.type)
-        # If slots are to spare, CoeffToSlot puts the real and imaginary parts side by side in one
-        # ciphertext, so that one EvalMod serves both.
+        # With more than one copy, CoeffToSlot has room to put the real and imaginary parts side by
+        # side in one ciphertext, so that one EvalMod serves both.
         parts = self._raise_into_slots(y, both_parts=recipe.copies == 1)
         result, *imaginary = self._reduce_each(parts, self._sine)
         if imaginary:
@@ -141,9 +148,10 @@ class Expansion:
         return results[0]
 
     def _reduce_each(self, parts: list[Ref], reduce: Callable[[Ref], Ref]) -> list[Ref]:
-        """Apply `reduce` to each of one or two ciphertexts.
+        """Apply `reduce`, which emits an EvalMod, to each of one or two ciphertexts.
 
-        If the Builder prefers batches, two are reduced as one batch, which saves kernel launches.
+        If the Builder has `prefers_batches` set, two are reduced as one batch, which saves kernel
+        launches.
         """
         b = self._b
         if len(parts) == 1 or not b.prefers_batches or len(parts[0].type.batch) > _MOST_BATCH_AXES:
@@ -189,7 +197,7 @@ class Expansion:
         for transform, gain in zip(transforms, gains, strict=True):
             fields = {name: int(value) for name, value in asdict(transform.stage).items()}
             message = fourier_diagonals(b, **fields, steps=transform.steps)
-            # The stage's rescale divides by the divisor again, which leaves only the gain.
+            # `divisor` is what the stage's rescale divides by, so only the gain remains.
             encoding_scale = gain * self._recipe.divisor(transform.depth)
             diagonals = hoisting.encode_diagonals(
                 b, message, depth=transform.depth, scale=encoding_scale
@@ -209,8 +217,9 @@ class Expansion:
         """Emit the EvalMod for coefficients first, which takes t / K to the refreshed real value.
 
         It computes z = exp(2 pi i t) by a series and squarings, and then the imaginary part of
-        -(z - SHIFT)^2, which is nearly proportional to m (see `reduction.py`). The two factors from
-        `Recipe.exponential_factors` bring the result to exactly the recipe's scale.
+        -(z - `reduction.SHIFT`)^2. That is the straightened sine of `reduction.py`, which is nearly
+        proportional to m. The two factors from `Recipe.exponential_factors` bring the result to
+        exactly the recipe's scale.
         """
         b = self._b
         factor, integer = self._recipe.exponential_factors(bound)

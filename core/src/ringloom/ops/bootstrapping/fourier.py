@@ -1,11 +1,12 @@
 """The FFT factors of the CKKS embedding, from which SlotToCoeff and CoeffToSlot are built.
 
 A polynomial with n slots has 2n real coefficients m_k. Pack them as the n complex numbers
-w_k = m_k + i m_(k + n), in bit-reversed order. The matrix that takes w to the slots divided by
-sqrt(n) is unitary, and is the product of log2(n) levels of butterflies. Level l pairs entries that
-are 2^l apart, so it has only three diagonals. SlotToCoeff applies these levels to a ciphertext's
-slots, and CoeffToSlot applies their inverses. Between the two, a bootstrap works only slot by slot,
-so the bit reversal never has to be undone.
+w_k = m_k + i m_(k + n), in bit-reversed order. The slots are then sqrt(n) U w, for a unitary
+matrix U that is the product of log2(n) levels of butterflies. A level here is a layer of the FFT,
+and not a depth. Level l pairs entries that are 2^l apart, so it has only three diagonals.
+SlotToCoeff applies these levels to a ciphertext's slots, and CoeffToSlot applies their inverses.
+Between the two, a bootstrap treats every entry of w separately and alike, so the bit reversal never
+has to be undone.
 
 Matrices are `Diagonals`, dicts from offsets to diagonals. A diagonal holds one period of its
 entries, which repeat over the slots.
