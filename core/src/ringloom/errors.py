@@ -29,7 +29,7 @@ class RingloomError(Exception):
     """For an error from the compiler, the stage that failed, such as "pass select_parameters"."""
 
     compilation: Any = None
-    """For an error from the compiler, the last valid Compilation before that stage, or None."""
+    """For an error from the compiler, the last valid Compilation before `stage`, or None."""
 
 
 class ParameterError(RingloomError, ValueError):
@@ -56,29 +56,33 @@ class MaterialError(RingloomError):
 
 
 class LinkError(RingloomError):
-    """A Program cannot be linked, as when no backend is installed or none takes an operation."""
+    """A Program cannot be linked, for example because no backend accepts one of its operations."""
 
 
 class BudgetError(LinkError):
-    """A memory budget of a `Residency` is too small for the work."""
+    """A memory budget of a `Residency` is too small for one step of a Program."""
 
     least_budgets: dict[str, int]
-    """The bytes that would be enough, for each kind of budget, such as "keys"."""
+    """The smallest budgets that would work, in bytes, by kind of value, such as "keys"."""
 
 
 class SpecializationMiss(RingloomError):
-    """A compiled function was called with a kind of arguments that it was not prepared for."""
+    """A function from `fc.compile` was not prepared for these arguments.
+
+    This is raised only with `on_miss="error"`. By default the function is compiled for them.
+    """
 
 
 class ExecutionError(RingloomError):
     """A run failed for a reason other than its operands.
 
-    A kernel, a spill file or another rank failed, or a server refused or gave no answer.
+    For example, a kernel or another process of a distributed run failed, a memory budget had no
+    room left, an evicted value could not be written or read, or a server refused or gave no answer.
     """
 
 
 class FormatError(RingloomError):
-    """A file, its bytes or a Program's text is malformed."""
+    """Serialized data, in a file or as bytes, or a Program's text is malformed."""
 
 
 class NotSupportedError(RingloomError, NotImplementedError, AttributeError):
@@ -89,14 +93,18 @@ class NotSupportedError(RingloomError, NotImplementedError, AttributeError):
 
 
 class PrecisionWarning(UserWarning):
-    """A message or a result may be less precise than its scale suggests."""
+    """A message or a result may be less precise than expected.
+
+    For example, a message mixes very large and small values, or an input is unlike the samples that
+    its model was compiled with.
+    """
 
 
 class PurposeWarning(UserWarning):
     """Data may have been passed as the wrong input or result.
 
-    Either a ciphertext was made for another input, result or model than the one that it is used
-    for, or a DataFrame lacks an expected column name and is read by position.
+    Either a ciphertext that was made for one input, result or model is used for another, or a
+    DataFrame or CSV file lacks an expected column name and is read by position.
     """
 
 
@@ -109,12 +117,12 @@ def printable(text: str) -> str:
     return text if text.isprintable() else repr(text)
 
 
-# The `ringloom` command sets this while it runs, so that `advice` suggests its options.
+# True while the `ringloom` command runs, so that `advice` suggests command-line options.
 in_command: ContextVar[bool] = ContextVar("in_command", default=False)
 
 
 def advice(*, python: str, command: str) -> str:
-    """Return the wording of a remedy that suits the user.
+    """Return one of two wordings of a remedy, for use in an error message.
 
     That is `command` while the `ringloom` command runs, and `python` when Ringloom is a library.
     """

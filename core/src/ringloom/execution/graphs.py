@@ -46,13 +46,16 @@ class CudaGraphProgram(ABC):
         `function` is a callable that makes eager calls, or a linked Executable. It must not draw
         randomness, encode, decrypt, or copy between the host and the GPU.
 
-        `example_inputs` are values or tensors on one GPU, in any lists, tuples and dicts. Each
-        replay needs inputs with the same structure, shapes and states. Before the capture, the
-        function runs `warmup` times, and at least once, on a separate stream.
+        `example_inputs` are values, such as ciphertexts, or tensors. They must be on one GPU, and
+        may be nested in lists, tuples and dicts. Each replay needs inputs with the same nesting,
+        shapes, depths and scales. Before the capture, the function runs `max(warmup, 1)` times on a
+        separate CUDA stream.
         """
         runner = find("cudagraph")
         if not isinstance(runner, Runner) or runner.capture is None:
-            raise LinkError("the plugin called 'cudagraph' captures no graphs")
+            raise LinkError(
+                "the plugin called 'cudagraph' cannot capture graphs. Install ringloom-cudagraph"
+            )
         program: CudaGraphProgram = runner.capture(function, example_inputs, warmup)
         return program
 
@@ -67,7 +70,7 @@ class CudaGraphProgram(ABC):
 
     @abstractmethod
     def close(self) -> None:
-        """Wait for the last replay, and release the graph and its memory for good."""
+        """Wait for the last replay, and free the graph and its memory. No replay may follow."""
 
     def __enter__(self) -> Self:
         return self

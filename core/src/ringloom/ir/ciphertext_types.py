@@ -1,7 +1,7 @@
 """Looks up the ciphertext types that an Interface expects for its inputs and results.
 
-For a fixed shape, that is the type in the input's or result's `Port`. For a table, whose rows are
-processed in blocks (see `blocks.py`), it depends on the number of rows.
+An input or result of fixed shape has the type in its `Port`. A table has any number of rows, which
+are processed in blocks (see `blocks.py`), so its type depends on that number.
 """
 
 from ringloom.errors import ParameterError
@@ -12,7 +12,7 @@ from ringloom.values.types import CiphertextType
 
 
 def block_for(interface: Interface, rows: int) -> Block:
-    """Return the size of block that processes a table of `rows` rows with the least total work."""
+    """Return the Block whose size gives the least total work for a table of `rows` rows."""
     return min(interface.blocks, key=lambda block: block.count(rows) * block.work)
 
 
@@ -20,7 +20,7 @@ def input_type(interface: Interface, name: str, rows: int | None = None) -> Ciph
     """Return the ciphertext type of the encrypted input `name`. A table needs its `rows`."""
     port = interface.inputs[name]
     if port.type is None:
-        raise ParameterError(f"input {name!r} is public, so it takes a tensor and no ciphertext")
+        raise ParameterError(f"input {name!r} is public, so it takes a tensor, not a ciphertext")
     if not port.is_table:
         return port.type
     if not rows:
@@ -46,10 +46,10 @@ def result_type(
 
 
 def input_tag(interface: Interface, name: str) -> str | None:
-    """Return the `Value.packing` that a ciphertext must have to be the input `name`.
+    """Return the tag that a ciphertext must have in `Value.packing` to be the input `name`.
 
-    In a model of tables every input has a tag, because even one of fixed shape is spread over the
-    lanes of a block.
+    A tag is a hash that identifies a slot layout (see `Port.tag`). In a model of tables it is never
+    None, because even an input of fixed shape is repeated for each row of a block.
     """
     port = interface.inputs[name]
     return port.digest() if interface.blocks else port.tag(interface.config.num_slots)

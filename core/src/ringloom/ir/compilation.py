@@ -13,7 +13,7 @@ from ringloom.values.types import PublicKeyType, SwitchingKeyType
 
 @dataclass(frozen=True)
 class Report:
-    """A summary of what one compiler pass did. Printing it shows one line for each entry."""
+    """A summary of what one compiler pass did. Printing it shows each item on one line."""
 
     name: str = ""
     """The name of the pass."""
@@ -52,7 +52,7 @@ class Compilation:
     """The calculation."""
 
     material_bindings: dict[str, torch.Tensor] = field(default_factory=dict)
-    """The tensor of each weight or key that is bound so far, by its symbol in the Program.
+    """The tensor of each weight or key that is bound so far, by its name in the Program.
 
     This is a plain dict, to which you may assign.
     """
@@ -61,7 +61,10 @@ class Compilation:
     """Python objects for passes and backends. They belong to this process, and are not saved."""
 
     device: torch.device | str = "cpu"
-    """The device to link for, unless the bound keys or other tensors decide it."""
+    """The device to link for, if no keys, plaintexts or ciphertexts are bound.
+
+    Otherwise linking uses the device that the bound ones are on.
+    """
 
     reports: tuple[Report, ...] = ()
     """A Report for each pass that has run, in order."""

@@ -1,6 +1,6 @@
 """Draws a Program as a graph in Graphviz's DOT language.
 
-Names and source lines come from users, so they appear only inside escaped strings.
+Names and source locations come from users, so they appear only inside escaped strings.
 """
 
 from collections.abc import Iterator
@@ -25,7 +25,8 @@ def draw_program(program: Graph) -> str:
 def _statements(program: Graph) -> Iterator[str]:
     """Yield the DOT statements for the nodes and edges.
 
-    A node's ID starts with "v" for an input or material, "n" for an operation and "r" for a result.
+    The ID of a DOT node starts with "v" for an input or material, "n" for an operation, and "r" for
+    a result of the Program.
     """
     producers: dict[int, str] = {}  # For each Ref.index, the DOT node that defines that value.
 

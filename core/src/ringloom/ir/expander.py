@@ -1,6 +1,7 @@
 """Builders that replace composite operations by simpler ones as they are emitted.
 
 A composite is an operation that has an expansion: a function that emits the steps it is made of.
+Any other operation is a primitive.
 """
 
 from abc import ABC, abstractmethod
@@ -21,8 +22,8 @@ class Expander(Builder, ABC):
 
     The nodes of that expansion go through `accept` as well, so expansion continues until every node
     is accepted. `expanding` is the stack of composites that are being expanded, outermost first.
-    `expanded` counts all the composites that have been expanded. An expansion that nests too deeply
-    raises `error_type`.
+    `expanded` counts all the composites that have been expanded. Expansions that nest more than
+    `MAX_EXPANSION_DEPTH` deep raise `error_type`.
     """
 
     error_type: ClassVar[type[RingloomError]] = TransformError
@@ -49,7 +50,10 @@ class Expander(Builder, ABC):
         if self.accept(node):
             return super()._place(node)
         if len(self.expanding) > MAX_EXPANSION_DEPTH:
-            raise self.error_type(f"the expansion of {node.label} does not end")
+            raise self.error_type(
+                f"the expansion of {node.label} does not end: it is nested in more than "
+                f"{MAX_EXPANSION_DEPTH} other expansions"
+            )
         self.expanded += 1
         self.expanding.append(node)
         results = self.expand(node)
@@ -58,7 +62,7 @@ class Expander(Builder, ABC):
 
 
 class SelectiveExpander(Expander):
-    """Expands every composite, unless `keeps(node)` is true or it is assigned to a backend."""
+    """Expands each composite node, unless `keeps(node)` is true or the node names its backend."""
 
     def __init__(self, config: CkksConfig, keeps: Callable[[Node], bool]) -> None:
         super().__init__(config)

@@ -50,8 +50,8 @@ def extracted(program: Program, inputs: Mapping[str, Any], outputs: Any) -> Prog
 def copy_nodes(builder: Builder, nodes: Iterable[Node], new: dict[int, Ref], outputs: Any) -> Any:
     """Append copies of `nodes` to `builder`, and return the copies of the Refs in `outputs`.
 
-    `new` maps the `Ref.index` of each original value to its Ref in `builder`. It must start with
-    the inputs and materials that the nodes read, and the nodes' results are added to it.
+    `new` maps the `Ref.index` of each original value to its Ref in `builder`. The caller must have
+    entered the inputs and materials that the nodes read, and this function adds the nodes' results.
     """
     for node in nodes:
         results = builder.copy(node, [new[ref.index] for ref in node.operands])

@@ -17,11 +17,12 @@ from ringloom.values.sparse import Floats
 
 Columns = tuple[str, ...]
 
-# A value at the end of its range may exceed it by this relative error, once rounded to float32.
+# Rounding to float32 can move a value past the end of its range, by up to this relative error.
 FLOAT32_ROUNDING = 2.0**-23
-# In `ElementRanges`, that allowance is capped at this fraction of the range's width, because a
-# narrow range may have large ends.
-_MOST_EXCESS = 2.0**-16
+# `ElementRanges` allows for that rounding, but by at most this fraction of the range's width. For a
+# narrow range far from zero, the rounding could otherwise be larger than the range itself.
+_MAX_EXCESS_FRACTION = 2.0**-16
+# An error message lists at most this many column names.
 _NAMES_SHOWN = 5
 
 
@@ -30,8 +31,8 @@ class ElementRanges:
     """A range of values for each element of a tensor, or for each feature of a table.
 
     `low` and `high` have the same shape, and broadcast over the tensor. A value outside its range
-    is an error, because the Program was compiled for these ranges. If they are `advisory`, it was
-    not, and such a value gives only a warning.
+    is an error, because the Program was compiled for these ranges. With `advisory`, the ranges only
+    describe the samples that the compiler was given, and a value outside them gives a warning.
     """
 
     low: Floats
@@ -58,7 +59,7 @@ class ElementRanges:
     def outside(self, array: Floats) -> np.ndarray:
         """Return a mask of the elements that are outside their ranges, beyond float32 rounding."""
         rounding = FLOAT32_ROUNDING * np.maximum(-self.low, self.high)
-        allowed = np.minimum(rounding, _MOST_EXCESS * (self.high - self.low))
+        allowed = np.minimum(rounding, _MAX_EXCESS_FRACTION * (self.high - self.low))
         return np.asarray((array < self.low - allowed) | (array > self.high + allowed))
 
     def to_bytes(self) -> bytes:
@@ -98,16 +99,17 @@ def positions_of(wanted: Sequence[str], found: Sequence[str], context: str) -> l
         raise ParameterError(f"{context} lacks the columns {_listed(missing)}{ending}")
     if repeated := [name for name in wanted if counts[name] > 1]:
         raise ParameterError(f"{context} has several columns called {_listed(repeated)}")
-    places = {name: position for position, name in enumerate(found)}
-    return [places[name] for name in wanted]
+    positions = {name: position for position, name in enumerate(found)}
+    return [positions[name] for name in wanted]
 
 
 def frame_cells(frame: Any, columns: Columns | None, context: str) -> Any:
     """Return a DataFrame's cells as a float64 array, or a Series with its entries reordered.
 
-    If `columns` is given and the frame has names, those columns are selected, in that order.
-    Otherwise all are kept in their order. A DataFrame's cell that is not a finite real number
-    raises a `ParameterError`. Any other kind of value is returned as it is.
+    If `columns` is given and `frame` has string labels, the result has just `columns`, in that
+    order. Otherwise it has all the columns, in their own order. A DataFrame's cell that is not a
+    finite real number raises a `ParameterError`. If `frame` is neither a DataFrame nor a Series, it
+    is returned as it is.
     """
     labels, names = _labels(frame), names_of(frame)
     order = positions_of(columns, names, context) if columns and names else range(len(labels))
@@ -119,10 +121,10 @@ def frame_cells(frame: Any, columns: Columns | None, context: str) -> Any:
     for target, source in enumerate(order):
         column = np.asarray(by_position[:, source])
         if (row := _first_unusable(column)) is not None:
-            place = cell_name((row, source), names or columns, frame)
+            cell = cell_name((row, source), names or columns, frame)
             found = column[row].item() if isinstance(column[row], np.generic) else column[row]
             raise ParameterError(
-                f"{context}: {place} must be a finite number, found {found!r:.40}. Fill in missing "
+                f"{context}: {cell} must be a finite number, found {found!r:.40}. Fill in missing "
                 "cells, and turn text and dates into numbers"
             )
         cells[:, target] = column
@@ -132,7 +134,7 @@ def frame_cells(frame: Any, columns: Columns | None, context: str) -> Any:
 def cell_name(index: Sequence[int], columns: Columns | None, value: Any) -> str:
     """Describe the element of `value` at `index` for an error, as in "row 17, feature 'age'".
 
-    With more than two axes, the description just gives the index.
+    With no axes or more than two, the description just gives the index.
     """
     if len(index) > 2 or not index:
         return f"the element at {list(index)}"
@@ -143,7 +145,10 @@ def cell_name(index: Sequence[int], columns: Columns | None, value: Any) -> str:
 
 
 def row_name(row: int, value: Any) -> str:
-    """Describe a row for an error, as in "row 3". A pandas label is added if it says more."""
+    """Describe row number `row` of `value` for an error, as in "row 3".
+
+    The row's pandas label is added, unless the index has no name and the label equals `row`.
+    """
     if not hasattr(value, "iloc"):
         return f"row {row}"
     (label,) = value.index[row : row + 1].tolist()

@@ -53,7 +53,7 @@ class Node:
 
 
 class Graph(Protocol):
-    """The fields of a `Program`, which are all that the printer and the drawing code read."""
+    """The fields of a `Program`, for `printer.py` and `drawing.py`, which cannot import it."""
 
     @property
     def config(self) -> CkksConfig: ...

@@ -27,10 +27,10 @@ from ringloom.values.types import SwitchingKeyType
 # Error forecasts allow for flooding noise of up to 6 standard deviations. Gaussian noise exceeds
 # that with probability 2^-29.
 FLOODING_TAIL = 6
-# A range check (see `Port.checks`) fails if its sum exceeds its number of terms by more than this
-# margin, which allows for noise.
+# A range check (see `Port.checks`) is a sum of terms that should each be at most 1. It fails if the
+# sum exceeds the number of terms by more than this margin, which allows for noise.
 CHECK_MARGIN = 0.5
-MAX_PARTIES = 16
+MAX_PARTIES = 16  # At most this many parties may share a joint secret key.
 _STATISTICAL_BITS = 30  # Flooding leaves an attacker an advantage of about 2^-30.
 
 
@@ -38,8 +38,8 @@ _STATISTICAL_BITS = 30  # Flooding leaves an attacker an advantage of about 2^-3
 class Interface:
     """All that a client needs to know of a compiled Program. It contains no weights.
 
-    Lowering creates it as `compilation.interface`. From it, a `Client` makes the keys, encrypts the
-    inputs and decrypts the results.
+    `fc.lower` creates it as `compilation.interface`. A `Client` uses it to make the keys, encrypt
+    the inputs and decrypt the results.
     """
 
     config: CkksConfig
@@ -71,7 +71,10 @@ class Interface:
     """How many results `Client.release` may flood for publication under one secret key."""
 
     covers_public_key: bool = False
-    """Whether the two bounds also hold for inputs from an `Encryptor`, which have more noise."""
+    """Whether `error_bound` and `noise_bound` also hold for inputs from an `Encryptor`.
+
+    An Encryptor uses the public key, which adds more noise than the secret key does.
+    """
 
     blocks: tuple[Block, ...] = ()
     """For a model of tables, the sizes of block in which it can process rows, smallest first."""
@@ -79,7 +82,7 @@ class Interface:
     parties: int = 1
     """The number of parties that share a joint secret key, or 1 for an ordinary key.
 
-    With several parties, the two bounds are those for their joint key.
+    With several parties, `error_bound` and `noise_bound` are forecast for their joint key.
     """
 
     @property
@@ -100,14 +103,14 @@ class Interface:
     def fingerprint(self) -> str:
         """A hash of this Interface in 16 hexadecimal digits.
 
-        Encrypted inputs and results carry it, so that one made for another model is noticed.
+        Encrypted inputs and results carry it, so that a ciphertext for another model is noticed.
         """
         # `docs/file-format.md` specifies this hash. Optional fields enter it only if they are in
-        # use, so that an Interface without them has the same fingerprint in every release.
+        # use, so that an Interface without them keeps its fingerprint across Ringloom's versions.
         facts: list[Any] = [
             self.config.fingerprint if self.config else None,
-            [[name, self._facts(port)] for name, port in self.inputs.items()],
-            [[path, self._facts(port)] for path, port in self._results()],
+            [[name, self._port_facts(port)] for name, port in self.inputs.items()],
+            [[path, self._port_facts(port)] for path, port in self._results()],
             sorted(format_type(self.config, key) for key in self.required_keys),
             [_as_double(self.error_bound), _as_double(self.noise_bound), self.releases],
         ]
@@ -131,8 +134,8 @@ class Interface:
         """Yield each result's path, such as `result[0]`, and its Port."""
         return match_leaves(self.outputs, self.outputs, "result")
 
-    def _facts(self, port: Port) -> list[Any]:
-        """Return the JSON values by which `port` enters the fingerprint."""
+    def _port_facts(self, port: Port) -> list[Any]:
+        """Return the JSON values that stand for `port` in the fingerprint."""
         layout, positions = port.layout, None
         if layout and not layout.is_in_order:
             positions = hashlib.sha256(layout.positions.astype("<u4").tobytes()).hexdigest()
@@ -155,7 +158,7 @@ class Interface:
         return facts
 
     def _block_facts(self, block: Block) -> list[Any]:
-        """Return the JSON values by which `block` enters the fingerprint."""
+        """Return the JSON values that stand for `block` in the fingerprint."""
         types = (*block.inputs.values(), *block.results)
         texts = [format_type(self.config, state) for state in types]
         return [block.rows, block.work, block.checks, texts]
@@ -170,8 +173,8 @@ class Interface:
 def flooding_factor(releases: int, size: int) -> float:
     """Return the standard deviation of the flooding noise, as a multiple of `noise_bound`.
 
-    It is enough for `releases` results of `size` elements each. The rule is that of Li, Micciancio,
-    Schultz and Sorrell (2022), applied to the Euclidean norm of the error.
+    That much noise is enough for `releases` results of `size` elements each. The rule is that of
+    Li, Micciancio, Schultz and Sorrell (2022), applied to the Euclidean norm of the error.
     """
     return math.sqrt(12 * releases * size * 2.0**_STATISTICAL_BITS)
 

@@ -1,7 +1,8 @@
 """The checks that a client makes before it acts on an Interface.
 
 An Interface usually comes from the server, and tells the client which keys to publish and how much
-noise to add to results. A malicious one could try to expose the secret key, or to exhaust memory.
+flooding noise to add to results (see `interface.py`). A malicious Interface could try to expose the
+secret key, or to exhaust the client's memory.
 """
 
 import math
@@ -16,15 +17,17 @@ from ringloom.values.types import (
     check_key_is_safe,
 )
 
+# The default limit on the memory that an Interface may ask of a client. See `check_size`.
 MAX_CLIENT_BYTES = 64 << 30
-_LARGEST_BOUND = 2.0**200  # This is the largest error that `precision_bits` can allow.
+# The largest error that the `precision_bits` argument of `fc.lower` can allow.
+_LARGEST_BOUND = 2.0**200
 
 
 def check_interface(interface: Interface) -> None:
     """Raise a `ParameterError` if following `interface` could weaken the secret key.
 
-    That is so if it asks for an unsafe key, has a bound that the compiler could not have forecast,
-    or is for a joint key and does not meet that protocol's conditions.
+    An Interface is refused if it asks for an unsafe evaluation key, has an error or noise bound
+    that the compiler could not have forecast, or is for a joint key and fails `_check_joint`.
     """
     for key in interface.required_keys:
         check_key_is_safe(interface.config, key)
@@ -34,7 +37,7 @@ def check_interface(interface: Interface) -> None:
                 f"the interface's {name}_bound must be from 0 to {_LARGEST_BOUND:.3g}, found "
                 f"{bound:.3g}"
             )
-    # A noise bound of 0 is harmless, because a Client refuses to release any result with it.
+    # A noise bound of 0 is harmless, because a Client then refuses to release any result.
     if interface.noise_bound and interface.noise_bound < (least := _least_noise(interface)):
         raise ParameterError(
             f"the interface's noise_bound is {interface.noise_bound:.3g}, but rounding alone "
@@ -55,8 +58,8 @@ def check_size(interface: Interface, max_client_bytes: int | None) -> None:
         option = advice(python="max_client_bytes", command="--max-client-bytes")
         raise ParameterError(
             f"the interface asks a client for {keys:,} bytes of keys and {tensors:,} bytes of "
-            f"inputs and results, and the limit is {max_client_bytes:,} in all. If you trust it "
-            f"and have the memory, raise {option}"
+            f"inputs and results, and the limit is {max_client_bytes:,} in all. If you trust the "
+            f"interface and have the memory, raise {option}"
         )
 
 
@@ -74,7 +77,7 @@ def tensor_bytes(interface: Interface) -> int:
     for port in (*interface.inputs.values(), *leaves(interface.outputs)):
         total += 8 * (port.layout.period if port.layout else math.prod(port.shape))
         total += port.type.nbytes(interface.config) if port.type else 0
-    # The ports' own types are those of the smallest block, so that one is counted already.
+    # The ports have the types of the smallest block, so the loop above has counted that block.
     for block in interface.blocks[1:]:
         states = (*block.inputs.values(), *block.results)
         total += sum(state.nbytes(interface.config) for state in states)
@@ -108,15 +111,15 @@ def _check_joint(interface: Interface) -> None:
     else:
         return
     raise ParameterError(
-        f"an interface for joint keys needs {need}. Use the one that fc.lower(parties=...) makes"
+        f"an interface for joint keys needs {need}. Make the interface with fc.lower(parties=...)"
     )
 
 
 def _least_noise(interface: Interface) -> float:
-    """Return the least `noise_bound` that can be true.
+    """Return the smallest `noise_bound` that an honest forecast could give.
 
-    Every result has at least the error of rounding its N coefficients. In a slot, that has the
-    standard deviation sqrt(N/24), divided by the scale.
+    Every encrypted result has at least the error of rounding its N coefficients. In a slot, that
+    error has the standard deviation sqrt(N/24), divided by the result's scale.
     """
     config = interface.config
     scales = [port.type.scale for port in leaves(interface.outputs) if port.type]

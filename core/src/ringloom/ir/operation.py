@@ -2,7 +2,7 @@
 
 An operation has a name and a type rule: a function that validates the operands' types and returns
 the results' types. A composite operation also has an expansion, which emits the simpler operations
-that it is made of. One without an expansion is a primitive. For example:
+that it is made of. An operation without an expansion is a primitive. This defines a composite:
 
 ```python
 @operation("acme.double")
@@ -39,8 +39,8 @@ Expansion = Callable[..., Ref | Sequence[Ref]]
 Coercion = Callable[..., Ref]
 
 _OPERATIONS: dict[str, Operation] = {}
-# `find_operation` calls these when a name is unknown. `backend/discovery.py` adds one that loads
-# the installed plugins, which may define further operations.
+# `find_operation` calls these functions when a name is unknown. `backend/discovery.py` adds a
+# function that loads the installed plugins, which may define further operations.
 loaders: list[Callable[[], object]] = []
 
 
@@ -83,11 +83,11 @@ class Emitter(Protocol):
 class Operation:
     """The definition of an operation. The `operation` decorator creates one.
 
-    That decorator explains the arguments. The other attributes come from the type rule's signature:
+    The decorator's docstring explains the arguments. These members come from the rule's signature:
 
     - `operand_kinds` maps each operand's name to the class that its type must have.
     - `variadic` is the name of the rule's `*operands` parameter, or None if it has none.
-    - `attribute_kinds` maps each attribute's name to its annotation.
+    - `attribute_kinds` maps the name of each attribute (constant argument) to its annotation.
     - `returns_many` is true if the rule is annotated to return a list.
 
     `expansion` is None for a primitive.
@@ -128,7 +128,7 @@ class Operation:
         return expansion
 
     def __call__(self, builder: Emitter, *operands: Ref, **attributes: Any) -> Ref:
-        """Emit this operation into `builder`, and return its result. It must have exactly one."""
+        """Emit this operation, which must have one result, into `builder`, and return its Ref."""
         (result,) = builder.emit(self, operands, attributes)
         return result
 
@@ -156,7 +156,7 @@ class Operation:
     ) -> tuple[ValueType, ...]:
         """Run the type rule on the operands' types, and return the results' types.
 
-        Any Ringloom error gets this operation's name at the start of its message.
+        A Ringloom error from the rule gets this operation's name at the start of its message.
         """
         check_rounding(self.name)
         try:
@@ -211,9 +211,10 @@ def operation(
       of its operands.
     - `coerce(builder, operand)` is applied to each operand before the rule, and may emit a
       conversion.
-    - `communicates` marks an operation that exchanges data between shards. All shards run it
-      together, even those that do not need its result.
-    - `operands_optional` lets a rule whose only operand parameter is `*operands` be given none.
+    - `communicates` marks an operation that exchanges data between shards, the parts of a
+      distributed run. All shards run it together, even those that do not need its result. It
+      implies `operands_optional`.
+    - `operands_optional` allows zero operands, if the rule's only operand parameter is `*operands`.
 
     The decorated name becomes the operation. Calling it with a Builder and operands emits it, and
     its `expands` decorator registers an expansion into simpler operations.
@@ -242,7 +243,7 @@ def find_operation(name: str) -> Operation:
 
 
 def _convert(config: CkksConfig, kind: Any, value: Any, name: str) -> Any:
-    """Convert an attribute's `value` to the annotation `kind`. A type may be given as text."""
+    """Convert an attribute's `value` to the annotation `kind`. A ValueType may be given as text."""
     if kind is ValueType:
         return value if isinstance(value, ValueType) else parse_type(config, str(value))
     return _CONVERTERS[kind](value, name)

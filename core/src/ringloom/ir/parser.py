@@ -11,6 +11,7 @@ return TREE
 
 A TREE is a `%value`, or nested lists, tuples and dicts of them. Everything after an operation's
 operands is optional. Strings, parameters and attributes are JSON, and `type_text.py` reads types.
+Blank lines, and lines that start with `#`, are skipped.
 
 Each statement is replayed on a Builder, so every type rule runs again. Text from an untrusted
 source therefore cannot produce a Program whose types are wrong.
@@ -125,7 +126,7 @@ class _Cursor:
             raise self.error(repr(token))
 
     def match(self, pattern: re.Pattern[str], what: str) -> str:
-        """Consume and return a match of `pattern`, or raise an error that expects `what`."""
+        """Consume and return a match of `pattern`, or raise an error: `what` was expected."""
         self._skip_spaces()
         if not (found := pattern.match(self._line, self._at)):
             raise self.error(what)
@@ -253,7 +254,7 @@ class _Reader(Generic[Program_co]):
     def _define(self, names: list[str], refs: list[Ref]) -> None:
         """Record which Ref each new `%name` stands for."""
         if len(names) != len(refs):
-            raise FormatError(f"expected {len(refs)} results, found {len(names)}")
+            raise FormatError(f"expected {len(refs)} names for the results, found {len(names)}")
         for name, ref in zip(names, refs, strict=True):
             if self._refs.setdefault(name, ref) is not ref:
                 raise FormatError(f"{name} is defined twice")
@@ -267,11 +268,12 @@ class _Reader(Generic[Program_co]):
 def _matches(config: CkksConfig, stated: ValueType, actual: ValueType) -> bool:
     """Return whether the type that the text states for a result agrees with the inferred one.
 
-    There is one exception to equality. With a short key switch, encoded diagonals have limbs for
-    only some special primes, but the text may state all of them. That is harmless: the diagonals
-    are computed at link time, so the text holds no data for the extra limbs.
+    The two must be equal, with one exception. If `config.has_short_key_switch`, a linear
+    transform's encoded diagonals have limbs for only some special primes, but the text may state
+    all the special primes. That is harmless: the diagonals are computed at link time, so the text
+    holds no data for the extra limbs.
     """
     if isinstance(actual, DiagonalsType) and config.has_short_key_switch:
-        of_q = tuple(prime for prime in actual.primes if prime not in config.p_moduli)
-        return stated in (actual, replace(actual, primes=config.p_moduli + of_q))
+        q_primes = tuple(prime for prime in actual.primes if prime not in config.p_moduli)
+        return stated in (actual, replace(actual, primes=config.p_moduli + q_primes))
     return stated == actual

@@ -40,15 +40,15 @@ class Port:
       has any number of rows.
     - `range` is the interval `(low, high)` in which all the elements lie, if that is known.
     - `layout` says in which slots the elements lie, and `type` is the type of the ciphertext. Both
-      are None for a public tensor. For a table, they are the layout of one row and the type of the
-      smallest block of rows (see `blocks.py`).
+      are None for a public (unencrypted) tensor. For a table, they are the layout of one row and
+      the type of the smallest block of rows (see `blocks.py`).
     - `checks` is the number of terms in a result's range check, or 0 if it has none. The check is
-      one more ciphertext, which holds a sum of that many terms. Each term is at most 1 in
-      magnitude, unless the input of an activation or a bootstrap has left the interval that it was
-      compiled for.
+      one more ciphertext at the end of the result's batch, which holds a sum of that many terms.
+      Each term is at most 1 in magnitude, unless an activation or a bootstrap got an input outside
+      the interval that it was compiled for.
     - `columns` has a name for each position on the last axis, if the features have names.
     - `ranges` has a range for each element, which may be narrower than `range`. Before a table is
-      encrypted, each of these ranges is mapped to [-1, 1].
+      encrypted, its elements are shifted and scaled so that each of these ranges becomes [-1, 1].
     """
 
     shape: Shape
@@ -74,19 +74,20 @@ class Port:
         """Validate a user's `value` for this input, and return it as a float64 array.
 
         A wrong shape or an element out of range raises a `ParameterError`, which calls the input
-        `name`. If the port has `columns`, a DataFrame's columns are matched to them by name.
+        `name`. An element that is outside only advisory `ranges` gives a warning instead. If the
+        port has `columns`, a DataFrame's columns are matched to them by name.
         """
-        cells = self._in_order(value, name)
+        cells = self._with_columns_in_order(value, name)
         array = as_real_array(cells, name, functools.partial(self._check_shape, name))
         if self.ranges and not self.ranges.advisory and (found := self._outlier(array, value)):
             raise ParameterError(
-                f"{name}: {found} that it was compiled for. Correct it, or compile with a bound "
-                "or samples that cover it"
+                f"{name}: {found} that it was compiled for. Correct the value, or compile with a "
+                "bound or samples that cover it"
             )
         if (worst := self.farthest_outside(array)) is not None:
             raise ParameterError(
                 f"{name} was compiled for values in {show_range(self.range)}, found {worst:.9g}. "
-                "Scale it, or compile with a larger bound"
+                "Scale the input, or compile with a larger bound"
             )
         if self.ranges and self.ranges.advisory and (found := self._outlier(array, value)):
             warnings.warn(
@@ -131,23 +132,24 @@ class Port:
         return (count,) if count > 1 else ()
 
     def tag(self, slots: int) -> str | None:
-        """Return the `Value.packing` of this port's ciphertexts, which identifies their layout.
+        """Return the tag that this port's ciphertexts carry in `Value.packing` to name the layout.
 
-        It is None if the tensor is packed just as `Engine.encrypt_message` would pack it, so that
-        such a ciphertext is accepted too. Otherwise it is the `digest`.
+        The tag is None for a public tensor. It is also None if the tensor is packed just as
+        `Engine.encrypt_message` would pack it, so that a ciphertext from that method is accepted
+        too. Otherwise it is the `digest`.
         """
         # The tag is cached, because every run of the Program checks it.
         if slots not in self._tags:
-            is_special = self.checks or self.is_table
-            plain = not is_special and self.layout in (None, Layout.of_message(self.shape, slots))
-            self._tags[slots] = None if plain else self.digest()
+            has_extras = self.checks or self.is_table
+            no_tag = not has_extras and self.layout in (None, Layout.of_message(self.shape, slots))
+            self._tags[slots] = None if no_tag else self.digest()
         return self._tags[slots]
 
-    def _in_order(self, value: Any, name: str) -> Any:
-        """Return `value` with its columns in the order of `columns`, if it is a frame with names.
+    def _with_columns_in_order(self, value: Any, name: str) -> Any:
+        """Return `value`, with its columns in the order of `columns` if it is a labelled DataFrame.
 
-        A table must have all the columns. For a fixed shape, a frame that lacks one is taken by
-        position, with a warning.
+        If one of `columns` is missing, a table raises a `ParameterError`. An input of fixed shape
+        is instead read by position, with a warning.
         """
         if self.is_table:
             return frame_cells(value, self.columns, name)
@@ -155,9 +157,9 @@ class Port:
             return value
         if set(self.columns) <= set(names):
             return frame_cells(value, self.columns, name)
-        unknown = next(column for column in self.columns if column not in names)
+        missing = next(column for column in self.columns if column not in names)
         warnings.warn(
-            f"{name} has no column {unknown!r}, so its columns are taken in the order given",
+            f"{name} has no column {missing!r}, so its columns are taken in the order given",
             PurposeWarning,
             stacklevel=first_level_outside_ringloom(),
         )
@@ -166,6 +168,7 @@ class Port:
     def _outlier(self, array: Floats, value: Any) -> str | None:
         """Describe the first element of `array` that is outside `ranges`, or return None.
 
+        The text reads like "feature 3 is 7, outside the [0, 1]", and the caller ends the sentence.
         `value` is the user's original object, which supplies the labels of rows.
         """
         assert self.ranges is not None
@@ -177,12 +180,12 @@ class Port:
             np.broadcast_to(ends, array.shape)[index]
             for ends in (self.ranges.low, self.ranges.high)
         )
-        place = cell_name(index, self.columns, value)
+        element = cell_name(index, self.columns, value)
         if self.is_table and len(index) == 1:
-            place = row_name(index[0], value)
+            element = row_name(index[0], value)
         count = int(outside.sum())
         others = f", the first of {count} values" if count > 1 else ","
-        return f"{place} is {array[index]:.9g}{others} outside the {show_range((low, high))}"
+        return f"{element} is {array[index]:.9g}{others} outside the {show_range((low, high))}"
 
     def _check_shape(self, name: str, shape: Axes) -> None:
         if self.is_table:
@@ -206,10 +209,10 @@ class Port:
 
 
 def show_range(ends: Range | None) -> str:
-    """Format a range for a message, as in "[-1, 1]"."""
+    """Format a range for an error message, as in "[-1, 1]"."""
     return "any range" if ends is None else f"[{ends[0]:.6g}, {ends[1]:.6g}]"
 
 
 def show_shape(shape: Shape) -> str:
-    """Format a shape for a message. A table's reads like "[rows, 30]"."""
+    """Format a shape for an error message. A table's shape reads like "[rows, 30]"."""
     return f"[{', '.join('rows' if size is None else str(size) for size in shape)}]"

@@ -1,7 +1,7 @@
 """Writes a Program as text, with one statement on each line. `parser.py` describes the syntax.
 
-Names and source lines come from users, so they appear only as JSON strings, where they cannot be
-mistaken for syntax.
+Names and source locations come from users, so they appear only as JSON strings, where they cannot
+be mistaken for syntax.
 """
 
 import json
@@ -74,7 +74,7 @@ class _Printer:
         return ", ".join(format_type(self._config, ref.type) for ref in refs)
 
     def _attribute(self, value: ValueType | complex) -> Any:
-        """Return a JSON form for the attributes that JSON lacks: types and complex numbers."""
+        """Return a JSON form of an attribute that JSON cannot hold: a type or a complex number."""
         if isinstance(value, ValueType):
             return format_type(self._config, value)
         return {"real": value.real, "imag": value.imag}

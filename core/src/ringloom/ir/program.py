@@ -1,4 +1,4 @@
-"""`Program`, a calculation without data, and `Builder`, which creates one operation by operation.
+"""`Program`, a calculation without data, and `Builder`, which creates a Program step by step.
 
 The two classes share a module because each needs the other: `Builder.finish` returns a Program, and
 `Program.parse` reads text through a Builder.
@@ -31,7 +31,7 @@ class Program:
     """
 
     config: CkksConfig
-    """The CKKS parameters. Until lowering has chosen them, this is a placeholder that is false."""
+    """The CKKS parameters. Until lowering has chosen them, this is a falsy placeholder."""
 
     inputs: Mapping[str, Any]
     """Each argument by name, as a Ref or as nested lists, tuples and dicts of Refs."""
@@ -75,7 +75,7 @@ class Program:
     def to_dot(self) -> str:
         """Return a drawing of this Program in Graphviz's DOT language.
 
-        Each family of operations, such as `tensor`, `ckks` or `rns`, has its own colour.
+        An operation is coloured by the prefix of its name, such as `tensor`, `ckks` or `rns`.
         """
         return draw_program(self)
 
@@ -83,8 +83,8 @@ class Program:
     def parse(text: str, *, security_bits: int | None = 128) -> "Program":
         """Return the Program that `text` describes, in the form that `to_text` writes.
 
-        Every operation's types are checked again, and the parameters must meet `security_bits`,
-        where None allows insecure toys. Text that fails a check raises a `FormatError`.
+        Every operation's types are checked again, and the parameters must meet `security_bits`.
+        None allows insecure parameters. Text that fails a check raises a `FormatError`.
         """
         return parse_program(text, security_bits, Builder)
 
@@ -116,7 +116,7 @@ class Builder:
 
     def __init__(self, config: CkksConfig | None = None) -> None:
         self.config = UNCHOSEN if config is None or config is UNCHOSEN else CkksConfig.parse(config)
-        """The Program's parameters, or a placeholder that is false if none were given."""
+        """The Program's parameters, or a falsy placeholder if none were given."""
 
         self.source: str | None = None
         """The place in the user's code, such as "model.py:3", that the next nodes will record."""
@@ -196,9 +196,9 @@ class Builder:
     def copy(self, node: Node, operands: Sequence[Ref]) -> tuple[Ref, ...]:
         """Append a copy of another Program's `node`, and return the Refs of its results.
 
-        The copy reads `operands`, which are this Builder's values. Its types are checked again if
-        those of the operands, or the parameters, differ from the original's. `source` is set to
-        that of `node`.
+        The copy reads `operands`, which must be Refs from this Builder. The type rule runs again if
+        the operands' types or the CKKS parameters differ from those of `node`. This also sets
+        `self.source` to `node.source`.
         """
         self.source = node.source
         if node.config is not self.config or node.operand_types != tuple(x.type for x in operands):
@@ -212,13 +212,13 @@ class Builder:
     def expand(self, node: Node) -> tuple[Ref, ...]:
         """Append the simpler operations that `node` stands for, and return the Refs of the results.
 
-        `node` must have an expansion, and its operands must be this Builder's values. The results
-        have the same types as `node.results`.
+        `node` must have an expansion, and its operands must be Refs from this Builder. The
+        results have the same types as `node.results`.
         """
         expansion = self.expansion_of(node)
         assert expansion is not None
         made = expansion(self, *node.operands, **node.attributes)
-        # An expansion may end in plain polynomials, which a cast gives their CKKS type again.
+        # An expansion may return a PolyType, with no depth or scale. A cast restores the CKKS type.
         pairs = zip([made] if isinstance(made, Ref) else made, node.results, strict=True)
         return tuple(
             ref if ref.type == want.type else self.emit("layout.cast", [ref], {"to": want.type})[0]
@@ -237,7 +237,7 @@ class Builder:
         )
 
     def expansion_of(self, node: Node) -> Expansion | None:
-        """Return the expansion that `expand` emits. A subclass may choose another."""
+        """Return the expansion that `expand` uses for `node`. A subclass may override this."""
         return node.operation.expansion
 
     def _place(self, node: Node) -> tuple[Ref, ...]:

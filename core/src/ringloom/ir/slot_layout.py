@@ -21,8 +21,8 @@ class Layout:
     its slots, and a longer one is cut into a batch of ciphertexts. For example,
     `Layout(4, range(3))` puts the tensor `[a, b, c]` into 8 slots as `a b c 0 a b c 0`.
 
-    `positions` may be given as `range(size)`, which takes no memory until the array is needed.
-    Loading a small file therefore cannot cause a large allocation.
+    `positions` may be given as `range(size)`, and the array is then made only when it is needed.
+    So loading a small file that declares a large tensor does not cause a large allocation.
     """
 
     def __init__(self, period: int, positions: Indices | range) -> None:
@@ -31,12 +31,15 @@ class Layout:
 
     @classmethod
     def in_order(cls, size: int, least_period: int = 1) -> "Layout":
-        """Return the row-major layout, with the shortest period that is at least `least_period`."""
+        """Return the row-major layout, with the shortest period that holds `size` elements.
+
+        The period is raised to `least_period`, which must be a power of two, if that is longer.
+        """
         return cls(max(1 << (size - 1).bit_length(), least_period), range(size))
 
     @classmethod
     def holding(cls, positions: Indices, least_period: int = 1) -> "Layout":
-        """Return the layout of `positions`, with the shortest period of at least `least_period`."""
+        """Return the layout of `positions`, with a period that is chosen as in `in_order`."""
         return cls(max(1 << int(positions.max()).bit_length(), least_period), positions)
 
     @classmethod

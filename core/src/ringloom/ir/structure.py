@@ -38,17 +38,21 @@ def match_leaves(template: Any, tree: Any, path: str) -> Iterator[tuple[str, Any
     """Yield `(path, item)` for the item of `tree` at each leaf of `template`, in order.
 
     `path` names the whole tree, and is extended with indices and keys, as in `result[0]['y']`. A
-    `StateError` is raised if `tree` has other containers than `template`, where lists and tuples
-    count as alike.
+    `StateError` is raised unless each container of `template` is matched in `tree` by one with the
+    same keys or length. A list and a tuple match each other.
     """
     if isinstance(template, dict):
         if not isinstance(tree, dict) or tree.keys() != template.keys():
-            raise StateError(f"{path} must be a dict with the keys {list(template)}")
+            found = f"the keys {list(tree)}" if isinstance(tree, dict) else type(tree).__name__
+            raise StateError(f"{path} must be a dict with the keys {list(template)}, found {found}")
         for key, item in template.items():
             yield from match_leaves(item, tree[key], f"{path}[{key!r}]")
     elif isinstance(template, list | tuple):
         if not isinstance(tree, list | tuple) or len(tree) != len(template):
-            raise StateError(f"{path} must be a list or tuple of {len(template)} items")
+            found = str(len(tree)) if isinstance(tree, list | tuple) else type(tree).__name__
+            raise StateError(
+                f"{path} must be a list or tuple of {len(template)} items, found {found}"
+            )
         for index, item in enumerate(template):
             yield from match_leaves(item, tree[index], f"{path}[{index}]")
     else:

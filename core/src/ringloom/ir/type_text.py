@@ -25,11 +25,13 @@ from ringloom.values.types import Axes, Domain, Primes, ValueType
 # The three groups are the kind, the axes and the fields.
 PATTERN = r"(\w+)\[([0-9,]*)\]<([^<>]*)>"
 
-# An encrypted tensor has at most 2^24 elements, and a public one at most 2^28.
+# An encrypted tensor has at most 2^24 elements, and a public (unencrypted) one at most 2^28.
 MAX_ENCRYPTED_BITS = 24
 _MAX_PUBLIC_BITS = 28
 
-_MAX_LENGTH = 4096  # This limits the characters in the text of one type.
+# The limits for one type: the characters of its text, its leading axes, the polynomials in a value,
+# and the machine words in each coefficient of an integer polynomial.
+_MAX_LENGTH = 4096
 _MAX_AXES = 12
 _MAX_POLYNOMIALS = 1 << 24
 _MAX_WORDS = 32
@@ -56,7 +58,9 @@ def parse_type(config: CkksConfig, text: str) -> ValueType:
     match = re.fullmatch(PATTERN, text) if len(text) <= _MAX_LENGTH else None
     kind = next((kind for kind in _KINDS.values() if match and kind[0] == match[1]), None)
     if match is None or kind is None:
-        raise FormatError(f"{text[:80]!r} is not a type")
+        raise FormatError(
+            f"{text[:80]!r} is not a type: expected kind[axes]<fields> of a known kind"
+        )
     name, field_names, read = kind
     try:
         axes = tuple(int(size) for size in match[2].split(",") if match[2])
@@ -74,9 +78,11 @@ def parse_type(config: CkksConfig, text: str) -> ValueType:
 
 
 def check_axes(axes: Axes) -> None:
-    """Raise a `ValueError` if the leading axes of polynomials are empty or beyond the limits."""
+    """Raise a `ValueError` if a value's leading `axes` have a size of 0, or exceed the limits."""
     if len(axes) > _MAX_AXES or min(axes, default=1) < 1 or math.prod(axes) > _MAX_POLYNOMIALS:
-        raise ValueError(f"at most {_MAX_AXES} axes, none empty, and 2^24 polynomials in all")
+        raise ValueError(
+            f"a value has at most {_MAX_AXES} axes, none empty, and 2^24 polynomials in all"
+        )
 
 
 def check_tensor_shape(tensor: types.TensorType) -> None:
@@ -102,7 +108,7 @@ def _prime_names(config: CkksConfig) -> dict[int, tuple[str, int]]:
 def _format_primes(config: CkksConfig, primes: Primes) -> str:
     """Return text such as `p0,q0-3`, in which consecutive primes are merged into ranges."""
     names = _prime_names(config)
-    runs: list[tuple[str, int, int]] = []  # Each has its letter, and its first and last position.
+    runs: list[tuple[str, int, int]] = []  # Each run is (letter, first position, last position).
     for prime in primes:
         letter, position = names[prime]
         first = position
@@ -121,10 +127,10 @@ def _parse_primes(config: CkksConfig, text: str) -> Primes:
         match = re.fullmatch(r"([pq])(\d+)(?:-(\d+))?", span)
         family = config.p_moduli if span.startswith("p") else config.q_moduli
         if not match or not int(match[2]) <= int(match[3] or match[2]) < len(family):
-            raise ValueError(f"{span!r} names no primes of these parameters")
+            raise ValueError(f"{span!r} is not a prime or a range of primes of these parameters")
         run = family[int(match[2]) : int(match[3] or match[2]) + 1]
         if set(run) & set(primes):
-            raise ValueError("a prime is repeated")
+            raise ValueError(f"{span!r} repeats a prime")
         primes += run
     return tuple(primes)
 
@@ -141,14 +147,14 @@ def _read_tensor(config: CkksConfig, axes: Axes, fields: Fields) -> ValueType:
 
 def _flag(fields: Fields, name: str) -> bool:
     if fields[name] not in ("True", "False"):
-        raise ValueError(f"{name} must be True or False")
+        raise ValueError(f"{name} must be True or False, found {fields[name][:20]!r}")
     return fields[name] == "True"
 
 
 def _integer_reader(kind: type[types.IntegerType]) -> _Reader:
     def read(config: CkksConfig, axes: Axes, fields: Fields) -> ValueType:
         if not 1 <= int(fields["words"]) <= _MAX_WORDS:
-            raise ValueError(f"an integer has 1 to {_MAX_WORDS} words")
+            raise ValueError(f"words must be from 1 to {_MAX_WORDS}, found {fields['words'][:20]}")
         return kind(axes, int(fields["words"]))
 
     return read
@@ -163,14 +169,16 @@ def _read_diagonals(config: CkksConfig, axes: Axes, fields: Fields) -> ValueType
     if len(axes) != 1:
         raise ValueError(f"diagonals must have one leading axis, found {len(axes)}")
     if length not in (config.N, *(2 << k for k in range(config.log_n - 3))):
-        raise ValueError("the length of diagonals must be N, or a power of two from 2 to N/8")
+        raise ValueError(
+            f"the length of diagonals must be N, or a power of two from 2 to N/8, found {length}"
+        )
     return types.DiagonalsType(axes, _parse_primes(config, fields["primes"]), length)
 
 
 def _slots_reader(kind: type[types.SlotsType]) -> _Reader:
     def read(config: CkksConfig, axes: Axes, fields: Fields) -> ValueType:
         if kind is types.CiphertextType and axes[:1] not in ((2,), (3,)):
-            raise ValueError("a ciphertext has 2 or 3 components")
+            raise ValueError("a ciphertext has 2 or 3 components, so its first axis must be 2 or 3")
         depth, scale = int(fields["depth"]), float(fields["scale"])
         return kind.at(config, axes, depth, scale, Domain(fields["domain"]))
 
@@ -182,7 +190,7 @@ def _key_reader(make: Callable[..., ValueType]) -> _Reader:
     return lambda config, _, fields: make(config, **{k: int(v) for k, v in fields.items()})
 
 
-_STATE = ("depth", "scale", "domain")
+_SLOTS_FIELDS = ("depth", "scale", "domain")
 # For each class of type: its name in the text, the fields that are written, and its reader.
 _KINDS: dict[type[ValueType], tuple[str, tuple[str, ...], _Reader]] = {
     types.TensorType: ("tensor", ("encrypted",), _read_tensor),
@@ -190,8 +198,8 @@ _KINDS: dict[type[ValueType], tuple[str, tuple[str, ...], _Reader]] = {
     types.IntegerType: ("integer", ("words",), _integer_reader(types.IntegerType)),
     types.NoiseType: ("noise", ("words",), _integer_reader(types.NoiseType)),
     types.PolyType: ("poly", ("primes", "domain"), _read_poly),
-    types.PlaintextType: ("plaintext", _STATE, _slots_reader(types.PlaintextType)),
-    types.CiphertextType: ("ciphertext", _STATE, _slots_reader(types.CiphertextType)),
+    types.PlaintextType: ("plaintext", _SLOTS_FIELDS, _slots_reader(types.PlaintextType)),
+    types.CiphertextType: ("ciphertext", _SLOTS_FIELDS, _slots_reader(types.CiphertextType)),
     types.DiagonalsType: ("diagonals", ("primes", "length"), _read_diagonals),
     types.EncapsulationKeyType: (
         "encapsulation_key",

@@ -10,13 +10,13 @@ from ringloom.memory_budgets.ledger import Ledger
 
 
 def as_budget(nbytes: float | None, name: str) -> int | None:
-    """Return a budget as a whole number of bytes, or None for no limit. `name` is for errors."""
+    """Return `nbytes` rounded down to an int, or None for no limit. Errors call it `name`."""
     whole = math.floor(as_real(nbytes, name)) if isinstance(nbytes, float) else nbytes
     return None if whole is None else as_integer(whole, name, 0)
 
 
 class _Statistic:
-    """A descriptor for an Account's attribute that its ledger keeps under the same name."""
+    """An attribute of an Account that reads and writes its ledger's attribute of the same name."""
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
@@ -32,8 +32,8 @@ class _Statistic:
 class Account:
     """The budget and statistics of a Residency's keys, of its plaintexts or of its ciphertexts.
 
-    - `budget` is the limit in bytes, or None for no limit. Setting a lower one evicts at once.
-    - `resident_bytes` is what is in memory now, and `peak_bytes` the most that has been.
+    - `budget` is the limit in bytes, or None for no limit. Lowering it evicts at once.
+    - `resident_bytes` counts the bytes in memory now, and `peak_bytes` is its highest value so far.
     - `hits` counts the uses of a value that was in memory.
     - `misses` counts the times that a value had to be read back or encoded.
     - `writes` counts the copies that were saved to a spill file or to pinned host memory.
@@ -68,7 +68,7 @@ class Account:
         self.ledger.state_lock.run(self._offload)
 
     def reset(self) -> None:
-        """Set `peak_bytes` to the bytes that are in memory now, and the three counts to zero."""
+        """Set `peak_bytes` to `resident_bytes`, and `hits`, `misses` and `writes` to zero."""
         self.ledger.state_lock.run(self._reset)
 
     def __repr__(self) -> str:

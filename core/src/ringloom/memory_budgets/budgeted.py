@@ -27,17 +27,18 @@ from ringloom.values.storage import Storage
 class BudgetedProgram:
     """A Program that is linked to run within the budgets of `store`.
 
-    Its plan is made for the budgets at link time, and is made again if a budget later falls below
-    what one step needs. If no plan fits, a BudgetError is raised. With `eager`, the Program is one
-    eager call, which may exceed a budget and so is never refused or planned again.
+    Its Plan (see `planning.py`) is made for the budgets at link time, and is made again if a budget
+    later falls below what one step needs. If no plan fits, a BudgetError is raised. With `eager`,
+    the Program is one eager call, which may exceed a budget and so is never refused or replanned.
 
-    `tensors` has the bound tensor of each material, by symbol. `budget_types` is given only for a
-    shard's Program.
+    `tensors` has the bound tensor of each material, by symbol. `budget_types` is needed only for
+    the Program of one shard of a distributed run, as `BudgetTypes` explains.
 
-    - `manifest` describes the current plan.
-    - `bindings` has a placeholder for each bound tensor, which refers to the store's copy of it.
-    - `run_in_turn(work, *arguments)` calls `work` while holding the store's `run_lock` in the mode
-      that this Program needs.
+    - `manifest` has the device, the chosen kernels and the peak memory of the current plan.
+    - `bindings` has a placeholder for each of `tensors`: a tensor with no data, which refers to the
+      storage that now holds the data.
+    - `run_in_turn(work, *arguments)` calls `work` while holding the store's `run_lock`. Eager calls
+      share that lock, and any other Program holds it exclusively.
     """
 
     def __init__(
@@ -54,7 +55,7 @@ class BudgetedProgram:
         self._program = program
         self._eager = eager
         self._budget_types = budget_types or BudgetTypes.of(program)
-        # A run that plans its evictions counts on the whole budget, so only eager calls overlap.
+        # A run with planned evictions needs the whole budget, so only eager calls may run together.
         self.run_in_turn = functools.partial(store.run_lock.run, shared=eager)
         store.allocate_from(linker.memory_backend, linker.device)
         adopted: dict[int, Storage] = {}  # Symbols that share a tensor also share its storage.
@@ -78,7 +79,7 @@ class BudgetedProgram:
         return results
 
     def _make_plan(self) -> tuple[Plan, Manifest]:
-        """Select kernels and plan for the current budgets, and encode any weight that is new."""
+        """Select kernels and plan for the current budgets, and encode weights never encoded yet."""
         linker, ledgers = self._linker, self._store.ledgers
         budgets = {} if self._eager else {kind: x.budget for kind, x in ledgers.items()}
         sizes = {
@@ -90,13 +91,15 @@ class BudgetedProgram:
         planner = EvictingPlanner(selection, linker, self._store)
         plan = planner.plan_for(self._materials, self._budget_types)
         if not self._eager and (shortfalls := self._shortfalls(plan)):
-            error = BudgetError(f"link: {'; '.join(shortfalls)}. Raise the budget to that")
+            error = BudgetError(
+                f"link: {'; '.join(shortfalls)}. Raise each budget to what is needed"
+            )
             error.least_budgets = plan.least_budgets
             raise error
         encodings = [x for x in plan.registers if isinstance(x, Entry) and x.remake]
         for entry in with_progress(encodings, "encoding"):
             if not entry.remake_seconds:
-                # This weight has never been encoded. If it cannot be, linking should fail.
+                # This weight has never been encoded. Encode it now, so that linking reports errors.
                 entry.load()
         return plan, Manifest(linker.device, selection.choices, plan.peak_bytes)
 

@@ -23,7 +23,11 @@ _MIN_THREADED_BYTES = 1 << 18
 
 @dataclass
 class Place:
-    """A device, with the tier that its tensors are evicted to and their allocator."""
+    """Where the entries of one device keep their data.
+
+    Their tensors are on `device`, and are evicted to `tier`. `allocate` makes the tensor into which
+    a saved copy is read back.
+    """
 
     device: torch.device
     tier: Tier
@@ -39,15 +43,16 @@ class Entry:
 
     The entry lends out only aliases of its tensor, which are other tensor objects on the same
     memory, and it is not evicted while any alias is alive. So a kernel's operands, a `.data` that
-    the user holds and the tensors of a CUDA graph all stay in memory, and stay counted, with no
-    bookkeeping. A `pinned` entry is not evicted either. `holding_threads` has the threads that got
-    the current tensor outside a run, and so may still hold it.
+    the user holds and the tensors of a CUDA graph all stay in memory, and count against the budget,
+    with no bookkeeping. An entry that the user has `pinned` is not evicted either.
+    `holding_threads` has the IDs of the threads that got the current tensor outside a Program's
+    run, and so may still hold it.
 
     A new form is complete before a single assignment makes it the entry's, and an old form is
     dropped only after that. An interrupt can therefore lose work, but never data.
 
-    `load` takes the ledger's `state_lock` itself. The caller of any other method must hold that
-    lock.
+    `load` takes the ledger's `state_lock` itself. Once other threads can reach the entry, the
+    caller of any other method must hold that lock.
     """
 
     def __init__(
@@ -68,7 +73,7 @@ class Entry:
         self._streams: set[Any] = set()
         # A prefetch counts as a miss, so the use that follows it must not count as a hit.
         self._prefetched = False
-        # The time that remaking has cost so far, beyond what reading a saved copy would have.
+        # How much longer the remakes so far have taken than reading a saved copy would have taken.
         self._extra_remake_seconds = 0.0
 
     @property
@@ -87,7 +92,7 @@ class Entry:
     def load(self, writable: bool = False) -> torch.Tensor:
         """Return an alias of the tensor, bringing it back into memory first if necessary.
 
-        With `writable`, the caller may change a ciphertext's tensor.
+        With `writable`, the caller may change a ciphertext's tensor, so its saved copy is dropped.
         """
         return self.ledger.state_lock.run(self._lend_to_caller, writable)
 
@@ -119,8 +124,8 @@ class Entry:
     def prefetch(self) -> None:
         """Start to read the saved copy back. The caller must have made room for it in the budget.
 
-        A failure is ignored here. The next use of the entry then reads again, and reports the
-        error.
+        This does nothing unless `can_prefetch`. A failed read is ignored here. The next use of the
+        entry then reads again, and reports the error.
         """
         if self.memory is not None or self._copy is None:
             return
@@ -144,7 +149,8 @@ class Entry:
     def evict(self) -> None:
         """Free the tensor, unless the entry is pinned or in use.
 
-        A copy is saved first, unless there is one already or remaking the tensor is cheaper.
+        A copy is saved first, unless there is one already or remaking the tensor is cheaper. If
+        saving fails and the tensor cannot be remade, it stays, and an ExecutionError is raised.
         """
         tensor = self._finish_prefetch()
         if tensor is None or not self.is_evictable():
@@ -162,7 +168,7 @@ class Entry:
         self._streams.clear()
 
     def _lend_to_caller(self, writable: bool) -> torch.Tensor:
-        """Do the work of `load`, under the lock."""
+        """Do the work of `load`. The caller holds the ledger's `state_lock`."""
         tensor = self.lend()
         self.holding_threads.add(threading.get_ident())
         if writable and self.ledger.name == "ciphertexts":
@@ -182,9 +188,9 @@ class Entry:
     def _remaking_is_cheaper(self) -> bool:
         """Decide, at an eviction, whether to rely on `remake` rather than save a copy.
 
-        A copy costs one write, and after that only reads. So the entry is remade until the total
-        time that this has cost, beyond the time of reading, would have paid for the write. Each
-        call adds one remake to that total.
+        A saved copy costs one write, and then one read for each use. A remake needs no write, but
+        may be slower than a read. So the tensor is remade until the extra time of all its remakes
+        reaches the time of one write. Each call adds the extra time of one remake to that total.
         """
         tier = self._place.tier
         read_seconds = self.nbytes / tier.read_rate
@@ -215,9 +221,9 @@ def _has_aliases(tensor: torch.Tensor) -> bool:
     """Tell whether any other tensor or array shares this one's memory.
 
     This reads a use count that torch does not make public. The public alternative is to lend the
-    memory through a new storage object and watch that with a weak reference. It would miss the
-    aliases from before the Residency took the value over, and a write through one of those would be
-    lost.
+    memory through a new storage object, and to watch that object with a weak reference. That would
+    miss any alias from before the Residency took the value over, and a write through such an alias
+    would be lost.
     """
     storage = tensor.untyped_storage()
     # Two of the uses are `tensor` and the `storage` object above.

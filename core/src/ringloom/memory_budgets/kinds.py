@@ -8,8 +8,9 @@ KINDS = ("keys", "plaintexts", "ciphertexts")
 def kind_of(value_type: types.ValueType) -> str | None:
     """Return the kind whose budget a value of this type counts against, or None if it is exempt.
 
-    Encoded diagonals count as plaintexts. Bare polynomials, such as the intermediate results of a
-    key switch, count as ciphertexts. Secrets, public keys and clear tensors are exempt.
+    Evaluation keys count as keys, and a linear transform's encoded diagonals as plaintexts. Other
+    RNS polynomials, such as the intermediate results of a key switch, count as ciphertexts.
+    Secrets, public keys, integer polynomials, messages and clear tensors are exempt.
     """
     if isinstance(value_type, types.SwitchingKeyType):
         return "keys"

@@ -31,7 +31,7 @@ class Evictable(Protocol):
     def evict(self) -> None: ...
 
 
-# A function that returns the position of the step that next needs an entry, or infinity.
+# A function that returns the index of the run's next step that needs an entry, or infinity if none.
 NextUse = Callable[[Evictable], float]
 
 
@@ -40,12 +40,12 @@ class Ledger:
 
     `name` is the kind: "keys", "plaintexts" or "ciphertexts". `Account` describes the statistics.
 
-    The running total of bytes is only a cache of the sum over the entries. It is set to None during
-    each change, so that if the change is interrupted, the next use adds the entries up again. The
+    `_sizes` lists the entries in memory, and `_total` caches the sum of their bytes. `_total` is
+    None during each change, so that after an interrupted change the entries are added up again. The
     ledger refers to entries weakly, and an entry's death runs no Python code: its weak reference is
-    appended to a queue, which the next use of the total empties.
+    appended to `_dead`. The next use of the total subtracts the entries in `_dead`.
 
-    The caller must hold `state_lock`, except for `entries` and the properties.
+    The caller of any method but `entries` must hold `state_lock`. The properties need no lock.
     """
 
     def __init__(self, name: str, state_lock: TurnLock) -> None:
@@ -69,15 +69,15 @@ class Ledger:
 
     @property
     def may_exceed_budget(self) -> bool:
-        """A quick test that needs no lock. It can be true although the entries fit the budget."""
+        """Whether the entries might exceed the budget. This is quick, but can be a false alarm."""
         total, budget = self._total, self.budget
         return budget is not None and (total is None or total > budget)
 
     def record(self, entry: Evictable, memory: Memory | None) -> None:
-        """Set `entry.memory`, and update the list and the total. None removes the entry.
+        """Set `entry.memory` to `memory`, and list the entry, or unlist it if `memory` is None.
 
-        The statements are ordered so that an entry with memory is listed, wherever an interrupt
-        lands.
+        This also updates the total and the peak. The statements are ordered so that an interrupt
+        cannot leave the entry with new memory that is not listed.
         """
         total, key = self._current_total(), weakref.ref(entry)
         self._total = None
@@ -105,10 +105,10 @@ class Ledger:
 
         By default the least recently used entry goes first. With `next_use`, the entry whose next
         use is farthest away goes first, and an entry that is needed at step `after` or earlier is
-        never evicted.
+        never evicted. While a CUDA graph is being captured, this evicts nothing and returns True.
         """
-        # Nothing is evicted while a CUDA graph is being captured, which is when a watcher is
-        # active, because the graph holds raw pointers to every tensor that it has touched.
+        # A watcher is active during such a capture. Eviction would be unsafe then, because the
+        # graph holds raw pointers to every tensor that it has touched.
         while self.budget is not None and not active_watcher.get():
             if self._current_total() + nbytes <= self.budget:
                 break

@@ -2,8 +2,9 @@
 
 The plan says which buffers each step needs in memory, and when each buffer is used next, so that a
 run can evict and prefetch well. As in `backend/schedule.py`, a register is an index into a run's
-list of values. Here the list holds storage handles, most of them evictable entries, and not
-tensors. A value's kind (keys, plaintexts or ciphertexts) names the budget that it counts against.
+list of values. Here that list holds `Storage` objects in place of tensors, and most of them are
+entries. A value's kind (keys, plaintexts or ciphertexts) names the budget that it counts against.
+A task's position is its index in `Plan.tasks`, and a constant is a value known at link time.
 """
 
 import functools
@@ -35,13 +36,13 @@ from ringloom.values.types import ValueType
 # A task prefetches the operands of tasks that are at most this many positions later.
 _LOOKAHEAD = 16
 
-# The register of a whole buffer, and the views to apply to that buffer in turn.
+# The register of a whole buffer, called the root, and the views to apply to that buffer in turn.
 Operand = tuple[int, tuple[View, ...]]
 
 
 @dataclass
 class Task:
-    """One kernel call or exchange of a Plan.
+    """One step of a Plan: a kernel call, or an exchange of data between shards.
 
     Only a whole buffer can be evicted, so views have no task of their own. Instead, each of
     `operands` names a whole buffer and the views to take of it. `to_prefetch` has the registers
@@ -89,9 +90,9 @@ class Plan:
 class BudgetTypes:
     """The types that decide which budget each input, material and output counts against.
 
-    They are normally the Program's own types. But a shard's Program may see its part of a key as a
-    bare polynomial, which would count as a ciphertext. A sharding therefore passes the whole
-    values' types.
+    They are normally the Program's own types. But in a distributed run each shard has only some
+    limbs of a key, and its Program may give those a PolyType, which would count as a ciphertext. A
+    Sharding therefore passes the types that the values had before they were divided.
     """
 
     inputs: Sequence[ValueType]
@@ -107,7 +108,7 @@ class BudgetTypes:
 
 
 class EvictingPlanner(Planner):
-    """A Planner whose constants are storage handles, and which produces a Plan.
+    """A Planner that produces a Plan, and whose constants are `Storage` objects, not tensors.
 
     It differs from the ordinary planner in two ways, so that the budgets count every byte. No
     backend kernel runs at link time, as its result would stay in memory uncounted: only clear
@@ -120,7 +121,7 @@ class EvictingPlanner(Planner):
         self._types: dict[int, ValueType] = {}
         # For the register of each encoding: the node that encodes, and its clear message.
         self._encodings: dict[int, tuple[Node, Storage]] = {}
-        self._snapshots: dict[int, Storage] = {}
+        self._snapshots: dict[int, Storage] = {}  # The results of `_snapshot`, by register.
 
     def plan_for(self, materials: Mapping[str, Any], budget_types: BudgetTypes) -> Plan:
         """Return the Plan, given the storage of each material by symbol."""
@@ -151,7 +152,7 @@ class EvictingPlanner(Planner):
         )
 
     def _kinds(self, schedule: Schedule, budget_types: BudgetTypes) -> list[str | None]:
-        """Return each register's kind, which is None for secrets, as they are never evicted."""
+        """Return each register's kind. It is None for exempt types and secret-dependent values."""
         # The first registers are those of the inputs and then of the materials.
         declared = [
             *budget_types.inputs,
@@ -165,16 +166,16 @@ class EvictingPlanner(Planner):
         ]
 
     def _tasks(self, schedule: Schedule) -> list[Task]:
-        """Return a Task for each step but the views, which become part of the operands."""
+        """Return a Task for each step that is not a view. Views become part of the operands."""
         # Two constants may share one storage. Both then use the first one's register.
         first_register: dict[int, int] = {}
         operands: dict[int, Operand] = {}
         for register, storage in enumerate(schedule.registers):
             root = register if storage is None else first_register.setdefault(id(storage), register)
-            # An entry may hold a larger key than the Program reads, so it is cut to this shape.
+            # An entry may hold a larger key than the Program needs, so a view trims each axis.
             shape = self._types[register].shape(self.selection.config)
-            corner = functools.partial(leading_corner, shape=shape)
-            operands[register] = root, (corner,) if isinstance(storage, Entry) else ()
+            trim = functools.partial(leading_corner, shape=shape)
+            operands[register] = root, (trim,) if isinstance(storage, Entry) else ()
         tasks = []
         for step in schedule.steps:
             if step.buffers or step.exchange:
@@ -189,9 +190,10 @@ class EvictingPlanner(Planner):
     ) -> bool:
         """Turn a node with constant operands into a constant if possible, and tell whether it was.
 
-        - An encoding, or a pick of some of its diagonals, becomes an entry that encodes on demand.
-        - A linear map's clear diagonals are recomputed at each use, as they are far larger than its
-          weights.
+        - An encoding becomes an entry that encodes on demand. So does a `row_views.pick`, which
+          selects some of the diagonals of an encoding.
+        - A linear map's clear diagonals are recomputed at each use, as they are far larger than the
+          map's weights.
         - Any other operation on clear tensors is computed now.
         """
         result = node.results[0]
@@ -225,7 +227,10 @@ class EvictingPlanner(Planner):
         return True
 
     def _snapshot(self, register: int) -> Storage:
-        """Return a private copy of a clear constant, as the caller may change a bound tensor."""
+        """Return a private copy of a clear constant, as the user may later change a bound tensor.
+
+        A `Recomputed` constant is returned as it is, because its weights are copies already.
+        """
         storage: Storage = self.contents[register]
         if isinstance(storage, Recomputed):
             return storage
@@ -263,10 +268,10 @@ def _uses(tasks: list[Task]) -> dict[int, list[int]]:
 def _plan_prefetches(tasks: list[Task], kinds: list[str | None]) -> None:
     """Fill in each task's `to_prefetch`.
 
-    For each kind, find the next task that reads or writes a value of that kind. If it is near
-    enough, its operands of that kind are prefetched.
+    For each kind, a task looks for the next task that reads or writes a value of that kind. If that
+    later task is within `_LOOKAHEAD` positions, its operands of that kind are prefetched.
     """
-    # For each kind: the position of the next task that touches it, and what that task reads of it.
+    # For each kind: that later task's position, and the registers of the kind that it reads.
     following: dict[str, tuple[int, list[int]]] = {}
     for position, task in reversed(list(enumerate(tasks))):
         task.to_prefetch = [

@@ -33,7 +33,7 @@ class BackgroundRead:
     def wait(self) -> bool:
         """Wait for the read to end, and tell whether it succeeded.
 
-        A forked child does not have the thread, so it does not wait.
+        A forked child does not have the thread, so there this returns at once.
         """
         while not self._ended and self.process_id == os.getpid():
             self._bell.wait()
@@ -43,12 +43,12 @@ class BackgroundRead:
         try:
             _active_reads.add(self)
             assert self._read is not None
-            # After a failure, the use that wanted the value reads it again and reports the error.
+            # After a failure, the next use of the value reads it again and reports the error.
             with contextlib.suppress(Exception):
                 self._read()
                 self._succeeded = True
         finally:
-            # The function refers to the tensor, which must be free to go once `wait` returns.
+            # `_read` holds the tensor, which would prevent its eviction after `wait` has returned.
             self._read = None
             self._ended = True
             _active_reads.discard(self)
@@ -63,7 +63,7 @@ class IncomingTensor:
     read: BackgroundRead
 
 
-# What a value that is in memory has: its tensor, or one that is still being filled.
+# The data of an entry that is in memory: a finished tensor, or one that is still being filled.
 Memory = torch.Tensor | IncomingTensor
 
 

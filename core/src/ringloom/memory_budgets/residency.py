@@ -44,9 +44,9 @@ class Residency(Placer):
 
     Give it to a backend, as in
     `OperationBackend(workspace={"residency": Residency(keys=1 << 30)})`. It then manages the values
-    of every Engine and Executable that uses that backend. When a budget is full it evicts a value,
-    and it brings the value back, bit for bit, when it is next used. Values go from a GPU to pinned
-    host memory, and from RAM to a nameless spill file.
+    of every Engine and Executable that uses that backend. When a budget is full, a value is
+    evicted, and comes back, bit for bit, at its next use. Values are evicted from a GPU to pinned
+    host memory, and from RAM to a nameless temporary file, called the spill file.
 
     `keys`, `plaintexts` and `ciphertexts` are the budgets in bytes, where None means no limit. The
     properties with those names report the usage, and let you change the budgets later. `directory`
@@ -84,12 +84,12 @@ class Residency(Placer):
 
     @property
     def plaintexts(self) -> Account:
-        """The account of plaintexts and encoded diagonals, with the members of `keys`."""
+        """The account of plaintexts and encoded diagonals. See `keys` for an account's members."""
         return self._accounts["plaintexts"]
 
     @property
     def ciphertexts(self) -> Account:
-        """The account of ciphertexts and intermediate results, with the members of `keys`."""
+        """The account of ciphertexts and intermediate results. See `keys` for its members."""
         return self._accounts["ciphertexts"]
 
     def manage(self, *values: Any) -> None:
@@ -109,7 +109,7 @@ class Residency(Placer):
         self._for_each(values, _unpin)
 
     def offload(self, *values: Any) -> None:
-        """Evict values now, except those that are pinned or whose `.data` is still referred to."""
+        """Evict values now, except those that are pinned or whose `.data` someone still holds."""
         self._for_each(values, Entry.evict)
 
     def reload(self, *values: Any) -> None:
@@ -167,7 +167,7 @@ class Residency(Placer):
     ) -> Storage:
         storage = storage_of(key)
         if isinstance(storage, Entry) and storage.shape != key.shape:
-            # The binding is only the leading part of a larger key, but an input is a whole entry.
+            # `key` is a slice of a larger key's entry. An input must be a whole entry, so copy it.
             key = resolved(key).clone()
         return self._store.storage_for_binding(key, kind_of(key_type))
 
@@ -175,7 +175,8 @@ class Residency(Placer):
         return self._store.run_lock.run(work, *arguments, shared=True)
 
     def adopt(self, value: Value[Any], remake: Remake | None = None, seconds: float = 0) -> None:
-        # A plain Value with no `remake` is the randomness of an encryption. It stays unmanaged.
+        # An instance of the base class Value with no `remake` is the randomness of an encryption,
+        # which stays unmanaged.
         is_randomness = type(value) is Value and not remake
         kind = None if is_randomness else kind_of(value.type)
         if kind is not None and not active_watcher.get():
@@ -186,7 +187,7 @@ class Residency(Placer):
     def _take_over(
         self, value: Value[Any], kind: str, remake: Remake | None, seconds: float
     ) -> None:
-        """Replace the storage of `value`, or of each of its shards' parts, by an entry.
+        """Replace the storage of `value` by an entry. A sharded value gets one for each part.
 
         An entry is counted only after the value refers to it, so that an interrupt cannot leave the
         ledger counting an entry that no value has.
@@ -205,27 +206,30 @@ class Residency(Placer):
         self._store.ledgers[kind].make_room(0)
 
     def _as_entry(self, kind: str, storage: Storage) -> Storage:
-        """Return an entry for a plain, non-secret tensor, and any other storage unchanged."""
+        """Return a new entry if `storage` is a `Resident` that holds no secret, else `storage`."""
         if not isinstance(storage, Resident) or holds_secret(tensor := storage.load()):
             return storage
         self._store.ledgers[kind].make_room(tensor.nbytes)
         return self._store.adopt(kind, tensor)
 
     def _count(self, storage: Storage) -> None:
-        """List `storage` in its ledger, if it is an entry of this Residency."""
+        """Count `storage` against its budget, if it is an entry of this Residency."""
         if self._store.manages(storage):
             storage.ledger.record(storage, storage.memory)
 
     def _for_each(self, values: Any, change: Callable[[Entry], object]) -> None:
-        """Call `change` on each entry of `values`, under the locks."""
+        """Call `change` on each entry of `values`, holding `run_lock` (shared) and `state_lock`."""
         for entry in self._entries(values):
             self.run_eager_call(entry.ledger.state_lock.run, change, entry)
 
     def _entries(self, values: Any) -> Iterator[Entry]:
-        """Take over `values`, and yield their entries. A sharded value has one for each part."""
+        """Put `values` under the budgets, and yield their entries. A sharded value has several."""
         for value in _values(values):
             if kind_of(value.type) is None:
-                raise StateError(f"{value.type.noun} stays in memory, and is never written out")
+                raise StateError(
+                    f"a Residency cannot manage {value.type.noun}, which stays in memory and is "
+                    "never written out"
+                )
             self.adopt(value)
             yield from (x for x in _parts(value.storage).values() if isinstance(x, Entry))
 
@@ -233,7 +237,10 @@ class Residency(Placer):
 def _run(
     budgeted: BudgetedProgram, inputs: Sequence[Storage], key_id: str | None
 ) -> tuple[list[Storage], str | None]:
-    """Run an unsharded Program to its end. This is the body of its Executable's `stored` call."""
+    """Run an unsharded Program for its Executable, and return the results' storages and `key_id`.
+
+    `key_id` identifies the secret key that the inputs belong to, and is passed through unchanged.
+    """
     return run_without_exchanges(budgeted.stepwise(inputs)), key_id
 
 
