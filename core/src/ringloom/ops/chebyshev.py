@@ -24,7 +24,7 @@ def interpolate(
 
 
 def through_points(points: Floats, values: NDArray[Any]) -> Series:
-    """Return the shortest series that takes these values at these points of [-1, 1]."""
+    """Return the series of degree `len(values) - 1` that takes `values` at `points` of [-1, 1]."""
     return np.linalg.solve(chebyshev.chebvander(points, len(values) - 1), values)
 
 

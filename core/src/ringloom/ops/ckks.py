@@ -3,7 +3,8 @@
 The components of a ciphertext x are written x0, x1 and, before relinearization, x2. Operations that
 are defined with `ntt_operation` accept operands in either domain and return the NTT domain. The
 batch axes of two operands broadcast. Unless a docstring says otherwise, the result has the depth
-and the scale of x.
+and the scale of x. The standard scale of a depth is `config.scale_at(depth)`, at which messages are
+encoded there by default.
 """
 
 import functools
@@ -213,7 +214,10 @@ def sum_plaintext_products(config: CkksConfig, *factors: SlotsType) -> Ciphertex
     xs = [x for x in factors[:half] if isinstance(x, CiphertextType)]
     ys = [y for y in factors[half:] if isinstance(y, PlaintextType)]
     if not len(xs) == len(ys) == len(factors) / 2:
-        raise StateError("expected some ciphertexts and then as many plaintexts")
+        raise StateError(
+            "expected some ciphertexts and then as many plaintexts, found "
+            f"{[type(x).__name__ for x in factors]!s:.200}"
+        )
     if len({x.components for x in xs}) > 1:
         raise StateError("some of the ciphertexts are products that need relinearizing first")
     terms = (_product_type(config, x, y, x.components) for x, y in zip(xs, ys, strict=True))
@@ -277,7 +281,7 @@ def _(b: Builder, x: Ref, *, depth: int) -> Ref:
 
 @ntt_operation("ckks.move")
 def move(config: CkksConfig, x: SlotsType, *, depth: int, scale: float) -> SlotsType:
-    """Return a value with the same slots as x, at the same or a later `depth` and at `scale`.
+    """Return x's message at the same or a later `depth`, and at `scale`.
 
     It multiplies x by an integer. If no integer reaches `scale` precisely enough, it multiplies by
     a larger one and divides by some of the primes that `depth` lacks, as a rescale does.
@@ -285,7 +289,8 @@ def move(config: CkksConfig, x: SlotsType, *, depth: int, scale: float) -> Slots
     if not x.depth <= depth <= config.max_depth:
         raise StateError(
             f"matching the scales needs depth {depth}, but a value at depth {x.depth} can reach "
-            f"only up to max_depth {config.max_depth}. Use a deeper chain, or encode at one scale"
+            f"only the depths from {x.depth} up to max_depth {config.max_depth}. Use a deeper "
+            "chain, or encode at one scale"
         )
     _plan_move(config, x, depth, require_usable_scale(config, scale))
     return x.at(config, x.axes, depth, scale)
@@ -303,8 +308,9 @@ def _plan_move(config: CkksConfig, x: SlotsType, depth: int, scale: float) -> tu
     """Return `(start, factor)` for a `ckks.move` of x to `depth` and `scale`.
 
     The move drops x to the depth `start`, multiplies it by the integer `factor`, and divides it by
-    the primes between `start` and `depth`. An earlier start makes the factor larger, and so its
-    rounding less harmful, but costs more. The latest start that is precise enough is chosen.
+    the primes between `start` and `depth`. An earlier start makes the factor larger, so that
+    rounding it does less harm, but leaves more limbs to compute on. The latest start that is
+    precise enough is chosen.
     """
     for start in range(depth, x.depth - 1, -1):
         divisor = math.prod(config.primes_at(start)[len(config.primes_at(depth)) :])
@@ -355,9 +361,10 @@ def sum_batch(config: CkksConfig, x: CiphertextType, *, axis: int) -> Ciphertext
     """Return the sum of x over the batch axis `axis`, which the result lacks."""
     if not -len(x.batch) <= axis < len(x.batch):
         raise StateError(
-            f"the batch shape {list(x.batch)} has no axis {axis}. Ciphertext.stack_batch makes one"
+            f"the batch shape {list(x.batch)} has no axis {axis}. "
+            "Ciphertext.stack_batch adds a batch axis"
         )
-    position = 1 + axis % len(x.batch)  # Axis 0 counts the components.
+    position = 1 + axis % len(x.batch)  # Axis 0 is the component axis.
     return replace(x, axes=x.axes[:position] + x.axes[position + 1 :])
 
 
@@ -403,8 +410,8 @@ def rescaled_type(config: CkksConfig, x: CiphertextType) -> CiphertextType:
     """Return the type of x after one rescale, or raise a StateError if x cannot be rescaled."""
     require_depth_left(config, x)
     scale = x.scale / math.prod(config.group_at(x.depth))
-    # A scale that differs from the next depth's standard scale only by floating-point rounding is
-    # set to it. Otherwise every later squaring would double that difference.
+    # If only floating-point rounding separates the scale from the next depth's standard scale, use
+    # the standard scale. Otherwise every later squaring would double that difference.
     if same_scale(scale, config.scale_at(x.depth + 1)):
         scale = config.scale_at(x.depth + 1)
     try:
@@ -412,7 +419,7 @@ def rescaled_type(config: CkksConfig, x: CiphertextType) -> CiphertextType:
     except StateError as error:
         raise StateError(
             f"from depth {x.depth} of {config.max_depth}, {error}. Rescale once after each "
-            "product; drop_to_depth moves on without one"
+            "product. To reach a later depth without a product, use drop_to_depth"
         ) from None
     return CiphertextType.at(config, x.axes, x.depth + 1, scale)
 
@@ -456,7 +463,7 @@ def _common_batch(*operands: Ref) -> Axes:
 def _componentwise(b: Builder, combine: Operation, x: Ref, y: Ref) -> Ref:
     """Emit x + y or x - y, where `combine` is `rns.add` or `rns.subtract`.
 
-    If only one operand has a third component, the other's counts as zero.
+    If only one operand has a third component, the missing component counts as zero.
     """
     batch = _common_batch(x, y)
     x, y = row_views.on_batch(b, x, batch), row_views.on_batch(b, y, batch)

@@ -18,9 +18,9 @@ Diagonals = dict[int, Message]
 Steps = tuple[tuple[int, int], ...]
 """A pair (giant step, baby step) for each diagonal. The pair adds up to the diagonal's offset."""
 
-# The cost of a giant step, in baby steps. It takes about 4.5 times as long as one, but is counted
-# as less because each baby step needs a key of its own, whereas evenly spaced giant steps share
-# one.
+# The cost of a giant step, where a baby step costs 1. A giant step takes about 4.5 times as long.
+# It is counted as less because each baby step needs a key of its own, whereas evenly spaced giant
+# steps share one key.
 GIANT_STEP_COST = 3.5
 
 
@@ -28,9 +28,9 @@ def cheapest_steps(offsets: Sequence[int], giant_step_cost: float = GIANT_STEP_C
     """Return the cheapest split of the `offsets` into (giant, baby) pairs, in the same order.
 
     A candidate split has a span s, and gives offset k the baby step k mod s. The spans tried are
-    the offsets' greatest common divisor times powers of two. Using baby steps alone is a candidate
-    too. A split costs 1 for each distinct baby step, and `giant_step_cost` for each distinct giant
-    step.
+    the offsets' greatest common divisor times powers of two and, if `giant_step_cost` is below 1,
+    three times each of those. Using baby steps alone is a candidate too. A split costs 1 for each
+    distinct baby step, and `giant_step_cost` for each distinct giant step.
     """
 
     def cost(steps: Steps) -> float:

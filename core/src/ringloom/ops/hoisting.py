@@ -74,10 +74,11 @@ def hoisted_sums(
 
 
 def sum_types(axes: Axes, diagonals: DiagonalsType, keys: int, terms: Terms) -> list[PolyType]:
-    """Check the `terms` of hoisted sums with `keys` many keys, and return the type of each sum."""
+    """Check the `terms` of hoisted sums, and return each sum's type. `keys` is the key count."""
     if len(terms) != diagonals.axes[0] or any(len(term) != 2 for term in terms):
         raise StateError(
-            f"terms must have a pair (sum, key) for each of the {diagonals.axes[0]} diagonals"
+            f"terms must have a pair (sum, key) for each of the {diagonals.axes[0]} diagonals, "
+            f"found {terms!s:.100}"
         )
     if len(set(terms)) < len(terms):
         raise StateError("terms must be distinct, but two diagonals have the same sum and key")
@@ -122,9 +123,10 @@ def partial_sums(
 ) -> dict[int, Ref]:
     """Emit a smaller `hoisted_sums`, with only those terms of `node` that use one of `keys`.
 
-    `operands` replace the node's operands in `b`. `keys` are key indices as in the node's terms,
-    so -1 selects the unrotated terms. The result maps the index of each of the node's sums to its
-    part, and leaves out the sums that have none of these terms.
+    `node` is a `hoisted_sums`, and `operands` are the values in `b` that stand for its operands.
+    `keys` are key indices as in the node's terms, so -1 selects the unrotated terms. The result
+    maps the index of each of the node's sums to the sum of its selected terms. A sum with no
+    selected term is left out.
     """
     wanted, terms = set(keys), node.attributes["terms"]
     indices = [index for index, (_, key) in enumerate(terms) if key in wanted]
@@ -149,12 +151,15 @@ def raised_rotate(config: CkksConfig, x0: PolyType, x1: PolyType, key: RotationK
     """Return the rotation of a ciphertext over QP, with no mod-down: one giant step.
 
     `x0` is the first component, still over QP. `x1` is the second, after its mod-down to Q. The
-    result is the key's automorphism of (x0, 0) plus the key product of x1's digits, and is
-    `[2, *axes, limb, N]` over QP.
+    key product of x1's raised digits is added to (x0, 0), and the key's automorphism is applied to
+    that sum. The result is `[2, *x0.axes, limb, N]` over QP.
     """
     primes = key.special_primes_for(config, x1.primes) + x1.primes
     if x0.poly != PolyType(x1.axes, primes, Domain.NTT) or x1.domain != Domain.NTT:
-        raise StateError("expected x0 over QP and x1 over Q, with equal axes and in the NTT domain")
+        raise StateError(
+            "expected x0 over QP and x1 over Q, with equal axes and in the NTT domain, found "
+            f"{x0.describe()} and {x1.describe()}"
+        )
     if key.primes[len(key.special_primes) :][: len(x1.primes)] != x1.primes:
         raise StateError(f"{key.describe()} does not serve the {len(x1.primes)} primes of x1")
     return PolyType(row_views.checked_axes((2, *x0.axes)), x0.primes, Domain.NTT)
@@ -171,7 +176,7 @@ def number_distinct(values: Iterable[int]) -> dict[int, int]:
 
 
 def _rotate_over_qp(b: Builder, x0: Ref, raised: Ref, key: Ref) -> Ref:
-    """Emit the key's automorphism of (x0, 0) plus the key product of the digits `raised`."""
+    """Add (x0, 0) to the key product of the digits `raised`, and apply the key's automorphism."""
     y0, y1 = row_views.parts(b, times_key(b, raised, key))
     switched = row_views.stack(b, rns.add(b, x0, y0), y1, axis=0)
     return rns.automorphism(b, switched, element=key.type.galois_element(b.config))

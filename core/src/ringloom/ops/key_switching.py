@@ -118,7 +118,7 @@ def switch_key(config: CkksConfig, x: CiphertextType, key: SwitchingKeyType) -> 
     the depth and the scale of x.
     """
     if not isinstance(key, EncapsulationKeyType | DecapsulationKeyType):
-        raise StateError(f"expected a key into the sparse secret or back, found {key.describe()}")
+        raise StateError(f"expected an encapsulation or decapsulation key, found {key.describe()}")
     return require_key_serves(ckks.require_relinearized(x), key)
 
 
@@ -156,7 +156,9 @@ def rotate_with_digits(
 ) -> CiphertextType:
     """Return the same bits as `ckks.rotate`, given `digits`, the `ckks.rotation_digits` of x."""
     if [digits] != list(rotation_digits.infer(config, [x], {})):
-        raise StateError(f"expected the rotation digits of {x.describe()}")
+        raise StateError(
+            f"expected the rotation digits of {x.describe()}, found {digits.describe()}"
+        )
     return require_key_serves(x, key)
 
 
@@ -191,8 +193,8 @@ def raise_digits(b: Builder, x: Ref, key: Ref) -> Ref:
 def divide_by_skipped_primes(b: Builder, x: Ref, skipped: Primes) -> Ref:
     """Emit x divided, modulo Q, by the product of the special primes `skipped`.
 
-    A key contains its source secret times all its special primes, but a short key switch divides by
-    only those in use. Dividing x by the others beforehand makes up for the difference.
+    A key encrypts the secret that it switches from, multiplied by all the special primes. A short
+    key switch divides by only those in use, so x is divided by the skipped ones beforehand.
     """
     if not skipped:
         return x
@@ -208,7 +210,10 @@ def times_key(b: Builder, raised: Ref, key: Ref) -> Ref:
 
 
 def _mod_up_for_switch(b: Builder, x: Ref, special: Primes, digits: tuple[int, ...]) -> Ref:
-    """Emit the mod-up of x onto those of a key's primes `special` that its key switch uses."""
+    """Emit the mod-up of the polynomial x, for a key with these `special` primes and `digits`.
+
+    x is raised onto only those special primes that a key switch at x's depth uses.
+    """
     used = len(b.config.special_primes_for(x.type.primes))
     x = divide_by_skipped_primes(b, x, special[:-used])
     return basis.mod_up(b, x, special=special[-used:], digits=digits)

@@ -7,6 +7,8 @@ giant step plus a baby step (see `diagonals.py`), which gives
 y = sum over g of roll(sum over b of d[g, b] * roll(x, b), g)
 ```
 
+Here d[g, b] is the diagonal with the offset g + b, rotated by -g.
+
 The transform is doubly hoisted. The baby steps share one mod-up, and the inner sums stay over QP,
 which means that they are not divided by the special modulus P (see `hoisting.py`). A giant step
 needs a mod-down of the second component only. One last division removes both P and the primes of
@@ -49,10 +51,13 @@ def linear_transform(
 
     `steps[i]` is the pair (giant, baby) of diagonal i. `keys` must include a key for each step that
     `transform_steps` returns. The result is one depth later. Encoded diagonals do not record their
-    scale, so the caller states the result's in `scale`.
+    scale, so the caller gives the scale of the result as `scale`.
     """
     if len(steps) != diagonals.axes[0]:
-        raise StateError("expected a giant step and a baby step for each diagonal")
+        raise StateError(
+            "expected a giant step and a baby step for each diagonal, found "
+            f"{len(steps)} pairs for {diagonals.axes[0]} diagonals"
+        )
     return _transform_type(config, x, keys, steps, scale)
 
 
@@ -89,7 +94,10 @@ def sum_transforms(
     if not all(isinstance(key, RotationKeyType) for key in keys):
         raise StateError("expected rotation keys after the diagonals")
     if tuple(item.axes[0] for item in diagonals) != counts:
-        raise StateError("expected a giant step and a baby step for each diagonal")
+        raise StateError(
+            "expected a giant step and a baby step for each diagonal, found "
+            f"{list(counts)} pairs for {[item.axes[0] for item in diagonals]} diagonals"
+        )
     return _transform_type(config, xs[0], keys, steps, scale)
 
 
@@ -123,7 +131,9 @@ def _transform_type(
     if x.depth == base_depth(config):
         ckks.require_depth_left(config, x)
     if any(len(pair) != 2 for pair in steps):
-        raise StateError("expected a giant step and a baby step for each diagonal")
+        raise StateError(
+            f"expected a giant step and a baby step for each diagonal, found {steps!s:.100}"
+        )
     if missing := transform_steps(config, steps) - {key.step for key in keys}:
         raise StateError(f"the rotation keys for steps {sorted(missing)} are missing")
     for key in keys:
@@ -136,7 +146,7 @@ def _baby_steps(
 ) -> dict[int, Ref]:
     """Emit the inner sums over QP, and return them by their giant step.
 
-    `keys` maps each reduced step to its rotation key.
+    `keys` maps each step, reduced modulo the slot count by `reduced_step`, to its rotation key.
     """
     giants, babies = (number_distinct(column) for column in zip(*steps, strict=True))
     key_indices = number_distinct(baby for baby in babies if baby)
@@ -148,7 +158,7 @@ def _baby_steps(
 def _giant_steps(b: Builder, sums: dict[int, Ref], keys: Mapping[int, Ref], depth: int) -> Ref:
     """Emit the rotation of each inner sum by its giant step, their total, and the rescale.
 
-    `sums` maps giant steps to sums over QP at `depth`, and is consumed.
+    `sums` maps giant steps to sums over QP at `depth`. This function modifies that dict.
     """
     for giant, nearer in _horner(sums):
         x0, x1 = row_views.parts(b, sums.pop(giant))
@@ -168,7 +178,7 @@ def transform_steps(config: CkksConfig, steps: Terms) -> set[int]:
 
 
 def _horner(giants: Iterable[int]) -> list[tuple[int, int]]:
-    """Pair each giant step with its neighbour toward 0, from the outermost on each side inward.
+    """Pair each nonzero giant step with its neighbour toward 0, outermost first on each side.
 
     For example, the giant steps -4, 4 and 8 give (-4, 0), (8, 4) and (4, 0).
     """

@@ -13,7 +13,7 @@ from ringloom.config.chain import SHORT_MARGIN_BITS, split_digits
 # The variance of each coefficient of the error polynomial in a key or a fresh encryption.
 ERROR_VARIANCE = 10.5
 # The number of standard deviations that error bounds allow for. A slot's noise has the tails of a
-# Laplace distribution, so it exceeds 12 deviations with probability 2^-24.
+# Laplace distribution, so it exceeds 12 deviations with a probability of about 2^-24.
 TAIL = 12
 
 
@@ -27,7 +27,7 @@ def rounding_variance(degree: int) -> float:
 
 
 def joint_relinearization_gain(degree: int, parties: int) -> float:
-    """Return the error variance of a joint relinearization key, divided by a joint rotation key's.
+    """Return the ratio of the error variances of a joint relinearization and a joint rotation key.
 
     A joint key is one that several `parties` make together. The relinearization key's error is the
     sum of three errors, two of which are multiplied by a sum of the parties' ternary secrets.
@@ -37,7 +37,7 @@ def joint_relinearization_gain(degree: int, parties: int) -> float:
 
 @functools.lru_cache(maxsize=256)
 def key_noise_ratio(config: CkksConfig) -> float:
-    """Return the variance that a key's error adds in a key switch, in units of one rounding's.
+    """Return the variance that a key's error adds in a key switch, over `rounding_variance`.
 
     A digit of modulus D is multiplied by the key's error and divided by P, whereas a rounding error
     is multiplied by the secret, whose coefficients have variance 2/3. The ratio therefore grows
@@ -46,6 +46,7 @@ def key_noise_ratio(config: CkksConfig) -> float:
     special, digits = math.prod(config.p_moduli), split_digits(config.q_moduli, config.digits)
     ratio = sum((math.prod(digit) / special) ** 2 for digit in digits)
     if config.has_short_key_switch:
-        # A short key switch uses fewer special primes, which may exceed D by only this margin.
+        # A short key switch uses only some of the special primes. Their product may exceed the
+        # digits' moduli by as little as SHORT_MARGIN_BITS bits.
         ratio = max(ratio, 4.0**-SHORT_MARGIN_BITS)
     return ERROR_VARIANCE / (2 / 3) * ratio

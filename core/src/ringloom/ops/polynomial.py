@@ -7,9 +7,9 @@ of the low powers, the baby steps. Degree d uses ceil(log2(d + 1)) depths, which
 possible.
 
 Scales are managed exactly. The recursion tells each part the depth and the scale that it must come
-out at, and the part meets them by adjusting the integer weights of its linear combination. So no
-operand ever needs a separate step to match its scale to another's. Products that are added up share
-one relinearization and one rescale.
+out at, and the part reaches that scale by adjusting the integer weights of its linear combination.
+So no separate step is ever needed to match the scales of two operands. Products that are added up
+share one relinearization and one rescale.
 """
 
 import functools
@@ -52,7 +52,10 @@ def combine(
     result = rns.require_domain(rns.pointwise_type(*xs), Domain.NTT)
     rows = len(result.primes)
     if any(x.axes != result.axes for x in xs) or not result.axes:
-        raise StateError("expected operands of one shape, whose first axis counts components")
+        raise StateError(
+            "expected operands of one shape, with the components on the first axis, found axes "
+            f"{[list(x.axes) for x in xs]!s:.100}"
+        )
     if len(weights) != rows * len(xs):
         raise StateError(
             f"expected weights for {rows} rows of each of {len(xs)} operands, found {len(weights)}"
@@ -83,8 +86,8 @@ def multiply_add(
     """Return addend + x_0 y_0 + x_1 y_1 + ..., with one relinearization and one rescale.
 
     `factors` lists all the x_i and then all the y_i. They and `addend` are two-component
-    ciphertexts at `depth`, and the result is one depth later. All are typed as plain polynomials,
-    so the caller must see to it that the scales of the terms agree.
+    ciphertexts at `depth`, and the result is one depth later. Their type is `PolyType`, which
+    records no scale, so the caller must see to it that the scales of the terms agree.
     """
     expected = require_key_serves(CiphertextType.at(config, addend.axes, depth, 1.0), key)
     ckks.require_depth_left(config, expected)
@@ -121,12 +124,15 @@ def polynomial(
     ceil(log2(degree + 1)) depths later, at that depth's standard scale, `config.scale_at(depth)`. A
     degree of 2 or more needs the relinearization key, and an x for which `near_own_scale` holds.
     """
-    degree = len(_trimmed(coefficients)) - 1
+    degree = len(_trim_zeros(coefficients)) - 1
     if degree > MAX_DEGREE:
         raise StateError(f"the degree must be at most {MAX_DEGREE}, found {degree}")
     for c in coefficients:
         if max(abs(c.real), abs(c.imag)) > MAX_MAGNITUDE:
-            raise StateError(f"a coefficient must be at most 2^53 in magnitude, found {c:.3g}")
+            raise StateError(
+                "the real and the imaginary part of a coefficient must be at most 2^53 in "
+                f"magnitude, found {c:.3g}"
+            )
     depth = ckks.require_relinearized(x).depth + degree.bit_length()
     if depth > config.max_depth:
         raise StateError(
@@ -148,7 +154,7 @@ def polynomial(
 
 @polynomial.expands
 def _(b: Builder, x: Ref, *key: Ref, coefficients: Coefficients, chebyshev: int) -> Ref:
-    series = _trimmed(coefficients)
+    series = _trim_zeros(coefficients)
     evaluation = _Evaluation(b, x, key, bool(chebyshev), len(series) - 1)
     depth = x.type.depth + (len(series) - 1).bit_length()
     if len(series) == 1:
@@ -177,13 +183,14 @@ def _(b: Builder, x: Ref, key: Ref) -> Ref:
 def near_own_scale(config: CkksConfig, x: CiphertextType, degree: int) -> bool:
     """Tell whether x's scale is close enough to its depth's standard scale for this `degree`.
 
-    If x's scale is off by b bits, that of its power k is off by k b bits. Less than 4 is accepted.
+    If x's scale is b bits from `config.scale_at(x.depth)`, the scale of x^k is off by k b bits. The
+    scale of the highest power must be off by less than 4 bits.
     """
     return degree * abs(math.log2(x.scale / config.scale_at(x.depth))) < 4
 
 
 class _Evaluation:
-    """Emits the steps that evaluate series in one ciphertext x, and caches the powers of x.
+    """Emits the evaluation of series whose variable is the ciphertext x, and caches x's powers.
 
     A power means x^k or, with `chebyshev`, T_k(x). `key` holds the relinearization key, and may be
     empty for a `degree` below 2.
@@ -193,7 +200,7 @@ class _Evaluation:
         self, b: Builder, x: Ref, key: Sequence[Ref], chebyshev: bool, degree: int
     ) -> None:
         self._b, self._x, self._key, self._chebyshev = b, x, key, chebyshev
-        self._baby_steps = 1 << max(degree.bit_length() // 2, 1)
+        self._baby_step_limit = 1 << max(degree.bit_length() // 2, 1)
         self._powers = {1: x}
 
     def series(self, coefficients: list[complex], depth: int, scale: float) -> Ref:
@@ -215,15 +222,15 @@ class _Evaluation:
         return self._sum_and_rescale(pairs, weights, coefficients[0], depth - 1, sum_scale)
 
     def _needs_division(self, degree: int, depth: int) -> bool:
-        """Tell whether a series that is due at `depth` cannot be a plain linear combination.
+        """Tell whether a series of `degree`, whose result must be at `depth`, has to be divided.
 
-        That is so if its highest power is beyond the baby steps, or is computed too late to leave
-        a depth for the product with its coefficient.
+        A linear combination of powers is not enough if the highest power is beyond the baby steps,
+        or is computed too late to leave a depth for the product with its coefficient.
         """
         if degree == 0:
             return False
         power_depth: int = self._x.type.depth + (degree - 1).bit_length()
-        return degree >= self._baby_steps or power_depth >= depth
+        return degree >= self._baby_step_limit or power_depth >= depth
 
     def combination(self, weights: Weights, constant: complex, depth: int, scale: float) -> Ref:
         """Emit `constant` plus the weighted ciphertexts, at `depth` and `scale`, with no rescale.
@@ -301,14 +308,14 @@ class _Evaluation:
             for j in range(1, len(quotient)):
                 remainder[giant - j] -= quotient[j]
                 quotient[j] *= 2
-        return quotient, _trimmed(remainder)
+        return quotient, _trim_zeros(remainder)
 
     def _divisor(self, depth: int) -> int:
         """Return the product of the primes that a rescale at `depth` divides by."""
         return math.prod(self._b.config.group_at(depth))
 
 
-def _trimmed(coefficients: Sequence[complex]) -> list[complex]:
+def _trim_zeros(coefficients: Sequence[complex]) -> list[complex]:
     """Return the coefficients without their trailing zeros, but always at least one."""
     last = max((k for k, value in enumerate(coefficients) if value), default=0)
     return list(coefficients[: last + 1]) or [0j]

@@ -31,11 +31,12 @@ def bootstrap(
     `keys` must include all of `Recipe.required_keys`. The attributes are:
 
     - `slots`: how many slots are refreshed, a power of two.
-    - `periodic`: nonzero if the message repeats those slots, and 0 if it is zero after them.
+    - `periodic`: nonzero if the message repeats its first `slots` values, and 0 if zeros follow
+      them.
     - `bound`: the largest magnitude of a slot. The result loses precision fast beyond it.
     - `key_size`: "fast", or "small" for fewer rotation keys and more time.
-    - `second_pass_bits`: 0 for one pass. Otherwise a second pass removes the error of the first,
-      which must be at least this many bits below `bound`.
+    - `second_pass_bits`: 0 for one pass. Otherwise a second pass removes the error of the first.
+      That error must be at most `bound / 2**second_pass_bits`.
     """
     recipe = Recipe(config, slots, periodic, bound, key_size, second_pass_bits, scale)
     if not 0 <= ckks.require_relinearized(x).depth <= config.max_depth:
@@ -47,8 +48,8 @@ def bootstrap(
     for wanted in recipe.required_keys:
         if wanted.name not in given or not given[wanted.name].serves(wanted):
             raise StateError(
-                f"it needs {wanted.describe()}. Make the keys with create_evaluation_keys, and "
-                "this very Bootstrap among its circuits"
+                f"the bootstrap needs {wanted.describe()}. Make the keys with "
+                "create_evaluation_keys, and pass this same Bootstrap as one of the circuits"
             )
     return result
 
@@ -66,8 +67,8 @@ def recipe_of(node: Node) -> Recipe:
 def entry_scale(recipe: Recipe, x: CiphertextType) -> float:
     """Return the scale at which x enters the bootstrap, once it is brought to `max_depth`.
 
-    That is x's own scale, unless the recipe does not accept it and x has a depth to spare. x is
-    then moved to the standard scale of `max_depth`.
+    That is x's own scale, unless `recipe.accepts_scale` refuses it and x is not yet at `max_depth`.
+    x is then moved to the scale `config.scale_at(max_depth)`.
     """
     last = recipe.config.max_depth
     keeps_its_own = x.depth == last or recipe.accepts_scale(x.scale)

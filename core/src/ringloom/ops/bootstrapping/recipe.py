@@ -1,8 +1,9 @@
 """The Recipe of one bootstrap: its transforms' stages, its keys, and its scale factors.
 
-`expansion.py` explains the steps and their two orders, coefficients first and coefficients last. In
+`expansion.py` explains the steps and their two orders. "Coefficients first" starts with
+SlotToCoeff, and is used if `plan.messages` is set. "Coefficients last" ends with SlotToCoeff. In
 names here, `into_slots` is CoeffToSlot, `to_coefficients` is SlotToCoeff, and the base is the
-modulus q0 that is left at the end of the chain.
+modulus q0 that is left at the end of the chain. The bound is the largest magnitude of a slot.
 
 Inside a bootstrap, the scale in a ciphertext's type is often a placeholder. The true scale is
 called the amplitude: the integer that stands for one unit of the value. A stage's gain is the
@@ -29,17 +30,17 @@ from ringloom.ops.diagonals import GIANT_STEP_COST, Steps, cheapest_steps
 from ringloom.ops.linear_transform import transform_steps
 from ringloom.values import types
 
-# For each `key_size`, the cost of a giant step in CoeffToSlot and in SlotToCoeff. A lower cost
-# gives fewer baby steps and so fewer keys. That saves most in CoeffToSlot, whose keys are the
-# largest.
+# For each `key_size`, the cost of a giant step in CoeffToSlot and in SlotToCoeff, where a baby step
+# costs 1. A lower cost gives fewer baby steps and so fewer keys. That saves most in CoeffToSlot,
+# whose keys are the largest.
 _GIANT_STEP_COSTS = {"fast": (GIANT_STEP_COST, GIANT_STEP_COST), "small": (0.3, 1.0)}
 # The usual `second_pass_bits`. The error of one pass is at most about 2^-13 of the bound, so it is
 # well within a second bound that is 2^10 times smaller than the first.
 SECOND_PASS_BITS = 10
-_MAX_SECOND_PASS_BITS = 30
+_MAX_SECOND_PASS_BITS = 30  # The largest `second_pass_bits` that a Recipe accepts.
 # With coefficients first, the diagonals of SlotToCoeff's first stage must be encoded at a scale of
 # at least this many bits.
-_LEAST_WEIGHT_BITS = 20
+_LEAST_DIAGONAL_BITS = 20
 
 
 @dataclass(frozen=True)
@@ -132,7 +133,7 @@ class Recipe:
 
     @property
     def pass_bounds(self) -> list[float]:
-        """The bound on the input of each pass. The second's input is the error of the first."""
+        """The bound on the input of each pass. A second pass takes the first pass's error."""
         if not self.second_pass_bits:
             return [self.bound]
         return [self.bound, self.bound / 2**self.second_pass_bits]
@@ -174,13 +175,14 @@ class Recipe:
     def accepts_scale(self, scale: float) -> bool:
         """Tell whether an input at `scale` can be brought to the amplitude that ModRaise needs.
 
-        If `scale` times the bound is too large, the integer gain would be 0 or, with coefficients
-        first, the first stage's diagonals would be rounded too coarsely.
+        It cannot if `scale` times the bound is too large. With coefficients last, `integer_gain`
+        would then be 0. With coefficients first, the diagonals of SlotToCoeff's first stage would
+        be rounded too coarsely.
         """
         if not self.plan.messages:
             return self.integer_gain(scale) >= 1
         first_gain = self.gains_to_base(scale * self.bound)[0]
-        return first_gain * self.divisor(self.config.max_depth) >= 1 << _LEAST_WEIGHT_BITS
+        return first_gain * self.divisor(self.config.max_depth) >= 1 << _LEAST_DIAGONAL_BITS
 
     def divisor(self, depth: int) -> int:
         """Return the product of the primes that a rescale at `depth` divides by."""
@@ -189,9 +191,10 @@ class Recipe:
     def gains_into_slots(self) -> list[float]:
         """Return the gain of each stage of CoeffToSlot.
 
-        After ModRaise a coefficient is q0 t. The trace multiplies that by `copies`, and the unitary
-        stages by sqrt(`slots`). The gains turn it into t / 2K at the scale of EvalMod, where K is
-        `reduction.INTEGER_RANGE`. Adding the conjugate then gives t / K.
+        After ModRaise a coefficient is q0 t, where t is an integer plus the small wanted value. The
+        trace multiplies that by `copies`, and the unitary stages by sqrt(`slots`). The gains turn
+        the product into t / 2K at the scale of EvalMod, where K is `reduction.INTEGER_RANGE`.
+        Adding the conjugate then gives t / K.
         """
         raised = self.base * self.copies * math.sqrt(self.slots)
         gain = self.reduction_scale / (2 * reduction.INTEGER_RANGE) / raised
@@ -227,11 +230,11 @@ class Recipe:
         return _split_gain(self.scale / sine, len(self.to_coefficients))
 
     def exponential_factors(self, bound: float) -> tuple[float, int]:
-        """With coefficients first, return the two factors that give the result exactly its scale.
+        """With coefficients first, return two factors that put the result at exactly `self.scale`.
 
         The pair is `(factor, integer)`. `factor` multiplies the coefficients of EvalMod's series,
         and the four squarings raise it to the 16th power. `integer` multiplies the final result. It
-        takes as much of the correction as an integer can, so that `factor` stays near 1.
+        is the whole correction rounded down, but at least 1, so that `factor` stays near 1.
         """
         scale = self.config.scale_at(-bootstrap_plan.SQUARINGS)
         for depth in range(-bootstrap_plan.SQUARINGS, 0):
@@ -280,15 +283,19 @@ def _schedule(
     last = into if plan.messages else back
     last[-1] = replace(last[-1], masked=is_padded)
 
-    def placed(stages: list[Stage], start: int, giant_step_cost: float) -> tuple[Transform, ...]:
+    def schedule_stages(
+        stages: list[Stage], start: int, giant_step_cost: float
+    ) -> tuple[Transform, ...]:
         return tuple(
             Transform(stage, depth, cheapest_steps(stage.offsets, giant_step_cost))
             for depth, stage in enumerate(stages, start)
         )
 
     into_cost, back_cost = _GIANT_STEP_COSTS[key_size]
-    into_slots = placed(into, config.min_depth, into_cost)
-    to_coefficients = placed(back, config.max_depth if plan.messages else -len(back), back_cost)
+    into_slots = schedule_stages(into, config.min_depth, into_cost)
+    to_coefficients = schedule_stages(
+        back, config.max_depth if plan.messages else -len(back), back_cost
+    )
     trace = _trace(slots, config.num_slots, radix=4 if key_size == "fast" else 2)
     keys = [
         types.EncapsulationKeyType.of(config),

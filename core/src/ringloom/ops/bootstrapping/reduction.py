@@ -12,6 +12,8 @@ wanted frequency, and three doublings of the angle follow. Each order of the boo
   for the angle a = 2 pi m. The imaginary part of -(z - 4)^2 is
   8 sin a - sin 2a = 6 a - a^5 / 5 + ..., which has no cubic term. This straightened sine costs one
   more squaring, and lets m be as large as 2^-6.
+
+The bound is the largest magnitude of a slot that the bootstrap is set up for.
 """
 
 import functools
@@ -28,11 +30,12 @@ from ringloom.values.sparse import Floats
 # sparse secret, and one more. INTEGER_RANGE is the least K for which the chance of |I| >= K is
 # below 2^-128.
 INTEGER_RANGE = 16
-INTEGER_VARIANCE = (SPARSE_WEIGHT + 1) / 12
+INTEGER_VARIANCE = (SPARSE_WEIGHT + 1) / 12  # The variance of that sum, and so roughly of I.
 
-# The straightened sine is (2 SHIFT sin a - sin 2a) / SLOPE, for angles up to LARGEST_ANGLE, that of
-# a value at the bound. SHIFT and SLOPE differ slightly from 4 and 6. That turns the error from a
-# multiple of a^5 into one of the Chebyshev polynomial T_5, whose maximum is 16 times smaller.
+# The straightened sine is (2 SHIFT sin a - sin 2a) / SLOPE, for angles a up to LARGEST_ANGLE,
+# which is the angle of a value at the bound. SHIFT and SLOPE differ slightly from 4 and 6. That
+# turns the error from a multiple of a^5 into a multiple of the Chebyshev polynomial T_5, and makes
+# the largest error 16 times smaller.
 LARGEST_ANGLE = 2 * math.pi / 2**SLOT_RATIO_BITS
 SHIFT = 4 - 3 * LARGEST_ANGLE**2 / 4
 SLOPE = 2 * SHIFT - 2 + LARGEST_ANGLE**4 / 16
@@ -67,10 +70,10 @@ def exponential_series() -> tuple[complex, ...]:
 
 
 def overflow_probability(message_ratio_bits: int) -> Fraction:
-    """Return the chance that the integer I of one coefficient is outside the series' range.
+    """Return an upper limit on the chance that one coefficient's integer I has |I| >= K.
 
-    A value at the bound has m = 2^-`message_ratio_bits`, and this allows for values up to twice
-    that.
+    A value at the bound has m = 2^-`message_ratio_bits`, and the limit holds for values up to
+    twice the bound.
     """
     terms = SPARSE_WEIGHT + 1
     gap = Fraction(terms, 2) - INTEGER_RANGE + Fraction(2, 1 << message_ratio_bits)

@@ -2,9 +2,9 @@
 
 Raising the modulus from the base q0 adds q0 I to the plaintext, and the integers I grow with the
 number of nonzero coefficients in the secret. So the ciphertext is first switched to a sparse secret
-with only 32 of them, using the encapsulation key, then raised, and then switched back, using the
-decapsulation key. A sparse secret is secure only at a small modulus, so the one key that is
-encrypted under it, the encapsulation key, has just q0 and a few special primes.
+with only 32 nonzero coefficients, using the encapsulation key. It is then raised, and switched back
+using the decapsulation key. A sparse secret is secure only at a small modulus, so the one key that
+is encrypted under it, the encapsulation key, has just q0 and a few special primes.
 """
 
 from dataclasses import replace
@@ -39,8 +39,8 @@ def mod_raise(
     """Return x, which has only the base modulus q0 left, as a ciphertext on the whole chain.
 
     The result decrypts to x's plaintext plus q0 I, for a polynomial I of small integers. It is at
-    `config.min_depth`, and `scale` is only recorded in its type. The key `into` switches to the
-    sparse secret, and `back` returns from it.
+    `config.min_depth`, and `scale` is only recorded in the result's type. The key `into` switches
+    to the sparse secret, and `back` switches back to the secret key.
     """
     require_key_serves(ckks.require_relinearized(x), into)
     return CiphertextType.at(config, x.axes, config.min_depth, scale)
@@ -69,9 +69,12 @@ def sparse_key(
     second switches back. `uniform` and `noise` are the randomness of `rlwe.hide_digits`.
     """
     if not isinstance(to, EncapsulationKeyType | DecapsulationKeyType):
-        raise StateError(f"expected a key into the sparse secret or back, found {to.describe()}")
+        raise StateError(f"expected an encapsulation or decapsulation key, found {to.describe()}")
     if sparse != NoiseType(()):
-        raise StateError(f"expected one sparse secret of one-word coefficients, found {sparse}")
+        raise StateError(
+            "expected one sparse secret, with a single int64 word for each coefficient, found "
+            f"axes {list(sparse.axes)} and {sparse.words} words"
+        )
     rows = replace(secret.poly, primes=uniform.primes)
     return rlwe.hide_digits.infer(config, (rows, uniform, noise, rows), {"to": to})[0]
 

@@ -30,7 +30,7 @@ class Stage:
 
     - `into_slots`: the stage belongs to CoeffToSlot, and applies the inverse of those levels.
       Otherwise it belongs to SlotToCoeff.
-    - `side_by_side`: EvalMod works on 2 `slots` real values, the real parts followed by the
+    - `side_by_side`: EvalMod works on `2 * slots` real values, the real parts followed by the
       imaginary parts. The last stage of CoeffToSlot prepares that layout, by multiplying every
       second copy of its result by -i. The first stage of SlotToCoeff recombines the halves.
     - `masked`: the result is zero after the first `slots` slots.
@@ -83,8 +83,8 @@ def transform_stages(slots: int, count: int, into_slots: bool) -> list[Stage]:
     """Return CoeffToSlot, if `into_slots`, or else SlotToCoeff, as `count` stages in their order.
 
     The levels are shared as evenly as possible, and a stage that gets none is the identity. The
-    offsets of the highest level wrap around, which halves the number of diagonals, so no stage gets
-    more levels than the one that has it.
+    offsets of the highest level wrap around, which halves the number of diagonals in its stage.
+    That stage therefore gets at least as many levels as any other.
     """
     levels = slots.bit_length() - 1
     ends = [levels * index // count for index in range(count + 1)]
@@ -111,16 +111,23 @@ def fourier_diagonals(
     is computed when the Program is linked, and a saved Program does not hold the result.
     """
     if slots.bit_count() != 1 or not 0 < slots << bool(side_by_side) <= config.num_slots:
-        raise StateError(f"expected a power of two of slots that fits the ring, found {slots}")
+        raise StateError(
+            f"slots must be a power of two from 1 to {config.num_slots >> bool(side_by_side)}, "
+            f"found {slots}"
+        )
     highest = min(slots.bit_length() - 1, first_level + MAX_STAGE_BITS)
     if not 0 <= first_level <= end_level <= highest:
         raise StateError(
-            f"a stage has at most {MAX_STAGE_BITS} of the {slots.bit_length() - 1} FFT levels of "
-            f"{slots} slots, found first_level={first_level} and end_level={end_level}"
+            f"expected a range of at most {MAX_STAGE_BITS} of the {slots.bit_length() - 1} "
+            f"butterfly levels of {slots} slots, found first_level={first_level} and "
+            f"end_level={end_level}"
         )
     stage = Stage(slots, first_level, end_level, *map(bool, (into_slots, side_by_side, masked)))
     if any(len(pair) != 2 for pair in steps) or tuple(map(sum, steps)) != stage.offsets:
-        raise StateError("expected a giant step and a baby step for each of the stage's diagonals")
+        raise StateError(
+            "expected a giant step and a baby step for each of the stage's diagonals, which add up "
+            f"to the offsets {stage.offsets!s:.100}; found {steps!s:.100}"
+        )
     return MessageType((len(steps), stage.period(config)), True)
 
 
@@ -129,7 +136,7 @@ def compute_diagonals(config: CkksConfig, steps: Terms, **fields: int) -> torch.
     return _cached_diagonals(Stage(**fields), config.num_slots, steps)  # type: ignore[arg-type]
 
 
-# The bootstraps of one Program all ask for the same stages, so the latest are cached.
+# The bootstraps of one Program all ask for the same stages, so recent results are cached.
 @functools.lru_cache(maxsize=16)
 def _cached_diagonals(stage: Stage, ring_slots: int, steps: Terms) -> torch.Tensor:
     return torch.from_numpy(stacked_diagonals(stage.diagonals(ring_slots), steps))

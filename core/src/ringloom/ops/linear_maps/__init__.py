@@ -8,8 +8,8 @@ when its diagonals are needed.
 Start with `base.py`, which has the interface. The other modules are:
 
 - `views`, `layers`, `composites`: maps between tensors in their logical shapes.
-- `packed`, `folding`: maps between the slot vectors in which tensors are laid out.
-- `diagonal_form`: such a map as rotations and diagonals on ciphertexts.
+- `packed`, `folding`: packed maps, which act on the slot vectors in which tensors are laid out.
+- `diagonal_form`: a packed map as rotations and diagonals on ciphertexts.
 - `structure`: a map as JSON text and arrays, which is how a Program holds it.
 - `operations`: the operations that compute the diagonals when a Program is linked.
 """

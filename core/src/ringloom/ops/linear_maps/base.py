@@ -12,7 +12,7 @@ from ringloom.values.sparse import Floats, Indices, SparseMatrix
 
 # The rows, the columns and the weights of some matrix entries, as arrays that broadcast together.
 Entries = tuple[Indices, Indices, Floats]
-# The elementwise absolute value or square.
+# A function for `map_entries` to apply to the weights: the absolute value or the square.
 EntryFunction = Callable[[Floats], Floats]
 
 CHUNK = 1 << 18  # A large map lists about this many entries at a time.
@@ -104,8 +104,8 @@ class LinearMap(ABC):
 class Sparse(LinearMap):
     """A map that is given by a list of its nonzero entries.
 
-    `rows` and `columns` are the size of the matrix. `table` is `[3, entry]`, and holds each entry's
-    row, column and weight.
+    `rows` and `columns` are the height and the width of the matrix. `table` is `[3, entry]`, and
+    holds each entry's row, column and weight.
     """
 
     rows: int
@@ -114,7 +114,9 @@ class Sparse(LinearMap):
 
     def __post_init__(self) -> None:
         if self.table.ndim != 2 or len(self.table) != 3:
-            raise ValueError("a sparse matrix needs a table of shape [3, count]")
+            raise ValueError(
+                f"a sparse matrix needs a table of shape [3, count], found {list(self.table.shape)}"
+            )
 
     @classmethod
     def of(cls, matrix: SparseMatrix) -> "Sparse":
@@ -165,7 +167,10 @@ def flat_indices(shape: tuple[int, ...]) -> Indices:
 
 
 def as_tensor_like(array: Floats, xs: torch.Tensor) -> torch.Tensor:
-    """Return `array` as a tensor in the dtype of `xs`. It may share memory, so only read it."""
+    """Return `array` as a tensor in the dtype of `xs`.
+
+    The result may share memory with `array`, so do not write to it.
+    """
     return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(xs.dtype)
 
 

@@ -1,8 +1,9 @@
 """The composition and the sum of linear maps. Use `compose` and `add` to build them.
 
 A composite normally keeps its two parts, since multiplying them out could take far more memory than
-their weights do. It is merged into one map where that is cheap: a scale folds into its neighbour's
-weights, two selections become one, and a small composite becomes an explicit matrix.
+their weights do. It is merged into one map where that is cheap: a `Scale`, which multiplies
+elementwise, folds into the other map's weights, two `Picking` maps become one, and a small
+composite becomes an explicit matrix.
 """
 
 import functools
@@ -21,7 +22,7 @@ from ringloom.values.types import Axes
 # A composite that is nested more deeply than this becomes an explicit matrix.
 _MOST_NESTING = 10
 # So does one with at most this many products, for which keeping the structure saves no space.
-_FEW_ENTRIES = 256
+_FEW_PRODUCTS = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +88,10 @@ class Total(LinearMap):
 
     def __post_init__(self) -> None:
         if (self.first.height, self.first.width) != (self.second.height, self.second.width):
-            raise ValueError("the maps of a sum do not have one shape")
+            raise ValueError(
+                f"the maps of a sum must have one shape, found {self.first.height} by "
+                f"{self.first.width} and {self.second.height} by {self.second.width}"
+            )
 
     @property
     def height(self) -> int:
@@ -124,14 +128,14 @@ def compose(outer: LinearMap, inner: LinearMap) -> LinearMap:
     if isinstance(outer, Picking) and isinstance(inner, Picking):
         sources = np.where(outer.sources >= 0, inner.sources[outer.sources], -1)
         return Gather(inner.width, sources.astype(float))
-    return _simplest(Chain(outer, inner))
+    return _simplify(Chain(outer, inner))
 
 
 def add(first: LinearMap, second: LinearMap) -> LinearMap:
     """Return the sum of two maps, merged into one where that is cheap."""
     if isinstance(first, Scale) and isinstance(second, Scale):
-        return _elementwise(np.add, first, second)
-    return _simplest(Total(first, second))
+        return _merge_scales(np.add, first, second)
+    return _simplify(Total(first, second))
 
 
 def _absorb_scale(target: LinearMap, scale: Scale, of_results: bool) -> LinearMap | None:
@@ -143,7 +147,7 @@ def _absorb_scale(target: LinearMap, scale: Scale, of_results: bool) -> LinearMa
     if is_number and scale.weights.item() == 1:
         return target
     if isinstance(target, Scale):
-        return _elementwise(np.multiply, target, scale)
+        return _merge_scales(np.multiply, target, scale)
     if isinstance(target, MatrixProduct) and is_number:
         return replace(target, weights=target.weights * scale.weights.item())
     if isinstance(target, MatrixProduct) and target.acts_on_rows:
@@ -169,7 +173,7 @@ def _absorb_scale(target: LinearMap, scale: Scale, of_results: bool) -> LinearMa
 
 
 def _factors_along(scale: Scale, shape: Axes, axis: int) -> Floats | None:
-    """Return the scale's factors along `axis` of `shape`, or None if they vary on another axis.
+    """Return the factors of `scale` on `axis` of `shape`, or None if they vary on another axis.
 
     If the factors are all equal, the result holds just one.
     """
@@ -177,15 +181,15 @@ def _factors_along(scale: Scale, shape: Axes, axis: int) -> Floats | None:
     return weights.ravel() if weights.size == weights.shape[axis] else None
 
 
-def _elementwise(function: np.ufunc, first: Scale, second: Scale) -> Scale:
-    """Return the Scale whose weights are `function` of the two scales' weights."""
+def _merge_scales(function: np.ufunc, first: Scale, second: Scale) -> Scale:
+    """Return the Scale whose weights are `function` of the weights of `first` and `second`."""
     shape = first.shape if first.weights.size > 1 else second.shape
     return Scale(shape, np.asarray(function(first.on_shape(shape), second.on_shape(shape))))
 
 
-def _simplest(composite: Chain | Total) -> LinearMap:
+def _simplify(composite: Chain | Total) -> LinearMap:
     """Return `composite`, or its explicit matrix if it is small or deeply nested."""
-    if composite.products <= _FEW_ENTRIES or _nesting(composite) > _MOST_NESTING:
+    if composite.products <= _FEW_PRODUCTS or _nesting(composite) > _MOST_NESTING:
         return Sparse.of(composite.matrix)
     return composite
 

@@ -1,8 +1,9 @@
 """A linear map between packed vectors, as rotations and diagonals on ciphertexts.
 
-The lengths of both vectors are powers of two. A vector that is longer than the slots is cut into
-several ciphertexts, and the matrix into blocks, one for each pair of an input and a result
-ciphertext. A shorter vector repeats over the slots. Each block is applied by the diagonal method:
+A packed vector holds a tensor's elements, and zeros, called padding, in its other entries. Its
+length is a power of two. A vector that is longer than the slots is cut into several ciphertexts,
+and the matrix into blocks, one for each pair of an input and a result ciphertext. A shorter vector
+repeats over the slots. Each block is applied by the diagonal method:
 
 ```text
 y = sum over k of diagonal[k] * roll(x, k)
@@ -31,7 +32,7 @@ from ringloom.ops.linear_maps.base import LinearMap
 from ringloom.ops.linear_maps.packed import Placed, RowByRow
 from ringloom.values.sparse import Floats, Indices
 
-MAX_PRODUCT_BITS = 28  # One map may have up to 2^28 products.
+MAX_PRODUCT_BITS = 28  # The `LinearMap.products` of one map may be up to 2^28.
 MAX_STORED_BITS = 28  # The diagonals of one map may have up to 2^28 entries in all.
 
 
@@ -57,12 +58,13 @@ class DiagonalForm:
 
     - `height`, `width`: the size of one block.
     - `length`: the number of slots after which every diagonal repeats.
-    - `span`: the modulus of the offsets. Steps that are congruent modulo it are one diagonal.
-    - `copies`: the number of partial sums of each result, which the caller must add up.
+    - `span`: a diagonal's offset is its step modulo `span`. Steps with one offset are one diagonal.
+    - `copies`: the number of partial sums that the caller must add up for each result element.
     - `targets`: the number of ciphertexts in the result.
     - `blocks`: the blocks that have any nonzero entry.
-    - `is_by_row`: whether the map is a `RowByRow` with two or more rows to a ciphertext's slots.
-      The diagonals then have the length of one row, and all ciphertexts share them.
+    - `is_by_row`: whether the map is a `RowByRow` whose rows, the runs of slots that it maps
+      separately, are at most half a ciphertext long. The diagonals then have the length of one such
+      row, and all ciphertexts share them.
     """
 
     def __init__(self, linear_map: LinearMap, slots: int) -> None:
@@ -100,7 +102,7 @@ class DiagonalForm:
                 "smaller batch"
             )
         table = np.zeros((self.diagonal_count, self.length))
-        for ids, _, slots, weights in self._located():
+        for ids, _, slots, weights in self._locate_entries():
             table[np.searchsorted(self._diagonal_ids, ids), slots] = weights
         return table
 
@@ -111,7 +113,7 @@ class DiagonalForm:
         weights are chosen freely, so as to make the period shorter.
         """
         rows = self.table[block.rows]
-        matters = self._matters(block) if rows.shape[1] > least_period else np.True_
+        matters = self._weights_that_matter(block) if rows.shape[1] > least_period else np.True_
         while rows.shape[1] > least_period:
             left, right = np.hsplit(rows, 2)
             left_matters, right_matters = np.hsplit(matters, 2)
@@ -121,24 +123,30 @@ class DiagonalForm:
             matters = left_matters | right_matters
         return rows
 
-    def _matters(self, block: Block) -> np.ndarray:
-        """Return a mask of the block's weights whose input or result slot is not padding."""
+    def _weights_that_matter(self, block: Block) -> np.ndarray:
+        """Return a mask of the block's weights whose input or result slot may hold an element.
+
+        It is all True if the padding is unknown, or if `is_by_row`.
+        """
         shape = len(block.steps), self.length
-        if self._used is None or self.is_by_row:
+        if self._element_masks is None or self.is_by_row:
             return np.broadcast_to(True, shape)
-        targets, sources = self._used
+        targets, sources = self._element_masks
         target = np.resize(targets[block.target * self.height :][: self.height], self.length)
         source = np.resize(sources[block.source * self.width :][: self.width], self.length)
         return np.stack([target | np.roll(source, step) for step in block.steps])
 
     @functools.cached_property
-    def _used(self) -> tuple[np.ndarray, np.ndarray] | None:
-        """The masks of the slots that hold elements in the result and in the input, if known."""
+    def _element_masks(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """The masks of the slots that hold elements in the result and in the input.
+
+        Only a `Placed` map knows them. For any other map this is None.
+        """
         if not isinstance(self._map, Placed):
             return None
         return self._map.target.is_used, self._map.source.is_used
 
-    def _located(self) -> Iterator[tuple[Indices, Indices, Indices, Floats]]:
+    def _locate_entries(self) -> Iterator[tuple[Indices, Indices, Indices, Floats]]:
         """Yield the entries in chunks, as arrays of their diagonal ids, steps, slots and weights.
 
         A diagonal's id is `(target * sources + source) * span + offset`, so sorting the ids groups
@@ -157,8 +165,8 @@ class DiagonalForm:
     def _find_blocks(self) -> tuple[Indices, list[Block]]:
         """Return the sorted ids of the nonzero diagonals, and the blocks that they make up."""
         step_of: dict[int, int] = {}  # The step of one entry of each diagonal, by its id.
-        for ids, steps, _, _ in self._located():
-            distinct, examples = _one_of_each(ids, steps)
+        for ids, steps, _, _ in self._locate_entries():
+            distinct, examples = _last_value_by_key(ids, steps)
             step_of.update(zip(distinct.tolist(), examples.tolist(), strict=True))
         sorted_ids = sorted(step_of)
         blocks, start = [], 0
@@ -177,14 +185,14 @@ class DiagonalForm:
         """Return a block's rotations: its `offsets` modulo the span, or its `unreduced` steps.
 
         A row-by-row map needs the unreduced steps. A square block uses them if they share an odd
-        factor, as those of a transpose do. Reducing them would destroy their even spacing, which
-        lets them share rotation keys.
+        factor above 1, as the steps of a transpose do. Such steps are evenly spaced and so can
+        share rotation keys, but their offsets are not evenly spaced.
         """
         has_odd_factor = self.height == self.width and math.gcd(*unreduced).bit_count() > 1
         return tuple(unreduced if self.is_by_row or has_odd_factor else offsets)
 
 
-def _one_of_each(keys: Indices, values: Indices) -> tuple[Indices, Indices]:
+def _last_value_by_key(keys: Indices, values: Indices) -> tuple[Indices, Indices]:
     """Return the distinct keys, and the value of the last entry that has each."""
     # Sorting suits keys that are far apart. For dense keys, a table indexed by key is faster.
     if not len(keys) or keys.max() > 8 * len(keys):

@@ -1,8 +1,9 @@
-"""The two maps into which packing factors a sum or a broadcast along an axis.
+"""The two maps into which the compiler factors a sum or a broadcast along an axis.
 
 A sum over 2^k slots has 2^k diagonals, but k rounds of rotating and adding compute it too, and the
-same holds for a broadcast. `RotateAndAdd` is those rounds, and `Restricted` is what remains of the
-original map beside them. `compile/packing/factoring.py` finds such factorizations.
+same holds for a broadcast. `RotateAndAdd` is those rounds, and `Restricted` is the original map
+without the entries that the rounds make unnecessary. `compile/packing/factoring.py` finds such
+factorizations.
 """
 
 import itertools
@@ -17,13 +18,13 @@ from ringloom.ops.linear_maps.base import Entries, EntryFunction, LinearMap
 
 @dataclass(frozen=True, eq=False)
 class RotateAndAdd(LinearMap):
-    """The map that does `x = x + roll(x, step)` for each of `steps`, on a vector of `size`.
+    """The map that does `x = x + roll(x, step)` for each of `steps`, on `size` elements.
 
     The steps' magnitudes are distinct powers of two.
 
     If the vector spans several ciphertexts, a roll by less than the slot count wraps around within
-    each ciphertext, unlike the roll here. Packing therefore uses only the sums that do not wrap, or
-    that wrap into padding.
+    each ciphertext, unlike the roll here. The compiler therefore uses only the sums that do not
+    wrap, or that wrap into padding, the slots that hold no element.
     """
 
     size: int
@@ -34,7 +35,7 @@ class RotateAndAdd(LinearMap):
         are_powers = all(n.bit_count() == 1 and n < self.size for n in distances)
         if not are_powers or len(distances) != len(self.steps):
             raise ValueError(
-                "the steps of a sum are distinct powers of two within its vector of "
+                "the steps' magnitudes must be distinct powers of two below the vector's length "
                 f"{self.size}, found {list(self.steps)}"
             )
 

@@ -45,16 +45,18 @@ class Convolution(LinearMap):
         lengths = len(self.shape) - 2, len(self.stride), len(self.padding), len(self.dilation)
         if any(length != axes for length in lengths):
             raise ValueError(
-                "a convolution needs a length, a stride, a padding and a dilation for each axis "
-                "of its kernel"
+                "a convolution needs an input length, a stride, a padding and a dilation for each "
+                f"of its kernel's {axes} axes, found {list(lengths)} of them"
             )
         if min(*self.stride, *self.dilation, self.groups) < 1:
             raise ValueError(
-                "a convolution's stride, dilation and groups are at least 1, found "
+                "a convolution's stride, dilation and groups must be at least 1, found "
                 f"{list(self.stride)}, {list(self.dilation)} and {self.groups}"
             )
         if min(self.padding) < 0:
-            raise ValueError(f"a convolution's padding is at least 0, found {list(self.padding)}")
+            raise ValueError(
+                f"a convolution's padding must be at least 0, found {list(self.padding)}"
+            )
 
     @functools.cached_property
     def result_shape(self) -> Axes:
@@ -189,8 +191,8 @@ class MatrixProduct(LinearMap):
         rows = np.arange(self.height).reshape(
             *np.broadcast_shapes(left[:-2], right[:-2]), left[-2], 1, right[-1]
         )
-        # The chunks are cut along i for a tall matrix of weights on the left, and otherwise along
-        # k.
+        # If the weights are the left factor and have more rows than columns, the chunks are cut
+        # along i. Otherwise they are cut along k.
         if self.weights_first and left[-2] > left[-1]:
             step = max(CHUNK * left[-2] // self.products, 1)
             for start in range(0, left[-2], step):

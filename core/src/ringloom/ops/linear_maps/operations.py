@@ -22,8 +22,8 @@ from ringloom.ops.linear_maps.structure import dimensions, restored
 from ringloom.values.sparse import Floats
 from ringloom.values.types import MessageType, TensorType
 
-# Each thread caches the DiagonalForm of one map in `_latest.entry`, as a pair (key, form).
-_latest = threading.local()
+# Each thread caches the DiagonalForm of one map in `_form_cache.entry`, as a pair (key, form).
+_form_cache = threading.local()
 
 
 @operation("ckks.map_diagonals", operands_optional=True)
@@ -53,7 +53,10 @@ def map_diagonals(
             f"the period must be a power of two from 1 to {config.num_slots}, found {period}"
         )
     if not steps or any(len(pair) != 2 for pair in steps):
-        raise StateError("expected a giant step and a baby step for each diagonal")
+        raise StateError(
+            "expected one or more diagonals, with a giant step and a baby step for each, found "
+            f"{steps!s:.100}"
+        )
     return MessageType((len(steps), period), False)
 
 
@@ -70,10 +73,10 @@ def lane_diagonals(
 ) -> MessageType:
     """Return the diagonals that apply a packed map to `lanes` interleaved inputs at once.
 
-    A ciphertext that holds several rows of a table gives each row a lane, so that slot j of row r
-    is slot `j * lanes + r` of the ciphertext. The diagonals are those of `ckks.map_diagonals` for
-    the slots of one lane, with each entry repeated `lanes` times. `steps` and `period` count the
-    slots of one lane too. A diagonal of period 1 stays a single number.
+    Each input, such as one row of a table, has a lane: entry j of input r is in slot
+    `j * lanes + r` of the ciphertext. The diagonals are those of `ckks.map_diagonals` for the slots
+    of one lane, with each entry repeated `lanes` times. `steps` and `period` are also measured in
+    the slots of one lane. A diagonal of period 1 stays a single number.
     """
     if lanes < 1 or lanes.bit_count() != 1:
         raise StateError(f"the number of lanes must be a power of two, found {lanes}")
@@ -103,14 +106,14 @@ def compute_diagonals(
     block = next((b for b in form.blocks if (b.target, b.source) == (target, source)), None)
     rows = form.diagonals(block, period) if block else np.zeros((0, period))
     if block is None or block.rows.stop == form.diagonal_count:
-        _latest.entry = None  # No further block is expected, so the cached table can be freed.
+        _form_cache.entry = None  # No further block is expected, so the cached table can be freed.
     # Offsets that are congruent modulo the span name the same diagonal.
     given = {s % form.span: row for s, row in zip(block.steps if block else (), rows, strict=True)}
     wanted = {giant + baby: (giant + baby) % form.span for giant, baby in steps}
     if rows.shape[1] != period or not given.keys() <= set(wanted.values()):
         raise MaterialError(
-            "the weights of a layer have diagonals that it was not lowered with. After changing "
-            "weights, lower the model again"
+            "the weights of a layer need other diagonals, or a longer period, than the layer was "
+            "lowered with. After changing weights, lower the model again"
         )
     diagonals = {step: given.get(offset, np.zeros(period)) for step, offset in wanted.items()}
     stacked = stacked_diagonals(diagonals, steps)
@@ -118,13 +121,14 @@ def compute_diagonals(
 
 
 def _form_of(structure: str, arrays: Sequence[Floats], slots: int) -> DiagonalForm:
-    """Return the map's DiagonalForm, from this thread's cache if it was the last one asked for.
+    """Return the map's DiagonalForm, from the cache if this thread last asked for that map.
 
-    The blocks of one map are requested one after another, so its table is then built only once.
+    The blocks of one map are requested one after another, so the map's `table` of diagonals is
+    built only once.
     """
     digests = [hashlib.sha256(np.ascontiguousarray(array).data).digest() for array in arrays]
     key = structure, slots, digests
-    entry: tuple[object, DiagonalForm] | None = getattr(_latest, "entry", None)
+    entry: tuple[object, DiagonalForm] | None = getattr(_form_cache, "entry", None)
     if entry is None or entry[0] != key:
-        entry = _latest.entry = key, DiagonalForm(restored(structure, arrays), slots)
+        entry = _form_cache.entry = key, DiagonalForm(restored(structure, arrays), slots)
     return entry[1]

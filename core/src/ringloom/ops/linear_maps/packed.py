@@ -37,11 +37,14 @@ class Places:
     def __post_init__(self) -> None:
         fits = len(self.strides) == len(self.shape) if self.listed is None else not self.strides
         if not fits or (self.listed is not None and self.listed.size != self.size):
-            raise ValueError("a layout needs a stride for each axis, or a place for each element")
+            raise ValueError(
+                f"a layout of shape {list(self.shape)} needs either a stride for each axis or a "
+                "listed position for each element, but not both"
+            )
 
     @classmethod
     def of(cls, layout: Layout, shape: Axes) -> "Places":
-        """Return the Places of `layout` for a tensor of `shape`, by strides if it has any."""
+        """Return the Places of `layout` for a tensor of `shape`, as strides where possible."""
         if layout.is_in_order:
             return cls(layout.period, (layout.size,), (1,))
         grid = layout.positions.reshape(shape if math.prod(shape) == layout.size else -1)
@@ -62,9 +65,12 @@ class Places:
         """The position of each element in row-major order, checked to be distinct and in range."""
         positions = self._unchecked_positions
         if not 0 <= positions.min() <= positions.max() < self.period:
-            raise MaterialError(f"a layout does not lie in its vector of {self.period} entries")
+            raise MaterialError(
+                f"a layout's positions must lie in its vector of {self.period} entries, found "
+                f"{positions.min()} to {positions.max()}"
+            )
         if np.bincount(positions).max() > 1:
-            raise MaterialError("a layout puts two elements in one place")
+            raise MaterialError("a layout puts two elements at one position")
         return positions
 
     @property
@@ -102,7 +108,10 @@ class SkewedPlaces(Places):
             or len(self.signs) != len(self.shape)
             or self.modulus <= 0
         ):
-            raise ValueError("a skewed layout needs places, a sign for each axis and a modulus")
+            raise ValueError(
+                f"a skewed layout of shape {list(self.shape)} needs listed positions that "
+                "broadcast to that shape, a sign for each axis and a positive modulus"
+            )
 
     @property
     def _unchecked_positions(self) -> Indices:
@@ -127,7 +136,8 @@ class Placed(LinearMap):
         if (self.target.size, self.source.size) != (self.inner.height, self.inner.width):
             raise ValueError(
                 f"a map does not fit its layouts: it takes {self.inner.width} elements to "
-                f"{self.inner.height}, and they hold {self.source.size} and {self.target.size}"
+                f"{self.inner.height}, but the layouts hold {self.source.size} and "
+                f"{self.target.size}"
             )
 
     @property
@@ -174,11 +184,11 @@ class RowByRow(LinearMap):
     def __post_init__(self) -> None:
         if self.inner.height != self.inner.width:
             raise ValueError(
-                f"a map for each row must be square, found {self.inner.height} by "
+                f"the inner map of a RowByRow must be square, found {self.inner.height} by "
                 f"{self.inner.width}"
             )
         if self.count < 1:
-            raise ValueError(f"a map for each row needs one or more rows, found {self.count}")
+            raise ValueError(f"a RowByRow needs one or more rows, found {self.count}")
 
     @property
     def height(self) -> int:

@@ -1,8 +1,9 @@
 """Converts a linear map to and from the form in which a Program holds it.
 
 That form is a JSON text, the map's structure, and a list of arrays, which become operands of the
-operation. In the text, a map or a layout is a part, written `[kind, {field: value}]`, and an array
-is `{"operand": index}`. For example, this is `x @ weights` for an x of shape (1, 8):
+operation that uses the map. In the text, each map or layout is called a part, and is written
+`[kind, {field: value}]`. An array is written `{"operand": index}`. For example, this is
+`x @ weights` for an x of shape (1, 8):
 
 ```text
 ["matrix_product",{"shape":[1,8],"weights":{"operand":0},"weights_first":false}]
@@ -46,11 +47,12 @@ _KINDS: dict[str, type] = {
     "restricted": folding.Restricted,
 }
 _NAMES = {kind: name for name, kind in _KINDS.items()}
-_SHAPE_FIELDS = "shape", "to"
-_MOST_NESTING = 32
+_SHAPE_FIELDS = "shape", "to"  # The fields that hold a tensor's shape.
+_MOST_NESTING = 32  # The most levels of parts within parts.
+# The limit on a map's height and width, and on the magnitude of every integer in a field.
 _MOST_ELEMENTS = 4 * MAX_PERIOD
 # The errors that parsing a malformed structure, or making a map from its fields, can raise.
-_MALFORMED = (TypeError, ValueError, KeyError, IndexError, AttributeError, RuntimeError)
+_PARSE_ERRORS = (TypeError, ValueError, KeyError, IndexError, AttributeError, RuntimeError)
 
 
 def stored(linear_map: LinearMap) -> tuple[str, list[Floats]]:
@@ -72,15 +74,15 @@ def stored(linear_map: LinearMap) -> tuple[str, list[Floats]]:
 
 
 def restored(structure: str, arrays: Sequence[Floats]) -> LinearMap:
-    """Return the map that `stored` gave this text and these arrays for.
+    """Rebuild a map from the text and the arrays that `stored` returned for it.
 
     The text need not be trusted: a malformed one raises a StateError.
     """
     try:
         linear_map = _parse_part(json.loads(structure), arrays, _MOST_NESTING)
         if not isinstance(linear_map, LinearMap):
-            raise ValueError("it is not a map")
-    except _MALFORMED as error:
+            raise ValueError("the outermost part is a layout, not a map")
+    except _PARSE_ERRORS as error:
         raise StateError(f"the structure of a linear map is malformed: {error!r:.200}") from None
     return linear_map
 
@@ -98,14 +100,17 @@ def _parse_part(item: Any, arrays: Sequence[Floats], nesting: int) -> Any:
     `nesting` is the number of levels of parts that are still allowed, including this one.
     """
     if not nesting:
-        raise ValueError(f"it has more than {_MOST_NESTING} levels")
+        raise ValueError(f"the parts are nested more than {_MOST_NESTING} levels deep")
     name, values = item
     kind = _KINDS[name]
     part = kind(**{f.name: _parse_field(f, values[f.name], arrays, nesting) for f in fields(kind)})
     if isinstance(part, LinearMap) and not all(
         0 < size <= _MOST_ELEMENTS for size in (part.height, part.width)
     ):
-        raise ValueError(f"a map has 1 to {_MOST_ELEMENTS} rows and columns")
+        raise ValueError(
+            f"a map must have 1 to {_MOST_ELEMENTS} rows and columns, found {part.height} by "
+            f"{part.width}"
+        )
     return part
 
 
@@ -121,11 +126,14 @@ def _parse_field(field: Field[Any], value: Any, arrays: Sequence[Floats], nestin
         found = tuple(value)
         is_right = all(type(n) is int and abs(n) <= _MOST_ELEMENTS for n in found)
         if is_right and field.name in _SHAPE_FIELDS and min(found, default=1) < 1:
-            raise ValueError(f"a shape has lengths of 1 or more, found {value!r:.60}")
+            raise ValueError(f"a shape must have lengths of 1 or more, found {value!r:.60}")
     elif value is None and kind == Floats | None:
         return None
     else:
         found, is_right = arrays[value["operand"]], True
     if not is_right:
-        raise ValueError(f"a field has the wrong type: {value!r:.60}")
+        raise ValueError(
+            f"the field {field.name} has the wrong type, or an integer beyond {_MOST_ELEMENTS} in "
+            f"magnitude: {value!r:.60}"
+        )
     return found

@@ -82,12 +82,15 @@ class Scale(LinearMap):
 
 
 class Picking(LinearMap):
-    """The base of the maps in which each result is a copy of one input element, or is zero."""
+    """The base class of maps whose every result element is a copy of an input element, or zero."""
 
     @property
     @abstractmethod
     def sources(self) -> Indices:
-        """The flat index of the input element that each result copies, or -1 for a zero."""
+        """For each result element, the flat index of the input element that it copies.
+
+        An index of -1 stands for a zero.
+        """
 
     @property
     def products(self) -> int:
@@ -127,7 +130,10 @@ class Gather(Picking):
     def sources(self) -> Indices:
         flat = self.indices.ravel()
         if not ((flat >= -1) & (flat < self.size) & (flat % 1 == 0)).all():
-            raise MaterialError(f"the indices do not lie in a tensor of {self.size} elements")
+            raise MaterialError(
+                f"the indices into a tensor of {self.size} elements must be whole numbers from 0 "
+                f"to {self.size - 1}, or -1 for a zero"
+            )
         return flat.astype(np.int64)
 
 
@@ -170,7 +176,8 @@ class Slice(Picking):
     def __post_init__(self) -> None:
         if not 0 <= self.axis < len(self.shape):
             raise ValueError(
-                f"a slice needs an axis of shape {list(self.shape)}, found {self.axis}"
+                f"a slice of shape {list(self.shape)} needs an axis from 0 to "
+                f"{len(self.shape) - 1}, found {self.axis}"
             )
         if self.count < 1:
             raise ValueError(f"a slice needs one or more positions, found {self.count}")
@@ -201,7 +208,8 @@ class Sum(LinearMap):
     def __post_init__(self) -> None:
         if len(self.to) != len(self.shape):
             raise ValueError(
-                f"a sum keeps its axes, so shape {list(self.shape)} cannot become {list(self.to)}"
+                f"a sum keeps the number of axes, so shape {list(self.shape)} cannot become "
+                f"{list(self.to)}"
             )
         _check_broadcasts(self.to, self.shape)
 
