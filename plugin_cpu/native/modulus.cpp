@@ -43,7 +43,8 @@ std::vector<std::string> names_of(const std::vector<InstructionSet>& sets) {
   return names;
 }
 
-// Stores 1 + root/prime as the sum of two doubles: the nearest double, and then its error.
+// Stores 1 + root/prime as the sum of two doubles, for isa/offset_field.hpp. out[0] is the nearest
+// double, and out[1] is the part that out[0] misses.
 void store_fraction(std::uint64_t root, std::uint64_t prime, Value* out) {
   const __int128 scaled = static_cast<__int128>(root) << 52, nearest = (scaled + prime / 2) / prime;
   const double remainder = static_cast<double>(scaled - nearest * prime);
@@ -70,9 +71,9 @@ Modulus::Modulus(std::uint64_t prime, std::uint64_t root, std::size_t degree,
                  std::size_t word_bytes, const std::string& instruction_set)
     : prime_{prime, prime, 0, degree, nullptr, nullptr, 0, 0, 0}, word_bytes_(word_bytes) {
   const auto reversed = bit_reversal(degree);
-  require(word_bytes == 4 || word_bytes == 8, "a word has 4 or 8 bytes");
+  require(word_bytes == 4 || word_bytes == 8, "a word must have 4 or 8 bytes");
   require(prime > 1 && prime >> (word_bytes == 4 ? 31 : 61) == 0 && prime % (2 * degree) == 1,
-          "a prime must fit its word and be 1 modulo 2N");
+          "a prime must be 1 modulo 2N, and below 2^31 for 4-byte words or 2^61 for 8-byte words");
   require(power(root, degree) == prime - 1, "the root must have order 2N");
   // An odd number is its own inverse modulo 8, and each Newton step doubles the correct bits.
   for (int i = 0; i < 5; ++i) prime_.inverse *= 2 - prime * prime_.inverse;
@@ -83,7 +84,8 @@ Modulus::Modulus(std::uint64_t prime, std::uint64_t root, std::size_t degree,
 
   const auto sets = supported();
   const auto set = std::ranges::find(sets, instruction_set, &InstructionSet::name);
-  require(set != sets.end(), "this machine lacks that instruction set");
+  require(set != sets.end(),
+          "the instruction set must be one of those that instruction_sets() returns");
   kernels_ = &set->kernels(prime_, word_bytes);
   one_over_degree_ = constant(invert(degree));
 
@@ -96,7 +98,7 @@ Modulus::Modulus(std::uint64_t prime, std::uint64_t root, std::size_t degree,
   for (std::size_t i = 0; i < degree; ++i, value = multiply(value, root)) {
     roots[reversed[i]] = kernels_->constant(prime_, value);
     if (reversed[i] < fraction_count) store_fraction(value, prime, fractions + 2 * reversed[i]);
-    // psi^-(N - i) is -psi^i. Entry 0 of either table is never used.
+    // root^-(N - i) is -root^i. Entry 0 of either table is never used.
     inverse_roots[reversed[(degree - i) % degree]] = kernels_->constant(prime_, prime - value);
   }
   prime_.roots = roots;
@@ -144,7 +146,8 @@ void Modulus::load_inverse(const void* words, Value* out) const {
 }
 
 void Modulus::forward_chunk(Value* values, std::size_t begin, Prefetch* prefetch) const {
-  // `at / size` is the node, as `Stages` numbers them, of the chunk's enclosing part of that size.
+  // `Stages` numbers the parts of a row as nodes. The part of s entries that contains this chunk is
+  // node `at / s`.
   const std::size_t block = degree() / kBlocks, at = degree() + begin;
   if (at % block == 0)
     kernels_->forward(prime_, values, {at / block, block, block, piece()}, prefetch);
@@ -166,22 +169,24 @@ void Modulus::load_integers(const void* x, std::uint64_t factor, const Value* ad
 }
 
 Basis::Basis(std::vector<std::shared_ptr<Modulus>> moduli) : moduli_(std::move(moduli)) {
-  require(!moduli_.empty() && size() <= kMaxPrimes, "a basis has 1 to 1024 primes");
+  require(!moduli_.empty() && size() <= kMaxPrimes, "a basis must have 1 to 1024 primes");
   std::set<std::uint64_t> seen;
   for (const auto& modulus : moduli_) {
     require(modulus && modulus->degree() == degree() && modulus->word_bytes() == word_bytes() &&
                 seen.insert(modulus->value()).second,
-            "a basis has distinct primes of one ring and word size");
+            "the primes of a basis must be distinct, and have the same degree and word size");
   }
 }
 
 Basis Basis::rows(Span span) const {
-  require(span.begin < span.end && span.end <= size(), "rows must lie within the basis");
+  require(span.begin < span.end && span.end <= size(),
+          "a span of rows must be non-empty and lie within the basis");
   return Basis({moduli_.begin() + span.begin, moduli_.begin() + span.end});
 }
 
 Basis Basis::without(Span span) const {
-  require(span.begin < span.end && span.end <= size(), "rows must lie within the basis");
+  require(span.begin < span.end && span.end <= size(),
+          "a span of rows must be non-empty and lie within the basis");
   auto others = moduli_;
   others.erase(others.begin() + span.begin, others.begin() + span.end);
   return Basis(std::move(others));

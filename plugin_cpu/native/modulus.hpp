@@ -1,5 +1,5 @@
 // `Modulus`, which is one prime with its NTT tables and row kernels, and `Basis`, an RNS basis.
-// row_kernels.hpp defines words, values, constants and their ranges.
+// row_kernels.hpp defines words, values, constants and their ranges, and the blocks of an NTT.
 #pragma once
 
 #include <algorithm>
@@ -17,7 +17,8 @@ inline constexpr std::size_t kLargestChunk = 2048;
 
 using Primes = std::vector<std::uint64_t>;
 
-// The entries [begin, begin + size) of one row. `size` is a power of two that divides `begin`.
+// The entries [begin, begin + size) of the row with index `row`. `size` is a power of two that
+// divides `begin`.
 struct Chunk {
   std::size_t row, begin, size;
 };
@@ -51,7 +52,7 @@ class Modulus {
     return words ? static_cast<char*>(const_cast<void*>(words)) + count * word_bytes_ : nullptr;
   }
 
-  // Scalar arithmetic modulo q, for building tables.
+  // Scalar arithmetic modulo q, for building tables. The two that return a `Value` give constants.
   std::uint64_t multiply(std::uint64_t x, std::uint64_t y) const {
     return static_cast<std::uint64_t>(static_cast<unsigned __int128>(x) * y % value());
   }
@@ -76,7 +77,7 @@ class Modulus {
     const Value scale = constant(factor);
     kernels_->load(prime_, words, &scale, out, length);
   }
-  // Writes a `Sum` as words: the first `length` entries, or else the whole row.
+  // Writes the first `length` entries of a `Sum` as words. Without `length`, it writes all N.
   void combine(const Sum& sum, void* out, std::size_t length) const {
     kernels_->combine(prime_, sum, out, {0, length});
   }
@@ -88,15 +89,18 @@ class Modulus {
   void forward(Value* row) const;
   // Does the inverse NTT of a whole row of words. `out` receives N times the coefficients.
   void load_inverse(const void* words, Value* out) const;
-  // These do one chunk's share of the NTT stages within blocks, which are all but the top three.
-  // `values` points to the chunk, which starts at position `begin` of its row.
+  // These do one chunk's share of the NTT stages within blocks, which are all stages but the three
+  // that split a row into blocks. `values` points to the chunk, which starts at position `begin` of
+  // its row.
   //
-  // The chunks of a block must come in ascending order, because some stages span the block. The
-  // first chunk runs those in a forward NTT, and the last chunk does in an inverse one.
+  // A block must be contiguous and its chunks must come in ascending order, because some stages
+  // span the whole block. A forward NTT does those stages with the block's first chunk, and an
+  // inverse NTT with its last.
   void forward_chunk(Value* values, std::size_t begin, Prefetch*) const;
   void inverse_chunk(Value* values, std::size_t begin, Prefetch*) const;
 
-  // out = addend + factor x, for a row x of any int64. `addend` may be null.
+  // out = addend + factor x, as values of at most q. x is a whole row of arbitrary int64 numbers,
+  // and `addend` is a row of lazy values or null.
   void load_integers(const void* x, std::uint64_t factor, const Value* addend, Value* out) const;
 
  private:

@@ -14,7 +14,7 @@
 namespace ringloom {
 namespace {
 
-// Fewer residues than this do not pay for waking a thread.
+// Work on fewer residues than this is not worth waking a thread for.
 constexpr std::size_t kMinElements = 1 << 14;
 
 using Callback = void (*)(std::int64_t begin, std::int64_t end, void* context);
@@ -29,7 +29,7 @@ struct Tasks::Loop {
   const std::function<void(Tasks&)>& body;
   std::size_t batch;  // How many tasks a thread takes at once.
   std::mutex mutex{};
-  std::deque<Span> shares{};
+  std::deque<Span> shares{};  // For each thread, the tasks of its share that it has not yet taken.
   std::exception_ptr error = nullptr;
 
   // torch calls this on each thread, with that thread's initial share of the tasks.
@@ -71,7 +71,9 @@ bool Tasks::refill() {
 void use_torch_threads(const std::string& library) {
   void* handle = dlopen(library.c_str(), RTLD_LAZY | RTLD_NOLOAD);
   void* symbol = handle ? dlsym(handle, "torch_parallel_for") : nullptr;
-  if (!symbol) throw std::runtime_error("torch_parallel_for is missing; it needs torch 2.10");
+  if (!symbol)
+    throw std::runtime_error(
+        "the loaded torch has no torch_parallel_for; the CPU engine needs torch 2.10 or later");
   torch_parallel_for = reinterpret_cast<ParallelFor>(symbol);
 }
 

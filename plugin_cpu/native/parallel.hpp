@@ -14,8 +14,9 @@ namespace ringloom {
 // serial until this is called.
 void use_torch_threads(const std::string& library);
 
-// One thread's source of task numbers in a parallel loop. It hands out the thread's own share in
-// ascending order. When that is done, it steals half of the largest share that is left.
+// One thread's source of task numbers in a parallel loop. torch gives each thread a range of the
+// tasks, called its share, and this object hands that range out in ascending order. When the share
+// is used up, the object steals half of the largest share that another thread has left.
 class Tasks {
  public:
   struct Loop;
@@ -38,7 +39,8 @@ class Tasks {
 };
 
 // Runs the tasks [0, count). Each thread calls `body` once, and `body` takes tasks until none is
-// left. `elements` is roughly the number of residues in a task, and decides if threads pay off.
+// left. `elements` is roughly the number of residues in a task. A loop with too few residues in
+// total runs on the calling thread alone.
 void parallel_for(std::size_t count, std::size_t elements, const std::function<void(Tasks&)>& body);
 
 }  // namespace ringloom

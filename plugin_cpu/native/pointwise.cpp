@@ -7,7 +7,7 @@ namespace {
 
 using std::size_t;
 
-// Runs a row kernel that takes two rows of words on all of x and y.
+// Sets out = kernel(x, y) on every row, where `kernel` is a row kernel with two operands of words.
 template <class Kernel>
 void binary(Kernel kernel, const Basis& basis, const Tensor& x, const Tensor& y,
             const Tensor& out) {
@@ -32,7 +32,8 @@ void transform(const Basis& basis, const Tensor& x, const Tensor& out, Body body
 template <class Body>
 void by_halves(const Basis& basis, const Scalars& scalars, const Tensor& x, const Tensor& out,
                Body body) {
-  require(scalars.size() == basis.size(), "each row needs its scalars");
+  require(scalars.size() == basis.size(),
+          "expected one pair of scalars for each prime of the basis");
   const Rows result(out, basis), xs(x, result, basis.size());
   const size_t half = basis.degree() / 2;
   for_each_part(basis, result.items(), [&](const Modulus& q, size_t i, const Chunk& part) {
@@ -68,7 +69,8 @@ void multiply_scalars(const Basis& basis, const Scalars& scalars, const Tensor& 
 
 void sum_products(const Basis& basis, const std::vector<Tensor>& x, const std::vector<Tensor>& y,
                   const Tensor& out) {
-  require(!x.empty() && x.size() == y.size(), "a sum of products needs pairs of factors");
+  require(!x.empty() && x.size() == y.size(),
+          "a sum of products needs equally many factors x and y, and at least one of each");
   const Rows result(out, basis);
   std::vector<Rows> factors;
   const int shift = repeat_bits(y[0], basis);

@@ -1,5 +1,6 @@
-// Operations in which each row of the result depends only on the same row of the operands. Tensors
-// are `[*batch, limb, N]` with residues in [0, q), and `out` may be an operand.
+// Operations that compute each row of the result independently of its other rows, and the parallel
+// loops that run them. Polynomials are `[*batch, limb, N]` with residues in [0, q). `out` may be an
+// operand, except in `tensor_product` and `reduce`.
 // docs/plugin-contract.md gives the equations of the primitives.
 #pragma once
 
@@ -18,10 +19,11 @@ void add(const Basis&, const Tensor& x, const Tensor& y, const Tensor& out);
 void subtract(const Basis&, const Tensor& x, const Tensor& y, const Tensor& out);
 void add_scalars(const Basis&, const Scalars&, const Tensor& x, const Tensor& out);
 void multiply_scalars(const Basis&, const Scalars&, const Tensor& x, const Tensor& out);
-// out = the sum over t of x[t] y[t]. The y may all be compact, with one shift: see `repeat_bits`.
+// out = the sum over t of x[t] y[t]. The y[t] may have compact rows, if all have the same shift.
+// See `repeat_bits` in tensor.hpp for compact rows and their shift.
 void sum_products(const Basis&, const std::vector<Tensor>& x, const std::vector<Tensor>& y,
                   const Tensor& out);
-// out = (x0 y0, x0 y1 + x1 y0, x1 y1).
+// out = (x0 y0, x0 y1 + x1 y0, x1 y1). The first axis of each tensor counts its components.
 void tensor_product(const Basis&, const Tensor& x, const Tensor& y, const Tensor& out);
 void ntt(const Basis&, const Tensor& x, const Tensor& out);
 void inverse_ntt(const Basis&, const Tensor& x, const Tensor& out);
@@ -34,7 +36,8 @@ void reduce(const Basis&, const Tensor& integers, const Tensor& out);
 class Integers {
  public:
   Integers(const Tensor& words, const Rows& result);
-  // out = addend + factor times the item's integers, as values of at most q. `addend` may be null.
+  // out = addend + factor times the N integers of batch item `item`, as values of at most q.
+  // `addend` may be null.
   void load_integers(const Modulus&, std::size_t item, std::uint64_t factor, const Value* addend,
                      Value* out) const;
 
@@ -44,7 +47,8 @@ class Integers {
 };
 
 // Calls body(modulus, item, row, scratch) for each row of each batch item, in parallel. Items are
-// the inner loop, so that a row's tables and broadcast operands stay in cache.
+// the inner loop, so that a row's tables and broadcast operands stay in cache. Each thread has its
+// own `scratch`, with `scratch_rows` rows.
 template <class Body>
 void for_each_row(const Basis& basis, std::size_t items, std::size_t scratch_rows, Body body) {
   parallel_for(basis.size() * items, basis.degree(), [&](Tasks& tasks) {

@@ -21,6 +21,7 @@ namespace {
 constexpr std::size_t kHugePage = std::size_t{2} << 20;
 // Buffers below this size bypass the pool, because malloc reuses them well enough.
 constexpr std::size_t kSmall = std::size_t{32} << 10;
+// A larger request is refused at once, so that rounding its size up cannot overflow.
 constexpr std::size_t kLargest = std::size_t{1} << 46;
 constexpr std::size_t kMaxIdleBuffers = 1024;
 
@@ -28,8 +29,8 @@ std::size_t round_up(std::size_t x, std::size_t unit) { return (x + unit - 1) / 
 
 #ifdef __SANITIZE_ADDRESS__
 // AddressSanitizer guards the ends of what malloc returns, but not those of a mapping, so this
-// build uses malloc. `set_accessible_bytes` also has it guard the unused tail of a buffer, and the
-// whole of an idle one.
+// build uses malloc. `set_accessible_bytes` makes the sanitizer also guard the unused tail of a
+// buffer, and the whole of a buffer that is idle in the pool.
 void* map(std::size_t bytes) { return std::aligned_alloc(64, bytes); }
 void unmap(void* data, std::size_t) { std::free(data); }
 void set_accessible_bytes(void* data, std::size_t bytes, std::size_t capacity) {
@@ -58,7 +59,8 @@ void unmap(void* data, std::size_t bytes) { munmap(data, bytes); }
 void set_accessible_bytes(void*, std::size_t, std::size_t) {}
 #endif
 
-// The freed buffers that are kept for reuse. Beyond the limit, the oldest are unmapped first.
+// The idle buffers, which have been freed and are kept for reuse. When they exceed `limit_` bytes,
+// or number more than kMaxIdleBuffers, the oldest are unmapped first.
 class Pool {
  public:
   // The pool is never destroyed, because tensors may outlive static objects at exit.
@@ -67,8 +69,9 @@ class Pool {
     return *pool;
   }
 
-  // Returns an idle buffer of `bytes` to 1.25 `bytes` and sets `bytes` to its size, or returns
-  // null. The most recently freed one is preferred, as it is the likeliest to be in cache.
+  // Returns an idle buffer whose size is from `bytes` to 1.25 times that, and sets `bytes` to its
+  // size. Returns null if there is none. The most recently freed buffer that fits is chosen, as it
+  // is the likeliest to be in cache.
   void* reuse(std::size_t& bytes) {
     std::lock_guard lock(mutex_);
     for (auto buffer = idle_.rbegin(); buffer != idle_.rend(); ++buffer) {
@@ -119,7 +122,7 @@ class Pool {
     pthread_atfork([] { instance().mutex_.lock(); }, unlock, unlock);
   }
 
-  // Unmaps the oldest buffers until at most `bytes` are idle.
+  // Unmaps the oldest buffers until at most `bytes` bytes and kMaxIdleBuffers buffers are idle.
   void shrink(std::size_t bytes) {
     while (idle_bytes_ > bytes || idle_.size() > kMaxIdleBuffers) {
       unmap(idle_.front().data, idle_.front().bytes);
@@ -131,8 +134,9 @@ class Pool {
   std::mutex mutex_;
   std::vector<Idle> idle_;
   std::size_t idle_bytes_ = 0, limit_ = std::size_t{1} << 30;
-  // A buffer above `limit_` but within this size is kept by itself, until the next one is freed.
-  // That lets a loop over large batches reuse its memory. By default it is an eighth of the RAM.
+  // A buffer above `limit_` but within this size is kept as the only idle buffer, until another
+  // enters the pool. That lets a loop over large batches reuse its memory. The size is an eighth of
+  // the RAM until `set_limit` makes it equal to `limit_`.
   std::size_t single_buffer_limit_ =
       static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) / 8 * getpagesize();
 };

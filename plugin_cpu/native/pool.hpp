@@ -46,7 +46,7 @@ class Scratch {
   Buffer buffer_;
 };
 
-// These serve the functions of the same names in `ringloom_cpu`, which documents them.
+// These implement the Python functions of the same names in `ringloom_cpu`. See their docstrings.
 std::size_t idle_pool_bytes();
 void trim_pool();
 void set_pool_limit(std::size_t bytes);

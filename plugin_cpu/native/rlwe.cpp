@@ -16,8 +16,12 @@ void sample(const Basis& basis, const Tensor& secret, const Tensor& uniform, con
   const Rows s(secret, first, basis.size()), a(uniform, first, basis.size());
   const Rows hidden(source.value_or(secret), first, basis.size());
   const Integers e(noise, first);
-  require(gadget.size() == (source ? first.items() : 0), "each digit needs its gadget");
-  for (const auto& row : gadget) require(row.size() == basis.size(), "each row needs its gadget");
+  require(gadget.size() == (source ? first.items() : 0),
+          "the gadget must have one entry for each digit of the key, or be empty if there is no "
+          "source");
+  for (const auto& row : gadget)
+    require(row.size() == basis.size(),
+            "each digit of the gadget must have one factor for each prime");
 
   for_each_row(basis, first.items(), 3, [&](const Modulus& q, size_t i, size_t row, auto& scratch) {
     e.load_integers(q, i, 1, nullptr, scratch[0]);
@@ -39,14 +43,14 @@ void encrypt(const Division& division, const Tensor& key, const Tensor& mask, co
   const Basis& kept = division.kept();
   const ConversionPlan& remainder = division.remainder();
   require(division.dropped().size() == 1 && division.row_of_kept(0) == 1,
-          "encryption divides by its first prime");
+          "encryption needs a division that drops only the first prime");
   const Rows result[] = {{out[0], kept}, {out[1], kept}};
   const Rows pk[] = {{key[0], result[0], kept.size() + 1}, {key[1], result[0], kept.size() + 1}};
   const Integers u(mask, result[0]), m(message, result[0]);
   const Integers e[] = {{noise[0], result[0]}, {noise[1], result[0]}};
 
-  // Puts NTT(mask) in scratch[0]. Then, for each component c, puts its product with the key in
-  // scratch[1] and calls body(c). Both rows are words.
+  // Puts NTT(mask) in scratch[0]. Then, for each component c, puts NTT(mask) * key[c] in
+  // scratch[1] and calls body(c). Both scratch rows then hold words.
   const auto for_each_masked = [&](const Modulus& q, size_t item, size_t key_row,
                                    const Scratch& scratch, auto body) {
     u.load_integers(q, item, 1, nullptr, scratch[0]);
@@ -62,7 +66,7 @@ void encrypt(const Division& division, const Tensor& key, const Tensor& mask, co
   const Span whole{0, kept.degree()};
   const Scratch digits(2 * rows, kept.degree()), special(2, kept.degree());
   for (size_t item = 0; item < result[0].items(); ++item) {
-    // On the row of p, find the remainder of mask * key + noise, as mixed-radix digits.
+    // On the row of p, find mask * key + noise modulo p, as mixed-radix digits.
     const Modulus& p = division.dropped()[0];
     for_each_masked(p, item, 0, special, [&](int c) {
       p.load_inverse(special[1], digits[c * rows]);

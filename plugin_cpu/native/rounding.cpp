@@ -9,7 +9,8 @@
 namespace ringloom {
 namespace {
 
-// The registers are read directly, because on x86 `fegetround` shows only the x87 unit's mode.
+// On x86 and ARM the control register is read directly, as on x86 `fegetround` shows only the x87
+// unit's mode. `kDefault` rounds to nearest, with no flushing to zero and no traps.
 #if defined(__x86_64__)
 constexpr std::uint64_t kDefault = 0x1f80;
 constexpr std::uint64_t kStatusFlags = 0x3f;  // These record past exceptions, and control nothing.

@@ -6,11 +6,11 @@
 
 namespace ringloom {
 
-// Gives this thread the default floating-point controls while it lives: rounding to nearest, no
-// flushing to zero and no traps. The thread gets its own controls back afterwards.
+// While this object lives, its thread has the default floating-point controls: rounding to nearest,
+// no flushing to zero and no traps. The destructor restores the thread's earlier controls.
 //
 // A compiler may move arithmetic across a change of the controls, but not into or out of a call to
-// another source file. Hold this object around such a call.
+// another source file. So put the arithmetic in such a call, and hold this object around it.
 class DefaultRounding {
  public:
   DefaultRounding();

@@ -11,12 +11,12 @@
 // - A constant is a factor, weight or root that `RowKernels::constant` has prepared for multiplying
 //   values by.
 //
-// Reduction is put off where possible, so each kernel states the magnitude of its values:
+// Reduction is put off where possible, so each kernel bounds the magnitude of its values:
 // - "Centred" means at most q/2 + 1.
-// - "At most q" means just that, with either sign.
-// - "Lazy" means below 3q, or whatever the forward NTT leaves, which is below 13q.
+// - "At most q" means from -q to q.
+// - "Lazy" means below 3q or, for the result of a forward NTT, below 13q.
 //
-// Every length is a power of two, and at least min(N/8, 32).
+// Every length that a kernel is given must be a power of two, and at least min(N/8, 32).
 #pragma once
 
 #include <cstddef>
@@ -49,8 +49,9 @@ struct Prime {
   const Value* roots;          // Entry k is psi^bitreverse(k), as a constant.
   const Value* inverse_roots;  // Entry k is psi^-bitreverse(k), as a constant.
   double reciprocal;           // 1/q
-  double bias;  // 1.5 * 2^52 times the power of two above q, at which a DoubleField sum starts.
-  std::size_t max_terms;  // How many products of size (q/2 + 1) q fit one DoubleField sum.
+  // The next two fields serve the unreduced sums of products in isa/double_field.hpp.
+  double bias;            // A sum's starting value: 1.5 * 2^52 times the power of two above q.
+  std::size_t max_terms;  // How many products of size (q/2 + 1) q fit one sum.
   // The last two fields are set only if `RowKernels::uses_fractions`. See isa/offset_field.hpp.
   const Value* fractions = nullptr;  // A high and a low double for each of the first N/4 roots.
   double offset = 0;                 // The multiple of q that is nearest to 1.5 * 2^52.
@@ -61,8 +62,8 @@ struct Span {
   std::size_t begin, end;
 };
 
-// Some columns of a row, seen as a matrix with one block in each line: `width` adjacent values of
-// each of the kBlocks blocks. Those of block b start at `first + b * pitch`.
+// Adjacent columns of a row that is seen as a matrix with one block in each line. They are `width`
+// values of each of the kBlocks blocks, and the values of block b start at `first + b * pitch`.
 struct Columns {
   Value* first;
   std::size_t pitch, width;
@@ -71,8 +72,9 @@ struct Columns {
 // A range of NTT stages on one part of a row.
 //
 // The parts form a binary tree: the whole row is node 1, and a stage splits node n into nodes 2n
-// and 2n + 1. The part is `node`, and has `size` entries. The stages split its pieces of
-// `from_size` entries into pieces of `to_size`, which must be 1, `from_size`, or at least 64.
+// and 2n + 1. The part is `node`, and has `size` entries. Forward stages split the part's pieces of
+// `from_size` entries into pieces of `to_size`, and inverse stages undo that. `to_size` must be 1,
+// `from_size`, or at least 64.
 struct Stages {
   std::size_t node, size, from_size, to_size;
 };
@@ -98,8 +100,8 @@ struct Permutation {
 // The operands of `combine`, which computes plain + scaled * scaled_factor + words * words_factor.
 // The factors are constants. A term whose row is null is left out.
 struct Sum {
-  const Value* plain = nullptr;   // lazy
-  const Value* scaled = nullptr;  // at most q
+  const Value* plain = nullptr;   // Lazy values.
+  const Value* scaled = nullptr;  // Values of at most q.
   Value scaled_factor = 0;
   const void* words = nullptr;
   Value words_factor = 0;
@@ -139,7 +141,8 @@ struct KeyRows {
 enum class Form { kValues, kWords };
 
 // The operands of the sum over t < count of x[t][i] * y[t][i >> shift], for each i < length. All
-// rows are words. `shift` is 0, or at least 3 for compact rows of y (see `repeat_bits`).
+// rows are words. `shift` is 0, or at least 3 for compact rows of y, in which each word
+// stands for 2^shift equal entries.
 struct Products {
   const void *const *x, *const *y;
   std::size_t count, length;
@@ -150,7 +153,9 @@ struct Products {
 //
 //   the sum over t < count of x[t][c * gap + i] * y[t][i >> shift].
 //
-// Each x is a baby step: centred values, or what `baby_step` wrote. Each y is a diagonal in words.
+// Each x[t] is a baby step, which is one rotation of the transform's input. It holds centred
+// values, or the output of the kernel `baby_step`. Each y[t] is a diagonal of the matrix, as a row
+// of words that is compact if `shift` is not 0.
 struct WeightedTerms {
   const Value* const* x;
   std::size_t gap;
@@ -164,8 +169,8 @@ struct WeightedTerms {
 // The kernels for one arithmetic, word size and instruction set. All equations are modulo q. A
 // kernel with a `Prefetch` argument prefetches the caller's next operands while it computes.
 struct RowKernels {
-  // The best size of the pieces that a whole block is split into, before the NTT's last stages run
-  // on one chunk at a time.
+  // A forward NTT first splits a whole block into pieces, and then does the remaining stages on one
+  // cache-sized chunk at a time. This is the best number of entries for such a piece.
   std::size_t piece;
   bool uses_fractions;  // Whether the forward NTT needs `Prime::fractions`.
 
@@ -179,7 +184,7 @@ struct RowKernels {
   void (*sum_products)(const Prime&, const Products&, void* out, Prefetch*);
 
   // Turns words into values of at most q. With a `factor`, which points to a constant, it
-  // multiplies by that and leaves centred values.
+  // multiplies by that constant and leaves centred values.
   void (*load)(const Prime&, const void* words, const Value* factor, Value* out,
                std::size_t length);
   // Reduces lazy values to centred ones, in place.
@@ -187,8 +192,9 @@ struct RowKernels {
   // Writes a `Sum` as words. `out` may have the same address as one of the sum's rows of values.
   void (*combine)(const Prime&, const Sum&, void* out, Span);
 
-  // out = addend + x * factors[0], for a whole row of any int64 x. The factors are constants, and
-  // factors[1] must be 2^32 factors[0]. `addend` is lazy or null, and `out` is at most q.
+  // out = addend + x * factors[0], for a whole row x of arbitrary int64 numbers. The factors are
+  // constants, and factors[1] must be 2^32 factors[0]. `addend` is lazy or null, and `out` is at
+  // most q.
   void (*load_integers)(const Prime&, const std::int64_t* x, const Value* factors,
                         const Value* addend, Value* out);
 
@@ -211,16 +217,16 @@ struct RowKernels {
   // Writes component c of the key product that `KeyRows` defines to out[c].
   void (*key_product)(const Prime&, const KeyRows&, std::size_t length, Form, void* const* out,
                       Prefetch*);
-  // A faster `key_product` for a baby step. The digits and `plain[0]` must be centred, there is no
-  // other addend, and the permutation is required. Component c goes to `out + c * gap`, in the
-  // range that `weighted_sum` takes.
+  // A faster `key_product` for a baby step. The digits and `plain[0]` must be centred, the other
+  // addends are ignored, and `permutation.moves` must not be null. Component c goes to
+  // `out + c * gap`, as values that are reduced far enough for `weighted_sum`.
   void (*baby_step)(const Prime&, const KeyRows&, std::size_t length, Value* out, std::size_t gap,
                     Prefetch*);
   // Writes component c of the sum that `WeightedTerms` defines to out[c], as words.
   void (*weighted_sum)(const Prime&, const WeightedTerms&, Span, void* const* out, Prefetch*);
 };
 
-// Each returns the kernels for a prime, a degree and a word size, on one instruction set.
+// Each returns the kernels that suit a prime and a word size, on one instruction set.
 const RowKernels& portable_kernels(const Prime&, std::size_t word_bytes);
 const RowKernels& avx2_kernels(const Prime&, std::size_t word_bytes);
 const RowKernels& avx512_kernels(const Prime&, std::size_t word_bytes);

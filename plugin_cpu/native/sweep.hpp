@@ -1,8 +1,8 @@
 // `sweep`, the parallel loop over rows from which the fused operations are built.
 //
 // A sweep visits each row in chunks that fit the cache, so that several kernels can work on a chunk
-// before it is evicted. While one chunk is computed, the next one's operands are prefetched. The
-// `prefetch_` functions below list the memory that the common steps need.
+// before the cache evicts it. While one chunk is computed, the next one's operands are prefetched.
+// The `prefetch_` functions below list the memory that the common steps need.
 #pragma once
 
 #include <algorithm>
@@ -30,14 +30,14 @@ class BlockedRows {
   Scratch scratch_;
 };
 
-// Returns the address of entry `position` of a row. `row` must cover whole blocks.
+// Returns the address of entry `position` of a row. `row.width` must be the size of a block.
 inline Value* entry(const Columns& row, std::size_t position) {
   return row.first + (position >> std::countr_zero(row.width)) * row.pitch +
          (position & (row.width - 1));
 }
 
-// Collects the memory regions that the next step of a loop needs, and paces their prefetching so
-// that it lasts about as long as the shorter of the last two steps did.
+// Collects the memory regions that the next step of a loop needs, and spreads their prefetches
+// over about as long as the shorter of the last two steps took. A step is the work on one chunk.
 class Lookahead {
  public:
   // Queues a region. One that is null, or shorter than a single prefetch, is ignored.
@@ -54,7 +54,8 @@ class Lookahead {
   }
 
   // Starts a step, and returns the `Prefetch` to pass to its kernels. `add_prefetches(*this)` must
-  // queue the regions to fetch during the step. It is skipped until a step has been timed.
+  // queue the regions to fetch during the step. That callback is skipped until an earlier step has
+  // been timed.
   template <class AddPrefetches>
   Prefetch* begin_step(AddPrefetches add_prefetches) {
     const std::ptrdiff_t latest = prefetch_.elapsed();
@@ -75,8 +76,8 @@ class Lookahead {
   std::ptrdiff_t earlier_ = 0;  // The ticks that the step before the latest one took.
 };
 
-// One thread's scratch in a sweep. `rows` each have the size of a chunk. The vectors hold the lists
-// that kernels take as arguments, and are kept here so that a chunk allocates nothing.
+// One thread's scratch in a sweep. Each of the `rows` has the size of a chunk. The vectors hold the
+// lists that kernels take as arguments, and are kept here so that a chunk allocates nothing.
 struct ChunkScratch {
   Scratch rows;
   Prefetch* prefetch = nullptr;
@@ -86,11 +87,11 @@ struct ChunkScratch {
   std::vector<Value> constants{};
 };
 
-// A ring with smaller chunks than this stays in cache, so it is not prefetched.
+// Chunks of fewer entries than this are not prefetched, because so small a ring stays in cache.
 inline constexpr std::size_t kMinPrefetchedChunk = 64;
 
-// Calls `body(chunk, scratch)` on each chunk of `size` entries of `rows` rows, in parallel. A
-// thread takes whole blocks, and visits the chunks of a block in ascending order.
+// Calls `body(chunk, scratch)` on each chunk of `rows` rows, in parallel. A chunk has `size`
+// entries. A thread takes whole blocks, and visits the chunks of a block in ascending order.
 //
 // `add_prefetches(chunk, lookahead)` is called one step earlier, to queue the memory that `body`
 // will touch for that chunk. The scratch has `scratch_rows` rows.
@@ -136,8 +137,8 @@ inline void prefetch_roots(const Value* roots, std::size_t degree, const Chunk& 
   }
 }
 
-// Queues the roots of a forward NTT. If it uses the table of fractions, only the two stages within
-// an AVX2 vector read the ordinary roots.
+// Does the same for a forward NTT. If the prime has `Prime::fractions`, only the last two stages,
+// which work within an AVX2 vector, read the ordinary roots. The others read the fractions.
 inline void prefetch_forward_roots(const Modulus& q, const Chunk& chunk, Lookahead& next) {
   if (!q.fractions()) return prefetch_roots(q.roots(), q.degree(), chunk, next);
   for (int stage = 1; stage <= 5; ++stage) {

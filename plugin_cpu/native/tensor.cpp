@@ -8,7 +8,8 @@
 namespace ringloom {
 
 Tensor Tensor::operator[](std::ptrdiff_t index) const {
-  require(rank > 2 && index < shape[0], "a tensor lacks a component or digit");
+  require(rank > 2 && index < shape[0],
+          "a tensor must have a leading axis that is long enough for its components or digits");
   Tensor part = *this;
   part.data += index * strides[0];
   part.rank -= 1;
@@ -23,7 +24,7 @@ std::size_t Tensor::limbs() const {
 }
 
 Tensor Tensor::from_limb(std::size_t first) const {
-  require(first <= limbs(), "an operand must have the rows, degree and word size of its primes");
+  require(first <= limbs(), "an operand has fewer rows than the operation skips");
   Tensor part = *this;
   part.data += static_cast<std::ptrdiff_t>(first) * strides[rank - 2];
   part.shape[rank - 2] -= static_cast<std::ptrdiff_t>(first);
@@ -33,7 +34,8 @@ Tensor Tensor::from_limb(std::size_t first) const {
 Rows::Rows(const Tensor& result, const Basis& basis) : view_(result) {
   require(result.limbs() == basis.size() && result.word_bytes == basis.word_bytes() &&
               result.shape[result.rank - 1] == static_cast<std::ptrdiff_t>(basis.degree()),
-          "a result must have the rows, degree and word size of its primes");
+          "a result must have one row for each prime of its basis, with that basis's degree and "
+          "word size");
   require(result.writable, "a result must be contiguous and writable");
   row_stride_ = result.strides[result.rank - 2];
   for (int axis = 0; axis < result.rank - 2; ++axis) items_ *= result.shape[axis];
@@ -43,9 +45,10 @@ Rows::Rows(const Tensor& operand, const Rows& result, std::size_t rows, std::siz
            int shift)
     : view_(result.view_), items_(result.items_) {
   const int last = operand.rank - 1, missing = view_.rank - operand.rank;
-  require(operand.limbs() >= rows && operand.word_bytes == word_bytes &&
-              operand.shape[last] == view_.shape[view_.rank - 1] >> shift,
-          "an operand must have the rows, degree and word size of its primes");
+  require(
+      operand.limbs() >= rows && operand.word_bytes == word_bytes &&
+          operand.shape[last] == view_.shape[view_.rank - 1] >> shift,
+      "an operand must have enough rows, with the length and word size that the operation expects");
   require(operand.strides[last] == static_cast<std::ptrdiff_t>(word_bytes),
           "an operand's last axis must be contiguous");
   require(missing >= 0, "an operand has more axes than its result");
@@ -54,7 +57,7 @@ Rows::Rows(const Tensor& operand, const Rows& result, std::size_t rows, std::siz
   for (int axis = 0; axis < view_.rank - 2; ++axis) {
     const bool repeats = axis < missing || operand.shape[axis - missing] == 1;
     require(repeats || operand.shape[axis - missing] == view_.shape[axis],
-            "an operand's batch must broadcast to its result's");
+            "an operand's batch axes must broadcast to those of the result");
     view_.strides[axis] = repeats ? 0 : operand.strides[axis - missing];
   }
 }
@@ -69,10 +72,10 @@ std::ptrdiff_t Rows::offset(std::size_t item) const {
 }
 
 int repeat_bits(const Tensor& compact, const Basis& basis) {
-  require(compact.limbs() > 0, "compact rows need a limb");
+  require(compact.limbs() > 0, "a tensor of compact rows must have at least one row");
   const auto length = static_cast<std::size_t>(compact.shape[compact.rank - 1]);
   require(std::has_single_bit(length) && (length == basis.degree() || length <= basis.degree() / 8),
-          "a compact row has N words, or a power of two up to N/8");
+          "the length of a compact row must be N, or a power of two up to N/8");
   return std::countr_zero(basis.degree() / length);
 }
 

@@ -32,7 +32,8 @@ struct Tensor {
 // operation's result, and flattened into one index, the item.
 class Rows {
  public:
-  // Checks an operand against `result`. It needs at least `rows` rows of N >> `shift` words.
+  // Checks an operand against `result`. The operand needs at least `rows` rows of N >> `shift`
+  // words. Without `word_bytes`, its words must have the size of the result's words.
   Rows(const Tensor& operand, const Rows& result, std::size_t rows, std::size_t word_bytes,
        int shift = 0);
   Rows(const Tensor& operand, const Rows& result, std::size_t rows)
@@ -46,7 +47,7 @@ class Rows {
   void* operator()(std::size_t item, std::size_t row) const {
     return view_.data + static_cast<std::ptrdiff_t>(row) * row_stride_ + (item ? offset(item) : 0);
   }
-  // Returns the address of a chunk of one item. `shift` is that of a compact row.
+  // Returns the address of a chunk of one item. For compact rows, `repeat_bits` gives `shift`.
   void* operator()(std::size_t item, const Chunk& chunk, int shift = 0) const {
     return static_cast<char*>((*this)(item, chunk.row)) + (chunk.begin >> shift) * view_.word_bytes;
   }

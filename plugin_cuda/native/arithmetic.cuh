@@ -9,7 +9,7 @@
 //
 // There are two kinds of sum. `accumulate` adds up products of two residues. `add_weighted` adds up
 // products of mixed-radix digits and constants, and reduces once for each kTerms of them. Such a
-// digit may be centred modulo any prime that the arithmetic supports.
+// digit is centred modulo its own prime, which may be any prime that the arithmetic supports.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -20,8 +20,8 @@
 
 namespace ringloom {
 
-// Exact arithmetic in doubles, for q < 2^50. A value is a signed integer below 2^53, which is more
-// than 8q. A constant is the double of a centred residue. All bounds are on magnitudes.
+// Exact arithmetic in doubles, for q < 2^50. A value is a signed integer below 2^53, so it can
+// reach 8q. A constant is the double of a centred residue. All bounds are on magnitudes.
 class Doubles {
  public:
   using Word = std::int64_t;
@@ -51,20 +51,21 @@ class Doubles {
   // Returns the representative of x in (-q/2, q/2), as a mixed-radix digit must be.
   __device__ Value centre(Value x) const { return reduce(x); }
 
-  // Returns x y mod q, where y is a constant. It is exact for |x y| < 2^51 q, and at most q/2 + |x
-  // y| / 2^52. That is q/2 + |x|/8 for a constant y, and 3q/4 for two residues.
+  // Returns x y mod q, where y is a constant. The result is exact for |x y| < 2^51 q, and at most
+  // q/2 + |x y| / 2^52. That bound is q/2 + |x|/8 for a constant y, and 3q/4 when `product` passes
+  // two residues.
   __device__ Value scale(Value x, Value y) const {
     const Value high = x * y;
     return fma(-quotient(high), q_, high) + fma(x, y, -high);
   }
-  // Returns the product of two residues. In Montgomery arithmetic that carries a factor 1/R, which
+  // Returns the product of two residues. In Montgomery arithmetic it carries a factor 1/R, which
   // `finish_products` removes from a sum of such products.
   __device__ Value product(Value x, Value y) const { return scale(x, y); }
   __device__ static Value finish_products(Value x) { return x; }
 
-  // An unreduced sum of digits times constants, whose terms are below 2^98. `high` keeps its
-  // exponent, and so takes them in multiples of 2^50. `low` collects the parts that are rounded
-  // off, each at most 2^49.
+  // An unreduced sum of digits times constants, whose terms are below 2^98. `high` starts so
+  // large that its exponent never changes, so it rounds each term to a multiple of 2^50. `low`
+  // collects the parts that are rounded off, each at most 2^49.
   struct Sum {
     Value high = 0x1.8p102, low = 0;
     __device__ void add(Value digit, Value weight) {
@@ -93,7 +94,7 @@ class Montgomery {
  public:
   using Word = Signed;
   using Value = Signed;
-  static constexpr int kTerms = 4;  // Each term is below R q / 8.
+  static constexpr int kTerms = 4;  // Each term of a `Sum` is below R q / 8.
 
   Montgomery() = default;
   __device__ explicit Montgomery(const Row& row)
@@ -130,8 +131,8 @@ class Montgomery {
   // Takes a number in (-q, q), held modulo R, to [0, q).
   __device__ Value add_q_if_negative(Unsigned x) const { return Value(x + q_ < x ? x + q_ : x); }
 
-  // Returns x / R mod q, for |x| <= R q / 2. The low halves of x and of the multiple of q are
-  // equal, so only the high halves are subtracted.
+  // Returns x / R mod q, for |x| <= R q / 2. `multiple` is a multiple of q with the same low half
+  // as x, so only the high halves are subtracted.
   __device__ Value montgomery_reduce(Wide x) const {
     constexpr int kBits = 8 * sizeof(Signed);
     const Wide multiple = Wide{Signed(Unsigned(x) * inverse_)} * Signed(q_);
@@ -162,8 +163,8 @@ __device__ typename A::Value constant_at(const std::int64_t& field) {
 // sum += x y, where `term` counts the terms of this sum from 0. The caller must apply
 // `finish_products` to the whole sum.
 //
-// In doubles a term is at most 3q/4, and the sum is reduced before every eighth one. It then stays
-// below 8q, even after one more residue is added.
+// In doubles a term is at most 3q/4, and the sum is reduced before every eighth term. The sum then
+// stays below 8q, even after one more residue is added.
 template <class A>
 __device__ void accumulate(const A& f, int term, typename A::Value& sum, typename A::Value x,
                            typename A::Value y) {

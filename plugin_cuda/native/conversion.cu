@@ -2,13 +2,15 @@
 // gives the arguments.
 //
 // A block takes one tile of columns in all the source rows of one run of primes, and keeps it in
-// shared memory. There it finds the balanced mixed-radix digits d_i of each coefficient x = d_0 +
-// q_0 (d_1 + q_1 (...)), and then their weighted sum for each target. Each source is thus read
-// once, and each target written once. The block has four groups of threads, which work on four rows
-// at a time.
+// shared memory. There it finds the balanced mixed-radix digits d_i of each coefficient
 //
-// Bounds in doubles: a scaled source is at most 5q/8. A digit, or a weighted sum of digits, is at
-// most q/2 + 1.
+//   x = d_0 + q_0 (d_1 + q_1 (...)),
+//
+// and then their weighted sum for each target. Each source is thus read once, and each target
+// written once. The block has four groups of threads, which work on four rows at a time.
+//
+// Bounds in doubles: a source times its Row::factor is at most 5q/8. A digit, or a weighted sum of
+// digits, is at most q/2 + 1.
 #include "launches.hpp"
 #include "tile.cuh"
 
@@ -24,7 +26,7 @@ struct SourceRun {
 };
 
 struct ConversionArguments {
-  Extent extent;  // It has `rows` = 1, because one block writes all the targets.
+  Extent extent;  // Its `rows` is 1, because one block writes all the targets.
   Columns pass;
   Roots roots;
   View x, out;
@@ -55,8 +57,8 @@ __global__ void __launch_bounds__(kMaxThreads)
     return digits[(j << log_tile) + i * lanes + lane];
   };
 
-  // Load and scale the sources. A group that has no row left repeats the last one, because it must
-  // take part in the barriers.
+  // Load the sources, and multiply each by its Row::factor. A group that has no row left repeats
+  // the last one, because it must take part in the barriers.
   const Word* x = block.row_of<Word>(p.x, first);
   for (int j = group; j - group < count; j += kGroups) {
     const int source = min(j, count - 1);
@@ -101,10 +103,12 @@ __global__ void __launch_bounds__(kMaxThreads)
   }
 }
 
-// Returns the log2 of the smallest tile, which has two adjacent columns and at least 8 entries.
+// Returns the log2 of the size of the smallest tile, which has two adjacent columns and at least 8
+// entries.
 int smallest_tile(int bits_of_columns) { return std::max(bits_of_columns + 1, 3); }
 
-// Returns how many source tiles fit in shared memory, beside the tile of each group.
+// Returns how many source tiles fit in shared memory, beside the working tile of each group of
+// threads.
 int max_sources(int log_tile, int word_bytes) {
   return (kSharedBytes / word_bytes >> log_tile) - kGroups;
 }
@@ -121,10 +125,11 @@ void convert(const Context& context, const Tensor& rows, const Tensor& sources, 
   const Layout layout(context, rows, out);
   const std::int64_t run_count = weights.from_end(3), longest = weights.from_end(2);
   const std::int64_t source_rows = sources.from_end(2), targets = out.from_end(2);
-  require(out.shape.size() > 2 && out.shape[0] == run_count, "the result's first axis counts runs");
+  require(out.shape.size() > 2 && out.shape[0] == run_count,
+          "the result needs a leading axis with one entry for each run of primes");
 
-  // A tile has a warp's 256 entries or eight columns, whichever is more. It shrinks if the longest
-  // run would not fit in shared memory otherwise.
+  // A tile has 256 entries (8 for each thread of a warp) or eight columns, whichever is more, but
+  // at most a whole row. It shrinks if the longest run would not fit in shared memory otherwise.
   const int log_n = layout.extent().log_n, word_bytes = context.word_bytes();
   const int bits = from_ntt || to_ntt ? column_bits(log_n) : 0;
   int log_tile = std::min(std::max(8, bits + 3), log_n);
@@ -132,7 +137,7 @@ void convert(const Context& context, const Tensor& rows, const Tensor& sources, 
     --log_tile;
   }
   require(longest >= 1 && longest <= max_sources(log_tile, word_bytes),
-          "a run needs a prime, and must fit in shared memory");
+          "the longest run must have at least one prime, and no more than fit in shared memory");
 
   ConversionArguments p{
       layout.extent(),

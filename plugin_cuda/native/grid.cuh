@@ -60,11 +60,11 @@ struct BlockPosition {
   }
 };
 
-// In a pointwise kernel each thread has two pairs of entries, and the pairs of a warp are adjacent.
-// A thread loads all its entries before it stores any, so that the loads overlap.
+// In a pointwise kernel each thread has two pairs of entries, and adjacent threads have adjacent
+// pairs. A thread loads all its entries before it stores any, so that the loads overlap.
 inline constexpr int kEntries = 4;
 
-// Returns the log2 of a pointwise kernel's tile.
+// Returns the log2 of the number of entries in a pointwise kernel's tile.
 __host__ __device__ inline int pointwise_tile(const Extent& extent) {
   return extent.log_n < 10 ? extent.log_n : 10;
 }
@@ -78,7 +78,8 @@ struct Entries : BlockPosition {
   }
 };
 
-// Throws if a CUDA call failed. Python sees a MemoryError, or a RuntimeError that names `action`.
+// Throws if a CUDA call failed. Python sees a MemoryError if memory ran out, and otherwise a
+// RuntimeError that names `action`.
 inline void check(cudaError_t status, const char* action) {
   if (status == cudaSuccess) return;
   // Clear the error, so that a later call does not report it again.
@@ -107,7 +108,8 @@ template <class Arguments>
 void launch(const Context& context, const char* name, void (*kernel)(Arguments), LaunchShape shape,
             const Arguments& arguments) {
   static_assert(sizeof(Arguments) <= 4096, "a kernel's parameters are limited to 4 KiB");
-  require(shape.blocks < std::uint64_t{1} << 31, "a launch has fewer than 2^31 blocks");
+  require(shape.blocks < std::uint64_t{1} << 31,
+          "the result is too large: a launch must have fewer than 2^31 blocks");
   cudaLaunchConfig_t config = {};
   config.gridDim = dim3(static_cast<unsigned>(shape.blocks));
   config.blockDim = dim3(shape.threads);

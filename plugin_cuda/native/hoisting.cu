@@ -2,7 +2,8 @@
 // baby steps in one kernel. launches.hpp gives the equation.
 //
 // A thread owns one pair of entries in every result. For each baby step it reads the pair that the
-// automorphism moves there, so no baby step is ever stored. `accumulate` has the bounds.
+// automorphism moves there, so no baby step is ever stored. `accumulate` in arithmetic.cuh gives
+// the bounds.
 #include "grid.cuh"
 #include "launches.hpp"
 #include "pairs.cuh"
@@ -12,9 +13,10 @@ namespace {
 
 constexpr int kBabyStepsInLaunch = 16, kSumsInLaunch = 4;
 
-// One baby step's key, with its strides in words, and its Galois element.
+// One baby step: its key, the key's strides in words, and its Galois element. The two halves of a
+// key are the factors for components 0 and 1 of the key product.
 struct BabyStep {
-  const void* key;  // It is null for the unrotated step, P x.
+  const void* key;  // Null for the unrotated step, which is Row::factor x.
   std::int64_t half_stride, digit_stride, row_stride;
   std::uint32_t element;
   int diagonals[kSumsInLaunch];  // This step's diagonal in each sum, or -1 for none.
@@ -25,7 +27,8 @@ struct HoistedArguments {
   View raised, x[2], diagonals, out[kSumsInLaunch][2];
   std::int64_t raised_stride, diagonal_stride;  // From one digit or diagonal to the next.
   BabyStep baby_steps[kBabyStepsInLaunch];
-  // `first_of_x` is the first row of the result that x has, and `shift` that of compact diagonals.
+  // Row 0 of x has the prime of row `first_of_x` of the result. Each word of a diagonal stands for
+  // 2^shift equal entries.
   int baby_count, sum_count, digits, first_of_x, shift, log_tile;
   bool adds_to_out;  // Whether an earlier launch left partial sums in `out`.
 };
@@ -83,7 +86,7 @@ __global__ void __launch_bounds__(kMaxThreads, 2)
     }
 #pragma unroll
     for (int s = 0; s < kSumsInLaunch; ++s) {
-      // A sum may skip this baby step, so `accumulate` cannot be left to do the periodic reduction.
+      // Reduce at every eighth baby step. `accumulate` cannot do it, as a sum may skip that step.
       if (b % 8 == 7) {
 #pragma unroll
         for (int i = 0; i < 4; ++i) sums[s][i / 2][i % 2] = f.reduce(sums[s][i / 2][i % 2]);
@@ -116,7 +119,8 @@ __global__ void __launch_bounds__(kMaxThreads, 2)
 
 BabyStep baby_step_of(const Layout& layout, const Tensor& key, std::uint32_t element, int digits) {
   require(key.shape.size() == 4 && key.shape[0] == 2 && key.shape[1] >= digits && key.is_aligned(),
-          "a key needs two aligned halves of enough digits");
+          "a key must be [2, digit, limb, N] with enough digits, and its rows must start at "
+          "multiples of two words");
   const View rows = layout.operand(key[0][0]);
   return {rows.data, key.strides[0], key.strides[1], rows.row_stride, element};
 }
@@ -130,14 +134,16 @@ void hoisted_sums(const Context& context, const Tensor& rows, const Optional& ra
   require(!out.empty() && keys.size() == elements.size() && (raised || keys.empty()) &&
               choices.size() >= keys.size() && choices.size() <= keys.size() + 1 &&
               !choices.empty(),
-          "expected results, and an automorphism, digits and diagonals for each key");
+          "expected at least one result and one baby step, an element and a list of choices for "
+          "each key, at most one further list, and raised digits if there are keys");
   const Layout layout(context, rows, out[0][0]);
   HoistedArguments p{layout.extent()};
   p.first_of_x = static_cast<int>(p.extent.rows - (x ? x->from_end(2) : 0));
-  require(p.first_of_x >= 0, "x has the last rows of the result");
+  require(p.first_of_x >= 0, "x must not have more rows than the result");
   for (int c = 0; x && c < 2; ++c) p.x[c] = layout.operand((*x)[c], x->from_end(2));
   if (raised) {
-    require(raised->is_aligned(), "digits must start at multiples of two words");
+    require(raised->is_aligned(),
+            "the rows of the raised digits must start at multiples of two words");
     p.raised = layout.operand((*raised)[0]);
     p.raised_stride = raised->strides[0];
     p.digits = static_cast<int>(raised->shape[0]);
@@ -145,13 +151,14 @@ void hoisted_sums(const Context& context, const Tensor& rows, const Optional& ra
   p.log_tile = std::min(9, p.extent.log_n);
   p.shift = layout.repeat_bits(diagonals);
   require(diagonals.shape.size() == 3 && (p.shift || diagonals.is_aligned()),
-          "diagonals have three axes, and aligned rows");
+          "the diagonals must have three axes and, unless they are compact, rows that start at "
+          "multiples of two words");
   p.diagonals = layout.compact(diagonals[0], p.shift);
   p.diagonal_stride = diagonals.strides[0];
   for (const auto& choice : choices) {
     require(choice.size() == out.size() &&
                 *std::max_element(choice.begin(), choice.end()) < diagonals.shape[0],
-            "each baby step names its diagonal in each sum");
+            "each baby step needs one choice for each result, below the number of diagonals");
   }
 
   for (std::size_t sum = 0; sum < out.size(); sum += kSumsInLaunch) {

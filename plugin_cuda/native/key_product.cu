@@ -1,10 +1,10 @@
 // The key product, fused with the NTT passes over runs before and after it. launches.hpp gives the
-// equation. A block takes one run of one row through every digit, so the transformed digits and the
-// sums never leave its registers.
+// equation. A block handles the same run of one row in every digit, so the transformed digits and
+// the partial sums are never written to global memory.
 //
 // Bounds in doubles: a digit is reduced before it is multiplied by the key, and a sum before it is
-// scaled. That leaves at most 9q/16, which the inverse pass accepts. With a remainder, the result
-// is below 3.4q.
+// multiplied by Row::last_factor. That leaves at most 9q/16, which the inverse pass accepts. With a
+// remainder, the result is below 3.4q.
 #include "launches.hpp"
 #include "tile.cuh"
 
@@ -30,8 +30,8 @@ struct KeyProductArguments {
   bool is_finished, to_coefficients;
 };
 
-// The blocks that must fit on one multiprocessor. Two leave a thread 128 registers, which is too
-// few for 64-bit Montgomery arithmetic.
+// The number of blocks that must fit on one multiprocessor. With two, a thread gets 128 registers,
+// which is too few for 64-bit Montgomery arithmetic.
 template <class A>
 constexpr int kMinBlocks = std::is_same_v<A, Montgomery64> ? 1 : 2;
 
@@ -95,7 +95,7 @@ __global__ void __launch_bounds__(kMaxThreads, kMinBlocks<A>)
 
 LastRows last_rows_of(const Layout& layout, const Tensor& tensor, std::int64_t basis_rows) {
   const std::int64_t rows = tensor.from_end(2);
-  require(rows <= basis_rows, "an operand has the last rows of the basis");
+  require(rows <= basis_rows, "x and the addends must not have more rows than the raised digits");
   return {layout.operand(tensor, rows), static_cast<int>(basis_rows - rows)};
 }
 
@@ -107,10 +107,12 @@ void key_product(const Context& context, const Tensor& rows, const Tensor& roots
                  bool to_coefficients, std::uint32_t inverse_element, const Tensor& out) {
   const Layout layout(context, rows, out[0]);
   const std::int64_t basis_rows = raised.from_end(2);
-  require(key.shape.size() == 4 && key.shape[1] >= raised.shape[0], "the key has too few digits");
-  require(raised.is_aligned() && key.is_aligned(), "digits must start at multiples of two words");
+  require(key.shape.size() == 4 && key.shape[1] >= raised.shape[0],
+          "the key must be [2, digit, limb, N], with at least as many digits as were raised");
+  require(raised.is_aligned() && key.is_aligned(),
+          "the rows of the raised digits and of the key must start at multiples of two words");
   require(addends.size() <= 2 && !(remainder && to_coefficients),
-          "expected two addends at most, and either a remainder or the inverse pass");
+          "expected at most two addends, and at most one of remainder and to_coefficients");
   with_runs(context, layout.extent().log_n, [&](auto a, auto pass) {
     KeyProductArguments<decltype(pass)> p{layout.extent(), pass, Roots(context, layout, roots),
                                           layout.operand(raised[0], basis_rows)};

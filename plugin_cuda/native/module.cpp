@@ -35,7 +35,8 @@ struct py::detail::type_caster<ringloom::Tensor> {
     const auto* view = static_cast<DlTensor*>(PyCapsule_GetPointer(exported.ptr(), "dltensor"));
     if (!view) throw error_already_set();
     ringloom::require(view->device_type == kDlCuda, "expected a CUDA tensor");
-    ringloom::require(view->kind == 0 && view->lanes == 1 && view->strides, "expected integers");
+    ringloom::require(view->kind == 0 && view->lanes == 1 && view->strides,
+                      "expected a strided tensor of signed integers");
     value = {view->data + view->byte_offset,
              view->device,
              view->bits / 8,
@@ -48,9 +49,11 @@ struct py::detail::type_caster<ringloom::Tensor> {
 namespace ringloom {
 namespace {
 
-// Returns first * root^bitreverse(k) modulo `prime` for each k below N, as the bytes of int64s.
+// Returns first * root^bitreverse(k) modulo `prime` for each k below 2^log_n, as the bytes of
+// int64s.
 py::bytearray root_powers(std::uint64_t prime, std::uint64_t root, std::uint64_t first, int log_n) {
-  require(prime > 0 && log_n >= 4 && log_n <= 17, "expected a prime, and log_n from 4 to 17");
+  require(prime > 0 && log_n >= 4 && log_n <= 17,
+          "the prime must be positive, and log_n must be from 4 to 17");
   const auto multiply = [prime](std::uint64_t x, std::uint64_t y) {
     return static_cast<std::uint64_t>(static_cast<unsigned __int128>(x) * y % prime);
   };
@@ -74,7 +77,7 @@ template <class... Arguments>
 auto launcher(void (*function)(const Context&, Arguments...)) {
   return [function](const PlainContext& context, Arguments... arguments) {
     const auto [arithmetic, device, stream] = context;
-    require(arithmetic >= 0 && arithmetic <= 2, "there are three arithmetics");
+    require(arithmetic >= 0 && arithmetic <= 2, "the context's arithmetic must be 0, 1 or 2");
     const py::gil_scoped_release release;
     function({static_cast<Arithmetic>(arithmetic), device, stream}, arguments...);
   };

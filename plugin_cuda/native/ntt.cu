@@ -12,7 +12,7 @@ struct NttArguments {
   Pass pass;
   Roots roots;
   View x, out, addend;
-  // `digits` is the length of the first axis if that counts raised digits, and otherwise 0.
+  // `digits` is the length of the first axis if that axis counts raised digits, and otherwise 0.
   std::uint32_t inverse_element = 1, digits = 0;
 };
 
@@ -87,7 +87,8 @@ void ntt_runs(const Context& context, const Tensor& rows, const Tensor& roots, c
               const Optional& addend, std::uint32_t inverse_element, bool digits,
               const Tensor& out) {
   const Layout layout(context, rows, out);
-  require(!digits || out.shape.size() > 2, "digits need an axis");
+  require(!digits || out.shape.size() > 2,
+          "with digits, the result needs a leading axis that counts them");
   with_runs(context, layout.extent().log_n, [&](auto a, auto pass) {
     auto p = ntt_arguments(context, layout, pass, roots, x, out);
     if (addend) p.addend = layout.operand(*addend);

@@ -1,4 +1,5 @@
-// Loads and stores of residues. Each moves a pair of adjacent words as one vector.
+// Loads and stores of residues. Except in compact rows, they move a pair of adjacent words as one
+// vector.
 //
 // The argument `positions` says which entries a thread has: `positions.index(k)` is the position of
 // its entry k in the row. Entries 2i and 2i + 1 must be an aligned pair.
@@ -14,12 +15,13 @@ namespace ringloom {
 template <class Word>
 using Pair = std::conditional_t<sizeof(Word) == 8, longlong2, int2>;
 
-// A cache hint. Data that is read only once, such as a key, should not evict anything from L2.
+// A cache hint for a load. kNone is for data that is read only once, such as a key, and so should
+// not evict other data from L2.
 enum class Reuse { kLikely, kNone };
 
 // Returns the position that entry `index` comes from under X -> X^element, in the NTT domain. An
-// automorphism maps each aligned run of 2^k entries to another, so pairs stay pairs and a warp's
-// accesses stay coalesced.
+// automorphism maps each aligned group of 2^k entries to such a group, so pairs stay pairs and a
+// warp's accesses stay coalesced.
 __device__ inline std::uint32_t automorphism_source(std::uint32_t index, std::uint32_t element,
                                                     int log_n) {
   const std::uint32_t exponent = (2 * (__brev(index) >> (32 - log_n)) + 1) * element;
@@ -36,6 +38,7 @@ __device__ void load_pair(const typename A::Word* row, std::uint32_t index,
   other = A::from_word(index % 2 ? pair.x : pair.y);
 }
 
+// Loads a thread's entries of `row`, as values.
 template <class A, Reuse kReuse = Reuse::kLikely, class Positions, int Count>
 __device__ void load(const typename A::Word* row, const Positions& positions,
                      typename A::Value (&values)[Count]) {
@@ -45,7 +48,7 @@ __device__ void load(const typename A::Word* row, const Positions& positions,
   }
 }
 
-// Loads from a row in which each word stands for a run of 2^shift equal entries.
+// Does the same for a compact row, in which each word stands for 2^shift equal entries.
 template <class A, class Positions, int Count>
 __device__ void load_compact(const typename A::Word* row, int shift, const Positions& positions,
                              typename A::Value (&values)[Count]) {

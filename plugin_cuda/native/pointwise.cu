@@ -46,8 +46,8 @@ __global__ void __launch_bounds__(kMaxThreads)
   store(f, entries.row_of<Word>(p.out), entries, x);
 }
 
-// out = x(X^option). This only moves words, so `A` is the Montgomery arithmetic of their size, in
-// which a value is its word.
+// out = x(X^option). This only moves words, so `A` is the Montgomery arithmetic of that word size,
+// which loads and stores a word unchanged.
 template <class A>
 __global__ void __launch_bounds__(kMaxThreads)
     permute_kernel(const __grid_constant__ PointwiseArguments p) {
@@ -62,8 +62,9 @@ __global__ void __launch_bounds__(kMaxThreads)
   store(A{}, entries.row_of<Word>(p.out), entries, words);
 }
 
-// out = the residues of the integers x, which have `option` words, given the weights y. Each word
-// is cut into pieces of 21, 21 and 22 bits, which fit any arithmetic. The last piece is signed.
+// out = the residues of the integers x, each of which has `option` words. Each word is cut into
+// pieces of 21, 21 and 22 bits, which fit any arithmetic, and y has the weight of each piece. The
+// last piece is signed.
 template <class A>
 __global__ void __launch_bounds__(kMaxThreads)
     reduce_kernel(const __grid_constant__ PointwiseArguments p) {

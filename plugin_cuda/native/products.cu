@@ -7,13 +7,14 @@
 namespace ringloom {
 namespace {
 
-// The views of this many operands fit in the 4 KiB that a kernel's arguments may have.
+// The most terms of `sum_products`, and pairs of ciphertexts of `tensor_product`, in one launch.
+// Their views must fit in the 4 KiB that a kernel's arguments may have.
 constexpr std::size_t kTermsInLaunch = 14, kPairsInLaunch = 6;
 
 struct SumArguments {
   Extent extent;
   View out, constant, x[kTermsInLaunch], y[kTermsInLaunch];
-  // `shift` is that of compact rows of y.
+  // `count` is the number of terms. Each word of a y stands for 2^shift equal entries.
   int count, shift;
   std::uint32_t components;  // The length of the first axis, if there is a constant.
   bool adds_to_out;          // Whether an earlier launch left a partial sum in `out`.
@@ -86,12 +87,14 @@ __global__ void __launch_bounds__(kMaxThreads)
 
 void sum_products(const Context& context, const Tensor& rows, const std::vector<Tensor>& x,
                   const std::vector<Tensor>& y, const Optional& constant, const Tensor& out) {
-  require((constant || !x.empty()) && x.size() == y.size(), "a sum needs pairs of factors");
+  require((constant || !x.empty()) && x.size() == y.size(),
+          "a sum needs equally many factors x and y, and at least one of each unless it has a "
+          "constant");
   const Layout layout(context, rows, out);
   SumArguments p{layout.extent(), layout.result(out)};
   p.shift = y.empty() ? 0 : layout.repeat_bits(y[0]);
   if (constant) {
-    require(out.shape.size() > 2, "a constant needs an axis of components");
+    require(out.shape.size() > 2, "with a constant, the result needs a leading axis of components");
     p.constant = layout.compact(*constant, p.extent.log_n - 1);
     p.components = static_cast<std::uint32_t>(out.shape[0]);
   }
@@ -110,7 +113,8 @@ void sum_products(const Context& context, const Tensor& rows, const std::vector<
 
 void tensor_product(const Context& context, const Tensor& rows, const std::vector<Tensor>& x,
                     const std::vector<Tensor>& y, const Optional& addend, const Tensor& out) {
-  require(!x.empty() && x.size() == y.size(), "a sum needs pairs of factors");
+  require(!x.empty() && x.size() == y.size(),
+          "a sum needs equally many factors x and y, and at least one of each");
   const Layout layout(context, rows, out[0]);
   TensorProductArguments p{layout.extent()};
   for (int c = 0; c < 3; ++c) {

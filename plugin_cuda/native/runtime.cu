@@ -1,11 +1,11 @@
-// What Python asks about the devices and about this build.
+// Queries about the devices and about this build. launches.hpp documents them.
 #include "grid.cuh"
 #include "launches.hpp"
 
 namespace ringloom {
 namespace {
 
-// The architectures that were compiled for, in ascending order, such as 800 for sm_80.
+// The GPU architectures that this build is for, in ascending order, such as 800 for sm_80.
 constexpr int kArchitectures[] = {__CUDA_ARCH_LIST__};
 
 int attribute(cudaDeviceAttr which, int device) {
@@ -31,7 +31,7 @@ std::string device_problem(int device) {
                            attribute(cudaDevAttrComputeCapabilityMinor, device);
     if (10 * capability >= kArchitectures[0]) return "";
     return "the device is sm_" + std::to_string(capability) + " and this build is for " +
-           architectures() + "; build it with CUDAARCHS=" + std::to_string(capability);
+           architectures() + "; rebuild the plugin with CUDAARCHS=" + std::to_string(capability);
   } catch (const std::runtime_error& error) {
     return error.what();
   }

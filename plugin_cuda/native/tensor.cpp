@@ -5,7 +5,8 @@
 namespace ringloom {
 
 Tensor Tensor::operator[](std::int64_t index) const {
-  require(shape.size() > 2 && index < shape[0], "a tensor lacks a component or digit");
+  require(shape.size() > 2 && index < shape[0],
+          "a tensor must have a leading axis that is long enough for its components or digits");
   return {static_cast<char*>(data) + index * strides[0] * word_bytes,
           device,
           word_bytes,
@@ -30,7 +31,8 @@ Layout::Layout(const Context& context, const Tensor& rows, const Tensor& result)
   const auto degree = static_cast<std::uint64_t>(result.from_end(1));
   require(std::has_single_bit(degree) && degree >= 16 && degree <= 1 << 17,
           "the degree must be a power of two from 2^4 to 2^17");
-  require(result.from_end(2) >= 1 && result.from_end(2) <= 1024, "a result has 1 to 1024 rows");
+  require(result.from_end(2) >= 1 && result.from_end(2) <= 1024,
+          "a result must have 1 to 1024 rows");
   extent_.table = static_cast<const Row*>(table(rows, {result.from_end(2), sizeof(Row) / 8}, 8));
   extent_.items = 1;
   extent_.rows = static_cast<std::uint32_t>(result.from_end(2));
@@ -39,7 +41,8 @@ Layout::Layout(const Context& context, const Tensor& rows, const Tensor& result)
     if (shape_[axis] == 1) continue;
     require(extent_.rank < kMaxAxes && shape_[axis] > 1 &&
                 shape_[axis] <= (std::int64_t{1} << 31) / extent_.items,
-            "a result has at most 13 leading axes, none empty, and 2^31 polynomials");
+            "a result must have 1 to 2^31 polynomials, and at most 13 leading axes that are longer "
+            "than 1");
     extent_.items *= extent_.sizes[extent_.rank++] = static_cast<std::uint32_t>(shape_[axis]);
   }
 }
@@ -66,14 +69,15 @@ View Layout::view(const Tensor& tensor, std::int64_t rows, std::int64_t columns,
   require(tensor.device == context_.device, "all tensors must be on the device of the launch");
   require(tensor.from_end(2) >= rows && tensor.from_end(1) == columns &&
               tensor.word_bytes == word_bytes && tensor.shape.size() <= shape_.size(),
-          "an operand must have the axes, rows, degree and word size of its result");
+          "an operand must have no more axes than the result, and enough rows of the length and "
+          "word size that the launch expects");
   require(tensor.strides.back() == 1, "an operand's last axis must be contiguous");
   View view{tensor.data, tensor.strides[tensor.strides.size() - 2]};
   const std::size_t missing = shape_.size() - tensor.shape.size();
   for (std::size_t axis = 0, kept = 0; axis + 2 < shape_.size(); ++axis) {
     const bool repeats = axis < missing || tensor.shape[axis - missing] == 1;
     require(repeats || tensor.shape[axis - missing] == shape_[axis],
-            "an operand's batch must broadcast to its result's");
+            "an operand's leading axes must broadcast to those of the result");
     if (shape_[axis] > 1) view.strides[kept++] = repeats ? 0 : tensor.strides[axis - missing];
   }
   return view;
@@ -82,7 +86,7 @@ View Layout::view(const Tensor& tensor, std::int64_t rows, std::int64_t columns,
 int Layout::repeat_bits(const Tensor& compact) const {
   const auto length = static_cast<std::uint64_t>(compact.from_end(1));
   require(std::has_single_bit(length) && compact.from_end(1) <= shape_.back(),
-          "a compact row has a power of two of words, up to N");
+          "the length of a compact row must be a power of two, up to N");
   return extent_.log_n - std::countr_zero(length);
 }
 

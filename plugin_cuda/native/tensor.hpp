@@ -34,25 +34,27 @@ struct Tensor {
   bool is_aligned() const;
 };
 
-// The numbers that belong to one row of a launch's result. tables.py makes an int64 table of these,
-// and kernels use its indices without checking them.
+// The prime q and the other parameters of one row of a launch's result. tables.py makes an int64
+// table of these, and kernels use the indices in it without checking them. R is the Montgomery
+// radix, 2^32 or 2^64. arithmetic.cuh defines constants.
 struct alignas(16) Row {
   std::int64_t prime;
-  std::int64_t inverse;      // The bits of the double 1/q, or the inverse of q modulo R.
-  std::int64_t r_squared;    // R^2 mod q, where R is 2^32 or 2^64, the range of a word.
+  std::int64_t inverse;      // For doubles, the bits of 1/q. Otherwise the inverse of q modulo R.
+  std::int64_t r_squared;    // R^2 mod q.
   std::int64_t factor;       // A constant, whose meaning launches.hpp gives for each launch.
   std::int64_t roots;        // The index of this prime in the table of roots.
-  std::int64_t source;       // The row of the operands that this row of the result reads.
-  std::int64_t digit;        // The key-switching digit that this prime belongs to, or -1.
+  std::int64_t source;       // The operands' row that `inverse_ntt_runs` or `key_product` reads.
+  std::int64_t digit;        // The digit that mod-up leaves unwritten on this row, or -1 if none.
   std::int64_t last_factor;  // A second constant, by which the key product scales its result.
 };
 
+// The most leading axes that a result may have, not counting those of length 1.
 inline constexpr int kMaxAxes = 13;
 
 // The shape of a launch's result: `items` polynomials of `rows` rows each. `sizes` has the lengths
 // of the `rank` leading axes that are longer than 1, and `items` is their product.
 struct Extent {
-  const Row* table;
+  const Row* table;  // One Row for each of the `rows`.
   std::uint32_t items, rows;
   int log_n, rank;
   std::uint32_t sizes[kMaxAxes];
@@ -78,7 +80,8 @@ class Layout {
   // Checks an operand with at least `rows` rows of N words; by default, as many as the result has.
   // Each row must start at a multiple of two words, because kernels load pairs.
   View operand(const Tensor&, std::int64_t rows = -1) const;
-  // Checks an operand with any length of row and size of word, which need not be aligned.
+  // Checks an operand with at least `rows` rows, each of `columns` words of `word_bytes` bytes. The
+  // rows need not be aligned.
   View view(const Tensor&, std::int64_t rows, std::int64_t columns, int word_bytes) const;
   // Returns the shift of compact rows, in which each word stands for 2^shift equal entries.
   int repeat_bits(const Tensor& compact) const;

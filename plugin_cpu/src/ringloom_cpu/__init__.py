@@ -21,7 +21,7 @@ CONTRACT_VERSION = 1
 
 @hookimpl
 def ringloom_backends() -> list[Backend]:
-    """Return this plugin's backend, on the instruction set that `RINGLOOM_CPU_ISA` names."""
+    """Return this plugin's backend, on the instruction set in `RINGLOOM_CPU_ISA` or the fastest."""
     return [backend(os.environ.get("RINGLOOM_CPU_ISA") or None)]
 
 
@@ -79,8 +79,8 @@ def trim_pool() -> None:
 def set_pool_limit(nbytes: int) -> None:
     """Keep at most `nbytes` of freed buffers for reuse, and release any excess at once.
 
-    Until this is called the limit is 1 GiB, except that a single larger buffer is kept if it has at
-    most an eighth of the RAM.
+    Until this is called the limit is 1 GiB, except that a single larger buffer is kept if its size
+    is at most an eighth of the RAM.
     """
     from ringloom_cpu import _native
 

@@ -1,9 +1,10 @@
-"""The kernel of each operation that the CPU engine takes.
+"""The kernel of each operation that the CPU engine implements.
 
 `KERNELS`, at the end, maps an operation's name to a function that is called once, at link time.
 That function builds a plan, which is a native object that holds the operation's tables, and returns
-the call that runs it. The call receives the operands and then the results, in the order of the
-operation's definition in `ringloom.ops`. The headers in `plugin_cpu/native/` document the plans.
+the kernel that runs the plan. The kernel receives the operands and then the tensors to fill with
+the results, in the order of the operation's definition in `ringloom.ops`. The headers in
+`plugin_cpu/native/` document the plans.
 """
 
 import functools
@@ -29,9 +30,9 @@ class LinkContext:
     instruction_set: str
 
     def basis(self, primes: Primes | None = None) -> _native.Basis:
-        """Return the native basis of `primes`, by default those of the result.
+        """Return the native basis of `primes`, by default those of the first result.
 
-        Equal primes share their NTT tables.
+        Bases that have a prime in common share that prime's NTT tables.
         """
         config = self.request.config
         roots = [(q, ntt_root(q, config.N)) for q in primes or self.request.results[0].primes]
@@ -45,7 +46,11 @@ class LinkContext:
         return [self.automorphism(key.galois_element(self.request.config)) for key in keys]
 
     def key_switch(self, x: int = 0, key: int = -1) -> _native.KeySwitch:
-        """Return the key switch's plan. `x` and `key` are the indices of those two operands."""
+        """Return the plan of the operation's key switch.
+
+        `x` is the index of an operand that has the primes of the switched polynomial, and `key` is
+        the index of the key.
+        """
         operands, kept = self.request.operands, len(self.request.results[0].primes)
         return _native.key_switch(
             **self.mod_up_arguments(operands[x].primes, operands[key]), kept=kept
@@ -121,7 +126,7 @@ def _mod_down(link: LinkContext) -> Kernel | Decline:
 
 
 def _rotate(link: LinkContext) -> Kernel:
-    """Return one key switch and automorphism for each key, all from the same raised digits."""
+    """Return a kernel that does one mod-up, and then a key switch and automorphism for each key."""
     plan = link.key_switch()
     _, *keys = link.request.operands
     automorphisms = link.automorphisms(keys)
@@ -129,7 +134,7 @@ def _rotate(link: LinkContext) -> Kernel:
 
 
 def _rotation_digits(link: LinkContext) -> Kernel:
-    """Return the mod-up of component 1, with its rows of Q divided by P."""
+    """Return a kernel for the mod-up of component 1, with the result's rows of Q divided by P."""
     x = link.request.operands[0]
     any_key = SwitchingKeyType.of(link.request.config, x.depth)
     return _native.key_switch(
@@ -148,13 +153,13 @@ def _multiply_relinearize_rescale(link: LinkContext) -> Kernel:
 
 
 def _multiply_add(link: LinkContext) -> Kernel:
-    """Return an addend plus a sum of ciphertext products, relinearized and rescaled once."""
+    """Return a kernel that sums ciphertext products and an addend, relinearizes and rescales."""
     plan, count = link.key_switch(x=1, key=0), len(link.request.operands) // 2 - 1
     return lambda key, addend, *xs: plan.multiply(xs[:count], xs[count:-1], addend, key, xs[-1])
 
 
 def _combine(link: LinkContext) -> Kernel:
-    """Return a sum of operands times per-row scalars, plus a constant on component 0."""
+    """Return a kernel for a sum of operands times scalars, plus a constant on component 0."""
     basis, attributes = link.basis(), link.request.attributes
     constant = attributes["constant"]
     weights = list(
@@ -165,7 +170,7 @@ def _combine(link: LinkContext) -> Kernel:
 
     def kernel(*tensors: Any) -> None:
         out = tensors[-1]
-        # With all weights zero, as in the addend of 2 x^2 - 1, no operand needs to be read.
+        # With all weights zero, as for the term -1 of 2 x^2 - 1, no operand needs to be read.
         if weights_are_zero:
             out.zero_()
         else:
@@ -178,7 +183,7 @@ def _combine(link: LinkContext) -> Kernel:
 
 
 def _hoisted_sums(link: LinkContext) -> Kernel:
-    """Return the inner sums of a linear transform: diagonals times baby steps, over QP."""
+    """Return a kernel for a linear transform's sums of diagonals times baby steps, over QP."""
     x_type, _, *keys = link.request.operands
     terms = link.request.attributes["terms"]
     any_key = SwitchingKeyType.of(link.request.config, x_type.depth)
@@ -190,14 +195,14 @@ def _hoisted_sums(link: LinkContext) -> Kernel:
 
 
 def _raised_rotate(link: LinkContext) -> Kernel:
-    """Return the automorphism of (x0, 0) plus the key product of x1, over QP with no mod-down."""
+    """Return a kernel for the automorphism of ((x0, 0) + the key product of x1), over QP."""
     _, x_type, key = link.request.operands
     plan = _native.hoisting(**link.mod_up_arguments(x_type.primes, key))
     return functools.partial(plan.rotate, link.automorphisms([key])[0])
 
 
 def _sample(link: LinkContext) -> Kernel:
-    """Return the RLWE sample (NTT(noise) - uniform secret, uniform)."""
+    """Return a kernel for the RLWE sample (NTT(noise) - uniform * secret, uniform)."""
     basis = link.basis()
     start = link.request.operands[0].primes.index(link.request.results[0].primes[0])
     return lambda secret, uniform, noise, out: basis.sample(
@@ -206,7 +211,11 @@ def _sample(link: LinkContext) -> Kernel:
 
 
 def _hide_digits(link: LinkContext) -> Kernel:
-    """Return an evaluation key: an RLWE sample for each digit, plus P source on its own rows."""
+    """Return a kernel that makes an evaluation key, which has one RLWE sample for each digit.
+
+    `source` is the secret that the key switches from. P times `source` is added to the first
+    polynomial of each sample, on the rows of that digit's primes.
+    """
     basis, key = link.basis(), link.request.results[0]
     factor = math.prod(key.special_primes)
     runs = key.runs(key.primes[len(key.special_primes) :])
@@ -217,7 +226,10 @@ def _hide_digits(link: LinkContext) -> Kernel:
 
 
 def _encrypt(link: LinkContext) -> Kernel:
-    """Return round((mask key + noise) / p) + (message, 0), where p is the key's first prime."""
+    """Return a kernel for public-key encryption: round((mask * key + noise) / p) + (message, 0).
+
+    p is the key's first prime, and `mask` is the encryption's small random polynomial.
+    """
     primes = link.request.operands[0].primes[:1] + link.request.results[0].primes
     return _native.division(link.basis(primes), 1, len(primes)).encrypt
 
