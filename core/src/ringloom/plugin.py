@@ -1,7 +1,8 @@
 """Everything that a plugin may import from Ringloom.
 
-A plugin is a package with an entry point in the group "ringloom". That module sets
-`CONTRACT_VERSION`, and has functions marked with `hookimpl` that return a list of one of these:
+A plugin is a package with an entry point in the group "ringloom". The module that the entry point
+names sets `CONTRACT_VERSION`, and has functions marked with `hookimpl`. Each function returns a
+list of objects of one of these classes:
 
 - `Backend`, which provides kernels for operations on one type of device.
 - `Runner`, which wraps a whole linked `Executable`, for example in a CUDA graph.

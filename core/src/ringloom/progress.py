@@ -1,8 +1,8 @@
 """Progress bars for work that takes long.
 
 A bar appears on stderr once the work has lasted `DELAY_SECONDS`, and is erased when the work ends.
-No bar is drawn unless stderr is a terminal, or for work outside the main thread, such as the
-requests of a server.
+A bar is drawn only if stderr is a terminal and the work runs in the main thread, so the requests of
+a server have none.
 """
 
 import contextlib
@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 DELAY_SECONDS = 2.0
 _REDRAW_SECONDS = 0.2
-# A loop with fewer steps, as in most eager calls, gets no bar and skips the check for a terminal.
+# A loop with fewer steps than this, as in most eager calls, gets no bar and skips `_can_draw`.
 _FEWEST_STEPS = 8
 
 
@@ -57,7 +57,7 @@ def with_progress(steps: Sequence[T], description: str) -> Iterable[T]:
     """
     if len(steps) < _FEWEST_STEPS or not _can_draw():
         return steps
-    return _counted(steps, description)
+    return _steps_with_bar(steps, description)
 
 
 @contextlib.contextmanager
@@ -67,36 +67,36 @@ def stage_progress(names: Sequence[str], description: str) -> Iterator[Callable[
     The context yields a function. Call it with the index of each stage as that stage starts. One
     stage may take minutes, so a background thread keeps drawing the bar, with the stage's name.
     """
-    started = [0]
+    started_stages = [0]  # The last item is the index of the current stage.
     if not names or not _can_draw():
-        yield started.append
+        yield started_stages.append
         return
     finished = threading.Event()
 
     def draw() -> None:
         if finished.wait(DELAY_SECONDS):
             return
-        with _new_bar(description, started[-1], len(names), "{elapsed}{postfix}") as bar:
+        with _new_bar(description, started_stages[-1], len(names), "{elapsed}{postfix}") as bar:
             while not finished.is_set():
-                bar.n = started[-1]
+                bar.n = started_stages[-1]
                 bar.set_postfix_str(names[bar.n])
                 finished.wait(_REDRAW_SECONDS)
 
     drawer = threading.Thread(target=draw, name="ringloom-progress", daemon=True)
     try:
         drawer.start()
-        yield started.append
+        yield started_stages.append
     finally:
         finished.set()
         if drawer.is_alive():
             drawer.join()
 
 
-def _counted(steps: Sequence[T], description: str) -> Iterator[T]:
+def _steps_with_bar(steps: Sequence[T], description: str) -> Iterator[T]:
     """Yield `steps`, at first without a bar, and with one after `DELAY_SECONDS`."""
-    due = time.monotonic() + DELAY_SECONDS
+    bar_due_at = time.monotonic() + DELAY_SECONDS
     done = 0
-    while done < len(steps) and time.monotonic() < due:
+    while done < len(steps) and time.monotonic() < bar_due_at:
         yield steps[done]
         done += 1
     if done < len(steps):

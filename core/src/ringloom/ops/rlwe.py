@@ -49,8 +49,8 @@ def sample(
 ) -> ValueType:
     """Return the RLWE sample (noise - uniform s, uniform), as a value of type `to`.
 
-    That is a public key or, if an encoded message was added to `noise`, a ciphertext under the
-    secret key.
+    The sample is a public key or, if the caller added an encoded message to `noise`, a ciphertext
+    under the secret key.
     """
     row_views.row_span(secret.primes, uniform.primes)
     _require(noise, NoiseType(uniform.axes, noise.words))
@@ -78,12 +78,13 @@ def hide_digits(
 ) -> ValueType:
     """Return a key of type `to` that switches ciphertexts from the secret `source` to `secret`.
 
-    Digit j of the key is the RLWE sample (noise_j - uniform_j secret, uniform_j), with P times
-    `source` added to its first polynomial on the limbs of digit j. P is the product of the key's
-    special primes. Both secrets are given on the key's primes, in the NTT domain.
+    The key has a part for each digit of a key switch. Part j is the RLWE sample
+    (noise_j - uniform_j secret, uniform_j), with P times `source` added to its first polynomial on
+    the limbs of digit j. P is the product of the key's special primes. Both secrets must be given
+    on the key's primes, in the NTT domain.
     """
     if not isinstance(to, SwitchingKeyType):
-        raise StateError(f"expected to make an evaluation key, found {to.describe()}")
+        raise StateError(f"`to` must be the type of an evaluation key, found {to.describe()}")
     _require(uniform.poly, replace(to.poly, axes=to.axes[1:]))
     _require(noise, NoiseType(to.axes[1:]))
     for polynomial in (secret, source):
@@ -107,8 +108,9 @@ def switching_key(
 ) -> ValueType:
     """Return the relinearization, rotation or conjugation key that the type `to` describes.
 
-    A relinearization key switches from s^2 to s. The others switch from s to the image of s under
-    the inverse of their automorphism, so the automorphism that follows the key switch restores s.
+    A relinearization key switches from s^2 to s. A rotation or conjugation key switches from s to
+    the image of s under the inverse of the key's automorphism, so the automorphism that follows the
+    key switch restores s.
     """
     rows = replace(secret.poly, primes=uniform.primes)
     return hide_digits.infer(config, (rows, uniform, noise, rows), {"to": to})[0]
@@ -162,8 +164,8 @@ def _(b: Builder, key: Ref, mask: Ref, noise: Ref, message: Ref, depth: int, sca
 def decrypt(config: CkksConfig, x: CiphertextType, secret: SecretKeyType, *, rows: int) -> PolyType:
     """Return the decryption x0 + x1 s + ... of the ciphertext x, modulo its first `rows` primes.
 
-    The coefficients come as the digits that `rns.mixed_radix` gives, `[*batch, rows, N]`, ready for
-    decoding on the host.
+    x0, x1 and so on are the components of x. The result is `[*batch, rows, N]`, and holds each
+    coefficient as its mixed-radix digits (see `rns.mixed_radix`), ready for decoding on the host.
     """
     return _digits_type(x, rows)
 
@@ -194,10 +196,10 @@ def _(b: Builder, x: Ref, *, rows: int) -> Ref:
 
 
 def masked(b: Builder, secret: Ref, uniform: Ref, noise: Ref) -> Ref:
-    """Emit noise - uniform secret, the first half of an RLWE sample, on the primes of `uniform`."""
+    """Emit noise - uniform secret, component 0 of an RLWE sample, on the primes of `uniform`."""
     primes: Primes = uniform.type.primes
-    mask = rns.multiply(b, uniform, row_views.on_rows(b, secret, primes))
-    return rns.subtract(b, rns.embedding(b, noise, primes=primes), mask)
+    product = rns.multiply(b, uniform, row_views.on_rows(b, secret, primes))
+    return rns.subtract(b, rns.embedding(b, noise, primes=primes), product)
 
 
 def _digits_type(x: SlotsType, rows: int) -> PolyType:

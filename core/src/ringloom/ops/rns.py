@@ -4,8 +4,9 @@ Every other operation on polynomials expands into these and the rearrangements i
 a backend that implements them can run every Program.
 
 A polynomial is a tensor `[*axes, limb, N]`, whose limb i (also called row i) holds N residues
-modulo its prime q_i. Residues are in [0, q_i) on entry and on exit, and leading axes broadcast as
-in NumPy. The module ends with the checks and shorthands that other operations share.
+modulo its prime q_i. The residues of operands and results are in [0, q_i), and leading axes
+broadcast as in NumPy. After the primitives come `rns.embedding`, which combines two of them, and
+the checks and shorthands that other operations share.
 """
 
 from dataclasses import replace
@@ -96,7 +97,9 @@ def automorphism(config: CkksConfig, x: PolyType, *, element: int) -> PolyType:
     Both x and the result are in the NTT domain, where this permutes the entries of each limb.
     """
     if element % 2 == 0 or not 0 < element < 2 * config.N:
-        raise StateError(f"expected an odd element below 2N = {2 * config.N}, found {element}")
+        raise StateError(
+            f"expected an odd element below 2N = {2 * config.N} and above 0, found {element}"
+        )
     return require_domain(x, Domain.NTT).poly
 
 
@@ -155,10 +158,14 @@ def pointwise_type(*operands: PolyType) -> PolyType:
     """Return the type of an entrywise result, for operands with equal primes and domains."""
     first = operands[0]
     for other in operands:
-        if (other.primes, other.domain) != (first.primes, first.domain):
+        if other.primes != first.primes:
             raise StateError(
-                f"expected the same primes and domain, found {len(first.primes)} rows in the "
-                f"{first.domain} domain and {len(other.primes)} in the {other.domain} domain"
+                f"expected operands on the same primes, found {first.primes} and {other.primes}"
+            )
+        if other.domain != first.domain:
+            raise StateError(
+                f"expected operands in the same domain, found the {first.domain} domain and the "
+                f"{other.domain} domain"
             )
     return replace(first.poly, axes=broadcast(*(operand.axes for operand in operands)))
 
@@ -172,7 +179,7 @@ def require_domain(x: PolyType, domain: Domain) -> PolyType:
 def require_known_primes(config: CkksConfig, primes: Primes) -> Primes:
     """Return `primes`, after checking that they are one or more distinct primes of `config`."""
     if not primes or len(set(primes) & set(config.moduli)) < len(primes):
-        raise StateError(f"expected distinct primes of {config}, found {primes}")
+        raise StateError(f"expected one or more distinct primes of {config}, found {primes}")
     return primes
 
 
@@ -181,7 +188,7 @@ def constant(config: CkksConfig, primes: Primes, real: int, imaginary: int = 0) 
 
     They are the NTT of the polynomial `real` + `imaginary` X^(N/2), which has that number in every
     slot. In the NTT domain, X^(N/2) equals psi^(N/2) on the first half of a limb and -psi^(N/2) on
-    the second half.
+    the second half, where psi is the root of unity that `rns.ntt` uses.
     """
     units = [pow(ntt_root(q, config.N), config.N // 2, q) if imaginary else 0 for q in primes]
     return tuple(
@@ -201,10 +208,12 @@ def apply_automorphism(b: Builder, x: Ref, element: int) -> Ref:
 
 
 def require_row_scalars(x: PolyType, scalars: Scalars) -> PolyType:
-    """Return the plain polynomial type of x, after checking that `scalars` fit its primes."""
-    if len(scalars) != len(x.primes) or not all(
-        len(pair) == 2 and min(pair) >= 0 and max(pair) < q
-        for pair, q in zip(scalars, x.primes, strict=True)
-    ):
-        raise StateError(f"expected two residues in [0, q) for each of {len(x.primes)} rows")
+    """Return `x.poly`, after checking that `scalars` has two residues for each prime of x."""
+    if len(scalars) != len(x.primes):
+        raise StateError(
+            f"expected two residues for each of {len(x.primes)} rows, found {len(scalars)} pairs"
+        )
+    for pair, q in zip(scalars, x.primes, strict=True):
+        if len(pair) != 2 or min(pair) < 0 or max(pair) >= q:
+            raise StateError(f"expected two residues in [0, {q}), found {pair}")
     return x.poly

@@ -1,10 +1,10 @@
 """Key products on any subset of the limbs, for Programs that are split by limb over devices.
 
 Each device, or shard, holds only some limbs (rows) of every key and computes only those limbs of a
-result. A key is therefore typed as a `PolyType` here, `[2, digit, limb, N]` on exactly the limbs of
+result. A key here is therefore just a `PolyType`, `[2, digit, limb, N]`, on exactly the limbs of
 the result, with those of special primes first. The addends of `switch_rows` and the ciphertext of
-`hoisted_rows` have no special primes, so they hold only the result's last limbs, those of Q. A
-shard with no limb of Q leaves them out.
+`hoisted_rows` have no special primes, so they hold only the result's last limbs, those of Q. On a
+shard with no limb of Q, those operands are omitted.
 """
 
 from ringloom.config import CkksConfig
@@ -27,10 +27,10 @@ def switch_rows(
 ) -> PolyType:
     """Return a key product on the limbs of `key`, plus addends, followed by an automorphism.
 
-    x is the polynomial to switch, in the coefficient domain, and `digits` holds the number of its
-    limbs in each digit. `factor` times `addends[c]` is added to component c of the product, for up
-    to two addends. The automorphism is X -> X^element. The result is `[2, *axes, limb, N]` in the
-    NTT domain, with no mod-down.
+    x is the polynomial to switch, in the coefficient domain. It is cut into digits, of `digits[j]`
+    limbs each, which are extended to the primes of `key`. `factor` times `addends[c]` is added to
+    component c of the key product, for up to two addends. The automorphism is X -> X^element. The
+    result is `[2, *x.axes, limb, N]` in the NTT domain, with no mod-down.
     """
     basis.extend.infer(config, [x], {"digits": digits, "primes": key.primes})
     _check_key(config, key, len(digits), key.primes, element)
@@ -48,8 +48,8 @@ def _(
     b: Builder, x: Ref, key: Ref, *addends: Ref, digits: tuple[int, ...], factor: int, element: int
 ) -> Ref:
     raised = basis.extend(b, x, digits=digits, primes=key.type.primes)
-    lifted = [_lifted(b, addend, key.type.primes, factor) for addend in addends]
-    return _key_product_and_permute(b, raised, key, lifted, element)
+    padded_addends = [_multiply_and_pad(b, addend, key.type.primes, factor) for addend in addends]
+    return _key_product_and_permute(b, raised, key, padded_addends, element)
 
 
 @operation("rns.hoisted_rows")
@@ -65,16 +65,16 @@ def hoisted_rows(
     """Compute `rns.hoisted_sums` on only those limbs that `diagonals` has.
 
     `raised` is the mod-up of the ciphertext's second component, on those limbs. `keys_and_x` lists
-    a key for each Galois element in `elements` and then, if there are limbs of Q, the ciphertext x
-    itself. `factor` is P, the product of the special primes in use. `terms` is as in
-    `rns.hoisted_sums`.
+    a key for each Galois element in `elements` and then, if any of those limbs belongs to Q, the
+    ciphertext x itself. `factor` is P, the product of the special primes by which the mod-down will
+    divide. `terms` is as in `rns.hoisted_sums`.
     """
     keys, rest = keys_and_x[: len(elements)], keys_and_x[len(elements) :]
     rns.require_domain(raised, Domain.NTT)
     if len(keys) < len(elements) or len(rest) > 1:
         raise StateError(
             f"expected a key for each of {len(elements)} automorphisms and at most one ciphertext, "
-            f"found {len(keys_and_x)} such operands"
+            f"found {len(keys_and_x)} keys and ciphertexts in all"
         )
     if not raised.axes:
         raise StateError("expected raised digits [digit, *batch, limb, N], found no digit axis")
@@ -103,7 +103,7 @@ def _(
 ) -> list[Ref]:
     primes = raised.type.primes
     if len(keys_and_x) > len(elements):
-        x = _lifted(b, keys_and_x[-1], primes, factor)
+        x = _multiply_and_pad(b, keys_and_x[-1], primes, factor)
     else:
         x = row_views.zeros(b, like=PolyType((2, *raised.type.axes[1:]), primes, Domain.NTT))
     addends = row_views.parts(b, x)[:1]
@@ -124,32 +124,32 @@ def _key_product_and_permute(
     return rns.apply_automorphism(b, row_views.stack(b, *parts, axis=0), element)
 
 
-def _lifted(b: Builder, x: Ref, primes: Primes, factor: int) -> Ref:
+def _multiply_and_pad(b: Builder, x: Ref, primes: Primes, factor: int) -> Ref:
     """Emit `factor` times x on `primes`, with zeros on the leading primes that x lacks."""
     scaled = x if factor == 1 else rns.times(b, x, factor)
-    if not (lacking := primes[: -len(x.type.primes)]):
+    if not (missing_primes := primes[: -len(x.type.primes)]):
         return scaled
     return row_views.join(
-        b, row_views.zeros(b, like=PolyType(x.type.axes, lacking, Domain.NTT)), scaled
+        b, row_views.zeros(b, like=PolyType(x.type.axes, missing_primes, Domain.NTT)), scaled
     )
 
 
 def _check_key(
     config: CkksConfig, key: PolyType, digits: int, primes: Primes, element: int
 ) -> None:
-    """Check that `key` has `digits` many digits on `primes`, and that `element` is valid."""
+    """Check the key's number of digits, its primes and its domain, and the Galois `element`."""
     if key.poly != PolyType((2, digits), primes, Domain.NTT):
         raise StateError(
-            f"expected a key of {digits} digits in the NTT domain, on the result's rows; "
-            f"found {key.poly}"
+            f"expected a key of {digits} digits, with axes {[2, digits]}, in the NTT domain and on "
+            f"the primes {primes}; found {key.poly}"
         )
     rns.automorphism.infer(config, [key], {"element": element})
 
 
 def _check_last_rows(x: PolyType, axes: Axes, primes: Primes) -> None:
-    """Check that x has these `axes`, is in the NTT domain, and is on the last of `primes`."""
+    """Check that x has these `axes`, is in the NTT domain, and is on a suffix of `primes`."""
     if x.poly != PolyType(axes, primes[-len(x.primes) :], Domain.NTT):
         raise StateError(
             f"expected an operand with axes {list(axes)} in the NTT domain, on the last rows of "
-            f"the key; found {x.poly}"
+            f"the key, whose primes are {primes}; found {x.poly}"
         )

@@ -2,9 +2,12 @@
 
 They work on real tensors in their logical shapes, with no slots, depths or scales. A tensor is
 either encrypted or public, and a result is encrypted if any operand is. The compiler's passes
-replace the operations on encrypted tensors by CKKS operations. Those on public tensors are computed
-on the host, by the torch functions in `MEANINGS`. Many type rules find their result's shape by
-running the same function on tensors without data.
+replace the operations on encrypted tensors by CKKS operations. Operations on public tensors are
+computed on the host, by the torch functions in `MEANINGS`.
+
+Running such a function is called computing in the clear. The same functions simulate operations on
+encrypted tensors, and many type rules find their result's shape by running them on tensors without
+data.
 """
 
 import functools
@@ -26,9 +29,9 @@ from ringloom.values.types import Axes, MessageType, TensorType
 
 Tensor = torch.Tensor
 
-# This stands for minus infinity in the offset that a softmax adds to its scores.
+# A softmax adds an offset to its inputs, the scores. This offset stands for minus infinity.
 MASKED = -(2.0**50)
-# An offset below this counts as masking its score too. Models often mask with -1e4.
+# `checked_mask` counts a score as masked if its offset is below this. Models often mask with -1e4.
 _MASK_THRESHOLD = -512
 
 
@@ -77,9 +80,16 @@ def conv(
 ) -> TensorType:
     """Return `torch.conv1d`, `conv2d` or `conv3d` of the batch x and `weight`, with no bias."""
     if not 3 <= len(x.axes) <= 5 or {len(stride), len(padding), len(dilation)} != {len(x.axes) - 2}:
-        raise StateError("expected 1 to 3 spatial axes, each with a stride, padding and dilation")
+        raise StateError(
+            "expected a batch axis, a channel axis and 1 to 3 spatial axes, each with a stride, "
+            f"padding and dilation; found shape {list(x.axes)}, stride {stride}, padding {padding} "
+            f"and dilation {dilation}"
+        )
     if len(weight.axes) != len(x.axes) or weight.axes[1] * groups != x.axes[1]:
-        raise StateError(f"{weight.describe()} in {groups} groups does not fit {x.describe()}")
+        raise StateError(
+            f"the weight, {weight.describe()} in {groups} groups, does not fit {x.describe()}: "
+            f"expected {len(x.axes)} axes, the second of length {x.axes[1]} / {groups}"
+        )
     return _infer_with_torch(conv, x, weight, stride, padding, dilation, groups)
 
 
@@ -87,7 +97,7 @@ def conv(
 def sum_over(config: CkksConfig, x: TensorType, *, axes: tuple[int, ...]) -> TensorType:
     """Return the sum of x over one or more `axes`, which the result keeps with length 1."""
     if not axes:
-        raise StateError("expected one or more axes")
+        raise StateError("expected one or more axes to sum over, found none")
     return _infer_with_torch(sum_over, x, axes)
 
 
@@ -143,7 +153,8 @@ def linear_map(
     sides = dimensions(structure, tuple(_require_public(array).axes for array in arrays))
     if sides != (math.prod(shape), x.size):
         raise StateError(
-            f"a {sides[0]} by {sides[1]} map does not take {x.describe()} to {list(shape)}"
+            f"a {sides[0]} by {sides[1]} map does not take {x.describe()} to the shape "
+            f"{list(shape)}, which needs a {math.prod(shape)} by {x.size} map"
         )
     return _result_type(shape, x)
 
@@ -152,7 +163,7 @@ def linear_map(
 def bootstrap(config: CkksConfig, x: TensorType, *, bound: float) -> TensorType:
     """Return the values of x, and mark that its ciphertexts are bootstrapped to depth 0 here.
 
-    `bound` is the largest magnitude of an element of x.
+    `bound` is an upper bound on the magnitudes of the elements of x.
     """
     if not x.encrypted:
         raise StateError(f"expected an encrypted tensor, found {x.describe()}")
@@ -193,7 +204,8 @@ def logsumexp(config: CkksConfig, x: TensorType, offset: TensorType, *, axis: in
 def checked_mask(config: CkksConfig, offset: TensorType, *, axis: int) -> TensorType:
     """Return a softmax's public `offset` unchanged, after checking its values.
 
-    When it is computed, it raises a MaterialError if the offset masks every score along `axis`.
+    Computing this operation raises a MaterialError if, in any row along `axis`, the offset masks
+    every score.
     """
     if not 0 <= axis < len(_require_public(offset).axes):
         raise StateError(f"{offset.describe()} has no axis {axis}")
@@ -228,7 +240,10 @@ def approximate(
     been mapped from [`low`, `high`] to [-1, 1].
     """
     if not stages or not all(0 < len(stage) <= MAX_DEGREE + 1 for stage in stages):
-        raise StateError(f"expected one or more series, of degree at most {MAX_DEGREE}")
+        raise StateError(
+            f"expected one or more series, of degree at most {MAX_DEGREE}, found the degrees "
+            f"{[len(stage) - 1 for stage in stages]}"
+        )
     activation(function)
     return x
 
@@ -246,16 +261,16 @@ def within(config: CkksConfig, x: TensorType, *, low: float, high: float) -> Ten
 
 @operation("tensor.in_order")
 def in_order(config: CkksConfig, x: TensorType) -> TensorType:
-    """Return x unchanged, and require packing to compute all of it, in a row-major layout."""
+    """Return x unchanged, and ask the compiler to put all of x in the slots, in row-major order."""
     return x
 
 
 @operation("tensor.slots")
 def slots(config: CkksConfig, x: TensorType, *, part: int) -> MessageType:
-    """Return the slots for ciphertext number `part` of the public vector x, as a message.
+    """Return part number `part` of the public vector x, as a message that fills the slots.
 
-    The length of x is a power of two. If x is shorter than a ciphertext it repeats over the slots,
-    and if it is longer it is cut into parts of `config.num_slots` elements.
+    The length of x must be a power of two. A part has `config.num_slots` elements, so a longer x is
+    cut into several parts, and a shorter x is repeated to fill one.
     """
     if _require_public(x).size.bit_count() != 1:
         raise StateError(f"the number of elements must be a power of two, found {x.size}")
@@ -267,7 +282,7 @@ def slots(config: CkksConfig, x: TensorType, *, part: int) -> MessageType:
 def in_the_clear(op: Operation, config: CkksConfig, **attributes: Any) -> Callable[..., Tensor]:
     """Return a function that computes `op`, with these attributes, on float64 tensors.
 
-    The attributes must be given in the order of the operation's type rule.
+    The attributes must be given in the order in which the operation's type rule lists them.
     """
     if op is slots:
         start = attributes["part"] * config.num_slots
@@ -297,8 +312,8 @@ def _linear(x: Tensor, entries: Tensor, shape: Axes) -> Tensor:
 
 def _linear_map(x: Tensor, *rest: Any) -> Tensor:
     *arrays, structure, shape = rest
-    found = restored(structure, [array.numpy() for array in arrays])
-    return found.times_each(x.reshape(1, -1)).reshape(shape)
+    matrix = restored(structure, [array.numpy() for array in arrays])
+    return matrix.times_each(x.reshape(1, -1)).reshape(shape)
 
 
 def _apply(x: Tensor, function: str) -> Tensor:
@@ -326,8 +341,8 @@ def _lookup(table: Tensor, ids: Tensor) -> Tensor:
     return table[ids.long()]
 
 
-# The function that computes each operation in the clear. It takes the operands and then the
-# attributes, all by position.
+# The function that computes each operation in the clear, except `slots`, which needs the config. A
+# function takes the operands and then the attributes, all by position.
 MEANINGS: dict[Operation, Callable[..., Tensor]] = {
     add: torch.add,
     subtract: torch.sub,
@@ -362,9 +377,9 @@ def _infer_with_torch(op: Operation, *arguments: Any) -> TensorType:
     `arguments` are the operands' types, followed by the attributes.
     """
     operands = [x for x in arguments if isinstance(x, TensorType)]
-    shapes = [torch.empty(x.axes, device="meta") for x in operands]
+    meta_tensors = [torch.empty(x.axes, device="meta") for x in operands]
     try:
-        result = MEANINGS[op](*shapes, *arguments[len(operands) :])
+        result = MEANINGS[op](*meta_tensors, *arguments[len(operands) :])
     except (RuntimeError, IndexError, ValueError) as error:
         found = " and ".join(str(list(x.axes)) for x in operands)
         raise StateError(f"the shapes {found} do not fit: {error}") from None
@@ -384,7 +399,7 @@ def _result_type(shape: Axes, *operands: TensorType) -> TensorType:
 def _check_offset(x: TensorType, offset: TensorType) -> None:
     """Check that x has an axis, and that a softmax's `offset` is public and broadcasts to x."""
     if not x.axes:
-        raise StateError("expected a tensor with one or more axes")
+        raise StateError("expected a tensor with one or more axes, found a scalar")
     if _infer_with_torch(add, x, _require_public(offset)).axes != x.axes:
         raise StateError(f"the offset, {offset.describe()}, does not broadcast to {x.describe()}")
 

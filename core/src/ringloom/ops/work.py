@@ -1,8 +1,8 @@
 """An estimate of the work in an operation, from its types alone, without running it.
 
-One unit of work is the time of one modular multiply-add in a base conversion. The weights below are
+One unit of work is the time of one modular multiply-add in a base conversion. The costs below are
 those of the CPU engine, and are meant for comparing operations on one machine. An operation with no
-formula of its own is expanded, and the work of its parts is added up.
+formula of its own is expanded if it has an expansion, and the work of its parts is added up.
 """
 
 import functools
@@ -18,11 +18,11 @@ from ringloom.ir.operation import Operation
 from ringloom.ops import basis, hoisting, rns
 from ringloom.values.types import PolyType, ValueType
 
-# Each weight is the work for one residue.
-_NTT_LEVEL = 1.25  # One of the log2(N) butterfly levels of an NTT.
+# Each cost is the work for one residue.
+_NTT_STAGE = 1.25  # One of the log2(N) butterfly stages of an NTT.
 _KEY_PRODUCT = 5.0  # A product with a key, which has to be read from main memory.
 _DIAGONAL_PRODUCT = 2.5  # A product with a diagonal, which is read once for both components.
-_OTHER_PASS = 1.0  # Any other pass over a limb. Most of these are fused with a neighbouring step.
+_OTHER_PRIMITIVE = 1.0  # Most other primitives are fused with a neighbouring step.
 
 
 def work_of(
@@ -49,7 +49,7 @@ def _cached_work(
 
 
 class _Counter(Expander):
-    """A Builder that expands each operation until `direct_work` knows its parts, and sums them."""
+    """A Builder that sums `direct_work`, and expands the operations for which that is None."""
 
     work = 0.0
 
@@ -63,7 +63,7 @@ class _Counter(Expander):
 def direct_work(node: Node) -> float | None:
     """Return the work of `node`, or None if it must be expanded and its parts counted instead.
 
-    Rearrangements, and operations whose result is not a polynomial, count as no work.
+    The `layout.*` operations, and those whose result is not a polynomial, count as no work.
     """
     has_polynomial = node.results and isinstance(node.results[0].type, PolyType)
     if not has_polynomial or node.name.startswith("layout."):
@@ -75,41 +75,42 @@ def direct_work(node: Node) -> float | None:
 def _work_per_coefficient(node: Node) -> float | None:
     """Return `direct_work(node)` divided by the ring's degree N."""
     operation, result = node.operation, node.results[0].type
-    ntt = _NTT_LEVEL * node.config.log_n
+    ntt = _NTT_STAGE * node.config.log_n
     x: Any = node.operands[0].type if node.operands else None
     polynomials, rows = math.prod(result.axes), len(result.primes)
     if operation is basis.mod_up:
-        return int(math.prod(x.axes)) * _mod_up(ntt, x.primes, rows, node.attributes["digits"])
+        return int(math.prod(x.axes)) * _mod_up_work(ntt, x.primes, rows, node.attributes["digits"])
     if operation is basis.key_product:
         return polynomials * int(x.axes[0]) * rows * _KEY_PRODUCT
     if operation is basis.mod_down:
-        return polynomials * (ntt * len(x.primes) + _conversion(len(x.primes) - rows, rows))
+        return polynomials * (ntt * len(x.primes) + _conversion_work(len(x.primes) - rows, rows))
     if operation is hoisting.hoisted_sums:
         keys = [key.type for key in node.operands[2:]]
         work = len(node.attributes["terms"]) * 2 * rows * _DIAGONAL_PRODUCT
         if keys:
-            work += _mod_up(ntt, x.primes, rows, keys[0].digits)
+            work += _mod_up_work(ntt, x.primes, rows, keys[0].digits)
             work += len(keys) * 2 * len(keys[0].runs(x.primes)) * rows * _KEY_PRODUCT
         return polynomials / 2 * work
     if operation in (rns.ntt, rns.inverse_ntt):
         return polynomials * rows * ntt
     if operation is rns.convert:
-        return polynomials * _conversion(len(x.primes), rows)
-    return None if operation.expansion else polynomials * rows * _OTHER_PASS
+        return polynomials * _conversion_work(len(x.primes), rows)
+    return None if operation.expansion else polynomials * rows * _OTHER_PRIMITIVE
 
 
-def _mod_up(ntt: float, primes: tuple[int, ...], rows: int, digits: tuple[int, ...]) -> float:
-    """Return the work per coefficient of a mod-up from `primes` to `rows` many limbs.
+def _mod_up_work(ntt: float, primes: tuple[int, ...], rows: int, digits: tuple[int, ...]) -> float:
+    """Return the work per coefficient of a mod-up from the limbs of `primes` to `rows` limbs.
 
     `ntt` is the work per coefficient of one limb's NTT.
     """
     sizes = [len(digit) for digit in split_digits(primes, digits)]
-    return sum(ntt * rows + _conversion(size, rows - size) for size in sizes)
+    return sum(ntt * rows + _conversion_work(size, rows - size) for size in sizes)
 
 
-def _conversion(sources: int, targets: int) -> float:
-    """Return the work per coefficient of an exact base conversion between these numbers of limbs.
+def _conversion_work(sources: int, targets: int) -> float:
+    """Return the work per coefficient of an exact base conversion.
 
-    The square term is for the mixed-radix digits that make the conversion exact.
+    `sources` and `targets` are the numbers of limbs before and after it. The square term is for the
+    mixed-radix digits that make the conversion exact.
     """
     return sources * targets + sources**2 / 2

@@ -1,8 +1,9 @@
 """Saves and loads Programs, keys, ciphertexts and other values, as files or as bytes.
 
 Every file is a safetensors file that holds byte arrays ("blobs"), one msgpack map that describes
-them (the "record") and a SHA-256 checksum. `docs/file-format.md` specifies the format. Loading
-treats a file as untrusted, and checks every size in it before allocating memory.
+them (the "record") and a SHA-256 checksum. An "entry" is a map inside the record that describes one
+item, such as a key. `docs/file-format.md` specifies the format. Loading treats a file as untrusted,
+and checks each size that the file claims before allocating memory of that size.
 
 Start with `values`, which saves and loads keys and ciphertexts, and with `container`, which writes
 and checks the file around them. `compilations` saves compiled models, `store` keeps values under

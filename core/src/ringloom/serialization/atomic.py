@@ -1,7 +1,8 @@
-"""Atomic file writes, after which a path holds its old contents or all of the new ones.
+"""Writes files atomically, so that a path holds either its old contents or all of the new ones.
 
 A file is first written into a private temporary folder beside its destination and synced to disk.
-Only then is it moved into place, so a full disk or a killed process leaves no partial file there.
+Only then is it moved to the destination, where a full disk or a killed process thus never leaves a
+partial file.
 """
 
 import contextlib
@@ -61,8 +62,8 @@ def write_together(files: Sequence[NewFile], *, overwrite: bool) -> None:
     """Write several files, and move them into place only when all of them are on disk.
 
     A failure while writing therefore changes no destination. Without `overwrite`, a destination
-    that already exists raises `FileExistsError`, and the files that were moved before it are
-    removed again.
+    that already exists raises `FileExistsError`, and the files that this call has already moved
+    into place are removed again.
     """
     move = os.replace if overwrite else _move_unless_exists
     with termination_deferred(), contextlib.ExitStack() as cleanup:
@@ -91,19 +92,19 @@ def sync_folder(folder: Path) -> None:
 
 
 def _write_temporary(file: NewFile, cleanup: contextlib.ExitStack) -> Path:
-    """Write and sync the file's contents in a temporary folder beside it, and return their path.
+    """Write and sync `file` in a temporary folder beside `file.path`, and return the path written.
 
     Closing `cleanup` removes the temporary folder.
     """
     folder = file.path.with_name(f".ringloom-{secrets.token_hex(8)}.tmp")
     temporary = folder / "contents"
     with _errors_naming(file.path):
-        allowed = _mode_for_replacing(file.path)
+        permissions = _mode_for_replacing(file.path)
         cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
         folder.mkdir(0o700)
-        temporary.touch(0o600 if file.secret else allowed)
-        # The umask may have removed permissions, even the owner's permission to write. That one is
-        # added while the file is filled, and `_sync` removes it again.
+        temporary.touch(0o600 if file.secret else permissions)
+        # The umask may have removed permissions, even the owner's permission to write. If so, that
+        # permission is added while the file is filled, and `_sync` removes it again.
         mode = _mode_of(temporary)
         if not mode & stat.S_IWUSR:
             temporary.chmod(mode | stat.S_IWUSR)
@@ -128,7 +129,10 @@ def _mode_of(path: Path) -> int:
 
 
 def _mode_for_replacing(path: Path) -> int:
-    """Return the permissions for a new file at `path`: those of the file it replaces, if any."""
+    """Return the permissions for a new file at `path`: those of the file it replaces, or 0o666.
+
+    The umask is not applied yet. Raises `OSError` if `path` exists but is not a regular file.
+    """
     if not path.exists():
         return 0o666
     # Renaming a file onto a device or a pipe would destroy that device or pipe.
@@ -141,6 +145,7 @@ def _move_unless_exists(temporary: Path, path: Path) -> None:
     """Give the temporary file the name `path`, or raise `FileExistsError` if that name is taken.
 
     This makes a hard link, which fails atomically where a rename would replace the existing file.
+    Without hard links, it checks that the name is free and then renames, which is not atomic.
     """
     try:
         os.link(temporary, path)
@@ -169,24 +174,26 @@ def _errors_naming(path: Path) -> Iterator[None]:
 def termination_deferred() -> Iterator[None]:
     """Delay Ctrl-C, SIGTERM and SIGHUP until the block has ended, and then deliver them.
 
-    This lets a write finish and remove its temporary files. A signal for which the program has
-    installed its own handler is not delayed. Nothing is delayed outside the main thread, since only
-    that thread can install handlers.
+    This lets a write finish and remove its temporary files. A signal that the program ignores, or
+    handles itself, is not delayed. Nothing is delayed outside the main thread, since only that
+    thread can install handlers.
     """
-    received: list[int] = []
-    defaults = dict.fromkeys(_TERMINATION_SIGNALS, signal.SIG_DFL) | {
+    received_signals: list[int] = []
+    default_handlers = dict.fromkeys(_TERMINATION_SIGNALS, signal.SIG_DFL) | {
         signal.SIGINT: signal.default_int_handler
     }
     in_main_thread = threading.current_thread() is threading.main_thread()
-    held = [
-        item for item in defaults if in_main_thread and signal.getsignal(item) is defaults[item]
+    delayed_signals = [
+        item
+        for item in default_handlers
+        if in_main_thread and signal.getsignal(item) is default_handlers[item]
     ]
     try:
-        for item in held:
-            signal.signal(item, lambda number, frame: received.append(number))
+        for item in delayed_signals:
+            signal.signal(item, lambda number, frame: received_signals.append(number))
         yield
     finally:
-        for item in held:
-            signal.signal(item, defaults[item])
-        for number in received:
+        for item in delayed_signals:
+            signal.signal(item, default_handlers[item])
+        for number in received_signals:
             signal.raise_signal(number)

@@ -2,8 +2,9 @@
 
 A Program refers to its weights and keys, which are called materials, by names called symbols. A
 binding maps a symbol to a tensor. The Program is stored as text. Each bound tensor is stored as a
-view of a storage, so tensors that shared memory still do after loading. A tensor that holds
-polynomials has its residues bit-packed, and any other tensor is stored as raw elements.
+view of a storage (a block of memory, as in torch), so tensors that shared memory still do after
+loading. A tensor of polynomials with no broadcast axis has its residues bit-packed, and any other
+tensor is stored as raw elements.
 """
 
 from collections.abc import Callable, Collection
@@ -72,12 +73,12 @@ def save_compilation(
     first_symbols = {id(data): symbol for symbol, data in reversed(chosen.items())}
     symbols = [symbol for symbol, data in chosen.items() if first_symbols[id(data)] == symbol]
     views, storages = describe_views([chosen[symbol] for symbol in symbols])
-    tensors, written = [], set()
+    tensors, written_views = [], set()
     for symbol, view in zip(symbols, views, strict=True):
         entry = view.fields() | {"key_id": key_id_of(chosen[symbol])}
-        if view not in written:
+        if view not in written_views:
             entry |= _write_elements(writer, program, symbol, view, chosen[symbol])
-        written.add(view)
+        written_views.add(view)
         tensors.append(entry)
     numbers = {id(chosen[symbol]): number for number, symbol in enumerate(symbols)}
     record: dict[str, Any] = {
@@ -117,16 +118,16 @@ def load_compilation(
     interface that are accepted, as in `load_value`. A file that is damaged or exceeds a limit
     raises `FormatError`.
     """
-    place, limit = as_device(device), as_byte_limit(max_client_bytes)
+    target_device, limit = as_device(device), as_byte_limit(max_client_bytes)
     with reading(path) as reader:
         program = stored_program(reader, security_bits)
         interface = stored_interface(reader, program, limit)
-        bindings = _read_bindings(reader, program, place)
-        return Compilation(program, bindings, device=place, interface=interface)
+        bindings = _read_bindings(reader, program, target_device)
+        return Compilation(program, bindings, device=target_device, interface=interface)
 
 
 def load_interface(origin: Origin, max_client_bytes: int | None) -> Interface:
-    """Return the Interface in a saved interface or a saved model. It must have 128-bit security."""
+    """Return the Interface in a saved interface or model, which needs 128-bit security or more."""
     with reading(origin) as reader:
         kind, found = reader.record.get("kind", str), None
         if kind == "compilation":
@@ -167,7 +168,7 @@ def stored_symbols(reader: Reader) -> dict[str, int]:
 
 
 def _bindings_to_save(compilation: Compilation, include: Any) -> dict[str, torch.Tensor]:
-    """Return the bindings that the argument `include_materials` selects, if all can be saved."""
+    """Return the bindings that the argument `include_materials` selects, after validating them."""
     bound = compilation.material_bindings
     if isinstance(include, bool | np.bool_):
         include = bound if include else ()
@@ -180,15 +181,20 @@ def _bindings_to_save(compilation: Compilation, include: Any) -> dict[str, torch
     check_count(len(wanted), "materials")
     chosen = {symbol: resolved(data) for symbol, data in bound.items() if symbol in wanted}
     for symbol, data in chosen.items():
-        dense = isinstance(data, torch.Tensor) and data.layout == torch.strided and not data.is_meta
-        if not dense or data.dtype not in DTYPES.values() or data.ndim > MAX_AXES:
+        is_dense = (
+            isinstance(data, torch.Tensor) and data.layout == torch.strided and not data.is_meta
+        )
+        if not is_dense or data.dtype not in DTYPES.values() or data.ndim > MAX_AXES:
+            found = type(data).__name__
+            if isinstance(data, torch.Tensor):
+                found += f" of {data.dtype} and {data.layout}, {data.ndim} axes, on {data.device}"
             raise MaterialError(
                 f"material {symbol!r} must be a dense tensor of a standard dtype, with at most "
-                f"{MAX_AXES} axes; found {type(data).__name__}"
+                f"{MAX_AXES} axes; found {found}"
             )
         refuse_secret(data, f"material {symbol!r}")
     # torch can mark a tensor as conjugated or negated without changing its storage. Such a tensor
-    # is saved as a copy that holds its real values.
+    # is saved as a copy to which the conjugation or negation has been applied.
     return {s: x.resolve_conj().resolve_neg() for s, x in chosen.items()}
 
 
@@ -240,7 +246,10 @@ def _read_bindings(
     sizes, entries = reader.record.counts("storages"), reader.record.records("tensors")
     views, symbols = [View.read(entry, sizes) for entry in entries], stored_symbols(reader)
     if max(symbols.values(), default=-1) >= len(views):
-        raise FormatError("a binding names a tensor that the file lacks")
+        raise FormatError(
+            f"a binding names a tensor that the file lacks: index {max(symbols.values())}, among "
+            f"{len(views)} tensors"
+        )
     # Every size in the record is compared with the file's blobs before any memory is allocated.
     sources: dict[View, tuple[Fill, polynomials.Seeds]] = {}
     for view, entry in zip(views, entries, strict=True):
@@ -268,12 +277,17 @@ def _read_bindings(
 def _read_elements(
     reader: Reader, program: Program, view: View, entry: Record
 ) -> tuple[Fill, polynomials.Seeds]:
-    """Check the size of a tensor's data, and return a function that reads it, and its seeds."""
+    """Check the size of a tensor's blob, and return `(fill, seeds)`.
+
+    `fill` reads the tensor. `seeds` is as in `polynomials.read_residues`, and is empty for a tensor
+    that is stored as raw elements.
+    """
     if (symbol := entry.optional("packed_as", str)) is not None:
         poly = _polynomial_type(program, symbol, view.shape, DTYPES[view.dtype])
         if not poly or view.distinct_shape != view.shape:
             raise FormatError(
-                f"a packed tensor does not have the layout of material {symbol[:80]!r}"
+                f"a packed tensor does not have the layout of material {symbol[:80]!r}: it needs "
+                "the shape and dtype that the Program declares for it, and no broadcast axis"
             )
         return polynomials.read_residues(reader, program.config, poly, entry)
     read = reader.take(entry.get("elements", str), view.covered_bytes)

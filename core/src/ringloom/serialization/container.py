@@ -82,7 +82,7 @@ class Contents:
 
     @functools.cached_property
     def _header(self) -> bytes:
-        """The safetensors header: a length of 8 bytes, and JSON padded to a multiple of 8 bytes."""
+        """The safetensors header: a 64-bit length, and then JSON padded to whole 8-byte words."""
         entries: dict[str, Any] = {"__metadata__": _METADATA}
         end = 0
         for name in sorted(self.tensors):
@@ -142,8 +142,12 @@ class Reader:
         If `size` is given, the blob must have that many bytes. A blob can be claimed only once, so
         that a small file cannot expand into a large allocation by referring to one blob many times.
         """
+        if name not in self._source.sizes:
+            raise FormatError(
+                f"the tensor {reprlib.repr(name)}, which the record names, is missing"
+            )
         if name not in self._unclaimed:
-            raise FormatError(f"the tensor {reprlib.repr(name)} is missing, or is used twice")
+            raise FormatError(f"the tensor {reprlib.repr(name)} is used twice in the file")
         found = self._unclaimed.pop(name)
         if size not in (None, found):
             raise FormatError(f"the record needs {size} bytes in {name!r}, which has {found}")
@@ -154,8 +158,8 @@ class Reader:
 def reading(origin: Origin) -> Iterator[Reader]:
     """Open and check a file, and yield its Reader.
 
-    An error about the file's contents, also from the caller's block, is raised as a `FormatError`
-    that starts with the file's name.
+    An error about the file's contents, even one raised inside the `with` block, becomes a
+    `FormatError` that starts with the file's name.
     """
     with blaming(name_of(origin)), opened(origin) as source:
         yield Reader(source)
@@ -163,7 +167,7 @@ def reading(origin: Origin) -> Iterator[Reader]:
 
 @contextlib.contextmanager
 def blaming(name: str) -> Iterator[None]:
-    """Turn errors about bad contents or parameters into a `FormatError` that starts with `name`."""
+    """Re-raise a FormatError, ParameterError or StateError as a FormatError prefixed by `name`."""
     try:
         yield
     except (FormatError, ParameterError, StateError) as error:
@@ -175,12 +179,14 @@ def read_record(source: Source) -> Record:
     if source.version != str(VERSION):
         raise FormatError(
             f"the file has format version {reprlib.repr(source.version)}, and this Ringloom reads "
-            f"up to {VERSION}. Upgrade Ringloom"
+            f"only version {VERSION}. Upgrade Ringloom"
         )
     if "record" not in source.sizes:
         raise FormatError("the tensor 'record' is missing")
     if source.sizes["record"] > MAX_RECORD_BYTES:
-        raise FormatError("the record is larger than the limit of 256 MiB")
+        raise FormatError(
+            f"the record is larger than the limit of 256 MiB: it has {source.sizes['record']} bytes"
+        )
     return unpack_record(source.read("record").data)
 
 
@@ -191,7 +197,7 @@ def _as_array(blob: Blob | DeferredBlob) -> Blob:
 
 
 def _checksum_of(file: BinaryIO) -> bytes:
-    """Return the SHA-256 of all but the file's last 32 bytes, and stop reading before those."""
+    """Return the SHA-256 of all but the file's last 32 bytes, which are the next to be read."""
     size = file.seek(0, io.SEEK_END)
     file.seek(0)
     digest = hashlib.sha256()

@@ -1,7 +1,7 @@
 """Describes what a file holds, from its record and without unpacking its keys or ciphertexts.
 
-`describe_file` produces the output of `ringloom inspect`. The commands call `may_hold_keys` before
-they overwrite a file.
+`describe_file` produces the output of `ringloom inspect`. The `ringloom` commands call
+`may_hold_keys` before they overwrite a file.
 """
 
 import contextlib
@@ -34,8 +34,8 @@ from ringloom.values.types import (
     SlotsType,
 )
 
-# The line "kind:" shows one of these names. A file with a single value is named by the value's
-# type, and other files by the record's field `kind`.
+# These two tables hold names for the output's line "kind:". The first is indexed by the record's
+# field `kind`. The second serves a file with a single value, and is indexed by the value's type.
 _RECORD_KIND_NAMES = {"config": "parameters", "keys": "key set", "container": "list, tuple or dict"}
 _VALUE_TYPE_NAMES: dict[type[PolyType], str] = {
     PlaintextType: "plaintext",
@@ -45,7 +45,7 @@ _VALUE_TYPE_NAMES: dict[type[PolyType], str] = {
     RelinearizationKeyType: "relinearization key",
     ConjugationKeyType: "conjugation key",
     RotationKeyType: "rotation key",
-    EncapsulationKeyType: "an encapsulation key",
+    EncapsulationKeyType: "encapsulation key",
     DecapsulationKeyType: "decapsulation key",
 }
 
@@ -65,6 +65,8 @@ def may_hold_keys(origin: Origin) -> bool:
     """Return whether a file holds a key of any kind, or might hold one but cannot be examined.
 
     The checksum is not verified, because a key with one damaged byte is still worth protecting.
+    A file that cannot be opened as a Ringloom file, such as a truncated one, gives False, unless
+    the cause is a missing permission.
     """
     with contextlib.ExitStack() as stack:
         try:
@@ -82,7 +84,7 @@ def may_hold_keys(origin: Origin) -> bool:
 
 
 def _lists_keys(record: Record) -> bool:
-    """Return whether a record describes any key. A record of an unknown kind is assumed to."""
+    """Return whether a record describes any key. The kind "joint" and unknown kinds give True."""
     kind = record.get("kind", str)
     if kind == "value":
         config = CkksConfig.parse(record.get("parameters", dict), security_bits=None)
@@ -136,7 +138,7 @@ def _value_lines(reader: Reader) -> Iterator[str]:
 
 
 def _joint_lines(reader: Reader, config: CkksConfig) -> Iterator[str]:
-    """Describe a file of `ringloom.multiparty`, such as a session or a party's message."""
+    """Describe a file of `ringloom.multiparty`, such as a message from one party to another."""
     holds = reader.record.get("holds", str)
     yield f"kind: {holds[:40]!r} of ringloom.multiparty"
     yield from _parameter_lines(config)

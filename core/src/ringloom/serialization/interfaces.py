@@ -2,7 +2,8 @@
 
 An Interface is what a client must know about a compiled model. It has a port for each input and
 result, which gives that tensor's shape, range and slot layout. A model of tables accepts any number
-of rows, and processes them in blocks of fixed sizes, which its Interface lists too.
+of rows, and processes them in blocks of fixed sizes. Its Interface lists those sizes too. The
+state of an encrypted input or result is its ciphertext type.
 
 A client usually gets the Interface from someone else, so reading checks that its parts agree.
 """
@@ -60,16 +61,16 @@ def read_interface(reader: Reader, config: CkksConfig, max_client_bytes: int | N
         raise FormatError("the interface has two inputs of one name")
     outputs = [read_port(reader, config, entry) for entry in record.records("outputs")]
     if not all(port.layout for port in outputs):
-        raise FormatError("a result of the interface lacks a layout")
+        raise FormatError("a result of the interface lacks a layout, which every result needs")
     keys = [parse_type(config, entry.get("type", str)) for entry in record.records("keys")]
-    wanted = tuple(key for key in keys if isinstance(key, SwitchingKeyType))
-    if len(wanted) < len(keys):
+    evaluation_keys = tuple(key for key in keys if isinstance(key, SwitchingKeyType))
+    if len(evaluation_keys) < len(keys):
         raise FormatError("an interface may ask for evaluation keys, and nothing else")
     interface = Interface(
         config,
         inputs,
         read_structure(record, outputs),
-        wanted,
+        evaluation_keys,
         record.optional("error_bound", float),
         record.optional("noise_bound", float),
         record.get("releases", int),
@@ -132,21 +133,25 @@ def _read_blocks(
     """Return a Block for each block size of a model of tables, or nothing for another model."""
     names, blocks = [name for name, port in inputs.items() if port.is_encrypted], []
     for entry in record.records("blocks") if record.optional("blocks", list) else ():
-        given, made = (
+        input_states, result_states = (
             [read_state(config, item) for item in entry.records(side)]
             for side in ("inputs", "outputs")
         )
         rows = entry.get("rows", int)
         if rows.bit_count() != 1 or rows > config.num_slots:
             raise FormatError(
-                f"a block's rows must be a power of two within the {config.num_slots} slots, "
+                f"a block's rows must be a power of two up to {config.num_slots}, the slot count; "
                 f"found {rows}"
             )
-        if (len(given), len(made)) != (len(names), len(outputs)):
-            raise FormatError("a block needs a state for each encrypted input and each result")
-        states = dict(zip(names, given, strict=True))
+        if (len(input_states), len(result_states)) != (len(names), len(outputs)):
+            raise FormatError(
+                f"a block needs a state (a ciphertext type) for each of {len(names)} encrypted "
+                f"inputs and {len(outputs)} results, found {len(input_states)} and "
+                f"{len(result_states)}"
+            )
+        states = dict(zip(names, input_states, strict=True))
         work, checks = entry.get("work", int), entry.get("checks", int)
-        blocks.append(Block(rows, work, states, tuple(made), checks))
+        blocks.append(Block(rows, work, states, tuple(result_states), checks))
     return tuple(blocks)
 
 
@@ -165,9 +170,16 @@ def _check_batches(interface: Interface) -> None:
     for block in interface.blocks:
         states = (*block.inputs.values(), *block.results)
         for port, state in zip((*inputs, *results), states, strict=True):
-            is_consistent = block is not interface.blocks[0] or state == port.type
-            if len(state.batch) != 1 or not is_consistent:
-                raise FormatError(f"a block of {block.rows} rows cannot have {state.describe()}")
+            if len(state.batch) != 1:
+                raise FormatError(
+                    f"a block of {block.rows} rows needs ciphertexts with one batch axis, found "
+                    f"{state.describe()}"
+                )
+            if block is interface.blocks[0] and state != port.type:
+                raise FormatError(
+                    "the first block must repeat the ciphertext type of each input and result, but "
+                    f"{state.describe()} differs"
+                )
             _check_batch(port, state, slots // block.rows)
 
 
@@ -176,27 +188,30 @@ def _check_tables(interface: Interface) -> None:
     sizes = list(interface.block_rows)
     tables = [port for port in interface.inputs.values() if port.is_table]
     if not tables or not all(port.is_encrypted and port.ranges for port in tables):
-        requirement = "encrypted tables with ranges as inputs"
+        requirement = "one or more input tables, each encrypted and with ranges for its elements"
     elif not all(port.is_table for port in leaves(interface.outputs)):
         requirement = "only tables as results"
     elif sizes != sorted(set(sizes)):
-        requirement = "blocks of rising size"
+        requirement = f"blocks of rising size, found {sizes}"
     elif len(sizes) > 1 and len(tables) != len(interface.blocks[0].inputs):
         requirement = "a single block size if one of its encrypted inputs is not a table"
     elif interface.releases:
-        requirement = f"no releases, found {interface.releases}"
+        requirement = f"no releases (results prepared for publication), found {interface.releases}"
     else:
         return
     raise FormatError(f"an interface with blocks needs {requirement}")
 
 
 def _check_batch(port: Port, state: CiphertextType, slots: int) -> None:
-    """Check that `state` has enough ciphertexts for the port's layout, at `slots` slots each.
+    """Check that `state` has exactly as many ciphertexts as the port's layout needs.
 
-    The count must be exact. A result with a range check has one extra ciphertext, which holds that
-    check.
+    The layout may use `slots` slots of each ciphertext. A result with a range check (see `Port`)
+    has one extra ciphertext, which holds that check.
     """
     assert port.layout is not None
     count = port.layout.ciphertexts(slots) + bool(port.checks)
     if math.prod(state.batch) != count:
-        raise FormatError(f"a layout over {count} ciphertexts does not fit {state.describe()}")
+        raise FormatError(
+            f"a layout over {count} ciphertexts does not fit {state.describe()}, whose batch has "
+            f"{math.prod(state.batch)}"
+        )

@@ -1,8 +1,8 @@
 """Writes and reads tensors of polynomials, such as ciphertexts and keys.
 
-The residues are bit-packed by `packing`. In a key or a fresh secret-key ciphertext, component 1 is
-uniformly random and was expanded from short seeds, one for each polynomial. The file then stores
-the seeds in place of that component, which halves its size.
+The residues are bit-packed by `packing`. In a public key, an evaluation key or a fresh secret-key
+ciphertext, component 1 is uniformly random and was expanded from short seeds, one for each
+polynomial. Storing the seeds in place of that component halves the size of the file.
 """
 
 import itertools
@@ -46,20 +46,24 @@ def read_residues(
     """Check the sizes in an entry from `write_residues`, and return `(fill, seeds)`.
 
     No residue is read until `fill(data)` unpacks them into a CPU tensor of type `poly`. `seeds` is
-    empty if the file stores both components.
+    empty if the file stores all the residues.
     """
-    joined, stored = entry.optional("seeds", bytes), math.prod(poly.axes)
-    if joined is not None:
-        stored //= 2
-        if poly.axes[:1] != (2,) or len(joined) != SEED_BYTES * stored:
-            raise FormatError(f"the seeds do not fit {poly.describe()}")
+    seed_bytes, polynomial_count = entry.optional("seeds", bytes), math.prod(poly.axes)
+    if seed_bytes is not None:
+        polynomial_count //= 2
+        if poly.axes[:1] != (2,) or len(seed_bytes) != SEED_BYTES * polynomial_count:
+            raise FormatError(
+                f"the seeds do not fit {poly.describe()}: expected two components, and "
+                f"{SEED_BYTES} bytes for each polynomial of the second; found axes "
+                f"{list(poly.axes)} and {len(seed_bytes)} bytes"
+            )
     seeds = (
-        tuple(joined[i : i + SEED_BYTES] for i in range(0, len(joined), SEED_BYTES))
-        if joined
+        tuple(seed_bytes[i : i + SEED_BYTES] for i in range(0, len(seed_bytes), SEED_BYTES))
+        if seed_bytes
         else ()
     )
     read = reader.take(
-        entry.get("residues", str), packing.packed_bytes(stored * config.N, poly.primes)
+        entry.get("residues", str), packing.packed_bytes(polynomial_count * config.N, poly.primes)
     )
 
     def fill(data: torch.Tensor) -> None:
@@ -72,9 +76,9 @@ def read_residues(
 
 
 def row_maxima(data: torch.Tensor) -> list[int]:
-    """Return the largest word in each limb of `data`, which has shape `[*axes, limb, N]`.
+    """Return the largest residue in each limb of `data`, which has shape `[*axes, limb, N]`.
 
-    Words are read as unsigned, so that a negative one fails `check_range` too.
+    Residues are read as unsigned, so that a negative one fails `check_range` too.
     """
     rows = (data if all(data.stride()) else without_repeats(data)).numpy(force=True)
     maxima = rows.view(f"u{rows.itemsize}").max(axis=(*range(rows.ndim - 2), rows.ndim - 1))
@@ -84,7 +88,7 @@ def row_maxima(data: torch.Tensor) -> list[int]:
 
 
 def check_range(maxima: list[int], poly: PolyType, name: str, error: type[RingloomError]) -> None:
-    """Raise `error`, about the tensor `name`, unless each of `row_maxima` is below its prime."""
+    """Raise `error`, about the tensor `name`, unless each limb's maximum is below its prime."""
     for row, (value, prime) in enumerate(zip(maxima, poly.primes, strict=True)):
         if value >= prime:
             raise error(f"{name}: row {row} has residues out of range for its prime {prime}")
@@ -96,7 +100,7 @@ def _deferred_packing(rows: NDArray[Any], poly: PolyType) -> DeferredBlob:
 
 
 def _seeds_reproduce(config: CkksConfig, poly: PolyType, rows: NDArray[Any], seeds: Seeds) -> bool:
-    """Return whether expanding `seeds` gives exactly component 1, which may have been modified."""
+    """Return whether expanding `seeds` still gives component 1, which a caller may have changed."""
     if poly.axes[:1] != (2,) or len(seeds) != math.prod(poly.axes[1:]):
         return False
     return all(

@@ -6,6 +6,7 @@ the stored fields.
 """
 
 import math
+import reprlib
 from dataclasses import replace
 from typing import Any
 
@@ -28,7 +29,7 @@ _LARGEST_END = 2.0**1000
 def write_port(writer: Writer, config: CkksConfig, port: Port) -> dict[str, Any]:
     """Add a port's blobs to `writer`, and return its entry for the record.
 
-    A table is stored with the shape of a single row, whose first axis has length 1.
+    A table is stored as if it had a single row, so the first axis of its shape has length 1.
     """
     fields: dict[str, Any] = {"shape": [1 if size is None else size for size in port.shape]}
     fields |= {"table": True} if port.is_table else {}
@@ -82,7 +83,10 @@ def read_state(config: CkksConfig, entry: Record) -> CiphertextType:
     """Return the ciphertext type (axes, depth, scale and domain) in the entry's field `type`."""
     state = parse_type(config, entry.get("type", str))
     if not isinstance(state, CiphertextType):
-        raise FormatError(f"a layout over ciphertexts does not fit {state.describe()}")
+        raise FormatError(
+            "the type does not fit an encrypted input or result: expected a ciphertext, found "
+            f"{state.describe()}"
+        )
     return state
 
 
@@ -91,25 +95,32 @@ def _read_layout(reader: Reader, entry: Record, period: int, size: int) -> Layou
 
     If the entry lists no positions, the elements lie in row-major order.
     """
-    layout, distinct = Layout(period, range(size)), True
+    layout, is_distinct = Layout(period, range(size)), True
     if (name := entry.optional("positions", str)) is not None:
         layout = Layout(period, reader.take(name, 4 * size)().view("<u4").astype(np.int64))
-        distinct = len(np.unique(layout.positions)) == size
+        is_distinct = len(np.unique(layout.positions)) == size
     if period.bit_count() != 1 or period > MAX_PERIOD:
         raise FormatError(
             f"a layout needs a period that is a power of two up to {MAX_PERIOD}, found {period}"
         )
-    if layout.last_position >= period or not distinct:
-        raise FormatError(f"a layout needs distinct positions within its period of {period}")
+    if layout.last_position >= period:
+        raise FormatError(
+            f"a layout needs positions within its period of {period}, found {layout.last_position}"
+        )
+    if not is_distinct:
+        raise FormatError("a layout needs distinct positions, but two elements share a slot")
     return layout
 
 
 def _read_columns(entry: Record, shape: Axes) -> Columns | None:
-    """Return the names of the entries along the last axis, or None if the port has no names."""
+    """Return a name for each position on the last axis, or None if the port has no names."""
     if (names := entry.optional("columns", list)) is None:
         return None
     if shape[-1:] != (len(names),) or not all(isinstance(name, str) for name in names):
-        raise FormatError("the columns need one name for each entry of the last axis")
+        raise FormatError(
+            "the columns need one name, a string, for each position on the last axis of "
+            f"{list(shape)}; found {len(names)} names: {reprlib.repr(names)}"
+        )
     return tuple(names)
 
 
@@ -118,12 +129,14 @@ def _read_ranges(reader: Reader, entry: Record, shape: Axes) -> ElementRanges | 
     if (fields := entry.optional("ranges", dict)) is None:
         return None
     record = Record(fields)
-    own = record.counts("shape")
-    pairs = zip(reversed(own), reversed(shape), strict=False)
-    if len(own) > len(shape) or any(size not in (1, full) for size, full in pairs):
-        raise FormatError(f"ranges of shape {list(own)} do not broadcast to {list(shape)}")
-    blob = reader.take(record.get("ends", str), 16 * math.prod(own))()
-    ends = blob.view("<f8").astype(float).reshape(2, *own)
-    if not (np.abs(ends) < _LARGEST_END).all() or (ends[0] > ends[1]).any():
-        raise FormatError("the range of each element must be finite and in order")
+    ranges_shape = record.counts("shape")
+    pairs = zip(reversed(ranges_shape), reversed(shape), strict=False)
+    if len(ranges_shape) > len(shape) or any(size not in (1, full) for size, full in pairs):
+        raise FormatError(f"ranges of shape {list(ranges_shape)} do not broadcast to {list(shape)}")
+    blob = reader.take(record.get("ends", str), 16 * math.prod(ranges_shape))()
+    ends = blob.view("<f8").astype(float).reshape(2, *ranges_shape)
+    if not (np.abs(ends) < _LARGEST_END).all():
+        raise FormatError("the range of each element must be finite, with magnitudes below 2^1000")
+    if (ends[0] > ends[1]).any():
+        raise FormatError("the range of each element must be in order, but one has low > high")
     return ElementRanges(np.asarray(ends[0]), np.asarray(ends[1]), record.get("advisory", bool))

@@ -13,8 +13,9 @@ from ringloom.errors import FormatError, ParameterError
 
 T = TypeVar("T")
 
-# The limit on the blobs in a file, and on the entries in any list or map of its record.
+# The most items that any list or map in a record may have.
 MAX_ITEMS = 1 << 16
+# The largest size of a packed record, which is 256 MiB.
 MAX_RECORD_BYTES = 1 << 28
 
 
@@ -42,7 +43,7 @@ class Record:
 
     def counts(self, name: str) -> tuple[int, ...]:
         """Return a field that is a list of non-negative integers."""
-        return tuple(_checked(item, int, f"each of {name!r}") for item in self.get(name, list))
+        return tuple(_checked(item, int, f"each item of {name!r}") for item in self.get(name, list))
 
 
 def pack_record(fields: dict[str, Any]) -> bytes:
@@ -71,6 +72,6 @@ def check_count(count: int, what: str) -> None:
 
 def _checked(value: Any, kind: type[T], name: str) -> T:
     if type(value) is not kind or (isinstance(value, int) and value < 0):
-        expected = "a count" if kind is int else f"of type {kind.__name__}"
+        expected = "a count (a non-negative integer)" if kind is int else f"of type {kind.__name__}"
         raise FormatError(f"{name} must be {expected}, found {reprlib.repr(value)}")
     return value

@@ -26,14 +26,15 @@ Blob = NDArray[np.uint8]
 
 # The key under which the header's metadata holds the format version.
 VERSION_KEY = "ringloom"
+# The largest header that is accepted, which is 8 MiB.
 MAX_HEADER_BYTES = 1 << 23
-# A safetensors file starts with its header's length in 8 bytes, and the header's opening brace.
+# A safetensors file starts with 8 bytes for its header's length, and 1 for the header's brace.
 _PREFIX_BYTES = 9
 
 
 @dataclass(frozen=True)
 class Stream:
-    """A file's contents that have no path, such as standard input or the body of a request.
+    """A file that arrives without a path, such as on standard input or as the body of a request.
 
     `name` is what error messages call the data.
     """

@@ -27,11 +27,11 @@ from ringloom.serialization.sources import opened
 from ringloom.serialization.values import Device, as_byte_limit, contents_of, read_value
 from ringloom.values.keys import SecretKey
 
-_VERSION = 1
+_VERSION = 1  # The version of the catalogue's schema.
 _MAX_NAME_LENGTH = 4096
-_LOCK_SECONDS = 600
+_LOCK_SECONDS = 600  # How long a transaction waits for the catalogue's lock.
+# This matches an artifact's file, and the temporary folder in which `atomic` writes one.
 _STORE_FILE_NAME = re.compile(r"[0-9a-f]{32}\.safetensors|\.ringloom-[0-9a-f]{16}\.tmp")
-_DAMAGED_ENTRY = "the store's catalogue is damaged: an entry names no file of the store"
 # A deleted name keeps its row, with no file, so that its generations are never used again.
 _SCHEMA = """CREATE TABLE artifacts (
     name BLOB PRIMARY KEY, generation INTEGER NOT NULL, checksum TEXT, file TEXT
@@ -101,8 +101,8 @@ class ArtifactStore:
         file, secret = f"{secrets.token_hex(16)}.safetensors", isinstance(value, SecretKey)
         with contextlib.ExitStack() as until_done:
             with self._transaction(writing=True) as catalogue:
-                generation, _, old = _look_up(catalogue, key)
-                if old and not overwrite:
+                generation, _, old_file = _look_up(catalogue, key)
+                if old_file and not overwrite:
                     raise MaterialError(f"the store already has {name!r}. Pass overwrite=True")
                 # Signals are delayed only from here on, so Ctrl-C can interrupt a wait for the
                 # lock.
@@ -112,8 +112,8 @@ class ArtifactStore:
                 ref = ArtifactRef(name, generation + 1, digest.hex())
                 row = key, ref.generation, ref.checksum, file
                 catalogue.execute("REPLACE INTO artifacts VALUES (?, ?, ?, ?)", row)
-            if old:
-                (self._files / old).unlink(missing_ok=True)
+            if old_file:
+                (self._files / old_file).unlink(missing_ok=True)
         return ref
 
     def get(self, name_or_ref: str | ArtifactRef, *, device: Device = "cpu") -> Any:
@@ -124,10 +124,10 @@ class ArtifactStore:
         `FormatError`.
         """
         name = name_or_ref.name if isinstance(name_or_ref, ArtifactRef) else name_or_ref
-        place = as_device(device)
+        target_device = as_device(device)
         label = f"artifact {name!r}"
         with contextlib.ExitStack() as open_files:
-            # The catalogue's lock keeps writers from removing the file until it is open.
+            # The transaction's read lock keeps writers from removing the file until it is open.
             with self._transaction() as catalogue:
                 checksum, file = self._current(catalogue, name, name_or_ref)
                 with blaming(label):
@@ -136,7 +136,9 @@ class ArtifactStore:
                 reader = Reader(source)
                 if reader.digest.hex() != checksum:
                     raise FormatError("its file does not have the checksum in the catalogue")
-                return read_value(reader, place, self._security_bits, self._max_client_bytes)
+                return read_value(
+                    reader, target_device, self._security_bits, self._max_client_bytes
+                )
 
     def list(self) -> builtins.list[ArtifactRef]:
         """Return a reference to the current generation of every stored value, sorted by name."""
@@ -171,7 +173,7 @@ class ArtifactStore:
         """
         generation, checksum, file = _look_up(catalogue, _encode_name(name))
         if isinstance(wanted, ArtifactRef) and wanted != ArtifactRef(name, generation, checksum):
-            now = f"generation {generation}, {checksum[:8]}" if file else "no such name"
+            now = f"generation {generation}, checksum {checksum[:8]}" if file else "no such name"
             raise MaterialError(
                 f"the reference to generation {wanted.generation} of {name!r} is stale: the store "
                 f"has {now}"
@@ -183,7 +185,7 @@ class ArtifactStore:
         return checksum, file
 
     def _remove_leftovers(self, catalogue: sqlite3.Connection) -> None:
-        """Remove the files that killed writers left behind. Only the first call does anything.
+        """Remove the files that killed writers left behind. Each object does this only once.
 
         The caller must hold the catalogue's write lock. Files are written only under that lock, so
         a file that the catalogue does not list cannot belong to a running writer.
@@ -229,23 +231,23 @@ class FileStore(ArtifactStore):
     def move_in(self, name: str, path: Path, checksum: str) -> ArtifactRef:
         """Move the file at `path` into the store, as the next generation of `name`.
 
-        The caller must have checked the file and synced it, and it must be on the store's file
-        system. `checksum` is the file's checksum in hexadecimal.
+        The caller must have validated the file's contents and flushed them to disk. The file must
+        be on the store's file system, and `checksum` is its checksum in hexadecimal.
         """
         key, file = _encode_name(name), f"{secrets.token_hex(16)}.safetensors"
         with self._transaction(writing=True) as catalogue:
-            generation, _, old = _look_up(catalogue, key)
+            generation, _, old_file = _look_up(catalogue, key)
             self._remove_leftovers(catalogue)
             path.rename(self._files / file)
             sync_folder(self._files)
             row = key, generation + 1, checksum, file
             catalogue.execute("REPLACE INTO artifacts VALUES (?, ?, ?, ?)", row)
-        if old:
-            (self._files / old).unlink(missing_ok=True)
+        if old_file:
+            (self._files / old_file).unlink(missing_ok=True)
         return ArtifactRef(name, generation + 1, checksum)
 
     def files(self, prefix: str) -> dict[ArtifactRef, Path]:
-        """Return the current reference and the file of each name that starts with `prefix`."""
+        """Return the file of each value whose name starts with `prefix`, keyed by its reference."""
         query = "SELECT * FROM artifacts WHERE name >= ? AND name < ? AND file NOTNULL"
         with self._transaction() as catalogue:
             # UTF-8 never contains the byte 0xff, so this range has all names with the prefix.
@@ -261,8 +263,8 @@ class FileStore(ArtifactStore):
     def forget(self, names: Iterable[str]) -> None:
         """Remove the values of names that will never be used again.
 
-        Unlike `delete`, this also removes their rows from the catalogue, and so their generation
-        counts.
+        Unlike `delete`, this also removes their rows from the catalogue. If such a name were used
+        again, its generations would restart at 1.
         """
         keys = [_encode_name(name) for name in names]
         with self._transaction(writing=True) as catalogue:
@@ -293,12 +295,16 @@ def _look_up(catalogue: sqlite3.Connection, key: bytes) -> tuple[int, str, str]:
     query = "SELECT generation, checksum, file FROM artifacts WHERE name = ?"
     generation, checksum, file = catalogue.execute(query, [key]).fetchone() or (0, None, None)
     if not isinstance(generation, int):
-        raise FormatError(_DAMAGED_ENTRY)
+        raise FormatError(
+            f"the store's catalogue is damaged: the generation {generation!r:.60} is not an integer"
+        )
     return generation, checksum or "", "" if file is None else _checked_file_name(file)
 
 
 def _checked_file_name(file: Any) -> str:
     """Validate a file name from the catalogue, so that it cannot point outside the store."""
     if not _STORE_FILE_NAME.fullmatch(str(file)):
-        raise FormatError(_DAMAGED_ENTRY)
+        raise FormatError(
+            f"the store's catalogue is damaged: {file!r:.60} is not the name of an artifact's file"
+        )
     return str(file)

@@ -1,7 +1,7 @@
 """Stores how values are nested in lists, tuples and dicts.
 
-A record lists its values flat. Its field `structure` holds the nesting as text, with a numbered
-placeholder for each value. For example, a tuple of a value and a list of two is `(%0, [%1, %2])`.
+A record holds its values in one flat list. Its field `structure` holds the nesting as text, with a
+numbered placeholder for each value. For example, `(a, [b, c])` is stored as `(%0, [%1, %2])`.
 """
 
 import itertools
@@ -26,7 +26,9 @@ def read_structure(record: Record, items: Sequence[Any]) -> Any:
     """Return the flat `items` nested as the record's field `structure` describes."""
     structure = parse_tree(record.get("structure", str))
     if (count := len(leaves(structure))) != len(items):
-        raise FormatError(f"the structure has {count} places, for {len(items)} values")
+        raise FormatError(
+            f"the structure has {count} placeholders, but there are {len(items)} values"
+        )
     remaining = iter(items)
     return map_leaves(lambda _: next(remaining), structure)
 
@@ -36,7 +38,9 @@ def _check_keys(tree: Any) -> None:
     if isinstance(tree, dict):
         for key in tree:
             if isinstance(key, bool) or not isinstance(key, str | int):
-                raise ParameterError(f"a saved dict has strings or integers as keys, found {key!r}")
+                raise ParameterError(
+                    f"a saved dict must have strings or integers as keys, found {key!r}"
+                )
         tree = list(tree.values())
     for item in tree if isinstance(tree, list | tuple) else ():
         _check_keys(item)

@@ -1,8 +1,9 @@
 """Saves and loads parameters, interfaces, plaintexts, ciphertexts, keys and key sets.
 
-The field `kind` of a file's record says which of these the file holds. Each plaintext, ciphertext
-or key has an entry in the record's list `values`, which gives its type and names the blob with its
-residues.
+A key set is an `EvaluationKeys`. A file can also hold a list, tuple or dict of ciphertexts and
+plaintexts, and the field `kind` of its record says what it holds. Each plaintext, ciphertext or key
+has an entry in the record's list `values`. The entry gives the value's type, and names the blob
+that holds its residues.
 """
 
 import functools
@@ -74,9 +75,9 @@ def load_value(
 
     A file that is damaged or exceeds a limit raises `FormatError`.
     """
-    place, limit = as_device(device), as_byte_limit(max_client_bytes)
+    target_device, limit = as_device(device), as_byte_limit(max_client_bytes)
     with reading(path) as reader:
-        return read_value(reader, place, security_bits, limit)
+        return read_value(reader, target_device, security_bits, limit)
 
 
 def to_bytes(value: Any, *, allow_secret: bool = False) -> bytes:
@@ -140,6 +141,8 @@ def contents_of(value: Any, allow_secret: bool = False, *, streaming: bool = Fal
         record["structure"] = structure_text(value)
     else:
         remedy = ". Use save_compilation" if isinstance(value, Compilation) else ""
+        if isinstance(value, Interface):
+            remedy = " with no CKKS parameters yet. Lower its model first"
         raise ParameterError(
             "expected a config, interface, plaintext, ciphertext, key or key set, found "
             f"{type(value).__name__}{remedy}"
@@ -171,7 +174,8 @@ def read_value(
 def read_entries(reader: Reader, config: CkksConfig, device: torch.device) -> Any:
     """Return the plaintext, ciphertext, key, key set, list, tuple or dict in an open file.
 
-    The caller must have established that the file's parameters are `config`.
+    The caller must have checked that the record's `kind` is "value", "keys" or "container", and
+    that the file's parameters are `config`.
     """
     kind, entries = reader.record.get("kind", str), reader.record.records("values")
     types = [stored_type(config, entry) for entry in entries]
@@ -200,21 +204,25 @@ def stored_type(config: CkksConfig, entry: Record) -> PolyType:
 
 
 def stored_key_id(entry: Record) -> str | None:
-    """Return the identifier of the secret key that an entry's value belongs to, if it has one."""
+    """Return the identifier of the secret key that an entry's value belongs to, or None."""
     key_id = entry.optional("key_id", str)
     if key_id is not None and not _IDENTIFIER.fullmatch(key_id):
-        raise FormatError("a key's identifier must be 16 hexadecimal digits")
+        raise FormatError(
+            f"a key's identifier must be 16 hexadecimal digits, found {key_id[:40]!r}"
+        )
     return key_id
 
 
 def stored_purpose(entry: Record) -> Purpose | None:
-    """Return which input or result of which model an entry's ciphertext was made as, if known."""
+    """Return an entry's Purpose, which says which model's input or result it is, or None."""
     if (fields := entry.optional("purpose", dict)) is None:
         return None
     record = Record(fields)
     interface, role = record.get("interface", str), record.get("role", str)
     if not _IDENTIFIER.fullmatch(interface):
-        raise FormatError("a purpose's fingerprint must be 16 hexadecimal digits")
+        raise FormatError(
+            f"a purpose's fingerprint must be 16 hexadecimal digits, found {interface[:40]!r}"
+        )
     if role not in tuple(Role):
         raise FormatError(f"a purpose must have the role 'input' or 'result', found {role[:40]!r}")
     return Purpose(interface, Role(role), record.get("name", str))
@@ -222,7 +230,7 @@ def stored_purpose(entry: Record) -> Purpose | None:
 
 @functools.lru_cache(maxsize=16)
 def _dumped_parameters(config: CkksConfig) -> dict[str, Any]:
-    """Return `config.dumps()`, cached because every request and reply repeats it."""
+    """Return `config.dumps()`, cached because each request and reply of a server stores it."""
     return config.dumps()
 
 
@@ -230,11 +238,13 @@ def _container_members(container: Any) -> list[Value[Any]]:
     """Return the ciphertexts and plaintexts in a list, tuple or dict, and refuse anything else."""
     items = leaves(container)
     check_count(len(items), "ciphertexts and plaintexts")
-    others = sorted({type(item).__name__ for item in items if not isinstance(item, SlotsValue)})
-    if others or not items:
+    other_types = sorted(
+        {type(item).__name__ for item in items if not isinstance(item, SlotsValue)}
+    )
+    if other_types or not items:
         raise ParameterError(
             "expected a list, tuple or dict of ciphertexts and plaintexts, found "
-            f"{', '.join(others) or 'nothing'} in it. Save anything else by itself"
+            f"{', '.join(other_types) or 'nothing'} in it. Save anything else by itself"
         )
     if any(item.config != items[0].config for item in items):
         raise ParameterError("the values of one file must have the same parameters")
