@@ -39,10 +39,10 @@ class Server:
     Executable for one client without repeating that work. The Server holds no key itself, and
     threads may share it.
 
-    - `compilation` comes from `lower` or `load_compilation`. Any keys that it has bound are
+    - `compilation` comes from `lower` or `load_compilation`. Any keys that are bound to it are
       ignored.
-    - `backend` chooses the plugins, and may have a Residency or a sharding. By default, the
-      installed backends are used.
+    - `backend` chooses the plugins, and may have a Residency (a memory budget) or a sharding. By
+      default, the installed backends are used.
     - `device` is where the model runs, and is kept as an attribute.
 
     The attribute `interface` is what a Client needs to make keys and inputs for the model.
@@ -72,39 +72,41 @@ class Server:
                 model.material_bindings[symbol] = self._on_device(data)
         self._model = model
         link = functools.partial(link_without_runners, self._backend)
+        # A model of tables has one part for each size of its blocks of rows. Others have one part.
         self._parts = [LinkedWithoutKeys(part, link) for part in block_compilations(model)]
 
     def with_keys(self, keys: Mapping[str, Any] | Iterable[Value[Any]]) -> Executable:
         """Return an Executable that runs the model with one client's evaluation keys.
 
         `keys` is an EvaluationKeys, such as `Client.evaluation_keys` returns, any other iterable of
-        keys, or a mapping from the Program's symbols to keys. A missing key raises a MaterialError.
+        keys, or a mapping from the Program's symbols (its names for the keys) to keys. A missing
+        key raises a MaterialError.
 
         The Executable shares the Server's kernels and weights. Keys that are already on the
         Server's device are not copied, unless a memory budget or a sharding needs its own copy. The
-        Executable refuses a ciphertext that was encrypted as a different input or under another
-        secret key.
+        Executable refuses a ciphertext that was encrypted for another input, for another model or
+        under another secret key.
         """
         bound = self._model.without_keys()
         if missing := prepare_material_bindings(bound, keys=keys):
             raise self._missing_keys_error(missing)
         tensors = checked_tensors(bound)
         key_id = single_owner(tensors, "with_keys")
-        held: dict[str, Storage] = {}
+        storages: dict[str, Storage] = {}
         for symbol in tensors:
             if symbol not in self._model.material_bindings:
-                held[symbol] = self._key_storage(symbol, tensors[symbol])
-                bound.material_bindings[symbol] = stand_in_for(tensors[symbol], held[symbol])
-        parts = [part.with_keys(held, key_id) for part in self._parts]
+                storages[symbol] = self._key_storage(symbol, tensors[symbol])
+                bound.material_bindings[symbol] = stand_in_for(tensors[symbol], storages[symbol])
+        parts = [part.with_keys(storages, key_id) for part in self._parts]
         return finish_linking(self._backend, bound, parts, OnMismatch.REFUSE)
 
     def __repr__(self) -> str:
         return f"<Server of {self._model.program} on {self.device}>"
 
     def _key_storage(self, symbol: str, key: torch.Tensor) -> Storage:
-        """Return the storage in which runs receive the key `symbol`.
+        """Return a Storage that holds `key`, the tensor for the Program's material `symbol`.
 
-        A Residency or a sharding provides that storage, if the backend has one.
+        If the backend has a Residency or a sharding, that object provides the Storage.
         """
         program = self._model.program
         key = self._on_device(key)
@@ -114,7 +116,7 @@ class Server:
         return Resident(resolved(key))
 
     def _on_device(self, data: torch.Tensor) -> torch.Tensor:
-        """Return a bound tensor on the Server's device, moving it if necessary.
+        """Return the tensor of a key or a weight on the Server's device, moving it if necessary.
 
         Under a sharding it is left where it is, because the sharding moves each part to its own
         device.
@@ -128,6 +130,6 @@ class Server:
         shown = "; ".join(materials[s].type.describe() for s in symbols[:_MISSING_KEYS_SHOWN])
         maker = advice(python="Client(server.interface).evaluation_keys()", command="keygen")
         return MaterialError(
-            f"the model needs {len(symbols)} more keys than these, such as {shown}. Make the keys "
-            f"for this very model, with {maker}"
+            f"the model needs {len(symbols)} more keys than were given, such as {shown}. Make the "
+            f"keys from this model's own interface, with {maker}"
         )

@@ -1,8 +1,9 @@
 """Describes tensors as strided views of storages, so that a file can preserve shared memory.
 
-A file holds only the elements that its views cover, but loading allocates each storage in full. The
-storages' total size is therefore limited in proportion to the covered bytes. Otherwise a tiny
-file could demand a huge allocation.
+A storage is a block of memory that several tensors may share, as in torch. A file holds only the
+elements that its views cover, but loading allocates each storage in full. The storages' total size
+is therefore limited in proportion to the covered bytes. Otherwise a tiny file could demand a huge
+allocation.
 """
 
 import math
@@ -41,9 +42,12 @@ class View:
 
     @classmethod
     def read(cls, entry: Record, storages: Sequence[int]) -> "View":
-        """Return the validated view in an entry. `storages` has each storage's size in bytes."""
-        place = entry.get("storage", int), entry.get("dtype", str), entry.get("offset", int)
-        view = cls(*place, entry.counts("shape"), entry.counts("strides"))
+        """Validate and return the view that `entry`, a part of a file's record, describes.
+
+        `storages` has the size in bytes of each of the file's storages.
+        """
+        location = entry.get("storage", int), entry.get("dtype", str), entry.get("offset", int)
+        view = cls(*location, entry.counts("shape"), entry.counts("strides"))
         if view.dtype not in DTYPES:
             raise FormatError(f"a view must have a known dtype, found {view.dtype[:40]!r}")
         if not len(view.shape) == len(view.strides) <= MAX_AXES:
@@ -56,10 +60,20 @@ class View:
             or max((view.offset, *view.strides)) >> 48
         ):
             raise FormatError(
-                "a view must have fewer than 2^48 elements, and an offset and strides below 2^48"
+                "a view must have fewer than 2^48 elements, and an offset and strides below 2^48; "
+                f"found shape {list(view.shape)}, offset {view.offset} and strides "
+                f"{list(view.strides)}"
             )
-        if view.storage >= len(storages) or view.end_byte > storages[view.storage]:
-            raise FormatError(f"a view lies outside its storage: it ends at byte {view.end_byte}")
+        if view.storage >= len(storages):
+            raise FormatError(
+                f"a view lies outside its storage: it names the storage with index {view.storage}, "
+                f"but the file has only {len(storages)} storages"
+            )
+        if view.end_byte > storages[view.storage]:
+            raise FormatError(
+                f"a view lies outside its storage: it ends at byte {view.end_byte}, but the "
+                f"storage has only {storages[view.storage]} bytes"
+            )
         return view
 
     @property
@@ -75,7 +89,7 @@ class View:
 
     @property
     def covered_bytes(self) -> int:
-        """The size of the view's elements, with each broadcast axis counted once."""
+        """The total bytes of the view's elements, with each broadcast axis counted once."""
         return math.prod(self.distinct_shape) * self.itemsize
 
     @property
@@ -121,8 +135,8 @@ def describe_views(tensors: Sequence[torch.Tensor]) -> tuple[list[View], list[in
         views = _without_unused_starts(views)
     if too_sparse(views, _storage_sizes(views)):
         raise MaterialError(
-            f"the bound views cover less than 1/{_SPARSENESS} of the memory that they span. "
-            "Bind contiguous copies"
+            "the tensors bound to the Program are views that cover less than "
+            f"1/{_SPARSENESS} of the memory that they span. Bind contiguous copies"
         )
     return views, _storage_sizes(views)
 

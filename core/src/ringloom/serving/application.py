@@ -80,7 +80,7 @@ class _Handlers:
         return JSONResponse(facts)
 
     async def interface(self, request: Request) -> Response:
-        """Send the model's Interface and, for a model of tables, the most rows in one request."""
+        """Send the model's Interface and, if the model takes tables, the row limit per request."""
         rows = self._messages.max_rows
         headers = {protocol.MAX_ROWS_HEADER: str(rows)} if rows else {}
         return Response(self._interface, headers=headers, media_type=protocol.FILE_TYPE)
@@ -116,7 +116,7 @@ class _Handlers:
     async def run(self, request: Request) -> Response:
         """Run the model on the request's inputs, and answer with the encrypted results."""
         limit = self._messages.max_request_bytes
-        # This call refuses an oversized body before the request takes a place in the queue.
+        # This call refuses an oversized body before the request enters the work queue.
         declared_size(request, limit)
         session = await self._session_digest(request)
         with self._queue.place_for(session):
@@ -168,7 +168,7 @@ class _Handlers:
     ) -> AsyncIterator[Upload]:
         """Receive a body of at most `limit` bytes into a file, and yield it as an Upload.
 
-        The file is deleted afterwards, unless the block has moved it into the store.
+        The file is deleted afterwards, unless the `with` block has moved it into the store.
         """
         size = declared_size(request, limit)
         if size is None:

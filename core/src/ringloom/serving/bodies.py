@@ -10,6 +10,7 @@ from starlette.requests import Request
 from ringloom.serving.protocol import ServingError
 
 _SLOWEST_BYTES_PER_SECOND = 1 << 14
+# An upload is written to its file whenever this many bytes have been collected.
 _WRITE_BYTES = 1 << 21
 
 
@@ -47,9 +48,10 @@ async def copy_body(request: Request, size: int, stall_seconds: float, file: Bin
 async def _chunks(request: Request, limit: int, stall_seconds: float) -> AsyncIterator[bytes]:
     """Yield the body's chunks, and refuse a body that exceeds `limit` bytes or arrives too slowly.
 
-    The deadline starts `stall_seconds` ahead. Each chunk extends it by the time that the chunk
-    would take at the slowest allowed rate, but never to more than `stall_seconds` ahead. A client
-    that sends a byte now and then therefore times out, like one that sends nothing.
+    The first deadline is `stall_seconds` from now. Each chunk postpones the deadline by the time
+    that the chunk would take at `_SLOWEST_BYTES_PER_SECOND`, but never to more than `stall_seconds`
+    after the chunk's arrival. A client that sends a byte now and then therefore times out, like one
+    that sends nothing.
     """
     stream, clock = request.stream(), asyncio.get_running_loop().time
     seconds_left, received = stall_seconds, 0
@@ -78,6 +80,6 @@ def _check_size(size: int, limit: int) -> None:
     if size > limit:
         raise ServingError(
             f"the body has {size:,} bytes or more, and this model's interface allows at most "
-            f"{limit:,} here",
+            f"{limit:,} for this route",
             HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
         )

@@ -1,4 +1,4 @@
-"""`ringloom.connect`, which makes a model on a server callable like a function of plain tensors."""
+"""`ringloom.connect`, which makes a model on a server callable on unencrypted tensors."""
 
 import contextlib
 import re
@@ -48,8 +48,8 @@ def connect(
     """Connect to a `ringloom serve` server, and return a callable that runs its model.
 
     Calling the result encrypts the arguments, has the server run the model, and decrypts the reply.
-    The first request generates evaluation keys and uploads them, which starts a session on the
-    server. Close the connection, or use it in a `with` statement:
+    The first call generates evaluation keys and uploads them, which starts a session on the server,
+    unless an earlier session is resumed. Close the connection, or use it in a `with` statement:
 
     ```python
     with ringloom.connect("http://localhost:8000") as model:
@@ -72,7 +72,7 @@ def connect(
     - `ca_file` is a PEM file of the certificate authorities to trust for https.
     - `allow_http` permits unencrypted http to another machine.
     - `wait` is how many seconds to keep retrying while the server is busy or not yet listening.
-    - `timeout` is how many seconds to wait for each answer, or None for no limit.
+    - `timeout` is how many seconds the server may stay silent in a request, or None for no limit.
     - `max_client_bytes` limits the memory that the server's interface may require for keys, inputs
       and results, or is None for no limit.
 
@@ -83,8 +83,10 @@ def connect(
     from ringloom.serving.transport import Transport
 
     _check_session(session, secret_key)
-    if as_real(wait, "wait") < 0 or (timeout is not None and as_real(timeout, "timeout") <= 0):
-        raise ParameterError("wait must be at least 0 seconds, and timeout more than 0")
+    if as_real(wait, "wait") < 0:
+        raise ParameterError(f"wait must be at least 0 seconds, found {wait!r}")
+    if timeout is not None and as_real(timeout, "timeout") <= 0:
+        raise ParameterError(f"timeout must be more than 0 seconds or None, found {timeout!r}")
     pin = None if interface is None else read_pin(interface, max_client_bytes)
     transport = Transport(
         url, token=token, ca_file=ca_file, allow_http=allow_http, wait=wait, timeout=timeout
@@ -104,7 +106,8 @@ class Connection:
 
     Call it with the model's inputs, by position or by name, to get the decrypted results. An
     encrypted input may be given as a tensor, a data frame or a ciphertext, and may be left out once
-    `store` has put it on the server. The first request uploads the evaluation keys.
+    `store` has put it on the server. Unless a session was resumed, the first call uploads the
+    evaluation keys.
 
     `interface` is the model's Interface, and `client` is the Client that holds the secret key.
     """
@@ -129,7 +132,7 @@ class Connection:
             file = SessionFile.beside(path, transport.url, self.client)
         self._transport = transport
         self._session = RemoteSession(transport, self.client, session, file)
-        self._is_temporary = secret_key is None
+        self._session_is_temporary = secret_key is None
         # `sender` is internal. `ringloom query` uses it to close the connection before decrypting.
         self.sender = RequestSender(self.client, messages, self._session)
 
@@ -149,7 +152,8 @@ class Connection:
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
         """Run the model on the inputs, and return the decrypted results.
 
-        A table that is too large for one request is sent in several, and the results are joined.
+        If a table (an input with any number of rows) is too large for one request, it is sent in
+        several, and the results are joined. A stored or already encrypted table is never split.
         Keep the results private, like those of `Client.decrypt`.
         """
         return decrypt_replies(self.client, self.sender.run_in_parts(inputs, named))
@@ -157,7 +161,7 @@ class Connection:
     def run(self, /, *inputs: Any, **named: Any) -> Any:
         """Run the model on the inputs in a single request, and return the results still encrypted.
 
-        Pass them to `client.decrypt`, or to `client.release` if others will see them.
+        Pass them to `client.decrypt`, or to `client.release` if others will see the decryption.
         """
         return self.sender.run(inputs, named)
 
@@ -178,8 +182,8 @@ class Connection:
 
     def close(self) -> None:
         """Close the connection. If `connect` was given no `secret_key`, delete the session too."""
-        if self._is_temporary:
-            self._is_temporary = False
+        if self._session_is_temporary:
+            self._session_is_temporary = False
             # If the server cannot delete the session now, the session will expire by itself.
             with contextlib.suppress(ServingError):
                 self._session.delete(retry=False)
@@ -209,9 +213,12 @@ def _check_session(session: Any, secret_key: Any) -> None:
     if session is None:
         return
     if not (isinstance(session, str) and protocol.SESSION_IDENTIFIER.fullmatch(session)):
-        raise ParameterError("session must be the `session` of an earlier connection")
+        raise ParameterError(
+            "session must be the `session` attribute of an earlier connection, which is a string "
+            "of 64 hexadecimal digits"
+        )
     if secret_key is None:
-        raise ParameterError("a session is resumed with the secret_key that started it")
+        raise ParameterError("session must be passed together with the secret_key that started it")
 
 
 def _fetch_interface(transport: "Transport", max_client_bytes: int | None) -> Messages:
@@ -222,8 +229,8 @@ def _fetch_interface(transport: "Transport", max_client_bytes: int | None) -> Me
     if not isinstance(interface, Interface):
         raise FormatError(f"{origin}: expected Interface, found {type(interface).__name__}")
     rows = reply.headers.get(protocol.MAX_ROWS_HEADER, "")
-    offered = Messages(interface, int(rows) if _ROW_COUNT.fullmatch(rows) else None)
+    messages = Messages(interface, int(rows) if _ROW_COUNT.fullmatch(rows) else None)
     # The server's limit on rows decides how large a reply the client accepts for a stored table. If
     # that size exceeds `max_client_bytes`, the client uses its default limit on rows instead.
-    is_too_large = max_client_bytes is not None and offered.reply_bytes() > max_client_bytes
-    return Messages(interface) if is_too_large else offered
+    is_too_large = max_client_bytes is not None and messages.reply_bytes() > max_client_bytes
+    return Messages(interface) if is_too_large else messages

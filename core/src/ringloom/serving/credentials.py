@@ -1,4 +1,4 @@
-"""The files in which a client keeps its secret key and its session identifiers between runs."""
+"""The files in which a client keeps its secret key and session identifiers for later use."""
 
 import hashlib
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ def load_or_create_secret_key(path: Path, interface: Interface) -> SecretKey:
     if found.config != interface.config:
         raise FormatError(
             f"{name} holds a secret key for other parameters than those of the server's model. "
-            "Choose another file, which will get a new key"
+            "Choose another file: if it does not exist yet, a new key is saved there"
         )
     return found
 
@@ -45,8 +45,8 @@ class SessionFile:
     def beside(cls, secret: Path, url: str, client: Client) -> "SessionFile":
         """Return the session file for the server at `url`, next to the secret key's file `secret`.
 
-        Each server gets its own file, so that no server is sent the identifier of a session with
-        another.
+        Each server gets its own file, so that a session's identifier is sent only to the server
+        that issued it.
         """
         facts = f"{url} {client.interface.fingerprint} {client.secret_key.key_id}"
         digest = hashlib.sha256(facts.encode()).hexdigest()[:32]
@@ -64,7 +64,7 @@ class SessionFile:
         return identifier if SESSION_IDENTIFIER.fullmatch(identifier) else None
 
     def write(self, identifier: str | None) -> None:
-        """Save the identifier so that only the owner can read it. None deletes the file."""
+        """Save the identifier in a file that only its owner can read. None deletes the file."""
         if identifier is None:
             self.path.unlink(missing_ok=True)
         else:

@@ -21,7 +21,9 @@ log = logging.getLogger("ringloom.serving")
 
 # This status is not standard HTTP, but logs commonly use it for a client that disconnected.
 _CLIENT_LEFT = 499
+# `refusal` keeps the connection open only for a body of at most this size.
 _MAX_DISCARDED_BYTES = 1 << 24
+# After these statuses a client can succeed by waiting, or by starting or deleting a session.
 _RECOVERABLE_STATUSES = (*BUSY_STATUSES, HTTPStatus.NOT_FOUND, HTTPStatus.INSUFFICIENT_STORAGE)
 
 
@@ -47,7 +49,7 @@ class Guard:
         """Return `handler` wrapped so that it checks access, answers errors and logs each request.
 
         `route` is the path to log. It is logged in place of the request's URL, so that no text from
-        a client reaches the log.
+        a client reaches the log. With `needs_token=False`, the token is not checked.
         """
 
         async def endpoint(request: Request) -> Response:
@@ -98,14 +100,20 @@ def refusal(request: Request, error: ServingError) -> Response:
 
 
 def log_failure(error: Exception) -> None:
-    """Log an unexpected error's type and stack, but not its message, which might quote an input."""
+    """Log an unexpected error's type and stack, and the system's reason if it is an `OSError`.
+
+    The error's own message is left out, because it might quote an input.
+    """
     cause = f" ({error.strerror})" if isinstance(error, OSError) and error.strerror else ""
     stack = "".join(traceback.format_tb(error.__traceback__)).rstrip()
     log.error("%s%s at\n%s", type(error).__name__, cause, stack)
 
 
 async def _log_answer(request: Request, route: str, response: Response, start: float) -> None:
-    """Log a request. This runs after the response is sent, so that no client waits for it."""
+    """Log a request that arrived at the `time.perf_counter` time `start`.
+
+    This runs after the response is sent, so that no client waits for the log.
+    """
     session = getattr(request.state, "digest", "none")
     elapsed = 1000 * (time.perf_counter() - start)
     line = "%s %s %d, session %.8s, %.0f ms"
@@ -134,7 +142,10 @@ def _as_serving_error(error: Exception) -> ServingError:
         return ServingError("the client has left", _CLIENT_LEFT)
     log_failure(error)
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        return ServingError("the server's disk is full", HTTPStatus.INSUFFICIENT_STORAGE)
+        return ServingError(
+            "the server's disk is full, or its system allows it to write no more",
+            HTTPStatus.INSUFFICIENT_STORAGE,
+        )
     return ServingError(
         f"the server failed with {type(error).__name__}, and its log says where",
         HTTPStatus.INTERNAL_SERVER_ERROR,

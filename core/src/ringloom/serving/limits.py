@@ -11,9 +11,10 @@ class Limits:
     - `max_stored_bytes` limits the total size of keys, stored inputs and unfinished uploads.
     - `max_uploads` limits the uploads in progress.
     - `max_queued_runs` limits the runs that wait for a worker.
-    - `max_rows` limits the rows of a table in one request. None means as many as fit 64 MiB.
+    - `max_rows` limits the rows of a table in one request. None means as many as fit 64 MiB,
+      rounded as `Messages` describes.
     - `key_sets_in_memory` limits the sessions whose keys stay loaded. None means as many as fit 4
-      GiB.
+      GiB, and at least one.
     - `workers` is the number of runs that execute at the same time.
     - `session_seconds` is how long an unused session is kept.
     - `stall_seconds` is how long a transfer may stall before it is dropped.

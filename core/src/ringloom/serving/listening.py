@@ -13,8 +13,8 @@ from ringloom.serving.application import create_application
 from ringloom.serving.protocol import check_token, is_loopback
 from ringloom.serving.service import Service
 
-# This is longer than a client keeps an idle connection, so the server never closes a connection
-# just as the client reuses it.
+# The server keeps an idle connection open this long. That is longer than Ringloom's client keeps
+# one, so the server never closes a connection just as that client reuses it.
 _KEEP_ALIVE_SECONDS = 75
 
 
@@ -52,7 +52,7 @@ class Address:
                 ) from None
 
     def listen(self, stall_seconds: float) -> socket.socket:
-        """Return a listening socket. Clients that connect before uvicorn runs wait in its backlog.
+        """Return a listening socket, in whose backlog clients wait until uvicorn runs.
 
         Where the system supports it, a client that accepts no data for `stall_seconds` is
         disconnected.
@@ -98,7 +98,7 @@ def create_loop(service: Service, address: Address) -> uvicorn.Server:
 
 
 def stop_on_signals(loop: uvicorn.Server) -> None:
-    """Make SIGTERM and Ctrl-C stop the server, after it has finished the requests it has accepted.
+    """Make SIGTERM and Ctrl-C stop the server `loop`, once it has finished its accepted requests.
 
     uvicorn handles these signals itself while it runs, but raises them again when it has stopped.
     The handlers installed here absorb that second signal, so that the process exits with status 0.

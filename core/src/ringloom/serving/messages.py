@@ -1,11 +1,11 @@
 """Builds and validates the bodies of requests and replies, and computes their largest sizes.
 
-Keys and ciphertexts travel in Ringloom's file format, whose record lists the type of each value. A
-receiver compares that record with the model's Interface before it unpacks any residue, so a body
-cannot take more memory than the Interface implies.
+Keys and ciphertexts travel in Ringloom's file format, whose record (the file's metadata) has an
+entry with the type of each value. A receiver compares that record with the model's Interface before
+it unpacks any residue, so a body cannot take more memory than the Interface implies.
 
-A table is an input or result with any number of rows. A model processes it in blocks, and chooses
-the block size that needs the least work for that number of rows.
+A table is an input or result with any number of rows. A model processes it in blocks of rows, and
+chooses the block size with the least work (estimated cost) for that number of rows.
 """
 
 import functools
@@ -50,8 +50,8 @@ _CiphertextTypes = list[Any]
 class Body:
     """The body of a client's request: the raw bytes `prefix`, followed by an optional file.
 
-    The file's residues are packed only as they are sent. Its size is known beforehand, so the
-    server can process the HTTP headers while the client is still packing.
+    The file's residues are packed only as they are sent. The body's size is known beforehand, so
+    the server can process the HTTP headers while the client is still packing.
     """
 
     prefix: bytes = b""
@@ -77,8 +77,8 @@ class Messages:
 
     - `encrypted` lists the names of the model's encrypted inputs, in order.
     - `max_rows` is the most rows that a table may have in one request, or None for a model without
-      tables. By default it is as many of the largest blocks as fit `REQUEST_BYTES`, and at least
-      one.
+      tables. By default it is the largest multiple of the largest block size for which the inputs
+      and the results each fit `REQUEST_BYTES`, but at least one block.
     - `max_keys_bytes`, `max_inputs_bytes` and `max_request_bytes` are the largest valid sizes of an
       upload of keys, of a file with all encrypted inputs, and of a request to run the model.
     """
@@ -86,16 +86,18 @@ class Messages:
     def __init__(self, interface: Interface, max_rows: int | None = None) -> None:
         self.interface = interface
         self.encrypted = [name for name, port in interface.inputs.items() if port.is_encrypted]
-        self._public = {n: port for n, port in interface.inputs.items() if not port.is_encrypted}
+        self._public_ports = {
+            n: port for n, port in interface.inputs.items() if not port.is_encrypted
+        }
         self._parameters = interface.config.dumps()
-        self._keys = earliest_keys(interface.required_keys)
+        self._key_types = earliest_keys(interface.required_keys)
         self.max_rows = (max_rows or self._default_rows()) if interface.block_rows else None
-        self.max_keys_bytes = _max_file_bytes(interface.config, self._keys)
+        self.max_keys_bytes = _max_file_bytes(interface.config, self._key_types)
         self.max_inputs_bytes, self._max_reply_bytes = self._largest_files(self.max_rows)
         self.max_request_bytes = self.max_inputs_bytes + self._public_bytes()
 
     def reply_bytes(self, rows: int | None = None) -> int:
-        """Return the largest size of a reply to a table of `rows` rows, or else of any reply."""
+        """Return the most bytes in a reply to a table of `rows` rows, or with None in any reply."""
         return self._largest_files(rows)[1] if rows else self._max_reply_bytes
 
     def write_request(self, inputs: Mapping[str, Any]) -> Body:
@@ -104,7 +106,9 @@ class Messages:
         The body has the public inputs in order, as little-endian doubles, and then a file of the
         ciphertexts. Encrypted inputs that are stored on the server may be left out.
         """
-        public = b"".join(inputs[name].astype(_PUBLIC_DTYPE).tobytes() for name in self._public)
+        public = b"".join(
+            inputs[name].astype(_PUBLIC_DTYPE).tobytes() for name in self._public_ports
+        )
         ciphertexts = {name: inputs[name] for name in self.encrypted if name in inputs}
         return Body.of(ciphertexts, public) if ciphertexts else Body(public)
 
@@ -113,11 +117,11 @@ class Messages:
         if len(body) < self._public_bytes():
             raise FormatError(
                 f"the request must start with {self._public_bytes()} bytes for the public inputs "
-                f"{list(self._public)}, and has only {len(body)}"
+                f"{list(self._public_ports)}, and has only {len(body)}"
             )
         inputs: dict[str, Any] = {}
         start = 0
-        for name, port in self._public.items():
+        for name, port in self._public_ports.items():
             numbers = np.frombuffer(body, _PUBLIC_DTYPE, math.prod(port.shape), start)
             inputs[name] = numbers.reshape(port.shape)
             start += numbers.nbytes
@@ -129,13 +133,13 @@ class Messages:
     def check_keys(self, reader: Reader) -> None:
         """Raise `FormatError` unless the file holds exactly the Interface's required keys."""
         entries = self._entries(reader, ("keys",), "a key set")
-        if len(entries) != len(self._keys):
+        if len(entries) != len(self._key_types):
             raise FormatError(
-                f"the interface asks for {len(self._keys)} keys, found {len(entries)}. Make the "
-                "keys for this interface"
+                f"the interface asks for {len(self._key_types)} keys, found {len(entries)}. Make "
+                "the keys for this interface"
             )
         found = {stored_type(self.interface.config, entry) for entry in entries}
-        if missing := [key for key in self._keys if key not in found]:
+        if missing := [key for key in self._key_types if key not in found]:
             raise FormatError(
                 f"the interface asks for {missing[0].describe()}, which is not among the keys. "
                 "Make the keys for this interface"
@@ -155,9 +159,12 @@ class Messages:
         names = list(tree) if isinstance(tree, dict) else self.encrypted
         if members != entries or len(names) != len(entries) or set(names) - set(self.encrypted):
             found = reprlib.repr(names) if isinstance(tree, dict) else f"{len(entries)} values"
-            raise FormatError(f"expected the encrypted inputs {self.encrypted}, found {found}")
+            raise FormatError(
+                f"expected the encrypted inputs {self.encrypted}, found {found}. Each input must "
+                "be exactly one ciphertext"
+            )
         for name, entry in zip(names, entries, strict=True):
-            found_type, rows = stored_type(self.interface.config, entry), _stored_rows(entry)
+            found_type, rows = stored_type(self.interface.config, entry), _entry_rows(entry)
             self.check_input(name, found_type, rows, stored_purpose(entry))
         return names
 
@@ -166,8 +173,8 @@ class Messages:
     ) -> None:
         """Check that a ciphertext can be used as the input called `name`.
 
-        `found` is its type, and `rows` is its number of rows if it holds a table. `purpose` records
-        which input of which Interface it was encrypted as, if that is known.
+        `found` is the ciphertext's type, and `rows` is its number of rows if it holds a table.
+        `purpose` names the input and the Interface that it was encrypted for, if those are known.
         """
         label, port = f"input {name!r}", self.interface.inputs[name]
         expected_purpose = Purpose(self.interface.fingerprint, Role.INPUT, name)
@@ -180,15 +187,18 @@ class Messages:
             )
 
     def check_rows(self, label: str, port: Port, rows: int | None) -> None:
-        """Check that a ciphertext holds a table exactly if `port` is one, and within `max_rows`.
+        """Check a ciphertext's number of rows against `port`, which describes an input or result.
 
-        `rows` is None for a ciphertext that holds no table. Errors start with `label`.
+        `rows` must be from 1 to `max_rows` if `port` is a table, and None otherwise. Errors start
+        with `label`.
         """
         if not port.is_table:
             if rows is not None:
-                raise StateError(f"{label} is no table, and this ciphertext holds one")
+                raise StateError(
+                    f"{label} is no table, but the ciphertext holds a table of {rows} rows"
+                )
         elif not rows:
-            raise StateError(f"{label} is a table, and this ciphertext holds none")
+            raise StateError(f"{label} is a table, but the ciphertext holds no rows")
         elif self.max_rows is not None and rows > self.max_rows:
             raise ParameterError(
                 f"{label} has {rows:,} rows, and one request takes at most {self.max_rows:,}. "
@@ -205,23 +215,28 @@ class Messages:
     def read_reply(self, body: bytes, rows: int | None) -> Any:
         """Check a server's reply against the Interface, and return the encrypted results in it.
 
-        `rows` is the number of rows in the request's table, or None if there is none or it is not
-        known.
+        `rows` is the number of rows in the request's table, or None if the request has no table or
+        uses only stored ones.
         """
         config, ports = self.interface.config, leaves(self.interface.outputs)
         with reading(Stream(body, "the server's reply")) as reader:
             entries = self._entries(reader, ("container", "value"), "ciphertexts")
             if len(entries) != len(ports):
-                raise FormatError(f"the model has {len(ports)} results, found {len(entries)}")
+                raise FormatError(
+                    f"the model has {len(ports)} results, found {len(entries)} in the reply"
+                )
             for number, (port, entry) in enumerate(zip(ports, entries, strict=True)):
-                self.check_rows("a result", port, _stored_rows(entry))
-                if port.is_table and rows not in (None, _stored_rows(entry)):
+                self.check_rows("a result", port, _entry_rows(entry))
+                if port.is_table and rows not in (None, _entry_rows(entry)):
                     raise FormatError(
-                        f"expected a result of {rows} rows, found {_stored_rows(entry)}"
+                        f"expected a result of {rows} rows, found {_entry_rows(entry)}"
                     )
                 found = stored_type(config, entry)
-                if found != result_type(self.interface, number, _stored_rows(entry)):
-                    raise FormatError(f"this model does not return {found.describe()}")
+                if found != result_type(self.interface, number, _entry_rows(entry)):
+                    raise FormatError(
+                        f"the reply has {found.describe()} as result {number}, but this model "
+                        "does not return that type there"
+                    )
             return read_entries(reader, config, torch.device("cpu"))
 
     def _entries(self, reader: Reader, kinds: tuple[str, ...], noun: str) -> list[Record]:
@@ -243,7 +258,9 @@ class Messages:
         return block * max(REQUEST_BYTES // max(self._largest_files(block)), 1)
 
     def _public_bytes(self) -> int:
-        return _PUBLIC_DTYPE.itemsize * sum(math.prod(port.shape) for port in self._public.values())
+        return _PUBLIC_DTYPE.itemsize * sum(
+            math.prod(port.shape) for port in self._public_ports.values()
+        )
 
     def _largest_files(self, max_rows: int | None) -> tuple[int, int]:
         """Return the largest file sizes for one request's encrypted inputs and for its results."""
@@ -261,9 +278,10 @@ class Messages:
         """Yield, for each block size, the input and result types of the largest table that uses it.
 
         Every block size must be considered, because a table of fewer rows may use another block
-        size and so take more bytes. A block size is used only if it needs the least work, so its
-        blocks never need more work than `max_rows` rows do. That bounds their number. A model
-        without tables yields its one pair of lists.
+        size and so take more bytes. A block size is chosen only if it needs the least work, so the
+        blocks of a table never need more work than the best choice for `max_rows` rows. That bounds
+        the number of blocks of each size. For a model without tables, the only pair yielded is the
+        model's input types and result types.
         """
         interface = self.interface
         ports = {name: interface.inputs[name] for name in self.encrypted}
@@ -280,15 +298,17 @@ class Messages:
             yield inputs, [block.table_type(state, rows) for state in block.results]
 
 
-def _stored_rows(entry: Record) -> int | None:
+def _entry_rows(entry: Record) -> int | None:
+    """Return the number of rows that a file's entry records for a table, or else None."""
     return entry.optional("rows", int)
 
 
 def _max_file_bytes(config: CkksConfig, types: Iterable[PolyType], structure: str = "") -> int:
-    """Return an upper bound on the size of a file of these types, with or without seeds.
+    """Return an upper bound on the size of a file that holds one value of each of these types.
 
+    The bound holds whether or not the file stores seeds in place of uniform polynomials.
     `structure` is the text that describes the values' nesting, and contains their names. Each name
-    is stored twice, there and in the value's purpose, at up to 4 bytes a character.
+    is stored twice, in that text and in the value's `Purpose`, at up to 4 bytes a character.
     """
     total = _FILE_OVERHEAD + 8 * len(structure)
     for poly in types:

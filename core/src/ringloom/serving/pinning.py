@@ -32,7 +32,7 @@ def check_pin(found: Interface, expected: Interface | str) -> None:
     """Raise `StateError` unless the server's Interface, `found`, is the expected one.
 
     `expected` is an Interface or a fingerprint. An Interface is compared in full, because a
-    malicious server could find another with the same 64-bit fingerprint.
+    malicious server could find another Interface with the same 64-bit fingerprint.
     """
     fingerprint = expected if isinstance(expected, str) else expected.fingerprint
     if found.fingerprint != fingerprint:
@@ -48,6 +48,6 @@ def check_pin(found: Interface, expected: Interface | str) -> None:
 
 
 def _canonical_bytes(interface: Interface) -> bytes:
-    """Serialize an Interface with its keys sorted, so that their order does not affect equality."""
+    """Serialize an Interface with its `required_keys` sorted, so that their order is ignored."""
     keys = sorted(interface.required_keys, key=lambda key: (key.name, key.depth))
     return to_bytes(replace(interface, required_keys=tuple(keys)))

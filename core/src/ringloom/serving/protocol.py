@@ -47,8 +47,8 @@ def check_token(token: Any) -> None:
     """Raise `ParameterError` unless `token` is None or a well-formed access token."""
     if token is not None and not (isinstance(token, str) and _TOKEN.fullmatch(token)):
         raise ParameterError(
-            "a token is a string of 16 to 1,024 printable ASCII characters, with no space. "
-            "`openssl rand -hex 32` makes one"
+            "a token is valid only if it is a string of 16 to 1,024 printable ASCII characters, "
+            "with no space. `openssl rand -hex 32` makes one"
         )
 
 
@@ -56,6 +56,6 @@ def require_packages(*names: str) -> None:
     """Raise `ParameterError`, with advice on installing, if any of these packages is missing."""
     if missing := [name for name in names if importlib.util.find_spec(name) is None]:
         raise ParameterError(
-            f"a model over HTTP needs {' and '.join(missing)}, from the extra 'serve'. Install it "
-            'with pip install ".[serve]" in a clone of Ringloom'
+            f"serving or querying a model over HTTP needs {' and '.join(missing)}, from the extra "
+            "'serve'. Install that extra with pip install \".[serve]\" in a clone of Ringloom"
         )

@@ -54,7 +54,10 @@ class RemoteSession:
                 reply = self._transport.ask("POST", protocol.SESSION_ROUTE, body=keys)
                 given = reply.field("session")
                 if not (isinstance(given, str) and protocol.SESSION_IDENTIFIER.fullmatch(given)):
-                    raise ServingError(f"{self._transport.url} took the keys, and named no session")
+                    raise ServingError(
+                        f"{self._transport.url} accepted the keys, but named no session: its reply "
+                        "lacks a valid identifier"
+                    )
                 self.identifier = given
                 if self._file:
                     self._file.write(given)
@@ -82,7 +85,7 @@ class RemoteSession:
             self.stored |= {name}
 
     def delete(self, *, retry: bool = True) -> None:
-        """Delete the session, if any, on the server. With `retry`, wait for a busy server."""
+        """Delete the session, if any, on the server. `retry` is as in `Transport.ask`."""
         if (identifier := self.identifier) is None:
             return
         try:

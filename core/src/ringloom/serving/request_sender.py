@@ -27,7 +27,7 @@ class RequestSender:
     def __init__(self, client: Client, messages: Messages, session: "RemoteSession") -> None:
         self._client, self._messages, self._session = client, messages, session
         self._interface = messages.interface
-        # A request stays within both the server's limit on rows and the client's default limit.
+        # A table is split into parts that meet both the server's row limit and the default one.
         limits = [messages.max_rows, Messages(self._interface).max_rows]
         self._rows_at_once = min(filter(None, limits), default=None)
 
@@ -62,8 +62,8 @@ class RequestSender:
     def positional_names(self, named: Mapping[str, Any], count: int) -> list[str]:
         """Return the names of the inputs that `count` positional arguments are matched with.
 
-        These are the model's inputs that are not in `named`. Stored inputs are skipped too, unless
-        `count` is exactly enough to cover them. The caller must check the result's length.
+        These are the model's inputs that are not in `named`. If their number differs from `count`,
+        the stored inputs are left out too. The caller must check that `count` names are returned.
         """
         names = [name for name in self._interface.inputs if name not in named]
         return names if count == len(names) else [x for x in names if x not in self.stored]
@@ -91,7 +91,7 @@ class RequestSender:
         return dict(zip(names, inputs, strict=True)) | dict(named)
 
     def _validated(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Check the shape and range of each unencrypted input, and convert it to an array.
+        """Check the shape and range of each input not yet encrypted, and convert it to an array.
 
         Ciphertexts are passed through. All inputs are checked before anything is sent.
         """
@@ -110,7 +110,7 @@ class RequestSender:
         return {(x.rows or 0) if isinstance(x, Ciphertext) else len(x) for x in tables}
 
     def _encrypted(self, validated: Mapping[str, Any]) -> dict[str, Any]:
-        """Encrypt the inputs that need it, and check that each ciphertext fits one request."""
+        """Encrypt the inputs that need it, and check each ciphertext's type, purpose and rows."""
         inputs = dict(validated)
         for name in self._messages.encrypted:
             if (value := validated.get(name)) is None:

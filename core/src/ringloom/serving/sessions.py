@@ -1,12 +1,12 @@
 """Keeps clients' sessions on disk, where any number of server processes can share them.
 
 A session is one client's evaluation keys and stored inputs. The client names it by a secret random
-identifier, and the server keeps only a hash of that, called the digest.
+identifier, and the server keeps only a hash of the identifier, called the digest.
 
-The files are in an artifact store, whose SQLite catalogue maps names to files. A session has the
-name `sessions/DIGEST/keys`, and `sessions/DIGEST/inputs/NUMBER` for each stored input. The
-modification time of the keys' file records the session's last use, so running the model never
-writes to the catalogue.
+The files are in an artifact store, whose SQLite catalogue maps names to files. A session's keys
+have the name `sessions/DIGEST/keys`. A stored input has the name `sessions/DIGEST/inputs/NUMBER`,
+where NUMBER is its position among the model's inputs. The modification time of the keys' file
+records the session's last use, so running the model never writes to the catalogue.
 """
 
 import contextlib
@@ -76,7 +76,7 @@ class SessionStore:
         self._interface, self._limits = interface, limits
         self._uploads = folder / "uploads"
         self._uploads.mkdir(exist_ok=True)
-        self._input_parts = {name: f"inputs/{i}" for i, name in enumerate(interface.inputs)}
+        self._input_suffixes = {name: f"inputs/{i}" for i, name in enumerate(interface.inputs)}
         # This caches the path of the keys' file for each digest that this process has looked up.
         self._key_files: dict[str, Path] = {}
 
@@ -89,11 +89,11 @@ class SessionStore:
         return hashlib.sha256(f"{self._interface.fingerprint} {identifier}".encode()).hexdigest()
 
     def renew_known(self, digest: str) -> bool:
-        """Mark a live session whose path is cached as just used, and return whether that worked.
+        """Mark a session as just used, without the catalogue, and return whether that worked.
 
-        This is the fast path, which neither reads the catalogue nor waits for a lock. It notices a
-        session that any process has deleted, because the keys' file is then missing. If it returns
-        False, call `renew`.
+        This works only for an unexpired session that this process has already looked up, and it
+        waits for no lock. It notices a session that any process has deleted, because the keys' file
+        is then missing. If it returns False, call `renew`.
         """
         path = self._key_files.get(digest)
         if path is None or self._has_expired(path):
@@ -120,7 +120,9 @@ class SessionStore:
     def stored_inputs(self, digest: str) -> dict[str, ArtifactRef]:
         """Return a reference to each of the session's stored inputs, by the input's name."""
         refs = {ref.name: ref for ref in self.artifacts.files(_artifact_name(digest, ""))}
-        names = {name: _artifact_name(digest, part) for name, part in self._input_parts.items()}
+        names = {
+            name: _artifact_name(digest, suffix) for name, suffix in self._input_suffixes.items()
+        }
         return {name: refs[artifact] for name, artifact in names.items() if artifact in refs}
 
     def start_upload(self, size: int, *, is_keys: bool) -> Upload:
@@ -131,23 +133,23 @@ class SessionStore:
         limits = self._limits
         with self._locked():
             sessions, uploads = self._remove_expired(), self._remove_abandoned_uploads()
-            files = [*uploads, *(path for parts in sessions.values() for path in parts.values())]
+            files = [*uploads, *(path for paths in sessions.values() for path in paths.values())]
             if len(uploads) >= limits.max_uploads:
                 raise ServingError(
                     f"the server is receiving {len(uploads)} uploads, which is its limit. Try "
                     "again shortly",
                     HTTPStatus.SERVICE_UNAVAILABLE,
                 )
-            starting = sum(path.suffix == ".keys" for path in uploads)
-            if is_keys and len(sessions) + starting >= limits.max_sessions:
+            key_uploads = sum(path.suffix == ".keys" for path in uploads)
+            if is_keys and len(sessions) + key_uploads >= limits.max_sessions:
                 raise ServingError(
                     f"the server has reached its limit of {limits.max_sessions:,} sessions. Delete "
-                    "one, or wait until one expires",
+                    "a session, or wait until one expires",
                     HTTPStatus.INSUFFICIENT_STORAGE,
                 )
             if size + sum(map(_file_size, files)) > limits.max_stored_bytes:
                 raise ServingError(
-                    f"{size:,} more bytes would pass the server's limit of "
+                    f"{size:,} more bytes would exceed the server's limit of "
                     f"{limits.max_stored_bytes:,} stored bytes. Delete a session, or wait until "
                     "one expires",
                     HTTPStatus.INSUFFICIENT_STORAGE,
@@ -177,7 +179,7 @@ class SessionStore:
             # This fails if the session was deleted during the upload.
             self.renew(digest)
             self.artifacts.move_in(
-                _artifact_name(digest, self._input_parts[name]), upload.path, checksum
+                _artifact_name(digest, self._input_suffixes[name]), upload.path, checksum
             )
 
     def delete(self, digest: str) -> None:
@@ -186,7 +188,7 @@ class SessionStore:
         self._key_files.pop(digest, None)
 
     def sweep(self) -> set[str]:
-        """Remove expired sessions and abandoned uploads, and return the other sessions' digests."""
+        """Remove expired sessions and abandoned uploads, and return the live sessions' digests."""
         with self._locked():
             self._remove_abandoned_uploads()
             remaining = set(self._remove_expired())
@@ -195,25 +197,32 @@ class SessionStore:
         return remaining
 
     def _has_expired(self, keys: Path) -> bool:
+        """Return whether the keys' file `keys` is missing, or its session has expired."""
         try:
             return time.time() - keys.stat().st_mtime > self._limits.session_seconds
         except FileNotFoundError:
             return True
 
     def _remove_expired(self) -> dict[str, dict[ArtifactRef, Path]]:
-        """Remove the expired sessions, and return the files of each remaining session by digest."""
+        """Remove the expired sessions, and return the files of each remaining session by digest.
+
+        The caller must hold `_locked`.
+        """
         sessions: dict[str, dict[ArtifactRef, Path]] = {}
         live = set()
         for ref, path in self.artifacts.files(_SESSIONS).items():
-            digest, _, part = ref.name.removeprefix(_SESSIONS).partition("/")
+            digest, _, suffix = ref.name.removeprefix(_SESSIONS).partition("/")
             sessions.setdefault(digest, {})[ref] = path
-            if part == _KEYS and not self._has_expired(path):
+            if suffix == _KEYS and not self._has_expired(path):
                 live.add(digest)
         self._forget(ref for digest in sessions.keys() - live for ref in sessions[digest])
         return {digest: sessions[digest] for digest in live}
 
     def _remove_abandoned_uploads(self) -> list[Path]:
-        """Remove the uploads that no process has locked, and return those still in progress."""
+        """Remove the uploads that no process has locked, and return those still in progress.
+
+        The caller must hold `_locked`, or a new upload could be removed before it is locked.
+        """
         active = []
         for path in self._uploads.iterdir():
             with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
@@ -240,8 +249,8 @@ class SessionStore:
             yield
 
 
-def _artifact_name(digest: str, part: str) -> str:
-    return f"{_SESSIONS}{digest}/{part}"
+def _artifact_name(digest: str, suffix: str) -> str:
+    return f"{_SESSIONS}{digest}/{suffix}"
 
 
 def _file_size(path: Path) -> int:

@@ -27,7 +27,9 @@ from ringloom.serving.protocol import ServingError
 _CONNECT_SECONDS = 10
 _KEEP_ALIVE_SECONDS = 30
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 1.0
+# The most bytes that are read of an error's reply, or of a reply for which no limit is given.
 _MAX_TEXT_BYTES = 1 << 20
+# An error quotes at most this many characters of a message from the server or from httpx.
 _MAX_MESSAGE_LENGTH = 1000
 _MEBIBYTE = 1 << 20
 
@@ -94,8 +96,8 @@ class Transport:
         """Send a request and return the successful reply, or raise a `ServingError`.
 
         `session` is a session's identifier, and `limit` is the most bytes that the reply may have.
-        With `retry`, the request is repeated for up to `wait` seconds while the server is busy or
-        not yet listening.
+        With `retry`, the request is repeated for up to the constructor's `wait` seconds while the
+        server is busy or not yet listening.
         """
         if self._is_closed:
             raise ParameterError("this connection is closed. Connect again")
@@ -173,7 +175,10 @@ class Transport:
         remedy = ""
         if _has_cause(error, ssl.SSLCertVerificationError):
             option = advice(python="ca_file=", command="--ca-file")
-            remedy = f". If a private authority signed its certificate, give that with {option}"
+            remedy = (
+                ". If a private authority signed the server's certificate, give that authority's "
+                f"certificate with {option}"
+            )
         detail = printable(str(error)[:_MAX_MESSAGE_LENGTH])
         return f"{self.url} gave no answer ({type(error).__name__}: {detail}){remedy}"
 
@@ -202,7 +207,7 @@ def _checked_url(url: Any, allow_http: bool) -> httpx.URL:
     if parsed.scheme == "http" and not protocol.is_loopback(parsed.host) and not allow_http:
         option = advice(python="allow_http=True", command="--allow-http")
         raise ParameterError(
-            f"over http, anyone on the way to {parsed.host} can read the token and replace the "
+            f"over http, anyone between you and {parsed.host} can read the token and replace the "
             f"interface. Use https or, on a network that you trust, {option}"
         )
     return parsed
@@ -211,7 +216,7 @@ def _checked_url(url: Any, allow_http: bool) -> httpx.URL:
 def _proxy_for(url: httpx.URL) -> str | None:
     """Return the proxy that the environment sets for `url`, or None.
 
-    A loopback address never uses a proxy, which would see the token unencrypted.
+    No proxy is used for a loopback address, because over http it would see the token.
     """
     if protocol.is_loopback(url.host) or urllib.request.proxy_bypass(url.host):
         return None
@@ -234,7 +239,7 @@ def _tls_context(url: httpx.URL, ca_file: PathLike | None) -> ssl.SSLContext:
         return ssl.create_default_context(cafile=path)
     except OSError as error:
         raise ParameterError(
-            f"{printable(str(path))} is no PEM file of certificates ({error})"
+            f"found no PEM file of certificates at {printable(str(path))} ({error})"
         ) from None
 
 

@@ -18,34 +18,35 @@ T = TypeVar("T")
 class WorkQueue:
     """Runs slow work on a fixed number of threads, and limits the runs that are accepted.
 
-    The queue has as many places as there are workers plus runs that may wait, and each accepted run
-    holds one place until it ends. `runs` lists the session of every such run. Only the event loop's
-    thread may use a WorkQueue.
+    The queue has `limits.workers + limits.max_queued_runs` places, and each accepted run holds one
+    place until it ends. `runs` has an entry for each such run, which is its session's digest. Only
+    the event loop's thread may use a WorkQueue.
     """
 
     def __init__(self, limits: Limits) -> None:
         self.runs: list[str] = []
-        self._places = limits.workers + limits.max_queued_runs
+        self._place_count = limits.workers + limits.max_queued_runs
         self._idle_workers = asyncio.Semaphore(limits.workers)
         self._threads = ThreadPoolExecutor(limits.workers, "ringloom-worker")
 
     @contextlib.contextmanager
     def place_for(self, session: str) -> Iterator[None]:
-        """Hold a place for one of the session's runs during the block, or refuse the run as busy.
+        """Hold a place for a run of `session` during the `with` block, or refuse the run.
 
         Take the place before reading the request's body, so that the places also bound the memory
-        for bodies. One session gets at most half of the places, so it cannot shut out the others.
+        for bodies. One session gets at most half of the places (but at least one), so that it
+        cannot shut out the other sessions.
         """
-        if len(self.runs) >= self._places:
+        if len(self.runs) >= self._place_count:
             raise ServingError(
                 f"the server is busy with {len(self.runs)} runs, which is its limit. Try again "
                 "shortly",
                 HTTPStatus.SERVICE_UNAVAILABLE,
             )
-        if (own := self.runs.count(session)) >= max(self._places // 2, 1):
+        if (session_runs := self.runs.count(session)) >= max(self._place_count // 2, 1):
             raise ServingError(
-                f"this session has {own} unfinished runs, which is the limit per session. Try "
-                "again when one of them has ended",
+                f"this session has {session_runs} unfinished runs, which is the limit per "
+                "session. Try again when one of them has ended",
                 HTTPStatus.TOO_MANY_REQUESTS,
             )
         self.runs.append(session)
@@ -55,7 +56,7 @@ class WorkQueue:
             self.runs.remove(session)
 
     async def run_on_worker(self, request: Request, work: Callable[[], T]) -> T:
-        """Wait for a free worker, call `work` on it, and return the result.
+        """Wait for a free worker, call `work` on that thread, and return the result.
 
         If the client disconnects during the wait, the work is skipped and `ClientDisconnect` is
         raised.

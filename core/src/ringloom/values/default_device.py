@@ -8,7 +8,7 @@ import torch
 
 @contextlib.contextmanager
 def on_host() -> Iterator[None]:
-    """Make the CPU torch's default device inside a `with` block or a decorated function."""
+    """Set torch's default device to the CPU, inside a `with` block or a decorated function."""
     is_host = torch.get_default_device().type == "cpu"
     with contextlib.nullcontext() if is_host else torch.device("cpu"):
         yield

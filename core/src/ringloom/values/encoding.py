@@ -25,7 +25,7 @@ from ringloom.values.sparse import Floats
 from ringloom.values.types import WORD_BITS, Primes, show_scale
 
 # Encoding warns if the largest slot exceeds the smallest (or 1, if that is more) by this factor.
-# The FFT's error is 2^-52 of the largest slot, which is then 2^-20 of the smallest.
+# The FFT's error is 2^-52 of the largest slot. At this factor, that error is 2^-20 of the smallest.
 _MAX_SPREAD = 2.0**32
 # As a fraction of the modulus, uniformly random coefficients have a root mean square (RMS) of 0.29,
 # and those of a message that fits have less than 0.12. This threshold lies between the two.
@@ -42,8 +42,8 @@ def in_slots(config: CkksConfig, message: Message) -> Message:
 def encode(config: CkksConfig, message: Message, depth: int, scale: float) -> torch.Tensor:
     """Return the polynomial whose slots are `scale * message`, with its coefficients rounded.
 
-    The result is `[*batch, word, N]`, in the multi-word integers of `IntegerType`. `depth` serves
-    only to check that the values fit the modulus at that depth.
+    The result is `[*batch, word, N]`: each coefficient is split into int64 words, as `IntegerType`
+    describes. `depth` serves only to check that the values fit the modulus at that depth.
     """
     slots = in_slots(config, message)
     _check_magnitudes(config, np.abs(slots), depth, scale)
@@ -51,13 +51,15 @@ def encode(config: CkksConfig, message: Message, depth: int, scale: float) -> to
 
 
 def encode_periodic(config: CkksConfig, periods: Message, scale: float) -> torch.Tensor:
-    """Encode vectors that repeat over the slots, given one period of each as `[*batch, n]`.
+    """Encode vectors that repeat over the slots, given one period of each as `[*batch, p]`.
 
-    The result has the form that `encode` gives. It is a polynomial in X^(N / 2n), so an FFT of
-    length n is enough to compute it.
+    The period p must divide the number of slots. The result has the form that `encode` gives. It is
+    a polynomial in X^(N / (2p)), so an FFT of length p is enough to compute it.
     """
     if np.abs(periods).max() > MAX_MAGNITUDE:
-        raise ParameterError("encode: weights must be at most 2^53 in magnitude")
+        raise ParameterError(
+            f"encode: weights must be at most 2^53 in magnitude, found {np.abs(periods).max():.3g}"
+        )
     coefficients = np.zeros((*periods.shape[:-1], config.N))
     stride = config.num_slots // periods.shape[-1]
     coefficients[..., ::stride] = _rounded_coefficients(periods, scale)
@@ -92,7 +94,7 @@ def decode(config: CkksConfig, coefficients: Floats, is_real: bool) -> torch.Ten
 
 
 def _unordered_slots(coefficients: Floats) -> NDArray[np.complex128]:
-    """Return a polynomial's slots in the order of the FFT's outputs, which `_SlotOrder` undoes."""
+    """Return a polynomial's slots in the order of the FFT's outputs. See `_SlotOrder`."""
     degree = coefficients.shape[-1]
     _, twist = _embedding(degree)
     folded = np.empty((*coefficients.shape[:-1], degree // 2), np.complex128)
@@ -107,7 +109,7 @@ def looks_like_noise(shares: Floats) -> bool:
     That is the sign of an overflow or a wrong key. `shares` is `[*batch, N]`, and holds each
     coefficient divided by the modulus, from -1/2 to 1/2.
 
-    A message that repeats every n slots uses only every (N / 2n)-th coefficient, so its overflow
+    A message that repeats every p slots uses only every (N / (2p))-th coefficient, so its overflow
     leaves the other coefficients small. The test is therefore repeated on the coefficients that
     each period uses. A valid message can have a few large coefficients, so such a subset counts as
     noise only if it also decodes to a slot beyond half the modulus.
@@ -131,8 +133,8 @@ def _is_spread_out(shares: Floats) -> NDArray[np.bool_]:
 def check_capacity(config: CkksConfig, peak: float, depth: int, scale: float) -> None:
     """Raise a `ParameterError` if a value of magnitude `peak` cannot be encoded.
 
-    It must be at most 2^53, and `peak * scale` must be at most 15/32 of the modulus at `depth`, or
-    it could wrap around.
+    `peak` must be at most 2^53. Also, `peak * scale` must be at most 15/32 of the modulus at
+    `depth`, or the encoded value could wrap around.
     """
     room = Fraction(15 * math.prod(config.primes_at(depth)), 32) / Fraction(scale)
     if peak > MAX_MAGNITUDE:
@@ -180,7 +182,10 @@ class MixedRadix:
                 value *= prime
                 value += self._digits[..., row, :] / scale
         if np.abs(value).max() > 2.0**1000:
-            raise StateError("decode: the values are beyond the range of a float64")
+            raise StateError(
+                "decode: a coefficient divided by the scale exceeds 2^1000, so the slots could be "
+                "beyond the range of a float64"
+            )
         return value
 
 
@@ -205,7 +210,10 @@ def _check_magnitudes(config: CkksConfig, sizes: Floats, depth: int, scale: floa
 
 
 def _as_words(integers: Floats) -> torch.Tensor:
-    """Split `[*batch, N]` whole floats exactly into signed 62-bit words, `[*batch, word, N]`."""
+    """Split integer-valued floats `[*batch, N]` exactly into base-2^62 words `[*batch, word, N]`.
+
+    The least significant word comes first, and each word carries the integer's sign.
+    """
     words = []
     while np.abs(integers).max() >= 2.0**WORD_BITS:
         high = np.trunc(integers * 2.0**-WORD_BITS)

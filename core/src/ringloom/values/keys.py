@@ -1,4 +1,4 @@
-"""The classes of secret, public and evaluation keys, and `EvaluationKeys`, a set of the latter.
+"""The classes of secret, public and evaluation keys, and the key set `EvaluationKeys`.
 
 An Engine creates the keys. `types.py` gives the layout and the equation of each.
 """
@@ -40,7 +40,7 @@ class SecretKey(Value[SecretKeyType], holds=SecretKeyType):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        # All copies of this key share this list. It holds the release counter once there is one.
+        # All copies of this key share this list. `release_count` puts its counter in it.
         self._shared: list[ReleaseCount] = []
 
     @property
@@ -117,13 +117,17 @@ class RotationKey(SwitchingKey[RotationKeyType], holds=RotationKeyType):
 
 
 class EncapsulationKey(SwitchingKey[EncapsulationKeyType], holds=EncapsulationKeyType):
-    """A bootstrap's key from the secret key to its temporary sparse secret, at the last depth."""
+    """The key that switches a ciphertext from the secret key to a bootstrap's sparse secret.
+
+    The sparse secret is a temporary secret key with few nonzero coefficients. This key works only
+    at the last depth.
+    """
 
     __slots__ = ()
 
 
 class DecapsulationKey(SwitchingKey[DecapsulationKeyType], holds=DecapsulationKeyType):
-    """A bootstrap's key from its temporary sparse secret back to the secret key.
+    """The key that switches a ciphertext from a bootstrap's sparse secret back to the secret key.
 
     Each sparse secret is drawn afresh, so this key works only with the `EncapsulationKey` that was
     created together with it.
@@ -149,7 +153,8 @@ class EvaluationKeys:
         if not all(isinstance(key, SwitchingKey) for key in items):
             found = ", ".join(sorted({type(key).__name__ for key in items}))
             raise MaterialError(
-                f"a key set holds relinearization, rotation and conjugation keys, found {found}"
+                "a key set holds only relinearization, rotation, conjugation and bootstrap keys, "
+                f"found {found}"
             )
         self.config: CkksConfig = CkksConfig.parse(config or items[0].config)
         """The parameters that the keys were made with."""
@@ -186,12 +191,12 @@ class EvaluationKeys:
 
     @property
     def data(self) -> dict[str, torch.Tensor]:
-        """Each key's tensor, under its default symbol in a Program, such as "rotation_1"."""
+        """Each key's tensor, under the key's default name in a Program, such as "rotation_1"."""
         return {name: key.data for name, key in self._keys.items()}
 
     @property
     def requested_device(self) -> torch.device | None:
-        """The device that was passed to `to` when it made this set, or None.
+        """The `device` of the call `to(device)` that returned this set, or None for any other set.
 
         A set with no keys has no tensor to show its device, so this tells linking where to run.
         """
@@ -218,13 +223,13 @@ class EvaluationKeys:
         return f"<EvaluationKeys: {', '.join(self._keys)}>"
 
     def key_named(self, name: str, wanted: str) -> Any:
-        """Return the key whose default symbol is `name`, or raise a `MaterialError`.
+        """Return the key that the property `data` lists under `name`, or raise a `MaterialError`.
 
         `wanted` describes the key in that error, as in "a conjugation key".
         """
         if name not in self._keys:
             raise MaterialError(
-                f"the key set lacks {wanted}. Make it with create_evaluation_keys, which takes "
-                "rotations and circuits"
+                f"the key set lacks {wanted}. Make it with create_evaluation_keys, whose arguments "
+                "rotations= and circuits= say which keys to include"
             )
         return self._keys[name]

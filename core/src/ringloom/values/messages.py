@@ -25,7 +25,7 @@ _NUMBERS = numbers.Number, np.bool_
 
 
 def as_message(config: CkksConfig, message: Any) -> Message:
-    """Return `message` as a finite scalar array, or as `[*batch, count]` with count <= N/2."""
+    """Return `message` as a finite array of shape `[]`, or `[*batch, count]` with count <= N/2."""
     return as_array(message, "encode", functools.partial(check_message_shape, config))
 
 

@@ -1,9 +1,10 @@
-"""Tags that a plain tensor carries about the ciphertext or key that it came from.
+"""Tags that a torch tensor carries about the ciphertext or key that it came from.
 
-A Compilation's `material_bindings` holds plain tensors rather than values, so three facts travel as
-Python attributes of a tensor or of its torch storage:
+A Compilation's `material_bindings` holds its keys and weights as torch tensors rather than as
+`Value` objects, so three facts travel as Python attributes of a tensor or of its torch storage:
 
-- Its origin: the identifier of its secret key, and the seeds of its uniform polynomials.
+- Its origin: the identifier of its secret key, and the seeds from which its uniformly random
+  polynomials can be generated again.
 - Whether it holds a secret key.
 - For a stand-in, where the data really is. A stand-in is a tensor on torch's "meta" device, with a
   shape and no elements. It represents data that is not to be loaded yet, for example because it is
@@ -48,7 +49,8 @@ def leading_corner(data: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
 def stand_in(data: torch.Tensor, storage: Storage | None) -> torch.Tensor:
     """Tag the meta tensor `data` as a stand-in for the tensor in `storage`, and return it.
 
-    If `data` is the smaller of the two, it stands for the `leading_corner` of its own shape.
+    If `data` has a smaller shape than that tensor, it stands for the view
+    `leading_corner(tensor, data.shape)`. If `storage` is None, `data` is no stand-in.
     """
     vars(data)["ringloom_storage"] = storage
     return data

@@ -1,8 +1,8 @@
-"""Labels that say which input or result of which compiled model a ciphertext was made as.
+"""Labels that say which input or result of which compiled model a ciphertext represents.
 
 Two inputs of a model often have the same shape, depth and scale, so swapping them would silently
-give a wrong result. Each encrypted input and result therefore carries a `Purpose`, which whoever
-receives it compares with the expected one. This guards against mistakes, not against forgery.
+give a wrong result. Each encrypted input and result therefore carries a `Purpose`, and its receiver
+compares that with the expected `Purpose`. This guards against mistakes, not against forgery.
 """
 
 import inspect
@@ -24,8 +24,8 @@ class Role(StrEnum):
 class Purpose:
     """Names one input or result of a compiled model.
 
-    `interface` is the fingerprint of the model's Interface. `name` is the argument's name for an
-    input, and a path such as `result[0]` for a result.
+    `interface` is the fingerprint (hash) of the model's Interface. `name` is the argument's name
+    for an input, and a path such as `result[0]` for a result.
     """
 
     interface: str
@@ -37,11 +37,11 @@ class Purpose:
 
 
 class OnMismatch(Enum):
-    """What to do when a ciphertext is used as another input or result than it was made as."""
+    """What to do when a ciphertext's `Purpose` is not the input or result that it is used as."""
 
     WARN = auto()
     REFUSE = auto()
-    # This is for a Program that is not called by a Client. Its results get no purpose either.
+    # An executable with this setting checks no purposes, and gives its results none.
     IGNORE = auto()
 
     @classmethod
@@ -67,7 +67,7 @@ class OnMismatch(Enum):
 
 
 def first_level_outside_ringloom() -> int:
-    """Return the `stacklevel` with which the caller's warning points at the user's own code.
+    """Return the `stacklevel` that makes the caller's warning point at the user's own code.
 
     Python shows a warning only once for each source line. A warning that pointed at a line of
     Ringloom would therefore be hidden for all later calls.

@@ -16,8 +16,9 @@ from ringloom.values.types import Axes, Primes
 from ringloom.values.watching import active_watcher
 
 SEED_BYTES = 32
-# An error is the difference of two sums of 21 random bits, so its sigma is sqrt(10.5) = 3.24.
-_COINS = 21
+# Each error coefficient is the difference of two sums of this many random bits, so its standard
+# deviation is sqrt(21 / 2) = 3.24.
+_BINOMIAL_BITS = 21
 # The key stream is obtained by encrypting zeros, one chunk at a time.
 _CHUNK_WORDS = 1 << 14
 _ZEROS = memoryview(bytes(8 * _CHUNK_WORDS))
@@ -75,8 +76,8 @@ class Sampler:
     def sparse_ternary(self, weight: int) -> torch.Tensor:
         """Return one polynomial with `weight` coefficients of 1 or -1 in random places, else 0."""
         words = self._words(())
-        # Each coefficient gets a random word. Those whose upper 63 bits are smallest are nonzero,
-        # and the lowest bit gives the sign.
+        # Each coefficient gets a random word. The `weight` coefficients whose words have the
+        # smallest upper 63 bits are nonzero, and a word's lowest bit gives the sign.
         chosen = words >> np.uint64(1) <= np.sort(words >> np.uint64(1))[0, weight - 1]
         return torch.from_numpy(chosen * (2 * (words & np.uint64(1)).astype(np.int64) - 1))
 
@@ -84,9 +85,9 @@ class Sampler:
         """Return error polynomials, whose coefficients are centred binomial with sigma 3.24.
 
         A coefficient is the difference of two bit counts, so no branch or table look-up depends on
-        it.
+        the secret random bits.
         """
-        words, mask = self._words(axes), np.uint64((1 << _COINS) - 1)
+        words, mask = self._words(axes), np.uint64((1 << _BINOMIAL_BITS) - 1)
         heads, tails = np.bitwise_count(words & mask), np.bitwise_count(words & mask << 32)
         return torch.from_numpy(np.subtract(heads, tails, dtype=np.int64))
 
@@ -98,7 +99,7 @@ class Sampler:
     def uniform(self, axes: Axes, primes: Primes) -> tuple[torch.Tensor, tuple[bytes, ...]]:
         """Return uniform polynomials as `[*axes, limb, N]` modulo `primes`, and their seeds.
 
-        Each polynomial has one seed, which is public. A file can store it in place of the
+        Each polynomial has one seed, which is public. A file can store the seed in place of the
         polynomial.
         """
         seeds = tuple(self.fresh_bytes() for _ in range(math.prod(axes)))
@@ -114,7 +115,7 @@ def expand_seeds(config: CkksConfig, seeds: Sequence[bytes], primes: Primes) -> 
     """Return the uniform polynomial that each seed stands for, as `[seed, limb, N]`.
 
     The limb of the prime q has its own AES stream, with the seed as the key and q as the nonce. A
-    64-bit word w gives the residue w // (2^64 // q). Results of q or more are rejected and drawn
+    64-bit word w gives the residue w // (2^64 // q). Quotients of q or more are rejected and drawn
     again, in order, from the words that follow, so the residues are exactly uniform. Saved files
     rely on this procedure.
     """

@@ -27,7 +27,7 @@ class SlotsValue(Value[S]):
 
     @property
     def scale(self) -> float:
-        """The factor by which the slots exceed the message, such as 2^40."""
+        """The factor, such as 2^40, by which the message is multiplied in the slots."""
         return self.type.scale
 
     @property
@@ -58,12 +58,14 @@ class SlotsValue(Value[S]):
             result: Self = recorder.record("ckks.stack", items, {})[0]
             return result
         if len(devices := {str(item.device) for item in items}) > 1:
-            raise StateError(f"stack_batch: values are on {sorted(devices)}. Move them with .to()")
+            raise StateError(
+                f"stack_batch: values are on {sorted(devices)}. Move them to one device with .to()"
+            )
         batch = stacked([item.type for item in items])
         if any(item.domain != batch.domain for item in items):
             raise StateError(
-                "stack_batch: expected values in one domain, found both. Convert them with "
-                "coefficient_domain_to_ntt_domain"
+                "stack_batch: expected values in one domain, found both the NTT and the "
+                "coefficient domain. Convert them with coefficient_domain_to_ntt_domain"
             )
         data = torch.stack([item.data for item in items], dim=batch.batch_start)
         return cls(config, batch, Resident(data), key_id)

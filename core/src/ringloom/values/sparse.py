@@ -39,14 +39,14 @@ class SparseMatrix:
         `rows`, `columns` and `weights` broadcast against each other. Entries at one position are
         added up, and zeros are dropped.
         """
-        places = np.asarray(rows, np.int64) * width + np.asarray(columns, np.int64)
-        places, values = (
-            x.ravel() for x in np.broadcast_arrays(places, np.asarray(weights, float))
+        positions = np.asarray(rows, np.int64) * width + np.asarray(columns, np.int64)
+        positions, values = (
+            x.ravel() for x in np.broadcast_arrays(positions, np.asarray(weights, float))
         )
-        if (places[1:] <= places[:-1]).any():
-            places, inverse = np.unique(places, return_inverse=True)
-            values = np.bincount(inverse, values, len(places))
-        kept = places[values != 0]
+        if (positions[1:] <= positions[:-1]).any():
+            positions, inverse = np.unique(positions, return_inverse=True)
+            values = np.bincount(inverse, values, len(positions))
+        kept = positions[values != 0]
         return cls(height, width, kept // width, kept % width, values[values != 0])
 
     @classmethod
@@ -55,15 +55,18 @@ class SparseMatrix:
 
     @classmethod
     def from_entries(cls, height: int, width: int, entries: torch.Tensor) -> "SparseMatrix":
-        """Return the matrix of a `[3, entry]` table from `entries`, after checking its indices."""
+        """Return the matrix for a tensor that the method `entries` made, checking its indices."""
         rows, columns, weights = entries.numpy(force=True)
         for indices, size in ((rows, height), (columns, width)):
             if not ((indices >= 0) & (indices < size) & (indices % 1 == 0)).all():
-                raise MaterialError(f"the entries do not lie in a {height} by {width} matrix")
+                raise MaterialError(
+                    f"the entries do not lie in a {height} by {width} matrix: each row and column "
+                    "index must be an integer within those bounds"
+                )
         return cls.of(height, width, rows, columns, weights)
 
     def entries(self) -> torch.Tensor:
-        """Return a float64 table `[3, entry]` of the row indices, column indices and weights."""
+        """Return a float64 tensor `[3, entry]` of the row indices, column indices and weights."""
         return torch.from_numpy(np.stack([self.rows, self.columns, self.weights]))
 
     def __len__(self) -> int:
@@ -87,7 +90,7 @@ class SparseMatrix:
         return _sums(self.columns, self.weights * y[self.rows], self.width)
 
     def times_each(self, xs: torch.Tensor) -> torch.Tensor:
-        """Multiply each vector of `xs`, `[sample, width]`, and return `[sample, height]`."""
+        """Apply this matrix to each row of `xs`: `[sample, width]` becomes `[sample, height]`."""
         return (self._tensor.to(xs.dtype) @ xs.T.contiguous()).T
 
     def products_with(self, inner: "SparseMatrix") -> int:

@@ -1,8 +1,8 @@
 """Where a value's data is kept, and the hook through which capture intercepts Engine calls.
 
-A ciphertext or key does not hold its tensor directly, but a `Storage` that can produce it. The same
-classes of value then work when a memory budget has offloaded the data, when it is spread over
-devices, and during capture, when there is no data at all.
+A ciphertext or key does not hold its tensor directly. It holds a `Storage`, which can produce the
+tensor. The same classes of value then work when a memory budget has offloaded the data, when it is
+spread over devices, and during capture, when there is no data at all.
 """
 
 import contextlib
@@ -24,7 +24,7 @@ class Storage(Protocol):
     def load(self, writable: bool = False) -> torch.Tensor:
         """Return the data as a tensor.
 
-        Pass `writable=True` if the tensor is a ciphertext's and may be changed in place.
+        Pass `writable=True` if the data belongs to a ciphertext and may be changed in place.
         """
 
 
@@ -45,7 +45,7 @@ class Resident:
 
 
 class Recomputed:
-    """A Storage that calls `compute` for a CPU tensor on each load, and keeps nothing.
+    """A Storage that keeps nothing: each load calls `compute`, which must return a CPU tensor.
 
     It suits data that is far larger than what it is computed from.
     """
