@@ -8,11 +8,12 @@
 namespace ringloom {
 
 Automorphism::Automorphism(std::size_t degree, std::uint64_t element) {
-  require(element % 2 == 1, "an automorphism needs an odd element");
+  require(element % 2 == 1, "an automorphism X -> X^element needs an odd element");
   const auto reversed = bit_reversal(degree);
   moves_.resize(degree / 8);
   for (std::uint32_t i = 0; i < degree; ++i) {
-    // Entry i is the value at psi^(2 bitreverse(i) + 1), and that exponent is multiplied.
+    // Entry i is the polynomial evaluated at psi^(2 bitreverse(i) + 1), for a root psi of order 2N.
+    // The result takes it from the operand's entry whose exponent is `element` times as large.
     const std::uint32_t source = reversed[((2 * reversed[i] + 1) * element / 2) & (degree - 1)];
     if (i % 8 == 0) starts_.push_back(source), moves_[source / 8] = i + source % 8;
     orders_[starts_.back() % 8][i % 8] = {source % 8 * 2, source % 8 * 2 + 1};

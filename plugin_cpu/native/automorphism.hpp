@@ -9,8 +9,8 @@
 namespace ringloom {
 
 // The automorphism X -> X^element, for an odd `element`. In the NTT domain it permutes the entries
-// of each row. It maps each aligned run of 2^k entries to another such run, so its reads stay
-// within cache lines that were just used.
+// of each row. It maps each aligned run of 2^k entries to such a run, so it can be applied one
+// chunk at a time, with reads that stay in cache.
 class Automorphism {
  public:
   Automorphism(std::size_t degree, std::uint64_t element);
@@ -39,8 +39,8 @@ class Automorphism {
   template <class Word>
   void gather(const void* row, const Chunk&, void* out) const;
 
-  // `Permutation` describes `moves_`, `places_` and `orders_`. `starts_[g]` is the operand's entry
-  // that becomes the first of run g of the result.
+  // `Permutation` in row_kernels.hpp describes `moves_`, `places_` and `orders_`. `starts_[g]` is
+  // the index of the operand's entry that becomes entry 8g of the result.
   std::vector<std::uint32_t> moves_, starts_;
   std::uint32_t places_[8][8] = {};
   LaneIndex orders_[8][8] = {};

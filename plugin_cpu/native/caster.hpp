@@ -9,7 +9,7 @@
 
 namespace ringloom {
 
-// `torch.Tensor` and `torch.utils.dlpack.to_dlpack`. The module sets them when it loads.
+// `torch.Tensor` and `torch.utils.dlpack.to_dlpack`. module.cpp sets them on import.
 inline pybind11::handle torch_tensor, to_dlpack;
 
 // The leading fields of the struct that a DLPack capsule points to. Its strides count elements.

@@ -12,11 +12,12 @@ using std::size_t;
 
 // `apply` converts this many coefficients at a time, so that their digits stay in L1.
 constexpr size_t kSpan = 256;
-// `convert_between_ntts` converts kTile columns at a time, and prefetches kFetchedColumns. Shorter
-// runs than these waste memory bandwidth.
+// `convert_between_ntts` converts kTile columns at a time, and prefetches kFetchedColumns at a
+// time. Taking fewer adjacent columns would waste memory bandwidth.
 constexpr size_t kTile = 64, kFetchedColumns = 128;
 
-// Returns the largest valid `Digits::run`. `sizes` has a bound on each product, in units of 2^51 q.
+// Returns the most terms that a sum of digits may add between reductions, which is `Digits::run`.
+// `sizes` has a bound on each product of a digit and its weight, in units of 2^51 q.
 size_t longest_run(const std::vector<double>& sizes) {
   const auto fits = [&](size_t run) {
     for (size_t i = 0; i < sizes.size(); i += run) {
@@ -45,7 +46,8 @@ void prefetch_columns(const BaseConversion& conversion, size_t first, size_t wid
   }
 }
 
-// Converts the columns [first, first + width). `tile` has the digits' rows and one for a sum.
+// Converts the columns [first, first + width). `tile` is scratch with `digit_rows()` rows for the
+// digits, and one more in which each target row is summed.
 void convert_columns(const BaseConversion& conversion, size_t first, size_t width,
                      const Scratch& tile, Prefetch* prefetch) {
   const ConversionPlan& plan = *conversion.plan;
@@ -70,7 +72,8 @@ void convert_columns(const BaseConversion& conversion, size_t first, size_t widt
 ConversionPlan::ConversionPlan(Basis from, Basis to, std::uint64_t source_scale,
                                const std::vector<std::uint64_t>& factors, const Primes& divisors)
     : from_(std::move(from)), to_(std::move(to)), first_digit_rows_{0} {
-  require(from_.same_ring(to_), "a conversion stays within one ring and word size");
+  require(from_.same_ring(to_),
+          "the two bases of a conversion must have the same degree and word size");
   for (size_t row = 0; row < from_.size(); ++row) {
     const Modulus& q = from_[row];
     const std::uint64_t inverse = row ? q.invert(from_.rows({0, row}).product_modulo(q)) : 1;

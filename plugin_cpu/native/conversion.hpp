@@ -6,7 +6,8 @@
 //
 //   d_i = (x - the sum over j < i of d_j W_j) / W_i  modulo q_i.
 //
-// Each target row is then the sum of d_i W_i, modulo its own prime.
+// Each target row is then the sum of d_i W_i, modulo its own prime. These mixed-radix digits are
+// not the digits of a key switch. row_kernels.hpp defines values, constants and an NTT's top.
 #pragma once
 
 #include <vector>
@@ -18,9 +19,9 @@ namespace ringloom {
 // The precomputed weights of a conversion from the basis `from` to the basis `to`.
 class ConversionPlan {
  public:
-  // The source rows hold x times `source_scale` and times each of `divisors`, and the conversion
-  // divides those out first. For example, `source_scale` is N after an unscaled inverse NTT. Target
-  // row t receives `factors[t]` x, or x if `factors` is empty.
+  // The conversion first divides the source rows by `source_scale` and by each of `divisors`,
+  // modulo their primes, which gives x. For example, `source_scale` is N after an unscaled inverse
+  // NTT. Target row t receives x times `factors[t]`, or x if `factors` is empty.
   ConversionPlan(Basis from, Basis to, std::uint64_t source_scale,
                  const std::vector<std::uint64_t>& factors = {}, const Primes& divisors = {});
 
@@ -36,7 +37,8 @@ class ConversionPlan {
   // Returns the scratch row in which a source row is to be loaded, and where its digit starts.
   std::size_t digit_row(std::size_t row) const { return first_digit_rows_[row]; }
 
-  // Turns the source rows into digits, in place. They are values of at most q, `stride` apart.
+  // Turns the source rows into digits, in place. Source row i starts at `digit_row(i) * stride` in
+  // `digits`, and holds values of at most q.
   void digitize(Value* digits, std::size_t stride, Span, Prefetch*) const;
   // Computes the row `target` from the digits, as values of at most q.
   void evaluate(const Value* digits, std::size_t stride, std::size_t target, Value* out, Span,
@@ -62,7 +64,7 @@ class ConversionPlan {
 
   Basis from_, to_;
   std::vector<std::size_t> first_digit_rows_;
-  // For source row i, the constant 1 / W_i, which also divides out the scale and the divisors.
+  // For source row i, the constant 1 / W_i, divided by `source_scale` and the `divisors`.
   std::vector<Value> digit_factors_;
   // The weights -W_j / W_i for each source row i, and the weights of each target row.
   std::vector<Weights> digit_weights_, target_weights_;
@@ -70,14 +72,14 @@ class ConversionPlan {
 
 // One polynomial to convert from the NTT domain of some primes to that of others. The rows `from`
 // lack only the top three stages of their inverse NTTs. The rows `to` receive the result after the
-// top three stages of their forward NTTs. A target whose row is null is left out.
+// top three stages of their forward NTTs. A row of `to` whose pointer is null is left out.
 struct BaseConversion {
   const ConversionPlan* plan;
   std::vector<Columns> from, to;
 };
 
 // Runs the conversions in one parallel loop. Each task does the inverse NTTs' top, the conversion
-// and the forward NTTs' top on a few columns of all rows, so that those stay in cache throughout.
+// and the forward NTTs' top on a few columns of all rows, so that these columns stay in cache.
 void convert_between_ntts(const std::vector<BaseConversion>&);
 
 }  // namespace ringloom

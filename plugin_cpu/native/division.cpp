@@ -7,10 +7,11 @@ namespace {
 
 using std::size_t;
 
-// Batch items are divided together while they have at most this many residues, and so stay in L3.
+// Batch items are divided in groups that stay in L3. A group has at most this many residues in all,
+// unless it is a single item.
 constexpr size_t kResiduesAtOnce = 1 << 19;
 
-// Returns 1 / D or -1 / D modulo each kept prime, where D is the product of `divisor`.
+// Returns 1 / D or -1 / D modulo each kept prime, where D is the product of `divisor`'s primes.
 std::vector<std::uint64_t> inverses_of(const Basis& divisor, const Basis& kept, bool negated) {
   std::vector<std::uint64_t> inverses;
   for (size_t row = 0; row < kept.size(); ++row) {
@@ -40,7 +41,7 @@ void Division::apply(const Tensor& x, const Tensor& out) const {
 void Division::divide(const Rows& x, const Rows& out, Span items) const {
   const size_t count = items.end - items.begin, degree = kept().degree(), size = kept()[0].chunk();
   const size_t drops = dropped().size(), keeps = kept().size(), block = degree / kBlocks;
-  // A result row of 8-byte words is large enough to hold its own correction meanwhile.
+  // A result row of 8-byte words is large enough to serve as scratch for its own correction.
   const bool in_place = kept().word_bytes() == sizeof(Value);
   const BlockedRows remainders(count * drops, degree, Contents::kWiped);
   const BlockedRows spare(in_place ? 0 : count * keeps, degree, Contents::kWiped);

@@ -5,7 +5,8 @@
 //
 //   round(x / D) = x / D + NTT(-[x]_D / D).
 //
-// The second summand, called the correction, comes from a base conversion of the dropped rows.
+// On the right, / D multiplies by the inverse of D modulo the row's prime. The second summand,
+// called the correction, comes from a base conversion of the dropped rows.
 #pragma once
 
 #include "conversion.hpp"
@@ -17,11 +18,12 @@ class Division {
  public:
   Division(const Basis& basis, Span kept);
 
-  // Returns the conversion from N times the dropped rows' coefficients to those of the correction.
+  // Returns the conversion that gives the correction's coefficients. It takes N times the dropped
+  // rows' coefficients, as an unscaled inverse NTT leaves them.
   const ConversionPlan& remainder() const { return remainder_; }
   const Basis& kept() const { return remainder_.to(); }
   const Basis& dropped() const { return remainder_.from(); }
-  // These return the row of the whole basis that is the i-th kept one, and the i-th dropped one.
+  // These return the index, in the whole basis, of the i-th kept row and of the i-th dropped row.
   std::size_t row_of_kept(std::size_t i) const { return kept_.begin + i; }
   std::size_t row_of_dropped(std::size_t i) const {
     return i < kept_.begin ? i : i + kept().size();

@@ -9,7 +9,7 @@ namespace {
 
 using std::size_t;
 
-// The baby steps of this many entries stay in L1 while every sum reads them.
+// The entries in a tile. One tile of all the baby steps stays in L1 while every sum reads it.
 constexpr size_t kTile = 64;
 // The number of full-length diagonals that are read side by side. With more, the rows of a large
 // tensor compete for the same cache sets, and for the hardware prefetcher.
@@ -17,8 +17,8 @@ constexpr size_t kStreams = 4;
 // Chunks shorter than this are slow to read from memory.
 constexpr size_t kMinChunk = 512;
 
-// Returns the most bytes that one chunk of all the keys should have. That much is prefetched at a
-// time, so it must fit in L2 with some space to spare.
+// Returns the most bytes that all the keys together should have in one chunk. A whole chunk of them
+// is prefetched at a time, so it must fit in L2 with some space to spare.
 size_t bytes_of_keys_ahead() {
   constexpr size_t kUsualCache = 1 << 20;
 #ifdef _SC_LEVEL2_CACHE_SIZE
@@ -28,10 +28,11 @@ size_t bytes_of_keys_ahead() {
   return kUsualCache / 5 * 4;
 }
 
-// One inner sum. Its term t is `diagonals[t]` times the baby step `baby_steps[t]`.
+// One result of `Hoisting::sums`. Its term t is `diagonals[t]` times the baby step `baby_steps[t]`.
+// A baby step is given by the index of its key, or by the number of keys if it is P x, unrotated.
 struct Result {
   Rows components[2];
-  std::vector<size_t> baby_steps;  // The index of a key, or the number of keys for P x itself.
+  std::vector<size_t> baby_steps;
   std::vector<Rows> diagonals;
 };
 
@@ -78,8 +79,8 @@ class BabySteps {
   }
 
   // Returns the starts of a row's chunks, ordered along the cycles of the first key's automorphism.
-  // If the rotation steps are evenly spaced, each chunk then reads the same chunks of the digits as
-  // the one before it did, except for those of the first or last key.
+  // If the rotation steps are evenly spaced, each key then reads the chunk of the digits that a
+  // neighbouring key read one chunk earlier. Only the first or the last key reads a new one.
   std::vector<size_t> chunk_order(size_t size) const {
     std::vector<size_t> order;
     std::vector<bool> seen(basis_.degree() / size);
@@ -104,7 +105,7 @@ class BabySteps {
     return entry(addends_[chunk.row - mod_up_.special()], chunk.begin);
   }
 
-  // Computes the raised digits and P x0. Both are centred here, so that no baby step has to.
+  // Computes the raised digits and P x0. Both are centred once here, not in every baby step.
   void prepare_operands() {
     raised_.start(item_);
     sweep(
@@ -129,7 +130,7 @@ class BabySteps {
   void add_prefetches(const Chunk& chunk, Lookahead& next) const {
     const Modulus& q = basis_[chunk.row];
     for (const Key& key : keys_) key.add_prefetches(q, key.automorphism->source(chunk), next);
-    // In the order of `chunk_order`, only the first and the last key can need uncached digits.
+    // Fetch digits only for the first and the last key. `chunk_order` says why that usually serves.
     for (size_t k = 0; k < keys_.size(); k += std::max<size_t>(keys_.size() - 1, 1)) {
       const Chunk source = keys_[k].automorphism->source(chunk);
       raised_.prefetch_finished(source, next);
@@ -168,9 +169,9 @@ class BabySteps {
 
   // Multiplies a chunk of the baby steps by the diagonals, and writes every result's sum.
   //
-  // With compact diagonals the baby steps are most of what is read, so all the results use one tile
-  // of them before the next. Full-length diagonals come from main memory, so kStreams of them at a
-  // time are read through the whole chunk.
+  // With compact diagonals, the baby steps are most of what is read. So all the results use one
+  // tile of the baby steps before the next tile. Full-length diagonals come from main memory, so
+  // kStreams diagonals at a time are read through the whole chunk.
   void weighted_sums(const Chunk& chunk, ChunkScratch& scratch) const {
     std::vector<const void*>& diagonals = scratch.word_rows[0];
     scratch.value_rows.clear(), diagonals.clear(), scratch.outputs.clear();
@@ -223,28 +224,32 @@ void Hoisting::sums(const Tensor& x, const Tensor& diagonals, const std::vector<
                     const Automorphisms& automorphisms,
                     const std::vector<std::pair<size_t, int>>& terms,
                     const std::vector<Tensor>& out) const {
-  require(!out.empty() && keys.size() == automorphisms.size(), "each key needs its automorphism");
+  require(!out.empty() && keys.size() == automorphisms.size(),
+          "expected at least one result, and as many automorphisms as keys");
   const Basis& basis = mod_up_.basis();
   std::vector<Result> results;
   for (const Tensor& sum : out) {
-    require(sum.rank == out[0].rank && sum.shape == out[0].shape, "results need one shape");
+    require(sum.rank == out[0].rank && sum.shape == out[0].shape,
+            "all results must have the same shape");
     results.push_back({{{sum[0], basis}, {sum[1], basis}}, {}, {}});
   }
   const Rows& first_result = results[0].components[0];
   const int shift = repeat_bits(diagonals, basis);
   for (size_t d = 0; d < terms.size(); ++d) {
     const auto [sum, key] = terms[d];
-    require(sum < out.size() && key < static_cast<int>(keys.size()), "a term is out of range");
+    require(sum < out.size() && key < static_cast<int>(keys.size()),
+            "a term's indices must be below the number of results and the number of keys");
     results[sum].baby_steps.push_back(key < 0 ? keys.size() : key);
     results[sum].diagonals.emplace_back(diagonals[d], first_result, basis.size(),
                                         basis.word_bytes(), shift);
   }
   std::vector<Key> checked;
   for (size_t k = 0; k < keys.size(); ++k) {
-    require(automorphisms[k] != nullptr, "each key needs its automorphism");
+    require(automorphisms[k] != nullptr, "expected an automorphism for each key, found None");
     checked.push_back(mod_up_.key(keys[k], automorphisms[k].get(), first_result));
   }
-  for (const Result& result : results) require(!result.baby_steps.empty(), "each sum needs a term");
+  for (const Result& result : results)
+    require(!result.baby_steps.empty(), "each result needs a term");
 
   const Rows components[] = {{x[0], first_result, mod_up_.q_rows()},
                              {x[1], first_result, mod_up_.q_rows()}};
@@ -254,7 +259,7 @@ void Hoisting::sums(const Tensor& x, const Tensor& diagonals, const std::vector<
 
 void Hoisting::rotate(const std::shared_ptr<Automorphism>& automorphism, const Tensor& x0,
                       const Tensor& x1, const Tensor& switching_key, const Tensor& out) const {
-  require(automorphism != nullptr, "the key needs its automorphism");
+  require(automorphism != nullptr, "expected the key's automorphism, found None");
   const Basis& basis = mod_up_.basis();
   const Rows result[] = {{out[0], basis}, {out[1], basis}}, first(x0, result[0], basis.size());
   const DeferredPolynomial second{Rows(x1, result[0], mod_up_.q_rows())};

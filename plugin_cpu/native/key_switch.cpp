@@ -18,7 +18,8 @@ std::vector<std::uint64_t> factors_of(const Division& division) {
 
 }  // namespace
 
-// The scratch memory and the five loops of one call. It handles one batch item at a time.
+// The scratch memory of one call, and the five loops that key_switch.hpp lists. It handles one
+// batch item at a time, and `RaisedDigits::start` runs loops 1 and 2.
 class KeySwitch::Pass {
  public:
   Pass(const KeySwitch& plan, const Source& source, std::vector<Rows> digits)
@@ -82,7 +83,8 @@ class KeySwitch::Pass {
         });
   }
 
-  // Loop 5: finishes the correction's NTTs, adds the key product over D, and stores the result.
+  // Loop 5: finishes the correction's NTTs, adds the key product divided by D, and stores the
+  // result under the key's automorphism, if it has one.
   void keep_rows(const Target& target) const {
     const Automorphism* const automorphism = target.key.automorphism;
     const auto in_basis = [&](Chunk chunk) {
@@ -118,7 +120,8 @@ class KeySwitch::Pass {
         });
   }
 
-  // Computes one chunk of the key product, with P times the addends on the rows of Q.
+  // Computes one chunk of the key product plus P times the addends, which are zero on the rows of
+  // P. On a kept row, the factors of `mod_up_` divide all of it by D.
   void multiply(const Key& key, const Chunk& chunk, KeyRows rows, Form form,
                 std::array<void*, 2> out, ChunkScratch& scratch) const {
     if (finishes_digits_) raised_.finish(chunk, scratch);
@@ -147,8 +150,8 @@ class KeySwitch::Pass {
   const BlockedRows sums_;
   std::vector<BaseConversion> conversions_;
   size_t item_ = 0;
-  // Whether the sweeps must finish the digits' NTTs. Only those of the first key do, and none if
-  // the digits are stored.
+  // Whether loops 3 and 5 must finish the digits' NTTs. They do so only for the first key, and not
+  // at all if the digits come from `rotation_digits`.
   bool finishes_digits_ = true;
 };
 
@@ -180,7 +183,8 @@ void KeySwitch::relinearize(const Tensor& x, const Tensor& key, const Tensor& ou
 void KeySwitch::multiply(const std::vector<Tensor>& x, const std::vector<Tensor>& y,
                          const std::optional<Tensor>& addend, const Tensor& key,
                          const Tensor& out) const {
-  require(!x.empty() && x.size() == y.size(), "a sum of products needs pairs of factors");
+  require(!x.empty() && x.size() == y.size(),
+          "a sum of products needs one or more pairs of factors");
   const std::vector targets{target(key, nullptr, out)};
   const auto rows = [&](Tensor t) { return Rows(t, targets[0].out[0], mod_up_.q_rows()); };
   Source product;
@@ -200,10 +204,11 @@ void KeySwitch::multiply(const std::vector<Tensor>& x, const std::vector<Tensor>
 void KeySwitch::rotate(const Tensor& x, const std::vector<Tensor>& keys,
                        const Automorphisms& automorphisms, const std::vector<Tensor>& out) const {
   require(!keys.empty() && keys.size() == automorphisms.size() && keys.size() == out.size(),
-          "each key needs an automorphism and a result");
+          "expected one or more keys, with as many automorphisms and as many results");
   std::vector<Target> targets;
   for (size_t t = 0; t < keys.size(); ++t) {
-    require(out[t].rank == out[0].rank && out[t].shape == out[0].shape, "results need one shape");
+    require(out[t].rank == out[0].rank && out[t].shape == out[0].shape,
+            "all results must have the same shape");
     targets.push_back(target(keys[t], automorphisms[t].get(), out[t]));
   }
   const auto part = [&](int c) {

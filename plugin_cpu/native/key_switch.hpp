@@ -1,17 +1,20 @@
 // Hybrid key switching, fused with the product before it and the rescale or automorphism after it.
 //
-// For each key, component c of the result is
+// For each key, component c of the result, before any automorphism, is
 //
 //   round((the sum over j of raise(d_j) key[c][j] + P addend_c) / D),
 //
-// where the d_j are the digits of the switched polynomial. D is P, times the primes of a rescale if
-// there is one. Ciphertexts are `[component, *batch, limb, N]` and keys are `[2, digit, limb, N]`,
-// in the NTT domain and with residues in [0, q).
+// where the d_j are the digits of the switched polynomial, `raise` is their mod-up, and the addends
+// are the ciphertext's components that are not switched. D is P, times the primes of a rescale if
+// there is one. The rows of D's primes are "dropped", and the others are "kept".
+//
+// Ciphertexts are `[component, *batch, limb, N]` and keys are `[2, digit, limb, N]`, in the NTT
+// domain and with residues in [0, q).
 //
 // The work is five parallel loops. The last three run once for each key, and read the key once.
 //   1. The inverse NTTs of the switched polynomial, within blocks.
 //   2. The base conversion of each digit to QP.
-//   3. On the rows of D: the rest of the NTTs, the key product, and inverse NTTs within blocks.
+//   3. On the dropped rows: the rest of the NTTs, the key product, and inverse NTTs within blocks.
 //   4. The base conversion of those rows to the kept primes.
 //   5. On the kept rows: the rest of the NTTs, the key product, the division and the automorphism.
 #pragma once
@@ -26,7 +29,8 @@ namespace ringloom {
 // The plan of a key switch at one depth.
 class KeySwitch {
  public:
-  // The results keep the first `kept` primes of Q. The other arguments are those of ModUp.
+  // The results keep the first `kept` primes of Q, and are rescaled by any that follow. The other
+  // arguments mean what they do for `ModUp`.
   KeySwitch(const Basis& basis, std::size_t special, const std::vector<std::size_t>& digits,
             std::size_t kept, const Primes& skipped = {});
 
@@ -35,11 +39,11 @@ class KeySwitch {
   // out = addend + the sum over t of the ciphertext products x[t] y[t], relinearized.
   void multiply(const std::vector<Tensor>& x, const std::vector<Tensor>& y,
                 const std::optional<Tensor>& addend, const Tensor& key, const Tensor& out) const;
-  // out[k] = automorphism k of (x0, 0) + the key switch of x1 with keys[k]. The rotations are
+  // out[k] = automorphism_k((x0, 0) + the key switch of x1 with keys[k]). The rotations are
   // hoisted: they share the raised digits of x1.
   void rotate(const Tensor& x, const std::vector<Tensor>& keys, const Automorphisms&,
               const std::vector<Tensor>& out) const;
-  // Writes the raised digits of x1 as `[digit, *batch, limb, N]`, with the rows of Q divided by P.
+  // Writes the raised digits of x1 as `[digit, *batch, limb, N]`, with the kept rows divided by D.
   void rotation_digits(const Tensor& x, const Tensor& out) const { mod_up_.apply(x[1], out); }
   // Computes one result of `rotate`, given the `digits` that `rotation_digits` wrote.
   void rotate_with_digits(const Automorphism&, const Tensor& x, const Tensor& digits,

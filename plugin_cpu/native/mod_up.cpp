@@ -55,7 +55,7 @@ ModUp::ModUp(Basis basis, size_t special, const std::vector<size_t>& digits, con
     digits_.emplace_back(rows, basis_, basis_.degree(), factors, skipped);
   }
   require(!digits.empty() && owners_.size() == basis_.size(),
-          "the digits must cover the primes of Q");
+          "expected one or more digits, whose sizes add up to the number of primes of Q");
   for (size_t row = 0; row < basis_.size(); ++row) {
     const Modulus& q = basis_[row];
     addend_factors_.push_back(q.multiply(special_primes.product_modulo(q), factors[row]));
@@ -64,7 +64,7 @@ ModUp::ModUp(Basis basis, size_t special, const std::vector<size_t>& digits, con
 }
 
 Key ModUp::key(const Tensor& tensor, const Automorphism* automorphism, const Rows& result) const {
-  require(tensor.rank == 4, "a key has the axes component, digit, limb and coefficient");
+  require(tensor.rank == 4, "a key must have the 4 axes [component, digit, limb, N]");
   require(!automorphism || automorphism->degree() == basis_.degree(),
           "an automorphism must have its operand's degree");
   Key made{{}, automorphism};
@@ -77,7 +77,8 @@ Key ModUp::key(const Tensor& tensor, const Automorphism* automorphism, const Row
 }
 
 void ModUp::apply(const Tensor& x, const Tensor& out) const {
-  require(out.rank >= 3 && out.shape[0] == std::ssize(digits_), "each digit needs a result");
+  require(out.rank >= 3 && out.shape[0] == std::ssize(digits_),
+          "the result must be [digit, *batch, limb, N], with as many digits as the plan");
   std::vector<Rows> results;
   for (size_t j = 0; j < digits(); ++j) results.emplace_back(out[j], basis_);
   const DeferredPolynomial source{Rows(x, results[0], q_rows())};
@@ -102,8 +103,8 @@ void ModUp::apply(const Tensor& x, const Tensor& out) const {
   }
 }
 
-// A digit needs no conversion to its own rows. Those rows of its scratch therefore hold the input
-// of the conversion, until `finish` overwrites them.
+// A digit needs no conversion to the primes that it is made of. Its rows of `blocks_` for those
+// primes therefore hold the input of the conversion, until `finish` overwrites them.
 RaisedDigits::RaisedDigits(const ModUp& plan, const DeferredPolynomial& x, std::vector<Rows> stored)
     : plan_(plan),
       x_(x),

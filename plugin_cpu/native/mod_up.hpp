@@ -1,6 +1,6 @@
 // The first half of a hybrid key switch: mod-up and the key product.
 //
-// A polynomial over Q is cut into digits, each of which is its residue modulo a run of the primes.
+// A polynomial mod Q is cut into digits, which are its remainders modulo groups of Q's primes.
 // Mod-up, or raising, extends each digit to all the primes of QP by base conversion. The key
 // product is the sum over j of raised digit j times digit j of the key.
 #pragma once
@@ -48,9 +48,9 @@ class ModUp {
   // `basis` has the `special` primes of P first, and then those of Q. `digits` gives the number of
   // primes of Q in each digit. Row i of every raised digit is multiplied by `factors[i]`.
   //
-  // In a short key switch the keys have further special primes, `skipped`, in rows before those of
-  // the basis. A key then holds the secret times those primes too, so the polynomial is first
-  // divided by them modulo Q.
+  // `skipped` lists any special primes that the keys have but this key switch leaves out. In a
+  // key, their rows come before the rows of the basis. The secret in a key is multiplied by those
+  // primes too, so the polynomial is first divided by them modulo Q.
   ModUp(Basis basis, std::size_t special, const std::vector<std::size_t>& digits,
         const Primes& skipped, const std::vector<std::uint64_t>& factors);
 
@@ -59,7 +59,7 @@ class ModUp {
   std::size_t q_rows() const { return basis_.size() - special_; }
   // Returns a chunk of the basis with its row renumbered from the first row of Q.
   Chunk in_q(const Chunk& chunk) const { return {chunk.row - special_, chunk.begin, chunk.size}; }
-  // Returns P `factors[row]`, by which a polynomial is multiplied to add it to a key product.
+  // Returns P times `factors[row]`. A polynomial is multiplied by this to add it to a key product.
   std::uint64_t addend_factor(std::size_t row) const { return addend_factors_[row]; }
   std::size_t digits() const { return digits_.size(); }
   // Checks a key's tensor against this plan, and returns its rows without the skipped ones.
@@ -77,7 +77,8 @@ class ModUp {
   std::vector<ConversionPlan> digits_;
   // The digit that each row belongs to. For a row of P it is the number of digits.
   std::vector<std::size_t> owners_;
-  // A digit needs no conversion on its own rows. There it is the polynomial times this factor.
+  // On the rows of its own primes a digit needs no conversion: row i is the polynomial's row times
+  // `own_factors_[i]`, which is `factors[i]` divided by the skipped primes.
   std::vector<std::uint64_t> own_factors_;
   std::vector<std::uint64_t> addend_factors_;
 };
@@ -85,19 +86,19 @@ class ModUp {
 // The raised digits of one batch item at a time, in scratch memory.
 //
 // Call `start` for an item, and then, within a sweep, `finish` and `multiply` on each chunk. The
-// NTTs are left unfinished at first, so that each chunk meets the key while it is in cache. The
-// chunks passed here number their rows within the whole basis.
+// NTTs are left unfinished at first, so that each chunk is multiplied by the key while the chunk
+// is in cache. The chunks passed here number their rows within the whole basis.
 class RaisedDigits {
  public:
   // Raises the digits of `x`, unless `stored` has digits that `ModUp::apply` wrote earlier. Stored
-  // digits need no `finish`. They are loaded into the scratch rows after the reserved ones.
+  // digits need no `finish`. They are loaded into a ChunkScratch, after its reserved rows.
   RaisedDigits(const ModUp&, const DeferredPolynomial& x, std::vector<Rows> stored = {});
 
   std::size_t stored_digits() const { return stored_.size(); }
 
   // Does the inverse NTTs, the base conversions and the top three stages of the forward NTTs.
   void start(std::size_t item);
-  // Finishes the forward NTTs on one chunk of every digit. It overwrites row 0 of the scratch.
+  // Finishes the forward NTTs on one chunk of every digit. It uses row 0 of the ChunkScratch.
   void finish(const Chunk&, ChunkScratch&) const;
   // Queues the memory that `finish` needs for a chunk.
   void prefetch_unfinished(const Chunk&, Lookahead&) const;
@@ -105,10 +106,11 @@ class RaisedDigits {
   void prefetch_finished(const Chunk&, Lookahead&) const;
 
   // Returns `rows` with the digits and the key's rows of a finished chunk filled in. The lists of
-  // pointers live in the scratch, and are valid until its next use.
+  // pointers live in the ChunkScratch, and are valid until its next use.
   KeyRows operands(const Key&, const Chunk&, ChunkScratch&, KeyRows rows = {}) const;
   // Writes the key product of a finished chunk, plus the addends in `rows`, to `out`. In the form
-  // `kWords` the key's automorphism is applied too, so `out` must be the chunk's destination.
+  // `kWords` the key's automorphism is applied too, so `out` must point to the chunk that
+  // `Automorphism::destination` gives.
   void multiply(const Key&, const Chunk&, KeyRows rows, Form, void* const* out,
                 ChunkScratch&) const;
 

@@ -1,8 +1,8 @@
 // The Python bindings of the CPU engine, `ringloom_cpu._native`.
 //
 // A plan is an object that holds the tables of an operation, such as a `Basis` or a `KeySwitch`.
-// Python builds one at link time with a function such as `key_switch`. Its methods are the kernels,
-// which fill their `out` argument and run without the GIL.
+// Python builds one at link time with a function such as `key_switch`. A plan's methods are the
+// kernels, which fill their `out` argument and run without the GIL.
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
@@ -60,8 +60,8 @@ py::array empty(const std::vector<std::size_t>& shape, std::size_t word_bytes, b
 }
 
 // Plans are held in shared pointers, and have no Python constructor. `__new__` can still make an
-// uninitialised one. pybind11 refuses to load its holder, whereas a plain reference to it would see
-// raw memory.
+// uninitialised plan, so every binding takes its plans as shared pointers. pybind11 refuses to pass
+// an uninitialised plan that way, whereas as a C++ reference it would pass raw memory.
 template <class T>
 using Plan = py::class_<T, std::shared_ptr<T>>;
 
@@ -71,7 +71,8 @@ const T& dereference(const std::shared_ptr<T>& plan) {
   return *plan;
 }
 
-// These wrap a function or method of a plan so that it releases the GIL and rounds to nearest.
+// These wrap a function or method of a plan, so that it runs without the GIL and with the
+// floating-point rounding mode set to nearest.
 template <class T, class... Arguments>
 auto kernel(void (*function)(const T&, Arguments...)) {
   return [function](const std::shared_ptr<T>& plan, Arguments... arguments) {

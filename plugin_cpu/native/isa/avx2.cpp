@@ -46,8 +46,8 @@ struct Avx2 {
     const __m256i halves = _mm256_castpd_si256(load(lanes));
     return _mm256_castps_pd(_mm256_permutevar8x32_ps(_mm256_castpd_ps(x), halves));
   }
-  // This zip does not interleave, as that would cross the halves of a register at every step, which
-  // is slow.
+  // Unlike the AVX-512 zip, this one does not interleave x and y. That would move data between the
+  // halves of a register at every step, which is slow.
   static void zip(Vec& x, Vec& y, int step) {
     if (step != 0) exchange_lanes(x, y);
     if (step != 1) exchange_halves(x, y);
@@ -74,7 +74,7 @@ struct Avx2 {
 }  // namespace
 
 const RowKernels& avx2_kernels(const Prime& p, std::size_t word_bytes) {
-  // The integer kernels are compiled here again, so that they use BMI2's multiplication.
+  // The fallback is the integer kernels. They are compiled here too, to use BMI2's multiplication.
   return fits_vector_kernels<Avx2>(p) ? vector_kernels<Avx2>(p, word_bytes)
                                       : kernels_of<IntegerField>(word_bytes);
 }

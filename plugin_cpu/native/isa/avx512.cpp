@@ -13,8 +13,8 @@ namespace {
 //   negative value.
 // - `load_halves` splits int64 values at bit 32, into an unsigned low and a signed high half.
 // - `reorder` picks lanes by their indices, modulo the number of lanes.
-// - `zip(x, y, step)` rearranges two vectors so that equal lanes are the butterfly pairs of NTT
-//   stage `step` within a vector. `unzip` undoes it.
+// - `zip(x, y, step)` rearranges two vectors so that lane i of x and lane i of y are a butterfly
+//   pair. `step` counts the NTT stages whose pairs lie within one vector. `unzip` undoes a zip.
 // - `lane_roots` loads the `count` roots of such a stage, each into the lanes that use it.
 struct Avx512 {
   using Vec = __m512d;

@@ -97,9 +97,10 @@ class TransformRows {
     }
   }
 
-  // How a diagonal is read. kWords has a word for each entry. kRuns has one word for a whole
-  // vector. kConstants has one for an iteration or longer, which makes it worth turning into a
-  // constant.
+  // How a diagonal is read, which depends on how many entries share each of its words:
+  // - kWords: each entry has its own word.
+  // - kRuns: one word serves at least a whole vector.
+  // - kConstants: one word serves at least an iteration, so it is worth turning into a constant.
   enum Weights { kWords, kRuns, kConstants };
 
   // The loop of `weighted_sum`.

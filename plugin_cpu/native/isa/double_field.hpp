@@ -1,8 +1,9 @@
 // Exact modular arithmetic in vectors of doubles, for primes q < 2^50.
 //
 // A field is a class that gives the row kernels their arithmetic modulo one prime, and this one
-// documents the interface. A value is a signed integer below 2^53, which is more than 8q. A
-// constant is centred: at most q/2 in magnitude. All bounds below are on magnitudes.
+// documents the interface. row_kernels.hpp defines words, values and constants. Here a value is a
+// signed integer below 2^53, a limit that is more than 8q. A constant is centred: at most q/2 in
+// magnitude. All bounds below are on magnitudes.
 #pragma once
 
 #include "row_kernels.hpp"
@@ -10,8 +11,8 @@
 namespace ringloom {
 namespace {
 
-// `V` is an instruction set's vector type. `Tight` is for q >= 2^46, where values have so little
-// headroom that an NTT must reduce them as it goes.
+// `V` is an instruction set's vector type. `Tight` affects only the NTT. It is needed for
+// q >= 2^46, where values have so little headroom that an NTT must reduce them as it goes.
 template <class V, bool Tight>
 class DoubleField : public V {
  public:
@@ -62,7 +63,7 @@ class DoubleField : public V {
   // Returns x times a constant. It differs from `multiply` only in IntegerField.
   Vec scale(Vec x, Vec constant) const { return multiply(x, constant); }
 
-  // A root of the NTT as a constant, and the same divided by q.
+  // A root of the NTT as a constant, and that constant divided by q as a real number.
   struct Root {
     Vec value, over_q;
   };
@@ -72,8 +73,8 @@ class DoubleField : public V {
   // step by step, to hide their latency.
   //
   // `Short` is for processors with few registers, where few products are in flight and each must
-  // finish soon. The quotient then comes from `over_q`, and does not wait for the product. That is
-  // still two roundings.
+  // finish soon. The quotient then comes from `over_q`, and does not wait for the product. It
+  // still has two roundings, so the bounds are the same.
   template <bool Short, int Count>
   [[gnu::always_inline]] void scale_each(Vec (&x)[Count], const Root (&roots)[Count]) const {
     const Vec shift = V::fill(0x1.8p52);
@@ -126,12 +127,13 @@ class DoubleField : public V {
   // Returns how many products of a centred value and a word fit one accumulator.
   static std::size_t max_terms(const Prime& p) { return p.max_terms; }
 
-  // Returns whether baby steps are centred before they meet the diagonals. That pays only for large
-  // primes, of which an accumulator holds few terms.
+  // Returns whether baby steps are centred before they are multiplied by the diagonals. That pays
+  // only for primes from 2^46 up, where an accumulator holds few terms.
   static bool centres_baby_steps(const Prime& p) { return p.value >> kNarrowBits; }
-  // Returns how many products of a baby step and a diagonal fit one accumulator. A product counts
-  // double if the baby step is not centred, and half if the diagonal is a constant. Even then `low`
-  // holds no more than 12 terms for a prime below 2^50, 24 for one below 2^49, and so on.
+  // Returns how many products of a baby step and a diagonal fit one accumulator. That is half of
+  // `max_terms` if the baby steps are not centred. If they are, it is `max_terms` for diagonals in
+  // words, and twice that for `constants`. The doubled count is capped by what `low` can hold: 12
+  // terms for a prime below 2^50, 24 for one below 2^49, and so on.
   static std::size_t max_weighted_terms(const Prime& p, bool constants) {
     if (!centres_baby_steps(p)) return p.max_terms / 2;
     const std::size_t in_low = std::size_t{12} << (kDoubleBits - 64 + __builtin_clzll(p.value));

@@ -6,7 +6,7 @@
 
 namespace ringloom {
 // Each instruction set compiles its own copy of the code in isa/. The unnamed namespace keeps the
-// linker from merging the copies.
+// C++ linker from merging the copies.
 namespace {
 
 class IntegerField {
@@ -53,8 +53,8 @@ class IntegerField {
     return montgomery(product(static_cast<Vec>(*at), factor));
   }
 
-  // An unreduced sum of products, and the value that it started from. Montgomery reduction accepts
-  // up to 4 products of two residues, or up to 12 products of a mixed-radix digit and a constant.
+  // An unreduced sum of products, and the value that the sum started from. One Montgomery reduction
+  // accepts up to 4 products of two residues, or up to 12 of a mixed-radix digit and a constant.
   struct Accumulator {
     Wide products;
     Vec first;

@@ -1,4 +1,5 @@
-// The negacyclic NTT over any field F, in passes that each do up to three stages in registers.
+// The negacyclic NTT over any field F (see double_field.hpp). It runs in passes over the data, each
+// of which does up to three stages in registers.
 //
 // The forward NTT splits a row recursively. The whole row is node 1, and a stage splits node n into
 // nodes 2n and 2n + 1 with the butterfly (x + w y, x - w y), where w is roots[n]. The inverse runs
@@ -9,8 +10,9 @@
 // - Forward, tight: each pass reduces x in its first stage. From B <= 3, the bounds after its
 //   stages are 1.38, 2.05 and 2.81.
 // - Forward, otherwise: nothing is reduced, and 17 stages end below 13.
-// - Inverse, tight: B <= 1 gives sums of 2, then differences of 4, and so products of 1. Sums are
-//   reduced in the second and the last stage of a pass.
+// - Inverse, tight: from B <= 1, the first stage's sums are at most 2. The second stage's
+//   differences are then at most 4, and their products at most 1. Sums are reduced in the second
+//   and the last stage of a pass.
 // - Inverse, otherwise: sums may reach 8, so they are reduced only in the last stage of a pass.
 #pragma once
 
@@ -46,8 +48,9 @@ class Ntt {
     columns<3, kRadix8Unroll, true>(F(p), vector_roots(p), 1, from, to, prefetch);
   }
 
-  // Does the stages in `range`. Going forward, passes over columns split the part down to leaves.
-  // Then come the stages between the vectors of a leaf, and last those within a vector.
+  // Does the stages in `range`. Going forward, `pass` splits the nodes down to `range.to_size`. If
+  // that is 1, `pass` stops at the leaves. Then come the stages between the vectors of a leaf, and
+  // last those within a vector. The inverse runs all this backwards.
   static void stages(const Prime& p, Value* x, const Stages& range, Prefetch* prefetch) {
     const bool small = range.size < kVectors * kLanes, whole = range.to_size == 1;
     const size_t to_size = !whole ? range.to_size : small ? kLanes : kLeaf;
@@ -168,7 +171,7 @@ class Ntt {
           for (int i = 0; i < Count; i += 2)
             Forward ? F::zip(v[i], v[i + 1], s) : F::unzip(v[i], v[i + 1], kLaneStages - s);
           if constexpr (kOffsets) {
-// Remove the offsets first. The x of each butterfly loses its own by being reduced.
+// Remove the offsets first. Reducing the x of a butterfly removes its offset too.
 #pragma GCC unroll 8
             for (int i = 0; i < Count; i += 2) {
               if (s == 0) v[i] = f.reduce(v[i]), v[i + 1] = f.without_offset(v[i + 1]);
@@ -203,7 +206,7 @@ class Ntt {
   }
 
   // Does `Pairs` butterflies, each on v[i] and v[i + half] with root(i). The stage is number `s` of
-  // a pass of `count` stages, which decides whether it reduces.
+  // a pass of `count` stages. Those two numbers decide whether the stage reduces x.
   template <int Pairs, class RootOf>
   [[gnu::always_inline]] static void butterflies(const F& f, Vec* v, int half, RootOf root, int s,
                                                  int count) {

@@ -1,5 +1,5 @@
-// The row kernels for any processor. They use integers for every prime, as those are faster than
-// doubles without a hardware FMA.
+// The row kernels for any processor. They use integers for every prime, because integers are
+// faster than doubles on a processor without a fused multiply-add.
 #include "isa/rows.hpp"
 
 namespace ringloom {

@@ -50,7 +50,7 @@ struct WordRows {
   }
 };
 
-// The entrywise kernels that multiply, in the field F.
+// The entrywise kernels that need the arithmetic of a field F.
 template <class F, class Word>
 struct FieldRows {
   using Vec = typename F::Vec;
@@ -63,7 +63,7 @@ struct FieldRows {
   static Value constant(const Prime& p, std::uint64_t residue) { return F(p).constant(residue); }
 
   // Adds four terms at a time, because the hardware prefetcher follows only a few streams. It works
-  // on a block of entries whose partial sums stay in L1.
+  // on a span of at most kBlock entries at a time, so that their partial sums stay in L1.
   static void sum_products(const Prime& p, const Products& s, void* out, Prefetch* prefetch) {
     constexpr std::size_t kBlock = 1024;
     alignas(64) Word partial[kBlock];
@@ -80,9 +80,10 @@ struct FieldRows {
     }
   }
 
-  // out = earlier + `Count` products, on `span`. `earlier` may be null. With `Repeats`, each y is
-  // one word throughout the span. A product of two words counts as two of `max_terms`, which is at
-  // least 4 for every prime, so one reduction halfway is always enough.
+  // out = earlier + the sum over t < Count of x[t] y[t], on `span`. `earlier` may be null. With
+  // `Repeats`, each y[t] is one word throughout the span. A product of two words counts as two
+  // terms of an accumulator. `max_terms` is at least 4 for every prime, and `Count` is at most 4,
+  // so one reduction halfway is always enough.
   template <bool Repeats, int Count>
   static void products(const Prime& p, const Products& s, Span span, const Word* earlier, Word* out,
                        Prefetch* prefetch) {
@@ -184,7 +185,7 @@ const RowKernels& kernels_of(std::size_t word_bytes) {
                          : kKernels<F, Transform, F, std::int32_t>;
 }
 
-// Returns whether the prime fits doubles, and a block of its ring holds at least two vectors.
+// Returns whether the prime is below 2^50, and each of a row's blocks holds at least two vectors.
 template <class V>
 bool fits_vector_kernels(const Prime& p) {
   return p.value >> kDoubleBits == 0 && p.degree >= 2 * kBlocks * V::kLanes;
@@ -195,7 +196,7 @@ template <class V>
 const RowKernels& vector_kernels(const Prime& p, std::size_t word_bytes) {
   using Tight = DoubleField<V, true>;
   using Small = SmallField<V>;
-  // OffsetField is faster only on AVX2, which is the instruction set with 16 registers.
+  // OffsetField has proved faster only on AVX2, which is the instruction set with 16 registers.
   using Narrow = std::conditional_t<V::kRegisters == 16, OffsetField<V>, DoubleField<V, false>>;
   // Parameters with 4-byte words seldom have so small a prime, so SmallField is not built for them.
   if (p.value >> kSmallBits == 0 && word_bytes == 8)

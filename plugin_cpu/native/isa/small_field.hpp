@@ -24,7 +24,7 @@ class SmallField : public DoubleField<V, false> {
     for (int i = 0; i < Count; ++i) x[i] = Base::reduce(x[i] * roots[i].value);
   }
 
-  // An unreduced sum of products, at one operation for each term. It must stay below 2^52.
+  // An unreduced sum of products, at one operation for each term. The sum must stay below 2^52.
   struct Accumulator {
     Vec sum;
   };
@@ -33,7 +33,8 @@ class SmallField : public DoubleField<V, false> {
   Vec finish_constant_sum(const Accumulator& total) const { return Base::reduce(total.sum); }
   Vec finish_word_sum(const Accumulator& total) const { return Base::reduce(total.sum); }
 
-  // Returns how many products of size (q/2 + 1) q fit beside a lazy start. That is at least 30.
+  // Returns how many products of size (q/2 + 1) q fit an accumulator that starts from a lazy value.
+  // That is at least 30.
   static std::size_t max_terms(const Prime& p) { return p.max_terms * 2 / (p.value + 4) - 1; }
   // A baby step needs no further centring, as every finished sum here is centred.
   static bool centres_baby_steps(const Prime&) { return false; }

@@ -7,7 +7,8 @@
 namespace ringloom {
 namespace {
 
-// The kernels of base conversion. They touch no words, so they serve both word sizes.
+// The kernels of base conversion, on mixed-radix digits. They touch no words, so they serve both
+// word sizes.
 template <class F>
 struct DigitRows {
   using Vec = typename F::Vec;
@@ -38,7 +39,8 @@ struct DigitRows {
   }
 
  private:
-  // Calls use(i, sum) with the weighted sum of the digits, for each vector i of `span`.
+  // Calls use(i, sum) with the weighted sum of the digits, for each vector of `span`. i is the
+  // position of the vector's first entry.
   template <class Use>
   [[gnu::always_inline]] static void sums(const F f, const Digits digits, Span span,
                                           Prefetch* prefetch, Use use) {
@@ -67,7 +69,8 @@ struct DigitRows {
   }
 };
 
-// The key product. It skips all reductions within the sum if the prime is small enough for that.
+// The key product, whose digits are the raised digits of a key switch. If all its terms fit one
+// accumulator, as they do for a small prime and few digits, it reduces only the finished sum.
 template <class F, class Word>
 struct SumRows {
   using Vec = typename F::Vec;
@@ -104,7 +107,8 @@ struct SumRows {
   }
 
  private:
-  // A lazy digit is below 13q, so its product counts as this many products of a centred one.
+  // A lazy digit is below 13q, so its product fills an accumulator as much as this many products
+  // of a centred digit.
   static constexpr size_t kTermsPerLazyDigit = 26;
 
   static Vec word(const void* row, size_t i) {

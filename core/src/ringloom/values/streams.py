@@ -24,14 +24,14 @@ def wait_until_ready(device: torch.device) -> None:
 def note_use(tensors: Iterable[torch.Tensor], device: torch.device) -> Any:
     """Tell torch's allocator that the current stream uses `tensors`, and return that stream.
 
-    Once they are freed, their memory is then not reused until the stream's queued work is done.
-    Return None if `device` is not a GPU, or during the capture of a CUDA graph, which keeps its own
-    memory.
+    When the tensors are freed, their memory is not reused until the stream's queued work is done.
+    Do nothing and return None if `device` is not a GPU. The same goes while a CUDA graph is being
+    captured, because a graph keeps its own memory.
     """
     if device.type != "cuda" or cuda.is_current_stream_capturing():
         return None
     stream = cuda.current_stream(device)
-    # The warm-up of a CUDA graph watches torch's operations, and should not see these calls.
+    # The CUDA graph plugin watches torch's operations in a warm-up run, and should not see these.
     with torch._C._DisableTorchDispatch():
         for tensor in tensors:
             if tensor.is_cuda:

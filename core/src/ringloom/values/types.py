@@ -215,13 +215,18 @@ class SlotsType(PolyType):
     def at(
         cls, config: CkksConfig, axes: Axes, depth: int, scale: float, domain: Domain = Domain.NTT
     ) -> Self:
-        """Return the type at `depth` and `scale`. A scale that does not fit raises `StateError`."""
+        """Return the type at `depth` and `scale`.
+
+        Raise a `StateError` unless the scale is at least 1, and below both 2^1000 and half of the
+        modulus at that depth.
+        """
         primes = config.primes_at(depth)
         if not 1 <= scale < min(math.prod(primes) // 2, 1 << 1000):
             raise StateError(
                 f"the scale would be {show_scale(scale)}, but depth {depth} of {config.max_depth} "
                 f"has a modulus of {math.prod(primes).bit_length()} bits and holds scales from 1 "
-                "to half of that (2^1000 at most). Rescale earlier, or use a deeper chain"
+                "to half of that modulus (2^1000 at most). Rescale earlier or use a deeper chain "
+                "if the scale is too large, and rescale less if it is too small"
             )
         return cls(axes, primes, domain, depth, scale)
 
@@ -279,7 +284,7 @@ class PublicKeyType(PolyType):
     """The type of a public key: the pair (e - a s, a), as `[2, limb, N]`.
 
     Its primes are the last special prime, and then those of Q at depth 0. Encryption divides by
-    that special prime, which removes nearly all of its noise.
+    that special prime, which removes nearly all of the encryption noise.
     """
 
     noun = "a public key"
@@ -326,18 +331,19 @@ class SwitchingKeyType(PolyType):
         return self.primes[: len(self.primes) - sum(self.digits)]
 
     def special_primes_for(self, config: CkksConfig, primes: Primes) -> Primes:
-        """Return the special primes that a switch with this key uses for a value on `primes` of Q.
+        """Return the special primes that a switch with this key uses for a given value.
 
-        These are all of `special_primes`, unless `config.has_short_key_switch`.
+        `primes` are the value's primes of Q. The result is all of `special_primes` or, if
+        `config.has_short_key_switch`, as many of the last ones as the value needs.
         """
         return self.special_primes[-len(config.special_primes_for(primes)) :]
 
     def skipped_primes(self, config: CkksConfig, primes: Primes) -> Primes:
-        """Return the key's first special primes, which a value on `primes` of Q does not need.
+        """Return the key's special primes, if any, that `special_primes_for` leaves out.
 
-        A key switch leaves out their limbs of the key. The key holds its source secret times all
-        its special primes, but the mod-down divides by only the ones in use. To make up for that,
-        the polynomial to be switched is first divided by the skipped primes, modulo Q.
+        A key switch does not read the key's limbs for these primes. The key's term P f has all its
+        special primes as factors, but the mod-down divides by only the ones in use. To make up for
+        that, the polynomial to be switched is first divided by the skipped primes, modulo Q.
         """
         return self.special_primes[: -len(config.special_primes_for(primes))]
 
@@ -349,7 +355,7 @@ class SwitchingKeyType(PolyType):
     def name(self) -> str:
         """The default symbol of such a key in a Program, such as "conjugation" or "rotation_1".
 
-        Keys that do the same job have the same name, whatever their depth.
+        Keys of the same kind and rotation step have the same name, whatever their depth.
         """
         return self.symbol_stem
 
@@ -360,7 +366,7 @@ class SwitchingKeyType(PolyType):
     def serves(self, wanted: ValueType) -> bool:
         """Return whether this key can be used where a key of type `wanted` is needed.
 
-        That is so if it does the same job from the same or an earlier depth. Its first digits and
+        That is so if it has the same `name`, and the same or an earlier depth. Its first digits and
         limbs are then a key of type `wanted`.
         """
         return (
@@ -461,7 +467,7 @@ class DiagonalsType(ValueType):
 
     The tensor is `[diagonal, limb, length]`. If a diagonal repeats every n slots, each of its limbs
     consists of 2n runs of N / 2n equal entries. Only one entry of each run is then stored, and
-    `length` is 2n. Vector kernels need runs of at least 8, so diagonals with shorter runs are
+    `length` is 2n. SIMD kernels need runs of at least 8, so diagonals with shorter runs are
     stored in full, with `length` N.
     """
 
@@ -489,21 +495,22 @@ S = TypeVar("S", bound=SlotsType)
 
 
 def earliest_keys(keys: Iterable[SwitchingKeyType]) -> tuple[SwitchingKeyType, ...]:
-    """Return one type for each distinct job among `keys`: the one with the earliest depth."""
+    """Return one type for each distinct `name` among `keys`: the one with the earliest depth."""
     return tuple({key.name: key for key in sorted(keys, key=lambda key: -key.depth)}.values())
 
 
 def check_key_is_safe(config: CkksConfig, key: SwitchingKeyType) -> None:
     """Raise a `ParameterError` for a key to or from a sparse secret that may be insecure.
 
-    Such a key is safe only if `config` has a bootstrap and the key is exactly that bootstrap's,
-    because only then has its modulus been checked against the limit for a sparse secret.
+    Such a key is safe only if `config` has a bootstrap that uses a key of exactly this type. Only
+    then has the key's modulus been checked against the security limit for a sparse secret.
     """
     is_sparse = isinstance(key, EncapsulationKeyType | DecapsulationKeyType)
     if is_sparse and (config.bootstrap is None or key != type(key).of(config)):
         raise ParameterError(
             "the keys to and from a sparse secret belong to a bootstrap, and these parameters "
-            "have no bootstrap that uses them. Publishing them could reveal the secret key"
+            f"have no bootstrap that uses {key.describe()} with {len(key.primes)} primes. "
+            "Publishing such a key could reveal the secret key"
         )
 
 

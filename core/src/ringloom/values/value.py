@@ -64,7 +64,7 @@ class Value(Generic[T_co]):
         """
 
         self.packing = packing
-        """A hash of the slot layout in which a Client or a compiled Program placed the tensor.
+        """A hash of the slot layout in which a Client or compiled Program put a model's tensor.
 
         It is None for the layout of `encrypt_message`, and for the results of Engine arithmetic.
         """
@@ -72,21 +72,26 @@ class Value(Generic[T_co]):
         self.purpose = purpose
         """Which input or result of which compiled model this value was made as.
 
-        It is None for a value from an Engine.
+        It is None for a value from an Engine, and for the results of a Program that ignores
+        purposes (see `OnMismatch` in `purpose.py`).
         """
 
         self.rows = rows
         """For a ciphertext that holds a table, the table's number of rows, and otherwise None.
 
-        A table is an input or result of a model that was compiled for any number of rows. The
-        results of Engine arithmetic have None here.
+        A table is an input or result of a model that was compiled for any number of rows. A new
+        ciphertext from Engine arithmetic has None here.
         """
 
         self.storage = storage
 
     @property
     def data(self) -> torch.Tensor:
-        """The tensor of residues, whose last two axes are `[limb, N]`. It is not a copy."""
+        """The tensor of residues, whose last two axes are `[limb, N]`.
+
+        It is not a copy, unless the value is sharded. A sharded value is gathered into a new
+        tensor, and all ranks must then read `data` together.
+        """
         return self.storage.load(writable=True)
 
     @property
@@ -107,8 +112,8 @@ class Value(Generic[T_co]):
     def with_data(self, data: torch.Tensor) -> Self:
         """Return a value like this one that holds the tensor `data`, without copying it.
 
-        It has the same parameters, secret key, depth and scale. `data` must have the shape and
-        dtype of this value's own tensor.
+        The result has the same parameters, `key_id`, depth and scale, but no `seeds`. `data` must
+        have the shape and dtype of this value's own tensor.
         """
         check_tensor(self.config, self.type, data, self.type.noun)
         return self._holding(data, ())
@@ -148,9 +153,9 @@ def wrap(config: CkksConfig, value_type: ValueType, storage: Storage, key_id: st
 def binding_of(value: Value[Any]) -> torch.Tensor:
     """Return the tensor that represents `value` in a Compilation's `material_bindings`.
 
-    It is tagged with the value's secret key and seeds. If the data is not a plain tensor in memory,
-    the result is a stand-in with no elements (see `provenance.py`), so nothing is loaded or
-    gathered.
+    It is tagged with the value's `key_id` and `seeds`. If the value's Storage is not an ordinary
+    tensor in memory, the result is a stand-in with no elements (see `provenance.py`), so nothing is
+    loaded from disk or gathered from other devices.
     """
     if isinstance(value.storage, Resident):
         return mark_origin(value.data, value.key_id, value.seeds)
@@ -169,7 +174,8 @@ def check_kind(config: CkksConfig, context: str, value: Any, *kinds: type[Value[
 def common_key_id(config: CkksConfig, values: Iterable[Value[Any]], context: str) -> str | None:
     """Return the `key_id` that `values` share, or None if none of them has one.
 
-    Raise a `StateError` unless all are values that were made with `config` and with one secret key.
+    Raise a `StateError` if an item is not a `Value`, if it was not made with `config`, or if two
+    items belong to different secret keys.
     """
     key_id = None
     for value in values:
@@ -201,7 +207,8 @@ def check_tensor(config: CkksConfig, value_type: ValueType, data: Any, name: str
     """
     shape, dtype = value_type.shape(config), value_type.dtype(config)
     if not isinstance(data, torch.Tensor) or data.layout is not torch.strided:
-        raise StateError(f"{name} needs a dense tensor, found {type(data).__name__}")
+        found = f"layout {data.layout}" if isinstance(data, torch.Tensor) else type(data).__name__
+        raise StateError(f"{name} needs a dense tensor, found {found}")
     if data.shape != shape or data.dtype is not dtype:
         raise StateError(
             f"{name} needs a {dtype} tensor of shape {list(shape)}, found {data.dtype} of shape "

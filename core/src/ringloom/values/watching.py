@@ -21,7 +21,8 @@ class Watcher(Protocol):
     def on_call(self, call: object, inputs: Sequence[torch.Tensor]) -> None:
         """A linked Program is about to run on `inputs`.
 
-        Keeping a reference to `call` keeps that Program's constants and precomputed tables alive.
+        `call` is an opaque object. A reference to it keeps that Program's constants and precomputed
+        tables alive.
         """
 
     def on_overwrite(self, data: torch.Tensor) -> None:
