@@ -2,7 +2,8 @@
 //
 // The forward NTT has one stage for each bit b of an entry's index, from the highest down. It pairs
 // the entries whose indices differ in that bit, with the butterfly (x + w y, x - w y). The root w
-// has the number (N + index) >> (b + 1), where root k is psi^bitreverse(k).
+// has the number (N + index) >> (b + 1), where root k is psi^bitreverse(k) and psi is the primitive
+// 2N-th root of unity modulo the row's prime q.
 //
 // Above N = 2^11 the stages are split into two passes. View a row as a matrix whose lines, called
 // runs, have 2^11 entries. The pass over columns does the high bits of the index, and the pass over
@@ -11,16 +12,17 @@
 //
 // Each thread holds eight entries of the tile, and a round does up to three stages in registers.
 // Between rounds, the threads exchange entries through shared memory. A round's layout says which
-// entries a thread holds. A pass starts and ends with four pairs of adjacent entries in each
-// thread, which suits vector loads and serves the two highest stages of the tile. In the other
-// rounds, a thread's entries differ in three adjacent bits of their position.
+// entries a thread holds. A pass starts and ends in the layout of pairs, where each thread has four
+// pairs of adjacent entries. That layout suits vector loads, and serves the two highest stages of
+// the tile. In the other rounds, the positions of a thread's entries differ in three adjacent bits.
 //
-// `roots` is `[prime, 2, width]`, with the powers of psi and then those of its inverse. Up to N =
-// 2^11 the width is N. Above, it is N / 4: entry k is root k for k < N / 8, and root 4k after that.
-// A thread computes the seven roots of its lowest round from one of the latter.
+// `roots` is `[prime, 2, width]`, with the powers of psi and then those of its inverse. The width
+// is N for rings up to N = 2^11. For larger rings it is N / 4: entry k is root k for k < N / 8, and
+// root 4k for k >= N / 8. In the lowest round of a pass over runs, a thread computes the seven
+// roots that it needs from one such root 4k and the roots 1 to 3.
 //
-// Bounds in doubles, in units of q. For an input of at most B < 4, a product by a root is at most
-// 1/2 + B/8.
+// When the arithmetic is in doubles, magnitudes have the following bounds, in units of q. For an
+// input of at most B < 4, a product by a root is at most 1/2 + B/8.
 // - Forward: a round reduces x in its first stage. From B <= 3, the bounds after its stages are
 //   1.38, 2.05 and 2.81.
 // - Inverse: B <= 1 gives sums of 2, then differences of 4, and so products of 1. Sums are reduced
@@ -70,7 +72,8 @@ struct WholeRow {
 // Returns the number of stages in the pass over columns.
 inline int column_bits(int log_n) { return std::max(log_n - kRunBits, 0); }
 
-// Calls body(A{}, pass) with the context's arithmetic and this ring's pass over runs.
+// Calls body(A{}, pass). A is the class of the context's arithmetic (see arithmetic.cuh), and
+// `pass` is this ring's pass over runs: `Runs` or `WholeRow`.
 template <class Body>
 void with_runs(const Context& context, int log_n, Body body) {
   with_arithmetic(context, [&](auto a) {
@@ -85,7 +88,8 @@ inline LaunchShape tile_shape(const Context& context, const Extent& extent, int 
           static_cast<std::size_t>(context.word_bytes()) << tile};
 }
 
-// The checked table of roots. `of` returns those of one prime and direction.
+// The table of roots, whose shape the constructor checks. `of` returns the roots of one row's
+// prime, for the forward or the inverse NTT.
 struct Roots {
   const void* table;
   std::int64_t width;
@@ -102,9 +106,9 @@ struct Roots {
   }
 };
 
-// One thread's part in the transform of a tile. Load `values` from the positions `index(i)`, call
-// `forward` or `inverse`, and store them to the same positions. All threads of the block must make
-// that call together, because it has barriers.
+// One thread's part in the transform of a tile. Load each `values[i]` from entry `index(i)` of the
+// row, call `forward` or `inverse`, and store the values back to the same entries. All threads of
+// the block must make that call together, because it has barriers. A is the arithmetic.
 template <class A, class Pass>
 class Tile {
   using Word = typename A::Word;
@@ -147,8 +151,9 @@ class Tile {
   }
 
  private:
-  // Bit 0 of an entry's number selects within a pair, so the round of pairs does bits 1 and 2. It
-  // does fewer if the pass has fewer than two stages.
+  // Returns the lowest bit of i, the index into `values`, whose stage runs in the layout of pairs.
+  // Bit 0 of i selects within a pair, so that layout does bits 1 and 2, or fewer if the pass has
+  // fewer than two stages.
   __device__ int first_stage_of_pairs() const { return max(1, pass_.low - (pass_.tile - 3)); }
 
   // Moves the entries into the layout of `round`, and does its stages. It does nothing if the pass
@@ -171,9 +176,9 @@ class Tile {
 
   // Changes the layout, through shared memory.
   //
-  // A thread writes only the slots that it last read, so one barrier is enough. That also holds
-  // from one pass to the next, since each ends in the layout in which it starts. The XORs avoid
-  // bank conflicts in every layout of a full tile.
+  // A thread writes only the words of shared memory that it last read, so one barrier is enough.
+  // That also holds from one pass to the next, since each pass ends in the layout in which it
+  // starts. The XORs avoid bank conflicts in every layout of a full tile.
   __device__ void exchange(int from, int to) {
     constexpr int kBankBits = sizeof(Value) == 8 ? 4 : 5;
     const auto slot = [&](std::uint32_t at) -> Value& {
@@ -211,9 +216,9 @@ class Tile {
     }
   }
 
-  // Computes the seven roots of the lowest round: computed[2^s + j] is root 2^s node + j. It uses
-  // that root 2k squared is root k, and that root a times root b is root a + b if a and b share no
-  // bit.
+  // Computes the seven roots of the lowest round: computed[2^s + j] is root 2^s node + j, where
+  // `node` is the number of the root of the round's highest stage. Root 2k squared is root k, and
+  // root a times root b is root a + b if a and b share no bit.
   __device__ static void compute_roots(const A& f, const Word* roots, std::uint32_t node,
                                        Value (&computed)[8]) {
     const auto times = [&](Value x, Value y) { return f.centre(f.scale(x, y)); };

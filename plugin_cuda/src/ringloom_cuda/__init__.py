@@ -2,7 +2,8 @@
 
 Start with `kernels.py`, which says what is launched for each operation. `steps.py` has the
 sequences that several operations share, such as a key switch, and `tables.py` builds the tables
-that the launches read. `launching.py` makes a backend of them. The CUDA sources are in
+that the launches read. `launching.py` wraps each operation's launches as a kernel of the backend,
+and `runtime.py` chooses the arithmetic and uploads the tables. The CUDA sources are in
 `plugin_cuda/native/`, where `launches.hpp` documents each launch.
 """
 
@@ -31,7 +32,7 @@ def backend(arithmetic: str | None = None) -> Backend:
 
     `arithmetic` is "doubles" or "integers", and matters only for int64 parameters whose primes are
     all below 2^50. By default, doubles are used on devices where they are fast. Both give the same
-    bits. If no GPU can run the engine, this raises `Unavailable` with the reason.
+    bits. If no GPU can run the engine, this function raises `Unavailable` with the reason.
     """
     if arithmetic not in (None, "doubles", "integers"):
         raise ValueError(

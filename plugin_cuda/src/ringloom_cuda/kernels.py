@@ -1,9 +1,12 @@
-"""The launches of each operation that the CUDA engine takes.
+"""The GPU launches of each operation for which the CUDA engine has a kernel.
 
 `LAUNCHES`, at the end, maps an operation's name to a function that is called once, at link time.
-That function builds the tables, and returns a closure that only launches. The closure receives the
-operands and then the results, in the order of the operation's definition in `ringloom.ops`.
-`native/launches.hpp` documents the arguments of each `link.native` call.
+That function builds the tables, and returns a closure that only launches, or else a `Decline`. The
+closure receives a `LaunchContext`, and then the operands and the results, in the order of the
+operation's definition in `ringloom.ops`. The docstrings below say what each closure launches.
+
+`native/launches.hpp` documents the arguments of each `link.native` call. `steps.py` explains the
+two meanings of "run": a part of a row in an NTT, and a group of primes in a base conversion.
 """
 
 import functools
@@ -184,7 +187,8 @@ def _rotation_digits(link: LinkContext) -> Launches:
 def _rotate_with_digits(link: LinkContext) -> Launches:
     """Launch a rotation from the digits that `_rotation_digits` made.
 
-    Their rows of Q are divided by P already, so the key product on those rows needs no factor.
+    The digits' rows of Q are divided by P already, so the key product on those rows is not divided
+    again.
     """
     key_type, roots, config = link.request.operands[-1], link.roots(), link.request.config
     special = key_type.special_primes_for(config, link.result_primes)
@@ -226,7 +230,10 @@ def _multiply_add(link: LinkContext) -> Launches:
 
 
 def _combine(link: LinkContext) -> Launches:
-    """Launch a sum of operands times per-row scalars. An operand of weight zero is not read."""
+    """Launch a sum of operands times per-row weights, plus a constant on component 0.
+
+    An operand whose weights are all zero is not read.
+    """
     rows = link.rows(link.result_primes)
     constant = link.residues(link.request.attributes["constant"])
     scalars, size = link.request.attributes["weights"], len(link.result_primes)
@@ -240,7 +247,10 @@ def _combine(link: LinkContext) -> Launches:
 
 
 def _hoisted_sums(link: LinkContext) -> Launches:
-    """Launch the inner sums of a linear transform, after the mod-up if there are keys."""
+    """Launch the inner sums of a linear transform, after the mod-up if there are keys.
+
+    An inner sum adds up diagonals times baby steps, which are rotations of x with no mod-down.
+    """
     x_type, _, *keys = link.request.operands
     config, count = link.request.config, len(keys)
     mod_up = ModUp(link, x_type.primes, keys[0]) if keys else None
@@ -259,7 +269,7 @@ def _hoisted_sums(link: LinkContext) -> Launches:
 
 
 def _hoisted_rows(link: LinkContext) -> Launches:
-    """Launch the inner sums of a linear transform on a subset of the rows, given the digits."""
+    """Launch the sums of `_hoisted_sums` on a subset of the rows, given the raised digits."""
     rows = link.rows(link.result_primes, _factors(link))
     elements = link.request.attributes["elements"]
     count, results = len(elements), len(link.request.results)
@@ -274,12 +284,13 @@ def _hoisted_rows(link: LinkContext) -> Launches:
     return launches
 
 
-def _diagonal_choices(link: LinkContext, keys: int) -> list[list[int]]:
-    """Return the diagonal that multiplies each baby step in each sum, or -1 where none does.
+def _diagonal_choices(link: LinkContext, key_count: int) -> list[list[int]]:
+    """Return, as `[baby step][sum]`, the index of the diagonal that multiplies that baby step.
 
-    The last baby step is the unrotated x, which a term names as key -1.
+    The index is -1 where the sum lacks the baby step. There is one baby step for each key, and a
+    last one for the unrotated x, which the attribute `terms` names as key -1.
     """
-    choices = [[-1] * len(link.request.results) for _ in range(keys + 1)]
+    choices = [[-1] * len(link.request.results) for _ in range(key_count + 1)]
     for diagonal, (number, key) in enumerate(link.request.attributes["terms"]):
         choices[key][number] = diagonal
     return choices
@@ -315,7 +326,10 @@ def _extend(link: LinkContext) -> Launches:
 
 
 def _switch_rows(link: LinkContext) -> Launches:
-    """Launch the mod-up and the key product on a subset of the rows, given coefficients."""
+    """Launch a key switch with no mod-down, on a subset of the rows, of x given as coefficients.
+
+    That is the mod-up, the key product plus any addends, and then an automorphism.
+    """
     conversion, rows = _digits_of_coefficients(link), link.rows(link.result_primes, _factors(link))
     roots, inverse_element = link.roots(), link.inverse_element(link.request.attributes["element"])
 
@@ -329,7 +343,7 @@ def _switch_rows(link: LinkContext) -> Launches:
 
 
 def _divide_out(link: LinkContext) -> Launches:
-    """Launch a rounded division on a subset of the kept rows, and then an automorphism."""
+    """Launch a mod-down that computes only some rows of its result, and then an automorphism."""
     quotient = Quotient(link, link.request.operands[0].primes, link.result_primes, from_ntt=False)
     return functools.partial(
         quotient, inverse_element=link.inverse_element(link.request.attributes["element"])
@@ -337,7 +351,7 @@ def _divide_out(link: LinkContext) -> Launches:
 
 
 def _digits_of_coefficients(link: LinkContext) -> Conversion:
-    """Return the conversion of each digit of the first operand, which holds coefficients."""
+    """Return the base conversion of each digit of the first operand, which holds coefficients."""
     primes: Primes = link.request.operands[0].primes
     ends = itertools.accumulate(link.request.attributes["digits"], initial=0)
     runs = tuple(primes[start:stop] for start, stop in itertools.pairwise(ends))
@@ -350,7 +364,7 @@ def _factors(link: LinkContext) -> list[int]:
 
 
 def _sample(link: LinkContext) -> Launches:
-    """Launch the RLWE sample (NTT(noise) - uniform secret, uniform)."""
+    """Launch the RLWE sample (NTT(noise) - uniform * secret, uniform)."""
     secret_type, _, noise_type, *_ = link.request.operands
     rows, start = link.rows(link.result_primes), secret_type.primes.index(link.result_primes[0])
     embed = Embedding(link, link.result_primes, noise_type.words, -1)
@@ -366,7 +380,11 @@ def _sample(link: LinkContext) -> Launches:
 
 
 def _hide_digits(link: LinkContext) -> Launches:
-    """Launch an evaluation key: an RLWE sample for each digit, plus P source on its own rows."""
+    """Launch the making of an evaluation key that switches from the secret `source`.
+
+    Each digit of the key is an RLWE sample, with P * `source` added to its first polynomial on the
+    rows of that digit's primes.
+    """
     key, rows, sample = link.request.results[0], link.rows(link.result_primes), _sample(link)
     factor, runs = math.prod(key.special_primes), key.runs(key.primes[len(key.special_primes) :])
     values = tuple((factor * (q in run),) * 2 for run in runs for q in link.result_primes)
@@ -383,7 +401,10 @@ def _hide_digits(link: LinkContext) -> Launches:
 
 
 def _encrypt(link: LinkContext) -> Launches:
-    """Launch round((mask key + noise) / p) + (message, 0), where p is the key's first prime."""
+    """Launch the public-key encryption round((mask * key + noise) / p) + (message, 0).
+
+    `mask` is the ephemeral secret, and p is the first prime of the public key, a special prime.
+    """
     primes = link.request.operands[0].primes[:1] + link.result_primes
     rows = link.rows(primes)
     divide = Division(link, primes, link.result_primes)

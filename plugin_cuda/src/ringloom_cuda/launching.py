@@ -1,7 +1,7 @@
 """Makes a backend of the launches in `kernels.py`.
 
 Each operation's launches are wrapped in a kernel that selects the operands' device, finds torch's
-current stream, and copies any tensor that is not aligned.
+current stream, and copies any tensor whose rows do not start at a multiple of two words.
 """
 
 import functools
@@ -17,16 +17,19 @@ from ringloom_cuda.steps import LaunchContext, LinkContext, RunTooLong
 
 
 def make_backend(runtime: Runtime) -> Backend:
-    """Return the backend "cuda", which takes every operation in `LAUNCHES`."""
-    kernels = dict.fromkeys(LAUNCHES, functools.partial(_answer, runtime))
+    """Return the backend "cuda", which has a kernel for every operation in `LAUNCHES`."""
+    kernels = dict.fromkeys(LAUNCHES, functools.partial(_make_kernel, runtime))
     details = native_details(runtime.native)
     return Backend(
         "cuda", "cuda", kernels, details=details, trim=torch.cuda.empty_cache, short_key_switch=True
     )
 
 
-def _answer(runtime: Runtime, request: Request) -> Kernel | Decline:
-    """Answer the linker's request for one operation: build its tables and return its kernel."""
+def _make_kernel(runtime: Runtime, request: Request) -> Kernel | Decline:
+    """Build the tables of the operation that the linker requests, and return its kernel.
+
+    Decline if the device cannot run the engine, or if the launches do not suit the operands.
+    """
     device, index = request.device, request.device.index or 0
     if problem := runtime.device_problem(index):
         return Decline(problem)
@@ -61,7 +64,7 @@ def _answer(runtime: Runtime, request: Request) -> Kernel | Decline:
 
 
 def _is_aligned(tensor: Tensor) -> bool:
-    """Return whether each row starts at a multiple of two words, as kernels move pairs."""
+    """Return whether each row starts at a multiple of two words, as vector loads require."""
     if tensor.data_ptr() % (2 * tensor.element_size()):
         return False
     return tensor.is_contiguous() or not any(stride % 2 for stride in tensor.stride()[:-1])
@@ -70,7 +73,7 @@ def _is_aligned(tensor: Tensor) -> bool:
 def _launch_on_copies(
     launches: Launches, context: LaunchContext, tensors: Sequence[Tensor], operand_count: int
 ) -> None:
-    """Launch on aligned copies of the unaligned tensors, and copy the results among them back."""
+    """Launch with each unaligned tensor replaced by a copy, and then fill unaligned results."""
     contiguous = torch.contiguous_format
     aligned = [x if _is_aligned(x) else x.clone(memory_format=contiguous) for x in tensors]
     launches(context, *aligned)

@@ -23,7 +23,7 @@ class Arithmetic(IntEnum):
 
 
 class Runtime:
-    """The native module, with its answers about each device cached.
+    """The native module, with a cache of what it reports about each device.
 
     `preference` is the user's choice of arithmetic: "doubles", "integers", or None to choose by the
     device. `device_problem(index)` returns why a device cannot run the engine, or an empty string.
@@ -53,9 +53,10 @@ class Table:
         self._uploaded.record(cuda.current_stream(device))
 
     def prepare_for(self, stream: Any) -> None:
-        """Make `stream` wait for the upload, and keep the memory from reuse while it is read."""
+        """Make `stream` wait for the upload, and stop torch reusing the memory while it is read."""
         stream.wait_event(self._uploaded)
-        # A CUDA graph's warm-up observes torch's operations, and this one must stay hidden from it.
+        # A CUDA graph's warm-up observes torch's operations through a dispatch mode, which must not
+        # see `record_stream`.
         with torch._C._DisableTorchDispatch():
             self.data.record_stream(stream)
 

@@ -3,9 +3,14 @@
 Each class builds its tables when it is constructed, at link time, and launches when it is called.
 `native/launches.hpp` documents the launches and their arguments.
 
-An NTT has two passes: first over columns, and then over runs of 2^11 entries. The inverse NTT has
-them in the other order. A base conversion includes the passes over columns on both its sides, so
-the data between launches is often a half-finished NTT.
+View a row as a matrix whose lines, called runs, have 2^11 entries. An NTT has two passes: first
+over the columns of that matrix, and then over the runs. The inverse NTT has them in the other
+order. Up to N = 2^11 there is no pass over columns. A base conversion can include the inverse pass
+over columns before it and the forward one after it, so the data between launches is often a
+half-finished NTT.
+
+A "run of primes" is something else: consecutive primes whose rows a base conversion converts
+together, such as those of one digit. A variable named `runs` always refers to those groups.
 """
 
 import math
@@ -61,7 +66,7 @@ def inverses(value: int, primes: Primes) -> list[int]:
 
 
 class Embedding:
-    """Computes out = NTT(integers) + `factor` addend, for integers of `words` int64 words each."""
+    """Computes out = NTT(integers) + `factor` * addend, for integers of `words` int64 words."""
 
     def __init__(self, link: LinkContext, primes: Primes, words: int, factor: int = 1) -> None:
         self._native, self._roots, self._has_columns = link.native, link.roots(), link.has_columns
@@ -81,9 +86,10 @@ class Embedding:
 
 
 class InverseRuns:
-    """The first pass of the inverse NTT, on the rows `wanted` of a polynomial over `primes`.
+    """The inverse NTT's pass over runs, in one launch, on some rows of a polynomial over `primes`.
 
-    It also divides by N and by `divisor`, modulo each prime. One launch.
+    `wanted` has the primes of those rows. The pass also divides by N and by `divisor`, modulo each
+    prime.
     """
 
     def __init__(self, link: LinkContext, primes: Primes, wanted: Primes, divisor: int = 1) -> None:
@@ -106,8 +112,8 @@ class Conversion:
 
     - With `from_ntt`, the operand is what `InverseRuns` returned. Otherwise it is coefficients.
     - With `to_ntt`, the result lacks only the NTT's pass over runs. Otherwise it is coefficients.
-    - With `own_rows_from`, the sources are also the targets from that row on, and each run leaves
-      the rows of its own primes unwritten.
+    - With `own_rows_from`, `targets[own_rows_from:]` must be the primes of all the `runs`. Each
+      run's result then leaves the rows of that run's own primes unwritten.
     """
 
     def __init__(
@@ -123,7 +129,7 @@ class Conversion:
     ) -> None:
         config, longest = link.request.config, max(map(len, runs))
         if to_ntt and longest > link.native.longest_run(config.log_n, config.dtype.itemsize):
-            raise RunTooLong(f"the {longest} primes of a digit do not fit in shared memory")
+            raise RunTooLong(f"the {longest} rows of a base conversion do not fit in shared memory")
         sources = tuple(q for run in runs for q in run)
         factors = [x for run in runs for x in digit_factors(run)]
         self._native, self._passes = link.native, (from_ntt, to_ntt)
@@ -146,9 +152,9 @@ class Conversion:
 class Quotient:
     """Division by D, the product of the `dropped` primes, rounded to nearest. Two launches.
 
-    It computes x / D + NTT(-[x mod D] / D) on the `kept` rows, and then an automorphism. The kept
-    rows of x are in the NTT domain. The dropped rows are coefficients or, with `from_ntt`, what
-    `InverseRuns` returned.
+    It computes x / D + NTT(-[x mod D] / D) on the `kept` rows, and then an automorphism. Here
+    [x mod D] is the centred remainder. The kept rows of x are in the NTT domain. The dropped rows
+    are coefficients or, with `from_ntt`, what `InverseRuns` returned.
     """
 
     def __init__(self, link: LinkContext, dropped: Primes, kept: Primes, *, from_ntt: bool) -> None:
@@ -178,12 +184,14 @@ class Division:
 
     def __init__(self, link: LinkContext, primes: Primes, kept: Primes) -> None:
         dropped = tuple(q for q in primes if q not in kept)
-        self._start = InverseRuns(link, primes, dropped)
+        self._inverse_runs = InverseRuns(link, primes, dropped)
         self._quotient = Quotient(link, dropped, kept, from_ntt=True)
-        self._kept = primes.index(kept[0]), len(kept)
+        self._kept_span = primes.index(kept[0]), len(kept)
 
     def __call__(self, context: LaunchContext, x: Tensor, out: Tensor) -> None:
-        self._quotient(context, self._start(context, x), x.narrow(-2, *self._kept), out, IDENTITY)
+        self._quotient(
+            context, self._inverse_runs(context, x), x.narrow(-2, *self._kept_span), out, IDENTITY
+        )
 
 
 class ModUp:
@@ -194,8 +202,8 @@ class ModUp:
     product reads the polynomial instead. `digits[i]` is the digit that leaves out row i of the
     basis, or -1 if none does.
 
-    A short key switch skips some special primes, and divides the polynomial by them. Its digits
-    then differ from the polynomial on every row, so none is left out.
+    A short key switch skips some special primes, and divides the polynomial by them. The digits
+    then differ from the polynomial on every row, so no row is left out.
     """
 
     def __init__(self, link: LinkContext, primes: Primes, key: Any) -> None:
@@ -206,14 +214,14 @@ class ModUp:
         self.digits = [-1] * len(self.special) + owners
         own_rows_from = None if self._skipped else len(self.special)
         self._native, self._roots = link.native, link.roots()
-        self._start = InverseRuns(link, primes, primes, math.prod(self._skipped))
+        self._inverse_runs = InverseRuns(link, primes, primes, math.prod(self._skipped))
         self._conversion = Conversion(
             link, runs, self.basis, 1, from_ntt=True, to_ntt=True, own_rows_from=own_rows_from
         )
         self._rows = link.rows(self.basis, digits=self.digits)
 
     def rows_of(self, key: Tensor) -> Tensor:
-        """Return the view of a key whose first rows are those of the `basis`."""
+        """Return a view of `key` without the skipped special primes, so it starts with `basis`."""
         return key[:, :, len(self._skipped) :] if self._skipped else key
 
     def __call__(self, context: LaunchContext, x: Tensor, *, finish: bool) -> Tensor:
@@ -222,7 +230,7 @@ class ModUp:
         Without `finish` they lack the NTT's pass over runs, which the key product then does. That
         saves a launch if there is only one key.
         """
-        raised = self._conversion(context, self._start(context, x))
+        raised = self._conversion(context, self._inverse_runs(context, x))
         if finish:
             self._native.ntt_runs(
                 context, self._rows, self._roots, raised, None, IDENTITY, True, raised
@@ -233,9 +241,10 @@ class ModUp:
 class KeySwitch:
     """A hybrid key switch of a polynomial over `primes`, with the rescale if there is one.
 
-    It divides by all the primes that the request's result lacks. Raising the digits takes two
-    launches, or three if several keys share them. Each key then takes three: the key product on the
-    dropped rows, their base conversion, and the key product on the kept rows.
+    It divides by all the primes that the request's result lacks, whose rows are the dropped rows.
+    Raising the digits takes two launches, or three if several keys share the digits. Each key then
+    takes three: the key product on the dropped rows, their base conversion, and the key product on
+    the kept rows.
     """
 
     def __init__(self, link: LinkContext, primes: Primes, key: Any) -> None:
@@ -250,7 +259,7 @@ class KeySwitch:
             factors, last_factors = [special] * len(wanted), inverses(last_divisor, wanted)
             return link.rows(wanted, factors, sources, digits, last_factors)
 
-        self._dropped, self._kept = rows(dropped, link.degree), rows(kept, divisor)
+        self._dropped_rows, self._kept_rows = rows(dropped, link.degree), rows(kept, divisor)
         self._remainder = Conversion(link, (dropped,), kept, -divisor, from_ntt=True, to_ntt=True)
 
     def __call__(
@@ -272,10 +281,10 @@ class KeySwitch:
         key_product = self._native.key_product
         for key, inverse_element, out in zip(keys, inverse_elements, outs, strict=True):
             operands = self._roots, raised, is_shared, x, self._mod_up.rows_of(key), addends
-            dropped = scratch(out, out.shape[:-2], self._dropped.shape[0])
-            key_product(context, self._dropped, *operands, None, True, IDENTITY, dropped)
+            dropped = scratch(out, out.shape[:-2], self._dropped_rows.shape[0])
+            key_product(context, self._dropped_rows, *operands, None, True, IDENTITY, dropped)
             remainder = self._remainder(context, dropped)[0]
-            key_product(context, self._kept, *operands, remainder, False, inverse_element, out)
+            key_product(context, self._kept_rows, *operands, remainder, False, inverse_element, out)
 
     def relinearize(self, context: LaunchContext, x: Tensor, key: Tensor, out: Tensor) -> None:
         """Set `out` to (x0, x1) plus the switch of x2."""

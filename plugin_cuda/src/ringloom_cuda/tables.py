@@ -1,8 +1,10 @@
 """The tables that the launches take as arguments: roots, per-row numbers and weights.
 
 They are built at link time, and equal tables on one device are shared. `native/launches.hpp` gives
-their layouts. A "constant" is a factor in the form that the arithmetic multiplies by: the centred
-residue as a double, or the centred residue of the factor times the Montgomery radix.
+their layouts. A "constant" is a factor x in the form that the arithmetic multiplies by. In doubles
+that is the centred residue of x. In Montgomery arithmetic it is the centred residue of x R, where
+the radix R is 2^32 or 2^64. A "run" of primes is a group whose rows a base conversion converts
+together, such as the primes of one digit.
 """
 
 import itertools
@@ -17,11 +19,13 @@ from ringloom_cuda.runtime import Arithmetic, Runtime, Table
 
 Primes = tuple[int, ...]
 
-# This must equal kRunBits in native/tile.cuh. The NTT of a ring above 2^RUN_BITS has a pass over
-# columns, and stores only a quarter of its roots.
+# The number of low index bits that the NTT's pass over runs handles. It must equal kRunBits in
+# native/tile.cuh. Above N = 2^RUN_BITS, the NTT also has a pass over columns, and only a quarter of
+# its roots are stored.
 RUN_BITS = 11
 
-# Every table that a kernel still uses, by its contents' description, parameters and device.
+# Every table that a kernel still uses. The key describes the contents, and ends with the
+# parameters, the device and the arithmetic.
 _made: weakref.WeakValueDictionary[object, Table] = weakref.WeakValueDictionary()
 
 
@@ -39,7 +43,7 @@ class Tables:
         self._unit = 1 if self.arithmetic == Arithmetic.DOUBLES else self._radix
 
     def roots(self) -> torch.Tensor:
-        """Return every prime's NTT roots and their inverses, as `native/tile.cuh` stores them."""
+        """Return every prime's NTT roots and their inverses, in the layout of `native/tile.cuh`."""
 
         def powers(q: int, sign: int) -> torch.Tensor:
             root = pow(ntt_root(q, self._config.N), sign, q)
@@ -66,8 +70,9 @@ class Tables:
     ) -> torch.Tensor:
         """Return a table with one `Row` of `native/tensor.hpp` for each prime.
 
-        The other arguments fill the fields of the same names, with one entry for each prime. By
-        default the factors are 1, each row is its own source, and no row belongs to a digit.
+        The other arguments have one entry for each prime, and fill the fields `factor`, `source`,
+        `digit` and `last_factor`. By default both factors are 1, row i reads row i of the operands,
+        and no row belongs to a digit.
         """
 
         def make() -> torch.Tensor:
@@ -94,7 +99,7 @@ class Tables:
         return self._table(("residues", scalars), lambda: _integers(scalars).to(self._config.dtype))
 
     def constants(self, primes: Primes, values: tuple[tuple[int, ...], ...]) -> torch.Tensor:
-        """Return row i of `values` as constants modulo prime i, cycling through the `primes`."""
+        """Return each `values[i]` as a row of constants modulo `primes[i % len(primes)]`."""
 
         def make() -> torch.Tensor:
             rows = zip(itertools.cycle(primes), values)
@@ -103,15 +108,18 @@ class Tables:
         return self._table(("constants", primes, values), make)
 
     def word_weights(self, primes: Primes, words: int) -> torch.Tensor:
-        """Return the weights for `reduce`: those of the three pieces of each word of an integer."""
+        """Return the table `weights` of the launch `reduce`, for integers of `words` words.
+
+        That launch cuts each word at bits 21 and 42. A piece's weight is its place value.
+        """
         weights = tuple(1 << WORD_BITS * k + bit for k in range(words) for bit in (0, 21, 42))
         return self.constants(primes, (weights,) * len(primes))
 
     def runs(self, runs: tuple[Primes, ...], own_rows_from: int | None) -> torch.Tensor:
         """Return the table `runs` of a base conversion: each run's sources and skipped targets.
 
-        If `own_rows_from` is given, the source primes are also the targets from that row on, and
-        each run skips its own primes.
+        If `own_rows_from` is given, the targets from that index on must be the source primes, and
+        each run skips the targets that are its own primes.
         """
         sizes = tuple(map(len, runs))
         entries = [
@@ -149,7 +157,7 @@ class Tables:
         )
 
     def _digit_weights(self, run: Primes, q: int, first: int) -> list[int]:
-        """Return the constants `first` W_i mod q, where W_i is the product of `run[:i]`."""
+        """Return the constants `first` * W_i mod q, where W_i is the product of `run[:i]`."""
         weights = itertools.accumulate(run, lambda weight, prime: weight * prime % q, initial=first)
         return [self._constant(weight, q) for weight in itertools.islice(weights, len(run))]
 
@@ -164,7 +172,7 @@ class Tables:
         return centred.to(self._config.dtype)
 
     def _table(self, name: tuple[object, ...], make: Callable[[], torch.Tensor]) -> torch.Tensor:
-        """Return the table that `name` describes, calling `make` only if it is not in use."""
+        """Return the table that `name` describes, calling `make` only if no kernel has one yet."""
         key = (*name, self._config, self._device, self.arithmetic)
         if (table := _made.get(key)) is None:
             table = _made[key] = Table(make(), self._device)
@@ -173,7 +181,7 @@ class Tables:
 
 
 def digit_factors(run: Primes) -> list[int]:
-    """Return 1 / W_i modulo prime i, where W_i is the product of the primes before it."""
+    """Return 1 / W_i modulo `run[i]` for each i, where W_i is the product of `run[:i]`."""
     return [pow(math.prod(run[:i]), -1, q) for i, q in enumerate(run)]
 
 

@@ -3,7 +3,11 @@
 A CUDA graph records a calculation's kernel launches once, with fixed addresses, and replays them as
 a single launch. Start with `program.py`, which captures and replays. `signature.py` holds the fixed
 inputs, `footprint.py` finds the memory that must stay alive, and `graph.py` wraps torch's graph and
-streams. `runner.py` applies all this to a linked executable.
+streams. `runner.py` has the runner, which wraps a linked executable so that each call replays a
+graph.
+
+In this package, a "value" is a ciphertext, a plaintext or a key. The "warm-up" is the ordinary runs
+of the calculation that come before the one that is captured.
 """
 
 import torch

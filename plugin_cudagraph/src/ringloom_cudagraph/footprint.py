@@ -1,6 +1,6 @@
 """Observes a run of the calculation, to find what a CUDA graph must keep alive or cannot replay.
 
-A graph holds raw pointers, so every key, plaintext and table that its kernels read must outlive it.
+A graph holds raw pointers, so each key, plaintext and table that it reads must outlive the graph.
 """
 
 from collections.abc import Iterable, Sequence
@@ -19,10 +19,10 @@ _COPIES = (_aten._to_copy, _aten.copy_)
 class Footprint(TorchDispatchMode):
     """A record of the outside objects that one run of the calculation uses.
 
-    It sees torch's operations as a dispatch mode, and Ringloom's through the `on_` methods of the
-    `Watcher` protocol. `kept` collects, by their ids, the linked calls and the tensors that existed
-    before the run. Tensors that the run allocates are left out, as they belong to the graph's own
-    memory pool, which reuses them.
+    It sees torch's operations as a dispatch mode, and Ringloom's operations through the `on_`
+    methods of the `Watcher` protocol. `kept` collects, by their ids, each linked Program that the
+    run calls, and each tensor that it uses but did not allocate. Tensors that the run allocates are
+    left out, as they belong to the graph's own memory pool, which reuses them.
 
     `inputs` are the graph's fixed input tensors. With `capturing`, drawing randomness or working on
     the host raises a `CaptureError`. A warm-up may do both, as when a key is made on first use.
@@ -32,12 +32,12 @@ class Footprint(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self.kept: dict[int, object] = {}
         self._capturing = capturing
-        self._inputs = set(map(_address, inputs))
-        self._made: set[int] = set()
+        self._input_addresses = set(map(_address, inputs))
+        self._allocated_addresses: set[int] = set()
 
     def made(self, tensor: torch.Tensor) -> bool:
         """Return whether the run itself allocated this tensor's storage."""
-        return _address(tensor) in self._made
+        return _address(tensor) in self._allocated_addresses
 
     def __torch_dispatch__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
@@ -50,34 +50,36 @@ class Footprint(TorchDispatchMode):
         self._keep(operands)
         result = function(*args, **kwargs or {})
         results = {_address(x) for x in leaves(result) if isinstance(x, torch.Tensor)}
-        self._made |= results - set(map(_address, operands))
+        self._allocated_addresses |= results - set(map(_address, operands))
         return result
 
     def on_call(self, call: object, inputs: Sequence[torch.Tensor]) -> None:
-        """Keep a linked call, which owns its constants and tables, and its inputs."""
+        """Keep `inputs` alive, and `call`, which owns a linked Program's constants and tables."""
         self.kept[id(call)] = call
         self._keep(inputs)
 
     def on_overwrite(self, data: torch.Tensor) -> None:
         """Refuse an in-place change of a tensor that is neither an input nor made by the run."""
-        if not self.made(data) and _address(data) not in self._inputs:
+        if not self.made(data) and _address(data) not in self._input_addresses:
             raise CaptureError(
-                "the calculation changes a ciphertext from outside it in place, and the warm-up "
-                "would repeat that change. Pass that ciphertext as an input, and return the result"
+                "the calculation overwrites a ciphertext that comes from outside and is not one of "
+                "its inputs, and the warm-up would repeat that change. Pass that ciphertext as an "
+                "input, and return the result"
             )
 
     def on_randomness(self) -> None:
         if self._capturing:
             raise CaptureError(
                 "the calculation draws randomness, and every replay would reuse the same noise. "
-                "Encrypt and make keys outside it"
+                "Encrypt and make keys outside the calculation"
             )
 
     def on_host_step(self, action: str) -> None:
         if self._capturing:
             raise CaptureError(
                 f"the calculation {action} on the host, which a graph cannot replay. Do that "
-                "outside it, or link it first with capture_eager, which encodes constants once"
+                "outside the calculation, or first link the calculation with capture_eager, which "
+                "encodes constants once"
             )
 
     def _keep(self, tensors: Iterable[torch.Tensor]) -> None:
@@ -85,9 +87,10 @@ class Footprint(TorchDispatchMode):
 
 
 def _involves_the_host(function: Any, operands: list[torch.Tensor], device: Any) -> bool:
-    """Return whether an operator moves data between a GPU and the host, or waits to read it.
+    """Return whether an operator copies between a GPU and the host, or makes the host read a GPU.
 
-    A 0-dimensional CPU tensor counts only in a copy. Elsewhere it is just a kernel's argument.
+    A 0-dimensional CPU tensor involves the host only in a copy. Other operators pass it to their
+    kernel as a plain number.
     """
     is_copy = function.overloadpacket in _COPIES
     kinds = {x.device.type for x in operands if x.is_cuda or x.ndim or is_copy}

@@ -26,7 +26,7 @@ from ringloom_cudagraph.signature import Inputs, borrowed, cloned, tensor_of
 
 
 @dataclass(frozen=True)
-class _Captured:
+class _CapturedGraph:
     """A captured graph, with the fixed inputs that it reads and the outputs that it writes."""
 
     graph: Graph
@@ -38,8 +38,8 @@ class GraphProgram(CudaGraphProgram):
     """A calculation that is captured as one CUDA graph.
 
     The constructor first runs `source` on copies of the `examples`, as often as `warmup` says and
-    at least once. It then captures one more run, and replays it. `stats` has the times of those
-    three phases. `CudaGraphProgram` documents the methods.
+    at least once. It then captures one more run, and replays that graph. `stats` has the times of
+    those three phases. `CudaGraphProgram` documents the methods.
     """
 
     def __init__(
@@ -70,7 +70,7 @@ class GraphProgram(CudaGraphProgram):
             times.append(time.perf_counter())
         self._lock = threading.Lock()
         graph.keep(inputs, outputs, footprint.kept)
-        self._captured: _Captured | None = _Captured(graph, inputs, outputs)
+        self._captured: _CapturedGraph | None = _CapturedGraph(graph, inputs, outputs)
         self.replay(*examples, synchronize=True)
         times.append(time.perf_counter())
         self.stats = GraphStats(*(end - start for start, end in itertools.pairwise(times)))
@@ -99,7 +99,7 @@ def _as_function(source: Callable[..., Any] | Executable) -> Callable[..., Any]:
     if isinstance(source, Executable):
         if "cudagraph" in source.manifest.runners:
             raise CaptureError(
-                "this executable replays a graph already. Link it without the runner"
+                'this executable replays a graph already. Link it without the runner "cudagraph"'
             )
         return source.run
     if not callable(source):
@@ -111,9 +111,9 @@ def _run(function: Callable[..., Any], inputs: Inputs, footprint: Footprint) -> 
     """Return the calculation's outputs for the fixed inputs, while `footprint` observes it."""
 
     def with_own_storage(leaf: Any) -> Any:
-        """Check one output, and copy it if it is an input or a constant of the calculation."""
+        """Check one output, and copy it if the run did not allocate it, as with an input."""
         if (data := tensor_of(leaf)) is None or data.device != inputs.device:
-            found = type(leaf).__name__ if data is None else f"one on {data.device}"
+            found = type(leaf).__name__ if data is None else f"data on {data.device}"
             raise CaptureError(
                 f"the calculation must return values or tensors on {inputs.device}, or lists, "
                 f"tuples and dicts of them; found {found}"

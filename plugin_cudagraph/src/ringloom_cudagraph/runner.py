@@ -16,7 +16,7 @@ def make_runner() -> Runner:
 def _wrap(executable: Executable) -> Executable:
     """Capture an executable on inputs of zeros, and return one whose calls replay that graph.
 
-    Its results are copies, so a later call does not overwrite them.
+    Each call returns copies of the graph's outputs, so a later call does not overwrite them.
     """
     config, device = executable.program.config, executable.manifest.device
     if device.type != "cuda":
@@ -28,7 +28,7 @@ def _wrap(executable: Executable) -> Executable:
     if any(item.on_host for item in types):
         raise LinkError(
             "the cudagraph runner cannot replay the encoding of a public input, which runs on the "
-            "host. Link without it, or make that input a constant"
+            "host. Link without this runner, or make that input a constant"
         )
     zeros = [torch.zeros(t.shape(config), dtype=t.dtype(config), device=device) for t in types]
     graph = GraphProgram(executable.call, [zeros], 1)

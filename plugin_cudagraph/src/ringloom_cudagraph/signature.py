@@ -13,7 +13,8 @@ import torch
 
 from ringloom.plugin import CaptureError, StateError, Value, leaves, map_leaves, match_leaves
 
-_CONSTANTS = (bool, int, float, complex, str, bytes, type(None))
+# The types of the leaves that have no tensor. Such a leaf must be equal in every replay.
+_CONSTANT_TYPES = (bool, int, float, complex, str, bytes, type(None))
 
 
 def tensor_of(leaf: Any) -> torch.Tensor | None:
@@ -24,9 +25,10 @@ def tensor_of(leaf: Any) -> torch.Tensor | None:
 
 
 def borrowed(leaf: Any) -> Any:
-    """Return a leaf that shares this one's storage.
+    """Return a leaf that shares the storage of `leaf`.
 
-    A value gets a new wrapper, because an in-place call may change a value's depth or scale.
+    A value becomes a new object on the same tensor, because an in-place call may change a value's
+    depth or scale. Any other leaf is returned as it is.
     """
     return leaf.with_data(leaf.data) if isinstance(leaf, Value) else leaf
 
@@ -48,12 +50,16 @@ class Inputs:
 
     def __init__(self, examples: Sequence[Any]) -> None:
         if not isinstance(examples, list | tuple):
-            raise CaptureError("example_inputs must be a tuple or list, such as (ciphertext,)")
+            raise CaptureError(
+                "example_inputs must be a tuple or list, such as (ciphertext,), found "
+                f"{type(examples).__name__}"
+            )
         for leaf in leaves(examples):
-            if not isinstance(leaf, (Value, torch.Tensor, *_CONSTANTS)):
+            if not isinstance(leaf, (Value, torch.Tensor, *_CONSTANT_TYPES)):
                 raise CaptureError(
-                    f"an input must be a value, a tensor, a number or a string, found "
-                    f"{type(leaf).__name__}. Bind other objects with functools.partial"
+                    "an input must be a ciphertext, plaintext, key, tensor, number, string, bytes "
+                    f"or None, found {type(leaf).__name__}. Bind other objects with "
+                    "functools.partial"
                 )
         devices = {x.device for x in map(tensor_of, leaves(examples)) if x is not None}
         if not devices:
@@ -67,17 +73,17 @@ class Inputs:
                 f"the inputs must be on one GPU, found {found}. Move them with .to()"
             )
         (self.device,) = devices
-        self._fixed = map_leaves(cloned, tuple(examples))
-        self.tensors = [x for x in map(tensor_of, leaves(self._fixed)) if x is not None]
+        self._fixed_inputs = map_leaves(cloned, tuple(examples))
+        self.tensors = [x for x in map(tensor_of, leaves(self._fixed_inputs)) if x is not None]
 
     def arguments(self) -> Any:
         """Return the arguments for one run of the calculation, which share the fixed tensors."""
-        return map_leaves(borrowed, self._fixed)
+        return map_leaves(borrowed, self._fixed_inputs)
 
     def checked(self, inputs: Sequence[Any]) -> list[torch.Tensor]:
         """Return the tensors of `inputs`, or raise a `StateError` if a leaf's signature differs."""
-        found = list(match_leaves(self._fixed, inputs, "replay: inputs"))
-        for (path, leaf), fixed in zip(found, leaves(self._fixed), strict=True):
+        found = list(match_leaves(self._fixed_inputs, inputs, "replay: inputs"))
+        for (path, leaf), fixed in zip(found, leaves(self._fixed_inputs), strict=True):
             if (actual := _signature(leaf)) != (expected := _signature(fixed)):
                 raise StateError(
                     f"{path} must be {expected.describe()}, found {actual.describe()}. A graph "
@@ -96,7 +102,8 @@ class _Signature(NamedTuple):
     """What must stay equal in one leaf from replay to replay.
 
     `summary` is a tensor's dtype, shape and device, or the text of any other leaf. `constant` is
-    set for a leaf without data, and the remaining fields for a value.
+    the leaf itself, if it has no tensor. The remaining fields are a value's type, its parameters
+    and the id of its secret key.
     """
 
     summary: str
@@ -115,7 +122,7 @@ class _Signature(NamedTuple):
 
 def _signature(leaf: Any) -> _Signature:
     if (data := tensor_of(leaf)) is None:
-        text = repr(leaf)[:200] if isinstance(leaf, _CONSTANTS) else type(leaf).__name__
+        text = repr(leaf)[:200] if isinstance(leaf, _CONSTANT_TYPES) else type(leaf).__name__
         return _Signature(text, leaf)
     layout = f"{data.dtype} {list(data.shape)} on {data.device}"
     if isinstance(leaf, Value):

@@ -1,7 +1,8 @@
 """The suite's cases: at least one for every operation that a backend can be asked to run.
 
-A case names an operation and gives its operands' types and its attributes. Each function here
-yields those of one family of operations. `batch` is the shape of the operands' batch axes.
+A case names an operation and gives its operands' types and its attributes. Each function whose
+name ends in `_cases` yields the cases of one family of operations. `batch` is the shape of the
+operands' batch axes.
 """
 
 import math
@@ -22,7 +23,7 @@ def depths(config: CkksConfig) -> list[int]:
 
 
 def rns_cases(config: CkksConfig, primes: Primes, batch: Axes) -> Iterator[Case]:
-    """Yield the operations on plain polynomials over `primes`, which include the primitives."""
+    """Yield the primitives and the other basic `rns` operations, on polynomials over `primes`."""
     x = PolyType(batch, primes, Domain.NTT)
     coefficients, single = replace(x, domain=Domain.COEFFICIENT), replace(x, axes=())
     for name in ("add", "subtract", "multiply"):
@@ -101,7 +102,7 @@ def ckks_cases(config: CkksConfig, depth: int, batch: Axes) -> Iterator[Case]:
 
 
 def circuit_cases(config: CkksConfig, depth: int, batch: Axes) -> Iterator[Case]:
-    """Yield the fused `rns` operations from which polynomials and linear transforms are built."""
+    """Yield the fused `rns` operations that evaluate polynomials and linear transforms."""
     primes, key = config.primes_at(depth), types.RelinearizationKeyType.of(config)
     x = types.CiphertextType.at(config, (2, *batch), depth, 2.0**20)
     yield Case("rns.embedding", (IntegerType(batch),), {"primes": primes})
@@ -128,7 +129,8 @@ def circuit_cases(config: CkksConfig, depth: int, batch: Axes) -> Iterator[Case]
 def row_subset_cases(config: CkksConfig, depth: int, batch: Axes) -> Iterator[Case]:
     """Yield the steps of a key switch on a subset of the rows, as sharding by limb uses them.
 
-    One subset has a special prime and every other prime of Q, and one only a special prime.
+    The key products use two subsets: a special prime alone, and that prime with every second prime
+    of Q.
     """
     primes, special = config.primes_at(depth), config.p_moduli
     digits = types.RelinearizationKeyType.of(config, depth).digits
@@ -151,7 +153,7 @@ def row_subset_cases(config: CkksConfig, depth: int, batch: Axes) -> Iterator[Ca
 
 
 def composed_cases(config: CkksConfig, batch: Axes = ()) -> Iterator[Case]:
-    """Yield polynomials, linear transforms and the steps of a bootstrap.
+    """Yield polynomial evaluation, linear transforms and the steps of a bootstrap.
 
     `config` must be parameters with a bootstrap.
     """
@@ -195,7 +197,7 @@ def short_key_switch_cases(config: CkksConfig, batch: Axes = ()) -> Iterator[Cas
 
 
 def bootstrap_case(config: CkksConfig, batch: Axes = ()) -> Case:
-    """Return a bootstrap of all slots, in the variant that `config` was made for."""
+    """Return a bootstrap of all slots, for the kind of messages that `config` was made for."""
     x = types.CiphertextType.at(config, (2, *batch), config.max_depth, config.default_scale)
     recipe = Recipe(
         config,
@@ -210,9 +212,10 @@ def bootstrap_case(config: CkksConfig, batch: Axes = ()) -> Case:
 
 
 def cases(config: CkksConfig, batch: Axes = (), at: Sequence[int] | None = None) -> Iterator[Case]:
-    """Yield the general cases over Q at each depth in `at`, and then the `rns` cases over QP.
+    """Yield the cases that suit any parameters, with or without a bootstrap.
 
-    By default `at` is the first, the middle and the last depth.
+    They are the `rns_cases`, `ckks_cases` and `circuit_cases` at each depth in `at`, and then the
+    `rns_cases` over QP. By default `at` is the first, the middle and the last depth.
     """
     for depth in at or depths(config):
         yield from rns_cases(config, config.primes_at(depth), batch)

@@ -36,8 +36,8 @@ class PytestPlugin:
 
     def pytest_terminal_summary(self, terminalreporter: Any, exitstatus: int) -> None:
         subjects = self._harness.subjects
-        # A run that was cut short, or that failed through no subject's fault, cannot show that a
-        # subject conforms. It is reported as a partial run.
+        # A run that was cut short, or whose tests failed although no subject has a recorded fault,
+        # cannot show that a subject conforms. It is reported as a partial run.
         explained = exitstatus == pytest.ExitCode.TESTS_FAILED and any(s.is_wrong for s in subjects)
         self._whole_suite &= exitstatus == pytest.ExitCode.OK or explained
         for subject in subjects:
@@ -47,7 +47,9 @@ class PytestPlugin:
 
 @click.command()
 @click.argument("names", nargs=-1, required=True)
-@click.option("--device", help="Where the operands are. By default, the backend's first device.")
+@click.option(
+    "--device", help="Where the operands are. By default, the current device of the backend's type."
+)
 @click.option(
     "--cases",
     multiple=True,
@@ -64,11 +66,11 @@ def main(
     """Check backends and runners against the plugin contract, bit for bit.
 
     Each of NAMES is the name of an installed backend or runner, or MODULE:FUNCTION for a function
-    that returns a list of them. A runner is tested on top of the first backend in NAMES or, if
-    there is none, on top of the installed backends.
+    that returns a list of backends or runners. A runner, such as cudagraph, is tested on top of the
+    first backend in NAMES or, if there is none, on top of the installed backends.
     """
     try:
-        harness = Harness(list(_subjects(names, device)), list(map(_imported, cases)))
+        harness = Harness(list(_subjects(names, device)), list(map(_import_function, cases)))
     except RingloomError as error:
         raise click.UsageError(str(error)) from None
     # Neither the caller's pytest settings nor its plugins may change the suite.
@@ -86,7 +88,9 @@ def main(
 def _subjects(names: Sequence[str], device: str | None) -> Iterator[Subject]:
     """Yield a subject for each backend or runner that the command's arguments name."""
     found = [
-        item for name in names for item in (_imported(name)() if ":" in name else [find(name)])
+        item
+        for name in names
+        for item in (_import_function(name)() if ":" in name else [find(name)])
     ]
     if not found or not all(isinstance(item, Backend | Runner) for item in found):
         raise click.UsageError(f"expected backends or runners, found {found}")
@@ -105,7 +109,7 @@ def _subjects(names: Sequence[str], device: str | None) -> Iterator[Subject]:
         yield Subject(item, resolved, wrapped)
 
 
-def _imported(name: str) -> Any:
+def _import_function(name: str) -> Any:
     """Import and return the function that `name`, as MODULE:FUNCTION, refers to."""
     try:
         found = pkgutil.resolve_name(name)

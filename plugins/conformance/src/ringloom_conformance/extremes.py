@@ -20,8 +20,8 @@ from ringloom_conformance.samples import Case, Sample
 def growing_ntt(bits: int, sign: int) -> Sample:
     """Return an NTT of size 2^17 whose entry 0 grows by nearly q/2 in every stage.
 
-    Stage k adds a root times x[N / 2^k] to entry 0, and x is chosen so that each such product is
-    nearly `sign` q/2. The prime has `bits` bits.
+    Stage k, counted from 1, adds a root times x[N / 2^k] to entry 0. The operand x is chosen so
+    that each such product is nearly `sign` * q/2. The prime q has `bits` bits.
     """
     config = with_prime_sizes(17, [bits], [50], scale_bits=20)
     (q,), x = config.q_moduli, torch.zeros(1, config.N, dtype=torch.int64)
@@ -35,8 +35,9 @@ def growing_ntt(bits: int, sign: int) -> Sample:
 def extreme_digits(bits: int, word: str) -> Sample:
     """Return a base conversion whose mixed-radix digits all have the largest magnitude.
 
-    The coefficients cover every choice of sign for twelve consecutive digits. Whatever the weights
-    are, some weighted sum then has only positive terms.
+    There are 19 digits, and the 2^12 coefficients cover every choice of sign for any twelve
+    consecutive ones. Whatever weights a kernel multiplies those twelve digits by, some coefficient
+    makes all twelve products positive.
     """
     config = with_prime_sizes(12, [bits] * 19, [bits] * 19, (19,), word, 20)
     primes, values = config.q_moduli, []
@@ -89,8 +90,8 @@ def growing_key_product(bits: int) -> Sample:
 def growing_weighted_sum(bits: int, period: int, divisor: int) -> Sample:
     """Return the sum of forty baby steps that are nearly q/2, weighted by nearly q / `divisor`.
 
-    The ciphertext is (0, 1), which makes each baby step a permutation of its key. `period` is that
-    of the diagonals, in slots.
+    The ciphertext is (0, 1), which makes each baby step a permutation of its rotation key. The
+    weights are the diagonals, which repeat every `period` slots.
     """
     config = with_prime_sizes(9, [bits], [bits], (1,), scale_bits=20)
     x, q = CiphertextType.at(config, (2,), 0, 2.0**20), _column(config.moduli)
@@ -109,6 +110,7 @@ def _column(primes: tuple[int, ...]) -> torch.Tensor:
     return torch.tensor(primes)[:, None]
 
 
+# The function that makes each sample, by the name that its test gets.
 WORST_CASES: dict[str, Callable[[], Sample]] = {
     "NTT upward": functools.partial(growing_ntt, 50, 1),
     "NTT downward": functools.partial(growing_ntt, 50, -1),

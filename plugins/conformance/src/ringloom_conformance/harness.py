@@ -38,10 +38,11 @@ def call_and_compare(
 
 
 def require_results(subject: Subject, results: Sequence[Tensor], given: Sample) -> None:
-    """Raise if a result is wrong or on another device, or if a kernel wrote outside one."""
+    """Raise if a result is wrong or on another device, or if a kernel wrote outside it."""
     subject.check_margins()
     if any(result.device != subject.device for result in results):
-        raise ContractViolation(f"a result is not on {subject.device}")
+        devices = ", ".join(str(result.device) for result in results)
+        raise ContractViolation(f"the results must be on {subject.device}, found {devices}")
     require_equal(results, given.expected, "result")
 
 
@@ -49,8 +50,8 @@ def require_results(subject: Subject, results: Sequence[Tensor], given: Sample) 
 class Harness:
     """The subjects of one run of the suite, with the methods by which tests run samples on them.
 
-    `more_cases` are the user's extra cases. `with_expansions` says whether a sample is also run on
-    a subject that has no kernel for the whole operation, and runs only parts of its expansion.
+    `more_cases` are the functions from `--cases`. With `with_expansions`, a sample also runs on a
+    subject that has kernels only for parts of the operation's expansion, and none for the whole.
     """
 
     subjects: Sequence[Subject]
@@ -59,7 +60,7 @@ class Harness:
 
     @property
     def kernels_only(self) -> "Harness":
-        """A harness that runs a case only on the subjects that have a kernel for all of it.
+        """A harness that runs a case only on subjects with one kernel for the whole operation.
 
         The parts of an expansion have cases of their own.
         """
@@ -67,7 +68,7 @@ class Harness:
 
     @property
     def backends(self) -> "Harness":
-        """A harness without the runners, which act only on linked Programs."""
+        """A harness with only the backends, for tests that a runner could not take part in."""
         return replace(self, subjects=[s for s in self.subjects if isinstance(s.tested, Backend)])
 
     def on(self, device_type: str) -> "Harness":
@@ -77,7 +78,10 @@ class Harness:
     def cases(
         self, config: CkksConfig, batch: Axes = (), depths: Sequence[int] | None = None
     ) -> Iterator[Case]:
-        """Yield the suite's cases and the user's, at `depths` or the first, middle and last."""
+        """Yield the suite's cases and those from `--cases`, at each of `depths`.
+
+        By default those are the first, the middle and the last depth.
+        """
         yield from cases.cases(config, batch, depths)
         for more, depth in itertools.product(self.more_cases, depths or cases.depths(config)):
             yield from more(config, depth, batch)
@@ -89,7 +93,7 @@ class Harness:
     def attempt(self, samples: Iterable[Sample], check: Check) -> None:
         """Call `check` on each sample and subject, and then fail the test if any of them failed.
 
-        Every sample is tried first, so that one wrong operation hides no other.
+        The test fails only after every sample has run, so that one wrong operation hides no other.
         """
         faults: list[str] = []
         ran = sum(
@@ -122,7 +126,7 @@ def fail_or_skip(faults: list[str], ran: int) -> None:
         more = f"\nand {len(faults) - 1} more" if len(faults) > 1 else ""
         pytest.fail(f"{faults[0]}{more}", pytrace=False)
     if not ran:
-        pytest.skip("the backend takes none of these operations")
+        pytest.skip("no backend or runner under test runs any of this test's cases")
 
 
 @contextlib.contextmanager

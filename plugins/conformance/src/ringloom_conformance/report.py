@@ -1,4 +1,4 @@
-"""The summary of a run: which operations each backend or runner takes, declines and gets wrong."""
+"""The summary of a run: the operations that each subject accepts, declines and gets wrong."""
 
 import textwrap
 
@@ -16,13 +16,16 @@ def untested(subject: Subject) -> list[str]:
 
 
 def verdict(subject: Subject, whole_suite: bool) -> str | None:
-    """Return why the subject fails, or None. Untested kernels count only in the `whole_suite`."""
+    """Return why the subject fails, or None if it passes.
+
+    A kernel that never ran is a failure only if `whole_suite` says that all the tests were run.
+    """
     if subject.is_wrong:
         return "it gets results wrong"
     if not any(record.checked for record in subject.records.values()):
         return "it took no operation, so nothing was checked"
     if whole_suite and untested(subject):
-        return "some kernels never ran. Correct their names, or give them --cases that they take"
+        return "some kernels never ran. Correct their names, or add --cases that they accept"
     return None
 
 
@@ -33,14 +36,14 @@ def lines(subject: Subject, whole_suite: bool) -> list[str]:
     text = [f"{subject.name} on {subject.device}"]
     text += [f"  {name}: {value}" for name, value in details.items()]
     right = {name: r.checked for name, r in records.items() if r.checked and not r.wrong}
-    text += _listed("takes", [f"{name} ({count})" for name, count in right.items()])
+    text += _titled_list("takes", [f"{name} ({count})" for name, count in right.items()])
     not_taken = [name for name, r in records.items() if not (r.checked or r.wrong)]
     primitives = [p.name for p in PRIMITIVES if p.name in not_taken]
-    text += _listed(
+    text += _titled_list(
         "leaves to their expansions", [name for name in not_taken if name not in primitives]
     )
-    text += _listed("leaves to another backend", primitives)
-    text += _listed("untested", untested(subject) if whole_suite else [])
+    text += _titled_list("leaves to another backend", primitives)
+    text += _titled_list("untested", untested(subject) if whole_suite else [])
     for name, record in records.items():
         text += [f"  declines {name}: {reason}" for reason in sorted(record.refusals)[:3]]
     for name in records:
@@ -51,7 +54,7 @@ def lines(subject: Subject, whole_suite: bool) -> list[str]:
     return [*text, f"{subject.name} FAILS: {reason}" if reason else f"{subject.name} {passes}"]
 
 
-def _listed(title: str, names: list[str]) -> list[str]:
+def _titled_list(title: str, names: list[str]) -> list[str]:
     """Return "title: names" as wrapped lines, or no lines if there are no names."""
     text = f"{title}: {', '.join(names)}" if names else ""
     return textwrap.wrap(text, 100, initial_indent="  ", subsequent_indent="    ")

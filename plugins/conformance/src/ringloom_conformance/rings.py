@@ -39,9 +39,10 @@ def with_prime_sizes(
     )
 
 
-# Together these cover each arithmetic at its largest primes, mixes of arithmetics, digits of one
-# prime, a single digit, the smallest ring, and more digits, or primes in a digit, than any kernel
-# adds up without reducing.
+# A backend may choose its modular arithmetic by the size of a prime. Together these sets cover
+# each such arithmetic at its largest primes, mixes of arithmetics, digits of one prime, a single
+# digit, and the smallest ring. "many_digits" has more digits, and "one_digit" more primes in its
+# digit, than any kernel adds up without reducing.
 CONFIGS = {
     "fifty": with_prime_sizes(7, [50, 50, 50, 50, 50], [50, 50], (2, 2, 1)),
     "narrow": with_prime_sizes(8, [46, 40, 40, 40], [46, 46, 47], (3, 1), scale_bits=30),
@@ -51,6 +52,7 @@ CONFIGS = {
     "one_digit": with_prime_sizes(6, [50] * 18, [50] * 19, (18,)),
     "least": with_prime_sizes(4, [50, 40, 40], [61], (1, 1, 1)),
 }
+# Parameters with a bootstrap, for the cases that need one.
 BOOTSTRAPPED = CkksConfig.for_bootstrap(3, scale_bits=50, slots=32, security_bits=None)
-# Under these parameters, a key switch at any depth from 0 on skips some of the special primes.
+# Under these parameters, a key switch at any depth from 0 to the last skips some special primes.
 SHORT_KEY_SWITCH = CkksConfig.for_bootstrap(3, slots=32, security_bits=None, messages="real")

@@ -50,7 +50,8 @@ class Case:
 class Sample:
     """A case with parameters and actual operands.
 
-    `expected` gives the right results: `known` if that is given, and otherwise the reference's.
+    `expected` gives the right results: `known` if that is given, and otherwise those that the
+    reference backend computes.
     """
 
     config: CkksConfig
@@ -65,7 +66,7 @@ class Sample:
 
 @functools.cache
 def reference() -> OperationBackend:
-    """Return the reference backend, on its own."""
+    """Return an `OperationBackend` that links with the reference backend and no other."""
     return OperationBackend(["reference"])
 
 
@@ -73,12 +74,12 @@ def link(
     backend: OperationBackend, config: CkksConfig, case: Case, device: torch.device | str = "cpu"
 ) -> Executable:
     """Link a Program that consists of the case's single operation."""
-    operation, place = find_operation(case.operation), torch.device(device)
-    return backend.link(one_operation(config, operation, case.operands, case.attributes, place))
+    operation, target = find_operation(case.operation), torch.device(device)
+    return backend.link(one_operation(config, operation, case.operands, case.attributes, target))
 
 
 def sample(config: CkksConfig, case: Case, pattern: str = "random") -> Sample:
-    """Return a sample of the case with operands in `pattern`. Equal calls give equal operands."""
+    """Return a sample of the case whose operands are filled by `pattern`, from a fixed seed."""
     rng = np.random.default_rng(zlib.crc32(f"{case} {pattern}".encode()))
     return Sample(config, case, [tensor(config, t, pattern, rng) for t in case.operands])
 
@@ -88,8 +89,8 @@ def tensor(config: CkksConfig, value_type: Any, pattern: str, rng: np.random.Gen
 
     - "random" is uniform over the whole range, which is [0, q), or all of int64 for integers.
     - "largest" has only the top of the range.
-    - "middle" has the two values in the middle, which are the largest residues once centred.
-    - "edges" has the two values at the bottom, in the middle and at the top.
+    - "middle" has the two values in the middle, the residues of largest magnitude once centred.
+    - "edges" has six values: two each at the bottom, in the middle and at the top of the range.
     """
     shape = value_type.shape(config)
     if isinstance(value_type, IntegerType):

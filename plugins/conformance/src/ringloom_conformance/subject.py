@@ -20,7 +20,7 @@ from ringloom.errors import LinkError
 from ringloom.plugin import Backend, Decline, Kernel, Request, Runner
 from ringloom_conformance.samples import Case, link
 
-# Each result has a margin of this many guard words on each side, which preserves its alignment.
+# Each result has a margin of this many guard words on each side. The size keeps a result aligned.
 _MARGIN = 64
 # Results and guard words start out with this value, which no residue can have.
 _POISON = -0x5A5A5A5B
@@ -34,10 +34,11 @@ class ContractViolation(Exception):
 class OperationRecord:
     """How a subject did on one operation.
 
-    - `checked` counts the cases that its kernel for the operation got right.
-    - `refusals` has its reasons for declining the operation.
+    - `checked` counts the cases that the subject's kernel for the operation got right.
     - `wrong` describes each fault of that kernel.
-    - `indirect` has the faults of cases that did not run that kernel, as when the operation was
+    - `refusals` has the subject's reasons for declining the operation, and the text of any
+      `LinkError` that was not its fault.
+    - `indirect` has the faults of cases that did not run the kernel, as when the operation was
       expanded. Each comes with the operations whose kernels may be to blame.
     """
 
@@ -50,11 +51,12 @@ class OperationRecord:
 class Subject:
     """A backend or runner under test, with a record for each operation.
 
-    `backend` is what the tests link with. A tested backend is wrapped, to record its refusals and
-    to put guard words around its results. On the CPU, the reference backend runs the operations
-    that the tested one declines. A tested runner is combined with the `wrapped` backends.
+    `backend` is what the tests link with. If `tested` is a backend, its refusals are recorded, and
+    its results lie between guard words, which reveal a write out of bounds. On the CPU, the
+    reference backend runs the operations that it declines. If `tested` is a runner, it runs on top
+    of the backends in `wrapped`, or of the installed backends if that is empty.
 
-    `asked` has the names of all the operations that the backend has been offered.
+    `asked` has the names of all the operations that the tested backend has been offered.
     """
 
     def __init__(
@@ -86,7 +88,7 @@ class Subject:
         return self.records.setdefault(operation, OperationRecord())
 
     def note(self, operation: str, ran: Executable | None, faults: list[str]) -> None:
-        """Record the outcome of one case. `ran` is the executable that it ran, if any."""
+        """Record the outcome of one case. `ran` is the case's executable, if it was run."""
         record = self.record(operation)
         if ran and self.ran_own_kernel(ran):
             record.checked += not faults
@@ -106,7 +108,11 @@ class Subject:
         return record.wrong or [fault for fault, parts in record.indirect if not parts & blamed]
 
     def link(self, config: CkksConfig, case: Case) -> Executable | None:
-        """Link a case, and return its executable, or None if the subject runs no part of it."""
+        """Link a case, and return its executable.
+
+        Return None if the subject runs no part of the case, or if linking fails through no fault of
+        the subject.
+        """
         self.record(case.operation)
         try:
             executable = link(self.backend, config, case, self.device)
@@ -119,11 +125,14 @@ class Subject:
         return executable if self.name in (*manifest.backends, *manifest.runners) else None
 
     def caused(self, error: LinkError) -> bool:
-        """Tell whether `error` is a fault of the tested backend, and not just its declining."""
+        """Return whether `error` is a fault of the tested backend. Declining is not a fault."""
         return isinstance(error, BackendError) and error.backend_name == self.name
 
     def ran_own_kernel(self, executable: Executable) -> bool:
-        """Return whether the subject took a case's operation whole. A runner always does."""
+        """Return whether one kernel of the subject runs a case's whole operation.
+
+        For a runner, which has no kernels, this is always true.
+        """
         wanted = executable.program.operations[-1].name, self.name
         whole = any((c.operation, c.backend) == wanted for c in executable.manifest.choices)
         return whole or isinstance(self.tested, Runner)

@@ -2,7 +2,7 @@
 
 Every other operation expands into these, so this backend runs any Program, slowly. The conformance
 suite compares other backends with it bit for bit. Start with `primitives.py`. `modular.py` has the
-modular product that it is built on.
+modular product that the primitives are built on.
 """
 
 from collections.abc import Callable
@@ -18,7 +18,10 @@ CONTRACT_VERSION = 1
 
 @hookimpl
 def ringloom_backends() -> list[Backend]:
-    """Return the reference backend, as a fallback for the CPU with the lowest priority."""
+    """Return the reference backend, which runs on the CPU and is used only as a last resort.
+
+    That is, it is used if the user names it, or if no other CPU backend has all the primitives.
+    """
     kernels = {name: _on_tensors(primitive) for name, primitive in PRIMITIVES.items()}
     return [Backend("reference", "cpu", kernels, priority=0, fallback=True)]
 

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+# An int64 array, usually of residues.
 Words = NDArray[np.int64]
 
 

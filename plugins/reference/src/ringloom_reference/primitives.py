@@ -1,7 +1,8 @@
 """The ten primitives of `docs/plugin-contract.md`, as functions of NumPy arrays.
 
 Each takes the linker's request and int64 arrays `[*axes, limb, N]` with residues in [0, q), and
-returns the result. psi is the root of order 2N that `ntt_root` gives for a row's prime.
+returns the result. Only `reduce` takes integers of any value instead. psi is the root of order 2N
+that `ntt_root` gives for a row's prime.
 """
 
 import functools
@@ -40,8 +41,9 @@ def multiply_scalars(request: Request, x: Words) -> Words:
 def ntt(request: Request, x: Words) -> Words:
     """Return the negacyclic NTT, whose entry k is x at psi^(2 bitreverse(k) + 1).
 
-    Each stage splits every block, which is x modulo some X^2n - w^2, into x modulo X^n - w and x
-    modulo X^n + w. After the last stage the blocks are single values.
+    A row is cut into blocks, each of which holds x modulo some X^(2n) - w^2. Each stage splits
+    every block into x modulo X^n - w and x modulo X^n + w. After the last stage the blocks are
+    single values.
     """
     q, roots = _moduli(request)[..., None], _roots(request, 1)
     for blocks in (1 << stage for stage in range(request.config.log_n)):
@@ -65,8 +67,8 @@ def inverse_ntt(request: Request, x: Words) -> Words:
 def automorphism(request: Request, x: Words) -> Words:
     """Return x(X^element), in the NTT domain.
 
-    Entry k is the value at psi^e, with e = 2 bitreverse(k) + 1. The result's entry k is therefore
-    the entry of x that holds the value at psi^(e element).
+    Entry k of an NTT is the value at psi^e, with e = 2 bitreverse(k) + 1. The result's entry k is
+    therefore the entry of x that holds the value at psi^(e * element).
     """
     reverse = _bit_reversal(request.config.N)
     exponents = (2 * reverse + 1) * request.attributes["element"] % (2 * request.config.N)
@@ -111,7 +113,7 @@ PRIMITIVES: dict[str, Callable[..., Words]] = {
 
 
 def _weighted_sum(request: Request, terms: list[tuple[Words, int]]) -> Words:
-    """Return the sum of integers times weight over the `terms`, modulo the result's primes."""
+    """Return the sum of x * weight over the `terms` (x, weight), modulo the result's primes."""
     primes = request.results[0].primes
     products = (
         multiply(request, integers % _moduli(request), _column(weight % q for q in primes))
@@ -130,7 +132,7 @@ def _moduli(request: Request) -> Words:
 
 
 def _scalars(request: Request) -> Words:
-    """Return the attribute `scalars` as `[limb, N]`, each repeated over its half of a row."""
+    """Return the attribute `scalars` as `[limb, N]`, where each scalar fills half a row."""
     return np.array(request.attributes["scalars"], np.int64).repeat(request.config.N // 2, axis=1)
 
 

@@ -1,7 +1,8 @@
-"""Checks the primitives, and the composites that round, against Python's own integers.
+"""Checks the primitives and a few larger operations, such as rotation, against Python's integers.
 
-Each claim below yields samples whose expected results come from `integers.py`, so this file checks
-the reference backend too.
+A claim is a function that is named for a property of an operation, and yields samples that test it.
+Their expected results come from Python's integers, mostly through `integers.py`, so this file
+checks the reference backend too.
 """
 
 import math
@@ -39,7 +40,7 @@ class Ring:
         self.config, self.random = config, random.Random(0)
 
     def draw(self, primes: Primes) -> list[int]:
-        """Return random coefficients, centred modulo the primes' product, with the extremes too."""
+        """Return N centred coefficients modulo the primes' product: edge values and random ones."""
         half = math.prod(primes) // 2
         values = [0, 1, -1, half, -half, half - 1]
         values += [self.random.randint(-half, half) for _ in range(self.config.N - len(values))]

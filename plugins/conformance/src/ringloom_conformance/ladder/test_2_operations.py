@@ -1,4 +1,7 @@
-"""Checks every operation against the reference: at three depths, over Q and QP, on single rows."""
+"""Checks every operation against the reference backend.
+
+The cases are at three depths, over Q and over QP, and include polynomials of a single row.
+"""
 
 import pytest
 
@@ -29,6 +32,6 @@ def test_key_switches_that_skip_special_primes(harness: Harness) -> None:
 
 @pytest.mark.parametrize("messages", [None, "real", "complex"])
 def test_a_whole_bootstrap(harness: Harness, messages: str | None) -> None:
-    """The batch has three ciphertexts, so that two real ones are paired and one is left over."""
+    """Real messages are bootstrapped in pairs, so a batch of three has a pair and one left over."""
     config = CkksConfig.for_bootstrap(1, slots=32, security_bits=None, messages=messages)
     harness.compare([sample(config, cases.bootstrap_case(config, (3,)))])

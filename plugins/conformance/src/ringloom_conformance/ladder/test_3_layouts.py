@@ -41,20 +41,25 @@ def test_a_result_in_place_of_an_operand(harness: Harness, name: str) -> None:
 
 
 def _overwrite(subject: Subject, executable: Executable, given: Sample) -> None:
-    """Run the kernel with its result in place of each operand of that shape, and then of all.
+    """Run the kernel in place, once on each operand that has the result's shape.
 
-    In the last run, those operands and the result are all one tensor.
+    If there are several such operands, one more run has a single tensor as all of them and as the
+    result.
     """
     node, config = executable.program.operations[-1], given.config
     assert isinstance(subject.tested, Backend)
     types = node.operand_types, (node.results[0].type,)
     request = Request(node.operation, *types, node.attributes, config, subject.device, {})
     kernel = subject.tested.kernels[node.name](request)
-    assert not isinstance(kernel, Decline), "it declines what it took before"
-    fitting = [at for at, x in enumerate(given.operands) if x.shape == given.expected[0].shape]
-    for places in {*((at,) for at in fitting), tuple(fitting)} - {()}:
-        values = [given.operands[places[0] if at in places else at] for at in range(len(types[0]))]
+    assert not isinstance(kernel, Decline), "it declined a case that it had accepted when linking"
+    same_shape_at = [
+        at for at, x in enumerate(given.operands) if x.shape == given.expected[0].shape
+    ]
+    for aliased_at in {*((at,) for at in same_shape_at), tuple(same_shape_at)} - {()}:
+        values = [
+            given.operands[aliased_at[0] if at in aliased_at else at] for at in range(len(types[0]))
+        ]
         operands = [x.to(subject.device, copy=True) for x in values]
-        result = operands[places[0]]
-        kernel(*(result if at in places else x for at, x in enumerate(operands)), result)
+        result = operands[aliased_at[0]]
+        kernel(*(result if at in aliased_at else x for at, x in enumerate(operands)), result)
         require_equal([result], Sample(config, given.case, values).expected, "in place, result")

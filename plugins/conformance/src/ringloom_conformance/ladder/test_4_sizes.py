@@ -13,9 +13,10 @@ from ringloom_conformance.harness import Harness
 from ringloom_conformance.rings import with_prime_sizes
 from ringloom_conformance.samples import Case, sample
 
-# Each entry has the bits of Q's primes, the bits of P, and the residues' dtype. The widths are
-# mixed because a backend may choose its arithmetic for each prime, or by the widest of them all.
-# The CPU engine changes its arithmetic above 46 and 50 bits, and no prime has more than 61.
+# Each entry has the bits of Q's primes, the bits of P's one prime, and the residues' dtype. The
+# widths are mixed because a backend may choose its arithmetic for each prime, or by the widest
+# prime. 46 and 50 bits are two of the limits at which the CPU engine changes its arithmetic, and no
+# prime has more than 61.
 PRIMES = {"narrow": ([46], 50, "int64"), "wide": ([47], 61, "int64"), "int32": ([30], 31, "int32")}
 
 

@@ -13,7 +13,7 @@ from ringloom_conformance.subject import Subject
 
 
 def test_the_thread_count_changes_no_bit(harness: Harness) -> None:
-    """The ring is large enough for every loop to use threads, and three split it unevenly."""
+    """N is large enough for every loop to use threads, and three threads split a loop unevenly."""
     config, before = with_prime_sizes(14, [50, 40, 55], [50, 50], (2, 1)), torch.get_num_threads()
     every = harness.cases(config, depths=[0])
 
@@ -45,7 +45,7 @@ def test_threads_may_share_a_kernel(harness: Harness) -> None:
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_kernels_run_on_the_current_stream(harness: Harness) -> None:
-    """The operands are filled late on a side stream, so a kernel on any other would read zeros."""
+    """A side stream fills the operands late, so a kernel on any other stream would read zeros."""
     config = CONFIGS["fifty"]
 
     def on_a_side_stream(subject: Subject, executable: Executable, given: Sample) -> None:

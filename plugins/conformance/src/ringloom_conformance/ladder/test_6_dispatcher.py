@@ -1,4 +1,7 @@
-"""Checks `torch.ops.ringloom` on the backend: the results, the in-place forms, the fake kernels."""
+"""Checks `torch.ops.ringloom` on the backend: the results, the in-place forms, the fake kernels.
+
+A fake kernel is what torch calls on tensors without data, to learn the shapes of the results.
+"""
 
 import pytest
 import torch
@@ -23,23 +26,25 @@ def test_every_operator(harness: Harness, name: str) -> None:
 
 
 def _dispatch(subject: Subject, executable: Executable, given: Sample) -> None:
-    """Run the sample through each operator that serves it, and compare with the fake kernel."""
+    """Run the sample through each operator of its operation, and through their fake kernels."""
     for operator in operators_for(given.case):
         function = getattr(torch.ops.ringloom, operator.name)
         operands = [x.to(subject.device, copy=True) for x in given.operands]
         values = arguments(operator, given, operands)
         with FakeTensorMode() as mode:
-            fakes = _listed(function(*tree_map_only(Tensor, mode.from_tensor, values)))
+            fakes = _as_list(function(*tree_map_only(Tensor, mode.from_tensor, values)))
         with operators.served_by(subject.backend):
-            results = _listed(function(*values))
+            results = _as_list(function(*values))
         require_results(subject, operands[:1] if operator.mutates else results, given)
         if list(map(_layout, fakes)) != list(map(_layout, results)):
             raise ContractViolation(
-                f"{operator.name} gives results unlike those of its fake kernel"
+                f"the (shape, dtype, device, is contiguous) of {operator.name}'s results is "
+                f"{list(map(_layout, results))}, but its fake kernel gives "
+                f"{list(map(_layout, fakes))}"
             )
 
 
-def _listed(results: Tensor | list[Tensor] | None) -> list[Tensor]:
+def _as_list(results: Tensor | list[Tensor] | None) -> list[Tensor]:
     return [results] if isinstance(results, Tensor) else results or []
 
 

@@ -1,4 +1,7 @@
-"""Checks whole calculations with real keys, against cleartext and the reference at every step."""
+"""Checks whole calculations with real keys, against cleartext and the reference at every step.
+
+A "chain" here is a sequence of operations, and not the chain of primes.
+"""
 
 from collections.abc import Iterator
 
@@ -64,17 +67,18 @@ def test_a_chain_of_operations(harness: Harness, name: str) -> None:
     for subject in harness.backends.subjects:
         found: list[str] = []
         with collecting_faults(subject, f"the {name} chain", found):
-            ran += _follows(subject, CONFIGS[name], expected)
+            ran += _check_chain(subject, CONFIGS[name], expected)
         faults += [f"{subject.name}: {fault}" for fault in found]
         if found:
             subject.note("a chain of operations", None, found)
     fail_or_skip(faults, ran)
 
 
-def _follows(subject: Subject, config: fh.CkksConfig, expected: list[Step]) -> bool:
+def _check_chain(subject: Subject, config: fh.CkksConfig, expected: list[Step]) -> bool:
     """Run the chain on a subject, and raise if a step is wrong.
 
-    Return False if the chain cannot be linked, because the subject declines some operation of it.
+    Return whether the chain ran. It does not if a step cannot be linked because the subject
+    declines one of its operations.
     """
     steps = zip(chain(config, subject.backend, subject.device), expected, strict=True)
     try:
@@ -82,7 +86,9 @@ def _follows(subject: Subject, config: fh.CkksConfig, expected: list[Step]) -> b
             subject.check_margins()
             where = f"the {name}, at depth {ct.depth},"
             if (error := (decrypted - truth).abs().max()) > 2**-12:
-                raise ContractViolation(f"{where} is off by {error:.2g}")
+                raise ContractViolation(
+                    f"{where} is off the cleartext result by {error:.2g}, and the limit is 2^-12"
+                )
             require_equal([ct.data], [wanted.data], f"{where} differs from the reference: result")
     except LinkError as error:
         if subject.caused(error):
