@@ -9,7 +9,7 @@
 //   arithmetic.cuh.
 // - A compact row has N / 2^shift words, each of which stands for 2^shift equal entries.
 // - A result is stored under the automorphism X -> X^g by passing the inverse of g modulo 2N as
-//   `inverse_element`. Python calls this argument `undo`, and 1 means no automorphism.
+//   `inverse_element`, where 1 means no automorphism.
 #pragma once
 
 #include <map>

@@ -101,12 +101,12 @@ void define(py::module_& m) {
   launch("sum_products", sum_products, "x"_a, "y"_a, "constant"_a);
   launch("tensor_product", tensor_product, "x"_a, "y"_a, "addend"_a);
   launch("ntt_columns", ntt_columns, "roots"_a, "x"_a, "inverse"_a);
-  launch("ntt_runs", ntt_runs, "roots"_a, "x"_a, "addend"_a, "undo"_a, "digits"_a);
+  launch("ntt_runs", ntt_runs, "roots"_a, "x"_a, "addend"_a, "inverse_element"_a, "digits"_a);
   launch("inverse_ntt_runs", inverse_ntt_runs, "roots"_a, "x"_a);
   launch("convert", convert, "sources"_a, "runs"_a, "weights"_a, "roots"_a, "x"_a, "from_ntt"_a,
          "to_ntt"_a);
   launch("key_product", key_product, "roots"_a, "raised"_a, "is_finished"_a, "x"_a, "key"_a,
-         "addends"_a, "remainder"_a, "to_coefficients"_a, "undo"_a);
+         "addends"_a, "remainder"_a, "to_coefficients"_a, "inverse_element"_a);
   launch("hoisted_sums", hoisted_sums, "raised"_a, "x"_a, "keys"_a, "elements"_a, "diagonals"_a,
          "choices"_a);
 }

@@ -210,8 +210,8 @@ def test_encrypt_takes_one_key_and_one_name_for_each_file():
         ("encrypt interface income.npy debt.npy", 2, "either --secret or --public-key"),
         (f"{ENCRYPT} --public-key keys", 2, "either --secret or --public-key"),
         (f"{ENCRYPT} --input debt", 1, "expected --input 2 times"),
-        (f"{ENCRYPT} --input debt --input debt", 1, "another name for each file"),
-        (f"{ENCRYPT} --input debt --input wage", 1, "--input wage is none of"),
+        (f"{ENCRYPT} --input debt --input debt", 1, "a different name for each file"),
+        (f"{ENCRYPT} --input debt --input wage", 1, "--input wage is not one of"),
     ]:
         assert cause in ringloom(f"{line} -o a -o b", code)
     assert "with --input" in ringloom("encrypt interface debt.npy --secret secret -o a", 1)

@@ -189,7 +189,7 @@ def test_a_graph_keeps_its_keys_and_tables_until_it_is_closed(target):
     del e, function
     gc.collect()
     assert key() is not None
-    assert any(config in name for name in tables._made)
+    assert any(config in name for name in tables._tables_in_use)
     litter = [
         torch.full((1 << size,), -1, device=target.device) for size in range(14) for _ in range(20)
     ]
@@ -198,7 +198,7 @@ def test_a_graph_keeps_its_keys_and_tables_until_it_is_closed(target):
     graph.close()
     gc.collect()
     assert key() is None
-    assert not any(config in name for name in tables._made)
+    assert not any(config in name for name in tables._tables_in_use)
     assert all((tensor == -1).all() for tensor in litter)
     assert error(target.engine(config), result, clear(x)) < 1e-7
     with pytest.raises(StateError, match="closed"):

@@ -57,7 +57,7 @@ def key_product(
     addends: Sequence[Tensor],
     remainder: Tensor | None,
     to_coefficients: bool,
-    undo: int,
+    inverse_element: int,
     out: Tensor,
 ) -> None: ...
 def longest_run(log_n: int, word_bytes: int) -> int: ...
@@ -75,7 +75,7 @@ def ntt_runs(
     roots: Tensor,
     x: Tensor,
     addend: Tensor | None,
-    undo: int,
+    inverse_element: int,
     digits: bool,
     out: Tensor,
 ) -> None: ...

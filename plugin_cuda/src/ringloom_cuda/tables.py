@@ -26,7 +26,7 @@ RUN_BITS = 11
 
 # Every table that a kernel still uses. The key describes the contents, and ends with the
 # parameters, the device and the arithmetic.
-_made: weakref.WeakValueDictionary[object, Table] = weakref.WeakValueDictionary()
+_tables_in_use: weakref.WeakValueDictionary[object, Table] = weakref.WeakValueDictionary()
 
 
 class Tables:
@@ -174,8 +174,8 @@ class Tables:
     def _table(self, name: tuple[object, ...], make: Callable[[], torch.Tensor]) -> torch.Tensor:
         """Return the table that `name` describes, calling `make` only if no kernel has one yet."""
         key = (*name, self._config, self._device, self.arithmetic)
-        if (table := _made.get(key)) is None:
-            table = _made[key] = Table(make(), self._device)
+        if (table := _tables_in_use.get(key)) is None:
+            table = _tables_in_use[key] = Table(make(), self._device)
         self.used.append(table)
         return table.data
 

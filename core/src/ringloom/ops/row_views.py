@@ -153,7 +153,7 @@ def checked_axes(axes: Axes) -> Axes:
     try:
         check_axes(axes)
     except ValueError as error:
-        raise StateError(f"a value must have {error}; found {list(axes)}") from None
+        raise StateError(f"{error}; found {list(axes)}") from None
     return axes
 
 

@@ -79,8 +79,8 @@ class Value(Generic[T_co]):
         self.rows = rows
         """For a ciphertext that holds a table, the table's number of rows, and otherwise None.
 
-        A table is an input or result of a model that was compiled for any number of rows. A new
-        ciphertext from Engine arithmetic has None here.
+        A table is an input or result of a model that was compiled for any number of rows. The
+        result of Engine arithmetic has None here.
         """
 
         self.storage = storage
