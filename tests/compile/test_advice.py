@@ -238,7 +238,7 @@ def test_noise_is_given_as_an_input(x):
 
 
 def test_each_operator_that_has_advice_exists():
-    families = [*refusals._ALTERNATIVES, *refusals._STRUCTURAL]
+    families = [*refusals._ENCRYPTED_ADVICE, *refusals._STRUCTURAL_ADVICE]
     names = {name for family in families for name in family.split()}
     spellings = ("{}", "{}_")
     assert [

@@ -73,7 +73,7 @@ def test_a_program_that_needs_a_bootstrap_is_refused():
 @pytest.mark.parametrize(
     ("described", "options", "cause"),
     [
-        (fc.encrypted((4,), samples=torch.eye(4)), {}, "holds only for inputs like them"),
+        (fc.encrypted((4,), samples=torch.eye(4)), {}, "holds only for similar inputs"),
         (fc.encrypted((4,)), {"check_ranges": True}, "sum of hidden values"),
         (fc.encrypted((None, 4)), {}, "fixed number of rows"),
         (fc.encrypted((4,)), {"config": toy(2)}, r"parties=2 needs a scale of 2\^"),

@@ -276,7 +276,7 @@ def test_a_missing_pass_is_named(name):
 def test_a_pipeline_refuses_what_is_no_pass():
     with pytest.raises(ParameterError, match="has no pass 'typo', only"):
         fc.default_pipeline().without("typo")
-    for item, cause in ((passes.Fuse, "an instance"), ("typo", "no plugin has")):
+    for item, cause in ((passes.Fuse, "a callable instance"), ("typo", "no plugin has")):
         with pytest.raises(ParameterError, match=cause):
             lowered(torch.square, (4,), pipeline=[item])
 

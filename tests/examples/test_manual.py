@@ -193,7 +193,7 @@ def test_a_block_that_nothing_would_run_is_noticed(language, code):
     assert not is_accounted_for(Block("page.md", 1, language, code))
 
 
-@pytest.mark.parametrize("extra", ["examples", "cuda"])
+@pytest.mark.parametrize("extra", ["examples,serve", "cuda"])
 def test_an_extra_counts_as_tested_only_while_a_route_installs_it(extra, tmp_path, monkeypatch):
     command, call = f'pip install ".[{extra}]"', f'user.install(".[{extra}]", cwd=source)'
     assert runs_elsewhere(command)

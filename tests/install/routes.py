@@ -116,7 +116,7 @@ def test_the_cuda_extra_in_a_clone(new_user, source):
 
 def test_the_examples_extra_in_a_clone(new_user, source):
     user = new_user()
-    user.install(".[examples]", cwd=source)
+    user.install(".[examples,serve]", cwd=source)
     assert_installed_from_folders(user, source, BASE | {"ringloom-source": ""})
     user.work("cpu")
     report = user.run("python", "examples/encrypted_digits.py", cwd=source)

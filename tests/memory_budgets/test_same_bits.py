@@ -97,7 +97,7 @@ def test_managed_keys_are_bound_without_being_loaded_and_a_budget_can_fall_later
     assert as_expected(executable.run(job.x))
     assert residency.keys.peak_bytes <= residency.keys.budget
     residency.pin(job.keys.rotation(-1))
-    with pytest.raises(ExecutionError, match="in use, pinned or held"):
+    with pytest.raises(ExecutionError, match="their values are in use, are pinned, or"):
         executable.run(job.x)
     residency.keys.budget = 1
     with pytest.raises(BudgetError):

@@ -52,7 +52,9 @@ class LinkedWithoutKeys:
                 compilation.program, linked.manifest, call, key_id, compilation.interface
             )
         input_count = len(compilation.program.input_refs)
-        stored = functools.partial(_stored_call_with_keys, linked.stored, ordered_keys, input_count)
+        stored = functools.partial(
+            _call_on_storage_with_keys, linked.stored, ordered_keys, input_count
+        )
         return executable_on_storage(compilation, linked.manifest, stored, key_id, {})
 
 
@@ -64,7 +66,7 @@ def _call_with_keys(
     return call([*inputs, *keys])
 
 
-def _stored_call_with_keys(
+def _call_on_storage_with_keys(
     call: StoredCall,
     keys: list[Storage],
     input_count: int,

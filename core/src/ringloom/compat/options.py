@@ -147,7 +147,11 @@ def member_of(kind: type[IntEnum]) -> Check:
 
     def check(value: Any, name: str) -> Any:
         if not isinstance(value, kind):
-            raise ParameterError(f"{name} must be one of {list(kind.__members__)}, found {value!r}")
+            members = ", ".join(x for x in kind.__members__ if x not in _REFUSAL_REASONS)
+            raise ParameterError(
+                f"{name} must be one of {members}, as a member of the enum {kind.__name__}; found "
+                f"the {type(value).__name__} {value!r}"
+            )
         if value.name in _REFUSAL_REASONS:
             raise NotSupportedError(
                 f"{value.name} is not supported. {_REFUSAL_REASONS[value.name]}"
@@ -158,7 +162,7 @@ def member_of(kind: type[IntEnum]) -> Check:
 
 
 def power_of_two(value: Any, name: str) -> int:
-    """Return `value` as an integer, if it is a power of two up to 2^17, or 0 for a default."""
+    """Return `value` as an integer. It must be a power of two up to 2^17, or 0 for the default."""
     if (number := as_integer(value, name, 0, 1 << 17)).bit_count() > 1:
         raise ParameterError(f"{name} must be a power of two, found {number}")
     return number
@@ -173,8 +177,9 @@ def _as_deviation(value: Any, name: str) -> float:
     """Accept a standard deviation for the error polynomials, above 0 and up to `_DEVIATION`."""
     if not 0 < (number := as_real(value, name)) <= _DEVIATION:
         raise NotSupportedError(
-            f"{name} {number} is not supported. Ringloom's deviation is always {_DEVIATION}, so "
-            f"give a value above 0 and at most {_DEVIATION}"
+            f"{name} {number} is not supported. Ringloom always samples errors with a standard "
+            f"deviation of {_DEVIATION}, which meets any request up to that. Give a value above 0 "
+            f"and at most {_DEVIATION}"
         )
     return number
 
@@ -191,7 +196,7 @@ def _enum_option(default: IntEnum) -> tuple[Any, Check]:
 
 
 # Each option has a default and a check.
-# Files leave out the options that have their default, so a default must never change.
+# Saved files leave out the options that have their default, so a default must never change.
 OPTIONS: dict[str, tuple[Any, Check]] = {
     "MultiplicativeDepth": (1, _integer_check(0, 255)),
     "ScalingModSize": (50, _integer_check(15, 119)),

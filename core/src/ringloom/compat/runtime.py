@@ -73,7 +73,7 @@ class Runtime:
         """Return the Residency, for a call that only `compat.fideslib` supports."""
         if self.residency is None:
             raise NotSupportedError(
-                "offloading needs a context from ringloom.compat.fideslib, and this one is from "
-                "ringloom.compat.openfhe"
+                "offloading needs a context from ringloom.compat.fideslib, and is not available "
+                "in one from ringloom.compat.openfhe"
             )
         return self.residency

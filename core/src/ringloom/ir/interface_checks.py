@@ -77,7 +77,7 @@ def tensor_bytes(interface: Interface) -> int:
     for port in (*interface.inputs.values(), *leaves(interface.outputs)):
         total += 8 * (port.layout.period if port.layout else math.prod(port.shape))
         total += port.type.nbytes(interface.config) if port.type else 0
-    # The ports have the types of the smallest block, so the loop above has counted that block.
+    # The inputs and outputs above describe the smallest block, so that one is already counted.
     for block in interface.blocks[1:]:
         states = (*block.inputs.values(), *block.results)
         total += sum(state.nbytes(interface.config) for state in states)
@@ -95,11 +95,11 @@ def _check_joint(interface: Interface) -> None:
     if not 2 <= interface.parties <= MAX_PARTIES:
         need = f"2 to {MAX_PARTIES} parties, found {interface.parties}"
     elif not interface.releases:
-        need = "at least one release, because every result is flooded"
+        need = "at least one release, since each joint decryption counts as one"
     elif not interface.noise_bound:
         need = "a noise_bound above 0, which sets the size of the flooding noise"
     elif not interface.covers_public_key:
-        need = "bounds that cover encryption with the public key"
+        need = "error and noise bounds that hold for inputs encrypted with the public key"
     elif any(isinstance(key, sparse_key) for key in interface.required_keys):
         need = "a Program with no bootstrap"
     elif any(port.checks for port in results):

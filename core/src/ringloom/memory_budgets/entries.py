@@ -73,7 +73,8 @@ class Entry:
         self._streams: set[Any] = set()
         # A prefetch counts as a miss, so the use that follows it must not count as a hit.
         self._prefetched = False
-        # How much longer the remakes so far have taken than reading a saved copy would have taken.
+        # The estimated extra time of making the tensor again in place of reading a saved copy,
+        # summed over the evictions so far that saved no copy.
         self._extra_remake_seconds = 0.0
 
     @property

@@ -107,7 +107,7 @@ class Ledger:
         use is farthest away goes first, and an entry that is needed at step `after` or earlier is
         never evicted. While a CUDA graph is being captured, this evicts nothing and returns True.
         """
-        # A watcher is active during such a capture. Eviction would be unsafe then, because the
+        # `active_watcher` is set during such a capture. Eviction would be unsafe then, because the
         # graph holds raw pointers to every tensor that it has touched.
         while self.budget is not None and not active_watcher.get():
             if self._current_total() + nbytes <= self.budget:

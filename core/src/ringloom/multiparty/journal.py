@@ -10,7 +10,7 @@ from ringloom.serialization.sources import Stream
 
 
 class Journal:
-    """A folder of named records, each of which is on disk before any caller sees it.
+    """A folder of named records. `record` returns one only when it is safely on disk.
 
     A record is a Ringloom file that only its owner can read. It is written under a temporary name,
     and gets its real name by a hard link, which fails if the name is taken. So among threads, forks
@@ -32,7 +32,8 @@ class Journal:
             fill = filling_with(make())
             with contextlib.suppress(FileExistsError):
                 write_atomically(self.folder / name, fill, secret=True)
-        # The writer may have been killed between naming the record and syncing the folder.
+        # The folder is synced even if the record existed, because an earlier writer may have been
+        # killed between naming the record and syncing.
         sync_folder(self.folder)
         return self.read(name)
 

@@ -19,7 +19,8 @@ from ringloom.errors import ParameterError
 Message = NDArray[Any]
 ShapeCheck = Callable[[tuple[int, ...]], None] | None
 
-MAX_MAGNITUDE = 2.0**53  # Beyond this, a float64 cannot tell neighbouring integers apart.
+# The largest absolute value in a message. Beyond it, a float64 cannot hold every integer.
+MAX_MAGNITUDE = 2.0**53
 MAX_BATCH_AXES = 8
 _NUMBERS = numbers.Number, np.bool_
 
@@ -40,8 +41,9 @@ def as_real_array(value: Any, context: str, check_shape: ShapeCheck = None) -> N
 def as_array(value: Any, context: str, check_shape: ShapeCheck = None) -> Message:
     """Return `value` as a finite float64 or complex128 array, or raise a `ParameterError`.
 
-    `check_shape` is called with the shape, and may raise. It is called before the elements of an
-    array or tensor are copied, so that a huge broadcast view is refused without being allocated.
+    `check_shape` is called with the shape, and may raise. If `value` is itself a tensor or a
+    numeric array, that check comes before any copy, so a huge broadcast view is refused without
+    being allocated. Lists and arrays of objects are converted first.
     """
     if check_shape and isinstance(value, torch.Tensor) and not value.is_nested:
         check_shape(tuple(value.shape))
