@@ -24,7 +24,7 @@ from ringloom.ops.noise import TAIL
 from ringloom.values.sparse import Floats
 
 # ReLU can be approximated by a composition of polynomials, called its stages. Each stage accepts
-# arguments that are this far outside [-1, 1].
+# arguments up to this far outside [-1, 1].
 _STAGE_MARGIN = 1e-3
 
 
@@ -34,15 +34,17 @@ class Forecast:
 
     - `biases` bounds, for each result, the error from polynomial approximations.
     - `noises` bounds, for each result, the error from encryption noise.
-    - `bias_strain` is the approximation error at an activation's input, divided by the margin
-      between the input's range and the ends of the interval on which the polynomial is valid. It is
-      taken at the activation where that ratio is largest. Above 1, the input can leave the
-      interval.
-    - `noise_strain` is the same ratio for noise, at the input of an activation or of a later stage.
+    - `bias_strain` is the approximation error that has built up at an activation's input, divided
+      by the room for that error. The room is half of the gap between the input and the ends of the
+      interval on which the polynomial is valid, and the other half is left for noise. The ratio is
+      taken at the activation where it is largest. Above 1, the input can leave the interval.
+    - `noise_strain` is the same ratio for noise. If an activation is a composition of polynomials,
+      the ratio also covers the input of each polynomial after the first.
     - `magnitudes` has the largest absolute element of each encrypted value, by `Ref.index`. If a
       value's operation encodes an unencrypted operand, other than a linear map's weights, that
       operand's elements count too.
-    - `flooding` bounds the noise that `Client.release` or a joint decryption adds to any result.
+    - `flooding` bounds the noise that `Client.release` or a joint decryption adds to any result,
+      to hide the secret key.
     """
 
     biases: list[float]
@@ -73,8 +75,8 @@ def forecast(compilation: Compilation, noise: NoiseModel | None = None) -> Forec
     """Return the forecast for a Program that has been through the pass `Linearize`.
 
     Without `noise`, the forecast leaves out encryption noise. With samples, the Program runs on an
-    evenly spaced subset of them, and on at most as many outliers, which are the samples that make
-    some value unusually large.
+    evenly spaced subset of the samples. It also runs on outliers, which are samples that make some
+    value unusually large, up to as many as that subset has.
     """
     constants = noise.constants if noise else Constants(compilation)
     model: ErrorModel[Any] = WorstCase()
@@ -87,9 +89,9 @@ def forecast(compilation: Compilation, noise: NoiseModel | None = None) -> Forec
     magnitudes = {ref.index: walk.magnitude(walk[ref]) for ref in inputs}
     for node in walk:
         if is_encrypted_tensor(result := node.results[0]):
-            # An operand in the clear is encoded at this node's depth, so its magnitude counts too.
-            clear = [] if is_linear(node) else [r for r in node.operands if not r.type.encrypted]
-            magnitudes[result.index] = max(walk.magnitude(walk[ref]) for ref in (result, *clear))
+            # An unencrypted operand is encoded at this node's depth, and must fit the modulus.
+            encoded = [] if is_linear(node) else [r for r in node.operands if not r.type.encrypted]
+            magnitudes[result.index] = max(walk.magnitude(walk[ref]) for ref in (result, *encoded))
         if node.operation is tensor.approximate:
             slack = Approximation(**node.attributes).slack
             strains.append(model.strains(walk[node.operands[0]], slack))
@@ -120,9 +122,9 @@ def approximated_results(compilation: Compilation) -> list[Floats]:
 
 
 def as_rows(value: Floats, shape: tuple[int, ...]) -> Floats:
-    """Reshape version 0 of a `Sampled` value, `[version, sample, element]`, to `[row, entry]`.
+    """Return `value[0]` as `[row, entry]`, where `value` is `[version, sample, element]`.
 
-    The entries are the last axis of the tensor's `shape`. The rows run over the samples and the
-    tensor's other axes.
+    `Sampled` describes those axes. `shape` is the tensor's shape before it was flattened, and the
+    entries are its last axis. The rows run over the samples and the tensor's other axes.
     """
     return np.array(value[0], dtype=float).reshape(-1, shape[-1] if shape else 1)

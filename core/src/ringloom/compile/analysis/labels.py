@@ -5,9 +5,9 @@ the largest score. If that axis has one entry, the label tells whether the entry
 threshold. The threshold is 1/2 if the entry lies in [0, 1] for every sample, and otherwise 0. A
 label's lead is the amount by which its score beats the next best score.
 
-`agreement` is the share of labels that must equal those of the exact model, so the rest may change.
-That allowance is split between the error of the polynomials, which is measured, and encryption
-noise, which is bounded.
+`agreement` is the share of labels that must equal those of the exact model, which has no
+polynomials and no noise. The number of labels that may change is the allowance. It is split between
+the error of the polynomials, which is measured, and encryption noise, which is bounded.
 """
 
 import math
@@ -19,7 +19,7 @@ import numpy as np
 from ringloom.values.sparse import Floats, Indices
 
 # A label counts as kept if at least this share of its lead remains with the polynomials in place.
-# Noise may use up that remainder.
+# Noise is then limited so that it cannot close a lead of that reduced size.
 _LEAD_KEPT = 1 / 16
 # The share of the allowed label changes that is set aside for noise. It is spent on the labels with
 # the smallest leads, which noise is then free to change.
@@ -51,7 +51,10 @@ class Labels:
         return cls(thresholds, labels, np.concatenate(list(map(_leads, scores, labels))))
 
     def kept_share(self, results: Sequence[Floats]) -> float:
-        """Return the share of labels that approximate `results` keep with room left for noise."""
+        """Return the share of labels that keep at least `_LEAD_KEPT` of their lead in `results`.
+
+        `results` are computed with the polynomials, and each is `[row, entry]`.
+        """
         scores = map(_scores, results, self.thresholds)
         leads = np.concatenate(list(map(_leads, scores, self.labels)))
         return float(np.mean(leads >= _LEAD_KEPT * self.leads))
@@ -63,7 +66,10 @@ class Labels:
         )
 
     def noise_tolerance(self, agreement: float) -> float:
-        """Return the largest noise on an entry that stays within noise's share of the allowance."""
+        """Return the most noise on a score that changes no more labels than are set aside for it.
+
+        Noise moves both the label's score and the next best, so each may use half of the kept lead.
+        """
         return float(np.sort(self.leads)[self._losses_for_noise(agreement)] * _LEAD_KEPT / 2)
 
     def _losses_for_noise(self, agreement: float) -> int:

@@ -27,10 +27,10 @@ _TABLE_ERROR = 1e-3
 class Sampled:
     """An `ErrorModel` whose values are arrays `[version, sample, element]`.
 
-    Version 0 is exact. Version 1 uses the polynomials in place of the activations, and version 2
-    also has simulated noise. So the bias is version 1 less version 0, and the noise is version 2
-    less version 1. An array stores only the versions that can differ so far, and each missing
-    version equals the last stored one.
+    Each tensor is computed in three versions. Version 0 is exact. Version 1 uses the polynomials in
+    place of the activations, and version 2 also has simulated noise. So the bias is version 1 minus
+    version 0, and the noise is version 2 minus version 1. Until a tensor has met a polynomial or
+    noise, its array may have fewer versions, and each missing version equals the last stored one.
 
     `samples` has an array `[sample, element]` for each input. With `has_margin`, the method `range`
     widens the samples' range by `with_margin`. With `exact=False`, the only version is the one with
@@ -121,7 +121,9 @@ class Sampled:
 
         The margin for an element's bias is half of the element's distance to the nearer end of
         [-1, 1], or half of `slack` if that is more. The margin for its noise is the same, but at
-        most half of `SLACK`. The two ratios are multiplied by the safety factors of `errors`.
+        most half of `SLACK`. `slack` is the width that this polynomial leaves free at each end of
+        [-1, 1], and `SLACK` is the most that it can be. The largest ratios over all elements are
+        multiplied by `_BIAS_FACTOR` and `_NOISE_FACTOR`.
         """
         x = _versions(x, 3)
         with np.errstate(invalid="ignore"):
@@ -144,8 +146,9 @@ def _same_versions(x: Floats, y: Floats) -> tuple[Floats, Floats]:
 def _evaluate(polynomial: Approximation, x: Floats, tolerance: float) -> Floats:
     """Return the polynomial's values at `x`.
 
-    For speed, a large array is interpolated in a table, if the table's error is within `tolerance`.
-    Arguments near or beyond the ends of [-1, 1] are always evaluated directly.
+    For speed, the values for a large `x` are interpolated linearly in a table of the polynomial,
+    provided that this errs by at most `tolerance`. Arguments near or beyond the ends of [-1, 1] are
+    always evaluated directly.
     """
     if x.size <= 2 * _TABLE_STEPS or _table(polynomial)[1] > tolerance:
         # Short pieces keep the arrays of the Chebyshev recurrence in the processor's cache.

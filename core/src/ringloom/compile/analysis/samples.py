@@ -1,4 +1,8 @@
-"""Access to the user's example inputs, called samples, in chunks of bounded work and memory."""
+"""Access to the user's example inputs, called samples.
+
+A chunk is a group of samples that run through the Program together. Its size limits the memory and
+the work of one run.
+"""
 
 import math
 from collections.abc import Iterator
@@ -22,8 +26,8 @@ FINDINGS_KEY = "sample findings"
 
 # The limits on the number of samples in a chunk.
 _LEAST_AT_ONCE, _MOST_AT_ONCE = 8, 64
-# Within those limits, a chunk has at most this many elements in one tensor, and this many products
-# in all linear maps.
+# Within those limits, a chunk has at most this many elements in one tensor, and takes at most
+# this many multiplications (products) in all the linear maps together.
 _ELEMENTS_AT_ONCE, _PRODUCTS_AT_ONCE = 1 << 21, 1 << 30
 # If all the samples together take more products than this, they run in single precision.
 _MOST_PRODUCTS_IN_DOUBLES = 1 << 32
@@ -37,7 +41,7 @@ class Findings:
     """What the pass `InferRanges` learnt from the samples, for later passes.
 
     `outliers` are the positions of the samples at which some value is unusually large, worst first.
-    `labels` are the exact model's class labels, if the goal includes `agreement`.
+    `labels` are the exact model's class labels if `fc.lower` was given `agreement`, or else None.
     """
 
     outliers: tuple[int, ...] = ()

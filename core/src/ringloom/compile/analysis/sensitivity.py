@@ -21,11 +21,12 @@ from ringloom.ops.linear_maps.base import LinearMap
 from ringloom.values.sparse import Floats
 from ringloom.values.types import Axes
 
-# The number of probes, which are the example inputs on which gradients are taken.
+# The number of probes, which are the samples or random inputs on which gradients are taken.
 _PROBES = 4
-# A gain times the magnitude of its activation's output is at least this share of the largest such
-# product. A floor is needed for two reasons. The few probes may miss an activation's effect. And an
-# error that cancels in the results could still take the next activation out of its interval.
+# Small gains are raised until gain * magnitude, for the activation's output, is at least this share
+# of the largest such product. This floor is needed for two reasons. The few probes may miss an
+# activation's effect. And an error that cancels in the results could still push the argument of a
+# later activation out of its polynomial's interval.
 _LEAST_GAIN = 2.0**-6
 
 
@@ -33,9 +34,9 @@ def gains_of(compilation: Compilation) -> dict[int, float]:
     """Return each activation's gain, by the index of its result. The largest gain is 1.
 
     A gain is the norm of the gradient of a random signed sum of the Program's results with respect
-    to the activation's output, with each element weighted by `_error_profile`. It is taken on a few
-    samples, or on random inputs if there are none. If the gradients are all zero or any is not
-    finite, every gain is 1.
+    to the activation's output. Each element of the gradient is first weighted by how much the
+    polynomial is expected to err there. Gradients are taken on a few samples, or on random inputs
+    if there are no samples. If the gradients are all zero or any is not finite, every gain is 1.
     """
     random, producer_of = np.random.default_rng(0), producers(compilation.program)
     values: dict[int, torch.Tensor] = {}

@@ -78,7 +78,7 @@ class ErrorModel(Model[V], Protocol[V]):
         """Return `x` with independent noise of this variance added to each element."""
 
     def cleared(self, x: V, mask: V) -> V:
-        """Return `x` with its value and bias zeroed, but its noise kept, where `mask` is not 0."""
+        """Return `x` with only its noise left, and no value or bias, where `mask` is not 0."""
 
     def range(self, x: V) -> Range:
         """Return a range that covers all the elements of `x`, ignoring bias and noise."""
@@ -89,9 +89,9 @@ class ErrorModel(Model[V], Protocol[V]):
     def strains(self, x: V, slack: float) -> tuple[float, float]:
         """Return the bias and the noise of a polynomial's argument, each divided by its margin.
 
-        `slack` is the width that was left free for errors at each end of [-1, 1]. The bias and the
-        noise each get half of the free room as their margin. If a ratio is above 1, the argument
-        `x` can leave the interval.
+        Without errors, the argument `x` is expected to stay `slack` away from both ends of [-1, 1].
+        The bias and the noise each get half of the room up to an end as their margin. If a ratio is
+        above 1, `x` can leave the interval.
         """
 
 
@@ -145,7 +145,7 @@ class Walk(Generic[V]):
         dying = last_uses(self.program)
         for at, node in enumerate(self.program.operations):
             if isinstance(node.results[0].type, TensorType):
-                # An overflow needs no warning, as callers see a range that is not finite.
+                # NumPy need not warn of an overflow, as callers see a range that is not finite.
                 with np.errstate(all="ignore"):
                     self._values[node.results[0].index] = self._result(node)
                 yield node
@@ -157,7 +157,10 @@ class Walk(Generic[V]):
         return self._apply(node, *(values[ref.index] for ref in _data_operands(node)))
 
     def _operands(self, node: Node) -> dict[int, V]:
-        """Return the values of a node's data operands by index, with constants broadcast."""
+        """Return the values of a node's `_data_operands`, by `Ref.index`.
+
+        A Model sees no shapes, so a constant operand of a sum or product is broadcast here.
+        """
         values = {}
         for ref in _data_operands(node):
             if (
@@ -225,7 +228,8 @@ class ErrorWalk(Walk[V]):
     def _result(self, node: Node) -> V:
         result, last = self._with_noise(node), node.operands[-1]
         if last.index in self._corrections and is_encrypted_tensor(node.results[0]):
-            # The correction makes the padding slots exactly zero, so they carry no bias.
+            # This node adds one of the `_padding_corrections`. That cancels the polynomial's value
+            # in the unused slots exactly, so those slots carry no bias.
             return self._error_model.cleared(result, self[last])
         return result
 
@@ -250,10 +254,10 @@ def _padding_corrections(compilation: Compilation) -> set[int]:
     """Return the indices of the constants that `Pack` adds to bring padding slots back to zero.
 
     A padding slot is one that holds no element of the tensor. A polynomial p turns its 0 into p(0),
-    so `Pack` adds a correction that is -p(0) on the padding. A correction is recognised as an
-    unencrypted `tensor.subtract` that is added directly to a polynomial's result. The result of a
-    subtraction in the user's model never matches, because it first passes through the linear map
-    that lays it out in slots.
+    so `Pack` adds a correction that is -p(0) on the padding. A correction is recognised as the
+    unencrypted result of a `tensor.subtract` that is added directly to a polynomial's result. The
+    result of a subtraction in the user's model never matches, because it first passes through the
+    linear map that lays it out in slots.
     """
     if not compilation.interface:
         return set()

@@ -14,7 +14,7 @@ from ringloom.ops.noise import TAIL
 from ringloom.values.sparse import Floats
 from ringloom.values.types import Axes
 
-# A linear map with at most this many products is converted to an explicit sparse matrix.
+# A linear map with at most this many multiplications is converted to an explicit sparse matrix.
 _SMALL_MAP = 1 << 12
 
 
@@ -29,7 +29,8 @@ class Bounds:
       matrix is positive semidefinite.
 
     `covariance_bound` is needed because elements may share noise, which then adds up faster than
-    independent noise. A weighted sum may safely treat it as the variances of independent terms.
+    independent noise. However the elements are correlated, the noise of sum(w[i] * x[i]) has a
+    variance of at most sum(w[i]^2 * covariance_bound[i]).
     """
 
     low: Floats
@@ -86,8 +87,10 @@ class WorstCase:
         matrix = _as_matrix_if_small(linear_map)
         sizes = matrix.map_entries(np.abs)
         centre, radius = matrix.times((x.low + x.high) / 2), sizes.times((x.high - x.low) / 2)
-        # The new covariance is bounded by Gershgorin's theorem, after each row of the matrix is
-        # scaled to give unit variance.
+        # For the matrix M and D = diag(x.covariance_bound), the result's covariance is at most
+        # C = M D M^T, and `rows` has the square roots of C's diagonal. Gershgorin's theorem, for C
+        # scaled to a unit diagonal, makes the new `covariance_bound[i]` the sum over k of
+        # rows[i] * |C[i, k]| / rows[k]. The code uses |M| for M, which can only raise that sum.
         rows = np.sqrt(matrix.map_entries(np.square).times(x.covariance_bound))
         shares = sizes.transposed_times(np.divide(1, rows, np.zeros_like(rows), where=rows > 0))
         deviation = np.minimum(rows, sizes.times(x.deviation))
@@ -146,7 +149,8 @@ class WorstCase:
 def _as_matrix_if_small(linear_map: LinearMap) -> LinearMap:
     """Return a small map as a sparse matrix, and a large one unchanged.
 
-    The matrix is faster. It also omits zero weights, which would turn an infinite bound into NaN.
+    The matrix is faster to apply. It also omits zero weights, which would turn an infinite bound
+    into NaN.
     """
     return Sparse.of(linear_map.matrix) if linear_map.products <= _SMALL_MAP else linear_map
 

@@ -20,31 +20,33 @@ from ringloom.ir import Compilation
 # A larger block is used only if it divides the work for each row by at least this factor.
 _LEAST_GAIN = 2
 # If the linear maps have more multiplications in all than this, planning them for each block size
-# is too slow.
+# is too slow, so only the smallest block is used.
 _MOST_PRODUCTS = 1 << 16
 # The most ciphertexts that one value of a larger block may take.
 _MOST_CIPHERTEXTS = 256
-# The most pairs of a source and a target ciphertext that a larger block's linear maps may have in
-# all. Each pair becomes an operation.
+# A linear map takes one operation for each pair of an operand ciphertext and a result ciphertext
+# that it connects. This is the most such pairs that a larger block's maps may have in all.
 _MOST_PAIRS = 4096
 
 
 def block_plans(compilation: Compilation, smallest: Depths) -> list[Depths]:
     """Return a `Depths` for each block size to compile. `smallest` describes the smallest block.
 
-    The result has the smallest block, a larger one, or both. The smallest is left out if a whole
-    larger block takes no more work. A Program with no table gets only `smallest`.
+    A larger block is included only if it cuts the work for each row by the factor `_LEAST_GAIN`.
+    The smallest is then left out if a whole larger block takes no more work than a smallest one. A
+    Program with no table gets only `smallest`.
     """
     if not _may_have_larger_blocks(compilation, smallest):
         return [smallest]
     options, lanes = [], 2 * smallest.lanes
     while lanes <= smallest.slots:
         plan = Depths(compilation, smallest.slots, lanes=lanes)
+        # A MatrixPlan's `blocks` are its pairs of ciphertexts, and not blocks of a table's rows.
         pairs = sum(len(x.blocks) for x in plan.plans.values() if isinstance(x, MatrixPlan))
         if max(plan.parts.values()) > _MOST_CIPHERTEXTS or pairs > _MOST_PAIRS:
             break
-        # Splitting a vector over ciphertexts can turn a single rotation into a map that needs
-        # masks, and so another depth. Such a block size might not fit the same parameters.
+        # Splitting a vector over ciphertexts can turn a single rotation into a map that multiplies
+        # by masks, which uses a depth. All block sizes share one chain, so such a size is skipped.
         if all(depth <= smallest.of_value[index] for index, depth in plan.of_value.items()):
             options.append(plan)
         lanes *= 2

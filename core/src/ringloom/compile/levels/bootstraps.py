@@ -1,9 +1,10 @@
 """Chooses the bootstrap for a packed Program: its parameters, its settings and its error.
 
 A `Recipe` holds the settings of one bootstrap operation. A bootstrap's `bound` is the largest
-magnitude that it accepts. A level budget is the number of depths that each of its two linear
-transforms may use. For high precision, a bootstrap runs two passes, and the second corrects the
-error of the first.
+magnitude that it accepts, and a precision of p bits means an error of at most `bound` / 2^p. A
+level budget is a pair: the depths that the bootstrap may use for CoeffToSlot and for SlotToCoeff,
+its two linear transforms. For high precision, a bootstrap runs twice, and the second run corrects
+the error of the first. In this file a pass, or iteration, is one such run.
 """
 
 import contextlib
@@ -25,9 +26,10 @@ from ringloom.ops.bootstrapping.recipe import SECOND_PASS_BITS, Recipe
 # bound, is then about ten times the noise of a rescale. Evaluating an activation's polynomial adds
 # more noise than that.
 _BITS_BELOW_SCALE = 4
-# The options for the most FFT layers that are merged into one stage, which is a matrix product that
-# uses one depth. Each pair is for CoeffToSlot and SlotToCoeff. Larger stages take more work
-# themselves, but a stage that is saved takes one prime off every operation that ran before it.
+# CoeffToSlot and SlotToCoeff are FFTs, whose layers are merged into stages. A stage is a matrix
+# product that uses one depth. Each pair here is one option for the most layers in a stage of
+# CoeffToSlot and of SlotToCoeff, and so gives one level budget. Larger stages take more work
+# themselves. But each stage needs a prime, which all operations before that stage must carry.
 _LAYERS_PER_STAGE = (4, 5), (4, 7), (3, 7)
 
 
@@ -39,8 +41,8 @@ def least_scale_bits(log_n: int) -> int:
 def bootstrapped_configs(depths: Depths, max_depth: int, scale_bits: int) -> list[CkksConfig]:
     """Return secure parameters that can run the Program's bootstraps, one for each level budget.
 
-    The parameters have `max_depth` depths between bootstraps. A budget is left out if the ring has
-    no secure parameters for it.
+    The parameters have `max_depth` depths between bootstraps. The budgets are those that follow
+    from `_LAYERS_PER_STAGE`. A budget is left out if the ring has no secure parameters for it.
     """
     log_n = depths.slots.bit_length()
     precision, iterations = _precision(log_n, scale_bits)
@@ -85,6 +87,8 @@ def intended_error(log_n: int, scale_bits: int, bound: float) -> Error:
     size = _at_least_min_bound(bound, log_n, 2.0**scale_bits) / 2 ** (
         SECOND_PASS_BITS * (iterations - 1)
     )
+    # The noise has two parts. One is 2^-3 of the largest error that `precision` allows. The other
+    # does not depend on the bound, and is taken to be that of 7 rescales.
     roundings = math.sqrt(7 * noise.rounding_variance(1 << log_n)) / 2**scale_bits
     return Error(
         size * reduction.STRAIGHTENED_ERROR, math.hypot(size / 2 ** (precision + 3), roundings)
@@ -92,7 +96,11 @@ def intended_error(log_n: int, scale_bits: int, bound: float) -> Error:
 
 
 def _precision(log_n: int, scale_bits: int) -> tuple[int, int]:
-    """Return the bits of precision of each bootstrap pass, and the number of passes."""
+    """Return the bits of precision of each bootstrap pass, and the number of passes.
+
+    A pass is given at most `PRECISION_BITS`. A second pass doubles the work, so it is used only if
+    one pass would fall more than 3 bits short of the aim.
+    """
     wanted = scale_bits - log_n - _BITS_BELOW_SCALE
     if wanted <= PRECISION_BITS + 3:
         return min(wanted, PRECISION_BITS), 1

@@ -17,8 +17,8 @@ from ringloom.ops.bootstrapping.operation import bootstrap
 from ringloom.ops.work import work_of
 from ringloom.values.types import CiphertextType, RotationKeyType
 
-# The work charged to each run for a byte of keys, by the option `keys`. A key must be generated,
-# sent and stored, and is assumed to serve only a few runs.
+# The work charged to each run for a byte of keys, by the argument `keys` of `fc.lower`. A key must
+# be generated, sent and stored, and is assumed to serve only a few runs.
 _WORK_PER_KEY_BYTE = {"fast": 8.0, "small": 64.0}
 # Two ciphertexts with real messages are bootstrapped together. The second adds this share of a
 # single bootstrap's time.
@@ -31,14 +31,16 @@ LEAST_BOOTSTRAP_COST = 3e9
 def cost_of(config: CkksConfig, depths: Depths, goal: Goal) -> float:
     """Return the modular multiplications of one run, plus a charge for the bytes of its keys."""
     work = _key_switch_work(config, 0)
-    # The earliest depth at which each rotation step is used, which decides the size of its key.
+    # The earliest depth at which each rotation amount is used, which decides the size of its key.
     first_uses: dict[int, int] = {}
     for step in depths.steps:
         entry = depths.entry(step.node)
+        # An operation that uses several depths is priced at the middle one.
         work += step.work * _key_switch_work(config, min(entry + step.depth // 2, config.max_depth))
         plan = depths.plans.get(step.result)
         for rotation in plan.rotations(goal.key_size) if plan else ():
             first_uses[rotation] = min(first_uses.get(rotation, entry), entry)
+    # One further key at depth 0 stands for the relinearization key.
     keys = [RotationKeyType.of(config, depth) for depth in (0, *first_uses.values())]
     key_bytes = sum(key.nbytes(config) for key in keys)
     if depths.bootstraps:
@@ -53,7 +55,10 @@ def cost_of(config: CkksConfig, depths: Depths, goal: Goal) -> float:
 
 
 def rough_key_switch(depths_left: int) -> float:
-    """Return the rough cost of a key switch: its number of primes, taken as `depths_left` + 8."""
+    """Return the rough cost of a key switch, which is its number of primes.
+
+    That is taken to be one for each depth left in the chain, and 8 for all the other primes.
+    """
     return depths_left + 8.0
 
 

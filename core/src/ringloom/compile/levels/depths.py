@@ -1,7 +1,8 @@
 """Works out the depth at which each operation of a packed Program runs, on a given ring.
 
 A value's depth is the number of rescales since it was encrypted or bootstrapped. Values are
-identified by their `Ref.index`.
+identified by their `Ref.index`. A "step" here is an operation, and not the amount of a rotation. A
+"table" is an input with any number of rows, several of which share each ciphertext.
 """
 
 import math
@@ -25,8 +26,9 @@ PLANS_KEY = "matrix plans"
 class Step:
     """One operation on encrypted values.
 
-    `operands` are the indices of its distinct encrypted operands, and `result` is that of its
-    result. `depth` is the number of depths that it uses, and `work` its time in key switches.
+    `operands` are the indices of its distinct encrypted operands, and `result` is the index of its
+    result. `depth` is the number of depths that the operation uses. `work` is its estimated time,
+    where one key switch takes 1.
     """
 
     node: Node
@@ -98,9 +100,9 @@ class Depths:
 
     @property
     def least_possible(self) -> int:
-        """An optimistic estimate of the depth that lowering again with `saves_depth` could reach.
+        """An optimistic estimate of the depth needed after lowering with `Goal.saves_depth`.
 
-        It assumes that linear maps and products by public values use no depth, and that each
+        It assumes that linear maps and products by unencrypted values use no depth, and that each
         polynomial uses half of its present depth.
         """
         reached: dict[int, int] = dict(self.inputs)
@@ -143,6 +145,7 @@ class Depths:
             plan = self.plans[result.index] = self._plan(node)
             depth, work = plan.depth, plan.work
         elif node.operation is tensor.approximate:
+            # A Chebyshev series of n terms takes about 2 * sqrt(n) products of ciphertexts.
             work = parts * sum(2 * math.sqrt(len(stage)) for stage in node.attributes["stages"])
         elif node.operation is tensor.multiply:
             work = parts
@@ -152,8 +155,9 @@ class Depths:
     def _plan(self, node: Node) -> Plan:
         """Return the plan of a linear node, from the cache if the same map was planned before.
 
-        Passes never copy the bound weight tensors, so a tensor's `id` identifies it. The cache
-        holds the tensors too, which keeps their ids from being reused.
+        The cache's key has the `id` of each weight tensor. That identifies the weights, because
+        compiler passes never copy the tensors in `material_bindings`. The cache holds the tensors
+        too, which keeps their ids from being reused.
         """
         arrays = [
             self._bindings.get(self.constants.symbols.get(r.index, "")) for r in node.operands[1:]

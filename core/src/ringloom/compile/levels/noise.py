@@ -2,6 +2,10 @@
 
 Variances are in units of the message, so they fall with the square of the scale. A "rounding" is
 the noise that one rescale adds. `analysis/walk.py` carries these variances through the Program.
+
+A linear map's "plan", from `packing/plans.py`, lists its rotations. Most maps are sums of rotations
+times diagonals, with one "block" for each pair of an operand ciphertext and a result ciphertext. A
+"shift" is a further rotation, of a block's operand (its source) or of its result (its target).
 """
 
 import math
@@ -20,7 +24,7 @@ from ringloom.ops.bootstrapping.error_model import Error
 from ringloom.ops.noise import ERROR_VARIANCE, TAIL, joint_relinearization_gain, rounding_variance
 
 # The relative error from floating point. It covers the FFT of encoding, which runs in doubles, and
-# the difference between two scales that count as equal.
+# the mismatch that is tolerated when two scales are treated as equal.
 _FLOAT_ERROR = 2.0**-49
 
 
@@ -30,12 +34,14 @@ class Noise:
     - `key_noise_ratio` is the variance that a switching key's own error adds, as a multiple of a
       rounding's.
     - `of_bootstrap` returns the error of a bootstrap, given the bound on its values.
-    - `covers_public_key` assumes that inputs are encrypted with the public key, which is noisier.
-    - `parties` is the number of holders of a joint key. The sum of n secrets has n times the
-      variance of one, and so has each rounding error that the secret multiplies.
+    - `covers_public_key` assumes that inputs are encrypted with the public key, which is noisier
+      than the secret key.
+    - `parties` is the number of holders of a joint key, whose secret is the sum of theirs.
+      Decryption multiplies rounding errors by the secret, so their variance is `parties` times
+      as large.
 
-    The attribute `rounding` is the variance of one rescale, and `bound_of_rounding` a tail bound on
-    that noise.
+    The attribute `rounding` is the variance of one rescale, and `bound_of_rounding` is `TAIL`
+    standard deviations of that noise.
     """
 
     def __init__(
@@ -63,14 +69,16 @@ class Noise:
             )
         self.bound_of_rounding = TAIL * math.sqrt(self.rounding)
         self._key_switch_noise = self.rounding + self._key_noise
+        # Encoding a vector rounds each of its N coefficients to an integer.
         self._encoding_noise = degree * self._integer_rounding
 
     def of_input(self, port: Port, size: float) -> float:
         """Return the variance of a freshly encrypted input whose magnitude is `size`.
 
         Encryption with the public key adds one rounding, and with the secret key far less. The
-        smaller noise is assumed only if `covers_public_key` is false and the input must come from a
-        Client. An input in the layout of `encrypt_message` may have been encrypted with either key.
+        smaller noise is assumed only if `covers_public_key` is false and the input's layout shows
+        that a Client encrypted it. An input in the layout of `encrypt_message` may come from that
+        method instead, which can use either key.
         """
         fresh = self.rounding
         is_from_a_client = self._depths.lanes > 1 or port.tag(self._depths.slots)
@@ -84,13 +92,16 @@ class Noise:
         if is_linear(node):
             plan = depths.plans[node.results[0].index]
             if isinstance(plan, RotateAndAddPlan):
-                # The result has at most one key switch's noise for each term that it sums.
+                # This map sums rotated copies of its operand. Each copy carries at most one key
+                # switch's noise, so that noise is counted as part of the operand.
                 return self._key_switch_noise if plan.steps else 0.0
-            # The baby steps' keys and the rotations in `source_shifts` add their noise before the
-            # weights multiply the operand.
+            # Some rotations come before the product with the diagonals, which then multiplies their
+            # noise. Those are the source shifts and, if `plan.depth` is 1, the baby steps of the
+            # baby-step giant-step method. A baby step adds only its key's error.
             return self._key_noise * plan.depth + self._of_shifts(plan.source_shifts())
         if ref.index in depths.of_value and depths.of_value[ref.index] < depths.entry(node):
-            # Moving to a later depth multiplies by a rounded constant, and rescales.
+            # The operand must first move to the node's depth, by a product with a rounded constant
+            # and a rescale.
             return self.rounding + self._integer_rounding * size**2
         return 0.0
 
@@ -112,8 +123,9 @@ class Noise:
         rescales = depths.of_value[node.results[0].index] > depths.entry(node)
         for ref, other in zip(node.operands, reversed(sizes), strict=True):
             if ref.index not in depths.of_value:
-                # A public operand is rounded when it is encoded. In a product, that error is
-                # multiplied by the other operand, unless the factor is an integer and so exact.
+                # An unencrypted operand is rounded when it is encoded. In a product, that error is
+                # multiplied by the other operand. A product with no rescale has an integer factor,
+                # which is exact.
                 encoded = self._integer_rounding if ref.type.size == 1 else self._encoding_noise
                 if node.operation is not tensor.multiply:
                     variance += encoded
@@ -128,12 +140,13 @@ class Noise:
     def _of_shifts(self, shifts: dict[int, list[int]]) -> float:
         """Return the variance from a plan's `source_shifts` or `target_shifts`.
 
-        A ciphertext is rotated from each of its shifts to the next, so the longest list decides.
+        `shifts` lists each ciphertext's shifts in order, from 0. Each is reached by one rotation
+        from the one before, so the last shift of the longest list has the most noise.
         """
         return self._key_switch_noise * (max(map(len, shifts.values()), default=1) - 1)
 
     def _of_matrix(self, plan: Plan, size: float) -> float:
-        """Return the variance that a linear map adds to its noisiest ciphertext.
+        """Return the variance that a linear map adds to the noisiest ciphertext of its result.
 
         `size` is the operand's magnitude, which multiplies the rounding errors of the weights.
         """
@@ -152,4 +165,5 @@ class Noise:
                 variance = self._key_switch_noise * sum(c**2 for c in weights)
             totals[block.target] += variance
         largest = max(totals.values(), default=0) + self._of_shifts(plan.target_shifts())
+        # The map ends by adding up `plan.copies` partial sums, which takes further rotations.
         return plan.copies * largest + (plan.copies - 1) * self._key_switch_noise

@@ -5,6 +5,10 @@ live value, and before each operation any of its operands may be bootstrapped. T
 blocks, branches and unrolled loops with no special cases. Only the most promising states are kept
 after each operation (a beam search), so the time is linear in the Program's length, and the result
 need not be optimal.
+
+A value is live if a later operation uses it. A "step" is a `Step`, which is one operation. Costs
+are in the units of `cost.rough_key_switch`. A bootstrap's "bound" is the largest magnitude that it
+accepts.
 """
 
 import itertools
@@ -20,6 +24,7 @@ from ringloom.ir import Compilation, Node
 from ringloom.ops import tensor
 from ringloom.ops.activations import SLACK
 
+# The width of the beam: the most states that are kept after each operation.
 _STATES_KEPT = 24
 
 
@@ -38,9 +43,9 @@ class PlacedBootstrap:
 
 @dataclass(frozen=True)
 class Placement:
-    """The bootstraps for a chain of `max_depth` depths, with the Program's `cost` in rough units.
+    """The bootstraps for a chain of `max_depth` depths.
 
-    The units are those of `cost.rough_key_switch`.
+    `cost` is the rough cost of running the whole Program, including these bootstraps.
     """
 
     max_depth: int
@@ -53,7 +58,8 @@ class _State:
     """One path of the search, up to some operation.
 
     `depths` has the depth of each live value that is not at depth 0. `history` has the path's
-    bootstraps as a linked list, latest first, so that paths can share their beginnings.
+    bootstraps as a linked list, latest first, so that paths can share their beginnings. `cost` is
+    that of the path's operations and bootstraps so far.
     """
 
     depths: dict[int, int]
@@ -76,13 +82,16 @@ def place(depths: Depths, max_depth: int) -> Placement:
     ]
 
     def estimated_total(state: _State) -> float:
-        """Return the cost so far, plus a share of a future bootstrap for each depth used up."""
+        """Return the cost so far, plus a share of the bootstraps that live values will need.
+
+        A value at depth d is charged d / `max_depth` of the cost of bootstrapping it.
+        """
         return state.cost + sum(prices[i] * d for i, d in state.depths.items()) / max_depth
 
     for step in depths.steps:
         # Suppose that a step uses no depth, is the last user of its only operand, and gives no more
         # ciphertexts than it takes. A bootstrap after the step is then as good as one before it, so
-        # only the later position is tried.
+        # the bootstrap may wait, and none is tried before this step.
         may_wait = not step.depth and len(step.operands) == uses[step.operands[0]] == 1
         may_wait &= depths.parts[step.result] <= depths.parts[step.operands[0]]
         uses.subtract(step.operands)
@@ -109,14 +118,16 @@ def _successors(
 ) -> Iterator[_State]:
     """Yield the state after `step` for each subset of its operands that could be bootstrapped.
 
-    A subset that leaves too few depths for the step is skipped. With `may_wait`, only the empty
-    subset is tried. `prices` has the cost of bootstrapping each value.
+    A subset that leaves too few depths for the step is skipped. `may_wait` means that a bootstrap
+    after the step is as good, so nothing is bootstrapped here. `prices` has the cost of
+    bootstrapping each value.
     """
-    used = [index for index in step.operands if index in state.depths]
-    for count in range(1 if may_wait else len(used) + 1):
-        for bootstrapped in itertools.combinations(used, count):
+    # An operand at depth 0 would gain nothing from a bootstrap, and is not in `state.depths`.
+    eligible = [index for index in step.operands if index in state.depths]
+    for count in range(1 if may_wait else len(eligible) + 1):
+        for bootstrapped in itertools.combinations(eligible, count):
             entry = max(
-                (state.depths[index] for index in used if index not in bootstrapped), default=0
+                (state.depths[index] for index in eligible if index not in bootstrapped), default=0
             )
             if entry + step.depth > max_depth:
                 continue
@@ -151,10 +162,12 @@ def with_bootstraps(
 
 
 def bound_for(consumer: Node, magnitude: float) -> float:
-    """Return the bound of a bootstrap of values up to `magnitude`, whose result `consumer` uses.
+    """Return the bound for bootstrapping an operand of `consumer` that has this `magnitude`.
 
-    A polynomial's argument is already in [-1, 1]. Any other bound is rounded up to a power of two,
-    because bootstraps with equal bounds share their encoded transforms.
+    If `consumer` is an activation's polynomial, the operand is in [-1, 1], so the bound is 1.
+    Otherwise `magnitude` is widened by the share `SLACK` to allow for errors, and rounded up to a
+    power of two, at least 2^-20. Rounding makes more bounds equal, and bootstraps with equal bounds
+    share the encoded diagonals of their linear transforms.
     """
     if consumer.operation is tensor.approximate:
         return 1.0

@@ -2,6 +2,9 @@
 
 "Flooding" is the noise that `Client.release` or a joint decryption adds to a result to hide the
 secret key. It is proportional to the result's own noise, and counts towards the error.
+`Goal.releases` is the number of such results to plan for.
+
+A "candidate" is the Program on one ring, with one placement of bootstraps or with none.
 """
 
 import functools
@@ -27,9 +30,11 @@ from ringloom.ir.structure import leaves
 from ringloom.ops.bootstrapping.error_model import Error, error_of
 from ringloom.ops.noise import key_noise_ratio
 
+# The bits of the largest scale that the compiler tries.
 MOST_SCALE_BITS = 120
 # The bits of modulus that a scaled value must leave free: one for its sign, and a little for noise.
 HEADROOM_BITS = 1.5
+# The bits of the scale at which the search for the least scale starts.
 _FIRST_GUESS_BITS = 40
 
 
@@ -58,7 +63,8 @@ class Precision:
         self._tolerances = [goal.tolerance(ends) for ends in self._ranges]
         self._interface = interface
         self.covers_public_key = True
-        # The most noise on a result that the goal `agreement` allows.
+        # The most noise on a result that the goal `agreement` allows. That goal is the share of a
+        # classifier's labels that must stay the same.
         self._noise_for_labels = math.inf
         if goal.agreement is not None:
             if (labels := Findings.of(compilation).labels) is None:
@@ -70,7 +76,12 @@ class Precision:
 
     @property
     def needs_forecast(self) -> bool:
-        """True if all inputs have ranges, or if the goal has `releases` or `relative_bits`."""
+        """Whether parameters that the caller gave must be checked against a forecast.
+
+        They are checked whenever a forecast is possible, which is when every input has a range. A
+        goal with `releases` or `relative_bits` needs the forecast even if an input has no range,
+        so asking for the forecast then raises.
+        """
         goal = self._goal
         return (
             has_ranges(self._compilation) or bool(goal.releases) or goal.relative_bits is not None
@@ -139,11 +150,13 @@ class Precision:
         return None
 
     def least_scale(self, candidate: Candidate, least: int) -> tuple[int, Forecast]:
-        """Return the bits of the smallest scale that meets the goal, and the forecast for it.
+        """Estimate the bits of the smallest scale that meets the goal, and give its forecast too.
 
-        No scale below 2^`least` is tried. There are no primes yet, so the keys' own noise is left
-        out and each bootstrap is assumed to have its `bootstraps.intended_error`. Noise is about
-        inversely proportional to the scale, so each guess is corrected by its `missing_bits`.
+        No scale below 2^`least` is tried. No primes have been chosen yet, so the noise from the
+        evaluation keys' errors is left out, and each bootstrap is assumed to have its
+        `bootstraps.intended_error`. Noise is about inversely proportional to the scale, so each
+        guess is corrected by its `missing_bits`. Once a guess has been lowered, the next one that
+        meets the goal is returned. Raises if even the largest scale misses the goal.
         """
         log_n = candidate.depths.slots.bit_length()
         bits, lowered = max(least, _FIRST_GUESS_BITS), False
@@ -156,14 +169,16 @@ class Precision:
             if missing > 0 and bits == MOST_SCALE_BITS:
                 raise self._out_of_reach(candidate, found)
             lowered |= missing <= 0
+            # `missing` may be infinite in either direction, so the correction is limited.
             step = math.ceil(min(max(missing, -MOST_SCALE_BITS), 40))
             bits = min(max(bits + step, least), MOST_SCALE_BITS)
 
     def missing_bits(self, found: Forecast) -> float:
         """Return the bits by which the noise must shrink. It is at most 0 if the goal is met.
 
-        The noise must fit the results' tolerances, the limit that `agreement` sets, and the margins
-        of the activations' intervals.
+        Each result's noise and flooding must fit what its approximation error leaves of its
+        tolerance, and also the limit that `agreement` sets. And noise must not push an activation's
+        argument out of its polynomial's interval, so `Forecast.noise_strain` must be at most 1.
         """
         excess = found.noise_strain
         for bias, noise, tolerance in zip(
@@ -180,7 +195,11 @@ class Precision:
         ratio_of_key_noise: float,
         of_bootstrap: Callable[[float], Error],
     ) -> Forecast:
-        """Return the forecast with flooding, taking the worst over a table's block sizes."""
+        """Return the candidate's forecast at `scale`, including flooding.
+
+        If an input is a table of rows, the Program may be compiled for two block sizes, which are
+        numbers of rows that run together. Each figure is then the worse of the two.
+        """
         self._require_ranges()
         forecasts = []
         for depths in block_plans(candidate.compilation, candidate.depths):
@@ -207,7 +226,8 @@ class Precision:
         if not self._goal.check_ranges:
             return found
         strain = max(found.noise_strain, check_strain(depths, noise.rounding))
-        # The first result moves to the depth of the check, which rounds it once more.
+        # The range check's sum is returned with the first result. That result must move to the
+        # sum's depth, which adds the noise of one more rescale.
         moved = math.hypot(found.noises[0], noise.bound_of_rounding)
         is_given = bool(self._goal.config or self._compilation.program.config)
         sizes = with_room_for_the_check(found.magnitudes, depths, is_given)

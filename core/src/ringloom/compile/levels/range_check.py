@@ -1,10 +1,13 @@
 """Works out the depth, magnitude and noise of the range check that `check_ranges` asks for.
 
-The check shows whether the input of any activation or bootstrap left its interval. The Chebyshev
-polynomial T_(2^k) is at most 1 in magnitude on [-1, 1]. Outside, it grows at least as fast as the
-activation's error. Computing it takes k doublings, each of which maps y to 2 y^2 - 1. The Program
-evaluates one such term for each ciphertext that enters an activation, and returns their sum. The
-client refuses the result if the sum exceeds the number of terms by more than `CHECK_MARGIN`.
+An activation's polynomial is valid only for arguments in [-1, 1], and the check shows whether any
+argument left that interval. It evaluates the Chebyshev polynomial T_(2^k) on the same argument.
+That is at most 1 in magnitude on [-1, 1], and outside it grows at least as fast as the activation's
+error. Computing T_(2^k) takes k doublings, each of which maps y to 2 * y^2 - 1.
+
+The Program evaluates one such "term" for each ciphertext that enters an activation. It returns the
+sum of the terms as an extra ciphertext, stacked with its first result. The client refuses the
+results if the sum exceeds the number of terms by more than `CHECK_MARGIN`.
 
 A bootstrap loses precision beyond its bound, so its result gets a term too, unless an activation
 checks the same value. `ckks/assign_scales.py` emits the check.
@@ -18,6 +21,7 @@ from ringloom.ir.interface import CHECK_MARGIN
 from ringloom.ops import tensor
 from ringloom.ops.noise import TAIL
 
+# The doublings for a bootstrap's term, if the chain is long enough for them.
 _BOOTSTRAP_DOUBLINGS = 4
 # A sum that overflows the modulus wraps around. With this many spare bits, it is unlikely to wrap
 # to a value that passes the check.
@@ -33,7 +37,10 @@ def doublings(stages: Sequence[Sequence[float]]) -> int:
 
 
 def bootstrap_doublings(max_depth: int) -> int:
-    """Return the doublings for a bootstrap's term, leaving one depth to divide by its bound."""
+    """Return the doublings for a bootstrap's term, on a chain of `max_depth` depths.
+
+    One depth is kept for dividing the bootstrap's result by its bound, which maps it to [-1, 1].
+    """
     return min(_BOOTSTRAP_DOUBLINGS, max_depth - 1)
 
 
@@ -49,8 +56,9 @@ def with_room_for_the_check(
     """Return a copy of `magnitudes` that also makes room in the modulus for the check's sum.
 
     Both the check's sum and the first result, which is stacked with it, end at the last depth. So
-    the magnitude of the deepest value is raised to cover both. `_SPARE_BITS` are added only if the
-    compiler chooses a chain without bootstraps, since other chains cannot be widened.
+    the magnitude of the deepest value is raised to cover both. The sum gets `_SPARE_BITS` of extra
+    room only if the compiler chooses a chain without bootstraps, as it can then enlarge the base
+    modulus. It cannot do so for the caller's chain (`is_chain_given`) or for one with bootstraps.
     """
     checked = unchecked_bootstraps(depths) | {
         step.result for step in depths.steps if step.node.operation is tensor.approximate
@@ -68,7 +76,8 @@ def check_strain(depths: Depths, rounding: float) -> float:
     """Return a bound on the noise of the check's sum, divided by `CHECK_MARGIN`.
 
     Above 1, noise alone could fail the check. `rounding` is the variance of one rescale, and each
-    doubling amplifies noise up to 4 times. Only the activations' terms are counted.
+    doubling amplifies noise up to 4 times, so k doublings leave at most 4^k / 3 times the noise of
+    one rescale. Only the activations' terms are counted.
     """
     gains = (
         depths.parts[step.result] * (4 ** doublings(step.node.attributes["stages"]) / 3) ** 2

@@ -1,8 +1,13 @@
 """The pass that chooses the cheapest secure parameters and bootstraps, or checks given ones.
 
 A "chain" is the list of primes of the ciphertext modulus, which decides how many depths there are.
-The search tries each ring with one chain that holds the whole Program, then shorter chains with
-bootstraps, and takes the cheapest under `cost.py`.
+A "candidate" is the Program on one ring, with one placement of bootstraps or with none. A "choice"
+is a candidate together with parameters for it.
+
+The search first gives each ring one chain that is deep enough for the whole Program. It starts at
+the smallest ring, and stops once a larger one cannot be cheaper. If the goal allows bootstraps and
+they could pay, it then tries shorter chains with bootstraps. The choice that `cost.py` prices
+lowest wins.
 """
 
 import contextlib
@@ -29,19 +34,21 @@ from ringloom.errors import ParameterError, TransformError
 from ringloom.ir import Compilation, Interface, Report
 from ringloom.ir.structure import leaves
 
-# The values of log2 N that are tried.
+# The values of log2 N that may be tried.
 _RINGS = range(11, 18)
 # Without bootstraps, the smallest scale that is tried is N times 2 to this power.
 _LEAST_SCALE_ABOVE_N = 7
-# A larger ring can only win by needing fewer key-switching digits or fewer ciphertexts. Once a ring
-# needs at most this many digits, saving digits cannot make up for a larger N.
+# A larger ring can be cheaper only if a key switch needs fewer digits there, or a value needs fewer
+# ciphertexts. Once a ring needs at most this many digits, saving digits cannot make up for a larger
+# N. So the search stops there, if every value also fits one ciphertext.
 _FEW_DIGITS = 4
-# The fewest depths that a bootstrap uses itself.
+# A bootstrap's own primes are assumed to take at least as much of the modulus as this many of the
+# Program's depths. That limits the longest chain that is tried with bootstraps.
 _BOOTSTRAP_DEPTH = 12
-# On each ring, only this many of the best placements by rough cost get a `CkksConfig` and a price
-# from `cost.cost_of`.
+# On each ring, placements of bootstraps are ranked by `Placement.cost`, a rough figure. Only this
+# many of the best get a `CkksConfig` and a price from `cost.cost_of`.
 _CHAINS_PRICED = 5
-# Scales are tried up to this many bits above the estimated least.
+# Scales are tried up to this many bits above the smallest that is estimated to meet the goal.
 _MOST_EXTRA_BITS = 16
 _NO_JOINT_BOOTSTRAP = (
     "A joint key cannot bootstrap: a bootstrap needs a sparse secret, and the sum of the parties' "
@@ -50,22 +57,26 @@ _NO_JOINT_BOOTSTRAP = (
 
 
 class ChainTooShort(TransformError):
-    """The caller's chain is too short, but may hold the Program if it is lowered to save depth."""
+    """The caller's chain is too short, but might suffice if the compiler's passes saved depth.
+
+    `lower` catches this error, and runs the passes again with `Goal.saves_depth`.
+    """
 
 
 @dataclass(frozen=True)
 class SelectParameters:
     """Chooses the CKKS parameters and places the bootstraps, or checks the parameters given.
 
-    Without `config`, it takes the cheapest 128-bit parameters that it finds for the goals, with or
-    without bootstraps. With `config`, it checks the depth, the values' sizes and the precision, and
-    adds bootstraps if the chain is too short, supports them, and the goal allows them. It records
-    the parameters and the error bound in the Interface.
+    If `fc.lower` got no `config`, the pass takes the cheapest 128-bit parameters that it finds
+    for the goals, with or without bootstraps. With a `config`, it checks the depth, the values'
+    sizes and the precision. If that chain is too short, the pass adds bootstraps, provided that the
+    parameters support them and the goal allows them. It records the parameters and the error bound
+    in the Interface.
 
     It needs the layouts from `Pack`. A Program that already has CKKS operations keeps its
     parameters. The report has `log_n`, `scale_bits`, `depth`, `bootstraps` and `flooding_bits`, the
-    bits of precision reserved for releases. The report's decisions list the parameters, and say
-    where each bootstrap is and why.
+    bits of precision reserved for the noise that `Client.release` or a joint decryption adds. The
+    report's decisions list the parameters, and say where each bootstrap is and why.
     """
 
     def __call__(self, compilation: Compilation) -> Outcome:
@@ -140,7 +151,7 @@ def _check_fixed_parameters(interface: Interface | None, goal: Goal) -> Report:
 
 @dataclass(frozen=True)
 class _Choice:
-    """Parameters with the version of the Program that they are for, and its forecast if known."""
+    """Parameters, the candidate that they are for, and their forecast if one has been made."""
 
     config: CkksConfig
     candidate: Candidate
@@ -162,8 +173,9 @@ class _Search:
         if depths.deepest > config.max_depth:
             may_fit = not self._goal.saves_depth and depths.least_possible <= config.max_depth
             may_bootstrap = config.bootstrap is not None and self._goal.may_bootstrap
-            # Under `fc.compile` the caller brings the keys, which may not cover a bootstrap. So
-            # saving depth is tried first.
+            # `goal.states` is set if `fc.compile` was called with ciphertexts from
+            # `encrypt_message`. That caller has its own keys, and may lack those of a bootstrap.
+            # So if saving depth might be enough, `ChainTooShort` is raised to try that first.
             if may_fit and self._goal.states:
                 may_bootstrap = False
             needed = _deepest_step(depths) if may_bootstrap else depths.deepest
@@ -190,6 +202,7 @@ class _Search:
         choices, bits = self._without_bootstraps(widest.deepest)
         least_cost = min(map(self._cost, choices), default=math.inf)
         depth = min((choice.config.max_depth for choice in choices), default=widest.deepest)
+        # Bootstraps go between operations, so they cannot shorten a chain that one operation fills.
         can_be_cut = depth > max(_deepest_step(widest), 1)
         if self._goal.may_bootstrap and can_be_cut and least_cost > cost.LEAST_BOOTSTRAP_COST:
             try:
@@ -213,8 +226,9 @@ class _Search:
         return cost.cost_of(choice.config, choice.candidate.depths, self._goal)
 
     def _without_bootstraps(self, depth: int) -> tuple[list[_Choice], int]:
-        """Return a choice for each ring that is worth trying and holds a Program of `depth`.
+        """Return the choices without bootstraps for a Program of `depth`, at most one for a ring.
 
+        A ring gives none if it is too small, cannot meet the goal, or cannot beat a smaller ring.
         The second item is the last estimate of the least scale's bits, for an error message.
         """
         bits = 0
@@ -222,10 +236,11 @@ class _Search:
         for log_n in _RINGS:
             # Noise grows with the ring, so the scale that a smaller ring needed is a lower bound.
             bits = max(bits, log_n + _LEAST_SCALE_ABOVE_N)
+            # The base and the special primes each take at least as many bits as one depth.
             if (depth + 2) * bits > max_modulus_bits(log_n, 128):
                 continue
             candidate = Candidate(self._compilation, Depths(self._compilation, 1 << log_n - 1))
-            choice = self._losing_lower_bound(candidate, bits, choices)
+            choice = self._best_case_if_beaten(candidate, bits, choices)
             if choice is None:
                 bits, found = self.precision.least_scale(candidate, bits)
                 if choice := self._first_fit(candidate, _chains(candidate.depths, bits, found)):
@@ -237,14 +252,16 @@ class _Search:
                 break
         return choices, bits
 
-    def _losing_lower_bound(
+    def _best_case_if_beaten(
         self, candidate: Candidate, bits: int, known: list[_Choice]
     ) -> _Choice | None:
-        """Return the candidate's choice at the scale 2^`bits`, if it cannot beat all of `known`.
+        """Return the candidate's best case if a choice in `known` is as cheap, and otherwise None.
 
-        `bits` is a lower bound on the scale's bits, and `known` has the choices on smaller rings.
-        If even this choice loses to the best of those, the ring can be skipped without a forecast,
-        which takes far longer than pricing. None means that the ring may win.
+        `known` has the choices on smaller rings. The best case is the choice at the scale 2^`bits`,
+        where `bits` is a lower bound on what the goal needs. If even that choice is no cheaper, the
+        caller skips the ring without a forecast, which takes far longer than pricing. The caller
+        then reads only the choice's number of key-switching digits, to decide whether to try larger
+        rings. None means that this ring may be the cheapest.
         """
         best = min(known, key=self._cost, default=None)
         if best is None or best.forecast is None:
@@ -252,8 +269,8 @@ class _Search:
         config = next(_chains(candidate.depths, bits, best.forecast), None)
         if config is None:
             return None
-        lower_bound = _Choice(config, candidate, None)
-        return None if self._cost(lower_bound) < self._cost(best) else lower_bound
+        best_case = _Choice(config, candidate, None)
+        return None if self._cost(best_case) < self._cost(best) else best_case
 
     def _with_bootstraps(self) -> list[_Choice]:
         """Return the best choices with bootstraps on N=2^16 and 2^15, or on 2^17 if 2^16 has none.
@@ -270,7 +287,9 @@ class _Search:
     def _bootstrapped_on_ring(self, log_n: int, bits: int | None = None) -> _Choice | None:
         """Return the cheapest choice with bootstraps on one ring, or None if none meets the goal.
 
-        `bits` is the least scale to try. By default it is estimated on the shortest possible chain.
+        2^`bits` is the smallest scale to try. By default it is the scale that the goal is estimated
+        to need on the shortest possible chain. The result is also None if no chain with bootstraps
+        could be shorter than the one without.
         """
         depths = Depths(self._compilation, 1 << log_n - 1)
         shortest = max(_deepest_step(depths), *depths.inputs.values(), 1)
@@ -320,12 +339,17 @@ class _Search:
                 if (missing := self.precision.missing_bits(found)) <= 0:
                     holds = self.precision.overflow(candidate, config, found) is None
                     return _Choice(config, candidate, found) if holds else None
+                # Skip the scales that this forecast shows to be too small, but go up by at most 4
+                # bits.
                 least_bits = config.scale_bits + min(math.floor(missing), 4)
         return None
 
 
 def _deepest_step(depths: Depths) -> int:
-    """Return the most depths that one operation uses, which even a bootstrapped chain needs."""
+    """Return the most depths that one operation uses.
+
+    A bootstrap cannot go inside an operation, so even a chain with bootstraps needs that many.
+    """
     return max((step.depth for step in depths.steps), default=0)
 
 
@@ -344,11 +368,13 @@ def _chains(depths: Depths, least: int, found: Forecast) -> Iterator[CkksConfig]
     The base modulus is made large enough that every value in the forecast fits at its depth.
     """
     for bits in _scales_from(least):
-        spare = (
+        # A value that is k depths before the last has k * bits more bits of modulus than the base.
+        # These are the bits of each value's magnitude that are left for the base to hold.
+        bits_left_for_base = (
             bits_of(size) - (depths.deepest - depths.of_value[i]) * bits
             for i, size in found.magnitudes.items()
         )
-        base = bits + math.ceil(max(0, *spare) + HEADROOM_BITS + 1)
+        base = bits + math.ceil(max(0, *bits_left_for_base) + HEADROOM_BITS + 1)
         with contextlib.suppress(ParameterError):
             yield CkksConfig.for_depth(
                 depths.deepest, scale_bits=bits, slots=depths.slots, base_bits=base
@@ -356,7 +382,11 @@ def _chains(depths: Depths, least: int, found: Forecast) -> Iterator[CkksConfig]
 
 
 def _bootstrapped_chains(candidate: Candidate, least: int, goal: Goal) -> Iterator[CkksConfig]:
-    """Yield for each scale the parameters whose level budget makes the Program cheapest."""
+    """Yield the cheapest parameters with bootstraps for each scale from `least` bits on.
+
+    The options at one scale differ in their level budget, which is the number of depths that each
+    of a bootstrap's two linear transforms uses. A scale with no secure option is skipped.
+    """
     assert candidate.placement is not None
     depths, max_depth = candidate.depths, candidate.placement.max_depth
     for bits in _scales_from(least) if depths.bootstraps else ():
