@@ -31,8 +31,10 @@ class Layout:
 
     A place is an offset into the block, counted in elements. `block` is an object that only
     identifies the block. `view_places` has the place of each element of a view, and is None for a
-    tensor that covers its whole block in order. The result of a reshape or of `contiguous()` starts
-    a new block if it would be a copy for a contiguous input.
+    tensor that covers its whole block in row-major order.
+
+    Places are worked out as if the function's inputs were contiguous. If a reshape or
+    `contiguous()` would then make a copy, as after a transpose, its result gets a new block.
     """
 
     shape: torch.Size
@@ -54,8 +56,8 @@ class Layout:
     def viewed(self, places: torch.Tensor, may_copy: bool) -> "Layout":
         """Return the layout of a view whose elements are at these places in the same block.
 
-        `may_copy` is true for a reshape. A reshape copies if no strides can describe the places,
-        and then the result has a new block.
+        `may_copy` is true if the view comes from a reshape. A reshape makes a copy if no strides
+        can describe `places`, and in that case the layout that is returned has a new block.
         """
         if may_copy and self.view_places is not None and not _has_strides(places):
             return Layout(places.shape)
@@ -64,8 +66,9 @@ class Layout:
     def check_writable(self, operands: list["Layout"]) -> None:
         """Refuse an in-place write to this layout if torch leaves its result undefined.
 
-        The result is undefined if several elements of this layout share a place, or if one of the
-        `operands` overlaps this layout without having the same places in the same order.
+        `operands` has the layouts of the in-place operator's traced operands. The result is
+        undefined if several elements of this layout share a place, or if an operand overlaps this
+        layout without having the same places in the same order.
         """
         if self.has_repeats:
             raise CaptureError(
@@ -89,8 +92,11 @@ class Alias:
 
     `writes` counts the in-place writes to that memory, and is shared by all the tensors that may
     use it. `reshapes` counts in-place changes of shape, such as `t_`, and is shared only by tensors
-    that may be the very same Python object in an ordinary run. `writes_seen` and `reshapes_seen`
-    are the counts that this tensor's value reflects.
+    that may be the very same Python object in an ordinary run, such as `x` and `x.float()`.
+
+    `writes_seen` and `reshapes_seen` are what those two counts were when this tensor was last
+    brought up to date. If a count has risen since, the tensor has missed a write or a change of
+    shape.
     """
 
     layout: Layout
@@ -111,7 +117,8 @@ class Alias:
     def made_contiguous(self) -> "Alias":
         """Return the Alias for the result of `contiguous()`.
 
-        It gets a new block of memory, unless the tensor's places are already consecutive.
+        The result gets a new block of memory, unless the tensor's places are already consecutive.
+        It shares both counts either way, since an input with other strides might need no copy.
         """
         if self.layout.view_places is None or (self.layout.places.flatten().diff() == 1).all():
             return self

@@ -2,7 +2,12 @@
 
 After `out[0] = x[0]`, the tensor `out` depends on an input, but it cannot turn into a traced
 tensor. So every later call that is given `out`, or a view of it, gets a stand-in instead: a traced
-tensor that holds its current contents.
+tensor that holds the current contents of `out` or of that view.
+
+A storage is torch's object for the memory that a tensor shares with its views. At the first write
+of a traced value, the whole storage is taken over: from then on one traced vector stands for all
+its elements, and each stand-in is a view of that vector. A clear tensor, in this module's name, is
+an ordinary tensor.
 """
 
 import weakref
@@ -21,22 +26,22 @@ Storage = torch.UntypedStorage
 class ClearTensors:
     """Tracks the ordinary tensors of one capture, and keeps the stand-ins for them.
 
-    Only memory that the function itself allocated can take traced values, since a Program cannot
-    change a model's buffer or a global variable. Floating-point memory that took a traced value is
-    filled with NaN until `restore`, so that code which reads the memory without going through torch
-    does not silently get the old values.
+    Only a storage that the captured function itself allocated can be taken over, since a Program
+    cannot change a model's buffer or a global variable. A floating-point storage that is taken over
+    is filled with NaN until `restore` is called, so that code which reads the memory without going
+    through torch does not silently get the old values.
     """
 
     def __init__(self, trace: Trace) -> None:
         self._trace = trace
         # The storages that the function allocated during this capture.
         self._new_storages: weakref.WeakSet[Storage] = weakref.WeakSet()
-        # The source's and the result's storage of each floating-point cast.
+        # For each floating-point cast, the storages of its source and of its result.
         self._casts: list[tuple[weakref.ref[Storage], ...]] = []
-        # The storages that are linked by casts to a storage that took a traced value. In an
-        # ordinary run they might have been changed too, so reading them is refused.
+        # The storages that a chain of casts links to one that was taken over. In an ordinary run
+        # the casts might not copy, and a write would then change these too. Their use is refused.
         self._stale_storages: weakref.WeakSet[Storage] = weakref.WeakSet()
-        # For each storage that took a traced value, a traced vector of all its elements.
+        # For each storage that was taken over, a traced vector of all its elements.
         self._vectors: dict[Storage, Traced] = {}
         # The memory that was filled with NaN, and a copy of what it held before.
         self._backups: list[tuple[torch.Tensor, torch.Tensor]] = []
@@ -54,18 +59,19 @@ class ClearTensors:
     def note_cast(self, source: Any, result: Any) -> None:
         """Remember a cast between two ordinary floating-point tensors.
 
-        In an ordinary run the two may share memory, since either dtype may come from an input, and
-        capture has only guessed the inputs' dtypes. So once one of the two takes a traced value,
-        the other cannot be read.
+        Either tensor's dtype may come from an input's, as in `zeros(3, dtype=x.dtype)`, and capture
+        has only guessed the inputs' dtypes. So in an ordinary run the two dtypes may be equal, and
+        then the two tensors share memory. Once one of them is taken over, the other cannot be used.
         """
         if all(_has_memory(x) and x.is_floating_point() for x in (source, result)):
             self._casts.append(tuple(weakref.ref(x.untyped_storage()) for x in (source, result)))
 
     def take_over(self, target: Any) -> None:
-        """Start tracing the storage of `target`, before a traced value is written to it.
+        """Take over the storage of `target`, before a traced value is written to it.
 
-        This does nothing if the storage is already traced, was not allocated by the function, or is
-        shared with NumPy.
+        This does nothing unless `target` is an ordinary tensor with elements. It also does nothing
+        if the storage is already taken over, was not allocated by the function, or is shared with
+        NumPy. In the last two cases, `traced.py` then refuses the write.
         """
         if not _has_memory(target) or not target.numel():
             return
@@ -84,9 +90,10 @@ class ClearTensors:
                 memory.fill_(torch.nan)
 
     def with_stand_ins(self, tree: Any) -> Any:
-        """Return `tree`, with a stand-in for each tensor in it whose storage is traced.
+        """Return `tree`, with a stand-in for each tensor in it whose storage was taken over.
 
-        Raise a `CaptureError` if a cast links one of the tensors to such a storage.
+        `tree` is a tensor, or nested containers of tensors and other objects. Raise a
+        `CaptureError` if casts link one of its tensors to another storage that was taken over.
         """
         tensors = [x for x in leaves(tree) if _has_memory(x)] if self._vectors else []
         if any(x.untyped_storage() in self._stale_storages for x in tensors):
@@ -102,7 +109,7 @@ class ClearTensors:
                 memory.copy_(values)
 
     def _mark_casts_stale(self, written: Storage) -> None:
-        """Mark as stale each storage that a chain of casts links to the `written` one."""
+        """Add to `_stale_storages` each storage that a chain of casts links to `written`."""
         related, count = {written}, 0
         while count < len(related):
             count = len(related)

@@ -1,8 +1,9 @@
 """Makes `torch.compiler.is_compiling()` true while capturing a function that has a public input.
 
 That flag is how a model learns that its inputs have no values, and `torch.export` sets it too.
-Without it, Hugging Face's models and torch's `TransformerEncoder` read their mask's values to look
-for a shortcut. Such a read cannot be captured.
+Without the flag, Hugging Face's models and torch's `TransformerEncoder` read the values of their
+attention mask, to see whether they can take a faster path. If the mask is an input, it has no
+values during capture, so that read would be refused.
 """
 
 import contextlib
@@ -45,6 +46,7 @@ _FLAG = _Flag()
 def compiling_flag_raised(has_public_input: bool) -> contextlib.AbstractContextManager[None]:
     """Return a context in which the flag is set, if the function has a public input.
 
-    Other threads see the flag too, so it is not set needlessly. Only a public input can be a mask.
+    The flag is needed only if an attention mask is an input, and such an input must be public.
+    For other functions the context does nothing, because setting the flag affects all threads.
     """
     return _FLAG.raised() if has_public_input else contextlib.nullcontext()

@@ -1,7 +1,8 @@
 """Finds the decomposition into simpler operators for an ATen operator that has no rule.
 
-Most decompositions are torch's own, and the rest are the formulas in `operators/`. In this module,
-`func` is one overload of an operator, such as `torch.ops.aten.add.Tensor`.
+Most decompositions are torch's own. The rest are formulas, which are functions in `operators/` that
+compute an operator with other torch operators. In this module, `func` is one overload of an
+operator, such as `torch.ops.aten.add.Tensor`.
 """
 
 import functools
@@ -43,10 +44,13 @@ def is_composite(func: Any) -> bool:
 def decomposition_of(func: Any) -> Rule | None:
     """Return a function that computes an operator from simpler ones, or None if there is none.
 
-    The function takes the operator's arguments. Many of torch's decompositions end in its primitive
-    operators, the `prims`. Each of those is computed by its formula if it has one, and otherwise by
-    its ATen equivalent. torch's decompositions of random operators are not used, since a Program
-    draws no random numbers.
+    The function takes the operator's arguments. For an ATen operator, the first choice is torch's
+    own definition if `is_composite` holds, then a formula, and then torch's table of
+    decompositions. That table is not used for random operators, since a Program draws no random
+    numbers.
+
+    Many of torch's decompositions end in its primitive operators, the `prims`. Each of those is
+    computed by its formula if it has one, and otherwise by the equivalent ATen operator.
     """
     if func.namespace == "prims":
         return FORMULAS.get(f"prims.{name_of(func)}") or getattr(func, "impl_aten", None)

@@ -2,6 +2,10 @@
 
 A Program computes with real numbers only. Traced tensors still carry dtypes, because torch and the
 user's code depend on them. Only a public tensor can have a boolean or an integer dtype.
+
+An input is traced with a floating-point dtype even if it is really a boolean mask. So a traced
+tensor also has `contents`, which comes from a public input's description. It is `BOOLEANS` if the
+samples were boolean, `ZEROS_AND_ONES` if the input may be boolean or not, and otherwise `NUMBERS`.
 """
 
 from typing import Any
@@ -19,8 +23,14 @@ _COMPARISONS = ("eq", "ne", "gt", "ge", "lt", "le")
 def result_dtype(func: Any, args: Any, kwargs: Any, traced: list[Any]) -> torch.dtype:
     """Return the dtype for the result of the ATen operator `func`, which has a rule.
 
-    `traced` lists its traced operands. All floating-point dtypes mean the same in a Program, so
-    torch's exact promotion is used only if no traced operand is floating-point.
+    `traced` lists the operator's traced operands. The first of these cases that applies decides:
+
+    - A comparison gives booleans.
+    - A `dtype=` argument gives that dtype.
+    - An indexing operator keeps the dtype of the tensor that is indexed.
+    - If a traced operand is floating-point, the first such operand gives its dtype. torch might
+      promote to a wider one, but all floating-point dtypes mean the same in a Program.
+    - Otherwise torch finds the dtype, by running the operator on tensors with no data.
     """
     name = name_of(func)
     if name in _COMPARISONS:
@@ -50,9 +60,9 @@ def result_shapes(func: Any, args: Any, kwargs: Any) -> list[torch.Size]:
 
 
 def check_index_dtypes(func: Any, args: Any) -> None:
-    """Refuse `x[mask]` for a mask that depends on an input.
+    """Refuse `x[mask]` and `x[mask] = y`, if `mask` is traced and is or may be boolean.
 
-    The indexing rule would take the mask's zeros and ones for positions.
+    The rule for indexing would mistake the mask's zeros and ones for the indices 0 and 1.
     """
     if name_of(func) not in ("index", "_unsafe_index", "index_put"):
         return
@@ -71,10 +81,11 @@ def is_boolean(x: torch.Tensor) -> bool:
 
 
 def as_attention_mask(mask: Any) -> Any:
-    """Return an argument of attention, cast to boolean if it was described by boolean samples.
+    """Return `mask` cast to boolean if its `contents` is `BOOLEANS`, and otherwise as it is.
 
-    A boolean mask selects which scores to hide, while a mask of numbers is added to the scores. So
-    an input that could be either kind is refused.
+    `mask` is any argument of an attention call that might be a mask. A boolean mask selects which
+    scores to hide, while a mask of numbers is added to the scores. So a `ZEROS_AND_ONES` input,
+    which could be either kind, is refused.
     """
     contents = getattr(mask, "contents", Contents.NUMBERS)
     if contents is Contents.ZEROS_AND_ONES:

@@ -1,13 +1,19 @@
 """Tracks attention masks through a trace, to keep their huge values out of encrypted tensors.
 
 Attention computes `softmax(scores + mask)`, where the mask holds values such as -1e9 or minus
-infinity. Adding those to a ciphertext would ruin its range. So the softmax operation takes the mask
-as a separate public offset. This module notes which encrypted values have a public addend, which is
-a public value that was added to them. It follows a possible mask even through rearranging and
-scaling. `operators/attention.py` then splits the addend off.
+infinity. Such values are too large to add to a ciphertext. So the Program's softmax and logsumexp
+take the mask as a separate public operand, called the offset.
 
-Minus infinity is stored as the finite number `MASKED`. That is correct only in a softmax's offset,
-so any other use of it is refused.
+An encrypted value has a public addend if it is a sum e + p, where e is encrypted and p is public.
+This module notes which values have one. When such a value reaches a softmax,
+`operators/attention.py` splits it into the scores e and the offset p.
+
+A possible mask is a public input, a constant with an element of magnitude 1,000 or more, or a
+public value that is computed from either. An encrypted value that has a possible mask as its addend
+is recorded as a possible mask too.
+
+Minus infinity is stored as the finite number `MASKED`. That gives correct results only as an
+offset, so a value that may hold minus infinity is refused unless it can still become an offset.
 """
 
 from collections.abc import Sequence
@@ -21,12 +27,12 @@ from ringloom.ops.tensor import MASKED
 from ringloom.values.sparse import Floats
 
 LOWEST = -(2.0**53)  # A constant below this, such as finfo.min, stands for minus infinity.
-_LEAST_MASK = 1e3  # A constant of at least this magnitude may be a mask, such as -1e4.
+_MIN_MASK_MAGNITUDE = 1e3  # This is low enough to catch -1e4, which models often mask with.
 
-# A mask can be followed through these operations. Applied to an encrypted part plus a public
-# addend, each gives a result that splits in the same way. For `multiply`, that holds only if the
-# other factor is public. Any public addend is followed through `ADDITIONS`, which includes
-# reshape, but only an addend that may be a mask is followed through `MOVES`.
+# An addend can still be split off after these operations, because each is linear:
+# f(e + p) = f(e) + f(p). For `multiply`, that helps only if the other factor is public. The result
+# of one of the `ADDITIONS` keeps any addend, but the result of one of the `MOVES` keeps an addend
+# only if it is a possible mask.
 ADDITIONS = ("add", "subtract", "reshape")
 MOVES = ("gather", "cat", "roll", "multiply")
 
@@ -56,19 +62,20 @@ class Masks:
         """Record a constant with these values. `is_infinite` says that it had minus infinity."""
         if is_infinite:
             self._infinite_values.add(x.index)
-        if values.size and max(values.max(), -values.min()) >= _LEAST_MASK:
+        if values.size and max(values.max(), -values.min()) >= _MIN_MASK_MAGNITUDE:
             self._possible_masks.add(x.index)
 
     def note_operation(self, name: str, operands: Sequence[Ref], result: Ref) -> None:
         """Pass what is known about the operands' masks on to the result of `tensor.<name>`.
 
-        Raise a `CaptureError` if an operand may hold minus infinity, and the operation cannot
-        pass that operand's mask on. A softmax or logsumexp accepts any mask.
+        Raise a `CaptureError` if an operand may hold minus infinity, and could no longer become an
+        offset after this operation. A softmax or logsumexp accepts any mask, and passes none on.
         """
         if name in ("softmax", "logsumexp"):
             return
         encrypted = [x for x in operands if x.type.encrypted]
-        # These are the operands whose masks pass into the result.
+        # `carried` has the operands whose masks pass into the result. A gather's second operand is
+        # only its indices. `within` declares a range, and returns its operand unchanged.
         carried = operands
         if name == "gather":
             carried = operands[:1]
@@ -85,8 +92,8 @@ class Masks:
         )
         if may_hold_mask:
             self._possible_masks.add(result.index)
-        # A small addend, such as a bias, is not followed through `MOVES`, and so stays part of the
-        # encrypted scores. Those scores might have a wider range without it.
+        # After one of the `MOVES`, an addend that is no possible mask, such as a bias, stays in the
+        # encrypted scores. Splitting it off might leave scores with a wider range.
         is_added = name in ADDITIONS and any(
             self.has_addend(x) or not x.type.encrypted for x in operands
         )
@@ -95,7 +102,10 @@ class Masks:
 
 
 def without_infinity(value: object) -> tuple[object, bool]:
-    """Return a constant with minus infinity replaced by `MASKED`, and whether it had any."""
+    """Return a constant with `MASKED` in place of minus infinity, and whether it had any.
+
+    Every number below `LOWEST` counts as minus infinity.
+    """
     if isinstance(value, float | np.floating) and value < LOWEST:
         return MASKED, True
     if isinstance(value, torch.Tensor) and value.is_floating_point():

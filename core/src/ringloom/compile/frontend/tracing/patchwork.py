@@ -12,8 +12,9 @@ class Patchwork:
     """The contents of a block of memory, as a patchwork of the pieces that were written to it.
 
     A piece is a value of the Program or a constant tensor, and a place is an offset into the block,
-    counted in elements. For each place, two tables store the piece that was written there last, and
-    the position within that piece. At the start, the piece `whole` fills `places`.
+    counted in elements. For each place, two tables store which piece was written there last, and
+    which element of that flattened piece it was. The constructor makes the first write: `whole` is
+    the tensor's initial value, and `places` has the place of each of its elements.
 
     A write only updates those tables. A read emits operations, and only for the pieces that it
     touches. So a loop that fills a tensor costs no more than `torch.cat` of its parts.
@@ -35,7 +36,8 @@ class Patchwork:
     def read(self, trace: Trace, places: torch.Tensor) -> Ref:
         """Emit and return a value that holds the contents of `places`, and has their shape.
 
-        The elements are gathered from each piece, concatenated, and then put in order.
+        The elements are gathered from each piece, concatenated, and then put in the order of
+        `places`. `Trace.gather` counts positions from 1, so 1 is added to those that it is given.
         """
         piece_numbers, order = self._piece_at[places.flatten()].sort(stable=True)
         numbers, counts = torch.unique_consecutive(piece_numbers, return_counts=True)

@@ -19,7 +19,8 @@ _BEFORE_THE_RUN = (
 )
 
 # In these two tables, a key lists ATen operators, separated by spaces, and its value is the advice
-# for them. The operators in this first table fail whether their operand is encrypted or public.
+# for them. This first table is for structural failures: those of operators that cannot be captured
+# whether their operands are encrypted or public.
 _STRUCTURAL_ADVICE = {
     "native_dropout bernoulli rrelu_with_noise rand_like randn_like normal uniform": _NO_RANDOM,
     "set resize": _ASSIGN,
@@ -42,16 +43,17 @@ _DEFAULT_ADVICE = (
     "Write it with sums, products, smooth functions and ReLUs, or apply it before encrypting or "
     "after decrypting"
 )
-# The operators through which Python reads a value. Errors call them all `item`.
+# The operators that turn a tensor into a Python number or bool. Errors call them all `item`.
 _VALUE_READS = ("item", "_local_scalar_dense", "is_nonzero")
 
 
 class Refusal(CaptureError):
     """The error for an operator that cannot be captured.
 
-    `remedy` is the advice in its message. If the operator was a step in the decomposition of an
-    outer operator, the outer one's error can repeat that advice. `is_structural` is true if the
-    failure has nothing to do with encryption or with the operands' values, as with dropout.
+    If the operator was a step in the decomposition of an outer operator, the user sees an error for
+    the outer one instead. `remedy` is the advice that this outer error can repeat. `is_structural`
+    is true if the failure has nothing to do with encryption or with the operands' values, as with
+    dropout.
     """
 
     remedy: str | None = None
@@ -81,7 +83,11 @@ def refusal(name: str, is_public: bool = False, cause: Refusal | None = None) ->
 
 
 def index_refusal(is_public: bool) -> CaptureError:
-    """Return the error for indexing by values that depend on a public or an encrypted input."""
+    """Return the error for indices that depend on an input, where that cannot be captured.
+
+    `is_public` says that the indices are public. Such indices work only in a lookup along one axis,
+    and encrypted ones never work.
+    """
     if is_public:
         return CaptureError(
             "indices that arrive at run time can only look up along one axis, as in "

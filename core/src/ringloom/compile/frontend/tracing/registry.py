@@ -7,7 +7,9 @@ of entry:
   is the ATen operator and the rest are its arguments, with a Ref in place of each traced tensor.
 - A formula computes an ATen operator with other torch operators. It is used where torch's own
   decomposition is missing, or would cost more on encrypted data. It takes the operator's arguments.
-- A call formula does the same for a PyTorch function that torch decomposes before ATen sees it.
+- A call formula computes a Python-level function, such as `functional.normalize`, with other torch
+  operators. `calls.py` runs it instead of that function, before torch can turn the function into
+  ATen operators. It takes the function's arguments.
 """
 
 from collections.abc import Callable
@@ -27,20 +29,20 @@ def rule(names: str) -> Callable[[Function], Function]:
     The names are separated by spaces. A name covers the operator's in-place form and all its
     overloads, except for any overload that torch defines in terms of other operators.
     """
-    return _registering(RULES, names.split())
+    return _decorator_for(RULES, names.split())
 
 
 def formula(names: str) -> Callable[[Function], Function]:
     """Return a decorator that registers a formula for the space-separated operators in `names`."""
-    return _registering(FORMULAS, names.split())
+    return _decorator_for(FORMULAS, names.split())
 
 
 def call_formula(*functions: Callable[..., Any]) -> Callable[[Function], Function]:
-    """Return a decorator that registers a formula for these PyTorch functions or methods."""
-    return _registering(CALL_FORMULAS, list(functions))
+    """Return a decorator that registers a call formula for these PyTorch functions or methods."""
+    return _decorator_for(CALL_FORMULAS, list(functions))
 
 
-def _registering(table: dict[Any, Rule], keys: list[Any]) -> Callable[[Function], Function]:
+def _decorator_for(table: dict[Any, Rule], keys: list[Any]) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
         table.update(dict.fromkeys(keys, function))
         return function

@@ -1,4 +1,9 @@
-"""Finds the source of each traced operation: the user's line, and the layer that is running."""
+"""Finds the source of each traced operation: the user's line, and the layer that is running.
+
+A source is a text such as `model.py:12, in layer1.0.act (SiLU)`. A model is a torch module that the
+captured function uses, and its layers are that module and all the modules inside it. A layer's
+label, here `layer1.0.act (SiLU)`, is its path from `named_modules` and the name of its class.
+"""
 
 import functools
 import inspect
@@ -13,12 +18,12 @@ from ringloom.eager.recording import user_line
 
 
 class Sources:
-    """Gives sources such as `model.py:12, in layer1.0.act (SiLU)` while `function` is captured.
+    """Gives the source of each operation while `function` is captured.
 
-    A layer's path is the one that `named_modules` gives it. If the function refers to several
-    models, each path starts with the name of its model's variable. `caller` is the code object that
-    calls the function. The search of the call stack for a running layer stops at `caller`, since a
-    module further up the stack is not part of the model.
+    If the function refers to several models, each layer's path starts with the name of the variable
+    that holds its model. The running layer is found by searching the call stack outwards. That
+    search stops at `caller`, the code object that calls `function`, since a module further out is
+    not part of a model.
     """
 
     def __init__(self, function: Callable[..., Any], caller: CodeType) -> None:
@@ -31,7 +36,7 @@ class Sources:
             self._add_labels(model, variable if len(models) > 1 else "")
 
     def modules(self) -> list[Module]:
-        """Return all known layers: those that `_models_of` found, and any seen running since."""
+        """Return the layers of the function's models, and of any other module seen running."""
         return [module for module, _ in self._labels.values()]
 
     def current(self) -> str | None:
@@ -46,8 +51,9 @@ class Sources:
     def _source(self, line: str | None, frames: Iterable[FrameType]) -> str | None:
         """Join `line` with the label of the innermost module that is running in `frames`.
 
-        `frames` go from the innermost call outwards. A running module that has no label yet gets
-        one, relative to the outermost such module.
+        `line` is the user's file and line, and `frames` go from the innermost call outwards. A
+        running module has no label yet if it is in none of the known models. The outermost such
+        module is then labelled as a further model, together with its layers.
         """
         running: list[Module] = []
         for frame in frames:
@@ -84,11 +90,11 @@ def _module_of(frame: FrameType) -> Module | None:
     if frame.f_code.co_varnames[:1] != ("self",):
         return None
     owner = frame.f_locals.get("self")
-    return owner if _is_model(owner) else None
+    return owner if _is_initialized_module(owner) else None
 
 
-def _is_model(value: Any) -> bool:
-    """Tell whether `value` is an initialized module. Only `__init__` gives it `_modules`."""
+def _is_initialized_module(value: Any) -> bool:
+    """Tell whether `value` is a module on which `Module.__init__` has run, and set `_modules`."""
     return isinstance(value, Module) and "_modules" in vars(value)
 
 
@@ -96,12 +102,12 @@ def _models_of(function: Callable[..., Any]) -> dict[str, Module]:
     """Return the models that a function uses, by the names of their variables.
 
     For a module or a module's method, that is the module itself, under an empty name. For a plain
-    function, it is each module among the global and closure variables that it refers to.
+    function, they are the modules among the global and closure variables that the function names.
     """
     if isinstance(function, functools.partial):
         return _models_of(function.func)
     owner: Any = getattr(function, "__self__", function)
-    if _is_model(owner):
+    if _is_initialized_module(owner):
         return {"": owner}
     if not inspect.isfunction(function):
         return {}
@@ -112,4 +118,4 @@ def _models_of(function: Callable[..., Any]) -> dict[str, Module]:
             variables[name] = cell.cell_contents
         except ValueError:  # The variable has no value yet.
             continue
-    return {name: value for name, value in variables.items() if _is_model(value)}
+    return {name: value for name, value in variables.items() if _is_initialized_module(value)}

@@ -4,8 +4,8 @@ A `Ref` names one value of that Program, and its `type` gives the shape and whet
 
 Operators that only move elements are captured with one trick. `numbered(x)` makes an ordinary
 tensor of the positions of `x`'s elements, counted from 1. torch's own operator runs on those
-positions, and `Trace.gather` emits the rearrangement that the result shows. For a vector of three,
-`numbered(x).flip(0)` is `[3, 2, 1]`.
+positions, so each element of its result says which element of `x` belongs there. `Trace.gather`
+then emits that rearrangement. For a vector of three, `numbered(x).flip(0)` is `[3, 2, 1]`.
 """
 
 import functools
@@ -47,12 +47,12 @@ class Trace:
 
     - `sources` finds the user's line and layer for each operation.
     - `builder` holds the operations so far, and `bindings` holds each material's tensor, by symbol.
-    - `is_open` is false once the capture has ended.
+    - `is_open` is true until the Program is complete. After that, its traced tensors are refused.
     - `masks` tracks which values hold attention masks.
     - `steps` has the `Step` that made each result of `emit`, by the result's `Ref.index`.
     - `decomposing` is the stack of ATen operators that are being decomposed, the outermost first.
-    - `builder_error` is the last error that `emit` got from the builder. The builder has already
-      added the source line to its message.
+    - `builder_error` is the last error that `emit` got from the builder. Its message already names
+      the user's line, so capture checks for this error in order not to name the line twice.
     """
 
     def __init__(self, names: Mapping[int, str], sources: Sources) -> None:
@@ -67,7 +67,8 @@ class Trace:
         self._weight_names = dict(names)
         self._host_copies: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
         self._constants: dict[object, Ref] = {}  # The materials, by their shape and contents.
-        self._known_values: dict[int, torch.Tensor] = {}  # The constants' data, by `Ref.index`.
+        # The data of the materials, and of each result that `value_of` computed, by `Ref.index`.
+        self._known_values: dict[int, torch.Tensor] = {}
         self._symbols = Symbols()
 
     def on_host(self, value: Any) -> Any:
@@ -85,9 +86,9 @@ class Trace:
     def operand(self, value: Any, stem: str = "constant") -> Ref:
         """Return a Ref as it is, and turn a number, array or tensor into a material.
 
-        The material holds a float64 copy, with `MASKED` for minus infinity as `masks.py` explains.
-        Equal constants share one material. The symbol starts with the weight's name if `value` is a
-        weight of the model, and otherwise with `stem`.
+        The material holds a float64 copy, in which minus infinity becomes the finite number
+        `MASKED`, as `masks.py` explains. Equal constants share one material. The symbol starts with
+        the weight's name if `value` is a weight of the model, and otherwise with `stem`.
         """
         if isinstance(value, Ref):
             return value
@@ -108,7 +109,8 @@ class Trace:
     def emit(self, name: str, *operands: Any, **attributes: Any) -> Ref:
         """Append `tensor.<name>` on these Refs or constants, and return its result."""
         if any(torch.is_tensor(x) and x.numel() > 1 << MAX_ENCRYPTED_BITS for x in operands):
-            # If the operation is invalid, say so before a huge constant is copied for it.
+            # A constant has more elements than any encrypted tensor may have. If the operation is
+            # invalid, say so before `operand` spends memory on a copy of that constant.
             _check_types(f"tensor.{name}", operands, attributes)
         refs = [self.operand(value) for value in operands]
         try:
@@ -159,7 +161,8 @@ class Trace:
         """Return a tensor of the shape of `positions`, whose elements are taken from `x`.
 
         Each position counts the elements of the flattened `x` from 1, as `numbered` does, and a
-        position of 0 gives a zero. If the order does not change, this is only a reshape.
+        position of 0 gives a zero. If `positions` takes all the elements in their original order,
+        only a reshape is needed.
         """
         has_all = positions.numel() == x.type.size
         if has_all and torch.equal(positions.flatten(), numbered(x).flatten()):
@@ -190,12 +193,15 @@ def numbered(x: Ref) -> torch.Tensor:
 
 
 def without_data(x: Ref) -> torch.Tensor:
-    """Return a meta tensor of the shape of `x`, on which torch computes only result shapes."""
+    """Return a tensor of the shape of `x` with no data, for finding an operator's result shapes."""
     return torch.empty(x.type.axes, dtype=torch.float64, device="meta")
 
 
 def check_size(is_encrypted: bool, shape: Sequence[int]) -> None:
-    """Raise a `CaptureError` if an encrypted or public tensor of this shape is too large."""
+    """Raise a `CaptureError` if a tensor of this shape has too many axes or elements for a Program.
+
+    The limit on elements depends on `is_encrypted`. A shape with no elements always passes.
+    """
     if 0 in shape:
         return
     try:

@@ -10,6 +10,11 @@ stand for that value. Other tensors that share the same memory must then see the
 `aliasing.py` tracks which tensors may share memory, and a `Patchwork` records what was written to
 each part of it. An element's place is its offset in that memory, and a `Layout` holds the places of
 all of a tensor's elements.
+
+A certain view is one that shares its operand's memory in every ordinary run, as a slice does. Its
+root is the tensor that it was made from, by a chain of one or more certain views. A write to a
+certain view is passed on to the root's patchwork, from which the root and its other certain views
+then read their new values.
 """
 
 from typing import Any
@@ -36,14 +41,14 @@ from ringloom.errors import CaptureError, RingloomError
 from ringloom.ir import Ref
 from ringloom.ir.structure import leaves, map_leaves
 
-# These operators share their operand's memory whatever its strides are. `view` is not among them,
-# since a `reshape` also arrives as `view`, and in an ordinary run a reshape may copy.
+# The results of these operators share their operand's memory whatever its strides are. `view` is
+# not among them, since a `reshape` also arrives as `view`, and a reshape may make a copy.
 _CERTAIN_VIEWS = {
     *("alias", "detach", "diagonal", "expand", "permute", "select", "slice", "split"),
     *("split_with_sizes", "squeeze", "t", "transpose", "unbind", "unfold", "unsqueeze"),
 }
-# These operators copy elements without changing them, so the result gets the `Traced.contents` of
-# the first traced operand.
+# These operators only copy elements or set them to zero, so a boolean operand gives a boolean
+# result. The result therefore gets the `Traced.contents` of the first traced operand.
 _COPIES = ("cat", "clone", "flip", "repeat", "stack", "tril", "triu", "_unsafe_view")
 # The NumPy ufuncs behind `+`, `-`, `*`, `/` and `@`, with their equivalents in torch.
 _NUMPY_OPERATORS: dict[str, Any] = {
@@ -62,14 +67,14 @@ class Traced(torch.Tensor):
     - `cached_ref` is the tensor's value in the Program, or None while that value has yet to be read
       from a patchwork. It can be out of date after an in-place write, so use `ref_in` instead.
     - `alias` tracks the memory that the tensor may share with other tensors.
-    - `view_root` is the tensor that this one is a view of, through any chain of views. It is None
-      unless this tensor would be a view in every ordinary run.
+    - `view_root` is the root of a certain view, and None for any other tensor.
     - `patchwork` holds what was written to each part of the tensor's memory. It is made only
       when needed. A write to a view goes into the patchwork of the view's root.
     - `deferred_error` is the error to raise if this tensor is used. It is None except for a result
       that cannot be captured, such as the indices of a maximum.
     - `contents` says whether the tensor may be boolean in an ordinary run, whatever its dtype is
-      here. It is `NUMBERS` except for a public input and its rearrangements.
+      here. It is `NUMBERS`, which means no, unless the tensor is a public input whose description
+      allows booleans, or is a view or a copy of such an input.
     """
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
@@ -118,10 +123,10 @@ class Traced(torch.Tensor):
         return self.cached_ref
 
     def possible_alias(self, is_contiguous: bool = False) -> "Traced":
-        """Return the result of a cast, which in an ordinary run may be this object or a copy.
+        """Return a new traced tensor with this one's value, marked as possibly sharing its memory.
 
-        Capture does not know which, so it treats the two as sharing memory. `is_contiguous` says
-        that the call was `contiguous()`, and not a cast to a dtype.
+        It serves as the result of a cast, which in an ordinary run may return either its operand or
+        a copy. `is_contiguous` says that the call was `contiguous()`, and not a cast to a dtype.
         """
         other = self.view(self.shape)
         assert isinstance(other, Traced)
@@ -167,7 +172,10 @@ class Traced(torch.Tensor):
         return self.patchwork
 
     def lazy_view(self, layout: Layout) -> "Traced":
-        """Return a view with this layout, whose value is read from the patchwork on first use."""
+        """Return a certain view with this layout, without emitting any operation.
+
+        The view's value is read from its root's patchwork when it is first used.
+        """
         view = Traced.without_value(self.owning_trace, layout.shape, self.dtype)
         view.alias = self.alias.viewed(layout)
         view.view_root = self.memory_owner
@@ -176,8 +184,10 @@ class Traced(torch.Tensor):
     def refresh(self, trace: Trace) -> None:
         """Bring this tensor up to date with in-place writes, or raise an error if it is unusable.
 
-        A view that has a `view_root` takes its new value from that root. If the tensor has missed
-        any other write to memory that it may share, its value is unknown, and that is an error.
+        A certain view takes its new value from its root, provided that the root has all the writes.
+        In any other case, a tensor that has missed a write or an in-place change of shape has an
+        unknown value, and is refused. So is a tensor from another capture, or one with a
+        `deferred_error`.
         """
         if self.owning_trace is not trace or not trace.is_open:
             raise CaptureError("this tensor was kept from another capture, and has no data")
@@ -192,8 +202,8 @@ class Traced(torch.Tensor):
     def has_all_writes(self) -> bool:
         """Tell whether every write to this tensor's memory has been applied to this tensor.
 
-        The answer is always no if several of its elements share a place, because `assign` passes no
-        writes on to such a root.
+        This is asked of a root. The answer is always no if several of the root's elements share a
+        place, because `assign` passes no writes on to such a root.
         """
         return not self.alias.has_missed_a_write and not self.alias.layout.has_repeats
 
@@ -235,10 +245,10 @@ class Traced(torch.Tensor):
         raise refusal("item", self.is_public())
 
     def __float__(self) -> float:
-        """Raise the error for reading a value.
+        """Refuse to turn the tensor into a Python number, since it has no data.
 
-        `torch.Tensor([x])` calls this at a time when operators do not reach `__torch_dispatch__`,
-        so the error must be raised here.
+        `__torch_dispatch__` refuses most such reads. But `torch.Tensor([x])` calls this method at a
+        time when operators do not reach `__torch_dispatch__`, so the error must be raised here.
         """
         raise refusal("item", self.is_public())
 
@@ -251,15 +261,16 @@ def _traced_in(tree: Any) -> list[Traced]:
 
 
 def _capture_pure(trace: Trace, func: Any, args: Any, kwargs: Any) -> Any:
-    """Capture an operator that changes no operand, and record what its results may alias."""
+    """Capture an operator that changes no operand, and record what memory its results may share."""
     first = _traced_in([args, kwargs])[0]
     rule = rule_for(func)
     if rule is None:
         return _capture_by_decomposition(trace, func, args, kwargs)
     if first.deferred_error and name_of(func) == "squeeze":
-        # Max pooling in one dimension squeezes its indices, even if the caller never uses them.
+        # Max pooling also returns the indices of its maxima, which cannot be captured. torch's 1D
+        # pooling squeezes them even if the caller never uses them, so the error stays deferred.
         shape = func(torch.empty(first.shape, device="meta"), *args[1:]).shape
-        return _unusable(trace, shape, first.deferred_error)
+        return _unusable_indices(trace, shape, first.deferred_error)
     is_certain_view = name_of(func) in _CERTAIN_VIEWS
     if is_certain_view and first.memory_owner.patchwork is not None:
         return _lazy_views(trace, func, args, kwargs)
@@ -268,7 +279,8 @@ def _capture_pure(trace: Trace, func: Any, args: Any, kwargs: Any) -> Any:
         for part in _traced_in(result):
             part.contents = first.contents
     if name_of(func) == "_to_copy":
-        # In an ordinary run the operand may already have this dtype, and then no copy is made.
+        # This is a cast. In an ordinary run the operand may already have the requested dtype, and
+        # then the result is the operand itself.
         result.alias = first.alias
     elif func.is_view:
         for view, layout in zip(leaves(result), _view_layouts(func, args, kwargs), strict=True):
@@ -279,7 +291,7 @@ def _capture_pure(trace: Trace, func: Any, args: Any, kwargs: Any) -> Any:
 
 
 def _capture_by_rule(rule: Rule, trace: Trace, func: Any, args: Any, kwargs: Any) -> Any:
-    """Call an operator's rule with Refs for the traced operands, and wrap its results."""
+    """Call an operator's rule with Refs for the traced operands, and return traced results."""
 
     def traced(result: Any) -> Any:
         if isinstance(result, Ref):
@@ -311,19 +323,25 @@ def _capture_by_decomposition(trace: Trace, func: Any, args: Any, kwargs: Any) -
         return refusal(name_of(func), is_public, cause)
 
     def unshared(result: Any) -> Any:
-        """Return a result with memory of its own, even if the decomposition returned a view."""
+        """Return a result with memory of its own, even if the decomposition returned a view.
+
+        A `Refusal` in place of a result stands for indices that cannot be captured. It becomes a
+        tensor that raises that error if it is used.
+        """
         if isinstance(result, Refusal):
-            return _unusable(trace, results[0].shape, result)
+            return _unusable_indices(trace, results[0].shape, result)
         if isinstance(result, Traced):
             return Traced.of(trace, result.ref_in(trace), result.dtype)
         return result
 
     decompose = decomposition_of(func)
-    # If one of torch's primitives (`prims`) leads back to itself, it cannot be decomposed further.
+    # A primitive operator of torch (`prims`) is computed by its ATen equivalent, which torch may
+    # decompose into the same primitive again. Refuse that, as it would never end.
     if decompose is None or (func.namespace == "prims" and func in trace.decomposing):
         raise refused()
     if not trace.decomposing:
-        # Check the sizes first, since a decomposition may allocate constants as large as a result.
+        # This is the outermost decomposition. Check that its results are not too large before it
+        # runs, since it may allocate constants as large as a result.
         is_encrypted = any(
             x.cached_ref and x.cached_ref.type.encrypted for x in _traced_in([args, kwargs])
         )
@@ -344,7 +362,7 @@ def _capture_by_decomposition(trace: Trace, func: Any, args: Any, kwargs: Any) -
     return results if may_share_memory else map_leaves(unshared, results)
 
 
-def _unusable(trace: Trace, shape: torch.Size, reason: CaptureError) -> Traced:
+def _unusable_indices(trace: Trace, shape: torch.Size, reason: CaptureError) -> Traced:
     """Return a tensor of indices that raises `reason` if it is ever used."""
     indices = Traced.without_value(trace, shape, torch.long)
     indices.deferred_error = reason
@@ -352,10 +370,10 @@ def _unusable(trace: Trace, shape: torch.Size, reason: CaptureError) -> Traced:
 
 
 def _lazy_views(trace: Trace, func: Any, args: Any, kwargs: Any) -> Any:
-    """Apply a view operator to a tensor with a patchwork, without emitting any operation.
+    """Apply an operator in `_CERTAIN_VIEWS` to a tensor whose memory has a patchwork.
 
-    A view such as `out[i]` is often made only to be written to, and then its old value is never
-    needed.
+    No operation is emitted until a view is read. A view such as `out[i]` is often made only to be
+    written to, and then its old value is never needed.
     """
 
     def view(places: torch.Tensor) -> torch.Tensor:
