@@ -6,8 +6,9 @@
 namespace ringloom {
 namespace {
 
-// avx512.cpp describes the members. AVX2 cannot convert between int64 and double, so this type uses
-// the fact that an integer x in [0, 2^52) is the mantissa of the double x + 2^52.
+// The vector operations for AVX2. avx512.cpp describes the members. AVX2 has no conversion between
+// int64 and double, so this type converts by bit operations: for an integer x in [0, 2^52), the
+// mantissa bits of the double x + 2^52 are the bits of x.
 struct Avx2 {
   using Vec = __m256d;
   static constexpr int kLanes = 4, kRegisters = 16;
@@ -46,8 +47,9 @@ struct Avx2 {
     const __m256i halves = _mm256_castpd_si256(load(lanes));
     return _mm256_castps_pd(_mm256_permutevar8x32_ps(_mm256_castpd_ps(x), halves));
   }
-  // Unlike the AVX-512 zip, this one does not interleave x and y. That would move data between the
-  // halves of a register at every step, which is slow.
+  // The AVX-512 zip interleaves the lanes of x and y. Here that would move data between the 128-bit
+  // halves of a register at every step, which is slow. So step 0 exchanges halves between x and y,
+  // step 1 exchanges lanes within each half, and step 2 undoes both.
   static void zip(Vec& x, Vec& y, int step) {
     if (step != 0) exchange_lanes(x, y);
     if (step != 1) exchange_halves(x, y);
@@ -74,7 +76,8 @@ struct Avx2 {
 }  // namespace
 
 const RowKernels& avx2_kernels(const Prime& p, std::size_t word_bytes) {
-  // The fallback is the integer kernels. They are compiled here too, to use BMI2's multiplication.
+  // A prime too large for doubles, or a ring too small for vectors, gets the integer kernels. This
+  // file has its own copy of those kernels, so that the compiler may use BMI2 instructions in them.
   return fits_vector_kernels<Avx2>(p) ? vector_kernels<Avx2>(p, word_bytes)
                                       : kernels_of<IntegerField>(word_bytes);
 }

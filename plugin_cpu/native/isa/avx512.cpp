@@ -6,16 +6,25 @@
 namespace ringloom {
 namespace {
 
-// The vector operations that DoubleField is written over. The types for AVX2 and NEON have the same
-// members:
-// - `fma`, `fms` and `fnma` are x y + z, x y - z and z - x y, each with a single rounding.
-// - `from_words` converts residues to doubles. `store_words` converts back, and adds q to a
-//   negative value.
-// - `load_halves` splits int64 values at bit 32, into an unsigned low and a signed high half.
-// - `reorder` picks lanes by their indices, modulo the number of lanes.
-// - `zip(x, y, step)` rearranges two vectors so that lane i of x and lane i of y are a butterfly
-//   pair. `step` counts the NTT stages whose pairs lie within one vector. `unzip` undoes a zip.
-// - `lane_roots` loads the `count` roots of such a stage, each into the lanes that use it.
+// The vector operations from which double_field.hpp builds modular arithmetic. A `Vec` has kLanes
+// doubles, and the processor has kRegisters vector registers. The types for AVX2 and NEON have the
+// same public members:
+// - `fill` puts one double in every lane. `load` and `store` copy a vector's bits unchanged.
+// - `fma`, `fms` and `fnma` are x * y + z, x * y - z and z - x * y, each with a single rounding.
+// - `from_words` loads words, which are a tensor's integers in [0, q), as doubles. `store_words`
+//   adds q to each negative lane of x, and stores the lanes as words.
+// - `load_halves` loads int64 numbers as two vectors of doubles, so that each number is
+//   low + 2^32 * high. `low` is in [0, 2^32), and `high` is signed.
+// - `reorder(x, lanes)` returns a vector whose lane i is lane `lanes[i]` of x, modulo kLanes.
+//
+// Three more members serve the last log2(kLanes) stages of a forward NTT, in which both inputs of a
+// butterfly lie in one vector:
+// - `zip(x, y, step)` shuffles two vectors so that lane i of x and lane i of y are the inputs of
+//   one butterfly of the next stage. `step` is the number of earlier zips of these vectors. One
+//   more zip after the last stage restores the original order.
+// - `unzip` undoes the zip with the same `step`, for the inverse NTT.
+// - `lane_roots` loads the `count` roots that a zipped x and y need for one stage, and repeats each
+//   root in every lane whose butterfly uses it.
 struct Avx512 {
   using Vec = __m512d;
   static constexpr int kLanes = 8, kRegisters = 32;

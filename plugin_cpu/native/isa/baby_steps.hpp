@@ -1,5 +1,14 @@
-// The row kernels of a linear transform: its baby steps, and their sums weighted by diagonals.
-// row_kernels.hpp gives their equations and ranges.
+// The row kernels of a linear transform, which multiplies the slots by a matrix. row_kernels.hpp
+// gives their equations and ranges.
+//
+// A baby step is one rotation of the input ciphertext, without the mod-down. `baby_step` computes
+// it as a key product of the raised digits, followed by an automorphism. `weighted_sum` multiplies
+// baby steps by the matrix's encoded diagonals, and adds up the products.
+//
+// `F` is a field: a class with the arithmetic modulo one prime. double_field.hpp describes its
+// accumulators and the forms of a residue: words, values and constants. `Word` is the integer type
+// of a word. `prefetch->report_work` is given an estimate of the vector instructions just run,
+// which paces the prefetches.
 #pragma once
 
 #include "isa/sums.hpp"
@@ -43,8 +52,9 @@ class TransformRows {
     return F::from_words(static_cast<const Word*>(row) + i);
   }
 
-  // The loop of `baby_step`. `Digits` is 1 or 2 for a loop that is unrolled over that many digits,
-  // or else kAnyDigits.
+  // The loop of `baby_step`, on `Unroll` vectors at a time. `Digits` is the number of raised digits
+  // if that is fixed at compile time, as 1 or 2. With kAnyDigits the number is `rows.count`.
+  // totals[2u + c] is the sum for vector u of ciphertext component c.
   template <int Unroll, size_t Digits>
   static void step(const Prime& p, const KeyRows& rows, size_t length, Value* out, size_t gap,
                    Prefetch* prefetch) {
@@ -97,13 +107,16 @@ class TransformRows {
     }
   }
 
-  // How a diagonal is read, which depends on how many entries share each of its words:
-  // - kWords: each entry has its own word.
-  // - kRuns: one word serves at least a whole vector.
-  // - kConstants: one word serves at least an iteration, so it is worth turning into a constant.
+  // How a diagonal is read. A diagonal stores one word for each 2^shift adjacent entries of a row,
+  // where `shift` is `WeightedTerms::shift`.
+  // - kWords: `shift` is 0, so each entry has its own word.
+  // - kRuns: all the entries of a vector share a word, which is copied to every lane.
+  // - kConstants: all kUnroll vectors of an iteration share a word. The word is then used often
+  //   enough to be worth converting to a constant, which can save work in reducing the sums.
   enum Weights { kWords, kRuns, kConstants };
 
-  // The loop of `weighted_sum`.
+  // The loop of `weighted_sum`, on the entries in `tile`, `Unroll` vectors at a time.
+  // results[2u + c] is the sum for vector u of ciphertext component c.
   template <int Unroll, Weights Kind>
   static void weighted(const Prime& p, const WeightedTerms& given, Span tile, Word* out0,
                        Word* out1, Prefetch* prefetch) {

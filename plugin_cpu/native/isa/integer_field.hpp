@@ -1,5 +1,10 @@
-// Scalar Montgomery arithmetic for primes of up to 61 bits, with the interface that
-// double_field.hpp documents. Every value is in [0, q), and a constant c is held as c 2^64 mod q.
+// Scalar Montgomery arithmetic modulo a prime q of up to 61 bits, with the interface that
+// double_field.hpp documents. A `Vec` here is a single integer.
+//
+// Values, which are the residues that the kernels compute on, are ordinary integers in [0, q). Only
+// constants, which are factors prepared in advance, are in Montgomery form: the constant for c is
+// c * 2^64 mod q. One Montgomery reduction of a value times a constant therefore gives a value. A
+// product of two values needs a second multiplication, by `r2_` = 2^128 mod q.
 #pragma once
 
 #include "row_kernels.hpp"
@@ -53,8 +58,9 @@ class IntegerField {
     return montgomery(product(static_cast<Vec>(*at), factor));
   }
 
-  // An unreduced sum of products, and the value that the sum started from. One Montgomery reduction
-  // accepts up to 4 products of two residues, or up to 12 of a mixed-radix digit and a constant.
+  // `products` is an unreduced sum of products, and `first` is the value that was given to `start`.
+  // `montgomery` accepts a sum of up to 2^63 * q. That allows 4 products of two residues, or the 12
+  // products of a mixed-radix digit and a constant that `Digits::run` permits.
   struct Accumulator {
     Wide products;
     Vec first;
@@ -74,8 +80,9 @@ class IntegerField {
   static Vec load_digit(const Value* at) {
     return static_cast<Vec>(static_cast<std::int64_t>(__builtin_bit_cast(double, *at)));
   }
-  // Centres x and stores it as a double. For a prime above 2^50 it stores the low kSplitBits bits
-  // at `at`, and the rest at `at + stride`.
+  // Stores x as a mixed-radix digit of a base conversion: its residue between -q/2 and q/2, as a
+  // double. For a prime above 2^50 the digit is split in two doubles, with its low kSplitBits bits
+  // at `at`, and its signed high part at `at + stride`.
   void store_digit(Value* at, std::size_t stride, Vec x) const {
     auto digit = static_cast<std::int64_t>(x - (q_ & sign(q_ / 2 - x)));
     if (q_ >> kDoubleBits) {
@@ -93,7 +100,7 @@ class IntegerField {
   }
   Vec add_q_if_negative(Vec x) const { return x + (q_ & sign(x)); }
 
-  // Returns x / 2^64 mod q, for |x| <= 2^63 q.
+  // Returns x / 2^64 mod q, in [0, q), for |x| <= 2^63 * q.
   Vec montgomery(Wide x) const {
     return add_q_if_negative(
         static_cast<Vec>((x - product(static_cast<Vec>(x) * inverse_, q_)) >> 64));

@@ -6,7 +6,7 @@
 namespace ringloom {
 namespace {
 
-// avx512.cpp describes the members.
+// The vector operations for NEON. avx512.cpp describes the members.
 struct Neon {
   using Vec = float64x2_t;
   static constexpr int kLanes = 2, kRegisters = 32;
@@ -32,6 +32,7 @@ struct Neon {
     high = vcvtq_f64_s64(vshrq_n_s64(x, 32));
   }
 
+  // Two lanes either stay or swap, so the first index decides the order.
   static Vec reorder(Vec x, const LaneIndex* lanes) {
     return vbslq_f64(vdupq_n_u64(-std::uint64_t{lanes->low / 2 % 2}), vextq_f64(x, x, 1), x);
   }

@@ -1,19 +1,27 @@
-// The negacyclic NTT over any field F (see double_field.hpp). It runs in passes over the data, each
-// of which does up to three stages in registers.
+// The negacyclic NTT of one row modulo a prime q. `F` is a field: a class with the arithmetic
+// modulo q, on vectors of kLanes entries (see double_field.hpp).
 //
-// The forward NTT splits a row recursively. The whole row is node 1, and a stage splits node n into
-// nodes 2n and 2n + 1 with the butterfly (x + w y, x - w y), where w is roots[n]. The inverse runs
-// the stages backwards, with the butterfly (x + y, (x - y) / w).
+// The forward NTT splits a row recursively into contiguous parts, called nodes. The whole row is
+// node 1. A stage splits node n into its halves, nodes 2n and 2n + 1. With x from the first half, y
+// from the second and w = roots[n], the butterfly replaces (x, y) by (x + w * y, x - w * y). The
+// inverse NTT does the stages backwards, with the butterfly (x + y, (x - y) / w).
 //
-// Bounds in doubles, in units of q. For an input of at most B < 4, a product by a root is at most
-// 1/2 + B/8. For a prime below 2^46 it is at most 1/2 + B/128. "Tight" means q >= 2^46.
-// - Forward, tight: each pass reduces x in its first stage. From B <= 3, the bounds after its
-//   stages are 1.38, 2.05 and 2.81.
-// - Forward, otherwise: nothing is reduced, and 17 stages end below 13.
-// - Inverse, tight: from B <= 1, the first stage's sums are at most 2. The second stage's
-//   differences are then at most 4, and their products at most 1. Sums are reduced in the second
-//   and the last stage of a pass.
-// - Inverse, otherwise: sums may reach 8, so they are reduced only in the last stage of a pass.
+// A pass is one loop over the data, which loads vectors, does up to three stages on them in
+// registers, and stores them. It gives `prefetch->report_work` an estimate of the vector
+// instructions that it has run, which paces the prefetches.
+//
+// In a field of doubles, most stages skip the reduction. The bounds below are on magnitudes, in
+// units of q. "Tight" means q >= 2^46. A value of at most B, times a root, gives a result of at
+// most 1/2 + B/8 if tight, where B must be at most 4. Otherwise the result is at most 1/2 + B/128.
+// - Forward, tight: the first stage of each pass reduces x. If the pass's inputs are at most 3, the
+//   values after its three stages are at most 1.38, 2.05 and 2.81.
+// - Forward, otherwise: nothing is reduced. From inputs of at most 3, the 17 stages of the largest
+//   ring end below 13. offset_field.hpp has the bounds for its own butterfly.
+// - Inverse, tight: a pass's inputs are at most 1, so the first stage's sums x + y are at most 2.
+//   The second stage's differences x - y are then at most 4, and at most 1 once multiplied by 1/w.
+//   The sums are reduced in the second and in the last stage of a pass.
+// - Inverse, otherwise: the sums are reduced only in the last stage of a pass. They reach at most
+//   8, which is safe for such a prime.
 #pragma once
 
 #include "row_kernels.hpp"
@@ -28,29 +36,39 @@ class Ntt {
   static constexpr int kLanes = F::kLanes;
   static constexpr int kLaneStages = __builtin_ctz(kLanes);
   using Root = typename F::Root;
-  // A butterfly's latency is ten times its cost. With 32 registers, a pass hides that by holding 16
-  // vectors and interleaving their products. With 16 registers that would spill, so a pass holds 8
-  // vectors, issues one product after another, and leaves it to the processor to overlap them.
+  // A butterfly's result takes about ten times as long to arrive as its instructions take to issue,
+  // so many butterflies must overlap. With 32 registers, a pass holds 16 vectors and interleaves up
+  // to 4 products. With 16 registers that would spill, so a pass holds 8 vectors, issues one
+  // product after another, and leaves it to the processor to overlap them.
   static constexpr bool kManyRegisters = F::kInFlight == 16;
   static constexpr int kVectors = kManyRegisters ? 16 : 8, kLeafStages = kManyRegisters ? 3 : 2;
   static constexpr int kRadix8Unroll = kVectors / 8, kMaxInterleaved = kManyRegisters ? 4 : 1;
-  // Whether the stages between whole vectors use the butterfly of offset_field.hpp.
+  // Whether the stages between vectors, whose x and y lie in different vectors, use the butterfly
+  // of offset_field.hpp. If so, `top` adds that file's offset to each value, and
+  // `stages_within_vectors` removes it.
   static constexpr bool kOffsets = Forward && F::kOffsets;
-  // A leaf is a node with this many entries, which is few enough to hold several in registers.
+  // A leaf is a node of kLeaf entries, which kLeafStages stages split into single vectors. A pass
+  // holds two whole leaves in registers.
   static constexpr int kLeaf = kLanes << kLeafStages;
 
  public:
-  // From nodes of this size down, the remaining stages divide evenly into passes.
+  // This is `RowKernels::piece`: the size of node from which a forward NTT goes on with one
+  // cache-sized chunk at a time. The stages between this size and a leaf need no pass of only one
+  // stage.
   static constexpr size_t kPiece = kManyRegisters ? 512 : 1024;
 
-  // Does the three stages that span the whole row, on some columns of its blocks.
+  // Does the three stages that split the whole row into 8 nodes, called blocks, or that join the
+  // blocks in an inverse NTT. It handles only the positions within each block that `from` covers.
   static void top(const Prime& p, const Columns& from, const Columns& to, Prefetch* prefetch) {
     columns<3, kRadix8Unroll, true>(F(p), vector_roots(p), 1, from, to, prefetch);
   }
 
-  // Does the stages in `range`. Going forward, `pass` splits the nodes down to `range.to_size`. If
-  // that is 1, `pass` stops at the leaves. Then come the stages between the vectors of a leaf, and
-  // last those within a vector. The inverse runs all this backwards.
+  // Does the stages in `range`, in place on `x`, which holds the entries of `range.node`.
+  //
+  // Going forward, calls of `pass` split the nodes down to `range.to_size` entries. If that size is
+  // 1, they stop at the leaves, and `leaf_stages` and `stages_within_vectors` do the rest. A
+  // `small` range has fewer than kVectors vectors, so `pass` splits it down to single vectors, one
+  // stage at a time, in place of `leaf_stages`. The inverse does all this backwards.
   static void stages(const Prime& p, Value* x, const Stages& range, Prefetch* prefetch) {
     const bool small = range.size < kVectors * kLanes, whole = range.to_size == 1;
     const size_t to_size = !whole ? range.to_size : small ? kLanes : kLeaf;
@@ -75,7 +93,8 @@ class Ntt {
 
  private:
   static const Value* roots(const Prime& p) { return Forward ? p.roots : p.inverse_roots; }
-  // Returns the table of roots for the stages between whole vectors.
+  // Returns the table of roots for the stages between vectors. `vector_root` reads one node's root
+  // from that table into every lane.
   static const Value* vector_roots(const Prime& p) { return kOffsets ? p.fractions : roots(p); }
   [[gnu::always_inline]] static auto vector_root(const F& f, const Value* table, size_t node) {
     if constexpr (kOffsets) {
@@ -96,8 +115,9 @@ class Ntt {
     }
   }
 
-  // Does `Count` stages on `node`, which they split into 2^Count pieces. Each iteration takes
-  // `Unroll` adjacent vectors from each piece.
+  // Does one pass of `Count` stages on `node`, reading `from` and writing `to`. The stages split
+  // the node into 2^Count pieces, and each iteration takes `Unroll` adjacent vectors from every
+  // piece. `IsTop` is set when `top` is the caller.
   template <int Count, int Unroll, bool IsTop = false>
   [[gnu::always_inline]] static void columns(const F f, const Value* table, size_t node,
                                              const Columns from, const Columns to,
@@ -151,8 +171,10 @@ class Ntt {
     }
   }
 
-  // Does the stages whose pairs lie within one vector, on `Count` vectors at a time. Zipping two
-  // vectors lines up the next stage's pairs, and one more zip after the last restores the order.
+  // Does the stages whose x and y lie within one vector, on `Count` vectors at a time. `F::zip`
+  // shuffles two vectors so that one holds every x of the next stage, and the other every y. One
+  // more zip after the last stage restores the order. The inverse undoes these zips with
+  // `F::unzip`.
   template <int Count>
   static void stages_within_vectors(const Prime& p, Value* x, const Stages& range,
                                     Prefetch* prefetch) {
@@ -171,7 +193,8 @@ class Ntt {
           for (int i = 0; i < Count; i += 2)
             Forward ? F::zip(v[i], v[i + 1], s) : F::unzip(v[i], v[i + 1], kLaneStages - s);
           if constexpr (kOffsets) {
-// Remove the offsets first. Reducing the x of a butterfly removes its offset too.
+// These stages use the ordinary butterfly, so remove the offsets before the first one. The offset
+// is a multiple of q, so reducing x removes it. From y it is subtracted.
 #pragma GCC unroll 8
             for (int i = 0; i < Count; i += 2) {
               if (s == 0) v[i] = f.reduce(v[i]), v[i + 1] = f.without_offset(v[i + 1]);
@@ -189,7 +212,7 @@ class Ntt {
     }
   }
 
-  // Does one stage between whole vectors, with the butterfly of offset_field.hpp if F has it. The
+  // Does one stage between vectors, with the butterfly of offset_field.hpp if F has it. The
   // arguments are those of `butterflies`.
   template <int Pairs, class RootOf>
   [[gnu::always_inline]] static void vector_stage(const F& f, Vec* v, int half, RootOf root, int s,
@@ -205,8 +228,10 @@ class Ntt {
     }
   }
 
-  // Does `Pairs` butterflies, each on v[i] and v[i + half] with root(i). The stage is number `s` of
-  // a pass of `count` stages. Those two numbers decide whether the stage reduces x.
+  // Does `Pairs` butterflies. `v` consists of groups of 2 * `half` vectors. For each i in the first
+  // half of a group, x is v[i], y is v[i + half], and the root is root(i). This is stage `s`,
+  // counted from 0, of a pass of `count` stages. Those two numbers decide whether x is reduced, by
+  // the rules at the start of this file.
   template <int Pairs, class RootOf>
   [[gnu::always_inline]] static void butterflies(const F& f, Vec* v, int half, RootOf root, int s,
                                                  int count) {

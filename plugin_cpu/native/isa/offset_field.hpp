@@ -1,16 +1,23 @@
-// A forward NTT butterfly of five operations instead of eight, for primes q < 2^46.
+// DoubleField with a forward NTT butterfly of five operations instead of eight, for primes q <
+// 2^46. The butterfly turns x and y into x + w * y and x - w * y modulo q, for a root of unity w.
 //
-// Between the stages of an NTT each value carries an added offset: the multiple of q nearest to
-// 1.5 * 2^52. The value then lies in [2^52, 2^53), where every double is an integer, so each result
-// is rounded to an integer at no cost. A root w is held as the fraction 1 + w/q, split into a high
-// and a low double. Then y w mod q is q times the fractional part of y (high + low).
+// Between the stages of the NTT, each value has an offset added to it: the multiple of q nearest to
+// 1.5 * 2^52. The offset leaves the residue unchanged, and puts the value in [2^52, 2^53). Every
+// double in that range is an integer, so each result is rounded to an integer at no cost.
 //
-// Bounds. The rounding error of y * high is at most 1, and an FMA gives it exactly. The low part
-// adds at most y / 2^53, and errs by less than 2^-52. Times q that error is below 1/64, so
-// rounding the result to an integer removes it. A value that is g q from the offset thus moves by
-// less than (1.75 + g/128) q in a stage. The NTT starts with g at most 3.5, and at N = 2^17 it has
-// 15 stages with this butterfly, which leave g below 32. That is safe, as [2^52, 2^53) reaches
-// 2^51 > 32 q to each side of the offset.
+// The root w is stored as two doubles, with high + low = 1 + w/q. Let r be y * (high + low) minus
+// any integer. Then r * q equals w * y modulo q, so the butterfly's results are x + r * q and
+// x - r * q. `remainder` computes a small r, as the rounding error of y * high, plus y * low.
+//
+// The results are exact. A fused multiply-add gives the rounding error of y * high exactly, so r
+// errs by less than 2^-52. The error of r * q is then below 1/64, and rounding to an integer
+// removes it.
+//
+// The values stay in [2^52, 2^53). Say that each is within g * q of 1.5 * 2^52. The rounding error
+// of y * high is at most 1, and y * low is at most y / 2^53, so |r| < 1.75 + g/128. A stage adds at
+// most |r| to g. The NTT starts with g at most 3.5, and uses this butterfly in at most 15 stages
+// (for N = 2^17 and 4 lanes), which leave g below 32. The range extends 2^51 to each side of
+// 1.5 * 2^52, and that is more than 32q.
 #pragma once
 
 #include "isa/double_field.hpp"
@@ -32,6 +39,7 @@ class OffsetField : public DoubleField<V, false> {
   struct Fraction {
     Vec high, low;
   };
+  // Returns 1 + w/q in every lane, for the root w with index `node`. `table` is `Prime::fractions`.
   static Fraction fraction(const Value* table, std::size_t node) {
     return {Base::splat(table[2 * node]), Base::splat(table[2 * node + 1])};
   }
@@ -39,12 +47,12 @@ class OffsetField : public DoubleField<V, false> {
   Vec with_offset(Vec x) const { return x + offset_; }
   Vec without_offset(Vec x) const { return x - offset_; }
 
-  // Returns w y / q minus some integer, where w is the root and y carries the offset.
+  // Returns r, which is w * y / q minus some integer. w is the root, and y must include the offset.
   [[gnu::always_inline]] static Vec remainder(Vec y, const Fraction& root) {
     return V::fma(y, root.low, V::fms(y, root.high, y * root.high));
   }
-  // Completes a butterfly whose `y` has been replaced by `remainder(y, w)`. In terms of the
-  // original y, it leaves x + w y in `x` and x - w y in `y`, both with the offset.
+  // Completes a butterfly whose `y` has been replaced by `remainder(y, root)`. In terms of the
+  // original y, it leaves x + w * y in `x` and x - w * y in `y`, both with the offset.
   [[gnu::always_inline]] void finish_butterfly(Vec& x, Vec& y) const {
     const Vec sum = V::fma(y, q_, x);
     y = V::fnma(y, q_, x);

@@ -1,5 +1,5 @@
-// The row kernels for any processor. They use integers for every prime, because integers are
-// faster than doubles on a processor without a fused multiply-add.
+// The row kernels for any processor. They use scalar integer arithmetic for every prime, because
+// exact products in doubles are slower than that unless the processor has a fused multiply-add.
 #include "isa/rows.hpp"
 
 namespace ringloom {

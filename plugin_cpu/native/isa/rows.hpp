@@ -1,6 +1,9 @@
-// The entrywise row kernels, and the tables that gather all row kernels. Each kernel is written
-// once, over a field (see double_field.hpp) and a word type. row_kernels.hpp gives the equations
-// and the ranges.
+// The row kernels that work entry by entry, and the `RowKernels` tables that gather all row
+// kernels. row_kernels.hpp gives each kernel's equation and ranges.
+//
+// Each kernel is written once, as a template. `F` is a field: a class with the arithmetic modulo
+// one prime q (see double_field.hpp). `Word` is the int32 or int64 type of a word, which is a
+// residue in [0, q) as a tensor stores it. A value is a residue in the form that F computes on.
 #pragma once
 
 #include <type_traits>
@@ -21,7 +24,8 @@ template <class Word>
 struct WordRows {
   using Unsigned = std::make_unsigned_t<Word>;
 
-  // Sets out[i] to `in_minus_q_to_q(i, q)`, plus q if that is negative.
+  // For each i in `span`, sets out[i] to `in_minus_q_to_q(i, q)`, plus q if that is negative. The
+  // function must return a number in [-q, q), in two's complement.
   template <class Function>
   static void fill(const Prime& p, void* out, Span span, Function in_minus_q_to_q) {
     const auto q = static_cast<Unsigned>(p.value);
@@ -62,8 +66,10 @@ struct FieldRows {
 
   static Value constant(const Prime& p, std::uint64_t residue) { return F(p).constant(residue); }
 
-  // Adds four terms at a time, because the hardware prefetcher follows only a few streams. It works
-  // on a span of at most kBlock entries at a time, so that their partial sums stay in L1.
+  // Adds four products at a time, because the hardware prefetcher can follow only a few rows at
+  // once. It works on spans of at most kBlock entries, so that the partial sums stay in L1. If
+  // `s.shift` is not 0, one word of y stands for 2^shift entries, and each span lies within such a
+  // group.
   static void sum_products(const Prime& p, const Products& s, void* out, Prefetch* prefetch) {
     constexpr std::size_t kBlock = 1024;
     alignas(64) Word partial[kBlock];
@@ -80,10 +86,13 @@ struct FieldRows {
     }
   }
 
-  // out = earlier + the sum over t < Count of x[t] y[t], on `span`. `earlier` may be null. With
-  // `Repeats`, each y[t] is one word throughout the span. A product of two words counts as two
-  // terms of an accumulator. `max_terms` is at least 4 for every prime, and `Count` is at most 4,
-  // so one reduction halfway is always enough.
+  // out = earlier + the sum over t < Count of x[t] * y[t], on `span`. `out` and `earlier` point to
+  // the span's first entry, and `earlier` may be null. `Repeats` says that each y[t] has the same
+  // word throughout the span.
+  //
+  // `F::max_terms` is how many products can be added before a reduction, if one factor of each is
+  // at most about q/2. Here both factors are words, so each product counts twice. `max_terms` is at
+  // least 4 and `Count` is at most 4, so one extra reduction, after two products, is always enough.
   template <bool Repeats, int Count>
   static void products(const Prime& p, const Products& s, Span span, const Word* earlier, Word* out,
                        Prefetch* prefetch) {
@@ -153,8 +162,9 @@ struct FieldRows {
   }
 };
 
-// The table of kernels. `Transform` is the field of the NTT, and `Sums` that of key products and
-// linear transforms. Each is F, or a faster field for smaller primes whose values have F's form.
+// The table of kernels. `Transform` is the field of the NTT, `Sums` is the field of key products
+// and linear transforms, and F is the field of the other kernels. `Transform` and `Sums` may be
+// faster fields for smaller primes, but must store values and constants in the same form as F.
 template <class F, class Transform, class Sums, class Word>
 constexpr RowKernels kKernels = {
     .piece = Ntt<Transform, true>::kPiece,
@@ -185,20 +195,23 @@ const RowKernels& kernels_of(std::size_t word_bytes) {
                          : kKernels<F, Transform, F, std::int32_t>;
 }
 
-// Returns whether the prime is below 2^50, and each of a row's blocks holds at least two vectors.
+// Returns whether `vector_kernels<V>` can serve this prime and ring. The prime must be below 2^50,
+// and a block (one of the kBlocks equal parts of a row) must hold at least two vectors.
 template <class V>
 bool fits_vector_kernels(const Prime& p) {
   return p.value >> kDoubleBits == 0 && p.degree >= 2 * kBlocks * V::kLanes;
 }
 
-// Returns the fastest kernels on the vector type V for a prime of this size.
+// Returns the fastest kernels for a prime of this size. `V` has the vector operations of one
+// instruction set (see avx512.cpp).
 template <class V>
 const RowKernels& vector_kernels(const Prime& p, std::size_t word_bytes) {
   using Tight = DoubleField<V, true>;
   using Small = SmallField<V>;
   // OffsetField has proved faster only on AVX2, which is the instruction set with 16 registers.
   using Narrow = std::conditional_t<V::kRegisters == 16, OffsetField<V>, DoubleField<V, false>>;
-  // Parameters with 4-byte words seldom have so small a prime, so SmallField is not built for them.
+  // Parameters with 4-byte words seldom have a prime below 2^24, so SmallField is compiled only for
+  // 8-byte words.
   if (p.value >> kSmallBits == 0 && word_bytes == 8)
     return kKernels<Tight, Small, Small, std::int64_t>;
   return p.value >> kNarrowBits ? kernels_of<Tight>(word_bytes)

@@ -1,7 +1,9 @@
-// Arithmetic in doubles for primes q < 2^24, which low-precision models use.
+// A faster DoubleField for primes q < 2^24, which low-precision models use. double_field.hpp
+// documents the interface, and values and constants have the same form here.
 //
-// The product of a lazy value (below 13q) and a constant (at most q/2) is then below 2^51. One
-// double holds it exactly, so it needs no low part. Values have the same form as in DoubleField.
+// A lazy value, whose reduction has been put off, is below 13q, and a constant is at most q/2. For
+// such a prime their product is below 2^51. One double holds that exactly, where DoubleField needs
+// a second double for the product's rounding error.
 #pragma once
 
 #include "isa/double_field.hpp"
@@ -33,10 +35,12 @@ class SmallField : public DoubleField<V, false> {
   Vec finish_constant_sum(const Accumulator& total) const { return Base::reduce(total.sum); }
   Vec finish_word_sum(const Accumulator& total) const { return Base::reduce(total.sum); }
 
-  // Returns how many products of size (q/2 + 1) q fit an accumulator that starts from a lazy value.
-  // That is at least 30.
+  // Returns how many products of a centred value and a word, each at most (q/2 + 1) * q, fit one
+  // accumulator. The count is about 2^52 divided by that bound, less one to leave room for the lazy
+  // value that the sum starts from. It is at least 30.
   static std::size_t max_terms(const Prime& p) { return p.max_terms * 2 / (p.value + 4) - 1; }
-  // A baby step needs no further centring, as every finished sum here is centred.
+  // A baby step (see baby_steps.hpp) is a finished sum, and this field's finished sums are already
+  // centred.
   static bool centres_baby_steps(const Prime&) { return false; }
   static std::size_t max_weighted_terms(const Prime& p, bool) { return max_terms(p); }
 };

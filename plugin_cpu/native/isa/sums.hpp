@@ -1,5 +1,15 @@
-// The row kernels of base conversion and the key product, which add up several products before they
-// reduce. row_kernels.hpp gives their equations and ranges.
+// The row kernels of base conversion and the key product. Both add up several products in an
+// accumulator before they reduce the sum. row_kernels.hpp gives their equations and ranges.
+//
+// `F` is a field: a class with the arithmetic modulo one prime q. double_field.hpp describes its
+// accumulators and the forms of a residue: words, values (centred or lazy) and constants. `Word` is
+// the integer type of a word. `prefetch->report_work` is given an estimate of the vector
+// instructions just run, which paces the prefetches.
+//
+// "Digit" has two meanings here:
+// - In `DigitRows` it is a mixed-radix digit. A base conversion from the primes q0, q1, ... writes
+//   each coefficient as d0 + d1 * q0 + d2 * q0 * q1 + ..., and d0, d1, ... are its digits.
+// - In `SumRows` it is a raised digit of a key switch, which is a result of the mod-up.
 #pragma once
 
 #include "row_kernels.hpp"
@@ -7,8 +17,8 @@
 namespace ringloom {
 namespace {
 
-// The kernels of base conversion, on mixed-radix digits. They touch no words, so they serve both
-// word sizes.
+// The kernels of base conversion. They neither read nor write words, so one copy serves both int32
+// and int64 tensors.
 template <class F>
 struct DigitRows {
   using Vec = typename F::Vec;
@@ -69,8 +79,9 @@ struct DigitRows {
   }
 };
 
-// The key product, whose digits are the raised digits of a key switch. If all its terms fit one
-// accumulator, as they do for a small prime and few digits, it reduces only the finished sum.
+// The key product. If all its terms fit one accumulator even with lazy digits, as they do for a
+// small prime and few digits, it reduces only the finished sum. Otherwise it centres each digit,
+// and reduces the sum whenever the accumulator is full.
 template <class F, class Word>
 struct SumRows {
   using Vec = typename F::Vec;
@@ -87,8 +98,12 @@ struct SumRows {
     run(p, rows, length, form, out[0], out[1], prefetch);
   }
 
-  // Applies an automorphism to `Unroll` adjacent vectors of both components. It reorders the lanes
-  // of `vectors`, and replaces `positions` by their destinations within a chunk of `length`.
+  // Applies an automorphism to `Unroll` adjacent vectors of both ciphertext components.
+  // vectors[2u + c] is vector u of component c, and positions[u] is the index of its first entry.
+  //
+  // The kernel works on an aligned chunk of `length` entries of a row, which the automorphism moves
+  // to another such chunk. This function reorders the lanes of each vector, and changes `positions`
+  // from indices in the source chunk to indices in the destination chunk.
   template <int Unroll>
   [[gnu::always_inline]] static void permute(const Permutation& permutation, size_t length,
                                              size_t (&positions)[Unroll],
@@ -107,16 +122,18 @@ struct SumRows {
   }
 
  private:
-  // A lazy digit is below 13q, so its product fills an accumulator as much as this many products
-  // of a centred digit.
+  // `F::max_terms` counts products with a centred digit, which is at most about q/2. A lazy digit
+  // is below 13q, which is 26 times as large, so its product counts as 26 terms.
   static constexpr size_t kTermsPerLazyDigit = 26;
 
   static Vec word(const void* row, size_t i) {
     return F::from_words(static_cast<const Word*>(row) + i);
   }
 
-  // The loop of `key_product`. With `Reduces` it centres each digit, and reduces the sums whenever
-  // they are full. totals[2u + c] is component c of vector u.
+  // The loop of `key_product`, on `Unroll` vectors at a time. totals[2u + c] is the sum for vector
+  // u of component c. With `Reduces` it centres each digit, and reduces the sums after every
+  // `max_terms` products. `used` counts those products, and starts at 1 to allow for
+  // `rows.addends`.
   template <int Unroll, bool Reduces>
   static void key_sums(const Prime& p, const KeyRows rows, size_t length, Form form, void* out0,
                        void* out1, Prefetch* prefetch) {
