@@ -1,13 +1,17 @@
 """The pass that turns packed tensor operations into CKKS operations.
 
-The pass leaves most scales to the ordinary `Evaluator`. It calls the Evaluator on placeholder
-ciphertexts that have a depth and a scale but no data, and records the operations that result.
+The ordinary `Evaluator` already chooses scales and inserts rescales, so the pass reuses it. It
+calls the Evaluator on placeholder ciphertexts that have a depth and a scale but no data, and
+records the operations that result.
 
-A packed vector that is longer than a ciphertext is split into several, called its parts. For a
-model of tables, a block of rows runs together, and `lanes` is the number of rows in the block.
+A packed vector is held in one ciphertext or, if it is longer than the slots, in several. These are
+called its parts. For a model of tables, a block of rows runs together, and `lanes` is the number of
+rows in the block. A `Depths` has the depth planned for each node, and each linear map's rotations.
 
-The range check is an extra ciphertext in the first result. It shows the client whether an
-activation's or a bootstrap's input left its interval, as `levels/range_check.py` explains.
+A bootstrap's `bound` is the largest magnitude that its input may have. The range check is an extra
+ciphertext in the first result. It is a sum of terms, each of which grows large if the input of an
+activation leaves its interval, or that of a bootstrap exceeds its bound. The client tests that sum,
+as `levels/range_check.py` explains.
 """
 
 import functools
@@ -101,9 +105,9 @@ def _emit_program(compilation: Compilation, interface: Interface, depths: Depths
 class _Emitter(Rewriter):
     """Replaces each encrypted vector by a list of ciphertexts, and each operation by CKKS ones.
 
-    It emits every ciphertext of a vector. `RemoveDeadCode` later drops those that no result needs.
-    After the rewrite, `ports` and `result_ports` describe the inputs and results with their
-    ciphertext types.
+    It computes every part of every vector, and leaves it to `RemoveDeadCode` to drop the parts that
+    no result needs. After the rewrite, `ports` and `result_ports` describe the inputs and results
+    with their ciphertext types.
     """
 
     def __init__(self, compilation: Compilation, interface: Interface, depths: Depths) -> None:
@@ -140,7 +144,8 @@ class _Emitter(Rewriter):
         parts = [
             self._evaluator.finish_product(name, self.recorder.placeholder(ref)) for ref in refs
         ]
-        # The client does not send parts that hold only the zeros of padding, so they are made here.
+        # The parts after the last element hold only zeros. The client does not send them, so they
+        # are made here.
         zeros = self._evaluator.multiply(parts[0], 0)
         self._parts[old.index] = parts + [zeros] * (self._part_count(old) - len(parts))
 
@@ -197,9 +202,11 @@ class _Emitter(Rewriter):
         return max(int(old.type.size) // self._slots, 1)
 
     def _operand(self, node: Node, old: Ref, count: int) -> Sequence[Any]:
-        """Return an elementwise operand for each of `count` parts: a ciphertext, message or number.
+        """Return the operand `old` of an elementwise node, as one item for each of `count` parts.
 
-        In a Program with bootstraps, ciphertexts first move to the depth planned for the node.
+        The items are ciphertexts if `old` is encrypted, numbers if it is a constant scalar, and
+        otherwise messages. In a Program with bootstraps, ciphertexts first move to the depth
+        planned for the node.
         """
         if old.type.encrypted and self._depths.bootstraps:
             return [
@@ -216,14 +223,23 @@ class _Emitter(Rewriter):
         return [self.recorder.placeholder(message) for message in messages]
 
     def _polynomial(self, x: Ciphertext, stages: Sequence[Sequence[float]]) -> Ciphertext:
-        """Evaluate the composed Chebyshev series `stages`, times `x` if there are several."""
+        """Evaluate an activation's polynomial, and add its term to the range check if there is one.
+
+        `stages` has the coefficients of Chebyshev series, which are applied in turn. One series is
+        the whole polynomial. Several approximate a step function, which is then multiplied by `x`
+        to give a ReLU.
+        """
         if self._goal.check_ranges and (doublings := range_check.doublings(stages)):
             self._add_check(x, doublings)
         y = functools.reduce(self._evaluator.chebyshev, stages, x)
         return self._evaluator.multiply(x, y) if len(stages) > 1 else y
 
     def _check_bound(self, bootstrapped: Parts, bound: float) -> None:
-        """Add a term to the range check for each part that a bootstrap for `bound` returned."""
+        """Add a term to the range check for each part of a bootstrap's result.
+
+        The term tests the part against the bound that the bootstrap really uses, which may have
+        been raised above the requested `bound`.
+        """
         limit = recipe_for(self._config, self._depths, self._goal, bound).bound
         doublings = range_check.bootstrap_doublings(self._config.max_depth)
         for x in bootstrapped:
@@ -232,14 +248,15 @@ class _Emitter(Rewriter):
     def _add_check(self, x: Ciphertext, doublings: int) -> None:
         """Add the Chebyshev polynomial T_(2^doublings)(x) to the range check, as one more term.
 
-        That term's magnitude is at most 1 while `x` is in [-1, 1].
+        Each doubling maps x to 2 * x^2 - 1. The term's magnitude is at most 1 while `x` is in
+        [-1, 1], and grows quickly outside.
         """
         for _ in range(doublings):
             x = self._apply(double_angle, x, self._evaluator.keys.relinearization)
         self._checks.append(x)
 
     def _moved_to_depth(self, x: Ciphertext, depth: int) -> Ciphertext:
-        """Return `x` at `depth` and the scale `scale_at(depth)`, unless `x` is already as deep."""
+        """Return `x` at `depth` and that depth's default scale, or unchanged if already as deep."""
         if x.depth >= depth:
             return x
         moved: Ciphertext = self._apply(
@@ -256,7 +273,8 @@ class _Emitter(Rewriter):
         if isinstance(plan, RotateAndAddPlan):
             return emit_rotate_and_add(self._evaluator, plan, parts, self._depths.lanes)
         if self._depths.bootstraps and plan.depth:
-            # The weights' scale is chosen to suit the operand's, so dropping primes is enough.
+            # Bring the operand to its planned depth by dropping primes. Its scale need not be
+            # corrected, because the weights are encoded at a scale that makes up for it.
             entry, drop = self._depths.entry(node), self._evaluator.engine.drop_to_depth
             parts = [drop(x, entry) if x.depth < entry else x for x in parts]
         structure, _ = stored(self.constants.new_linear_map(node))
@@ -266,7 +284,7 @@ class _Emitter(Rewriter):
         return emission.emit(parts, [self[ref] for ref in node.operands[1:]])
 
     def _bootstrap_parts(self, parts: Parts, bound: float) -> Parts:
-        """Bootstrap the parts in pairs, since two real ciphertexts share most of the work."""
+        """Bootstrap the parts in pairs. Their slots are real, so a pair shares most of the work."""
         b, recorder = self.builder, self.recorder
         recipe = recipe_for(self._config, self._depths, self._goal, bound)
         keys = [recorder.ref(self._key(key)) for key in recipe.required_keys]
@@ -281,7 +299,7 @@ class _Emitter(Rewriter):
         return list(map(recorder.placeholder, results))
 
     def _key(self, wanted: SwitchingKeyType) -> Any:
-        """Return the placeholder of a key that a bootstrap needs, shared with other operations."""
+        """Return the placeholder of a bootstrap's key, the same one that other operations use."""
         if isinstance(wanted, RotationKeyType):
             return self._evaluator.keys.rotation(wanted.step)
         if isinstance(wanted, RelinearizationKeyType):

@@ -1,6 +1,6 @@
 """The pass for lazy relinearization and rescaling, which does both once for a sum of products.
 
-To finish a product is to relinearize and rescale it.
+To finish a value is to apply the relinearization, the rescale or both that it still needs.
 """
 
 from collections.abc import Callable
@@ -19,7 +19,8 @@ class DelayRescales:
     """Adds products first, and then relinearizes and rescales their sum once.
 
     For `a * b + c * d` that saves a key switch and a rescale. The pass applies where both terms
-    have the same scale and no other use. It rounds less often, so the results' bits may change.
+    have the same scale and no other use. The new Program rounds less often, so the results' bits
+    may change.
 
     The pass works on CKKS operations, from `AssignScales` or `capture_eager`. The report's `merged`
     counts the additions and subtractions that it changed.
@@ -34,8 +35,9 @@ class DelayRescales:
 class _Unfinished:
     """A value as it is before its relinearization and its rescale.
 
-    `make` emits that value, whose scale is `scale`. `key` is the relinearization key if it needs
-    relinearizing, and `rescales` tells whether it needs a rescale.
+    `make` returns the value's Ref in the new Program, and first emits the product if need be.
+    `scale` is the value's scale. `key` is the relinearization key, or None if the value needs no
+    relinearization, and `rescales` tells whether the value needs a rescale.
     """
 
     make: Callable[[], Ref]
@@ -45,7 +47,7 @@ class _Unfinished:
 
 
 class _Delayer(Rewriter):
-    """Defers each relinearization and rescale, in case a sum can take over the unfinished value."""
+    """Defers each relinearization and rescale, in case a later sum can add the unfinished value."""
 
     def __init__(self, compilation: Compilation) -> None:
         super().__init__(compilation)
@@ -78,7 +80,11 @@ class _Delayer(Rewriter):
         return None
 
     def _sum(self, node: Node, x: _Unfinished | None, y: _Unfinished | None) -> Replacement:
-        """Combine two unfinished values if they can be finished together, or return None."""
+        """Apply the addition or subtraction `node` to unfinished values, and defer the finishing.
+
+        Return None, which leaves the node as it is, unless both values are unfinished and one
+        relinearization and rescale can serve both.
+        """
         if not (x and y and x.rescales == y.rescales and same_scale(x.scale, y.scale)):
             return None
         if (x.key and y.key and x.key is not y.key) or node.results[0].type.components != 2:
@@ -88,7 +94,7 @@ class _Delayer(Rewriter):
         return self._defer(node, _Unfinished(lambda: total, x.scale, x.key or y.key, x.rescales))
 
     def _starting_from(self, old: Ref, key: Ref | None, rescales: bool) -> _Unfinished:
-        """Return the new Program's copy of `old`, as a value that still needs these steps."""
+        """Return the new Program's copy of `old` as an `_Unfinished` with `key` and `rescales`."""
         ref = self[old]
         return _Unfinished(lambda: ref, ref.type.scale, key, rescales)
 

@@ -21,11 +21,11 @@ from ringloom.ops.work import direct_work
 class Footprint:
     """What one operation costs.
 
-    - `work` counts modular products.
+    - `work` is the estimated time, in units of one modular multiply-add.
     - `bootstraps` counts the ciphertexts that are bootstrapped.
     - `scratch_bytes` is the operation's peak memory beyond its operands and results.
-    - `transforms` has the bytes of each encoded linear transform of a bootstrap. Equal transforms
-      have the same key in this mapping, because linking stores them only once.
+    - `transforms` has the bytes of the encoded diagonals of each linear transform in a bootstrap.
+      Equal transforms share one entry of this mapping, because linking stores them only once.
     - `weight_bytes` is the size of all other plaintexts that the operation encodes.
     """
 
@@ -37,7 +37,7 @@ class Footprint:
 
 
 class Footprints:
-    """Computes footprints. Composites with equal operand types and attributes share a result."""
+    """Computes footprints. It caches those of composites, by operand types and attributes."""
 
     def __init__(self) -> None:
         self._known: dict[Hashable, Footprint] = {}
@@ -150,12 +150,17 @@ def _of_encoding(node: Node, stage: Hashable | None) -> Footprint:
 
 
 def _raised_digits_bytes(node: Node) -> int:
-    """Return the bytes of the raised digits that a `hoisted_sums` node keeps, or 0 for others."""
+    """Return the bytes of the raised digits that the rotations of a `hoisted_sums` node share.
+
+    The result is 0 for any other node, and for one with no rotation keys, which are its operands
+    from the third on.
+    """
     if node.operation is not hoisting.hoisted_sums or len(node.operands) < 3:
         return 0
     digits = len(node.operands[2].type.runs(node.operands[0].type.primes))
     one_sum: int = node.results[0].type.nbytes(node.config)
-    return digits * one_sum // 2  # A sum has two components.
+    # Each result has two components over QP, and a raised digit is as large as one of them.
+    return digits * one_sum // 2
 
 
 def _expansion_of(node: Node) -> Program:

@@ -24,20 +24,22 @@ class ForecastResources:
 
     It runs last, on CKKS operations. The report's `stats` has:
 
-    - `error`: the bound on the error of any element of a result, or None if there is no forecast.
+    - `error`: the bound on the error of any element of a result, copied from the Interface. It is
+      None if the Program has no Interface, or its Interface states no bound.
     - `bootstraps`: the number of ciphertexts that one run bootstraps.
-    - `work`: the number of modular products, as a measure for comparing Programs.
+    - `work`: the estimated time in units of one modular multiply-add, for comparing Programs.
     - `keys` and `key_bytes`: the number of evaluation keys, and their size in memory.
     - `weight_bytes`: the size of the encoded weights.
     - `material_bytes`: the size of the materials other than keys, such as the unencoded weights.
-    - `bootstrap_bytes`: the size of the encoded transforms that the bootstraps share.
+    - `bootstrap_bytes`: the size of the encoded linear transforms that the bootstraps share.
     - `ciphertext_bytes`: the peak size of the ciphertexts that are alive at once.
     - `scratch_bytes`: what the intermediates of composite operations add to that peak.
     - `memory_bytes`: the sum of those six sizes. The process itself, and a backend's tables and
       memory pool, come on top.
 
     The report's `decisions` are the lines of a text table with a row for each layer of the model. A
-    layer is all the operations that have one source location.
+    layer is all the operations with one source location, which is the place in the model's code
+    that they came from.
     """
 
     def __call__(self, compilation: Compilation) -> Outcome:

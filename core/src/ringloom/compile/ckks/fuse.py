@@ -32,7 +32,7 @@ class Fuse:
 
 
 class _Fuser(Rewriter):
-    """Replaces the last node of each fusable sequence, which leaves the earlier ones unused."""
+    """Replaces the last node of each fusable sequence. The earlier nodes become dead code."""
 
     def __init__(self, compilation: Compilation) -> None:
         super().__init__(compilation)
@@ -69,8 +69,8 @@ class _Fuser(Rewriter):
     def _fusable_producer(self, old: Ref, operation: Operation) -> Node | None:
         """Return the node that computes `old`, or None if that node cannot be fused.
 
-        The node must be an `operation` with no `implementation` chosen for it, and `old` must have
-        only one use.
+        To be fused, the node must apply `operation` and have no `implementation` chosen for it, and
+        `old` must have only one use.
         """
         node = self._producers.get(old.index)
         fits = node and node.operation is operation and node.implementation is None

@@ -25,8 +25,8 @@ class HoistRotations:
         computed, by_operand = producers(compilation.program), defaultdict(list)
         for node in compilation.program.operations:
             is_candidate = node.operation is key_switching.rotate and node.implementation is None
-            # A group runs in place of its first rotation. A key that another node computes may not
-            # exist by then, so a rotation with such a key joins no group.
+            # A whole group is emitted where its first rotation stood. A key that another node
+            # computes may not exist by then, so a rotation with such a key joins no group.
             if is_candidate and node.operands[1].index not in computed:
                 by_operand[node.operands[0].index].append(node)
         groups = [

@@ -1,8 +1,10 @@
 """Emits the CKKS operations of a packed linear map, following its plan from `packing/plans.py`.
 
 A vector's "parts" are the ciphertexts that hold it. A "block" here is the piece of the matrix that
-takes one part of the operand (the source) to one part of the result (the target). The plan may also
-rotate a block's source before its diagonals apply, or its result after. Those are the "shifts".
+takes one part of the operand (the source) to one part of the result (the target). Each block is
+computed by the diagonal method: a sum of rotations of the source, each times one diagonal of the
+block. So that blocks can share keys, the plan may also rotate a block's source beforehand, or its
+result afterwards. Those extra rotations are the "shifts".
 
 `lanes` is the number of a table's rows that share each ciphertext, or 1 without a table. A plan is
 made for one row, so each rotation here goes `lanes` times as far as the plan says.
@@ -37,8 +39,9 @@ def emit_rotate_and_add(
 class LinearEmission:
     """Emits one linear map by the diagonal method.
 
-    `structure` is the map's description in JSON, as the Program stores it. `key_size` is "fast" or
-    "small", and decides how rotations are split into baby steps and giant steps.
+    `structure` is the map's description in JSON, as the Program stores it. `key_size` decides how
+    rotations are split into baby steps and giant steps: "fast" for less time, or "small" for fewer
+    keys.
     """
 
     def __init__(
@@ -73,7 +76,8 @@ class LinearEmission:
         totals: dict[int, Ciphertext] = {}
         for target, shifts in plan.target_shifts().items():
             total = sums[target, shifts[-1]]
-            # As in Horner's rule, the total is rotated only by the gap to the next smaller shift.
+            # Each sum must be rotated by its shift. As in Horner's rule, start with the largest
+            # shift, rotate by the gap to the next smaller one, add that shift's sum, and repeat.
             for shift, previous in itertools.pairwise(reversed(shifts)):
                 total = self._rotate(total, shift - previous)
                 if (target, previous) in sums:
@@ -89,14 +93,21 @@ class LinearEmission:
         return self._evaluator.rotate(x, step * self._lanes)
 
     def _shift_chain(self, x: Ciphertext, shifts: list[int]) -> dict[int, Ciphertext]:
-        """Return `x` rotated by each of the ascending `shifts`, each made from the one before."""
+        """Return `x` rotated by each of `shifts`, which ascend from 0.
+
+        Each rotation starts from the one before, so only the gaps between the shifts need keys.
+        """
         rotated = {0: x}
         for previous, shift in itertools.pairwise(shifts):
             rotated[shift] = self._rotate(rotated[previous], shift - previous)
         return rotated
 
     def _integer_terms(self, x: Ciphertext, block: BlockPlan) -> list[Ciphertext]:
-        """Return the rotations of `x` times their integer weights, for a map that uses no depth."""
+        """Return each of a block's rotations of `x`, multiplied by its weight.
+
+        Each diagonal must repeat a single integer. A product with an integer needs no rescale, so
+        these terms use no depth.
+        """
         assert block.scalars is not None
         terms = []
         for step, factor in zip(block.steps, block.scalars, strict=True):

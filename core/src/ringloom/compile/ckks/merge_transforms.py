@@ -18,10 +18,13 @@ _MOST_TRANSFORMS = 16
 class MergeTransforms:
     """Merges linear transforms that are added together, so they share giant steps and a rescale.
 
-    A transform uses baby steps and giant steps. The merged one adds up the baby-step sums of all
-    its terms first, and rotates by each giant step once. Such sums arise from a convolution, with a
-    transform for each row of its kernel, and from a wide layer, with one for each ciphertext of its
-    operand. Merging needs no new key, and rounds less often.
+    A `linear_transform` multiplies a ciphertext by a matrix. For each giant step, it sums baby-step
+    rotations times diagonals, and rotates that sum by the giant step. The merged operation first
+    adds up all the transforms' sums for one giant step, and so rotates by each giant step once.
+    Merging needs no new key, and rounds less often.
+
+    A large convolution adds up a transform for each row of its kernel. A layer whose operand spans
+    several ciphertexts adds up a transform for each of those ciphertexts.
 
     The pass works on CKKS operations, from `AssignScales` or `capture_eager`. The report's `merged`
     counts the additions that it replaced.
@@ -34,7 +37,7 @@ class MergeTransforms:
 
 
 class _Merger(Rewriter):
-    """Replaces each addition of two sums of transforms by one `sum_transforms` of them all."""
+    """Replaces an addition of transforms, or of sums of them, by one `sum_transforms` of all."""
 
     def __init__(self, compilation: Compilation) -> None:
         super().__init__(compilation)

@@ -19,13 +19,14 @@ _NARROWABLE_KEY_TYPES = (
 
 @dataclass(frozen=True)
 class NarrowKeys:
-    """Shrinks each evaluation key to serve only from the first depth at which it is used.
+    """Shrinks each evaluation key to serve only from the smallest depth at which it is used.
 
-    A key for a later depth has fewer limbs and digits, so the client makes and sends less. A key
-    that is already bound is replaced by a view of the limbs and digits that are still needed.
+    A key made for one depth serves that depth and all greater ones. A key for a greater depth has
+    fewer limbs and may have fewer digits, so the client makes and sends less. If a key's tensor is
+    already bound, it is replaced by a view of the limbs and digits that are still needed.
 
     The pass works on CKKS operations, and should follow every pass that changes where keys are
-    used. The report's `keys` counts all the keys, and it has a line for each key that shrank.
+    used. The report's `keys` counts all the keys, and its `decisions` list those that shrank.
     """
 
     def __call__(self, compilation: Compilation) -> Outcome:
@@ -60,7 +61,10 @@ class NarrowKeys:
 
 
 def _first_depth(node: Node, key: types.SwitchingKeyType) -> int:
-    """Return the earliest depth at which `node` uses `key`, or `key.depth` if that is unknown."""
+    """Return the smallest depth at which `node` uses `key`.
+
+    If that is unknown, return the key's own depth, so that the key does not shrink.
+    """
     if node.operation is bootstrap:
         uses = (wanted.depth for wanted in recipe_of(node).required_keys if wanted.name == key.name)
         return next(uses, key.depth)

@@ -1,7 +1,7 @@
 """Joins the Programs for a table's block sizes into one, with one set of keys and weights.
 
 A table's rows run in blocks, and `levels/block_sizes.py` may choose two block sizes. Keeping both
-in one Program lets it be saved, bound and given keys like a Program with no table.
+in one Program lets the model be saved, bound and given keys like a model with no table.
 """
 
 from collections.abc import Sequence
@@ -47,7 +47,10 @@ def _block(interface: Interface, plan: Depths) -> Block:
 
 
 def _with_table_ports(interface: Interface, declared: Declared) -> Interface:
-    """Turn the Interface of one row into that of tables, whose shapes start with None."""
+    """Turn the Interface of one row into that of whole tables.
+
+    Each table input and each result gets a first axis of None, which stands for any number of rows.
+    """
     inputs = dict(interface.inputs)
     for name, table in declared.tables.items():
         inputs[name] = replace(table, layout=inputs[name].layout, type=inputs[name].type)

@@ -5,6 +5,10 @@ linear map or a matrix product can change the layout. Inputs, large layers and m
 some groups' layouts at the start. Any other group gets its layout when it is first asked for: the
 one that is cheapest for the linear maps that compute it. A matrix product's layouts come from its
 scheme, which says which slot holds each term of the product (see `products.py`).
+
+An input is normally packed by a Client, in whatever layout is chosen here. But an input from
+`Engine.encrypt_message` has a fixed layout, in which each vector along the last axis starts a new
+ciphertext. The results then use that layout too.
 """
 
 from collections import Counter, defaultdict
@@ -78,7 +82,7 @@ class Arrangement:
         self._wanted_layouts: dict[int, Layout | None] = {}
         # The schemes that were chosen together with the inputs' layouts, by the product's result.
         self._schemes: dict[int, products.Scheme] = {}
-        self._masked_results = self._masked_maps()
+        self._masked_results = self._find_masked_results()
         self._message_slots = _slots_of_messages(compilation)
         self.slots = likely_slots(compilation, constants)
         self._goal = Goal.of(compilation)
@@ -122,7 +126,11 @@ class Arrangement:
         return scheme
 
     def as_message(self, ref: Ref) -> Layout | None:
-        """Return the tensor's layout under `encrypt_message`, or None if the inputs use another."""
+        """Return the layout that `encrypt_message` would give the tensor.
+
+        The result is None if the inputs do not use that method's layout, or if the tensor's last
+        axis is longer than the slots.
+        """
         slots = self._message_slots
         return Layout.of_message(ref.type.axes, slots) if slots else None
 
@@ -142,9 +150,10 @@ class Arrangement:
         self._layouts.setdefault(self._group_of(ref), layout)
 
     def _fix_layouts(self) -> None:
-        """Set the layouts that large layers, matrix products, inputs and `tensor.in_order` need.
+        """Set the layouts that are not left to be chosen on demand, and fill `_wanted_layouts`.
 
-        Where those conflict, the earlier in that list wins. This also fills `_wanted_layouts`.
+        A group keeps the first layout that it gets. The order is: layers that go row by row, inputs
+        of matrix products, other inputs, and tensors that `tensor.in_order` asks to be row-major.
         """
         for node in self._linear:
             (result,), x = node.results, node.operands[0]
@@ -188,13 +197,14 @@ class Arrangement:
         return min(in_order, by_columns(shape), key=cost)
 
     def _lay_out_product_inputs(self) -> None:
-        """Lay out the inputs that reach a matrix product, either directly or permuted."""
+        """Lay out the Program's inputs that a matrix product reads, as they are or permuted."""
         choosers = filter(_chooses_layout, self._nodes)
         readers = Counter(self._group_of(ref) for node in choosers for ref in node.operands)
         for node in self._nodes:
             if shape := product_shape(node):
-                # No one scheme suits all readers of an input. So an input with several readers is
-                # laid out in row-major order, with each axis padded to a power of two.
+                # A layout made for one product may not suit the other products and linear maps that
+                # read the same input. So an input with several readers is laid out in row-major
+                # order, with each axis padded to a power of two.
                 for source, _ in filter(None, map(self._free_input_behind, node.operands)):
                     layout = aligned(source.type.axes)
                     if readers[self._group_of(source)] > 1 and _is_allowed(layout):
@@ -202,7 +212,10 @@ class Arrangement:
                 self._lay_out_for_product(node, shape)
 
     def _lay_out_for_product(self, node: Node, shape: Axes) -> None:
-        """Lay out a product's inputs that have no layout yet, to suit its cheapest scheme."""
+        """Give the layouts of a product's cheapest scheme to the Program's inputs that it reads.
+
+        An input that already has a layout keeps it.
+        """
         origins = list(map(self._free_input_behind, node.operands))
         if not any(origins):
             return
@@ -221,11 +234,11 @@ class Arrangement:
                 self._layouts[self._group_of(source)] = Layout(layout.period, positions)
 
     def _free_input_behind(self, operand: Ref) -> tuple[Ref, Indices] | None:
-        """Return the input that decides the layout of `operand`, if neither has a layout yet.
+        """Return (input, order) for the Program's input whose layout decides that of `operand`.
 
-        The operand must be in the input's group, or in the group of a permutation of the input.
-        Otherwise the result is None. The second item has, for each element of the operand, the
-        index of the matching element of the input.
+        The operand must be in the input's group, or in the group of a permutation of the input, and
+        neither may have a layout yet. Otherwise the result is None. Element i of the operand
+        corresponds to element `order[i]` of the input.
         """
         inputs = {
             self._group_of(ref): ref for ref in self._program.input_refs if ref.type.encrypted
@@ -241,12 +254,13 @@ class Arrangement:
             group, order = self._group_of(producer.operands[0]), view.sources
         return (inputs[group], order) if group in inputs and group not in self._layouts else None
 
-    def _masked_maps(self) -> set[int]:
-        """Return the results of the linear maps that need not leave zeros in their padding.
+    def _find_masked_results(self) -> set[int]:
+        """Return the indices of the linear maps' results whose padding need not be zero.
 
-        Such a map is used only as one factor of an elementwise product, whose padding is zero
-        anyway because of the other factor. If both factors qualify, the one with the smaller
-        operand is chosen, as it is the likelier to be a broadcast.
+        Such a result is used only as one factor of an elementwise product with no constant factor.
+        The other factor's zeros then clear the padding, as a mask would. If both factors qualify,
+        one must still keep its zeros. The map with the smaller operand is then the one returned, as
+        it is the likelier to be a broadcast, which may need no depth if it may fill the padding.
         """
         uses, producer_of, masked = use_counts(self._program), producers(self._program), set[int]()
         for node in (node for node in self._nodes if node.operation is tensor.multiply):
@@ -270,8 +284,10 @@ class Arrangement:
 def _slots_of_messages(compilation: Compilation) -> int | None:
     """Return the slot count if the inputs use the layout of `encrypt_message`, and otherwise None.
 
-    The inputs use it if `fc.compile` was called with such ciphertexts, or if parameters were given
-    and each encrypted input's last axis fills their slots exactly. Tables never use it.
+    The inputs use that layout in two cases. One is that `fc.compile` was called with ciphertexts
+    from `encrypt_message`, whose types are then in `goal.states`. The other is that parameters were
+    given, and each encrypted input's last axis is exactly as long as their slot count. A model of
+    tables, which are inputs with any number of rows, never uses that layout.
     """
     if Declared.of(compilation).tables:
         return None

@@ -5,8 +5,9 @@ plaintext, and a ResNet-20 needs tens of gigabytes of them. So a network with la
 keeps the channels of a pixel together, and gives every row of pixels the same number of slots. A
 convolution is then two steps:
 
-1. For each row of the kernel, move the image's rows into place, and zero those beyond its edge.
-2. Convolve each image row with that row of the kernel, and add up the results.
+1. For each row of the kernel, move to each output row the image row that this kernel row reads for
+   it, or zeros where that image row would be beyond the edge.
+2. Convolve each moved row with that row of the kernel, and add up the results for all kernel rows.
 
 The diagonals of the second step repeat with every row, so only one short period is encoded. The
 price is one more depth. Images have the shape (batch, channels, height, width).
@@ -27,7 +28,8 @@ from ringloom.ops.linear_maps.packed import Placed, Places, RowByRow
 from ringloom.ops.linear_maps.views import Slice
 from ringloom.values.types import Axes
 
-# If any 2D convolution has more multiplications than this, all of them are computed row by row.
+# A convolution is large if it has more multiplications than this. One large convolution makes all
+# the Program's 2D convolutions go row by row, with the exceptions that `row_length` lists.
 _LARGE = 1 << 20
 # The height axis, both of an image and of a convolution's weights.
 _HEIGHT_AXIS = 2
@@ -36,8 +38,8 @@ _HEIGHT_AXIS = 2
 def is_image_layer(linear_map: LinearMap) -> TypeGuard[Convolution]:
     """Tell whether a map is a 2D convolution that can gain from going row by row.
 
-    A pooling is also a Convolution, but is excluded. It has a single filter, so it has few
-    diagonals in any layout.
+    A convolution with a single filter of a single channel is excluded, because it has few diagonals
+    in any layout. A pooling is such a Convolution.
     """
     return (
         isinstance(linear_map, Convolution)
@@ -92,10 +94,10 @@ def by_rows(layer: Convolution, length: int) -> Iterator[tuple[Slice, Axes, RowB
 
 
 def _places(shape: Axes, length: int) -> Places:
-    """Return an image's slot positions, with adjacent channels and `length` slots for each row.
+    """Return an image's slot positions, with a pixel's channels adjacent and `length` slots a row.
 
-    A row's pixels are spread evenly over its slots. So after a stride of 2, each output pixel lies
-    where its input pixels were, and needs only short rotations.
+    A row's pixels are spread evenly over its slots. So after a stride of 2, each output pixel has
+    the place in its row that its input pixels had in theirs, and only short rotations are needed.
     """
     batch, _, height, width = map(power_of_two, shape)
     return Places(batch * height * length, shape, (height * length, 1, length, length // width))

@@ -1,10 +1,11 @@
 """Computes large dense layers row by row, so that their encoded weights stay small.
 
-This is for a layer that changes the length of many rows, as a transformer's feed-forward layers do.
-Between rows of different lengths, every diagonal fills a whole plaintext: a layer from 128 to 512
-features on 32 tokens needs 2 GB of them. So the short rows are first padded to the long length. The
-layer then applies to each row by itself, and its diagonals repeat with every row. The price is one
-more depth.
+A row here is one vector of features, such as a token's. This module is for a layer that changes the
+length of many rows, as a transformer's feed-forward layers do. If the input rows and the output
+rows take different numbers of slots, every diagonal fills a whole plaintext: a layer from 128 to
+512 features on 32 tokens needs 2 GB of them. So the shorter rows are padded to the length of the
+longer ones. The layer then applies to each row by itself, and its diagonals repeat with every row.
+The price is one more depth, for moving the shorter rows into or out of that padded layout.
 """
 
 from dataclasses import dataclass, replace
@@ -41,8 +42,9 @@ class WideLayer:
     def is_worthwhile(self, slots: int) -> bool:
         """Tell whether the layer is large and gets shorter diagonals by going row by row.
 
-        It must also have more rows than `_stretch`, and stay within the size limit for an encrypted
-        tensor.
+        The diagonals get shorter if one row fits `_LEAST_REPEATS` times into `slots`, but the whole
+        vector does not. The layer must also change the rows' padded length, have more rows than the
+        factor of that change (`_stretch`), and stay within the size limit for an encrypted tensor.
         """
         is_large = self.product.weights.size >= _MANY_WEIGHTS and self._stretch > 1
         diagonals_shrink = _LEAST_REPEATS * self._row_slots <= slots < _LEAST_REPEATS * self.period
@@ -94,8 +96,9 @@ class WideLayer:
         """Return the layout of rows with `columns` elements.
 
         The vector is cut into `_stretch` equal sections, and row r goes to section r mod
-        `_stretch`. All the rows of one section then move equally far from a tightly packed layout,
-        so that move takes few diagonals.
+        `_stretch`. Compared with a layout that has the shorter rows back to back, all the rows of
+        one section are then displaced by the same distance. So converting between the two layouts
+        takes only one diagonal for each section.
         """
         place_in_section, section = np.divmod(np.arange(self._row_count), self._stretch)
         starts = section * (self.period // self._stretch) + place_in_section * self._row_slots

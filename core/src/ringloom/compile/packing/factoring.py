@@ -5,8 +5,10 @@ slots first, and only half of the map's entries remain. If it writes the same va
 and r + 2^b, one rotation can make the copy afterwards. A sum or a broadcast over 128 elements then
 takes 7 rotations and a mask, in place of 128 diagonals.
 
-In this module a "bit" is such a distance 2^b. The same search finds both patterns. For sums, a
-"line" is a row of the matrix and a "place" is a column. For broadcasts, they are swapped.
+In this module a "bit" is such a distance 2^b, between two slots whose numbers differ only in bit b.
+An "entry" is a nonzero element of the map's matrix, whose rows are the result's slots and whose
+columns are the operand's. The same search finds both patterns. For sums, a "line" is a row of the
+matrix and a "place" is a column. For broadcasts, a line is a column and a place is a row.
 """
 
 import numpy as np
@@ -23,14 +25,16 @@ _MOST_ENTRIES = 1 << 23
 def factors_of(placed: Placed, slots: int, masked: bool) -> list[LinearMap] | None:
     """Return maps that equal `placed` when applied in order, or None if nothing factors out.
 
-    The maps are any summing rotations, the remaining matrix and any copying rotations. With
-    `masked`, the copies may also land in the result's padding. A map that is too large to search
-    gives None too.
+    The maps are the rotations that sum, if any, the remaining matrix, and the rotations that copy,
+    if any. `masked` means that the result's padding may hold anything, so the copies may land there
+    too. A map with more than `_MOST_ENTRIES` entries also gives None.
     """
     if placed.products > _MOST_ENTRIES:
         return None
-    # Two kinds of bit need no factoring. The diagonal method already sums over distances beyond a
-    # short result's length, and a short operand already repeats beyond its own length.
+    # Some bits need no factoring. If the result is shorter than a ciphertext, the diagonal method
+    # already ends by summing over the distances from the result's length up to `slots`. An operand
+    # that is shorter than a ciphertext repeats to fill the slots, so those copies exist already.
+    # Copies are made only within one ciphertext.
     summable = [bit for bit in _bits(placed.width) if bit < placed.height or bit >= slots]
     repeatable = _bits(min(placed.height, placed.width, slots))
     rows, columns, weights = next(placed.entries())
@@ -61,7 +65,10 @@ def _bits(period: int) -> list[int]:
 
 
 def _candidate_bits(lines: Indices, places: Indices, weights: Floats, bits: list[int]) -> list[int]:
-    """Return the `bits` at which the first entry pairs up, as `_paired_bits` defines that."""
+    """Return the `bits` at which the first entry has a partner, as a quick test of which to try.
+
+    A partner has the same line and weight, and a place that differs only in that bit.
+    """
     if not len(lines):
         return []
     partners = places[(lines == lines[0]) & (weights == weights[0])] ^ places[0]
@@ -75,8 +82,10 @@ def _paired_bits(
 
     `entries` are arrays of lines, places and weights. Two entries pair up if they have the same
     line and weight, and their places differ only in that bit. The one with the lower place remains.
-    `matters` has a flag for each place. An entry needs no partner if the partner's place is higher
-    and its flag is false.
+
+    `matters` has a flag for each place. It is false for padding that is harmless to include: the
+    operand's zeros in a sum, or in a broadcast the result's slots that may hold anything. An entry
+    needs no partner if the partner's place would be higher than its own, and has a false flag.
     """
     lines, places, weights = entries
     order = np.argsort(lines * len(matters) + places, kind="stable")

@@ -28,12 +28,13 @@ from ringloom.ops.linear_maps.packed import Placed, Places
 from ringloom.values.sparse import Indices, SparseMatrix
 from ringloom.values.types import Axes
 
-# The charges, in key switches, for using a depth and for converting a result to another layout.
+# The charges, in key switches, for using a depth on one ciphertext and for converting a result to
+# another layout. `layout_cost` also charges `_DEPTH_COST` for each ciphertext that a layout takes.
 _DEPTH_COST, _CONVERSION_COST = 4, 64
 # The charge for a depth when depth must be saved. It outweighs any amount of work.
 _SCARCE_DEPTH_COST = 1 << 30
 # A map is tested for being a sum of rotations, with no masks, only if its diagonals have at most
-# this many entries.
+# this many entries in all, counting their zeros.
 _MOST_FILLED_ENTRIES = 1 << 23
 # A map is factored only if its work exceeds `_LEAST_WORK_TO_FACTOR`, and factoring leaves less than
 # `_WORK_SHARE` of that work. A smaller gain is not worth it, because the diagonals of an unfactored
@@ -43,7 +44,7 @@ _LEAST_WORK_TO_FACTOR, _WORK_SHARE = 6, 0.75
 
 @dataclass(frozen=True)
 class PackedForm:
-    """One way to compute a packed map: `factors` applied in order, with their work and depth."""
+    """One way to compute a packed map: the maps `factors` in turn, with their work and depth."""
 
     factors: list[LinearMap]
     work: float
@@ -51,7 +52,10 @@ class PackedForm:
 
 
 def packed_map(placed: Placed, slots: int) -> PackedForm:
-    """Return the form in which to compute a map that only moves and adds elements."""
+    """Return how to compute a map with equal weights, such as a move, a broadcast or a sum.
+
+    This is `cheapest_form` with a shortcut for a map whose diagonals have no zeros.
+    """
     form = DiagonalForm(placed, slots)
     # If no diagonal has a zero, the map is a sum of rotations of the whole vector, and needs no
     # mask.
@@ -63,11 +67,15 @@ def packed_map(placed: Placed, slots: int) -> PackedForm:
 def cheapest_form(
     placed: Placed, slots: int, masked: bool, form: DiagonalForm | None = None
 ) -> PackedForm:
-    """Return the map as a sum of rotations, as a factored map, or as it is.
+    """Return the first of these ways to compute the map that applies.
 
-    A sum of rotations uses no depth, so it is taken whenever one is found. The factored form is
-    taken if it is clearly cheaper than the map itself. `masked` allows the result's padding to hold
-    anything. `form` is the map's DiagonalForm for `slots`, if the caller has already computed it.
+    1. A sum of rotations times small integers, if the map is found to be one. That uses no depth.
+    2. The map with its sums and broadcasts factored out (see `factoring.py`), if that is clearly
+       less work.
+    3. The map as it is.
+
+    `masked` allows the result's padding to hold anything. `form` has the map's diagonals for
+    `slots`, if the caller has already computed them.
     """
     if placed.products <= _MOST_FILLED_ENTRIES:
         is_long = max(placed.height, placed.width) > slots
@@ -83,9 +91,10 @@ def cheapest_form(
 def _as_rotations(placed: Placed, form: DiagonalForm, masked: bool) -> Sparse | None:
     """Return the map as a sum of rotations times small integers, or None if it is not one.
 
-    Such a sum needs no plaintext product, and so no depth. Each diagonal must be constant, but its
-    zeros may be ignored where they multiply the operand's padding, which is zero anyway. With
-    `masked`, they may instead be ignored where they write to the result's padding.
+    Such a sum needs no plaintext product, and so no depth. Each diagonal in `form` must repeat one
+    weight, except that it may be zero where it multiplies the operand's padding, which is zero
+    anyway. With `masked`, the diagonals may instead be zero where they write to the result's
+    padding.
     """
     source, target, count = placed.source, placed.target, form.diagonal_count
     if not 0 < count <= MAX_ROTATIONS or count * form.length > _MOST_FILLED_ENTRIES:
@@ -160,8 +169,9 @@ class MapToPack:
 def cheapest_layout(maps: Sequence[MapToPack], slots: int, wanted: Layout | None = None) -> Layout:
     """Return the cheapest of a few candidate layouts for the results of `maps` to share.
 
-    The results must all have the same size. If `wanted` is given, any other layout is charged for
-    its later conversion to `wanted`.
+    The results must all have the same size. The candidates are `wanted`, if it is given, and the
+    layouts that suit the two maps with the most multiplications. Any layout other than a given
+    `wanted` is charged for its later conversion to `wanted`.
     """
     heaviest = sorted(maps, key=lambda item: -item.logical.products)[:2]
     offered = [*filter(None, [wanted]), *(x for item in heaviest for x in _candidate_layouts(item))]
@@ -174,7 +184,11 @@ def cheapest_layout(maps: Sequence[MapToPack], slots: int, wanted: Layout | None
 def layout_cost(
     maps: Sequence[MapToPack], layout: Layout, slots: int, wanted: Layout | None
 ) -> float:
-    """Return the maps' cost in `layout`, plus charges for its period and for reaching `wanted`."""
+    """Return the cost of computing the results of `maps` in `layout`, in key switches.
+
+    It includes a charge for each ciphertext that the layout takes, and one for converting the
+    results to `wanted` if that is given and differs from `layout`.
+    """
     total = sum(item.cost(layout, slots) for item in maps) + _DEPTH_COST * max(
         layout.period / slots, 1
     )
@@ -203,7 +217,7 @@ def by_columns(shape: Axes) -> Layout:
 
 
 def _candidate_layouts(item: MapToPack) -> Iterator[Layout]:
-    """Yield the layouts worth pricing: row-major, and any derived from the operand's layout."""
+    """Yield layouts to try for the result: row-major, and any that follow the operand's layout."""
     height = item.logical.height
     yield Layout.in_order(height)
     # A result element's anchor is the lowest slot of the operand that it reads. Placing the element
@@ -221,11 +235,12 @@ def _candidate_layouts(item: MapToPack) -> Iterator[Layout]:
 
 
 def _strided(anchors: Indices) -> Indices | None:
-    """Return distinct positions for result elements whose anchors collide.
+    """Return distinct positions for a result whose elements cannot all lie at their anchors.
 
-    `anchors` has the lowest slot that each element reads. An axis along which the anchors advance,
-    such as a convolution's width, keeps that stride. The other axes, such as its output channels,
-    are fitted into the gaps. The result is None if the strides would need too long a vector.
+    `anchors` has the result's shape, and the lowest slot of the operand that each element reads. An
+    axis along which the anchors advance, such as a convolution's width, takes their most common
+    advance as its stride. The other axes, such as the output channels, are fitted into the gaps.
+    The result is None if those strides alone would reach a quarter of `MAX_PERIOD`.
     """
     pattern, free = np.zeros([1] * anchors.ndim, np.int64), list(anchors.shape)
     for axis in reversed(range(anchors.ndim)):
@@ -244,8 +259,8 @@ def _strided(anchors: Indices) -> Indices | None:
 def _free_shifts(pattern: Indices, count: int) -> Indices:
     """Return `count` shifts at which copies of the positions `pattern` do not overlap.
 
-    The copies first fill the gaps of one block of slots, and then those of the next. A block's
-    length is the least power of two that holds `pattern`.
+    A block here is a run of slots whose length is the least power of two that holds `pattern`. As
+    many copies as fit are interleaved in the first block, then in the second, and so on.
     """
     block = 1 << int(pattern.max()).bit_length()
     spectrum = np.fft.rfft(np.bincount(pattern), 2 * block)

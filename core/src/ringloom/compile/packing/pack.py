@@ -1,9 +1,12 @@
 """The pass that turns each encrypted tensor into a vector whose length is a power of two.
 
 `arrangement.py` decides the layouts, and this module rewrites the operations to use them. A linear
-map writes straight into the layout that its result needs, unless it is computed row by row.
-Positions that hold no element are padding. They hold zeros, so no sum has to mask them. Only a
-value that is next multiplied by zeros in those positions may hold anything else.
+map writes straight into the layout that its result needs. Only a map that is computed row by row
+has layouts of its own, and may need conversions before and after it.
+
+Positions that hold no element are padding. They hold zeros, so no sum has to mask them. The one
+exception is a tensor whose only use is an elementwise product. Its padding may hold anything,
+because the other factor's padding is zero.
 """
 
 import functools
@@ -45,8 +48,8 @@ from ringloom.ops.linear_maps.views import Gather, Scale, Spread
 from ringloom.values.sparse import Floats
 from ringloom.values.types import Axes, TensorType
 
-# A constant whose vector is at most this long is stored already laid out. A longer one is stored
-# compactly, with a map that lays it out.
+# If a constant's packed vector is at most this long, the Program stores that vector. Otherwise it
+# stores only the constant's own elements, and a linear map that broadcasts and packs them.
 _SHORT_VECTOR = 1 << 10
 
 
@@ -59,8 +62,8 @@ class Pack:
     use that function's layout too.
 
     It needs a Program of sums, products, linear maps and polynomials, as `Linearize`,
-    `ExpandSoftmax` and `ApproximateActivations` leave it. The report has a decision with the
-    layouts of each linear map and matrix product.
+    `ExpandSoftmax` and `ApproximateActivations` leave it. The report's `decisions` have a line for
+    each linear map and matrix product, with the layout of its result.
     """
 
     @needs_unpacked_tensors
@@ -128,8 +131,9 @@ class _Packer(Rewriter):
                     b, y, tensor.subtract(b, on_elements, self.constant(value_at_zero))
                 )
             case tensor.within if x.index in self._producers and self._users[result.index]:
-                # The range that this node states tightens the error forecast. So the node stays,
-                # with its range widened to include the padding's zeros.
+                # This node states a range for an intermediate value, which tightens the error
+                # forecast. So the node stays, with its range widened to include the padding's
+                # zeros. The range of an input or a result is stated in the Interface instead.
                 low, high = node.attributes["low"], node.attributes["high"]
                 return tensor.within(b, self[x], low=min(low, 0.0), high=max(high, 0.0))
             case tensor.reshape | tensor.within | tensor.in_order:
@@ -151,7 +155,11 @@ class _Packer(Rewriter):
         return Declared.of(self.old).named_result(port)
 
     def _apply_map(self, x: Ref, item: MapToPack, target: Layout) -> Ref:
-        """Apply a map to the vector `x`. A permutation that moves nothing emits no operation."""
+        """Apply a map to the vector `x`, and return its result in the layout `target`.
+
+        A permutation emits no operation if every element is already in the slot that `target`
+        gives it.
+        """
         logical, source = item.logical, item.source
         if isinstance(logical, Gather) and logical.height == logical.width:
             is_in_place = np.array_equal(source.positions[logical.sources], target.positions)
@@ -167,7 +175,8 @@ class _Packer(Rewriter):
     def _product(self, node: Node, shape: Axes) -> Ref:
         """Multiply two matrices: spread both into the cube of terms, multiply, and sum.
 
-        The cube has a slot for each term `left[i, k] * right[k, j]`, as `products.py` describes.
+        The cube has a slot for each term `left[i, k] * right[k, j]`, and a scheme says which slot,
+        as `products.py` describes. `shape` is the cube's (batch, rows, inner, columns).
         """
         result = node.results[0]
         scheme = self.layouts.scheme_of(node, shape)
@@ -188,7 +197,10 @@ class _Packer(Rewriter):
     def _spread_into_cube(
         self, scheme: products.Scheme, old: Ref, layout: Layout, places: Places
     ) -> Ref:
-        """Convert an operand to `layout`, and copy each element to every term that uses it."""
+        """Convert an operand to `layout`, and copy each element to every term that uses it.
+
+        `places` has the same positions as `layout`, but over the scheme's padded axes.
+        """
         if old.type.encrypted:
             x = self._converted(self[old], old.type.axes, self.layouts[old], layout)
         else:
@@ -205,8 +217,9 @@ class _Packer(Rewriter):
     def _absorb_factor(self, product: Ref) -> float | None:
         """Return the scalar that multiplies `product` in its only use, and drop that operation.
 
-        The result is None if there is no such scalar. The caller multiplies the scalar into the
-        mask that the sum of the product's terms needs anyway, and so saves a depth.
+        `product` is the result of a matrix product, and reshapes of it are looked through. The
+        result is None if there is no such scalar. This is for a product whose sum over its terms
+        needs a mask. The caller multiplies that mask by the scalar, and so saves a depth.
         """
         while self._uses[product.index] == 1 and self._users[product.index]:
             (user,) = self._users[product.index]
@@ -221,7 +234,7 @@ class _Packer(Rewriter):
         return None
 
     def _converted(self, x: Ref, shape: Axes, source: Layout, target: Layout | None) -> Ref:
-        """Return the vector `x` converted from the layout `source` to `target`."""
+        """Return the vector `x` moved from the layout `source` to `target`, if that is not None."""
         if target is None or source == target:
             return x
         return self._apply_map(x, MapToPack(Scale.by(source.size), source, shape, shape), target)

@@ -2,7 +2,11 @@
 
 The diagonal method computes a map as a sum of rotations of its operand, each multiplied by one
 diagonal of the matrix. A "step" is the amount of one rotation. If the vectors span several
-ciphertexts, the matrix is cut into blocks, one for each pair of a source and a target ciphertext.
+ciphertexts, the matrix is cut into blocks, one for each pair of a source ciphertext (of the
+operand) and a target ciphertext (of the result). To need fewer rotations and keys, each step is
+split into a sum of a baby step, which rotates the source, and a giant step, which rotates a sum of
+products. `key_size` says what that split favours: "fast" for less time, or "small" for fewer keys.
+
 The package `levels` prices these plans, and `ckks/linear_emission.py` carries them out.
 """
 
@@ -24,10 +28,10 @@ from ringloom.values.sparse import Floats
 # each times an integer whose magnitude is at most `MAX_FACTOR`.
 MAX_ROTATIONS = 64
 MAX_FACTOR = 1 << 20
-# A map that needs at most this many rotation keys is not rearranged to save keys.
+# If a map needs at most this many rotation keys, `MatrixPlan._share_keys` leaves it as it is.
 _FEW_KEYS = 12
-# A map with more multiplications than this, and no repeated weights, is not searched for diagonals
-# that repeat.
+# The diagonals of a map are not tested for a short period if the map has more multiplications than
+# this, and each of its matrix entries has a weight of its own.
 _MANY_PRODUCTS = 1 << 20
 
 
@@ -51,7 +55,11 @@ class BlockPlan:
     after: int = 0
 
     def stretched_period(self, lanes: int) -> int:
-        """Return the period when `lanes` rows of a table share the slots. A period of 1 stays 1."""
+        """Return the diagonals' period when a table's rows run together, `lanes` at a time.
+
+        Each slot is then stretched into `lanes` neighbouring slots, one for each row. A period of 1
+        means constant diagonals, which stay constant.
+        """
         return self.period * lanes if self.period > 1 else 1
 
     def split(self, key_size: str) -> Steps:
@@ -74,12 +82,13 @@ class MatrixPlan:
         self.height, self.span, self.copies = form.height, form.span, form.copies
         self.targets, self._is_by_row = form.targets, form.is_by_row
         self.blocks: list[BlockPlan] = []
-        # Consecutive blocks may share their diagonals, so the last block's diagonals are kept,
-        # keyed by where they start in `form.table`.
+        # The blocks of a row-by-row map all have the same diagonals. So the previous block's
+        # diagonals are kept, by the row at which they start in `form.table`.
         diagonals: dict[int, Floats] = {}
         is_aperiodic = linear_map.products > _MANY_PRODUCTS and not linear_map.repeats_weights
         for block in form.blocks:
-            # Diagonals of unrelated weights do not repeat, so their large table is not built.
+            # Diagonals of unrelated weights have no short period, so `form.table`, the large array
+            # of all the diagonals, is not built to look for one.
             if is_aperiodic:
                 self.blocks.append(
                     BlockPlan(block.target, block.source, block.steps, form.length, None)
@@ -95,10 +104,11 @@ class MatrixPlan:
         self._share_keys()
 
     def _share_keys(self) -> None:
-        """Take a shift out of each block's steps, if that leaves fewer than half of the keys.
+        """Take a shift out of each block's steps, if the map then needs under half as many keys.
 
-        Blocks often have the same steps except for a common shift. Without their shifts they share
-        keys, and each shift is reached by a rotation from the previous one.
+        Blocks often have the same steps but for an offset, such as (0, 1, 2) and (64, 65, 66). Once
+        that offset is the block's shift, such blocks share keys. The shifts of one ciphertext are
+        applied in a chain, so only the gaps between them need further keys.
         """
         unshifted, count = self.blocks, len(self.rotations("fast"))
         if count <= _FEW_KEYS or len(unshifted) == 1 or self._is_by_row:
@@ -136,7 +146,10 @@ class MatrixPlan:
         return self.span // 2 - (self.span // 2 - step) % self.span
 
     def rotations(self, key_size: str) -> set[int]:
-        """Estimate the set of steps that need keys. Evenly spaced giant steps share one key."""
+        """Estimate the set of steps that need keys.
+
+        Giant steps are applied in a chain, so only the gaps between them need keys.
+        """
         steps = {-self.height << k for k in range(self.copies.bit_length() - 1)}
         for own in {block.steps for block in self.blocks}:
             if self.depth:
@@ -169,6 +182,7 @@ class RotateAndAddPlan:
     def __init__(self, linear_map: RotateAndAdd, slots: int) -> None:
         self.steps = [step for step in linear_map.steps if abs(step) < slots]
         self.part_steps = [step // slots for step in linear_map.steps if abs(step) >= slots]
+        # Each step by whole ciphertexts sums them in pairs, after which only half are needed.
         parts = max(linear_map.size // slots, 1) >> len(self.part_steps)
         self.work = float(parts * len(self.steps))
 
@@ -223,9 +237,13 @@ def work_in_key_switches(
 ) -> float:
     """Estimate the time of a map, given the `steps` of each of its blocks.
 
-    `has_products` means that the rotations are multiplied by plaintext diagonals. A block then uses
-    hoisted baby steps and giant steps. Otherwise each nonzero step is one key switch. `copies` and
-    `targets` are as in `MatrixPlan`.
+    `has_products` means that the rotations are multiplied by plaintext diagonals. A block of n
+    diagonals then costs 1 + n / 8 + sqrt(n), since it has n plaintext products and about sqrt(n)
+    giant steps, and its baby steps are hoisted. A block with no rotation costs 0.25. Without
+    `has_products`, each nonzero step is one key switch.
+
+    At the end, each of the result's `targets` ciphertexts adds up its `copies` partial sums, which
+    takes log2(copies) rotations.
     """
     if has_products:
         work = sum(1 + len(own) / 8 + math.sqrt(len(own)) if any(own) else 0.25 for own in steps)

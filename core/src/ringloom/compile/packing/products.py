@@ -4,9 +4,12 @@ The terms left[i, k] * right[k, j] form a cube, with the axes (batch, row i, inn
 Both operands are spread into the cube, multiplied element by element, and summed over k. A scheme
 says which slot holds each term, and that alone decides the work.
 
-The cube is stored as a sequence of 2D planes. The good schemes skew it: a term's plane is a
-difference of its indices, such as j - i. Each plane then needs only a rotation of an operand, and
-the only plaintexts are masks. A `Places` gives the slot of each element of a tensor.
+The cube is stored as a sequence of 2D planes. The good schemes skew it: the number of a term's
+plane is a difference of its indices, such as j - i modulo the number of planes. Each plane is then
+filled by rotating an operand, and the only plaintexts are masks.
+
+A `Places` gives the slot of each element of a tensor, as a `Layout` does, but also has the tensor's
+shape.
 """
 
 import math
@@ -29,13 +32,13 @@ from ringloom.values.types import Axes
 # The axes of the cube.
 _BATCH, _ROW, _INNER, _COLUMN = range(4)
 # The charge for each depth that a scheme or a change of layout uses, in key switches.
-_CONVERSION_DEPTH_COST = 8
-# A padded cube may take this many times as many slots as it has terms. `cheapest_scheme` also
-# accepts any candidate whose cube fits in four ciphertexts.
+_DEPTH_COST = 8
+# A cube with its padding may take up to this many slots for each term. `cheapest_scheme` also
+# accepts a scheme with more padding, if its cube fits in four ciphertexts.
 _MOST_PADDING = 8
 # If the matrix has no layout yet, a matrix-vector product with at least this many terms goes
 # straight to `_by_diagonals`, because comparing the costs of all the schemes would be slow.
-_LONG_VECTOR = 1 << 16
+_MANY_TERMS = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -86,13 +89,15 @@ def operand_shapes(shape: Axes) -> list[Axes]:
 def cheapest_scheme(
     shape: Axes, left: Layout | None, right: Layout | None, result: Layout | None, slots: int
 ) -> Scheme:
-    """Return the scheme with the least work for a product of (batch, rows, inner, columns).
+    """Return the cheapest of a few schemes for a product of (batch, rows, inner, columns).
 
-    `left`, `right` and `result` are the layouts that are already fixed. A scheme is charged for
-    converting to or from them. None means that the layout is still free, and costs nothing.
+    The cost is the work plus a charge for each depth. `left`, `right` and `result` are the layouts
+    that are already fixed, and a scheme is charged for converting to or from them. None means that
+    the layout is still free, and costs nothing. A large matrix-vector product whose matrix has no
+    layout yet gets its scheme without any comparison.
     """
     left_shape, right_shape, _ = operand_shapes(shape)
-    if min(shape[_ROW], shape[_COLUMN]) == 1 and math.prod(shape) >= _LONG_VECTOR:
+    if min(shape[_ROW], shape[_COLUMN]) == 1 and math.prod(shape) >= _MANY_TERMS:
         if shape[_COLUMN] == 1 and left is None:
             return _by_diagonals(shape, slots) or _in_order(shape)
         if shape[_ROW] == 1 and right is None:
@@ -116,12 +121,12 @@ def cheapest_scheme(
         maps = scheme.spreading(scheme.left), scheme.spreading(scheme.right), scheme.summing()
         first, second, total = (packed_map(item, slots) for item in maps)
         depths = max(first.depth, second.depth) + total.depth
-        work = first.work + second.work + total.work + _CONVERSION_DEPTH_COST * depths
+        work = first.work + second.work + total.work + _DEPTH_COST * depths
         # The elementwise product counts as half a key switch for each ciphertext of the cube.
         work += len(np.unique(scheme.cube.positions // slots)) / 2
         for given, own in zip((left, right, result), scheme.layouts(shape), strict=True):
             if given not in (None, own):
-                work += _conversion(given, own, slots).work + _CONVERSION_DEPTH_COST
+                work += _conversion(given, own, slots).work + _DEPTH_COST
         return work
 
     return min(fitting, key=cost) if fitting else _in_order(shape)
@@ -134,7 +139,10 @@ def _conversion(source: Layout, target: Layout, slots: int) -> PackedForm:
 
 
 def _candidates(shape: Axes, left: Places, right: Places, slots: int) -> Iterator[Scheme | None]:
-    """Yield the asymmetric schemes, which are also tried on the transposed product."""
+    """Yield the schemes that treat the two operands differently, or None for one that cannot apply.
+
+    Such a scheme is worth trying on the transposed product too.
+    """
     yield _by_inner_products(shape, left, right)
     yield _by_skewed_rows(shape, left, right)
     yield _by_diagonals(shape, slots)
@@ -143,8 +151,9 @@ def _candidates(shape: Axes, left: Places, right: Places, slots: int) -> Iterato
 def _by_inner_products(shape: Axes, left: Places, right: Places) -> Scheme:
     """Return the scheme whose plane t pairs the left operand's row i with the right's column i + t.
 
-    The scheme suits `q @ k.T`. The sums of plane t move to where the left operand has its column t,
-    so the result is skewed.
+    The scheme suits attention's `queries @ keys.T`. The sum for the result's element (i, i + t)
+    goes to the slot of the left operand's element (i, t), so the result is skewed: its row i is
+    rotated by i. The index i + t is taken modulo the number of columns.
     """
     _, rows, inner, columns = shape
     grid, skew = _grid(left), (0, -1, 0, 1)
@@ -156,9 +165,10 @@ def _by_inner_products(shape: Axes, left: Places, right: Places) -> Scheme:
 
 
 def _by_skewed_rows(shape: Axes, left: Places, right: Places) -> Scheme | None:
-    """Return the scheme whose plane t uses the right operand with its rows rotated by t.
+    """Return the scheme whose plane t has the terms with k = i + t, modulo the inner length.
 
-    It suits a skewed left operand, such as attention weights from `_by_inner_products`. Return
+    Row i of that plane is the right operand's row i + t, times one element of the left operand. The
+    scheme suits a skewed left operand, such as attention weights from `_by_inner_products`. Return
     None if the left operand has more rows than columns.
     """
     _, rows, inner, _ = shape
@@ -178,16 +188,19 @@ def _by_outer_products(shape: Axes, left: Places, right: Places) -> Scheme:
 
 
 def _by_two_skews(shape: Axes) -> Scheme | None:
-    """Return the scheme that skews both operands and multiplies their shifts (Jiang et al., 2018).
+    """Return the scheme of Jiang et al. (2018), which stores both operands skewed.
 
-    It pads all sides to one length. Return None if the matrices are too far from square for that.
+    The left operand's row i is rotated by i, and the right operand's column j by j. Plane t is then
+    the elementwise product of the left one with its columns shifted by t, and the right one with
+    its rows shifted by t. The scheme pads all sides to one power of two. Return None if that would
+    multiply the number of terms by more than `_MOST_PADDING`.
     """
     side = power_of_two(max(shape[_ROW:]))
     padded = shape[_BATCH], side, side, side
     if math.prod(padded) > _MOST_PADDING * math.prod(shape):
         return None
     batch, row, _, column = np.ogrid[: shape[_BATCH], :side, :1, :side]
-    # The rows are outermost, so that a shift of them is one rotation.
+    # The row axis lies outside the batch axis, so one rotation shifts the rows of every matrix.
     batch, row = batch * side, row * side * power_of_two(shape[_BATCH])
     row_stride = side * power_of_two(shape[_BATCH])
     left = _skewed(_without(padded, _COLUMN), row + batch, (0, -1, 1, 0), side, 1)
@@ -231,13 +244,17 @@ def _in_order(shape: Axes) -> Scheme:
 
 
 def _skewed(shape: Axes, grid: Indices, signs: Axes, modulus: int, stride: int) -> Places:
-    """Return places that put each `index` at `grid + stride * (dot(signs, index) % modulus)`."""
+    """Return the Places of a skewed tensor of `shape`.
+
+    The element at `index` lies in the slot `grid[index] + stride * (dot(signs, index) % modulus)`,
+    where `grid` is broadcast to `shape`.
+    """
     period = 1 << int(grid.max() + (modulus - 1) * stride).bit_length()
     return SkewedPlaces(period, shape, (), compacted(grid.astype(float)), signs, modulus, stride)
 
 
 def _listed(layout: Layout, shape: Axes) -> Places:
-    """Return a layout as Places with exactly the axes `shape`."""
+    """Return a layout as Places with the axes `shape`, even where `Places.of` would flatten it."""
     found = Places.of(layout, shape)
     if found.shape == shape:
         return found

@@ -16,7 +16,7 @@ def likely_slots(compilation: Compilation, constants: Constants) -> int:
     """Return the number of slots that the Program will probably have.
 
     If the parameters are already fixed, the number is exact. Otherwise it is that of the smallest
-    secure ring for the Program's depth, at a typical scale.
+    ring in `_RINGS` that has 128-bit security at the Program's depth and a typical scale.
     """
     if config := Goal.of(compilation).config or compilation.program.config:
         return config.num_slots
@@ -25,6 +25,7 @@ def likely_slots(compilation: Compilation, constants: Constants) -> int:
         if is_encrypted_tensor(result := node.results[0]):
             entry = max(depths.get(ref.index, 0) for ref in node.operands)
             depths[result.index] = entry + depth_of(node, constants)
+    # Two more scales' worth of bits allow for the base and the special primes.
     bits = (max(depths.values(), default=0) + 2) * _TYPICAL_SCALE_BITS
     log_n = next((log_n for log_n in _RINGS if bits <= max_modulus_bits(log_n, 128)), _RINGS[-1])
     return 1 << log_n - 1
