@@ -12,8 +12,9 @@ Automorphism::Automorphism(std::size_t degree, std::uint64_t element) {
   const auto reversed = bit_reversal(degree);
   moves_.resize(degree / 8);
   for (std::uint32_t i = 0; i < degree; ++i) {
-    // Entry i is the polynomial evaluated at psi^(2 bitreverse(i) + 1), for a root psi of order 2N.
-    // The result takes it from the operand's entry whose exponent is `element` times as large.
+    // Entry i of a row is the polynomial evaluated at psi^e, where e = 2 * bitreverse(i) + 1 and
+    // psi is a root of unity of order 2N. So entry i of the result is the operand evaluated at
+    // psi^(e * element), which is the operand's entry `source`.
     const std::uint32_t source = reversed[((2 * reversed[i] + 1) * element / 2) & (degree - 1)];
     if (i % 8 == 0) starts_.push_back(source), moves_[source / 8] = i + source % 8;
     orders_[starts_.back() % 8][i % 8] = {source % 8 * 2, source % 8 * 2 + 1};

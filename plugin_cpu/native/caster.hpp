@@ -1,5 +1,5 @@
 // Lets pybind11 pass a torch tensor (through DLPack) or a NumPy array as a `Tensor`, with no copy.
-// Only aligned, signed integers on the CPU are accepted.
+// It must be on the CPU, hold aligned signed integers, and have at most `Tensor::kMaxAxes` axes.
 #pragma once
 
 #include <pybind11/numpy.h>
@@ -43,6 +43,7 @@ struct pybind11::detail::type_caster<ringloom::Tensor> {
     const auto* view =
         static_cast<ringloom::DlTensor*>(PyCapsule_GetPointer(exported.ptr(), "dltensor"));
     if (!view) throw error_already_set();
+    // In DLPack, device type 1 is the CPU, kind 0 is a signed integer, and one lane is a scalar.
     const bool integers_on_the_cpu = view->device_type == 1 && view->kind == 0 && view->lanes == 1;
     if (!integers_on_the_cpu || view->rank > ringloom::Tensor::kMaxAxes || !view->strides)
       return false;
@@ -66,7 +67,8 @@ struct pybind11::detail::type_caster<ringloom::Tensor> {
         !(view.flags() & npy_api::NPY_ARRAY_ALIGNED_) || view.ndim() > ringloom::Tensor::kMaxAxes) {
       return false;
     }
-    // Keep the array alive for the call, as another thread could empty the list that holds it.
+    // Keep the array alive until the call returns. If the array came in a list, another thread
+    // could empty that list while the call runs without the GIL.
     loader_life_support::add_patient(view);
     value.data = static_cast<char*>(const_cast<void*>(view.data()));
     value.rank = static_cast<int>(view.ndim());

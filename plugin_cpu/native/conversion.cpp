@@ -1,3 +1,4 @@
+// conversion.hpp defines the terms: mixed-radix digits, weights, blocks, columns and an NTT's top.
 #include "conversion.hpp"
 
 #include <numeric>
@@ -12,12 +13,16 @@ using std::size_t;
 
 // `apply` converts this many coefficients at a time, so that their digits stay in L1.
 constexpr size_t kSpan = 256;
-// `convert_between_ntts` converts kTile columns at a time, and prefetches kFetchedColumns at a
-// time. Taking fewer adjacent columns would waste memory bandwidth.
+// A task of `convert_between_ntts` takes kFetchedColumns adjacent columns, which are prefetched
+// together, and converts them kTile at a time. Fetching fewer would waste memory bandwidth.
 constexpr size_t kTile = 64, kFetchedColumns = 128;
 
-// Returns the most terms that a sum of digits may add between reductions, which is `Digits::run`.
-// `sizes` has a bound on each product of a digit and its weight, in units of 2^51 q.
+// Returns how many terms a sum of digits modulo q may add from one reduction to the next.
+// `sizes[i]` bounds the magnitude of term i, a digit times its weight, in units of 2^51 * q.
+//
+// The kernels take at most 12 terms between reductions, and these must add up to less than 0.99
+// units (see `Digits` in row_kernels.hpp). A stored digit is at most 2^49 and a weight at most
+// q / 2, so a term is at most 1/8 of a unit, and the result is at least 7.
 size_t longest_run(const std::vector<double>& sizes) {
   const auto fits = [&](size_t run) {
     for (size_t i = 0; i < sizes.size(); i += run) {
@@ -27,7 +32,7 @@ size_t longest_run(const std::vector<double>& sizes) {
     return true;
   };
   size_t run = 12;
-  while (!fits(run)) --run;  // A product is at most 1/8, so a run of 7 always fits.
+  while (!fits(run)) --run;
   return run;
 }
 
@@ -105,6 +110,7 @@ ConversionPlan::Weights ConversionPlan::weights(const Modulus& q, size_t rows, s
   };
   for (size_t row = first; row < rows; factor = q.multiply(factor, from_[row++].value())) {
     const bool wide = from_[row].value() >> kDoubleBits;
+    // A prime above 2^50 has its digit in two rows, as low + 2^kSplitBits * high.
     add(factor, wide ? 1 << kSplitBits : from_[row].value() / 2);
     if (wide) add(q.multiply(factor, 1 << kSplitBits), 1 << kSplitBits);
   }

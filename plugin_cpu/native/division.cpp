@@ -1,3 +1,5 @@
+// division.hpp defines D, the dropped and the kept rows, and the correction. An item is one
+// polynomial of a batch.
 #include "division.hpp"
 
 #include "sweep.hpp"
@@ -7,11 +9,11 @@ namespace {
 
 using std::size_t;
 
-// Batch items are divided in groups that stay in L3. A group has at most this many residues in all,
-// unless it is a single item.
+// `apply` takes a batch in groups of items, so that a group stays in L3. A group's operands have at
+// most this many residues in all, unless the group is a single item.
 constexpr size_t kResiduesAtOnce = 1 << 19;
 
-// Returns 1 / D or -1 / D modulo each kept prime, where D is the product of `divisor`'s primes.
+// Returns 1 / D modulo each kept prime, or -1 / D if `negated`. `divisor` has the primes of D.
 std::vector<std::uint64_t> inverses_of(const Basis& divisor, const Basis& kept, bool negated) {
   std::vector<std::uint64_t> inverses;
   for (size_t row = 0; row < kept.size(); ++row) {
@@ -41,11 +43,13 @@ void Division::apply(const Tensor& x, const Tensor& out) const {
 void Division::divide(const Rows& x, const Rows& out, Span items) const {
   const size_t count = items.end - items.begin, degree = kept().degree(), size = kept()[0].chunk();
   const size_t drops = dropped().size(), keeps = kept().size(), block = degree / kBlocks;
-  // A result row of 8-byte words is large enough to serve as scratch for its own correction.
+  // A correction takes 8 bytes for each residue. If the result does too, each correction is
+  // computed in its own result row. Otherwise the corrections go in `spare`.
   const bool in_place = kept().word_bytes() == sizeof(Value);
   const BlockedRows remainders(count * drops, degree, Contents::kWiped);
   const BlockedRows spare(in_place ? 0 : count * keeps, degree, Contents::kWiped);
-  // The index i counts the dropped or the kept rows of all the items together.
+  // In `source`, i numbers the dropped rows of all the items, one item after another. In `words`,
+  // `result` and `correction`, it numbers the kept rows in the same way.
   const auto source = [&](size_t i) {
     return x(items.begin + i / drops, row_of_dropped(i % drops));
   };
@@ -55,7 +59,7 @@ void Division::divide(const Rows& x, const Rows& out, Span items) const {
     return in_place ? Columns{static_cast<Value*>(result(i)), block, block} : spare[i];
   };
 
-  // Do the dropped rows' inverse NTTs within blocks.
+  // Do the dropped rows' inverse NTTs, except for the last three stages.
   sweep(
       count * drops, degree, size, 0,
       [&](const Chunk& chunk, Lookahead& next) {
@@ -67,7 +71,8 @@ void Division::divide(const Rows& x, const Rows& out, Span items) const {
                      scratch);
       });
 
-  // Convert the remainders to the kept primes, which gives the corrections.
+  // Finish those NTTs, convert [x]_D to the kept primes, and multiply it by -1 / D. Then do the
+  // first three stages of the forward NTTs that turn these rows into the corrections.
   std::vector<BaseConversion> conversions(count, {&remainder_, {}, {}});
   for (size_t i = 0; i < count * drops; ++i) conversions[i / drops].from.push_back(remainders[i]);
   for (size_t i = 0; i < count * keeps; ++i) conversions[i / keeps].to.push_back(correction(i));

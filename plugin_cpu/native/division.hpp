@@ -1,7 +1,8 @@
 // Division by some primes of a basis, rounded to nearest. It serves both mod-down and rescale.
 //
-// Let D be the product of the dropped primes, and [x]_D the centred remainder of x modulo D. On
-// each kept row, in the NTT domain,
+// The primes to divide by are "dropped" with their rows, and the others are "kept". Let D be the
+// product of the dropped primes, and [x]_D the remainder of x modulo D that lies between -D/2 and
+// D/2. On each kept row, in the NTT domain,
 //
 //   round(x / D) = x / D + NTT(-[x]_D / D).
 //
@@ -19,7 +20,7 @@ class Division {
   Division(const Basis& basis, Span kept);
 
   // Returns the conversion that gives the correction's coefficients. It takes N times the dropped
-  // rows' coefficients, as an unscaled inverse NTT leaves them.
+  // rows' coefficients, because the inverse NTT before it omits the division by N.
   const ConversionPlan& remainder() const { return remainder_; }
   const Basis& kept() const { return remainder_.to(); }
   const Basis& dropped() const { return remainder_.from(); }

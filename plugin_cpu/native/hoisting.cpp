@@ -1,3 +1,5 @@
+// hoisting.hpp defines baby steps, and full-length and compact diagonals. A chunk is 2^k adjacent
+// entries of a row, starting at a multiple of 2^k. The loops here take one chunk at a time.
 #include "hoisting.hpp"
 
 #include <unistd.h>
@@ -9,7 +11,8 @@ namespace {
 
 using std::size_t;
 
-// The entries in a tile. One tile of all the baby steps stays in L1 while every sum reads it.
+// With compact diagonals, a chunk is summed in parts of this many entries, called tiles. One tile
+// of all the baby steps stays in L1 while every sum reads it.
 constexpr size_t kTile = 64;
 // The number of full-length diagonals that are read side by side. With more, the rows of a large
 // tensor compete for the same cache sets, and for the hardware prefetcher.
@@ -17,8 +20,9 @@ constexpr size_t kStreams = 4;
 // Chunks shorter than this are slow to read from memory.
 constexpr size_t kMinChunk = 512;
 
-// Returns the most bytes that all the keys together should have in one chunk. A whole chunk of them
-// is prefetched at a time, so it must fit in L2 with some space to spare.
+// Returns how many bytes of keys may be prefetched at a time. They must fit in L2 with space to
+// spare, so this is 4/5 of L2. An L2 that is larger than 1 MiB, or of unknown size, counts as
+// 1 MiB.
 size_t bytes_of_keys_ahead() {
   constexpr size_t kUsualCache = 1 << 20;
 #ifdef _SC_LEVEL2_CACHE_SIZE
@@ -29,7 +33,7 @@ size_t bytes_of_keys_ahead() {
 }
 
 // One result of `Hoisting::sums`. Its term t is `diagonals[t]` times the baby step `baby_steps[t]`.
-// A baby step is given by the index of its key, or by the number of keys if it is P x, unrotated.
+// A baby step is given by the index of its key, or by the number of keys for the unrotated P * x.
 struct Result {
   Rows components[2];
   std::vector<size_t> baby_steps;
@@ -38,8 +42,9 @@ struct Result {
 
 // The scratch memory and the loops of one call of `Hoisting::sums`.
 //
-// An automorphism maps each aligned chunk of a row to another. All the baby steps of a chunk can
-// therefore be computed, weighted and summed while they are in cache, and none is stored whole.
+// An automorphism maps each chunk of a row to one chunk. So one chunk of every baby step can be
+// computed, multiplied by the diagonals and summed while it is in cache, and no baby step is ever
+// stored whole. `shift` is log2(N / the length of a diagonal), which is 0 at full length.
 class BabySteps {
  public:
   BabySteps(const ModUp& mod_up, const Rows (&x)[2], const std::vector<Key>& keys,
@@ -70,7 +75,8 @@ class BabySteps {
   }
 
  private:
-  // Returns the largest size of chunk, down to kMinChunk, at which the prefetched keys fit in L2.
+  // Returns the size of a chunk. The usual size is halved, but not below kMinChunk, until one chunk
+  // of every digit and component of every key fits in `bytes_of_keys_ahead()`.
   size_t chunk_size() const {
     const size_t bytes = 2 * keys_.size() * mod_up_.digits() * basis_.word_bytes();
     size_t size = basis_[0].chunk();
@@ -79,8 +85,10 @@ class BabySteps {
   }
 
   // Returns the starts of a row's chunks, ordered along the cycles of the first key's automorphism.
-  // If the rotation steps are evenly spaced, each key then reads the chunk of the digits that a
-  // neighbouring key read one chunk earlier. Only the first or the last key reads a new one.
+  //
+  // This order keeps the raised digits in cache if the rotation steps are spaced by the first key's
+  // step, as in s, 2s, 3s. Along a cycle, a key then needs the chunk of the digits that the key
+  // beside it has just read. Only the first or the last key needs a chunk that is new.
   std::vector<size_t> chunk_order(size_t size) const {
     std::vector<size_t> order;
     std::vector<bool> seen(basis_.degree() / size);
@@ -94,18 +102,20 @@ class BabySteps {
     return order;
   }
 
-  // Returns a chunk of component c of x, or null on a row of P, where P x is zero.
+  // Returns a chunk of component c of x. On a row of P it returns null: x has no such row, and
+  // P * x is zero there.
   const void* x(int c, const Chunk& chunk) const {
     return chunk.row < mod_up_.special() ? nullptr : x_[c](item_, mod_up_.in_q(chunk));
   }
 
-  // Returns a chunk of P x0, which each baby step adds, or null on a row of P.
+  // Returns a chunk of P * x0, which each baby step adds, or null on a row of P.
   Value* addend(const Chunk& chunk) const {
     if (chunk.row < mod_up_.special()) return nullptr;
     return entry(addends_[chunk.row - mod_up_.special()], chunk.begin);
   }
 
-  // Computes the raised digits and P x0. Both are centred once here, not in every baby step.
+  // Computes the raised digits of x1, and P * x0. The kernel `baby_step` needs both centred, which
+  // means reduced to about [-q/2, q/2]. That is done here, once for all the keys.
   void prepare_operands() {
     raised_.start(item_);
     sweep(
@@ -130,7 +140,8 @@ class BabySteps {
   void add_prefetches(const Chunk& chunk, Lookahead& next) const {
     const Modulus& q = basis_[chunk.row];
     for (const Key& key : keys_) key.add_prefetches(q, key.automorphism->source(chunk), next);
-    // Fetch digits only for the first and the last key. `chunk_order` says why that usually serves.
+    // Prefetch the digits and P * x0 only for the first and the last key. The other keys usually
+    // find theirs in cache, as `chunk_order` explains.
     for (size_t k = 0; k < keys_.size(); k += std::max<size_t>(keys_.size() - 1, 1)) {
       const Chunk source = keys_[k].automorphism->source(chunk);
       raised_.prefetch_finished(source, next);
@@ -146,7 +157,7 @@ class BabySteps {
     }
   }
 
-  // Puts component c of baby step k in scratch row 2k + c. The two components of P x come last.
+  // Puts component c of baby step k in scratch row 2 * k + c. The components of P * x come last.
   void compute_baby_steps(const Chunk& chunk, ChunkScratch& scratch) const {
     const Modulus& q = basis_[chunk.row];
     const size_t itself = 2 * keys_.size(), gap = Scratch::stride_for(chunk.size);
@@ -249,7 +260,7 @@ void Hoisting::sums(const Tensor& x, const Tensor& diagonals, const std::vector<
     checked.push_back(mod_up_.key(keys[k], automorphisms[k].get(), first_result));
   }
   for (const Result& result : results)
-    require(!result.baby_steps.empty(), "each result needs a term");
+    require(!result.baby_steps.empty(), "each result needs a term, but one has none in `terms`");
 
   const Rows components[] = {{x[0], first_result, mod_up_.q_rows()},
                              {x[1], first_result, mod_up_.q_rows()}};

@@ -7,7 +7,8 @@ namespace {
 
 using std::size_t;
 
-// Returns the factors for `ModUp`: 1 / D on each kept row, and 1 on each dropped row.
+// Returns the factors by which `ModUp` is to multiply the raised digits: 1 / D on each kept row,
+// and 1 on each dropped row. key_switch.hpp defines D, and the kept and the dropped rows.
 std::vector<std::uint64_t> factors_of(const Division& division) {
   std::vector<std::uint64_t> factors(division.kept().size() + division.dropped().size(), 1);
   for (size_t i = 0; i < division.kept().size(); ++i) {
@@ -53,7 +54,8 @@ class KeySwitch::Pass {
 
  private:
   // Returns the scratch for a row of component c. On a dropped row it holds the key product, and on
-  // a kept row the correction that division.hpp defines.
+  // a kept row the correction. That is -r / D, where r is the remainder of the division by D, so
+  // adding it makes the division round to nearest (see division.hpp).
   Columns sum(int c, size_t row) const { return sums_[c * basis_.size() + row]; }
 
   size_t scratch_rows() const {
@@ -83,8 +85,8 @@ class KeySwitch::Pass {
         });
   }
 
-  // Loop 5: finishes the correction's NTTs, adds the key product divided by D, and stores the
-  // result under the key's automorphism, if it has one.
+  // Loop 5: finishes the correction's forward NTTs, and adds the key product divided by D. If the
+  // key has an automorphism, the result is permuted by it while being stored.
   void keep_rows(const Target& target) const {
     const Automorphism* const automorphism = target.key.automorphism;
     const auto in_basis = [&](Chunk chunk) {
@@ -120,8 +122,9 @@ class KeySwitch::Pass {
         });
   }
 
-  // Computes one chunk of the key product plus P times the addends, which are zero on the rows of
-  // P. On a kept row, the factors of `mod_up_` divide all of it by D.
+  // Writes one chunk of the key product + P * the addends to `out`, plus any correction in `rows`.
+  // P * an addend is zero on a row of P, so those rows skip the addends. On a kept row, the raised
+  // digits and `addend_factor` both include 1 / D, so the first two terms come out divided by D.
   void multiply(const Key& key, const Chunk& chunk, KeyRows rows, Form form,
                 std::array<void*, 2> out, ChunkScratch& scratch) const {
     if (finishes_digits_) raised_.finish(chunk, scratch);
@@ -150,8 +153,8 @@ class KeySwitch::Pass {
   const BlockedRows sums_;
   std::vector<BaseConversion> conversions_;
   size_t item_ = 0;
-  // Whether loops 3 and 5 must finish the digits' NTTs. They do so only for the first key, and not
-  // at all if the digits come from `rotation_digits`.
+  // Whether loops 3 and 5 must finish the digits' NTTs. They do so for the first key, and later
+  // keys reuse the result. Digits that come from `rotation_digits` are finished already.
   bool finishes_digits_ = true;
 };
 
@@ -184,7 +187,7 @@ void KeySwitch::multiply(const std::vector<Tensor>& x, const std::vector<Tensor>
                          const std::optional<Tensor>& addend, const Tensor& key,
                          const Tensor& out) const {
   require(!x.empty() && x.size() == y.size(),
-          "a sum of products needs one or more pairs of factors");
+          "a sum of products needs one or more pairs of factors, as two lists of equal length");
   const std::vector targets{target(key, nullptr, out)};
   const auto rows = [&](Tensor t) { return Rows(t, targets[0].out[0], mod_up_.q_rows()); };
   Source product;

@@ -103,8 +103,9 @@ void ModUp::apply(const Tensor& x, const Tensor& out) const {
   }
 }
 
-// A digit needs no conversion to the primes that it is made of. Its rows of `blocks_` for those
-// primes therefore hold the input of the conversion, until `finish` overwrites them.
+// `blocks_` has a row for each digit and each prime of the basis. A digit needs no conversion to
+// its own primes, which leaves those rows free. So `start` puts the conversion's input in them, and
+// `finish` later overwrites them with the rows of `x`, times the plan's `own_factors_`.
 RaisedDigits::RaisedDigits(const ModUp& plan, const DeferredPolynomial& x, std::vector<Rows> stored)
     : plan_(plan),
       x_(x),

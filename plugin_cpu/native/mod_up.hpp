@@ -3,6 +3,11 @@
 // A polynomial mod Q is cut into digits, which are its remainders modulo groups of Q's primes.
 // Mod-up, or raising, extends each digit to all the primes of QP by base conversion. The key
 // product is the sum over j of raised digit j times digit j of the key.
+//
+// An item is one polynomial of a batch, and a chunk is a part of a row that fits the cache. `sweep`
+// is the parallel loop over chunks, and a `ChunkScratch` is one thread's scratch in that loop. A
+// word is a residue as tensors store it, and a value is one in the kernels' working form. Methods
+// that take a `Lookahead` compute nothing: they queue a chunk's memory there, to be prefetched.
 #pragma once
 
 #include <optional>
@@ -14,20 +19,21 @@
 
 namespace ringloom {
 
-// The polynomial addend + 2^doublings * (the sum over t of x[t] y[t]), in the NTT domain. It is
+// The polynomial addend + 2^doublings * (the sum over t of x[t] * y[t]), in the NTT domain. It is
 // computed one chunk at a time where it is needed, so that a ciphertext product is never stored.
-// With no addend and no terms it is zero.
+// The products x[t] * y[t] are its terms. With no addend and no terms it is zero.
 struct DeferredPolynomial {
   std::optional<Rows> addend;
   std::vector<Rows> x{}, y{};
   int doublings = 0;
 
-  // Replaces the terms by their first half and one more doubling, for as long as the second half
-  // repeats the first. That saves products in a square or in 2 x y.
+  // Saves multiplications without changing the polynomial. While the second half of the terms
+  // repeats the first, it drops the second half and adds 1 to `doublings`. For example, the square
+  // of a ciphertext (c0, c1) has the component c0 * c1 + c1 * c0, which becomes 2 * (c0 * c1).
   void merge_terms();
 
-  // Returns the words of one chunk, or null if the polynomial is zero. With only an addend they are
-  // the addend's own memory, and otherwise they are computed into `spare`.
+  // Returns the address of one chunk's words. If there are terms, it computes the words into
+  // `spare`. With no terms, it returns an address within the addend, or null if there is no addend.
   const void* words(const Modulus&, std::size_t item, const Chunk&, void* spare,
                     ChunkScratch&) const;
   void add_prefetches(const Modulus&, std::size_t item, const Chunk&, Lookahead&) const;
@@ -45,24 +51,28 @@ struct Key {
 // The plan of a mod-up, with one base conversion for each digit.
 class ModUp {
  public:
-  // `basis` has the `special` primes of P first, and then those of Q. `digits` gives the number of
-  // primes of Q in each digit. Row i of every raised digit is multiplied by `factors[i]`.
+  // The first `special` primes of `basis` are those of P, and the rest are those of Q. `digits`
+  // gives the number of primes of Q in each digit. Row i of every raised digit is multiplied by
+  // `factors[i]`, which lets a caller merge a later multiplication into the mod-up.
   //
-  // `skipped` lists any special primes that the keys have but this key switch leaves out. In a
-  // key, their rows come before the rows of the basis. The secret in a key is multiplied by those
-  // primes too, so the polynomial is first divided by them modulo Q.
+  // `skipped` lists any special primes that the keys have but this key switch leaves out of P. In a
+  // key, their rows come before the rows of the basis. Let S be their product. A key holds the
+  // secret that it switches from, times S * P, but the mod-down removes only the factor P. So the
+  // mod-up first divides the polynomial by S, modulo Q.
   ModUp(Basis basis, std::size_t special, const std::vector<std::size_t>& digits,
         const Primes& skipped, const std::vector<std::uint64_t>& factors);
 
   const Basis& basis() const { return basis_; }
   std::size_t special() const { return special_; }
   std::size_t q_rows() const { return basis_.size() - special_; }
-  // Returns a chunk of the basis with its row renumbered from the first row of Q.
+  // Takes a chunk on a row of Q, numbered as in the basis, and numbers it as in a polynomial mod Q.
   Chunk in_q(const Chunk& chunk) const { return {chunk.row - special_, chunk.begin, chunk.size}; }
-  // Returns P times `factors[row]`. A polynomial is multiplied by this to add it to a key product.
+  // Returns P * `factors[row]` modulo the row's prime. A key product carries this factor, so a
+  // polynomial must be multiplied by it before being added to a key product.
   std::uint64_t addend_factor(std::size_t row) const { return addend_factors_[row]; }
   std::size_t digits() const { return digits_.size(); }
-  // Checks a key's tensor against this plan, and returns its rows without the skipped ones.
+  // Checks a key's tensor against this plan and the operation's `result`. Returns a view of the key
+  // without the rows of the skipped primes.
   Key key(const Tensor&, const Automorphism*, const Rows& result) const;
 
   // Writes the raised digits of x, `[*batch, limb, N]`, to `out`, `[digit, *batch, limb, N]`.
@@ -78,25 +88,27 @@ class ModUp {
   // The digit that each row belongs to. For a row of P it is the number of digits.
   std::vector<std::size_t> owners_;
   // On the rows of its own primes a digit needs no conversion: row i is the polynomial's row times
-  // `own_factors_[i]`, which is `factors[i]` divided by the skipped primes.
+  // `own_factors_[i]`, which is `factors[i]` / S. The entries for the rows of P are not used.
   std::vector<std::uint64_t> own_factors_;
   std::vector<std::uint64_t> addend_factors_;
 };
 
 // The raised digits of one batch item at a time, in scratch memory.
 //
-// Call `start` for an item, and then, within a sweep, `finish` and `multiply` on each chunk. The
-// NTTs are left unfinished at first, so that each chunk is multiplied by the key while the chunk
-// is in cache. The chunks passed here number their rows within the whole basis.
+// Call `start` for an item, and then, within a sweep, `finish` and `multiply` on each chunk.
+// `start` leaves most of the forward NTTs to `finish`, so that a finished chunk is still in cache
+// when the key multiplies it. A chunk's `row` is its index in the whole basis, P included.
 class RaisedDigits {
  public:
-  // Raises the digits of `x`, unless `stored` has digits that `ModUp::apply` wrote earlier. Stored
-  // digits need no `finish`. They are loaded into a ChunkScratch, after its reserved rows.
+  // If `stored` is empty, the digits are raised from `x`. Otherwise `stored` has the raised digits
+  // that `ModUp::apply` wrote earlier, and `finish` must not be called. Each chunk of stored digit
+  // j is then loaded into row `kReservedScratchRows + j` of the ChunkScratch.
   RaisedDigits(const ModUp&, const DeferredPolynomial& x, std::vector<Rows> stored = {});
 
   std::size_t stored_digits() const { return stored_.size(); }
 
-  // Does the inverse NTTs, the base conversions and the top three stages of the forward NTTs.
+  // Selects the item. Unless the digits are stored, it also does the inverse NTTs of `x`, the base
+  // conversions, and the first three stages of the forward NTTs.
   void start(std::size_t item);
   // Finishes the forward NTTs on one chunk of every digit. It uses row 0 of the ChunkScratch.
   void finish(const Chunk&, ChunkScratch&) const;
@@ -105,12 +117,14 @@ class RaisedDigits {
   // Queues a chunk of digits that are finished or stored already.
   void prefetch_finished(const Chunk&, Lookahead&) const;
 
-  // Returns `rows` with the digits and the key's rows of a finished chunk filled in. The lists of
-  // pointers live in the ChunkScratch, and are valid until its next use.
+  // Returns the key product's operands for a finished chunk: a copy of `rows` that also points to
+  // that chunk of each raised digit and of the key. The lists of pointers live in the ChunkScratch,
+  // and are valid until its next use.
   KeyRows operands(const Key&, const Chunk&, ChunkScratch&, KeyRows rows = {}) const;
-  // Writes the key product of a finished chunk, plus the addends in `rows`, to `out`. In the form
-  // `kWords` the key's automorphism is applied too, so `out` must point to the chunk that
-  // `Automorphism::destination` gives.
+  // Writes component c of a finished chunk's key product to `out[c]`, after adding the terms that
+  // the caller has set in `rows` (see `KeyRows`). The `Form` says whether to write values or words.
+  // Words are also permuted by the key's automorphism, if it has one, and `out[c]` must then point
+  // to the chunk that `Automorphism::destination` gives.
   void multiply(const Key&, const Chunk&, KeyRows rows, Form, void* const* out,
                 ChunkScratch&) const;
 
@@ -119,7 +133,8 @@ class RaisedDigits {
     return blocks_[digit * plan_.basis_.size() + row];
   }
 
-  // The first rows of a ChunkScratch are reserved for computing deferred polynomials.
+  // This many rows at the start of a ChunkScratch are left free of stored digits. A key switch
+  // computes its two addends there, as the `spare` of `DeferredPolynomial::words`.
   static constexpr std::size_t kReservedScratchRows = 2;
 
  private:
