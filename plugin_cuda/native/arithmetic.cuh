@@ -1,15 +1,16 @@
 // Modular arithmetic in three forms with one interface: doubles, and Montgomery arithmetic in 64 or
-// 32 bits. Each kernel is a template over the arithmetic A, and `A f(row)` computes modulo the
-// prime q of a row. `Doubles` documents the members.
+// 32 bits. Each kernel is a template over one of these classes, which it calls A. `A f(row)` makes
+// an object that computes modulo the prime q of that `Row`. `Doubles` documents the members.
 //
-// - A word is a residue in [0, q), as in tensors.
-// - A value is the arithmetic's working form of a residue.
-// - A constant is a factor that tables.py has prepared. It is stored in a word, which `from_bits`
-//   turns into a value.
+// - A word is the int64 or int32 that a tensor stores. A polynomial's words are residues in [0, q).
+// - A value is the form in which the arithmetic holds a residue while it computes.
+// - A constant is a multiplier that tables.py has prepared for `scale`. It is stored in a word,
+//   which `from_bits` turns into a value.
 //
 // There are two kinds of sum. `accumulate` adds up products of two residues. `add_weighted` adds up
-// products of mixed-radix digits and constants, and reduces once for each kTerms of them. Such a
-// digit is centred modulo its own prime, which may be any prime that the arithmetic supports.
+// products of digits and constants, and reduces once for every kTerms products. In this file a
+// digit is not that of a key switch. It is a small signed integer, such as a mixed-radix digit of a
+// base conversion. It may exceed q, but not half of the largest prime that the arithmetic supports.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -20,8 +21,9 @@
 
 namespace ringloom {
 
-// Exact arithmetic in doubles, for q < 2^50. A value is a signed integer below 2^53, so it can
-// reach 8q. A constant is the double of a centred residue. All bounds are on magnitudes.
+// Exact arithmetic in doubles, for q < 2^50. A value is a signed integer that need not be reduced.
+// Doubles hold integers exactly up to 2^53, so a value may grow to 8q. A constant is a centred
+// residue, held as a double. All bounds are on magnitudes.
 class Doubles {
  public:
   using Word = std::int64_t;
@@ -46,26 +48,27 @@ class Doubles {
 
   __device__ static Value add(Value x, Value y) { return x + y; }
   __device__ static Value subtract(Value x, Value y) { return x - y; }
-  // Returns x mod q, at most q/2 + 1. It is exactly centred for |x| < 2^52.
+  // Returns x modulo q, as a value of at most q/2 + 1. For |x| < 2^52 it is the centred residue.
   __device__ Value reduce(Value x) const { return fma(-quotient(x), q_, x); }
   // Returns the representative of x in (-q/2, q/2), as a mixed-radix digit must be.
   __device__ Value centre(Value x) const { return reduce(x); }
 
-  // Returns x y mod q, where y is a constant. The result is exact for |x y| < 2^51 q, and at most
-  // q/2 + |x y| / 2^52. That bound is q/2 + |x|/8 for a constant y, and 3q/4 when `product` passes
-  // two residues.
+  // Returns x * y modulo q, where y is a constant. The result is exact for |x * y| < 2^51 * q, and
+  // at most q/2 + |x * y| / 2^52. That bound is q/2 + |x|/8 for a constant y, and 3q/4 when
+  // `product` calls this with two residues.
   __device__ Value scale(Value x, Value y) const {
     const Value high = x * y;
     return fma(-quotient(high), q_, high) + fma(x, y, -high);
   }
-  // Returns the product of two residues. In Montgomery arithmetic it carries a factor 1/R, which
-  // `finish_products` removes from a sum of such products.
+  // Returns the product of two residues. In Montgomery arithmetic it carries a factor 1/R, where R
+  // is the radix. `finish_products` removes that factor from a sum of such products.
   __device__ Value product(Value x, Value y) const { return scale(x, y); }
   __device__ static Value finish_products(Value x) { return x; }
 
-  // An unreduced sum of digits times constants, whose terms are below 2^98. `high` starts so
-  // large that its exponent never changes, so it rounds each term to a multiple of 2^50. `low`
-  // collects the parts that are rounded off, each at most 2^49.
+  // An unreduced sum of digits times constants, whose terms are below 2^98. `high` starts at
+  // 1.5 * 2^102, which is so large that kTerms terms cannot change its exponent. Adding a term to
+  // it therefore rounds that term to a multiple of 2^50. `low` collects the parts that are rounded
+  // off, each at most 2^49.
   struct Sum {
     Value high = 0x1.8p102, low = 0;
     __device__ void add(Value digit, Value weight) {
@@ -74,7 +77,7 @@ class Doubles {
       high = sum;
     }
   };
-  // Returns sum + carry, reduced. `carry` is at most q.
+  // Returns sum + carry, reduced modulo q. `carry` is the total so far, and must be at most q.
   __device__ Value finish_sum(const Sum& sum, Value carry) const {
     const Value high = sum.high - 0x1.8p102;
     return reduce(fma(-rint(high * inverse_), q_, high) + sum.low + carry);
@@ -87,14 +90,16 @@ class Doubles {
   Value q_, inverse_;
 };
 
-// Signed Montgomery arithmetic, with R = 2^32 for q < 2^31, or R = 2^64 for q < 2^61. Values are in
-// [0, q). A constant c is held as the centred residue of c R.
+// Signed Montgomery arithmetic, with the radix R = 2^32 for q < 2^31, or R = 2^64 for q < 2^61.
+// Values are ordinary residues in [0, q), except for the centred ones that `centre` returns. A
+// constant c is held as the centred residue of c * R.
 template <class Signed, class Unsigned, class Wide>
 class Montgomery {
  public:
   using Word = Signed;
   using Value = Signed;
-  static constexpr int kTerms = 4;  // Each term of a `Sum` is below R q / 8.
+  // Each term of a `Sum` is below R * q / 8, and `montgomery_reduce` accepts up to R * q / 2.
+  static constexpr int kTerms = 4;
 
   Montgomery() = default;
   __device__ explicit Montgomery(const Row& row)
@@ -131,7 +136,7 @@ class Montgomery {
   // Takes a number in (-q, q), held modulo R, to [0, q).
   __device__ Value add_q_if_negative(Unsigned x) const { return Value(x + q_ < x ? x + q_ : x); }
 
-  // Returns x / R mod q, for |x| <= R q / 2. `multiple` is a multiple of q with the same low half
+  // Returns x / R mod q, for |x| <= R * q / 2. `multiple` is a multiple of q with the same low half
   // as x, so only the high halves are subtracted.
   __device__ Value montgomery_reduce(Wide x) const {
     constexpr int kBits = 8 * sizeof(Signed);
@@ -154,24 +159,25 @@ void with_arithmetic(const Context& context, Body body) {
   body(Montgomery32{});
 }
 
-// Loads `Row::factor` or `Row::last_factor` as a value.
+// Returns the constant in `field`, which is a `Row::factor` or a `Row::last_factor`, as a value.
 template <class A>
 __device__ typename A::Value constant_at(const std::int64_t& field) {
   return A::from_bits(static_cast<typename A::Word>(__ldg(&field)));
 }
 
-// sum += x y, where `term` counts the terms of this sum from 0. The caller must apply
+// sum += x * y, where `term` is the index of this term in the sum, from 0. The caller must apply
 // `finish_products` to the whole sum.
 //
 // In doubles a term is at most 3q/4, and the sum is reduced before every eighth term. The sum then
-// stays below 8q, even after one more residue is added.
+// stays below the limit of 8q for a value, even if the caller adds one more residue to it.
 template <class A>
 __device__ void accumulate(const A& f, int term, typename A::Value& sum, typename A::Value x,
                            typename A::Value y) {
   sum = f.add(term % 8 == 7 ? f.reduce(sum) : sum, f.product(x, y));
 }
 
-// For each t, sums[t] += the sum over j < count of digit(j, t) * weights[j * stride].
+// For each t, sums[t] += the sum over j < count of digit(j, t) * weights[j * stride], modulo q.
+// The weights are constants.
 template <class A, int Width, class Digit>
 __device__ void add_weighted(const A& f, int count, Digit digit, const typename A::Word* weights,
                              int stride, typename A::Value (&sums)[Width]) {

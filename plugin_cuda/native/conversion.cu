@@ -1,23 +1,31 @@
-// Exact base conversion, fused with the NTT passes over columns before and after it. launches.hpp
-// gives the arguments.
+// Exact base conversion, fused with the NTT passes over columns (see tile.cuh) before and after it.
+// launches.hpp gives the arguments.
 //
-// A block takes one tile of columns in all the source rows of one run of primes, and keeps it in
-// shared memory. There it finds the balanced mixed-radix digits d_i of each coefficient
+// The sources are the operand's rows, and the targets are the result's. Here a run is a group of
+// source primes q_0, q_1, ... that are converted together. A tile is the part of a row that one
+// thread block handles: some adjacent columns or, with no NTT pass, some adjacent entries.
 //
-//   x = d_0 + q_0 (d_1 + q_1 (...)),
+// A block loads the same tile of every source of one run into shared memory. There it writes each
+// coefficient as
 //
-// and then their weighted sum for each target. Each source is thus read once, and each target
-// written once. The block has four groups of threads, which work on four rows at a time.
+//   x = d_0 + q_0 * (d_1 + q_1 * (...)),
 //
-// Bounds in doubles: a source times its Row::factor is at most 5q/8. A digit, or a weighted sum of
-// digits, is at most q/2 + 1.
+// where each d_i is centred modulo q_i. In this file, digits are these mixed-radix digits d_i, and
+// not those of a key switch. Each target receives a weighted sum of them. So each source is read
+// once, and each target is written once. The block has four groups of threads, which load or store
+// one row each at a time.
+//
+// When the arithmetic A (see arithmetic.cuh) is in doubles, a source times its Row::factor is at
+// most 5q/8 in magnitude. A digit, or a reduced weighted sum of digits, is at most q/2 + 1.
 #include "launches.hpp"
 #include "tile.cuh"
 
 namespace ringloom {
 namespace {
 
+// The groups of threads in a block.
 constexpr int kGroups = 4;
+// The most shared memory that CUDA gives a block unless the kernel opts in to more.
 constexpr int kSharedBytes = 48 << 10;
 
 // One line of the table `runs`: a range of source rows, and a range of targets to leave out.
@@ -57,8 +65,8 @@ __global__ void __launch_bounds__(kMaxThreads)
     return digits[(j << log_tile) + i * lanes + lane];
   };
 
-  // Load the sources, and multiply each by its Row::factor. A group that has no row left repeats
-  // the last one, because it must take part in the barriers.
+  // Load the sources, and multiply each by its Row::factor. A group that has no source left repeats
+  // the last one and discards it, because all threads must reach the barriers in `tile.inverse`.
   const Word* x = block.row_of<Word>(p.x, first);
   for (int j = group; j - group < count; j += kGroups) {
     const int source = min(j, count - 1);
@@ -73,7 +81,8 @@ __global__ void __launch_bounds__(kMaxThreads)
   }
   __syncthreads();
 
-  // Find the digits, in place. The block has half as many threads as the tile has coefficients.
+  // Replace the sources by the digits. All threads now work on one digit at a time. The block has
+  // half as many threads as a tile has entries, so each takes one entry in each half of the tile.
   const auto digit = [&](int j, int half) -> Value& {
     return digits[(j << log_tile) + half * blockDim.x + threadIdx.x];
   };
@@ -86,7 +95,8 @@ __global__ void __launch_bounds__(kMaxThreads)
   }
   __syncthreads();
 
-  // Add up the digits for each target, and store it.
+  // Compute and store each target's weighted sum of the digits. As above, a group that has no
+  // target left repeats the last one and discards it.
   Word* out = block.row_of<Word>(p.out, 0);
   const auto gap = static_cast<int>(run.first_left_out), left_out = static_cast<int>(run.left_out);
   const int wanted = p.targets - left_out;
@@ -103,12 +113,13 @@ __global__ void __launch_bounds__(kMaxThreads)
   }
 }
 
-// Returns the log2 of the size of the smallest tile, which has two adjacent columns and at least 8
-// entries.
+// Returns the log2 of the size of the smallest tile, if a column has 2^bits_of_columns entries. A
+// tile needs two adjacent columns, because entries are loaded in pairs, and at least the 8 entries
+// of one thread.
 int smallest_tile(int bits_of_columns) { return std::max(bits_of_columns + 1, 3); }
 
-// Returns how many source tiles fit in shared memory, beside the working tile of each group of
-// threads.
+// Returns how many sources' tiles fit in shared memory, after one tile is set aside for each group
+// of threads to do its NTT passes in.
 int max_sources(int log_tile, int word_bytes) {
   return (kSharedBytes / word_bytes >> log_tile) - kGroups;
 }

@@ -1,5 +1,8 @@
 // The mapping from thread blocks to the rows of a result, and the function that launches a kernel.
-// Each block works on one tile, a set of 2^log_tile entries of a row.
+//
+// An item is one polynomial of the result, that is, one index into all the axes before `[limb, N]`.
+// Each block works on one tile, which is a set of 2^log_tile of the N entries in one row of an
+// item.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -21,8 +24,9 @@ __device__ T* shared_memory() {
   return reinterpret_cast<T*>(ringloom_shared);
 }
 
-// The tile, batch item and row that the current block works on. Over consecutive blocks the item
-// changes faster than the row, so that a row's roots and keys stay in L2.
+// The tile, item and row that the current block works on. Over consecutive blocks the tile changes
+// fastest, then the item, and the row slowest. A row's NTT roots and keys, which the items share,
+// then stay in L2.
 struct BlockPosition {
   const Extent& extent;
   std::uint32_t tile, item, row;
@@ -36,7 +40,7 @@ struct BlockPosition {
   }
 
   __device__ const Row& table_row() const { return extent.table[row]; }
-  // Returns the item's index along the first axis, given that axis's length.
+  // Returns the item's index along the result's first axis, whose length is `size`.
   __device__ std::uint32_t first_coordinate(std::uint32_t size) const {
     return item / (extent.items / size);
   }
@@ -53,18 +57,20 @@ struct BlockPosition {
     }
     return static_cast<Word*>(view.data) + offset + rest * view.strides[0];
   }
-  // Returns the address of this block's own row.
+  // Returns the address of row `row` of this block's item in `view`.
   template <class Word>
   __device__ Word* row_of(const View& view) const {
     return row_of<Word>(view, row);
   }
 };
 
-// In a pointwise kernel each thread has two pairs of entries, and adjacent threads have adjacent
-// pairs. A thread loads all its entries before it stores any, so that the loads overlap.
+// The number of entries that each thread has in a pointwise kernel, which is one that works entry
+// by entry. They form two pairs of adjacent entries, and adjacent threads have adjacent pairs. A
+// thread loads all its entries before it stores any, so that the loads overlap.
 inline constexpr int kEntries = 4;
 
-// Returns the log2 of the number of entries in a pointwise kernel's tile.
+// Returns the log2 of the number of entries in a pointwise kernel's tile. The largest tile has
+// kMaxThreads * kEntries = 2^10 entries.
 __host__ __device__ inline int pointwise_tile(const Extent& extent) {
   return extent.log_n < 10 ? extent.log_n : 10;
 }

@@ -1,9 +1,11 @@
-// The inner sums of a linear transform: the key products, automorphisms and weighted sums of many
-// baby steps in one kernel. launches.hpp gives the equation.
+// The inner sums of a baby-step giant-step linear transform, in one kernel. A baby step is a
+// rotation of the ciphertext x with no mod-down, and an inner sum adds up baby steps times
+// plaintext diagonals. launches.hpp gives the equation.
 //
-// A thread owns one pair of entries in every result. For each baby step it reads the pair that the
-// automorphism moves there, so no baby step is ever stored. `accumulate` in arithmetic.cuh gives
-// the bounds.
+// A thread computes the same two adjacent entries of every sum. For each baby step, it does the key
+// product only at the two entries that the automorphism moves to its own. So no baby step is ever
+// stored in memory. The template parameter A is one of the classes in arithmetic.cuh, where
+// `accumulate` explains why the sums stay exact.
 #include "grid.cuh"
 #include "launches.hpp"
 #include "pairs.cuh"
@@ -11,15 +13,16 @@
 namespace ringloom {
 namespace {
 
+// The most baby steps and sums in one launch. Larger transforms take several launches.
 constexpr int kBabyStepsInLaunch = 16, kSumsInLaunch = 4;
 
-// One baby step: its key, the key's strides in words, and its Galois element. The two halves of a
-// key are the factors for components 0 and 1 of the key product.
+// One baby step: its key, the key's strides in words, and its Galois element. A key is
+// `[2, digit, limb, N]`, and a half is one index of its first axis.
 struct BabyStep {
-  const void* key;  // Null for the unrotated step, which is Row::factor x.
+  const void* key;  // Null for the unrotated step, which is Row::factor * x.
   std::int64_t half_stride, digit_stride, row_stride;
   std::uint32_t element;
-  int diagonals[kSumsInLaunch];  // This step's diagonal in each sum, or -1 for none.
+  int diagonals[kSumsInLaunch];  // For each sum, the index of this step's diagonal, or -1.
 };
 
 struct HoistedArguments {
@@ -28,11 +31,12 @@ struct HoistedArguments {
   std::int64_t raised_stride, diagonal_stride;  // From one digit or diagonal to the next.
   BabyStep baby_steps[kBabyStepsInLaunch];
   // Row 0 of x has the prime of row `first_of_x` of the result. Each word of a diagonal stands for
-  // 2^shift equal entries.
+  // 2^shift consecutive entries that are equal. A thread block handles 2^log_tile entries of a row.
   int baby_count, sum_count, digits, first_of_x, shift, log_tile;
   bool adds_to_out;  // Whether an earlier launch left partial sums in `out`.
 };
 
+// A thread's two adjacent entries, as the argument `positions` of the functions in pairs.cuh.
 struct OnePair {
   std::uint32_t first;
   __device__ std::uint32_t index(int k) const { return first + k; }
@@ -86,7 +90,9 @@ __global__ void __launch_bounds__(kMaxThreads, 2)
     }
 #pragma unroll
     for (int s = 0; s < kSumsInLaunch; ++s) {
-      // Reduce at every eighth baby step. `accumulate` cannot do it, as a sum may skip that step.
+      // Reduce each sum at every eighth baby step. `accumulate` cannot do that here, because it is
+      // not called for a sum that lacks this step. So it is given term 0, for which it does not
+      // reduce.
       if (b % 8 == 7) {
 #pragma unroll
         for (int i = 0; i < 4; ++i) sums[s][i / 2][i % 2] = f.reduce(sums[s][i / 2][i % 2]);
@@ -119,8 +125,8 @@ __global__ void __launch_bounds__(kMaxThreads, 2)
 
 BabyStep baby_step_of(const Layout& layout, const Tensor& key, std::uint32_t element, int digits) {
   require(key.shape.size() == 4 && key.shape[0] == 2 && key.shape[1] >= digits && key.is_aligned(),
-          "a key must be [2, digit, limb, N] with enough digits, and its rows must start at "
-          "multiples of two words");
+          "a key must be [2, digit, limb, N] with at least as many digits as were raised, and "
+          "its rows must start at multiples of two words");
   const View rows = layout.operand(key[0][0]);
   return {rows.data, key.strides[0], key.strides[1], rows.row_stride, element};
 }
@@ -134,8 +140,8 @@ void hoisted_sums(const Context& context, const Tensor& rows, const Optional& ra
   require(!out.empty() && keys.size() == elements.size() && (raised || keys.empty()) &&
               choices.size() >= keys.size() && choices.size() <= keys.size() + 1 &&
               !choices.empty(),
-          "expected at least one result and one baby step, an element and a list of choices for "
-          "each key, at most one further list, and raised digits if there are keys");
+          "out and choices must not be empty, elements must be as long as keys, choices must be as "
+          "long as keys or one longer, and raised must be given if there are keys");
   const Layout layout(context, rows, out[0][0]);
   HoistedArguments p{layout.extent()};
   p.first_of_x = static_cast<int>(p.extent.rows - (x ? x->from_end(2) : 0));
@@ -158,7 +164,7 @@ void hoisted_sums(const Context& context, const Tensor& rows, const Optional& ra
   for (const auto& choice : choices) {
     require(choice.size() == out.size() &&
                 *std::max_element(choice.begin(), choice.end()) < diagonals.shape[0],
-            "each baby step needs one choice for each result, below the number of diagonals");
+            "each list in choices must be as long as out, with indices below len(diagonals)");
   }
 
   for (std::size_t sum = 0; sum < out.size(); sum += kSumsInLaunch) {

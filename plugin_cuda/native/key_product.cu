@@ -1,17 +1,22 @@
-// The key product, fused with the NTT passes over runs before and after it. launches.hpp gives the
-// equation. A block handles the same run of one row in every digit, so the transformed digits and
-// the partial sums are never written to global memory.
+// The key product, fused with the NTT passes over runs before and after it. A run is 2^11
+// consecutive entries of a row, or all of a shorter row (see tile.cuh). launches.hpp gives the
+// equation and the arguments.
 //
-// Bounds in doubles: a digit is reduced before it is multiplied by the key, and a sum before it is
-// multiplied by Row::last_factor. That leaves at most 9q/16, which the inverse pass accepts. With a
-// remainder, the result is below 3.4q.
+// A thread block handles one run of one row, in all the raised digits. So the transformed digits
+// and the partial sums are never written to global memory.
+//
+// When the arithmetic A (see arithmetic.cuh) is in doubles, magnitudes must be kept in bounds. A
+// digit is reduced before it is multiplied by the key, and a sum before it is multiplied by
+// Row::last_factor. That last product is at most 9q/16, and the inverse pass accepts up to q. If
+// the forward pass over a `remainder` is added instead, the total is below 3.4q.
 #include "launches.hpp"
 #include "tile.cuh"
 
 namespace ringloom {
 namespace {
 
-// An operand that has only the rows of the basis from `first` on.
+// An operand that may have fewer rows than the raised digits. Its row 0 has the prime of their row
+// `first`.
 struct LastRows {
   View view;
   int first = 0;
@@ -30,8 +35,8 @@ struct KeyProductArguments {
   bool is_finished, to_coefficients;
 };
 
-// The number of blocks that must fit on one multiprocessor. With two, a thread gets 128 registers,
-// which is too few for 64-bit Montgomery arithmetic.
+// The number of blocks that must fit on one multiprocessor at once. Two blocks leave 128 registers
+// for each thread. That is too few for 64-bit Montgomery arithmetic, which therefore asks for one.
 template <class A>
 constexpr int kMinBlocks = std::is_same_v<A, Montgomery64> ? 1 : 2;
 

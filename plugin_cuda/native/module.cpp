@@ -19,8 +19,10 @@ struct DlTensor {
   std::uint64_t byte_offset;
 };
 
+// DLPack's `device_type` for a CUDA device.
 constexpr int kDlCuda = 2;
 
+// The function `torch.utils.dlpack.to_dlpack`, which `define` looks up.
 py::handle to_dlpack;
 
 }  // namespace
@@ -50,7 +52,7 @@ namespace ringloom {
 namespace {
 
 // Returns first * root^bitreverse(k) modulo `prime` for each k below 2^log_n, as the bytes of
-// int64s.
+// int64s. `bitreverse` reverses log_n bits. tables.py builds the table of NTT roots from this.
 py::bytearray root_powers(std::uint64_t prime, std::uint64_t root, std::uint64_t first, int log_n) {
   require(prime > 0 && log_n >= 4 && log_n <= 17,
           "the prime must be positive, and log_n must be from 4 to 17");
@@ -77,7 +79,8 @@ template <class... Arguments>
 auto launcher(void (*function)(const Context&, Arguments...)) {
   return [function](const PlainContext& context, Arguments... arguments) {
     const auto [arithmetic, device, stream] = context;
-    require(arithmetic >= 0 && arithmetic <= 2, "the context's arithmetic must be 0, 1 or 2");
+    require(arithmetic >= 0 && arithmetic <= 2,
+            "the context's arithmetic must be 0 (doubles), 1 (64-bit Montgomery) or 2 (32-bit)");
     const py::gil_scoped_release release;
     function({static_cast<Arithmetic>(arithmetic), device, stream}, arguments...);
   };

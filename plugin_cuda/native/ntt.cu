@@ -1,5 +1,10 @@
-// The passes of an NTT as kernels of their own. A block transforms one tile of one row.
-// launches.hpp gives the equations, and tile.cuh the passes and their bounds.
+// The passes of an NTT as kernels of their own. launches.hpp gives the equations, and tile.cuh the
+// method.
+//
+// View a row as a matrix whose lines, called runs, have 2^11 consecutive entries. One pass
+// transforms the columns, and the other the runs. A thread block transforms one tile, which is some
+// adjacent columns or one run. The template parameter Pass says which pass a kernel does, and A is
+// one of the classes in arithmetic.cuh.
 #include "launches.hpp"
 #include "tile.cuh"
 
@@ -12,11 +17,13 @@ struct NttArguments {
   Pass pass;
   Roots roots;
   View x, out, addend;
-  // `digits` is the length of the first axis if that axis counts raised digits, and otherwise 0.
+  // `inverse_element` is the inverse of the Galois element whose automorphism permutes the result.
+  // If the first axis counts the raised digits of a key switch, `digits` is its length, and digit j
+  // is skipped on the rows whose Row::digit is j. Otherwise `digits` is 0.
   std::uint32_t inverse_element = 1, digits = 0;
 };
 
-// out = the forward pass over x, plus Row::factor addend, under the automorphism.
+// out = (the forward pass over x) + Row::factor * addend, followed by the automorphism.
 template <class A, class Pass>
 __global__ void __launch_bounds__(kMaxThreads)
     forward_kernel(const __grid_constant__ NttArguments<Pass> p) {
@@ -39,8 +46,8 @@ __global__ void __launch_bounds__(kMaxThreads)
   store(f, block.row_of<Word>(p.out), tile, tile.values, p.inverse_element, p.extent.log_n);
 }
 
-// out = the inverse pass over x. The pass over runs, which comes first, also selects the operand's
-// row by Row::source, and multiplies by Row::factor.
+// out = the inverse pass over x. For the pass over runs, each row of `out` is computed from row
+// Row::source of x, and is multiplied by Row::factor. The pass over columns ignores both fields.
 template <class A, class Pass>
 __global__ void __launch_bounds__(kMaxThreads)
     inverse_kernel(const __grid_constant__ NttArguments<Pass> p) {
@@ -88,7 +95,7 @@ void ntt_runs(const Context& context, const Tensor& rows, const Tensor& roots, c
               const Tensor& out) {
   const Layout layout(context, rows, out);
   require(!digits || out.shape.size() > 2,
-          "with digits, the result needs a leading axis that counts them");
+          "with digits=True, the result must be [digit, *axes, limb, N]");
   with_runs(context, layout.extent().log_n, [&](auto a, auto pass) {
     auto p = ntt_arguments(context, layout, pass, roots, x, out);
     if (addend) p.addend = layout.operand(*addend);

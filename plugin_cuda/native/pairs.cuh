@@ -1,8 +1,12 @@
-// Loads and stores of residues. Except in compact rows, they move a pair of adjacent words as one
-// vector.
+// Loads and stores of a thread's share of a row. All but `load_compact` move a pair of adjacent
+// words as one vector.
 //
-// The argument `positions` says which entries a thread has: `positions.index(k)` is the position of
-// its entry k in the row. Entries 2i and 2i + 1 must be an aligned pair.
+// The template parameter A is one of the classes in arithmetic.cuh. A word is a residue as a tensor
+// stores it, and a value is the form in which A computes with it.
+//
+// The argument `positions` says which of the row's N entries a thread has: `positions.index(k)` is
+// the index in the row of the thread's entry k. Its entries 2i and 2i + 1 must be adjacent in the
+// row, with the first at an even index.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -15,13 +19,14 @@ namespace ringloom {
 template <class Word>
 using Pair = std::conditional_t<sizeof(Word) == 8, longlong2, int2>;
 
-// A cache hint for a load. kNone is for data that is read only once, such as a key, and so should
-// not evict other data from L2.
+// A cache hint for a load: whether the data will be read again. kNone is for data that is read only
+// once, such as a key, and so should not evict other data from L2.
 enum class Reuse { kLikely, kNone };
 
-// Returns the position that entry `index` comes from under X -> X^element, in the NTT domain. An
-// automorphism maps each aligned group of 2^k entries to such a group, so pairs stay pairs and a
-// warp's accesses stay coalesced.
+// Returns the index of the entry that the automorphism X -> X^element moves to `index`, in the NTT
+// domain. The entries are in bit-reversed order, so an automorphism maps each group of 2^k entries
+// that starts at a multiple of 2^k to another such group. Pairs therefore stay pairs, and a warp's
+// accesses stay coalesced.
 __device__ inline std::uint32_t automorphism_source(std::uint32_t index, std::uint32_t element,
                                                     int log_n) {
   const std::uint32_t exponent = (2 * (__brev(index) >> (32 - log_n)) + 1) * element;
@@ -48,7 +53,8 @@ __device__ void load(const typename A::Word* row, const Positions& positions,
   }
 }
 
-// Does the same for a compact row, in which each word stands for 2^shift equal entries.
+// Loads a thread's entries of a compact row, as values. Such a row has only N / 2^shift words, each
+// of which stands for 2^shift consecutive entries that are equal.
 template <class A, class Positions, int Count>
 __device__ void load_compact(const typename A::Word* row, int shift, const Positions& positions,
                              typename A::Value (&values)[Count]) {
@@ -59,8 +65,9 @@ __device__ void load_compact(const typename A::Word* row, int shift, const Posit
   }
 }
 
-// Stores values as words in [0, q), under the automorphism whose inverse is `inverse_element`.
-// `log_n` is needed only with an automorphism.
+// Stores a thread's values in `row`, as words in [0, q). If `inverse_element` is the inverse of g
+// modulo 2N, each value goes where the automorphism X -> X^g moves it. `log_n` is needed only if g
+// is not 1.
 template <class A, class Positions, int Count>
 __device__ void store(const A& f, typename A::Word* row, const Positions& positions,
                       const typename A::Value (&values)[Count], std::uint32_t inverse_element = 1,

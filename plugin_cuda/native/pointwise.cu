@@ -1,5 +1,6 @@
-// Kernels in which an entry of the result needs one entry of each operand. launches.hpp gives their
-// equations.
+// Kernels that add, multiply by scalars, permute or reduce rows, entry by entry. launches.hpp gives
+// their equations. The template parameter A is one of the classes in arithmetic.cuh, and a word is
+// the int64 or int32 that a tensor stores.
 #include "grid.cuh"
 #include "launches.hpp"
 #include "pairs.cuh"
@@ -28,7 +29,7 @@ __global__ void __launch_bounds__(kMaxThreads)
   store(f, entries.row_of<Word>(p.out), entries, x);
 }
 
-// out = x + y, or x y if `option` is set, where y has one scalar for each half of a row.
+// out = x + y, or x * y if `option` is set, where y has one scalar for each half of a row.
 template <class A>
 __global__ void __launch_bounds__(kMaxThreads)
     scalars_kernel(const __grid_constant__ PointwiseArguments p) {
@@ -62,9 +63,10 @@ __global__ void __launch_bounds__(kMaxThreads)
   store(A{}, entries.row_of<Word>(p.out), entries, words);
 }
 
-// out = the residues of the integers x, each of which has `option` words. Each word is cut into
-// pieces of 21, 21 and 22 bits, which fit any arithmetic, and y has the weight of each piece. The
-// last piece is signed.
+// out = the residues of the integers x, each of which has `option` int64 words. Each word is cut
+// into pieces of 21, 21 and 22 bits, which are small enough for `add_weighted` in every arithmetic.
+// The highest piece is signed. y has each piece's place value, prepared as a constant (see
+// arithmetic.cuh).
 template <class A>
 __global__ void __launch_bounds__(kMaxThreads)
     reduce_kernel(const __grid_constant__ PointwiseArguments p) {

@@ -1,5 +1,6 @@
-// Sums of products of residues, entry by entry. launches.hpp gives their equations, and
-// `accumulate` in arithmetic.cuh their bounds.
+// Sums of products of residues, entry by entry. launches.hpp gives their equations. The template
+// parameter A is one of the classes in arithmetic.cuh, where `accumulate` explains why the sums
+// stay exact.
 #include "grid.cuh"
 #include "launches.hpp"
 #include "pairs.cuh"
@@ -8,15 +9,16 @@ namespace ringloom {
 namespace {
 
 // The most terms of `sum_products`, and pairs of ciphertexts of `tensor_product`, in one launch.
-// Their views must fit in the 4 KiB that a kernel's arguments may have.
+// Each operand takes a `View` in the kernel's arguments, which CUDA limits to 4 KiB.
 constexpr std::size_t kTermsInLaunch = 14, kPairsInLaunch = 6;
 
 struct SumArguments {
   Extent extent;
   View out, constant, x[kTermsInLaunch], y[kTermsInLaunch];
-  // `count` is the number of terms. Each word of a y stands for 2^shift equal entries.
+  // `count` is the number of terms in this launch. Each word of y[t] stands for 2^shift consecutive
+  // entries that are equal.
   int count, shift;
-  std::uint32_t components;  // The length of the first axis, if there is a constant.
+  std::uint32_t components;  // The length of the first axis, if `constant` is given.
   bool adds_to_out;          // Whether an earlier launch left a partial sum in `out`.
 };
 
@@ -47,7 +49,7 @@ __global__ void __launch_bounds__(kMaxThreads) sum_kernel(const __grid_constant_
 struct TensorProductArguments {
   Extent extent;
   View x[kPairsInLaunch][2], y[kPairsInLaunch][2], addend[3], out[3];
-  int count;
+  int count;  // The number of pairs of ciphertexts in this launch.
 };
 
 template <class A>
@@ -88,8 +90,7 @@ __global__ void __launch_bounds__(kMaxThreads)
 void sum_products(const Context& context, const Tensor& rows, const std::vector<Tensor>& x,
                   const std::vector<Tensor>& y, const Optional& constant, const Tensor& out) {
   require((constant || !x.empty()) && x.size() == y.size(),
-          "a sum needs equally many factors x and y, and at least one of each unless it has a "
-          "constant");
+          "the lists x and y must have the same length, and may be empty only with a constant");
   const Layout layout(context, rows, out);
   SumArguments p{layout.extent(), layout.result(out)};
   p.shift = y.empty() ? 0 : layout.repeat_bits(y[0]);
@@ -114,7 +115,7 @@ void sum_products(const Context& context, const Tensor& rows, const std::vector<
 void tensor_product(const Context& context, const Tensor& rows, const std::vector<Tensor>& x,
                     const std::vector<Tensor>& y, const Optional& addend, const Tensor& out) {
   require(!x.empty() && x.size() == y.size(),
-          "a sum needs equally many factors x and y, and at least one of each");
+          "the lists x and y must have the same length, and must not be empty");
   const Layout layout(context, rows, out[0]);
   TensorProductArguments p{layout.extent()};
   for (int c = 0; c < 3; ++c) {

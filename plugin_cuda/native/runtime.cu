@@ -24,7 +24,8 @@ std::string architectures() {
 
 }  // namespace
 
-// Reading attributes creates no CUDA context, so it costs no memory on a device that is never used.
+// This only reads attributes of the device. That creates no CUDA context, so it takes no memory on
+// a device that is never used.
 std::string device_problem(int device) {
   try {
     const int capability = 10 * attribute(cudaDevAttrComputeCapabilityMajor, device) +

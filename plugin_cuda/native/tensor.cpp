@@ -1,3 +1,4 @@
+// The checks of a launch's tensors. tensor.hpp documents them.
 #include "tensor.hpp"
 
 #include <bit>
@@ -15,7 +16,8 @@ Tensor Tensor::operator[](std::int64_t index) const {
 }
 
 std::int64_t Tensor::from_end(std::size_t axis) const {
-  require(shape.size() >= axis, "a tensor has too few axes");
+  require(shape.size() >= axis,
+          "a tensor has too few axes: every operand needs two, and some tables need three");
   return shape[shape.size() - axis];
 }
 
@@ -30,7 +32,7 @@ Layout::Layout(const Context& context, const Tensor& rows, const Tensor& result)
     : context_(context), shape_(result.shape), extent_{} {
   const auto degree = static_cast<std::uint64_t>(result.from_end(1));
   require(std::has_single_bit(degree) && degree >= 16 && degree <= 1 << 17,
-          "the degree must be a power of two from 2^4 to 2^17");
+          "N, the length of the result's last axis, must be a power of two from 2^4 to 2^17");
   require(result.from_end(2) >= 1 && result.from_end(2) <= 1024,
           "a result must have 1 to 1024 rows");
   extent_.table = static_cast<const Row*>(table(rows, {result.from_end(2), sizeof(Row) / 8}, 8));
@@ -94,7 +96,7 @@ const void* Layout::table(const Tensor& tensor, const std::vector<std::int64_t>&
                           int word_bytes) const {
   require(tensor.device == context_.device, "all tensors must be on the device of the launch");
   require(tensor.shape == shape && tensor.word_bytes == word_bytes,
-          "a result or table has the wrong shape or word size");
+          "a result or table must have exactly the shape and word size that the launch expects");
   std::int64_t stride = 1;
   for (std::size_t axis = shape.size(); axis--; stride *= shape[axis]) {
     require(shape[axis] == 1 || tensor.strides[axis] == stride,

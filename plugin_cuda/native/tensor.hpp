@@ -1,5 +1,8 @@
 // Tensors as the host code receives them (`Tensor`), the class that checks them (`Layout`), and the
 // plain structs that kernels receive afterwards (`Extent`, `View` and `Row`).
+//
+// Polynomials are `[*axes, limb, N]`, where `axes` are the leading axes. A word is one element of a
+// tensor, an int64 or an int32. A launch is one of the functions in launches.hpp.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +11,8 @@
 
 namespace ringloom {
 
-// arithmetic.cuh implements these. runtime.py has the same list, in the same order.
+// The ways to compute modulo a prime, which arithmetic.cuh implements. runtime.py has the same
+// list, in the same order.
 enum class Arithmetic { kDoubles, kMontgomery64, kMontgomery32 };
 
 // The arithmetic, the device and the CUDA stream of one operation.
@@ -28,31 +32,33 @@ struct Tensor {
 
   // Returns the slice at `index` of the first axis, such as a component or a digit.
   Tensor operator[](std::int64_t index) const;
-  // Returns the length of an axis, counted from the end: 1 is the coefficients, and 2 the limbs.
+  // Returns the length of an axis, counted from the end: 1 is the last axis, and 2 the one before.
   std::int64_t from_end(std::size_t axis) const;
   // Returns whether every row starts at a multiple of two words.
   bool is_aligned() const;
 };
 
 // The prime q and the other parameters of one row of a launch's result. tables.py makes an int64
-// table of these, and kernels use the indices in it without checking them. R is the Montgomery
-// radix, 2^32 or 2^64. arithmetic.cuh defines constants.
+// table of these. Kernels use `roots`, `source` and `digit` without checking them. R is the
+// Montgomery radix, 2^32 or 2^64. A constant is a multiplier that was prepared for the arithmetic,
+// as arithmetic.cuh describes.
 struct alignas(16) Row {
   std::int64_t prime;
   std::int64_t inverse;      // For doubles, the bits of 1/q. Otherwise the inverse of q modulo R.
   std::int64_t r_squared;    // R^2 mod q.
   std::int64_t factor;       // A constant, whose meaning launches.hpp gives for each launch.
-  std::int64_t roots;        // The index of this prime in the table of roots.
+  std::int64_t roots;        // The index of this prime in the table of NTT roots.
   std::int64_t source;       // The operands' row that `inverse_ntt_runs` or `key_product` reads.
-  std::int64_t digit;        // The digit that mod-up leaves unwritten on this row, or -1 if none.
+  std::int64_t digit;        // The raised digit that a mod-up leaves unwritten on this row, or -1.
   std::int64_t last_factor;  // A second constant, by which the key product scales its result.
 };
 
 // The most leading axes that a result may have, not counting those of length 1.
 inline constexpr int kMaxAxes = 13;
 
-// The shape of a launch's result: `items` polynomials of `rows` rows each. `sizes` has the lengths
-// of the `rank` leading axes that are longer than 1, and `items` is their product.
+// The shape of a launch's result: `items` polynomials of `rows` rows each. `rank` counts the
+// leading axes that are longer than 1, `sizes` has their lengths, and `items` is the product of
+// those.
 struct Extent {
   const Row* table;  // One Row for each of the `rows`.
   std::uint32_t items, rows;
@@ -67,15 +73,15 @@ struct View {
   std::int64_t row_stride = 0, strides[kMaxAxes] = {};
 };
 
-// The shape of one launch. Its methods check a tensor against that shape and return the kernel's
-// view of it, or throw.
+// A checker for the tensors of one launch, which holds the shape of the result. Its methods check a
+// tensor against that shape and return what the kernel needs to address it, or throw.
 class Layout {
  public:
   // `table` has one Row for each row of `result`.
   Layout(const Context&, const Tensor& table, const Tensor& result);
 
   const Extent& extent() const { return extent_; }
-  // Checks a result, which must be contiguous and have exactly this shape.
+  // Checks a result, which must be contiguous and have the shape of the constructor's `result`.
   View result(const Tensor&) const;
   // Checks an operand with at least `rows` rows of N words; by default, as many as the result has.
   // Each row must start at a multiple of two words, because kernels load pairs.
@@ -83,9 +89,10 @@ class Layout {
   // Checks an operand with at least `rows` rows, each of `columns` words of `word_bytes` bytes. The
   // rows need not be aligned.
   View view(const Tensor&, std::int64_t rows, std::int64_t columns, int word_bytes) const;
-  // Returns the shift of compact rows, in which each word stands for 2^shift equal entries.
+  // Returns the `shift` for which the rows of `compact` have N / 2^shift words. In such a compact
+  // row, each word stands for 2^shift consecutive entries that are equal.
   int repeat_bits(const Tensor& compact) const;
-  // Checks an operand whose rows have N / 2^shift words.
+  // Checks an operand with compact rows of N / 2^shift words.
   View compact(const Tensor&, int shift) const;
   // Checks a table, which must be contiguous and have exactly `shape`, and returns its address.
   const void* table(const Tensor&, const std::vector<std::int64_t>& shape, int word_bytes) const;

@@ -1,32 +1,36 @@
-// The stages of the negacyclic NTT on one tile of a row, as a building block for fused kernels.
+// The stages of the negacyclic NTT on a part of a row, as a building block for fused kernels.
 //
-// The forward NTT has one stage for each bit b of an entry's index, from the highest down. It pairs
-// the entries whose indices differ in that bit, with the butterfly (x + w y, x - w y). The root w
-// has the number (N + index) >> (b + 1), where root k is psi^bitreverse(k) and psi is the primitive
-// 2N-th root of unity modulo the row's prime q.
+// The forward NTT has one stage for each bit b of an entry's index, from the highest down. That
+// stage takes each two entries x and y whose indices differ only in bit b, and replaces them by the
+// butterfly (x + w * y, x - w * y). The roots are numbered: root k is psi^bitreverse(k), where psi
+// is the primitive 2N-th root of unity modulo the row's prime q. w is root (N + index) >> (b + 1).
 //
 // Above N = 2^11 the stages are split into two passes. View a row as a matrix whose lines, called
-// runs, have 2^11 entries. The pass over columns does the high bits of the index, and the pass over
-// runs does the low 11 bits. A tile is what a group of threads transforms together: some adjacent
-// columns, or one run.
+// runs, have 2^11 consecutive entries. The pass over columns does the high bits of the index, and
+// the pass over runs does the low 11 bits. A tile is what a group of threads transforms together:
+// some adjacent columns, or one run. An entry has a position in its tile, and an index in its row.
 //
-// Each thread holds eight entries of the tile, and a round does up to three stages in registers.
-// Between rounds, the threads exchange entries through shared memory. A round's layout says which
-// entries a thread holds. A pass starts and ends in the layout of pairs, where each thread has four
-// pairs of adjacent entries. That layout suits vector loads, and serves the two highest stages of
-// the tile. In the other rounds, the positions of a thread's entries differ in three adjacent bits.
+// Each thread holds eight entries of the tile in registers, and does up to three stages on them,
+// which is a round. Between rounds, the threads exchange entries through shared memory. A round's
+// layout (unrelated to the class `Layout`) says which entries each thread holds. A pass starts and
+// ends in the layout of pairs, where a thread has one pair of adjacent entries from each quarter of
+// the tile. That layout suits vector loads, and serves the two highest stages of the tile. In the
+// other layouts, the positions of a thread's entries differ only in three adjacent bits.
 //
-// `roots` is `[prime, 2, width]`, with the powers of psi and then those of its inverse. The width
-// is N for rings up to N = 2^11. For larger rings it is N / 4: entry k is root k for k < N / 8, and
-// root 4k for k >= N / 8. In the lowest round of a pass over runs, a thread computes the seven
-// roots that it needs from one such root 4k and the roots 1 to 3.
+// The table `roots` is `[prime, 2, width]`, with the powers of psi and then those of its inverse.
+// Up to N = 2^11 the width is N, and element k is root k. For larger rings the width is N / 4:
+// element k is root k for k < N / 8, and root 4k from there on. The missing roots serve only the
+// round for bits 0 to 2. There a thread computes the seven roots that it needs from one stored root
+// 4k and the roots 1 to 3.
 //
-// When the arithmetic is in doubles, magnitudes have the following bounds, in units of q. For an
-// input of at most B < 4, a product by a root is at most 1/2 + B/8.
-// - Forward: a round reduces x in its first stage. From B <= 3, the bounds after its stages are
-//   1.38, 2.05 and 2.81.
-// - Inverse: B <= 1 gives sums of 2, then differences of 4, and so products of 1. Sums are reduced
-//   in the second and the last stage of a round.
+// When the arithmetic is in doubles, sums are not reduced at every stage, so entries grow. These
+// are the bounds on their magnitudes, in units of q. If an entry is at most B, and B < 4, its
+// product by a root is at most 1/2 + B/8.
+// - Forward: the first stage of a round reduces each butterfly's x. If the round's inputs are at
+//   most 3, the outputs of its three stages are at most 1.38, 2.05 and 2.81.
+// - Inverse: the butterfly is (x + y, (x - y) / w), and a round's inputs must be at most 1. The
+//   first stage's sums are then at most 2, the second's differences at most 4, and so their
+//   products at most 1. Sums are reduced in the second and the last stage of a round.
 #pragma once
 
 #include "grid.cuh"
@@ -34,11 +38,13 @@
 
 namespace ringloom {
 
+// A run has 2^kRunBits entries. RUN_BITS in tables.py must be the same.
 inline constexpr int kRunBits = 11;
 
 // `Columns`, `Runs` and `WholeRow` each describe a pass. A tile has 2^tile entries, and the pass
 // does the stages of bits [low, tile) of a position within the tile. `index` turns such a position
-// into an index in the row, and `index_bit` does the same for the number of a bit.
+// into an index in the row, and `index_bit` says which bit of the index a bit of the position
+// becomes. `kComputesRoots` is set if the pass needs roots that the table leaves out.
 //
 // The pass over columns, whose tile is 2^low adjacent columns.
 struct Columns {
@@ -82,7 +88,8 @@ void with_runs(const Context& context, int log_n, Body body) {
   });
 }
 
-// Returns the shape of a launch in which each block transforms one tile of 2^tile entries.
+// Returns the shape of a launch in which each block transforms one tile of 2^tile entries. A block
+// has one thread for every eight entries, and shared memory for the tile.
 inline LaunchShape tile_shape(const Context& context, const Extent& extent, int tile) {
   return {tiles(extent, tile), 1 << (tile - 3),
           static_cast<std::size_t>(context.word_bytes()) << tile};
@@ -108,22 +115,24 @@ struct Roots {
 
 // One thread's part in the transform of a tile. Load each `values[i]` from entry `index(i)` of the
 // row, call `forward` or `inverse`, and store the values back to the same entries. All threads of
-// the block must make that call together, because it has barriers. A is the arithmetic.
+// the block must make that call together, because it has barriers. A is one of the classes in
+// arithmetic.cuh, and Pass is `Columns`, `Runs` or `WholeRow`.
 template <class A, class Pass>
 class Tile {
   using Word = typename A::Word;
   using Value = typename A::Value;
-  // A layout is named by the lowest of the three adjacent bits in which a thread's entries differ.
-  // kPairs names the layout of four pairs.
+  // A layout is an int: the lowest of the three adjacent bits in which the positions of a thread's
+  // entries differ. kPairs stands for the layout of pairs.
   static constexpr int kPairs = -1;
-  // The most rounds in a pass, besides the one in the layout of pairs.
+  // The most rounds in a pass, besides the one in the layout of pairs. That one does two stages,
+  // and three more rounds of three complete the 11 stages of a run.
   static constexpr int kMaxRounds = 3;
 
  public:
   Value values[8];
 
-  // `thread` is this thread's number within its group, and `shared` is the group's own shared
-  // memory, with space for one tile.
+  // `thread` is this thread's number within the group that transforms the tile, and `shared` is
+  // that group's own shared memory, with space for one tile.
   __device__ Tile(const Pass& pass, int log_n, std::uint32_t tile_number, std::uint32_t thread,
                   Value* shared)
       : pass_(pass), log_n_(log_n), tile_number_(tile_number), thread_(thread), shared_(shared) {}
@@ -151,13 +160,14 @@ class Tile {
   }
 
  private:
-  // Returns the lowest bit of i, the index into `values`, whose stage runs in the layout of pairs.
-  // Bit 0 of i selects within a pair, so that layout does bits 1 and 2, or fewer if the pass has
-  // fewer than two stages.
+  // Returns the argument `first` of `stages` for the layout of pairs. There, bits 2 and 1 of an
+  // index into `values` are the two highest bits of the position, and bit 0 selects within a pair.
+  // So the result is 1, or 2 if the pass has only one stage, or 3 if it has none.
   __device__ int first_stage_of_pairs() const { return max(1, pass_.low - (pass_.tile - 3)); }
 
-  // Moves the entries into the layout of `round`, and does its stages. It does nothing if the pass
-  // has no such round, and the lowest round may have fewer than three stages.
+  // Moves the entries from `layout` into the layout of `round`, updates `layout`, and does that
+  // round's stages. Round 0 has the highest bits after those that the layout of pairs does. The
+  // last round may have fewer than three stages, and any round beyond it does nothing.
   template <bool Forward>
   __device__ void do_round(const A& f, const Word* roots, int round, int& layout) {
     const int top = pass_.tile - 2 - 3 * round;
@@ -178,7 +188,7 @@ class Tile {
   //
   // A thread writes only the words of shared memory that it last read, so one barrier is enough.
   // That also holds from one pass to the next, since each pass ends in the layout in which it
-  // starts. The XORs avoid bank conflicts in every layout of a full tile.
+  // starts. The XORs avoid bank conflicts in every layout of a tile of 2^11 entries.
   __device__ void exchange(int from, int to) {
     constexpr int kBankBits = sizeof(Value) == 8 ? 4 : 5;
     const auto slot = [&](std::uint32_t at) -> Value& {
@@ -216,9 +226,10 @@ class Tile {
     }
   }
 
-  // Computes the seven roots of the lowest round: computed[2^s + j] is root 2^s node + j, where
-  // `node` is the number of the root of the round's highest stage. Root 2k squared is root k, and
-  // root a times root b is root a + b if a and b share no bit.
+  // Computes the seven roots of the round for bits 0 to 2. `node` is the number of the root of that
+  // round's highest stage, and computed[2^s + j] becomes root number 2^s * node + j. The table
+  // gives root 4 * node. The others follow from two rules: the square of root 2k is root k, and the
+  // product of roots a and b is root a + b if a and b have no set bit in common.
   __device__ static void compute_roots(const A& f, const Word* roots, std::uint32_t node,
                                        Value (&computed)[8]) {
     const auto times = [&](Value x, Value y) { return f.centre(f.scale(x, y)); };
