@@ -1,8 +1,9 @@
 // The Python bindings of the CPU engine, `ringloom_cpu._native`.
 //
 // A plan is an object that holds the tables of an operation, such as a `Basis` or a `KeySwitch`.
-// Python builds one at link time with a function such as `key_switch`. A plan's methods are the
-// kernels, which fill their `out` argument and run without the GIL.
+// When a Program is linked, ringloom_cpu/kernels.py builds each plan with a function such as
+// `key_switch`. A plan's methods run whole operations, and are what the linker calls kernels. They
+// fill their `out` argument, and run without the GIL.
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
@@ -23,8 +24,8 @@ namespace py = pybind11;
 namespace ringloom {
 namespace {
 
-// Returns the object that was made from these arguments, if it is still in use, or else a new one.
-// The caller must hold the GIL, which guards the cache.
+// Returns the `T` that an earlier call made from equal arguments, if it still exists, or else a new
+// one. The caller must hold the GIL, which guards the cache.
 template <class T, class... Arguments>
 std::shared_ptr<T> cached(Arguments... arguments) {
   static std::map<std::tuple<Arguments...>, std::weak_ptr<T>> made;
@@ -46,9 +47,10 @@ Basis make_basis(const std::vector<std::pair<std::uint64_t, std::uint64_t>>& pri
   return Basis(std::move(moduli));
 }
 
-// Returns an uninitialised integer array whose memory is a `Buffer`.
+// Returns an uninitialised integer array whose memory is a `Buffer`. If the array is to hold a
+// `secret`, its memory never passes through the pool.
 py::array empty(const std::vector<std::size_t>& shape, std::size_t word_bytes, bool secret) {
-  require(word_bytes == 4 || word_bytes == 8, "a word has 4 or 8 bytes");
+  require(word_bytes == 4 || word_bytes == 8, "a word must have 4 or 8 bytes");
   std::size_t bytes = word_bytes;
   for (std::size_t size : shape) {
     if (__builtin_mul_overflow(bytes, size, &bytes)) throw std::bad_alloc();
@@ -61,7 +63,7 @@ py::array empty(const std::vector<std::size_t>& shape, std::size_t word_bytes, b
 
 // Plans are held in shared pointers, and have no Python constructor. `__new__` can still make an
 // uninitialised plan, so every binding takes its plans as shared pointers. pybind11 refuses to pass
-// an uninitialised plan that way, whereas as a C++ reference it would pass raw memory.
+// an uninitialised plan as a shared pointer, but would pass its raw memory to a C++ reference.
 template <class T>
 using Plan = py::class_<T, std::shared_ptr<T>>;
 
@@ -71,8 +73,8 @@ const T& dereference(const std::shared_ptr<T>& plan) {
   return *plan;
 }
 
-// These wrap a function or method of a plan, so that it runs without the GIL and with the
-// floating-point rounding mode set to nearest.
+// These two make a binding from a function whose first argument is a plan, or from a plan's method.
+// The binding runs without the GIL, and with the floating-point rounding mode set to nearest.
 template <class T, class... Arguments>
 auto kernel(void (*function)(const T&, Arguments...)) {
   return [function](const std::shared_ptr<T>& plan, Arguments... arguments) {
@@ -108,6 +110,7 @@ void define(py::module_& m) {
   using namespace py::literals;
   using std::size_t;
   using BasisPlan = const std::shared_ptr<Basis>&;
+  // A binding with this guard rounds to nearest, as it must to compute a plan's tables correctly.
   const py::call_guard<DefaultRounding> builds_tables;
 
   torch_tensor = py::object(py::module_::import("torch").attr("Tensor")).release();

@@ -43,8 +43,8 @@ std::vector<std::string> names_of(const std::vector<InstructionSet>& sets) {
   return names;
 }
 
-// Stores 1 + root/prime as the sum of two doubles, for isa/offset_field.hpp. out[0] is the nearest
-// double, and out[1] is the part that out[0] misses.
+// Stores the real number 1 + root/prime as the sum of two doubles, for `Prime::fractions`. out[0]
+// is the double nearest to that number, and out[1] is the number minus out[0].
 void store_fraction(std::uint64_t root, std::uint64_t prime, Value* out) {
   const __int128 scaled = static_cast<__int128>(root) << 52, nearest = (scaled + prime / 2) / prime;
   const double remainder = static_cast<double>(scaled - nearest * prime);
@@ -74,12 +74,14 @@ Modulus::Modulus(std::uint64_t prime, std::uint64_t root, std::size_t degree,
   require(word_bytes == 4 || word_bytes == 8, "a word must have 4 or 8 bytes");
   require(prime > 1 && prime >> (word_bytes == 4 ? 31 : 61) == 0 && prime % (2 * degree) == 1,
           "a prime must be 1 modulo 2N, and below 2^31 for 4-byte words or 2^61 for 8-byte words");
-  require(power(root, degree) == prime - 1, "the root must have order 2N");
-  // An odd number is its own inverse modulo 8, and each Newton step doubles the correct bits.
+  require(power(root, degree) == prime - 1, "the root must have order 2N modulo its prime");
+  // Find 1/q mod 2^64 by Newton's method. It starts from q, as an odd number is its own inverse
+  // modulo 8. Each step doubles the number of correct bits, so five steps take 3 bits to over 64.
   for (int i = 0; i < 5; ++i) prime_.inverse *= 2 - prime * prime_.inverse;
   prime_.r_squared = power(2, 128);
   prime_.reciprocal = 1.0 / static_cast<double>(prime);
   prime_.bias = 0x1.8p52 * static_cast<double>(std::bit_ceil(prime));
+  // This keeps max_terms * (q/2 + 1) below 2^51 - 16, as `Accumulator` in double_field.hpp needs.
   prime_.max_terms = ((std::uint64_t{1} << 52) - 64) / (prime + 4);
 
   const auto sets = supported();
@@ -98,7 +100,8 @@ Modulus::Modulus(std::uint64_t prime, std::uint64_t root, std::size_t degree,
   for (std::size_t i = 0; i < degree; ++i, value = multiply(value, root)) {
     roots[reversed[i]] = kernels_->constant(prime_, value);
     if (reversed[i] < fraction_count) store_fraction(value, prime, fractions + 2 * reversed[i]);
-    // root^-(N - i) is -root^i. Entry 0 of either table is never used.
+    // As root^N = -1, the inverse of root^(N - i) is -root^i. For i = 0 this puts -1 in entry 0,
+    // which is harmless because no stage reads entry 0 of either table.
     inverse_roots[reversed[(degree - i) % degree]] = kernels_->constant(prime_, prime - value);
   }
   prime_.roots = roots;
@@ -146,8 +149,8 @@ void Modulus::load_inverse(const void* words, Value* out) const {
 }
 
 void Modulus::forward_chunk(Value* values, std::size_t begin, Prefetch* prefetch) const {
-  // `Stages` numbers the parts of a row as nodes. The part of s entries that contains this chunk is
-  // node `at / s`.
+  // `Stages` numbers the parts of a row as the nodes of a binary tree. With `at` = N + `begin`, the
+  // part of s entries that contains position `begin` is node `at / s`.
   const std::size_t block = degree() / kBlocks, at = degree() + begin;
   if (at % block == 0)
     kernels_->forward(prime_, values, {at / block, block, block, piece()}, prefetch);

@@ -1,5 +1,7 @@
 // `Modulus`, which is one prime with its NTT tables and row kernels, and `Basis`, an RNS basis.
-// row_kernels.hpp defines words, values, constants and their ranges, and the blocks of an NTT.
+//
+// row_kernels.hpp defines the three forms of a residue (word, value and constant) and the ranges of
+// values. It also defines an NTT's top, the three stages that split a row into independent blocks.
 #pragma once
 
 #include <algorithm>
@@ -12,8 +14,8 @@
 
 namespace ringloom {
 
-inline constexpr std::size_t kMaxPrimes = 1024;
-inline constexpr std::size_t kLargestChunk = 2048;
+inline constexpr std::size_t kMaxPrimes = 1024;     // The most primes in a `Basis`.
+inline constexpr std::size_t kLargestChunk = 2048;  // The limit of `Modulus::chunk()`.
 
 using Primes = std::vector<std::uint64_t>;
 
@@ -31,17 +33,18 @@ std::vector<std::string> instruction_sets();
 // Returns bitreverse(i), over log2(degree) bits, for each i below `degree`.
 std::vector<std::uint32_t> bit_reversal(std::size_t degree);
 
-// A prime q of a ring of degree N, with its tables and the row kernels that suit it.
+// A prime q of a ring of degree N, with its tables of NTT roots and the row kernels that suit it.
 class Modulus {
  public:
-  // `root` must have order 2N modulo `prime`, and `word_bytes` is 4 or 8.
+  // `root` must have order 2N modulo `prime`, and `word_bytes`, the size of a word, is 4 or 8.
   Modulus(std::uint64_t prime, std::uint64_t root, std::size_t degree, std::size_t word_bytes,
           const std::string& instruction_set);
 
   std::uint64_t value() const { return prime_.value; }
   std::size_t degree() const { return prime_.degree; }
   std::size_t word_bytes() const { return word_bytes_; }
-  // The number of entries that a loop handles at a time, so that they stay in cache.
+  // Returns the size of a chunk: the number of entries that a loop handles at a time, so that they
+  // stay in cache. It divides the size of a block.
   std::size_t chunk() const { return std::min(degree() / kBlocks, kLargestChunk); }
   const Value* roots() const { return prime_.roots; }
   const Value* fractions() const { return prime_.fractions; }
@@ -52,7 +55,8 @@ class Modulus {
     return words ? static_cast<char*>(const_cast<void*>(words)) + count * word_bytes_ : nullptr;
   }
 
-  // Scalar arithmetic modulo q, for building tables. The two that return a `Value` give constants.
+  // Scalar arithmetic modulo q, for building tables. `constant` and `one_over_degree` return x
+  // and 1/N as constants, and the others return ordinary integers.
   std::uint64_t multiply(std::uint64_t x, std::uint64_t y) const {
     return static_cast<std::uint64_t>(static_cast<unsigned __int128>(x) * y % value());
   }
@@ -72,7 +76,7 @@ class Modulus {
   void load(const void* words, Value* out, std::size_t length) const {
     kernels_->load(prime_, words, nullptr, out, length);
   }
-  // Turns words, times `factor`, into centred values.
+  // Turns words into centred values, multiplied by `factor`, which is an ordinary integer.
   void load_factor(const void* words, Value* out, std::size_t length, std::uint64_t factor) const {
     const Value scale = constant(factor);
     kernels_->load(prime_, words, &scale, out, length);
@@ -82,28 +86,29 @@ class Modulus {
     kernels_->combine(prime_, sum, out, {0, length});
   }
   void combine(const Sum& sum, void* out) const { combine(sum, out, degree()); }
-  // out = x y, entry by entry, on whole rows of words.
+  // out = x * y, entry by entry, on whole rows of words.
   void multiply_rows(const void* x, const void* y, void* out) const;
 
-  // Does the forward NTT of a whole row of values, in place.
+  // Does the forward NTT of a whole row of values, in place. It leaves lazy values.
   void forward(Value* row) const;
-  // Does the inverse NTT of a whole row of words. `out` receives N times the coefficients.
+  // Does the inverse NTT of a whole row of words. `out` receives N times the coefficients, as
+  // values of at most q.
   void load_inverse(const void* words, Value* out) const;
-  // These do one chunk's share of the NTT stages within blocks, which are all stages but the three
-  // that split a row into blocks. `values` points to the chunk, which starts at position `begin` of
-  // its row.
+  // These do all the NTT stages but the top, in place, when they are called on each chunk of a row.
+  // `values` points to a chunk of `chunk()` entries, which starts at position `begin` of its row.
   //
   // A block must be contiguous and its chunks must come in ascending order, because some stages
-  // span the whole block. A forward NTT does those stages with the block's first chunk, and an
-  // inverse NTT with its last.
+  // span the whole block. The forward NTT does those stages in the call for the block's first
+  // chunk, and the inverse NTT in the call for its last.
   void forward_chunk(Value* values, std::size_t begin, Prefetch*) const;
   void inverse_chunk(Value* values, std::size_t begin, Prefetch*) const;
 
-  // out = addend + factor x, as values of at most q. x is a whole row of arbitrary int64 numbers,
+  // out = addend + factor * x, as values of at most q. x is a whole row of arbitrary int64 numbers,
   // and `addend` is a row of lazy values or null.
   void load_integers(const void* x, std::uint64_t factor, const Value* addend, Value* out) const;
 
  private:
+  // Returns `RowKernels::piece`, or the size of a chunk if that is smaller.
   std::size_t piece() const { return std::min(chunk(), kernels_->piece); }
 
   Prime prime_;
@@ -127,6 +132,7 @@ class Basis {
   // These return the basis of the rows in `span`, and that of all the other rows.
   Basis rows(Span span) const;
   Basis without(Span span) const;
+  // Returns whether both bases have the same degree and word size. Their primes may differ.
   bool same_ring(const Basis& other) const;
   // Returns the product of this basis's primes, modulo `modulus`.
   std::uint64_t product_modulo(const Modulus& modulus) const;

@@ -17,6 +17,8 @@ namespace {
 // Work on fewer residues than this is not worth waking a thread for.
 constexpr std::size_t kMinElements = 1 << 14;
 
+// The C interface of `torch_parallel_for(begin, end, grain, callback, context)`. It divides the
+// range among threads, unless it has at most `grain` tasks, and returns 0 on success.
 using Callback = void (*)(std::int64_t begin, std::int64_t end, void* context);
 using ParallelFor = std::int32_t (*)(std::int64_t, std::int64_t, std::int64_t, Callback, void*);
 
@@ -27,7 +29,7 @@ std::atomic<ParallelFor> torch_parallel_for = nullptr;
 // The state that the threads of one parallel loop share. `mutex` guards `shares` and `error`.
 struct Tasks::Loop {
   const std::function<void(Tasks&)>& body;
-  std::size_t batch;  // How many tasks a thread takes at once.
+  std::size_t batch;  // How many tasks a thread takes from its share at once.
   std::mutex mutex{};
   std::deque<Span> shares{};  // For each thread, the tasks of its share that it has not yet taken.
   std::exception_ptr error = nullptr;
@@ -35,7 +37,7 @@ struct Tasks::Loop {
   // torch calls this on each thread, with that thread's initial share of the tasks.
   static void run_part(std::int64_t begin, std::int64_t end, void* context) {
     Loop& loop = *static_cast<Loop*>(context);
-    // A worker inherits the rounding mode of the thread that started it, which may be any.
+    // A worker inherits the rounding mode of the thread that started it, which may be any mode.
     const DefaultRounding rounding;
     try {
       Tasks tasks(&loop,
@@ -89,7 +91,8 @@ void parallel_for(std::size_t count, std::size_t elements,
   const auto status = split(0, static_cast<std::int64_t>(count), static_cast<std::int64_t>(grain),
                             Tasks::Loop::run_part, &loop);
   if (loop.error) std::rethrow_exception(loop.error);
-  if (status) throw std::runtime_error("torch_parallel_for failed");
+  if (status)
+    throw std::runtime_error("torch's thread pool failed to run a loop (torch_parallel_for)");
 }
 
 }  // namespace ringloom

@@ -1,5 +1,5 @@
 // Parallel loops with work stealing, on torch's thread pool. The pool is looked up at run time, so
-// that the module does not link against libtorch.
+// that the module does not link against libtorch. A loop consists of numbered, independent tasks.
 #pragma once
 
 #include <cstddef>
@@ -10,7 +10,7 @@
 
 namespace ringloom {
 
-// Finds torch's thread pool through `library`, the path of the already loaded `torch._C`. Loops are
+// Finds torch's thread pool through `library`, the file of the already loaded `torch._C`. Loops are
 // serial until this is called.
 void use_torch_threads(const std::string& library);
 
@@ -30,17 +30,19 @@ class Tasks {
   }
 
  private:
-  // Moves the next batch of tasks into `taken_`, and returns false if there is none.
+  // Moves the next few tasks from `share_` to `taken_`, after stealing if the share is empty.
+  // Returns false if no thread's share has a task left.
   bool refill();
 
-  // `loop_` is null in a serial loop. Other threads may steal from `share_`, but not from `taken_`.
+  // `taken_` holds the tasks that this thread will run next. Other threads may steal from `share_`,
+  // but not from `taken_`. In a serial loop `taken_` has all the tasks, and the pointers are null.
   Loop* loop_;
   Span *share_, taken_;
 };
 
-// Runs the tasks [0, count). Each thread calls `body` once, and `body` takes tasks until none is
-// left. `elements` is roughly the number of residues in a task. A loop with too few residues in
-// total runs on the calling thread alone.
+// Runs the tasks [0, count). Each thread that takes part calls `body` once, and `body` must call
+// `Tasks::take` until no task is left. `elements` is roughly the number of residues in one task. A
+// loop with up to about 2^14 residues in total, or with one task, runs on the calling thread alone.
 void parallel_for(std::size_t count, std::size_t elements, const std::function<void(Tasks&)>& body);
 
 }  // namespace ringloom

@@ -27,8 +27,8 @@ void transform(const Basis& basis, const Tensor& x, const Tensor& out, Body body
                });
 }
 
-// Calls body(modulus, row of x, scalar, row of out, span) on spans that lie within one half of a
-// row, with the scalar of that half.
+// Covers every row with calls of body(modulus, row of x, scalar, row of out, span). Each `span` of
+// entries lies within one half of its row, and `scalar` is the one that `scalars` gives that half.
 template <class Body>
 void by_halves(const Basis& basis, const Scalars& scalars, const Tensor& x, const Tensor& out,
                Body body) {

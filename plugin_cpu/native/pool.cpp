@@ -28,9 +28,9 @@ constexpr std::size_t kMaxIdleBuffers = 1024;
 std::size_t round_up(std::size_t x, std::size_t unit) { return (x + unit - 1) / unit * unit; }
 
 #ifdef __SANITIZE_ADDRESS__
-// AddressSanitizer guards the ends of what malloc returns, but not those of a mapping, so this
-// build uses malloc. `set_accessible_bytes` makes the sanitizer also guard the unused tail of a
-// buffer, and the whole of a buffer that is idle in the pool.
+// AddressSanitizer guards the ends of what malloc returns, but not those of what mmap returns, so
+// a sanitized build uses malloc. `set_accessible_bytes` makes the sanitizer also guard the unused
+// tail of a buffer, and the whole of a buffer that is idle in the pool.
 void* map(std::size_t bytes) { return std::aligned_alloc(64, bytes); }
 void unmap(void* data, std::size_t) { std::free(data); }
 void set_accessible_bytes(void* data, std::size_t bytes, std::size_t capacity) {
@@ -38,7 +38,8 @@ void set_accessible_bytes(void* data, std::size_t bytes, std::size_t capacity) {
   __asan_unpoison_memory_region(data, bytes);
 }
 #else
-// Maps fresh memory, or returns null. A buffer of 2 MiB or more starts on a huge page.
+// Maps fresh memory, or returns null. A buffer of 2 MiB or more starts at a multiple of 2 MiB, so
+// that the system can back it with huge pages.
 void* map(std::size_t bytes) {
   const std::size_t slack = bytes >= kHugePage ? kHugePage : 0;
   void* mapped =
@@ -60,7 +61,8 @@ void set_accessible_bytes(void*, std::size_t, std::size_t) {}
 #endif
 
 // The idle buffers, which have been freed and are kept for reuse. When they exceed `limit_` bytes,
-// or number more than kMaxIdleBuffers, the oldest are unmapped first.
+// or number more than kMaxIdleBuffers, the oldest are unmapped first. `single_buffer_limit_`
+// describes the one exception.
 class Pool {
  public:
   // The pool is never destroyed, because tensors may outlive static objects at exit.
@@ -69,7 +71,7 @@ class Pool {
     return *pool;
   }
 
-  // Returns an idle buffer whose size is from `bytes` to 1.25 times that, and sets `bytes` to its
+  // Returns an idle buffer whose size is from `bytes` to 1.25 * `bytes`, and sets `bytes` to its
   // size. Returns null if there is none. The most recently freed buffer that fits is chosen, as it
   // is the likeliest to be in cache.
   void* reuse(std::size_t& bytes) {
@@ -84,6 +86,7 @@ class Pool {
     return nullptr;
   }
 
+  // Keeps a freed buffer for reuse, or unmaps it if it is too large to keep.
   void release(void* data, std::size_t bytes) {
     std::lock_guard lock(mutex_);
     if (bytes > std::max(limit_, single_buffer_limit_)) return unmap(data, bytes);
@@ -134,9 +137,9 @@ class Pool {
   std::mutex mutex_;
   std::vector<Idle> idle_;
   std::size_t idle_bytes_ = 0, limit_ = std::size_t{1} << 30;
-  // A buffer above `limit_` but within this size is kept as the only idle buffer, until another
-  // enters the pool. That lets a loop over large batches reuse its memory. The size is an eighth of
-  // the RAM until `set_limit` makes it equal to `limit_`.
+  // A freed buffer that is larger than `limit_`, but no larger than this, is kept as the only idle
+  // buffer until another enters the pool. That lets a loop over large batches reuse its memory.
+  // This limit is an eighth of the RAM, until `set_limit` makes it equal to `limit_`.
   std::size_t single_buffer_limit_ =
       static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) / 8 * getpagesize();
 };

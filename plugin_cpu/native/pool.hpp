@@ -1,5 +1,5 @@
 // Memory for tensors and scratch. A page fault costs more than most kernels spend on a page, so
-// freed buffers are kept in a pool for reuse, up to a limit.
+// freed buffers are kept in a pool for reuse, up to the limit that `set_pool_limit` sets.
 #pragma once
 
 #include <cstddef>
@@ -29,8 +29,8 @@ class Buffer {
   Contents contents_;
 };
 
-// Temporary rows of `degree` values each. The rows are padded, so that equal positions of different
-// rows fall into different cache sets.
+// Temporary rows of `degree` 8-byte `Value`s each, where `degree` may be any length. The rows are
+// padded, so that equal positions of neighbouring rows fall into different cache sets.
 class Scratch {
  public:
   Scratch(std::size_t rows, std::size_t degree, Contents contents = Contents::kWiped)
@@ -38,7 +38,8 @@ class Scratch {
   Value* operator[](std::size_t row) const {
     return static_cast<Value*>(buffer_.data()) + row * stride_;
   }
-  // Returns the distance between the starts of two rows, in values.
+  // Returns the distance between the starts of two neighbouring rows, in `Value`s. The padding is
+  // 9 cache lines of 64 bytes. That number is odd, so that successive rows cycle through the sets.
   static std::size_t stride_for(std::size_t degree) { return degree + 72; }
 
  private:

@@ -17,11 +17,13 @@ struct Prefetch {
     const char *begin, *end;
   };
   static constexpr std::size_t kUnit = 256;  // The bytes that are prefetched at once.
-  // The clock advances by kTicks for each vector instruction. Once nothing is left to prefetch,
-  // kNever is added to `wait`, so that no further prefetch falls due.
+  // The clock counts ticks, and a vector instruction takes kTicks of them. Once nothing is left to
+  // prefetch, the next prefetch is put off by kNever ticks, so that it never falls due.
   static constexpr std::ptrdiff_t kTicks = 16, kNever = std::ptrdiff_t{1} << 56;
 
-  // Advances the clock by this many vector instructions, and issues the prefetches that are due.
+  // A kernel calls this as it goes, with roughly the number of vector instructions that it has run
+  // since its last call. It advances the clock, and issues the prefetches that are due.
+  //
   // This function is always inlined. Otherwise the C++ linker would keep one copy for all
   // instruction sets, and the AVX2 kernels might call one that was compiled for AVX-512.
   [[gnu::always_inline]] void report_work(std::size_t instructions) {
@@ -34,7 +36,8 @@ struct Prefetch {
         }
         current = *next++;
       }
-      // Locality 1 stops at L2. On Zen 4, fetching into L1 gets only a third of that bandwidth.
+      // Fetch each 64-byte cache line. The last argument, 1, brings it into L2 but not L1.
+      // On Zen 4, prefetching into L1 has only a third of the bandwidth.
       for (std::size_t i = 0; i < kUnit; i += 64) __builtin_prefetch(current.begin + i, 0, 1);
       current.begin += kUnit;
       wait += interval, due += interval;
@@ -45,8 +48,8 @@ struct Prefetch {
 
   std::ptrdiff_t wait = 0;  // The ticks until the next prefetch.
   Region current{};         // What is left of the region that is being prefetched.
-  std::ptrdiff_t due = 0;   // The time of the next prefetch.
-  const Region *next = nullptr, *last = nullptr;  // [next, last) come after `current`.
+  std::ptrdiff_t due = 0;   // The clock's reading at the next prefetch.
+  const Region *next = nullptr, *last = nullptr;  // The regions after `current`: [next, last).
   std::ptrdiff_t interval = 0;                    // The ticks between two prefetches.
 };
 

@@ -49,8 +49,9 @@ void encrypt(const Division& division, const Tensor& key, const Tensor& mask, co
   const Integers u(mask, result[0]), m(message, result[0]);
   const Integers e[] = {{noise[0], result[0]}, {noise[1], result[0]}};
 
-  // Puts NTT(mask) in scratch[0]. Then, for each component c, puts NTT(mask) * key[c] in
-  // scratch[1] and calls body(c). Both scratch rows then hold words.
+  // Works on row `key_row` of the key, whose prime is q. Puts NTT(mask) in scratch[0]. Then, for
+  // each component c, puts NTT(mask) * key[c] in scratch[1] and calls body(c). Both scratch rows
+  // hold words during that call.
   const auto for_each_masked = [&](const Modulus& q, size_t item, size_t key_row,
                                    const Scratch& scratch, auto body) {
     u.load_integers(q, item, 1, nullptr, scratch[0]);
@@ -66,7 +67,9 @@ void encrypt(const Division& division, const Tensor& key, const Tensor& mask, co
   const Span whole{0, kept.degree()};
   const Scratch digits(2 * rows, kept.degree()), special(2, kept.degree());
   for (size_t item = 0; item < result[0].items(); ++item) {
-    // On the row of p, find mask * key + noise modulo p, as mixed-radix digits.
+    // On the row of p, find the coefficients of mask * key + noise modulo p. The inverse NTT leaves
+    // them multiplied by N, so the noise is multiplied by N too. `digitize` removes that factor,
+    // and puts them in the form (mixed-radix digits) from which `evaluate` computes the correction.
     const Modulus& p = division.dropped()[0];
     for_each_masked(p, item, 0, special, [&](int c) {
       p.load_inverse(special[1], digits[c * rows]);
@@ -74,7 +77,8 @@ void encrypt(const Division& division, const Tensor& key, const Tensor& mask, co
       Prefetch none;
       remainder.digitize(digits[c * rows], stride, whole, &none);
     });
-    // On each kept row, add the correction, noise / p and the message to mask * key / p.
+    // On each kept row, out = NTT(mask) * key / p + NTT(correction + noise / p + message).
+    // Here / p multiplies by the inverse of p modulo q. Only component 0 gets the message.
     for_each_row(kept, 1, 3, [&](const Modulus& q, size_t, size_t row, const Scratch& scratch) {
       for_each_masked(q, item, row + 1, scratch, [&](int c) {
         Prefetch none;

@@ -9,8 +9,9 @@
 namespace ringloom {
 namespace {
 
-// On x86 and ARM the control register is read directly, as on x86 `fegetround` shows only the x87
-// unit's mode. `kDefault` rounds to nearest, with no flushing to zero and no traps.
+// x86-64 and 64-bit ARM use their control registers, MXCSR and FPCR, directly. `fegetround` would
+// not do on x86, where it shows the mode of the x87 unit and not that of vector instructions.
+// `kDefault` is the setting that rounds to nearest, with no flushing to zero and no traps.
 #if defined(__x86_64__)
 constexpr std::uint64_t kDefault = 0x1f80;
 constexpr std::uint64_t kStatusFlags = 0x3f;  // These record past exceptions, and control nothing.

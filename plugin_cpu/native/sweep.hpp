@@ -1,8 +1,11 @@
 // `sweep`, the parallel loop over rows from which the fused operations are built.
 //
-// A sweep visits each row in chunks that fit the cache, so that several kernels can work on a chunk
-// before the cache evicts it. While one chunk is computed, the next one's operands are prefetched.
-// The `prefetch_` functions below list the memory that the common steps need.
+// row_kernels.hpp defines words, values, the blocks of a row and the top of an NTT. A chunk is a
+// part of one block that fits the cache. A sweep visits each row chunk by chunk, so that several
+// kernels can work on a chunk before the cache evicts it. The work on one chunk is called a step.
+//
+// During each step, the next step's operands are prefetched. The `prefetch_` functions below fetch
+// nothing themselves: each adds to a `Lookahead` the memory that one common kind of work touches.
 #pragma once
 
 #include <algorithm>
@@ -14,8 +17,8 @@
 
 namespace ringloom {
 
-// Scratch rows that are stored as kBlocks padded blocks each. They hold a polynomial between the
-// top three stages of an NTT, which work across blocks, and the stages within blocks.
+// Scratch rows of values, with padding after each block (see `Scratch`). They hold a polynomial in
+// the middle of an NTT: between the top, which works across blocks, and the stages within blocks.
 class BlockedRows {
  public:
   BlockedRows(std::size_t rows, std::size_t degree, Contents contents = Contents::kPublic)
@@ -36,11 +39,12 @@ inline Value* entry(const Columns& row, std::size_t position) {
          (position & (row.width - 1));
 }
 
-// Collects the memory regions that the next step of a loop needs, and spreads their prefetches
-// over about as long as the shorter of the last two steps took. A step is the work on one chunk.
+// Collects the memory regions that the next step of a loop needs, and paces their prefetches to
+// last for the current step. It expects that step to take as long as the shorter of the two steps
+// before it, on the clock of `Prefetch`.
 class Lookahead {
  public:
-  // Queues a region. One that is null, or shorter than a single prefetch, is ignored.
+  // Queues a region. It is ignored if `begin` is null, or if it is shorter than `Prefetch::kUnit`.
   void add(const void* begin, std::size_t bytes) {
     const auto* start = static_cast<const char*>(begin);
     if (!start || bytes < Prefetch::kUnit) return;
@@ -73,11 +77,12 @@ class Lookahead {
   std::vector<Prefetch::Region> regions_;
   Prefetch prefetch_;
   std::size_t bytes_ = 0;
-  std::ptrdiff_t earlier_ = 0;  // The ticks that the step before the latest one took.
+  std::ptrdiff_t earlier_ = 0;  // The ticks of the step before the one that `prefetch_` is timing.
 };
 
-// One thread's scratch in a sweep. Each of the `rows` has the size of a chunk. The vectors hold the
-// lists that kernels take as arguments, and are kept here so that a chunk allocates nothing.
+// One thread's scratch in a sweep. Each of the `rows` has the size of a chunk, and `prefetch` is
+// the argument to pass to the current step's kernels. The vectors hold the lists that kernels take
+// as arguments. They outlive a step, so that later steps need not allocate them again.
 struct ChunkScratch {
   Scratch rows;
   Prefetch* prefetch = nullptr;
@@ -90,16 +95,19 @@ struct ChunkScratch {
 // Chunks of fewer entries than this are not prefetched, because so small a ring stays in cache.
 inline constexpr std::size_t kMinPrefetchedChunk = 64;
 
-// Calls `body(chunk, scratch)` on each chunk of `rows` rows, in parallel. A chunk has `size`
-// entries. A thread takes whole blocks, and visits the chunks of a block in ascending order.
+// Calls `body(chunk, scratch)` on each chunk of `rows` rows, in parallel. A row has `degree`
+// entries, and a chunk has `size`, which must divide the size of a block. `scratch` is the thread's
+// `ChunkScratch`, with `scratch_rows` rows. A thread takes whole blocks, and visits the chunks of a
+// block in ascending order.
 //
-// `add_prefetches(chunk, lookahead)` is called one step earlier, to queue the memory that `body`
-// will touch for that chunk. The scratch has `scratch_rows` rows.
+// `add_prefetches(chunk, lookahead)` must queue the memory that `body` will touch for `chunk`. It
+// is called at the start of the step for the preceding chunk, and is skipped for some chunks.
 template <class AddPrefetches, class Body>
 void sweep(std::size_t rows, std::size_t degree, std::size_t size, std::size_t scratch_rows,
            AddPrefetches add_prefetches, Body body) {
   const std::size_t block = degree / kBlocks;
   const auto chunk = [=](std::size_t at) { return Chunk{at / degree, at % degree, size}; };
+  // A step runs several kernels, so a block counts as four times its size in work.
   parallel_for(rows * kBlocks, 4 * block, [&](Tasks& blocks) {
     ChunkScratch scratch{Scratch(scratch_rows, size, Contents::kPublic)};
     Lookahead lookahead;
@@ -115,21 +123,24 @@ void sweep(std::size_t rows, std::size_t degree, std::size_t size, std::size_t s
   });
 }
 
+// Queues a chunk of a row of words. `row` may be null.
 inline void prefetch_words(const Modulus& q, const void* row, const Chunk& chunk, Lookahead& next) {
   next.add(q.advance(row, chunk.begin), chunk.size * q.word_bytes());
 }
 
+// Queues a chunk of a row of values.
 inline void prefetch_values(const Columns& row, const Chunk& chunk, Lookahead& next) {
   next.add(entry(row, chunk.begin), chunk.size * sizeof(Value));
 }
 
-// Queues the same chunk of the following block. A forward NTT touches a whole block at its first
-// chunk, so each block must arrive while the one before it is computed.
+// Queues the values that lie one block after `chunk`. A forward NTT touches a whole block in the
+// step for its first chunk, so each block must be fetched while the block before it is computed.
 inline void prefetch_next_block(const Columns& row, const Chunk& chunk, Lookahead& next) {
   next.add(entry(row, chunk.begin) + row.pitch, chunk.size * sizeof(Value));
 }
 
-// Queues the roots of a chunk's five last NTT stages. The other stages have few roots.
+// Queues the part of the table `roots` that a chunk needs in the last five stages of a forward NTT,
+// or the first five of an inverse one. All its other stages together read few roots.
 inline void prefetch_roots(const Value* roots, std::size_t degree, const Chunk& chunk,
                            Lookahead& next) {
   for (int stage = 1; stage <= 5; ++stage) {
@@ -137,8 +148,9 @@ inline void prefetch_roots(const Value* roots, std::size_t degree, const Chunk& 
   }
 }
 
-// Does the same for a forward NTT. If the prime has `Prime::fractions`, only the last two stages,
-// which work within an AVX2 vector, read the ordinary roots. The others read the fractions.
+// Queues the roots that a chunk needs in the last five stages of a forward NTT. If the prime has
+// the table `Prime::fractions`, only the last two stages, which work within an AVX2 vector, read
+// `Prime::roots`. The other stages read the fractions, which take two doubles for each root.
 inline void prefetch_forward_roots(const Modulus& q, const Chunk& chunk, Lookahead& next) {
   if (!q.fractions()) return prefetch_roots(q.roots(), q.degree(), chunk, next);
   for (int stage = 1; stage <= 5; ++stage) {
@@ -148,7 +160,8 @@ inline void prefetch_forward_roots(const Modulus& q, const Chunk& chunk, Lookahe
   }
 }
 
-// Loads a chunk of `words` into `row`, and does its share of the inverse NTT within blocks.
+// Turns a chunk of the row `words` into values in `row`, and calls `Modulus::inverse_chunk` on
+// them. After that has been done for every chunk, the row's inverse NTT lacks only its top.
 inline void load_inverse(const Modulus& q, const void* words, const Columns& row,
                          const Chunk& chunk, ChunkScratch& scratch) {
   q.load(q.advance(words, chunk.begin), entry(row, chunk.begin), chunk.size);

@@ -24,7 +24,7 @@ std::size_t Tensor::limbs() const {
 }
 
 Tensor Tensor::from_limb(std::size_t first) const {
-  require(first <= limbs(), "an operand has fewer rows than the operation skips");
+  require(first <= limbs(), "an operand must have at least the rows that the operation skips");
   Tensor part = *this;
   part.data += static_cast<std::ptrdiff_t>(first) * strides[rank - 2];
   part.shape[rank - 2] -= static_cast<std::ptrdiff_t>(first);
@@ -51,7 +51,7 @@ Rows::Rows(const Tensor& operand, const Rows& result, std::size_t rows, std::siz
       "an operand must have enough rows, with the length and word size that the operation expects");
   require(operand.strides[last] == static_cast<std::ptrdiff_t>(word_bytes),
           "an operand's last axis must be contiguous");
-  require(missing >= 0, "an operand has more axes than its result");
+  require(missing >= 0, "an operand must have no more axes than its result");
   view_.data = operand.data, view_.word_bytes = word_bytes;
   row_stride_ = operand.strides[last - 1];
   for (int axis = 0; axis < view_.rank - 2; ++axis) {

@@ -1,5 +1,9 @@
 // Views of the tensors that Python passes. Operations find every row through `Rows`, whose
 // constructors check shapes and strides, so that no kernel reads or writes out of bounds.
+//
+// A word is one integer of a tensor, and a row (or limb) is the words along its last axis. A full
+// row has N words. A compact row has N >> shift words, and each of them stands for 2^shift adjacent
+// entries that are equal.
 #pragma once
 
 #include <array>
@@ -20,7 +24,8 @@ struct Tensor {
   std::array<std::ptrdiff_t, kMaxAxes> shape{}, strides{};  // The strides count bytes.
 
   bool operator==(const Tensor&) const = default;
-  // Returns the slice at `index` of the first axis, such as a component or a digit.
+  // Returns the slice at `index` of the first axis, such as one component of a ciphertext or one
+  // digit of a key.
   Tensor operator[](std::ptrdiff_t index) const;
   // Returns the length of the limb axis, which is the second from the end.
   std::size_t limbs() const;
@@ -29,16 +34,18 @@ struct Tensor {
 };
 
 // A checked view of a tensor `[*batch, limb, N]`. Its batch axes are broadcast to those of the
-// operation's result, and flattened into one index, the item.
+// operation's result, and flattened into one index. An item is the polynomial at one such index.
 class Rows {
  public:
-  // Checks an operand against `result`. The operand needs at least `rows` rows of N >> `shift`
-  // words. Without `word_bytes`, its words must have the size of the result's words.
+  // These two check an operand, and broadcast it to `result`. The operand needs at least `rows`
+  // rows of N >> `shift` words, with `word_bytes` bytes in a word. The second constructor expects
+  // full rows and the result's word size.
   Rows(const Tensor& operand, const Rows& result, std::size_t rows, std::size_t word_bytes,
        int shift = 0);
   Rows(const Tensor& operand, const Rows& result, std::size_t rows)
       : Rows(operand, result, rows, result.view_.word_bytes) {}
-  // Checks a result, which must be contiguous and have exactly the rows of `basis`.
+  // Checks a result, which must be contiguous and writable, with one full row for each prime of
+  // `basis`.
   Rows(const Tensor& result, const Basis& basis);
 
   bool operator==(const Rows&) const = default;
@@ -60,8 +67,8 @@ class Rows {
   std::size_t items_ = 1;
 };
 
-// Returns the shift of a tensor of compact rows. Such a row has N >> shift words, and each word
-// stands for 2^shift equal entries. The shift is 0 for full rows, and otherwise at least 3.
+// Returns the shift of a tensor's rows, which is log2(N / their length). It is 0 for full rows.
+// Compact rows must have a shift of at least 3, and any other length throws.
 int repeat_bits(const Tensor& compact, const Basis&);
 
 }  // namespace ringloom
