@@ -1,4 +1,9 @@
-"""The pass that replaces activations by polynomials. `fitting.py` computes each polynomial."""
+"""The pass that replaces activations by polynomials. `fitting.py` computes each polynomial.
+
+A tolerance is the largest error that a polynomial may have, so a looser tolerance is a larger one.
+A shorter polynomial is one of lower degree. A polynomial is valid only on its interval, which is a
+little wider than the range of its argument.
+"""
 
 import functools
 import math
@@ -32,15 +37,15 @@ Polynomials = tuple[Approximation, ...]
 class ApproximateActivations:
     """Replaces each activation by the shortest polynomial that keeps the results precise enough.
 
-    It needs the ranges that `InferRanges` marks. Together the polynomials may use half of the error
-    that the goal (the precision asked of `lower`) allows, which leaves the other half for
-    encryption noise. Each polynomial is a Chebyshev series, or for a very precise ReLU a
-    composition of several.
+    It needs the ranges that `InferRanges` marks. The goal (the precision asked of `lower`) allows
+    some error in the Program's results. Together the polynomials may cause half of that error,
+    which leaves the other half for encryption noise. Each polynomial is a Chebyshev series, or for
+    a very precise ReLU a composition of several.
 
     An activation's own tolerance is a common tolerance divided by its gain, which is how strongly
-    its error shows in the results. All activations then contribute about equally. The common
-    tolerance is found by bisection on a grid that does not depend on the goal, so a looser goal
-    never gets a longer polynomial.
+    its error shows in the results. All activations then add about the same error to the results.
+    The common tolerance is found by bisection among the powers of 2^(1/3). Those do not depend on
+    the goal, so a looser goal never gets a longer polynomial.
 
     The report has the common `tolerance`, and a decision for each activation with its interval,
     degree, depth and error.
@@ -70,20 +75,23 @@ class _Search:
         self._targets = [(node.attributes["function"], *self._range(node)) for node in nodes]
         outputs = leaves(compilation.program.outputs)
         self._result_ranges = [marked_range(self._producers.get(ref.index)) for ref in outputs]
-        # Gains shorten some polynomials but lengthen others, which may then need another depth. So
-        # they are not used when depth must be saved.
+        # Unequal gains shorten some polynomials, but lengthen others, and a longer one may need
+        # another depth. So every gain is 1 if depth must be saved, or if there is one activation.
         gains = gains_of(compilation) if nodes[1:] and not self._goal.saves_depth else {}
         self._gains = [gains.get(node.results[0].index, 1.0) for node in nodes]
 
     def run(self) -> float:
         """Return the loosest tolerance that meets the goal, or raise if the tightest does not."""
-        # Without the inputs' ranges there is no error forecast, so take half the goal's tolerance.
+        # If an input's range is unknown, the results' error cannot be forecast, so nothing is
+        # searched. Take half of the absolute error that the goal allows, and at most 1/2.
         if not has_ranges(self._compilation):
             return min(self._goal.tolerance(None), 1.0) / 2
         error_ranges = [fitting.error_range(*target) for target in self._targets]
         weighted = [
             gain * end for gain, ends in zip(self._gains, error_ranges, strict=True) for end in ends
         ]
+        # `tight` and `loose` are exponents for `_tolerance`. At `tight`, each polynomial is as
+        # precise as it can be. At `loose`, each is a constant.
         tight = math.floor(_STEPS_PER_BIT * math.log2(min(weighted)))
         loose = math.ceil(_STEPS_PER_BIT * math.log2(max(weighted))) + 1
         unmet_goal, tightest = functools.cache(self._unmet_goal), tight
@@ -122,7 +130,7 @@ class _Search:
                 return None
             b, x = new.builder, new[self._without_range_marks(node.operands[0])]
             slope = 2 / (polynomial.high - polynomial.low)
-            # A slope that is exactly an integer uses no depth, so undo any rounding error in it.
+            # A product by an exact integer uses no depth, so undo any rounding error in the slope.
             slope = round(slope) if math.isclose(slope, round(slope), rel_tol=2**-48) else slope
             x = tensor.add(b, x, new.constant(-(polynomial.low + polynomial.high) / 2))
             x = tensor.multiply(b, x, new.constant(slope))
@@ -131,11 +139,12 @@ class _Search:
         return RemoveDeadCode()(new.rewrite(substitute))[0]
 
     def _without_range_marks(self, ref: Ref) -> Ref:
-        """Return an activation's argument from before the `tensor.within` nodes that mark it.
+        """Return an activation's argument `ref` as it was before its range was marked.
 
-        Skipping the marks lets the map to [-1, 1] fold into the preceding layer. The mark from
-        `InferRanges` is always skipped. A second mark before it is skipped too, unless it is
-        directly on an input, where it states that input's bound.
+        `FoldLinearMaps` cannot fold across a mark, so skipping the marks lets the map to [-1, 1]
+        fold into the preceding layer. The mark from `InferRanges` is always skipped. If the value
+        already had a mark, such as one from `ExpandSoftmax`, that is skipped too. But a mark
+        directly on an input is kept, because it is the record of that input's bound.
         """
         ref = self._producers[ref.index].operands[0]
         producer = self._producers.get(ref.index)
@@ -150,6 +159,7 @@ class _Search:
         """
         result, goal = self.substituted(chosen), self._goal
         found = forecast(result)
+        # A bias is the error that the polynomials cause in one result of the Program.
         for bias, ends in zip(found.biases, self._result_ranges, strict=True):
             if bias > (allowed := goal.tolerance(ends) / 2):
                 bits = f"{-math.log2(2 * bias):.1f} bits"
@@ -161,6 +171,7 @@ class _Search:
                     f"add an error of at most {allowed:.2g}, and the best ones add {bias:.2g}, "
                     f"which allows {bits}"
                 )
+        # Above 1, earlier polynomials' errors exceed the room between a range and its interval.
         if found.bias_strain > 1:
             return (
                 "keep each later activation's argument inside its interval, and the errors of the "
@@ -184,7 +195,7 @@ class _Search:
 
 
 def _tolerance(step: int) -> float:
-    """Return the tolerance at a position on the search's grid."""
+    """Return the tolerance 2^(step / 3), which is one of those that the search tries."""
     return float(2.0 ** (step / _STEPS_PER_BIT))
 
 

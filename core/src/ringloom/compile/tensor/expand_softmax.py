@@ -1,13 +1,14 @@
 """The pass that writes a softmax with exponentials, sums and reciprocals.
 
-The usual softmax first subtracts each row's maximum, which CKKS cannot compute cheaply. Without
-that step, the denominators of exp(x) may span too many powers of two for a polynomial reciprocal.
-Those of exp(x / 2^k) span 2^k times fewer. Squaring softmax(y) and normalising it again gives
-softmax(2 y), so k such rounds turn softmax(x / 2^k) into softmax(x) (Cho et al., arXiv 2410.11184).
-The "first denominators" are each row's sum of exponentials, before any squaring.
+A softmax node has two operands: the scores x, and a public offset that is added to them. A very
+negative offset masks a score out, as in attention. A "row" is the scores along the softmax's axis,
+and its denominator is the row's sum of exp(x).
 
-A softmax node has two operands: the scores, and a public offset that is added to them. A very
-negative offset masks a score out, as in attention.
+The usual softmax first subtracts each row's maximum, which CKKS cannot compute cheaply. Without
+that step, the denominators may span too many powers of two for a polynomial to approximate their
+reciprocals. The sums of exp(x / 2^k), called the "first denominators", span about 2^k times fewer
+powers. Squaring softmax(y) and dividing each row by its sum gives softmax(2 * y). So k such
+"squarings" turn softmax(x / 2^k) into softmax(x) (Cho et al., arXiv 2410.11184).
 """
 
 import itertools
@@ -31,9 +32,10 @@ from ringloom.ops import tensor
 from ringloom.ops.linear_maps.views import Spread, Sum
 from ringloom.values.sparse import Floats
 
-# The largest of a softmax's first denominators may be at most 2^8 times the smallest.
+# The largest of a softmax's first denominators, over all rows and all expected inputs, should be at
+# most 2^8 times the smallest.
 _MAX_DENOMINATOR_RATIO_BITS = 8
-# The largest k that is tried.
+# The largest number of squarings, k, that is tried.
 _MOST_SQUARINGS = 8
 
 
@@ -41,8 +43,8 @@ _MOST_SQUARINGS = 8
 class _Method:
     """How one softmax of the scores x is computed. It starts from exp(x / 2^squarings - shift).
 
-    If `is_centred`, each row's mean is first subtracted from x. `shift` brings the first
-    denominators near 1.
+    If `is_centred`, each row's mean is first subtracted from x. `shift` divides the first
+    denominators by exp(shift), and is chosen so that their range has 1 as its geometric mean.
     """
 
     squarings: int = 0
@@ -54,6 +56,7 @@ class _Method:
         return f"{self.squarings} squarings{centring}"
 
 
+# The methods to try: by rising number of squarings, and each without and then with centring.
 _CHEAPEST_FIRST = list(
     itertools.starmap(_Method, itertools.product(range(_MOST_SQUARINGS + 1), (False, True)))
 )
@@ -113,6 +116,8 @@ class _Expander(Rewriter):
         shrink = 2.0**-method.squarings
         exponent = tensor.add(b, self._times(x, shrink), self.constant(-method.shift))
         terms = tensor.apply(b, exponent, function="exp")
+        # The offset enters as a public factor, exp(offset / 2^k). A constant offset whose elements
+        # are all equal has become 0 in `_offset`, and needs no factor.
         if node.operands[1] not in self.constants or np.ptp(self.constants[node.operands[1]]):
             weights = tensor.apply(b, self._times(offset, shrink), function="exp")
             terms = tensor.multiply(b, terms, weights)
@@ -121,11 +126,14 @@ class _Expander(Rewriter):
             shares = self._normalised(terms, totals[-1])
             terms = tensor.multiply(b, shares, shares)
             # A row's shares sum to 1, so their squares sum to between 1 / length and 1. The marked
-            # range is wider by a factor of 2 at each end, for the error of the last reciprocal.
+            # range is wider by a factor of 2 at each end, as the shares come from an approximate
+            # reciprocal.
             totals.append(tensor.within(b, self._sum(terms, axis), low=0.5 / length, high=2.0))
         if node.operation is tensor.softmax:
             return self.reshape(self._normalised(terms, totals[-1]), node.results[0].type.axes)
         logarithm = tensor.add(b, logarithm, self.constant(method.shift / shrink))
+        # logsumexp(2 * y) is 2 * logsumexp(y) + log(sum(softmax(y)^2)). So the logarithm of each
+        # total is doubled once for each squaring that follows it.
         for doublings, total in enumerate(reversed(totals)):
             term = self._times(tensor.apply(b, total, function="log"), 2.0**doublings)
             logarithm = tensor.add(b, term, logarithm)
@@ -134,9 +142,9 @@ class _Expander(Rewriter):
     def _offset(self, node: Node) -> tuple[Ref, Floats]:
         """Return the softmax's offset in the new Program, and what was subtracted from it.
 
-        Each row's maximum is subtracted from a constant offset, so that its exponential is at most
-        1. Nothing is subtracted from an offset that depends on an input. A check at run time
-        refuses such an offset if it masks every score of a row.
+        From each row of a constant offset, that row's largest element is subtracted, so that
+        exp(offset) is at most 1. Nothing is subtracted from an offset that depends on an input. A
+        check at run time refuses such an offset if it masks every score of a row.
         """
         x, offset = node.operands
         if offset not in self.constants:
@@ -168,7 +176,7 @@ def _choose_methods(compilation: Compilation, nodes: list[Node]) -> dict[int, _M
     """Return a method for each softmax, by the index of its result.
 
     It is the cheapest method whose first denominators span at most `_MAX_DENOMINATOR_RATIO_BITS`
-    bits. A softmax with no such method is left out.
+    powers of two. A softmax with no such method is left out, and so gets no squarings.
     """
     axes = {node.results[0].index: _axis(node) for node in nodes}
     lows = {index: np.full(len(_CHEAPEST_FIRST), math.inf) for index in axes}
@@ -192,11 +200,14 @@ _Interval = tuple[Floats, Floats]
 
 
 def _operand_bounds(compilation: Compilation) -> Iterator[tuple[int, _Interval, _Interval]]:
-    """Yield each softmax's result index, with the (low, high) bounds of its scores and its offset.
+    """Yield each softmax's result index, with (low, high) arrays for its scores and its offset.
 
-    The arrays are `[sample, *shape]`. With samples, both ends are the sample values, and a softmax
-    is yielded once for each chunk of samples. Otherwise the ends are worst-case bounds.
+    The arrays are `[sample, *shape]`, where `shape` is that of the scores. If every input has
+    samples, `low` and `high` both hold the values that the samples give, and a softmax is yielded
+    once for each chunk of samples. Otherwise they hold each element's worst case for the inputs'
+    bounds, as a single sample.
     """
+    # A `Walk` cannot run a softmax node, so it runs a copy that is expanded with no squarings.
     expander = _Expander(compilation, {})
     expanded = expander.rewrite(expander.rule)
     constants, samples = Constants(expanded), samples_of(expanded)

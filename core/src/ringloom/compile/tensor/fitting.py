@@ -1,8 +1,9 @@
-"""Finds the shortest polynomial that approximates an activation on a range to a tolerance.
+"""Finds the polynomial of least degree that approximates an activation on a range to a tolerance.
 
-The polynomial's interval is slightly wider than the range. That extra room, the slack, allows for
-errors in the argument. A "pole" is any point where the function is not smooth or not defined, such
-as 0 for a square root, and the interval never reaches one.
+The polynomial is fitted on an "interval" that is slightly wider than the range. That extra room,
+the slack, allows for errors in the argument. A "pole" is a point where the function is infinite or
+its domain ends, such as 0 for a square root, and the interval never reaches one. A ReLU's corner is
+not a pole. A "series" is a Chebyshev series on the interval.
 """
 
 import functools
@@ -18,25 +19,30 @@ from ringloom.ops.activations import POLE_SLACK, SLACK, Approximation, activatio
 from ringloom.values.messages import MAX_MAGNITUDE
 from ringloom.values.sparse import Floats
 
-# A function's Chebyshev coefficients are computed from its values at this many points, plus one.
+# A function's Chebyshev coefficients are computed from its values at `_NODES + 1` points.
 _NODES = 1 << 14
 # The highest degree of one series: in general, and for a ReLU.
 _MOST_DEGREE, _MOST_RELU_DEGREE = 2047, 511
-# The least error of a ReLU that is composed of several series, relative to its argument's bound.
+# The least error of a ReLU that is composed of several series on [-bound, bound], over `bound`.
 _FINEST_RELU = 2.0**-18
-# The map from an interval to [-1, 1] has at most this slope, unless a pole narrows the interval.
+# An interval's half-width is at least 1 / `_STEEPEST_SLOPE`, unless a pole leaves no room for that.
+# The map from the interval to [-1, 1] then multiplies the argument, and its noise, by at most this.
 _STEEPEST_SLOPE = 1024
 # `error_range` returns no error below this, so that the errors' logarithms are finite.
 _NEGLIGIBLE = 2.0**-200
 
 
 def fit(function: str, low: float, high: float, tolerance: float) -> Approximation:
-    """Return the shortest polynomial within `tolerance`, or the most precise one if none is.
+    """Return the least-degree polynomial within `tolerance`, or the most precise one if none is.
 
-    It is usually a truncated Chebyshev series. A ReLU that no series approximates well enough
-    becomes x times a step function, and that step is a composition of several series. A function
-    with a pole is interpolated instead of truncated. The error then falls with the distance from
-    the pole, so that a reciprocal has the same relative precision over its whole range.
+    `low` and `high` are the range of the argument. The polynomial is usually the function's
+    Chebyshev series, truncated. There are two exceptions:
+
+    - A ReLU that no single series approximates well enough becomes x times a step function, and
+      that step is a composition of several series.
+    - For a function with a pole, the polynomial interpolates the function at Chebyshev points. Its
+      error then shrinks away from the pole, so that a reciprocal has the same relative precision
+      over its whole range.
     """
     centre, half = _interval(function, low, high)
     series, errors = _series(function, centre, half)
@@ -58,7 +64,7 @@ def fit(function: str, low: float, high: float, tolerance: float) -> Approximati
 
 
 def error_range(function: str, low: float, high: float) -> tuple[float, float]:
-    """Return the least error that `fit` can reach, and the error of a constant polynomial."""
+    """Return the least error that `fit` can reach, and the greatest, which is that of degree 0."""
     _, errors = _series(function, *_interval(function, low, high))
     finest = _FINEST_RELU * _widened(max(-low, high)) if function == "relu" else math.inf
     return max(min(float(errors[-1]), finest), _NEGLIGIBLE), max(float(errors[0]), _NEGLIGIBLE)
@@ -79,8 +85,9 @@ def _interval(function: str, low: float, high: float) -> tuple[float, float]:
 def _widened(half: float) -> float:
     """Return a half-width with the slack added.
 
-    A half-width below 1 is then rounded up to 1 / k for an integer k, because multiplying by an
-    integer maps the interval to [-1, 1] without using a depth.
+    A half-width below 1 is then rounded up to 1 / k, for an integer k up to `_STEEPEST_SLOPE`. The
+    map from the interval to [-1, 1] then multiplies by k, and a product by an integer uses no
+    depth.
     """
     half = max(half / (1 - SLACK), 1 / _STEEPEST_SLOPE)
     return half if half > 1 else 1 / math.floor(1 / half)
@@ -88,7 +95,12 @@ def _widened(half: float) -> float:
 
 @functools.lru_cache(maxsize=1024)
 def _series(function: str, centre: float, half: float) -> tuple[Floats, Floats]:
-    """Return the Chebyshev coefficients up to the degree limit, and each degree's error bound."""
+    """Return the function's series on the interval `centre` +- `half`, and its errors by degree.
+
+    Both arrays end at the highest degree allowed. The error at degree d is the sum of the
+    magnitudes of the coefficients above d, plus allowances for the coefficients beyond those that
+    were computed, and for floating-point rounding.
+    """
     values = activation(function)(centre + half * chebyshev.extrema(_NODES))
     if not (peak := np.abs(values).max()) <= MAX_MAGNITUDE:
         raise TransformError(
@@ -100,7 +112,7 @@ def _series(function: str, centre: float, half: float) -> tuple[Floats, Floats]:
     tails = np.abs(series)[::-1].cumsum()[::-1]
     count = 1 + (_MOST_RELU_DEGREE if function == "relu" else _MOST_DEGREE)
     if activation(function).poles:
-        tails *= 2  # Interpolation errs by up to twice the terms that it leaves out.
+        tails *= 2  # `fit` then interpolates, which errs up to twice as much as truncating.
     return series[:count].copy(), tails[1 : count + 1] + tails[_NODES // 2] + 2.0**-47 * peak
 
 

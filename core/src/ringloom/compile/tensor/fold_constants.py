@@ -14,8 +14,8 @@ from ringloom.ops import tensor
 class FoldConstants:
     """Computes the tensor operations that depend on no input, and stores the results as constants.
 
-    It needs a captured Program whose weights are bound. The report's `folded` is the number of
-    operations that were computed.
+    It needs a captured Program, with the weights' tensors in the Compilation's `material_bindings`.
+    The report's `folded` is the number of operations that were computed.
     """
 
     @needs_unpacked_tensors

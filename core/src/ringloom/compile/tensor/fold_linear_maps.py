@@ -1,8 +1,12 @@
-"""The pass that merges chains of linear maps, constant factors and constant terms.
+"""The pass that merges consecutive linear maps, constant factors and constant terms.
 
 Each value is tracked as an affine form: a sum of linear maps of earlier values, plus a bias. A
 linear operation on that value only updates its form. Operations are emitted when something that
 cannot be folded needs the value.
+
+A map is a matrix on flattened tensors, and its "entries" are its nonzero elements. Many maps, such
+as a convolution, store only their weights, while an "explicit matrix" lists every entry. A `Scale`
+is the map that multiplies each element by a constant, and has nothing to do with a CKKS scale.
 """
 
 from dataclasses import dataclass, replace
@@ -23,15 +27,18 @@ from ringloom.ops.linear_maps.views import Scale
 from ringloom.values.sparse import Floats
 from ringloom.values.types import Axes
 
-# A form with more terms than this is emitted at once.
+# A form with more terms than this is emitted immediately, and is not folded any further.
 _MOST_TERMS = 16
-# To save a depth, a merged map may have this many times the entries of the separate maps together.
+# Merging two maps saves a depth, but can add entries. The merged map may have at most this many
+# times the entries of the separate maps together.
 _MAX_GROWTH = 1.5
-# A map with at most this many rows, and no more rows than columns, may become dense by a merge.
-# Packing needs no more diagonals for such a map than it has rows.
+# `_MAX_GROWTH` does not apply if the later of two maps has at most this many rows, and no more rows
+# than columns. The merged map has those few rows too, and however dense it is, packing needs no
+# more diagonals for it than it has rows.
 _FEW_ROWS = 128
-# A map that takes more multiplications than this is not merged into an explicit matrix, because
-# that would list all its entries.
+# If applying a map takes more multiplications than this, its explicit matrix would be too large to
+# build for a merge. This also limits the multiplications in computing a merged matrix, although
+# those may always be 4 for each entry of the separate maps.
 _MOST_PRODUCTS = 1 << 24
 
 
@@ -39,11 +46,12 @@ _MOST_PRODUCTS = 1 << 24
 class FoldLinearMaps:
     """Merges consecutive linear maps, constant factors and biases, which saves depth.
 
-    A scale, a batch norm, a slice or a pooling thereby becomes part of a neighbouring layer's
-    weights. Two maps stay separate if their product would be much denser than they are.
+    A constant factor, a batch norm, a slice or an average pooling thereby becomes part of a
+    neighbouring layer's weights. Two maps usually stay separate if their product would have far
+    more nonzero entries than they do.
 
-    It needs a Program from `Linearize`. The report's `folded` counts the attempts to merge a value
-    into an operation that uses it.
+    It needs a Program from `Linearize`. The report's `folded` counts each time that the pass tried
+    to merge an operation with one that uses its result, even if the two then stayed separate.
     """
 
     @needs_unpacked_tensors
@@ -69,8 +77,9 @@ class _Term:
 class _Affine:
     """A value written as the sum of `terms` plus `bias`.
 
-    `result_shape` is the tensor shape that the maps' rows form. It survives reshapes, so that
-    packing still sees, for example, a convolution's output as an image.
+    `result_shape` is the shape that each map's result gets when it is emitted. Folding a later
+    reshape does not change it, so packing still sees, for example, a convolution's output as an
+    image.
     """
 
     terms: list[_Term]
@@ -84,9 +93,9 @@ class _Affine:
 
     @property
     def is_view(self) -> bool:
-        """Whether the form is one map that takes each result from at most one element.
+        """Whether the form has one term, in which each output element reads at most one of `x`.
 
-        A slice and a scale are such views.
+        A slice and a `Scale` are such views.
         """
         return len(self.terms) == 1 and self.terms[0].map.is_view
 
@@ -104,8 +113,9 @@ class _Affine:
 class _Folder(Rewriter):
     """Builds the affine form of each value, and emits a form only when its value is needed.
 
-    Packing computes large convolutions row by row (see `packing/convolution.py`), which needs them
-    to remain convolutions. Such a convolution can absorb only a factor for each channel.
+    If the model has a large convolution, packing computes its 2D convolutions "row by row", with a
+    step for each row of the kernel (see `packing/convolution.py`). `_packs_by_rows` is then true.
+    Those maps must remain `Convolution`s, so they can absorb only a factor for each channel.
     """
 
     def __init__(self, compilation: Compilation) -> None:
@@ -130,8 +140,8 @@ class _Folder(Rewriter):
     def _form_of_node(self, node: Node) -> _Affine | None:
         """Return the form of a node's result, or None if the node cannot be folded.
 
-        That is so if the node is not affine, or has an operand that is not a constant and is either
-        public or broadcast.
+        Reshapes and linear maps can be folded. So can sums, differences and products by a constant,
+        if each operand that is not a constant is encrypted, and has as many elements as the result.
         """
         x, (result,), size = node.operands[0], node.results, node.results[0].type.size
         if node.operation is tensor.reshape:
@@ -181,7 +191,11 @@ class _Folder(Rewriter):
         return self._take_form(old)
 
     def _take_form(self, old: Ref) -> _Affine:
-        """Return the form of the old Program's value `old`, and count one of its uses as folded."""
+        """Return the form of the old Program's value `old`, and count one of its uses as folded.
+
+        If `rule` kept no form for `old`, return the form that is simply its value in the new
+        Program, and count nothing.
+        """
         if old.index not in self._forms:
             return _Affine.of(self[old])
         self.folded += 1
@@ -191,8 +205,9 @@ class _Folder(Rewriter):
     def _composed(self, outer: LinearMap, old: Ref, result_shape: Axes | None) -> _Affine:
         """Return the form of `outer` applied to the old Program's value `old`.
 
-        `outer` is merged into the form of `old` if possible. With `result_shape=None`, the result
-        has the same shape as the operand.
+        `outer` is merged into the form of `old` if `_merged` allows it. Otherwise `old` is emitted,
+        and `outer` starts a new form. `result_shape` is that of the returned form, and None keeps
+        the operand's shape.
         """
         inner = self._take_form(old)
         if merged := self._merged(
@@ -204,10 +219,10 @@ class _Folder(Rewriter):
         )
 
     def _merged(self, outer: LinearMap, inner: _Affine, result_shape: Axes) -> _Affine | None:
-        """Return `outer` merged into `inner`.
+        """Return the form `inner` with the map `outer` merged into each of its terms.
 
-        Return None if the merged maps would cost too much, or if a convolution that goes row by row
-        would no longer be a convolution.
+        Return None if that would exceed `_MAX_GROWTH` or `_MOST_PRODUCTS`, or if a convolution that
+        goes row by row would no longer be a convolution.
         """
         maps = [term.map for term in inner.terms]
         if isinstance(outer, Scale) or (len(maps) == 1 and isinstance(maps[0], Scale)):
@@ -236,7 +251,7 @@ class _Folder(Rewriter):
         return None
 
     def _emit(self, form: _Affine, shape: Axes) -> Ref:
-        """Append the operations that compute a form. A diagonal map is an elementwise product."""
+        """Append the operations that compute a form, with elementwise ones for a diagonal map."""
         b, total = self.builder, None
         for term in [term for term in form.terms if not _is_zero(term.map)] or form.terms[:1]:
             weights = _as_diagonal(term.map)

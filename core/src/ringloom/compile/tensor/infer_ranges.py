@@ -1,4 +1,9 @@
-"""The pass that finds the range of each activation's argument and of each result."""
+"""The pass that finds the range of each activation's argument and of each result of the Program.
+
+A "pole" is a point where an activation is infinite or its domain ends, such as 0 for a square root.
+A range that was measured on samples is widened at each end by a margin, since other inputs can
+reach further. The usual margin is `MARGIN` times the range's width.
+"""
 
 import math
 from collections.abc import Callable
@@ -35,8 +40,7 @@ from ringloom.ops.activations import activation
 from ringloom.values.messages import MAX_MAGNITUDE
 from ringloom.values.sparse import Floats
 
-# A pole is a point where an activation is not smooth or not defined. Widening a sampled range
-# changes each end's distance from a pole by at most this factor.
+# Widening a sampled range divides its distance from a pole by at most this factor.
 _MOST_POLE_MARGIN = 2
 
 
@@ -47,8 +51,9 @@ class InferRanges:
     The marks are `tensor.within` operations, which `ApproximateActivations` and `Pack` read.
     Without samples, a range is the worst case for the inputs' bounds. If every input has samples,
     it is the range that the samples reach plus a margin, but no wider than the worst case. The pass
-    then also records, for the error forecast, which samples give unusually large values. If `lower`
-    was given `agreement`, it records each sample's class label too.
+    then also records which samples give unusually large values, so that the error forecast includes
+    them. If `lower` was given `agreement`, the share of predicted classes that must stay the same,
+    the pass records the classes that the exact model predicts for the samples too.
 
     It needs a Program from `Linearize` and `ExpandSoftmax`, and does nothing if an input has
     neither a bound nor samples. The report's `from` is `"samples"` or `"bounds"`, and its decisions
@@ -132,8 +137,11 @@ def _check_domain(node: Node, ends: Range) -> None:
 def _with_pole_aware_margin(low: float, high: float, function: str | None) -> Range:
     """Widen a sampled range, without letting it approach a pole of `function` too closely.
 
-    The nearer end's distance from the pole is divided by a factor of at most 2. The farther end's
-    distance is multiplied by that factor, or grows by the usual margin if that is more.
+    With no pole, each end gets the usual margin. Otherwise the distances from the nearest pole are
+    widened on a logarithmic scale, by `factor = min((far / near) ** MARGIN, 2)`. Here `near` and
+    `far` are the two ends' distances from that pole. `near` is divided by the factor. `far` is
+    multiplied by it, or grows by the usual margin if that is more. Neither end's distance from a
+    pole beyond it shrinks by more than the factor.
     """
     below, above = activation(function).room_around(low, high) if function else (math.inf,) * 2
     nearest, width = min(below, above), extent((low, high))
@@ -180,11 +188,12 @@ def _find_ranges(compilation: Compilation) -> tuple[dict[_Site, Range], Findings
 
 
 def _outliers(sizes: list[Floats], spaced: list[int]) -> list[int]:
-    """Return the positions of the samples that the evenly spaced ones fail to represent.
+    """Return the positions of the samples at which some value is unusually large.
 
-    `sizes` has, for each encrypted value, its magnitude in each sample. `spaced` has the positions
-    of the evenly spaced samples. A sample is an outlier if some value peaks there, at more than
-    `1 + MARGIN` times that value's peak on the spaced samples. The worst outlier comes first.
+    The error forecast runs on an evenly spaced subset of the samples, whose positions are `spaced`,
+    and on these outliers. `sizes` has an array for each encrypted value, with the value's largest
+    absolute element in each sample. A sample is an outlier if such an array has its maximum there,
+    at more than `1 + MARGIN` times its maximum on the subset. The largest such ratio comes first.
     """
     with np.errstate(all="ignore"):
         peaks = [(size.max() / size[spaced].max(), int(size.argmax())) for size in sizes]
@@ -199,6 +208,7 @@ def _observe_ranges(
 ) -> dict[_Site, Range]:
     """Step through the Program with `walk`, and return each site's range under `model`.
 
+    `model` is the arithmetic that `walk` uses: worst-case intervals, or the values on samples.
     `measure` is called on each encrypted value, with what `model` computed for it.
     """
     program, ranges = walk.program, {}

@@ -1,7 +1,9 @@
 """The pass that reduces tensor operations to linear maps, elementwise sums and products.
 
 Rearrangements are worked out on arrays of indices: `flat_indices(shape)` holds each element's flat
-position, and moving that array about shows where each element of the result comes from.
+position, and moving that array about shows where each element of the result comes from. A
+"gather" is the linear map that takes the elements at such indices. A "term" of a matrix product or
+a convolution is one product of two elements.
 """
 
 import functools
@@ -23,8 +25,8 @@ from ringloom.ops.linear_maps.views import Gather, Spread, Sum
 from ringloom.values.sparse import Indices, SparseMatrix
 from ringloom.values.types import Axes
 
-# A matrix product or convolution whose operands both depend on inputs may have at most 2^26 terms.
-# A term is a product of two elements.
+# At most 2^26 terms are allowed in a matrix product with no constant operand, or in a convolution
+# whose weights are not constant.
 _MAX_TERM_BITS = 26
 # A product of two matrices with more terms than this is computed in parts, by `_by_shifts`, so that
 # its terms are not all in memory together.
@@ -36,9 +38,12 @@ class Linearize:
     """Rewrites layers, sums and rearrangements as linear maps, and powers as repeated products.
 
     Afterwards the operands of an elementwise operation have the same shape, except that a constant
-    may broadcast. Activations and softmax stay whole. So does a product of two matrices that both
-    depend on inputs, whose method `Pack` chooses, and its operands get one batch axis each. Such a
-    product is written out here only if it is very large, or if depth must be saved.
+    may broadcast. Activations and softmax are left for later passes.
+
+    A product of two matrices that both depend on inputs stays a `tensor.matmul`, so that `Pack` can
+    choose how to compute it. Each of its operands becomes `[batch, row, column]`. But if it has
+    more than 2^22 terms and neither operand is a vector, or if depth must be saved, it is rewritten
+    here as linear maps and elementwise products.
 
     It needs a captured Program, best after `FoldConstants`. The report counts the `linear_maps`.
     """
@@ -92,7 +97,10 @@ class _Linearizer(Rewriter):
         return None
 
     def _spread(self, old: Ref, shape: Axes) -> Ref:
-        """Return the old Program's `old` broadcast to `shape`. A constant stores no repeats."""
+        """Return the old Program's value `old` broadcast to `shape`.
+
+        A constant only broadcasts to `shape`: it keeps size 1 on each axis along which it repeats.
+        """
         if old in self.constants:
             return self.elementwise(np.broadcast_to(self.constants[old], shape), shape)
         if old.type.size == math.prod(shape):
@@ -143,7 +151,8 @@ class _Linearizer(Rewriter):
         _check_terms(node, terms)
         if terms > _MOST_TERMS_AT_ONCE and min(left[-2], right[-1]) > 1:
             return self._by_shifts(node, flat_indices(left), flat_indices(right))
-        # Explicit gathers and a sum save depth, as they can fold into the layers around them.
+        # `_bilinear` writes two gathers, an elementwise product and a sum. That saves depth, since
+        # the gathers and the sum are linear maps, which can fold into the layers around them.
         if self._saves_depth:
             rows, columns = flat_indices(left), flat_indices(right).swapaxes(-1, -2)
             return self._bilinear(node, rows[..., None, :], columns[..., None, :, :])
@@ -154,14 +163,17 @@ class _Linearizer(Rewriter):
         return self.reshape(tensor.matmul(self.builder, *stacks), shape)
 
     def _stack(self, x: Ref, shape: Axes, batch: Axes) -> Ref:
-        """Return matrices of `shape` broadcast to `batch`, with the batch axes merged into one."""
+        """Return `x`, read as `shape`, as `[matrix, row, column]`.
+
+        The axes of `shape` before its last two are broadcast to `batch`, and then merged into one.
+        """
         full, stacked = (*batch, *shape[-2:]), (math.prod(batch), *shape[-2:])
         if math.prod(full) == x.type.size:
             return self.reshape(x, stacked)
         return self.linear(x, Spread(shape, full), stacked)
 
     def _convolution(self, node: Node) -> Ref:
-        """Write a convolution as a linear map if its weights are constant, or else by products."""
+        """Write a convolution as a linear map if its weights are constant, else by `_bilinear`."""
         (x, weights), shape = node.operands, node.results[0].type.axes
         if weights in self.constants:
             layer = Convolution(x.type.axes, self.constants[weights], **node.attributes)
@@ -176,7 +188,8 @@ class _Linearizer(Rewriter):
         """Write each element of the node's result as a sum of products of its operands' elements.
 
         `left` and `right` are flat indices into the first and the second operand, where -1 gives 0.
-        They broadcast to the result's elements, plus a last axis that is summed over.
+        They broadcast together to `[..., term]`, whose leading axes run over the result's elements.
+        Element e of the result is the sum over t of `first[left[e, t]] * second[right[e, t]]`.
         """
         (x, y), shape = node.operands, node.results[0].type.axes
         size, (left, right) = math.prod(shape), np.broadcast_arrays(left, right)
@@ -196,9 +209,11 @@ class _Linearizer(Rewriter):
     def _by_shifts(self, node: Node, left: Indices, right: Indices) -> Ref:
         """Multiply two large matrices as a sum of elementwise products (Jiang et al., 2018).
 
-        Row i of the left matrix is first rotated by i, and column j of the right one by j. Term t
-        is then the product of both skewed matrices, each shifted by t along its inner axis. `left`
-        and `right` hold the flat index of each operand's elements.
+        The matrices are m by k and k by n. They are first skewed: row i of the left one is rotated
+        by i, and column j of the right one by j. For each t below k, both skewed matrices are
+        rotated by t more along their axis of length k, and multiplied elementwise. The result is
+        the sum of those k products. `left` and `right` hold the flat indices of the operands'
+        elements.
         """
         b, (m, k), n = self.builder, left.shape[-2:], right.shape[-1]
         batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])

@@ -16,10 +16,10 @@ from ringloom.ops import tensor
 class NormalizeFeatures:
     """Makes the Program expect each feature of a table mapped from its own range to [-1, 1].
 
-    A table is an input with any number of rows. The Client maps each feature to [-1, 1] before it
-    encrypts, so features of very different sizes, such as an income and a ratio, get the same
-    precision. This pass inserts the inverse map, which `FoldLinearMaps` later merges into a first
-    linear layer.
+    A table is an input with any number of rows, and a feature is one of its columns. The Client
+    maps each feature to [-1, 1] before it encrypts, so features of very different sizes, such as an
+    income and a ratio, get the same relative precision. This pass inserts the inverse map. If the
+    model starts with a linear layer, `FoldLinearMaps` later merges that map into it.
 
     It runs first, on a captured Program, and does nothing without a table. The report counts the
     `tables` that it normalized.
@@ -43,7 +43,7 @@ class NormalizeFeatures:
 
 
 class _Normalizer(Rewriter):
-    """Follows each table input by the map from [-1, 1] back to its features' `ranges`."""
+    """Inserts, after each table input, the map from [-1, 1] back to its features' `ranges`."""
 
     def __init__(self, compilation: Compilation, ranges: dict[str, ElementRanges]) -> None:
         super().__init__(compilation)
@@ -66,6 +66,9 @@ class _Normalizer(Rewriter):
         self[old] = x
 
     def rule(self, node: Node) -> Replacement:
-        """Drop the `tensor.within` of a table's overall range, which would block later folding."""
+        """Drop the old mark on a table input, which gave one range for all its features.
+
+        It would now follow the inverse map, and keep that map from folding into the next layer.
+        """
         is_bound = node.operation is tensor.within and node.operands[0].index in self._tables
         return self[node.operands[0]] if is_bound else None

@@ -1,4 +1,8 @@
-"""The pass that regroups a product of several factors so that it takes the least depth."""
+"""The pass that regroups a product of several factors so that it takes the least depth.
+
+A "chain" here is not a chain of primes. It is a tree of elementwise products, in which each result
+but the last is used only once, by another product of the tree.
+"""
 
 import heapq
 import math
@@ -14,8 +18,8 @@ from ringloom.ir import Compilation, Node, Ref, Report
 from ringloom.ir.graph import is_encrypted_tensor
 from ringloom.ops import tensor
 
-# The depth given to a public (unencrypted) factor. Public factors sort first, and a product of two
-# of them uses no depth.
+# The depth given to a public (unencrypted) factor. It is below that of any encrypted factor, so
+# `_pairing` first multiplies the public factors together, which uses no depth.
 _PUBLIC_DEPTH = -1
 
 
@@ -24,8 +28,8 @@ class RebalanceProducts:
     """Regroups each chain of elementwise products so that it uses the least depth.
 
     For example, `((a * b) * c) * d` becomes `(a * b) * (c * d)`, with depth 2 in place of 3.
-    Constant factors are combined into one. A product that would save no depth stays as it was
-    written.
+    Constant factors are combined into one. If regrouping would save no depth, the product stays as
+    it was written.
 
     It runs after `ApproximateActivations`, when the depth of each factor is known. The report has a
     decision for each regrouped product, with its new and its old depth.
@@ -64,8 +68,8 @@ class _Balancer(Rewriter):
         weights = np.broadcast_to(weights, result.type.axes)
         variables = [ref for ref in factors if ref not in self.constants]
         is_integer = (weights == round(weights.flat[0])).all()
-        # If all the weights are the same integer, they are multiplied in last, which uses no depth.
-        # Any other weights count as one more factor.
+        # `weights` is the product of the constant factors. If its elements are all the same
+        # integer, it is multiplied in last, which uses no depth. Otherwise it is one more factor.
         depths = [self._depth(ref) for ref in variables]
         if not is_integer:
             depths.append(_PUBLIC_DEPTH)
@@ -102,8 +106,9 @@ class _Balancer(Rewriter):
 def _pairing(depths: list[int]) -> tuple[list[tuple[int, int]], int]:
     """Return the pairs to multiply for the least depth, and that depth.
 
-    As in Huffman coding, the two shallowest factors are multiplied until one is left. A pair has
-    two positions in a list that starts with the factors, and to which each product is appended.
+    `depths` has each factor's depth. As in Huffman coding, the two factors of least depth are
+    replaced by their product, until one factor is left. A pair has two positions in a list that
+    starts with the factors, and to which each pair's product is appended in turn.
     """
     heap = sorted((depth, number) for number, depth in enumerate(depths))
     pairs: list[tuple[int, int]] = []

@@ -7,7 +7,12 @@ three kinds. An operator with the name of a function in `ops/activations.py` has
 those end in operators that have rules. Start with `arithmetic.py`, which has the simplest rules.
 
 A rule's parameters are `trace`, the ATen operator `func`, and then that operator's own arguments.
-A traced argument arrives as a `Ref`, which names a value of the Program.
+A traced argument arrives as a `Ref`, which names a value of the Program. A formula takes only the
+operator's arguments, with traced tensors left as tensors.
+
+Many rules move elements by their "positions". `numbered(x)` is an ordinary tensor of the shape of
+`x` that holds 1, 2, 3, ..., and torch's own operator is run on it. `trace.gather(x, positions)`
+then emits a "gather", which takes the elements of `x` at those positions, and a zero at position 0.
 """
 
 from typing import Any

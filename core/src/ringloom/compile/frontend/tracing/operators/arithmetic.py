@@ -53,7 +53,7 @@ def _div(trace: Trace, func: Any, x: Any, y: Any, rounding_mode: str | None = No
 
 @rule("reciprocal")
 def _reciprocal(trace: Trace, func: Any, x: Any) -> Any:
-    """Return `1 / x`. A constant is inverted at once, and a traced value by an emitted function."""
+    """Return `1 / x`: a tensor if `x` is a constant, and an emitted Ref if `x` is traced."""
     if not isinstance(x, Ref):
         if ((divisor := torch.as_tensor(x, dtype=torch.float64)) == 0).any():
             raise CaptureError(
@@ -63,8 +63,8 @@ def _reciprocal(trace: Trace, func: Any, x: Any) -> Any:
         return 1 / divisor
     step = trace.steps.get(x.index)
     if step and step.name == "reshape":
-        # A divisor is often a square root that was reshaped for broadcasting, as a norm is. Invert
-        # it before the reshape, so that the next case can see the square root.
+        # A divisor is often a square root, such as a norm, that was reshaped for broadcasting.
+        # Invert the reshape's operand, so that the test for "sqrt" below can find that root.
         return trace.reshape(_reciprocal(trace, func, step.operands[0]), x.type.axes)
     if step and step.attributes.get("function") == "sqrt":
         # 1 / sqrt(x) is approximated by one polynomial in place of two.
@@ -76,8 +76,9 @@ def _reciprocal(trace: Trace, func: Any, x: Any) -> Any:
 def _pow(trace: Trace, func: Any, x: Any, exponent: Any) -> Any:
     """Capture a power of a traced base with a fixed exponent, or of a fixed positive base.
 
-    An integer exponent gives products, and any other an elementwise function. A traced exponent `y`
-    of the base `b` gives `exp(y log b)`.
+    A fixed integer exponent becomes products of `x`, or of `1 / x` if the exponent is negative. A
+    fixed fractional exponent becomes an elementwise function, such as `sqrt`. A fixed base `x` with
+    a traced exponent becomes `exp(exponent * log(x))`.
     """
     if not isinstance(x, Ref):
         base = torch.as_tensor(x, dtype=torch.float64)
@@ -90,8 +91,8 @@ def _pow(trace: Trace, func: Any, x: Any, exponent: Any) -> Any:
     if isinstance(exponent, Ref):
         raise CaptureError(
             "a power's base and exponent cannot both depend on inputs, so the exponent must be one "
-            "fixed number. Describe it with fc.static, or write exp(y * log(x)) for a "
-            "positive x"
+            "fixed number. Describe the exponent with fc.static, or write x ** y as "
+            "exp(y * log(x)) for a positive x"
         )
     if torch.as_tensor(exponent).ndim:
         raise CaptureError(

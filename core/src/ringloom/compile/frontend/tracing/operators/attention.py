@@ -1,8 +1,10 @@
 """Captures softmax, logsumexp and attention.
 
-The softmax and logsumexp operations take the scores and a separate public offset. Public values
-that were added to the scores, such as a mask of -1e9, are split off here and passed as that offset,
-so they never enter a ciphertext. `../masks.py` decides which of these addends are split off.
+The "scores" are the tensor whose softmax is taken, and a "row" is the scores along its axis. An
+"addend" is a public value that the model added to encrypted scores, such as a mask of -1e9, which
+would ruin a ciphertext's range. So `tensor.softmax` and `tensor.logsumexp` take two operands: the
+scores without their addends, and the addends' sum, which is called the offset. `../masks.py`
+decides which addends are split off in this way.
 """
 
 from collections.abc import Sequence
@@ -30,21 +32,22 @@ def _softmax(trace: Trace, func: Any, x: Ref, dim: int, *options: Any) -> Ref:
 def _safe_softmax(trace: Trace, func: Any, x: Ref, dim: int, dtype: Any = None) -> Ref:
     """Capture the softmax of attention, which gives zeros for a row that is wholly masked.
 
-    Such rows are found only in a constant mask. With a mask that arrives at run time, this is the
-    usual softmax.
+    A row is set to zeros only if the mask is a constant, with minus infinity in that whole row.
+    With any other mask, such as one that arrives at run time, this is the usual softmax.
     """
     scores, offset = _split_scores(trace, x)
     weights = trace.emit("softmax", scores, offset, axis=range(len(x.type.axes))[dim])
     values = trace.value_of(offset) if trace.masks.is_infinite(offset) else None
     if values is None:
         return weights
+    # `MASKED` is the finite number that a Program stores for minus infinity.
     row_has_score = (values.expand(x.type.axes) > MASKED / 2).any(dim, keepdim=True)
     return weights if row_has_score.all() else trace.emit("multiply", weights, row_has_score)
 
 
 @rule("logsumexp")
 def _logsumexp(trace: Trace, func: Any, x: Ref, dim: Any, keepdim: bool = False) -> Ref:
-    """Capture `logsumexp`. `tensor.logsumexp` takes one axis, so several are first merged."""
+    """Capture `logsumexp`. The axes in `dim` are merged, since `tensor.logsumexp` takes one."""
     shape = without_data(x).sum(dim, keepdim).shape
     if not x.type.axes:
         return x
@@ -95,8 +98,9 @@ def _is_left_aligned(x: Tensor, mask: Tensor) -> bool:
 def _split_scores(trace: Trace, x: Ref) -> tuple[Ref, Ref]:
     """Return `(scores, offset)` whose sum is `x`, where `offset` holds the public addends.
 
-    `scores` has the shape of `x`, and `offset` broadcasts to it. Each operation from the first
-    addition up to `x` is emitted again, once for the encrypted part and once for the public part.
+    `scores` has the shape of `x`, and `offset` broadcasts to that shape. Each operation between an
+    addend and `x` is emitted twice more: on the encrypted part, and on the public part. If `x` has
+    no addend, the offset is 0. A public `x` that may hold minus infinity is wholly the offset.
     """
     if trace.masks.is_infinite(x) and not x.type.encrypted:
         return trace.operand(torch.zeros(x.type.axes)), x
@@ -136,10 +140,10 @@ class _Parts:
 def _repeat_on_parts(
     trace: Trace, step: Step, operands: list[_Parts], shape: Sequence[int]
 ) -> _Parts:
-    """Return the two parts of a step's result, given the parts of its operands.
+    """Return the two parts of an operation's result, given the parts of its operands.
 
-    The step is emitted again, once on the encrypted parts and once on the public ones. `shape` is
-    the shape of its result.
+    `step` is the record of that operation, and `shape` is its result's shape. The operation is
+    emitted again, once on the encrypted parts and once on the public ones.
     """
 
     def combined(x: Any, y: Any) -> Any:
@@ -149,7 +153,7 @@ def _repeat_on_parts(
         return trace.emit(step.name, x, y)
 
     def moved(parts: list[Any]) -> Ref:
-        """Emit the step's rearrangement on these parts. A gather keeps its original indices."""
+        """Emit the step's reshape, roll, cat or gather on `parts`. Indices are not split."""
         count = 1 if step.name == "gather" else len(parts)
         spread = (
             torch.zeros(old.type.axes) if part is None else trace.expand(part, old.type.axes)

@@ -51,8 +51,8 @@ def _spread_out(
 ) -> Ref:
     """Return `x` with its pixels `stride` apart and zeros between them, for each spatial axis.
 
-    Each axis is also padded with `margins` zeros at both ends, and `extra` more at its far end. A
-    negative margin crops the axis.
+    Spatial axis `i` is also padded with `margins[i]` zeros at each end, and with `extra[i]` more
+    after its last pixel. A negative margin crops the axis.
     """
     lengths = [(n - 1) * step + 1 for n, step in zip(x.type.axes[2:], stride, strict=True)]
     widths = []

@@ -43,7 +43,7 @@ def _index_select(trace: Trace, func: Any, x: Any, dim: int, ids: Any) -> Any:
 
 @rule("index _unsafe_index")
 def _index(trace: Trace, func: Any, x: Any, indices: list[Any]) -> Any:
-    """Capture `x[indices]`, which is a lookup if it has a single tensor of run-time ids."""
+    """Capture `x[indices]`. The indices must all be constant, or be a single tensor of ids."""
     given = [(axis, ids) for axis, ids in enumerate(indices) if ids is not None]
     axis, ids = given[0]
     if len(given) > 1 or not isinstance(ids, Ref) or ids.type.encrypted:
@@ -57,8 +57,8 @@ def _index(trace: Trace, func: Any, x: Any, indices: list[Any]) -> Any:
 def _lookup(trace: Trace, x: Any, ids: Ref, axis: int) -> Ref:
     """Return the slices of `x` along `axis` at run-time ids. The ids' axes replace that axis.
 
-    The rows of a constant are looked up directly. Otherwise `x` is multiplied by the one-hot form
-    of the ids.
+    If `x` is a constant and `axis` is its first axis, this is one `tensor.lookup`. Otherwise the
+    one-hot form of the ids is multiplied by `x`.
     """
     if ids.type.encrypted:
         raise index_refusal(False)
@@ -147,8 +147,9 @@ def _with_replaced(
 ) -> Ref:
     """Return `x` with some of its elements replaced by elements of `values`.
 
-    `write(old, new)` does that replacement on ordinary tensors. It is run on the positions of the
-    elements, negated for those of `values`, so its result shows where each element comes from.
+    `write(old, new)` does that replacement on ordinary tensors. Here `old` is the positions of `x`,
+    and `new` is the negated positions of `values`. So in what `write` returns, `p` stands for the
+    element of `x` at position `p`, and `-p` for the element of `values` at position `p`.
     """
     positions = write(numbered(x), -numbered(values))
     return trace.emit(
@@ -159,7 +160,7 @@ def _with_replaced(
 
 
 def _with_added(trace: Trace, x: Ref, targets: Tensor, values: Ref, sources: Tensor) -> Ref:
-    """Return `x` with the elements of `values` at `sources` added to its own at `targets`.
+    """Return `x` after `x[targets] += values[sources]`, where a repeated target gets every term.
 
     `sources` and `targets` hold positions in the flattened tensors, and count from 1.
     """

@@ -2,7 +2,7 @@
 
 Comparisons, logic and casts to integers need public operands. A selection such as `where` needs a
 public mask, but may choose between encrypted values. A Program holds a boolean as the number 0 or
-1, and builds each comparison from the function `is_positive`.
+1. Each comparison is built from the function `is_positive`, which is 1 above zero and 0 elsewhere.
 """
 
 import functools
@@ -84,8 +84,8 @@ def _compare(trace: Trace, func: Any, x: Any, y: Any) -> Ref:
 def _is_nonzero(trace: Trace, x: Ref) -> Ref:
     """Return 1 where the public value `x` is not zero, and 0 elsewhere."""
     signs = (trace.apply("is_positive", trace.scaled(x, sign)) for sign in (1, -1))
-    # The sum is already 0 or 1. The last `is_positive` shows that to the range analysis, which
-    # would otherwise assume that the sum can reach 2.
+    # The sum is already 0 or 1. But the compiler bounds each term separately, so without the last
+    # `is_positive` it would assume that the result can reach 2.
     return trace.apply("is_positive", trace.emit("add", *signs))
 
 
@@ -131,7 +131,8 @@ for _name in ("not", "and", "or", "xor"):
 
 @call_formula(Tensor.__invert__)
 def _invert(x: Tensor) -> Tensor:
-    # torch's own `~` would reject the floating-point dtype that capture guessed for an input.
+    # Capture assumes that an input is floating-point, and torch's own `~` would reject that dtype.
+    # This call reaches `_bitwise`, whose error says what to write instead.
     return torch.bitwise_not(x)
 
 
@@ -189,9 +190,9 @@ def _is_minus_infinity(trace: Trace, x: Any) -> bool:
 def _masked_term(trace: Trace, x: Any, is_taken: Any, other: Any) -> Any:
     """Return one term of a `where`: `x` where `is_taken` holds, and 0 elsewhere.
 
-    `other` is the value that the `where` takes elsewhere. If `other` is minus infinity, the sum of
-    the two terms hides `x` there anyway. An encrypted `x` is then returned unmasked, which saves a
-    product.
+    `other` is the value that the `where` takes elsewhere. If `other` is minus infinity, an
+    encrypted `x` is returned whole, which saves a product. The sum of the two terms is still right,
+    because `x` plus minus infinity is minus infinity.
     """
     if is_encrypted(x) and _is_minus_infinity(trace, other):
         return x

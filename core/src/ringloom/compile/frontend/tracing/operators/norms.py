@@ -16,9 +16,9 @@ from ringloom.compile.frontend.tracing.refusals import refusal
 from ringloom.compile.frontend.tracing.registry import call_formula, formula
 from ringloom.errors import CaptureError
 
-# torch divides by max(norm, eps), and on encrypted data that maximum costs a ReLU. So an eps up to
-# this size is left out. Such an eps would matter only for a norm so near the pole of `rsqrt` at 0
-# that `fc.lower` would refuse to approximate `rsqrt` there.
+# torch's `normalize` and `cosine_similarity` divide by max(norm, eps), and on encrypted data that
+# maximum costs a ReLU. So for an eps up to this size, the divisor is just the norm. The two differ
+# only for a norm so near 0 that `fc.lower` would refuse to approximate `rsqrt` there.
 _NEGLIGIBLE_EPS = 1e-6
 
 
@@ -35,7 +35,7 @@ def _batch_norm(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Normalize by the running statistics or, if there are none, by those of the batch.
 
-    The two other results serve only for gradients, so they are left empty.
+    torch's second and third results serve only for gradients, so they are left empty.
     """
     if mean is None or variance is None:
         y, _, _ = _standardized(x, [0, *range(2, x.ndim)], eps)
@@ -116,9 +116,10 @@ def _cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) 
 
 
 def _as_rows(x: Tensor, shape: tuple[int, ...], dim: int) -> Tensor:
-    """Return `x` with the axis `dim` of the broadcast `shape` moved to the end.
+    """Return `x` with the axis `dim` moved to the end, so that each row is one vector to compare.
 
-    `x` is broadcast along that axis only, so that the norm of each row is computed just once.
+    `shape` is the shape to which both operands of `cosine_similarity` broadcast, and `dim` is one
+    of its axes. `x` is broadcast along `dim` only, so that no row's norm is computed twice.
     """
     rows = x.reshape([1] * (len(shape) - x.ndim) + list(x.shape)).movedim(dim, -1)
     return rows.expand(*rows.shape[:-1], shape[dim])
@@ -127,7 +128,7 @@ def _as_rows(x: Tensor, shape: tuple[int, ...], dim: int) -> Tensor:
 def _inverse_norm(x: Tensor, p: float, dim: Any, eps: float) -> Any:
     """Return `1 / max(norm, eps)` for the p-norm of `x` along `dim`. That axis stays, with size 1.
 
-    For a traced `x`, an `eps` up to `_NEGLIGIBLE_EPS` is left out.
+    If `x` is traced and `eps` is at most `_NEGLIGIBLE_EPS`, the result is simply `1 / norm`.
     """
     # The norm of a constant is computed during capture, so the maximum costs nothing.
     is_constant = type(x) in (Tensor, torch.nn.Parameter)
@@ -168,7 +169,7 @@ def _cov(
 
 
 def _deviations(x: Tensor) -> Tensor:
-    """Return a matrix with one variable in each row, with each row's mean subtracted."""
+    """Return `x` minus each row's mean. A row holds one variable, and a vector is one row."""
     if x.ndim > 2:
         raise CaptureError(
             f"expected a matrix with a variable in each row, found shape {list(x.shape)}"

@@ -29,7 +29,7 @@ def _leaky_relu(x: Tensor, slope: Any = 0.01) -> Any:
 def _rrelu_with_noise(
     x: Tensor, noise: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False
 ) -> Any:
-    """Compute RReLU in eval mode, where it is a leaky ReLU with the mean of the random slopes."""
+    """Compute RReLU in eval mode, where it is a leaky ReLU of slope `(lower + upper) / 2`."""
     if training:
         raise refusal("rrelu_with_noise")
     return _leaky_relu(x, (lower + upper) / 2)
@@ -37,9 +37,9 @@ def _rrelu_with_noise(
 
 @rule("maximum fmax clamp_min")
 def _maximum(trace: Trace, func: Any, x: Any, y: Any) -> Any:
-    """Capture `max(x, y)` as `relu(x - y) + y`. A lower limit of minus infinity does nothing."""
+    """Capture `max(x, y)` as `relu(x - y) + y`, or as `x` if `y` is the number minus infinity."""
     if not is_encrypted(x):
-        # With the public operand as y, the range analysis finds a tighter range for the result.
+        # The formula uses y twice, so the compiler bounds the result more tightly if y is public.
         x, y = y, x
     if _is_number(y) and y < LOWEST:
         return x
@@ -48,7 +48,7 @@ def _maximum(trace: Trace, func: Any, x: Any, y: Any) -> Any:
 
 @rule("minimum fmin clamp_max")
 def _minimum(trace: Trace, func: Any, x: Any, y: Any) -> Any:
-    """Capture `min(x, y)` as `y - relu(y - x)`. An upper limit of infinity does nothing."""
+    """Capture `min(x, y)` as `y - relu(y - x)`, or as `x` if `y` is the number infinity."""
     if not is_encrypted(x):
         x, y = y, x
     if _is_number(y) and y > -LOWEST:
@@ -134,10 +134,10 @@ def _min(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
 def _tournament(
     winner: Callable[[Tensor, Tensor], Tensor], x: Tensor, dim: Any, keepdim: bool
 ) -> Tensor:
-    """Reduce `x` along `dim` with `winner`, an elementwise maximum or minimum, in log2(n) rounds.
+    """Reduce `x` along `dim` with `winner`, which is an elementwise maximum or minimum.
 
-    Each round compares the first half of the remaining elements with the last half. If their number
-    is odd, the middle element belongs to both halves.
+    Each round compares the first half of the remaining elements with the last half, so n elements
+    take about log2(n) rounds. If an odd number remain, the middle one belongs to both halves.
     """
     players, shape = terms_first(x, dim, keepdim)
     while len(players) > 1:

@@ -34,11 +34,11 @@ def _avg_pool(
     padding: Any = (0,),
     *options: Any,
 ) -> Ref:
-    """Capture average pooling as a convolution with a window of ones, and a factor for each sum.
+    """Capture average pooling as a convolution that sums each window, times `1 / divisor`.
 
-    A window's divisor depends on the padding and on several options. To get the same divisors as
-    torch, this pools a tensor of ones. Each window's factor is that result, divided by the number
-    of the window's elements that are not padding.
+    A window's divisor depends on the padding and on several options, so it is learnt from torch.
+    Pooling a tensor of ones gives `size / divisor` for each window, where `size` counts the
+    window's elements that are not padding. Dividing by `size` leaves `1 / divisor`.
     """
     rank = 2 if name_of(func) == "avg_pool2d" else 3
     arguments = kernel, stride, padding, *options
@@ -100,8 +100,8 @@ def _max_pool(
 ) -> tuple[Tensor, Refusal]:
     """Compute max pooling over `rank` spatial axes. The indices of the maxima are refused if used.
 
-    A position in the padding is replaced by a position of the same window that is inside `x`, which
-    leaves the maximum as it is.
+    Where a window reaches into the padding, it reads one of its elements inside `x` again. That
+    leaves its maximum as it is, and needs no padding value of minus infinity.
     """
     pool: Any = functional.max_pool2d if rank == 2 else functional.max_pool3d
     options = [for_each_axis(n, rank) for n in (kernel, stride or kernel, padding, dilation)]
@@ -128,7 +128,11 @@ formula("max_pool3d_with_indices")(functools.partial(_max_pool, 3))
 
 @formula("adaptive_max_pool2d adaptive_max_pool3d")
 def _adaptive_max_pool(x: Tensor, size: Any) -> tuple[Tensor, Refusal]:
-    """Compute adaptive max pooling. A short window is padded with its last element."""
+    """Compute adaptive max pooling. The indices of the maxima are refused if used.
+
+    The windows along an axis can differ in length. Each shorter one repeats its last element until
+    it is as long as the longest, which leaves its maximum as it is.
+    """
     check_size(False, (*x.shape[: -len(size)], *size))
     windows = []
     for length, count in zip(x.shape[-len(size) :], size, strict=True):
@@ -141,8 +145,8 @@ def _adaptive_max_pool(x: Tensor, size: Any) -> tuple[Tensor, Refusal]:
 def _window_maxima(x: Tensor, windows: list[Tensor]) -> Tensor:
     """Return the maximum of each window over the last axes of `x`.
 
-    `windows` has an index tensor for each of those axes. Its entry `[i, w]` is the position on that
-    axis of element `i` of window `w`.
+    `windows` has an index tensor for each of those axes. Its entry `[i, w]` is the index along that
+    axis, from 0, of element `i` of window `w`.
     """
     rank = len(windows)
     indices: list[Any] = [...]

@@ -16,7 +16,9 @@ from ringloom.compile.frontend.tracing.trace import (
 from ringloom.errors import CaptureError
 from ringloom.ir import Ref
 
-_BLOCK = 64  # A running sum of up to this many terms is one product with a triangular matrix.
+# The running sums of up to this many terms are one product with a triangular matrix of ones. A
+# longer axis is cut into blocks of this length.
+_BLOCK = 64
 
 
 @rule("sum mean")
@@ -38,7 +40,7 @@ def _total(
 def _var(
     trace: Trace, func: Any, x: Ref, dim: Any = None, correction: Any = None, keepdim: bool = False
 ) -> Any:
-    """Capture a variance as the sum of squared deviations, divided by `count - correction`."""
+    """Capture the variance of `count` elements as `sum((x - mean)^2) / (count - correction)`."""
     count = x.type.size // without_data(x).sum(dim).numel()
     correction = 1 if correction is None else correction
     if count <= correction:
@@ -64,7 +66,7 @@ def _std(x: Tensor, dim: Any = None, correction: Any = None, keepdim: bool = Fal
 
 @formula("prod")
 def _prod(x: Tensor, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Tensor:
-    """Compute a product of n factors in log2(n) rounds, each of which multiplies two halves."""
+    """Multiply n factors in about log2(n) rounds, each of which halves the number of factors."""
     factors, shape = terms_first(_in_accumulator_dtype(x, dtype), dim, keepdim)
     while len(factors) > 1:
         if len(factors) % 2:
@@ -75,7 +77,7 @@ def _prod(x: Tensor, dim: Any = None, keepdim: bool = False, dtype: Any = None) 
 
 @formula("cumprod")
 def _cumprod(x: Tensor, dim: int, dtype: Any = None) -> Tensor:
-    """Compute running products in log2(n) rounds.
+    """Compute the running products of n factors in about log2(n) rounds.
 
     After round k, each element is the product of itself and up to 2^k - 1 elements before it.
     """
@@ -93,9 +95,10 @@ def _cumsum(x: Tensor, dim: int, dtype: Any = None) -> Tensor:
 
 
 def terms_first(x: Tensor, dim: Any, keepdim: bool) -> tuple[Tensor, torch.Size]:
-    """Return `x` with the axes `dim` of a reduction merged into a new first axis.
+    """Return `(terms, shape)`, where `shape` is the result's shape in a reduction along `dim`.
 
-    Also return `shape`, the shape of the reduction's result. The tensor is `[terms, *shape]`.
+    `terms` is `x` rearranged to `[term, *shape]`, so the reduction runs along its first axis only.
+    A `dim` that is None or empty means all the axes.
     """
     shape = torch.empty(x.shape, device="meta").sum(dim, keepdim).shape
     axes = [dim] if isinstance(dim, int) else list(dim or range(x.ndim))

@@ -73,11 +73,12 @@ def rearrange(trace: Trace, func: Any, x: Any, *arguments: Any, **options: Any) 
     """Capture any operator that only selects, repeats or moves elements, or inserts zeros.
 
     The operator runs on an ordinary tensor that holds the position of each element of `x`. Its
-    result shows where each of the result's elements comes from, and becomes a gather.
+    result holds the position in `x` from which each element comes, and is emitted as a gather. The
+    other arguments, such as indices, must be constants.
     """
     check_fixed(arguments, options)
-    # A first run on meta tensors checks the result's size before anything is allocated. `index`
-    # keeps its arguments' data for that run, since its result's shape depends on a mask's values.
+    # A first run on meta tensors, which have no data, checks the result's size before anything is
+    # allocated. `aten.index` gets its real indices, since a boolean mask's values decide that size.
     shapes_only = arguments if func is torch.ops.aten.index.Tensor else _on_meta(arguments)
     for part in leaves(func(without_data(x), *shapes_only, **options)):
         check_size(x.type.encrypted, part.shape)
@@ -99,8 +100,9 @@ def check_fixed(*indices: Any) -> None:
 
 @rule("zeros_like ones_like full_like empty_like new_zeros new_ones new_full new_empty")
 def _constant_like(trace: Trace, func: Any, x: Ref, *arguments: Any, **options: Any) -> Any:
-    """Return an ordinary tensor for a factory that needs only the shape of `x`.
+    """Return an ordinary tensor for a factory, which never reads the elements of `x`.
 
+    A `*_like` factory takes its shape from `x`, and a `new_*` factory from its arguments.
     `empty_like` and `new_empty` give zeros.
     """
     check_size(False, func(without_data(x), *arguments, **options | {"device": "meta"}).shape)

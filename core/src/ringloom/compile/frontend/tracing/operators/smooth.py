@@ -23,7 +23,9 @@ from ringloom.errors import CaptureError
 from ringloom.ir import Ref
 from ringloom.ops import activations
 
-_SOFTPLUS_THRESHOLD = 20  # This is torch's default, at which its softplus jumps by only 2e-9.
+# Above a threshold, torch's softplus returns its argument, and so it jumps there. A Program's
+# softplus has no threshold. This is torch's default, at which the jump is only 2e-9.
+_SOFTPLUS_THRESHOLD = 20
 
 
 def activation(trace: Trace, func: Any, x: Ref) -> Ref:
@@ -48,8 +50,9 @@ def _elu(
 ) -> Any:
     """Capture ELU with any constants, which also covers SELU and CELU.
 
-    With `s = input_scale`, the result is `scale * (alpha * elu(s x) + (1 - alpha s) *
-    relu(x))`. The costly ReLU is left out if `alpha s` is 1.
+    The result is `scale * (alpha * elu(s * x) + (1 - alpha * s) * relu(x))`, where `s` is
+    `input_scale` and `elu` is the basic function, whose constants are all 1. The costly ReLU is
+    left out if `alpha * s` is 1.
     """
     if input_scale <= 0:
         raise CaptureError(
