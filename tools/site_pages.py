@@ -50,7 +50,8 @@ def on_page_markdown(markdown: str, page: Page, config: MkDocsConfig, files: Fil
     for name, target in TOP_LEVEL_PAGES.items():
         markdown = markdown.replace(f"](../{name}", f"]({target}")
         markdown = markdown.replace(f"]({name}", f"]({target}")
-    return markdown.replace("](docs/", "](")
+    # GitHub needs a backslash before a bar in a table's code, and MkDocs would show it.
+    return markdown.replace("](docs/", "](").replace(r"`\|`", "`|`")
 
 
 def _reference_pages() -> dict[str, str]:

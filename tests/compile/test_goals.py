@@ -196,3 +196,14 @@ def test_padding_adds_nothing_to_the_forecast_of_a_sum(has_samples, backend):
     assert result.interface.error_bound < 2**-4 + 1e-6
     found = deployed(result, backend)(samples[0])
     assert distance(found, total(samples[0])) <= result.interface.error_bound
+
+
+def test_the_scale_that_a_refusal_asks_for_is_larger_and_enough():
+    def lowered_at(scale_bits, precision_bits):
+        config = toy(2, scale_bits=scale_bits)
+        return lowered(torch.square, (4,), config=config, precision_bits=precision_bits)
+
+    reachable = -math.log2(lowered_at(30, 1).interface.error_bound)
+    with pytest.raises(TransformError, match=r"needs a scale of 2\^31 or more, .* has 2\^30"):
+        lowered_at(30, reachable + 0.25)
+    assert lowered_at(31, reachable + 0.25).interface.error_bound < 2 ** -(reachable + 0.25)

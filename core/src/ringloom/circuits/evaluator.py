@@ -44,7 +44,15 @@ class Evaluator:
             )
         if keys.config != engine.config:
             raise MaterialError(f"the keys have {keys.config}, but the Engine has {engine.config}")
-        self.engine, self.keys, self.config = engine, keys, engine.config
+        self.engine = engine
+        """The Engine that does the arithmetic."""
+
+        self.keys = keys
+        """The evaluation keys that products and rotations use."""
+
+        self.config = engine.config
+        """The parameters of the Engine and the keys."""
+
         self._apply = engine.dispatcher.apply
 
     def add(self, x: Any, y: Any) -> Ciphertext:

@@ -127,9 +127,12 @@ class Precision:
         if cause := self.overflow(candidate, config, found):
             raise TransformError(f"{cause}. Use more base_bits, or leave config out")
         if (missing := self.missing_bits(found)) > 0:
-            needed = f"a scale of 2^{config.scale_bits + missing:.0f} or more"
             if candidate.depths.bootstraps:
                 needed = "a larger scale or a more precise bootstrap"
+            elif math.isinf(missing):
+                needed = "more accurate polynomials than the Program has"
+            else:
+                needed = f"a scale of 2^{config.scale_bits + math.ceil(missing)} or more"
             raise TransformError(
                 f"{self._goal} needs {needed}, and {config} has 2^{config.scale_bits}, with a "
                 f"forecast error of {found.error + found.flooding:.2g}. Ask for fewer bits, or "
