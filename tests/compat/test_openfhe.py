@@ -59,7 +59,7 @@ def test_an_option_is_honoured_or_refused():
     for options, cause in [
         ({"SecurityLevel": fhe.HEStd_128_quantum}, "no table"),
         ({"ScalingTechnique": fhe.NORESCALE}, "NORESCALE is not supported"),
-        ({"StandardDeviation": 8.0}, "always 3.24"),
+        ({"StandardDeviation": 8.0}, "standard deviation of 3.24"),
         ({"ThresholdNumOfParties": 3}, "not supported"),
         ({"SecurityLevel": 128}, "must be one of"),
         ({"SecurityLevel": fhe.HEStd_NotSet}, "SetRingDim"),

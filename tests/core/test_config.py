@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from ringloom import CkksConfig, Preset
 from ringloom.config.primes import is_prime
+from ringloom.config.security import require_security
 from ringloom.errors import ParameterError
 from support.rings import TOYS
 
@@ -100,6 +101,19 @@ def test_options_are_honoured():
     assert (config.N, len(config.digits), config.security_bits) == (65536, 3, 256)
     assert round(math.log2(math.prod(config.q_groups[0]))) == 70
     assert CkksConfig.for_depth(2, security_bits=256).N > CkksConfig.for_depth(2).N
+
+
+@pytest.mark.parametrize(
+    ("log_n", "level", "remedy"),
+    [
+        (14, 128, "Use a larger ring or fewer primes"),
+        (17, 128, "Use fewer primes"),
+        (10, 192, r"Use a ring from N=2\^11 to 2\^17"),
+    ],
+)
+def test_insecure_parameters_get_a_remedy_that_can_work(log_n, level, remedy):
+    with pytest.raises(ParameterError, match=remedy):
+        require_security(log_n, 1 << 4000, level)
 
 
 def test_only_the_caller_can_turn_the_security_check_off():

@@ -139,12 +139,13 @@ class InputEncryption(ABC):
                 message, self._encryption_key, depth=value_type.depth, scale=value_type.scale
             )
         except ParameterError as error:
-            # The input is within its declared bound. So it can be too large for the parameters only
-            # if they were chosen from samples whose values were smaller than that bound.
+            # The input is within its declared range. So it can be too large for the parameters only
+            # if they were chosen from samples whose values were smaller than that range allows.
             raise ParameterError(
                 f"encrypt: input {name!r} has a value of magnitude {abs(message).max():.3g}, "
-                "which its bound allows but the parameters do not hold, as they were chosen for "
-                "the samples. Compile with samples more like this input, or with none"
+                "which is within its declared range but too large for the CKKS parameters, since "
+                "those were chosen for samples with smaller values. Compile with samples more like "
+                "this input, or with none"
             ) from error
 
 
@@ -182,8 +183,9 @@ class Encryptor(InputEncryption):
         if not _allows_public_key(self.interface):
             raise ParameterError(
                 "this model's error bound holds only for inputs that are encrypted with the secret "
-                "key, as the public key adds more noise. Lower the model again. If you choose its "
-                "parameters yourself, give them a larger scale"
+                "key, as the public key adds more noise. Encrypt with the Client, or lower the "
+                "model again with no config, so that the compiler allows for that noise. If you "
+                "choose the parameters yourself, give them a larger scale"
             )
         self.public_key = public_key
 

@@ -53,7 +53,8 @@ class _Bar(tqdm):  # type: ignore[type-arg]
 def with_progress(steps: Sequence[T], description: str) -> Iterable[T]:
     """Return an iterable over `steps` that shows a progress bar if the loop over it takes long.
 
-    The bar is updated only between steps. Use `stage_progress` if a single step may be slow.
+    The bar is updated only between steps. Use `stage_progress` if a single step may be slow. A loop
+    with fewer than `_FEWEST_STEPS` steps never has a bar.
     """
     if len(steps) < _FEWEST_STEPS or not _can_draw():
         return steps

@@ -1,9 +1,11 @@
 """The GPU launches of each operation for which the CUDA engine has a kernel.
 
 `LAUNCHES`, at the end, maps an operation's name to a function that is called once, at link time.
-That function builds the tables, and returns a closure that only launches, or else a `Decline`. The
-closure receives a `LaunchContext`, and then the operands and the results, in the order of the
-operation's definition in `ringloom.ops`. The docstrings below say what each closure launches.
+That function builds the constant tables. It returns a closure that allocates any scratch tensors
+and launches the GPU kernels, or a `Decline` if it does not support the request. The closure
+receives a `LaunchContext`, and then the operands and the results, in the order of the operation's
+definition in `ringloom.ops`. A function with no docstring launches the operation that `LAUNCHES`
+maps to it, exactly as `ringloom.ops` defines that operation.
 
 `native/launches.hpp` documents the arguments of each `link.native` call. `steps.py` explains the
 two meanings of "run": a part of a row in an NTT, and a group of primes in a base conversion.
@@ -64,12 +66,12 @@ def _ntt(link: LinkContext) -> Launches:
 
 
 def _inverse_ntt(link: LinkContext) -> Launches:
-    start = InverseRuns(link, link.result_primes, link.result_primes)
+    begin_inverse_ntt = InverseRuns(link, link.result_primes, link.result_primes)
     rows = link.rows(link.result_primes)
     roots = link.roots()
 
     def launches(context: LaunchContext, x: Tensor, out: Tensor) -> None:
-        start(context, x, out)
+        begin_inverse_ntt(context, x, out)
         if link.has_columns:
             link.native.ntt_columns(context, rows, roots, out, True, out)
 
@@ -166,19 +168,22 @@ def _rotate(link: LinkContext) -> Launches:
 
 
 def _rotation_digits(link: LinkContext) -> Launches:
-    """Launch the mod-up of component 1, with its rows of Q divided by P."""
+    """Launch the mod-up of component 1. In the raised digits, each row of Q is divided by P."""
     primes, config = link.request.operands[0].primes, link.request.config
     any_key = SwitchingKeyType.of(config, link.request.operands[0].depth)
-    special, modulus = math.prod(any_key.special_primes_for(config, primes)), math.prod(primes)
+    special_product = math.prod(any_key.special_primes_for(config, primes))
+    modulus = math.prod(primes)
     # This divisor is 1 modulo the special primes and P modulo Q, so it divides only the rows of Q.
-    divisor = 1 + special * ((special - 1) * pow(special, -1, modulus) % modulus)
-    runs, skipped = any_key.runs(primes), math.prod(any_key.skipped_primes(config, primes))
+    divisor = 1 + special_product * (
+        (special_product - 1) * pow(special_product, -1, modulus) % modulus
+    )
+    runs, skipped_product = any_key.runs(primes), math.prod(any_key.skipped_primes(config, primes))
     conversion = Conversion(link, runs, link.result_primes, divisor, from_ntt=True, to_ntt=True)
-    start = InverseRuns(link, primes, primes, skipped)
+    begin_inverse_ntt = InverseRuns(link, primes, primes, skipped_product)
     rows, roots = link.rows(link.result_primes), link.roots()
 
     def launches(context: LaunchContext, x: Tensor, out: Tensor) -> None:
-        conversion(context, start(context, x[1]), out)
+        conversion(context, begin_inverse_ntt(context, x[1]), out)
         link.native.ntt_runs(context, rows, roots, out, None, IDENTITY, False, out)
 
     return launches
@@ -191,22 +196,28 @@ def _rotate_with_digits(link: LinkContext) -> Launches:
     again.
     """
     key_type, roots, config = link.request.operands[-1], link.roots(), link.request.config
-    special = key_type.special_primes_for(config, link.result_primes)
-    skipped = len(key_type.skipped_primes(config, link.result_primes))
+    special_primes = key_type.special_primes_for(config, link.result_primes)
+    skipped_count = len(key_type.skipped_primes(config, link.result_primes))
     inverse_element = link.inverse_element(key_type.galois_element(config))
-    dropped_rows = link.rows(special, last_factors=inverses(link.degree, special))
+    dropped_rows = link.rows(special_primes, last_factors=inverses(link.degree, special_primes))
     kept_rows = link.rows(
-        link.result_primes, sources=range(len(special), len(special) + len(link.result_primes))
+        link.result_primes,
+        sources=range(len(special_primes), len(special_primes) + len(link.result_primes)),
     )
     remainder = Conversion(
-        link, (special,), link.result_primes, -math.prod(special), from_ntt=True, to_ntt=True
+        link,
+        (special_primes,),
+        link.result_primes,
+        -math.prod(special_primes),
+        from_ntt=True,
+        to_ntt=True,
     )
 
     def launches(
         context: LaunchContext, x: Tensor, digits: Tensor, key: Tensor, out: Tensor
     ) -> None:
-        operands = roots, digits, True, None, key[:, :, skipped:], [x[0]]
-        dropped = scratch(out, out.shape[:-2], len(special))
+        operands = roots, digits, True, None, key[:, :, skipped_count:], [x[0]]
+        dropped = scratch(out, out.shape[:-2], len(special_primes))
         link.native.key_product(context, dropped_rows, *operands, None, True, IDENTITY, dropped)
         correction = remainder(context, dropped)[0]
         link.native.key_product(
@@ -297,7 +308,10 @@ def _diagonal_choices(link: LinkContext, key_count: int) -> list[list[int]]:
 
 
 def _raised_rotate(link: LinkContext) -> Launches:
-    """Launch the automorphism of (x0, 0) plus the key product of x1, over QP with no mod-down."""
+    """Launch a rotation over QP, with no mod-down.
+
+    It adds (x0, 0) to the key product of x1, and then applies the automorphism to the sum.
+    """
     _, x_type, key_type = link.request.operands
     mod_up, roots = ModUp(link, x_type.primes, key_type), link.roots()
     rows = link.rows(link.result_primes, digits=mod_up.digits)
@@ -313,7 +327,11 @@ def _raised_rotate(link: LinkContext) -> Launches:
 
 
 def _extend(link: LinkContext) -> Launches:
-    """Launch the mod-up of coefficients onto any primes, with the result in the NTT domain."""
+    """Launch a mod-up of x, which is in the coefficient domain.
+
+    Each digit is extended to the result's primes, which need not be all of QP, and is returned in
+    the NTT domain.
+    """
     conversion = _digits_of_coefficients(link)
     rows = link.rows(link.result_primes)
     roots = link.roots()
@@ -359,7 +377,11 @@ def _digits_of_coefficients(link: LinkContext) -> Conversion:
 
 
 def _factors(link: LinkContext) -> list[int]:
-    """Return the operation's attribute `factor` once for each row of the result."""
+    """Return the operation's attribute `factor` once for each row of the result.
+
+    The factor is P. It multiplies the operands that have no special primes, so that the later
+    division by P leaves them as they were.
+    """
     return [link.request.attributes["factor"]] * len(link.result_primes)
 
 

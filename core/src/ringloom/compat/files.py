@@ -131,19 +131,22 @@ def _single_value(context: Bootstrapping, holds: str, record: Record, values: li
         )
     if holds != "Ciphertext":
         return (PublicKey if holds == "PublicKey" else PrivateKey)(context, value)
-    # The record's `state` is [level, degree, slots]. Missing entries are read as 0, which is
-    # refused below for the degree, and stands for the batch size in the slots.
+    # The record's `state` is [level, scale degree, slot count], and a missing entry is read as 0.
+    # A scale degree of 0 is refused below. A slot count of 0 means the context's batch size.
     level, degree, count = (*record.counts("state"), 0, 0, 0)[:3]
     state = LevelState(level, degree)
-    if (
-        not degree
-        or value.type.axes not in ((2,), (3,))
-        or not 0 <= value.depth <= context.runtime.levels.depth(state)
-    ):
+    if not degree:
+        raise FormatError("the ciphertext's scale degree is 0 or missing, and must be at least 1")
+    if value.type.axes not in ((2,), (3,)):
         raise FormatError(
-            "expected a ciphertext with 2 or 3 components and no batch, a scale degree of at least "
-            f"1, and a depth that its level allows; found the axes {list(value.type.axes)}, the "
-            f"degree {degree}, the depth {value.depth} and the level {level}"
+            "expected one ciphertext of 2 or 3 components, found the axes [component, *batch] = "
+            f"{list(value.type.axes)}"
+        )
+    last_depth = context.runtime.levels.depth(state)
+    if not 0 <= value.depth <= last_depth:
+        raise FormatError(
+            f"the ciphertext has depth {value.depth}, but level {level} with scale degree {degree} "
+            f"allows 0 to {last_depth}"
         )
     return Ciphertext(
         context,

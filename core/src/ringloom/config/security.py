@@ -15,7 +15,10 @@ _MAX_LOG_QP = {
 
 
 def max_modulus_bits(log_n: int, security_bits: int) -> int:
-    """Return the most bits that QP may have at N = 2^log_n, or 0 if the table has no such ring."""
+    """Return the most bits that QP may have at N = 2^log_n, or 0 if the table has no such ring.
+
+    `security_bits` must be 128, 192 or 256. Callers handle None, which skips the check, themselves.
+    """
     if security_bits not in tuple(_MAX_LOG_QP):
         raise ParameterError(
             f"security_bits must be 128, 192, 256, or None for a toy ring; found {security_bits!r}"
@@ -35,10 +38,14 @@ def require_security(log_n: int, modulus: int, security_bits: int) -> None:
     if modulus.bit_length() > limit:
         remedy = advice(
             python="For experiments only, security_bits=None turns this check off",
-            command="The commands take secure parameters only",
+            command="The ringloom command cannot turn this check off",
         )
+        rings = _MAX_LOG_QP[security_bits]
+        if log_n not in rings:
+            change = f"a ring from N=2^{min(rings)} to 2^{max(rings)}"
+        else:
+            change = "fewer primes" if log_n == max(rings) else "a larger ring or fewer primes"
         raise ParameterError(
             f"insecure parameters: N=2^{log_n} allows a modulus QP of {limit} bits at "
-            f"{security_bits}-bit security, found {modulus.bit_length()}. Use a larger ring or "
-            f"fewer primes. {remedy}"
+            f"{security_bits}-bit security, found {modulus.bit_length()}. Use {change}. {remedy}"
         )

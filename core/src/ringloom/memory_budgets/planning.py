@@ -33,7 +33,8 @@ from ringloom.values.provenance import leading_corner
 from ringloom.values.storage import Recomputed, Resident, Storage
 from ringloom.values.types import ValueType
 
-# A task prefetches the operands of tasks that are at most this many positions later.
+# For each kind of value, a task prefetches for the next task that uses that kind, if that task is
+# at most this many positions later.
 _LOOKAHEAD = 16
 
 # The register of a whole buffer, called the root, and the views to apply to that buffer in turn.
@@ -111,8 +112,9 @@ class EvictingPlanner(Planner):
     """A Planner that produces a Plan, and whose constants are `Storage` objects, not tensors.
 
     It differs from the ordinary planner in two ways, so that the budgets count every byte. No
-    backend kernel runs at link time, as its result would stay in memory uncounted: only clear
-    tensors and encodings become constants. And no result overwrites an operand.
+    backend kernel runs at link time, as its result would stay in memory uncounted. The only results
+    that are folded into constants are clear tensors, and the plaintexts that are encoded from them.
+    And no result overwrites an operand.
     """
 
     def __init__(self, selection: Selection, linker: Linker, store: Store) -> None:
@@ -152,7 +154,11 @@ class EvictingPlanner(Planner):
         )
 
     def _kinds(self, schedule: Schedule, budget_types: BudgetTypes) -> list[str | None]:
-        """Return each register's kind. It is None for exempt types and secret-dependent values."""
+        """Return each register's kind, or None if it counts against no budget.
+
+        That is so for a value that depends on a secret, and for the types that `kind_of` exempts,
+        such as public keys and clear tensors.
+        """
         # The first registers are those of the inputs and then of the materials.
         declared = [
             *budget_types.inputs,

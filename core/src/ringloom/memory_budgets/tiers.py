@@ -125,9 +125,10 @@ class _File:
     Tensors come in few sizes, so a freed range is reused only for a tensor of the same size.
 
     The bookkeeping survives an interrupt at any point. `_claims` maps each range's offset to its
-    latest claim, in the order of the file, and a single assignment to it takes a range. When an
-    owner dies, its claim is appended to the queue for its size in `_freed`, without running any
-    Python code. A queued claim shows a free range only while it is still that range's latest.
+    latest claim, in the order of the file, and a range is reserved by one assignment to it, which
+    an interrupt cannot split. When an owner dies, its claim is appended to the queue for its size
+    in `_freed`, without running any Python code. Reusing a range leaves its old claim in the queue.
+    So a queued claim means that its range is free only if `_claims` still holds that same claim.
 
     `fork_count` counts the process's forks. If it differs from `fork_count_at_open`, another
     process may share the file.

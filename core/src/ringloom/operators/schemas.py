@@ -56,7 +56,7 @@ class Operator:
         """The kind of each argument by its name, in the order of the schema.
 
         The operands come first, then the tables and numbers that describe their types, and then the
-        operation's attributes.
+        operation's attributes. An operator that rescales takes the table `keep` last.
         """
         operation, found = self.operation, {}
         for name in operation.operand_kinds:

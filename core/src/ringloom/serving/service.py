@@ -2,7 +2,8 @@
 
 A session is one client's evaluation keys, with any encrypted inputs that it has stored for later
 runs. Sessions live on disk in a `SessionStore`, and the recently used ones are also cached in
-memory here. An argument called `session` is a session's digest, from `SessionStore.digest`.
+memory here. A client names its session by a secret identifier. An argument called `session` is the
+digest of that identifier, from `SessionStore.digest`.
 """
 
 import contextlib

@@ -98,9 +98,11 @@ def _is_left_aligned(x: Tensor, mask: Tensor) -> bool:
 def _split_scores(trace: Trace, x: Ref) -> tuple[Ref, Ref]:
     """Return `(scores, offset)` whose sum is `x`, where `offset` holds the public addends.
 
-    `scores` has the shape of `x`, and `offset` broadcasts to that shape. Each operation between an
-    addend and `x` is emitted twice more: on the encrypted part, and on the public part. If `x` has
-    no addend, the offset is 0. A public `x` that may hold minus infinity is wholly the offset.
+    `scores` has the shape of `x`, and `offset` broadcasts to that shape. The model may have
+    scaled or rearranged the scores after it added an addend. Each operation on the path from that
+    addition to `x` is repeated separately for the encrypted part and the public part. If `x` has no
+    addend, the offset is 0. If `x` is public and may hold minus infinity, the scores are zeros and
+    the offset is `x`.
     """
     if trace.masks.is_infinite(x) and not x.type.encrypted:
         return trace.operand(torch.zeros(x.type.axes)), x
@@ -143,17 +145,21 @@ def _repeat_on_parts(
     """Return the two parts of an operation's result, given the parts of its operands.
 
     `step` is the record of that operation, and `shape` is its result's shape. The operation is
-    emitted again, once on the encrypted parts and once on the public ones.
+    emitted again, once on the encrypted parts and once on the public ones. In a product one factor
+    is public, and both parts of the other factor are multiplied by it.
     """
 
     def combined(x: Any, y: Any) -> Any:
-        """Emit the step's sum, difference or product, where None stands for a zero term."""
+        """Emit the step's operation on `x` and `y`. In a sum or difference, None means zero."""
         if x is None or y is None:
             return x if y is None else trace.scaled(y, -1 if step.name == "subtract" else 1)
         return trace.emit(step.name, x, y)
 
     def moved(parts: list[Any]) -> Ref:
-        """Emit the step's reshape, roll, cat or gather on `parts`. Indices are not split."""
+        """Emit the step's reshape, roll, cat or gather on `parts`.
+
+        A gather's later operands say which elements to take, so they are passed on unchanged.
+        """
         count = 1 if step.name == "gather" else len(parts)
         spread = (
             torch.zeros(old.type.axes) if part is None else trace.expand(part, old.type.axes)
