@@ -1,8 +1,8 @@
 """Lets an ordinary tensor, such as `torch.zeros(3)`, take traced values in place.
 
 After `out[0] = x[0]`, the tensor `out` depends on an input, but it cannot turn into a traced
-tensor. So every later call that is given `out`, or a view of it with the same dtype, gets a stand-in
-instead: a traced tensor that holds the current contents of `out` or of that view.
+tensor. So every later call that is given `out`, or a view of it with the same dtype, gets a
+stand-in instead: a traced tensor that holds the current contents of `out` or of that view.
 
 A storage is torch's object for the memory that a tensor shares with its views. At the first write
 of a traced value, the whole storage is taken over: from then on one traced vector stands for all
@@ -93,8 +93,8 @@ class ClearTensors:
         """Return `tree`, with a stand-in for each tensor in it whose storage was taken over.
 
         `tree` is a tensor, or nested containers of tensors and other objects. Raise a
-        `CaptureError` if casts link one of its tensors to another storage that was taken over. A view
-        with another dtype gets no stand-in, and is left as it is.
+        `CaptureError` if casts link one of its tensors to another storage that was taken over.
+        A view with another dtype gets no stand-in, and is left as it is.
         """
         tensors = [x for x in leaves(tree) if _has_memory(x)] if self._vectors else []
         if any(x.untyped_storage() in self._stale_storages for x in tensors):
