@@ -19,12 +19,15 @@ save_value(compilation.interface, "interface")
 """
 COMMANDS = """
 import sys, warnings
+import ringloom
 from ringloom.cli import main
 from ringloom.errors import PluginWarning
 
 warnings.simplefilter("error", UserWarning)
-# Today's CPU plugin needs today's core, so the released core computes with its reference backend.
-warnings.simplefilter("ignore", PluginWarning)
+if not hasattr(ringloom, "Server"):
+    # This is the first release. Today's CPU plugin needs today's core, so it is left out with a
+    # warning, and the reference backend computes.
+    warnings.simplefilter("ignore", PluginWarning)
 for line in sys.argv[1:]:
     main(line.split(), standalone_mode=False)
 """

@@ -45,7 +45,7 @@ class ProgramAgreement:
         facts[:] = all_facts
 
 
-def common_key_id(key_ids: Iterable[str | None]) -> str | None:
+def agreed_key_id(key_ids: Iterable[str | None]) -> str | None:
     """Return the id of the secret key that the ranks report, or None if none reports one.
 
     Entries that are None are ignored. Two different ids raise a `StateError`.

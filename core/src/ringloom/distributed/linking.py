@@ -21,7 +21,7 @@ from ringloom.backend.linker import Linker
 from ringloom.backend.placement import RESIDENCY_KEY
 from ringloom.backend.registry import Registry
 from ringloom.backend.schedule import PausingRun
-from ringloom.distributed.agreement import ProgramAgreement, common_key_id
+from ringloom.distributed.agreement import ProgramAgreement, agreed_key_id
 from ringloom.distributed.feeding import Feeder, Summary
 from ringloom.distributed.lockstep import run_in_lockstep
 from ringloom.distributed.shards import Shards
@@ -105,7 +105,7 @@ class ShardedCall:
             ]
             facts.append([single_owner(tensors, "link"), summaries])
         key_ids, summaries_by_rank = zip(*facts, strict=True)
-        self._key_id = common_key_id(key_ids)
+        self._key_id = agreed_key_id(key_ids)
 
         self._refs_fed_each_run, self._refs_fed_at_link = fed_values(program)
         sources = self._material_sources(summaries_by_rank)
@@ -264,7 +264,7 @@ class ShardedCall:
             given = itertools.zip_longest(self._program.input_refs, inputs or ())
             facts.append([key_id, [self._feeder.summary(ref, storage) for ref, storage in given]])
         key_ids, summaries_by_rank = zip(*facts, strict=True)
-        key_id = common_key_id(key_ids)
+        key_id = agreed_key_id(key_ids)
         for number, summaries in enumerate(zip(*summaries_by_rank, strict=True)):
             self._feeder.source(f"run: input {number}", summaries)  # This raises if they differ.
         return key_id

@@ -63,7 +63,9 @@ def _run(operator: Operator, *arguments: Any) -> Any:
     """Run one call of `operator` on real tensors. This is the kernel for every device."""
     tensors, call = _describe_call(operator, arguments, _table_contents)
     backend = _chosen_backend.get() or _default_backend
-    link = functools.partial(_cache.executable, *_call_types(call), tensors[0].device, backend)
+    link = functools.partial(
+        _cache.executable, *_cached_call_types(call), tensors[0].device, backend
+    )
     executable = link(False)  # The argument says whether the result overwrites the first operand.
     first, *others = _checked_operands(operator, executable.program, tensors)
     if operator.mutates:
@@ -80,9 +82,7 @@ def _fake_kernel(operator: Operator, *arguments: Any) -> Any:
     It applies the same type rule as a real call, but can see only the lengths of the tables.
     """
     tensors, call = _describe_call(operator, arguments, lambda table: int(table.shape[0]))
-    program = one_operation(
-        *_call_types.__wrapped__(call, placeholders=True), tensors[0].device
-    ).program
+    program = one_operation(*_call_types(call, placeholders=True), tensors[0].device).program
     _checked_operands(operator, program, tensors)
     results = [
         tensors[0].new_empty(ref.type.shape(program.config), dtype=call.dtype)
@@ -167,7 +167,6 @@ def _checked_operands(
     return fitted
 
 
-@functools.lru_cache(CACHED_OPERATIONS)
 def _call_types(
     call: Call, placeholders: bool = False
 ) -> tuple[CkksConfig, Operation, tuple[ValueType, ...], dict[str, Any]]:
@@ -189,6 +188,7 @@ def _link(compilation: Compilation, backend: OperationBackend, overwrite_first: 
     return link_plainly(backend.registry, backend.workspace, compilation, overwrite_first)
 
 
+_cached_call_types = functools.lru_cache(CACHED_OPERATIONS)(_call_types)
 _cache = OperationCache(_link)
 
 for _name, _operator in OPERATORS.items():
